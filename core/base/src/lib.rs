@@ -1,0 +1,1 @@
+//! Errors, parameters, logging and the operating-system seams.

@@ -1,0 +1,1 @@
+//! The machine description, fault plan and resource ledger that all fakes share.

@@ -1,0 +1,1 @@
+//! The gate: test categories, precheckin, coverage and mutation reports.
