@@ -1,1 +1,16 @@
-//! Errors, parameters, logging and the operating-system seams.
+//! What every other part of the core stands on: errors, parameters, logging and the operating-system seams.
+//!
+//! Only [`os::Os::real`] touches the operating system. Everything else reaches it through the traits in [`os`].
+
+mod context;
+mod error;
+pub mod interface;
+pub mod log;
+pub mod os;
+pub mod params;
+pub mod pci;
+mod real;
+pub mod task;
+
+pub use context::Context;
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,124 @@
+//! Where settings come from: the environment, then the user's file, then the system's.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use super::integer::{Unreadable, leading_integer};
+use super::{CONF_FILE, Param, file};
+use crate::os::{Environment, Os};
+
+const SYSTEM_FILE: &str = "/etc/rccl.conf";
+const FILE_BYTES_MAX: usize = 1_048_576;
+
+/// Where a value was found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// The process's environment.
+    Environment,
+    /// A configuration file.
+    File {
+        /// The file.
+        path: PathBuf,
+        /// The line, counted from 1.
+        line: usize,
+    },
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Environment => f.write_str("environment"),
+            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+        }
+    }
+}
+
+/// A value that somebody gave to a parameter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// The name or alias under which it was found.
+    pub name: &'static str,
+    /// The text, without space at either end. It is never empty.
+    pub value: String,
+    /// Where it was found.
+    pub origin: Origin,
+}
+
+impl Setting {
+    /// The value as an integer, or else `default`, with a complaint unless the whole text was a number.
+    pub fn integer(&self, default: i64) -> (i64, Option<String>) {
+        let (value, trouble) = match leading_integer(&self.value) {
+            Ok((value, "")) => return (value, None),
+            Ok((value, rest)) => (value, format!("has {rest:?} after the number; using {value}")),
+            Err(Unreadable::NoDigits) => (default, format!("is not a number; using the default, {default}")),
+            Err(Unreadable::OutOfRange) => (default, format!("does not fit 64 bits; using the default, {default}")),
+        };
+        (value, Some(format!("{}: {}={} {trouble}", self.origin, self.name, self.value)))
+    }
+}
+
+/// The environment, with the configuration files behind it. The first definition of a name wins.
+pub struct Sources {
+    environment: Arc<dyn Environment>,
+    from_files: BTreeMap<String, (String, Origin)>,
+    warnings: Vec<String>,
+}
+
+impl Sources {
+    pub(crate) fn load(os: &Os) -> Self {
+        let mut sources =
+            Self { environment: os.environment.clone(), from_files: BTreeMap::new(), warnings: Vec::new() };
+        let home = os.environment.variable("HOME").filter(|home| !home.is_empty());
+        match (sources.find(&CONF_FILE), home) {
+            (Some(named), _) => sources.read(os, Path::new(&named.value), true),
+            (None, Some(home)) => sources.read(os, &Path::new(&home).join(".rccl.conf"), false),
+            (None, None) => {}
+        }
+        sources.read(os, Path::new(SYSTEM_FILE), false);
+        sources
+    }
+
+    /// What a parameter is set to. An empty variable hides the files, and counts as unset.
+    pub fn find(&self, param: &Param) -> Option<Setting> {
+        param.names().find_map(|name| {
+            let from_environment = self.environment.variable(name).map(|value| (value, Origin::Environment));
+            let (value, origin) = from_environment.or_else(|| self.from_files.get(name).cloned())?;
+            let value = value.trim();
+            (!value.is_empty()).then(|| Setting { name, value: value.to_owned(), origin })
+        })
+    }
+
+    /// Every name that the files define, with the line that counts.
+    pub fn names_in_files(&self) -> impl Iterator<Item = (&str, &Origin)> {
+        self.from_files.iter().map(|(name, (_, origin))| (name.as_str(), origin))
+    }
+
+    /// What was wrong with the files. Each warning names its file and line.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn read(&mut self, os: &Os, path: &Path, asked_for: bool) {
+        match os.files.read(path, FILE_BYTES_MAX) {
+            Ok(bytes) => file::lines(&file::decode(&bytes)).for_each(|line| self.add(path, line)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !asked_for => {}
+            Err(error) => self.warnings.push(format!("{}: not read: {error}", path.display())),
+        }
+    }
+
+    fn add(&mut self, path: &Path, line: file::Line<'_>) {
+        let origin = Origin::File { path: path.to_owned(), line: line.number };
+        let Some((name, value)) = line.assignment else {
+            return self.warnings.push(format!("{origin}: skipped, as it is not of the form NAME=value"));
+        };
+        if !line.traps.is_empty() {
+            let traps = line.traps.join(" and ");
+            self.warnings.push(format!("{origin}: RCCL itself would misread {name}, because of {traps}"));
+        }
+        self.from_files.entry(name.to_owned()).or_insert_with(|| (value.to_owned(), origin));
+    }
+}

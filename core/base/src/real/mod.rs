@@ -1,0 +1,27 @@
+//! The real bindings of the operating-system seams, for Linux.
+
+mod files;
+mod libraries;
+mod memory;
+mod process;
+mod sockets;
+
+use std::sync::Arc;
+
+use crate::os::Os;
+
+impl Os {
+    /// The operating system that this process runs on.
+    pub fn real() -> Self {
+        let process = Arc::new(process::Process::new());
+        Self {
+            files: Arc::new(files::HostFiles),
+            environment: process.clone(),
+            clock: process.clone(),
+            entropy: process,
+            sockets: Arc::new(sockets::HostSockets),
+            memory: Arc::new(memory::HostMemory),
+            libraries: Arc::new(libraries::Loader),
+        }
+    }
+}
