@@ -1,0 +1,131 @@
+//! YAML, and so JSON, within limits and with errors that name the place.
+//!
+//! Mark our own formats `#[serde(deny_unknown_fields)]`: the error then suggests the nearest valid key. Wrap a field in
+//! [`Spanned`] to name its line in a check made after reading, with [`invalid_at`].
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, Error, MessageFormatter, Options, UserMessageFormatter};
+
+pub use serde_saphyr::Spanned;
+
+use crate::file::normalise;
+use crate::{Invalid, quoted, read_text, unknown};
+
+/// The deepest nesting of lists and maps.
+pub const DEPTH_MAX: usize = 32;
+/// The most values in a document, with every alias expanded.
+pub const VALUES_MAX: usize = 500_000;
+/// The most text in a document, with every alias expanded.
+pub const TEXT_BYTES_MAX: usize = 32 << 20;
+
+/// Reads the file at `path`.
+pub fn from_file<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T, Invalid> {
+    from_str(&read_text(&path)?, path.as_ref().display())
+}
+
+/// Reads `text`; errors name `origin` as its file. A repeated key is an error.
+pub fn from_str<T: DeserializeOwned>(text: &str, origin: impl Display) -> Result<T, Invalid> {
+    parse(text, DuplicateKeyPolicy::Error).map_err(|error| error.in_file(origin))
+}
+
+/// As [`from_str`], but the last of a repeated key wins, as in formats whose own reader is PyYAML.
+pub fn from_str_last_key_wins<T: DeserializeOwned>(text: &str, origin: impl Display) -> Result<T, Invalid> {
+    parse(text, DuplicateKeyPolicy::LastWins).map_err(|error| error.in_file(origin))
+}
+
+/// An error at the place where `value` was written.
+pub fn invalid_at<T>(value: &Spanned<T>, cause: impl Display) -> Invalid {
+    placed(Invalid::new(cause), Some(value.defined))
+}
+
+/// Deserializes any scalar through its type's [`FromStr`]: `#[serde(deserialize_with = "yaml::parsed")]`.
+pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<T, D::Error> {
+    deserializer.deserialize_any(Scalar(PhantomData))
+}
+
+fn parse<T: DeserializeOwned>(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<T, Invalid> {
+    serde_saphyr::from_str_with_options(&normalise(text), options(duplicate_keys)).map_err(|error| explain(&error))
+}
+
+fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
+    serde_saphyr::options! {
+        duplicate_keys: duplicate_keys,
+        with_snippet: false,
+        emit_comments: false,
+        budget: serde_saphyr::budget! {
+            max_depth: DEPTH_MAX,
+            max_nodes: VALUES_MAX,
+            max_total_scalar_bytes: TEXT_BYTES_MAX,
+            // One anchor used by every node of a large cluster is ordinary; the totals above bound the harm.
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+fn explain(error: &Error) -> Invalid {
+    let too_big = |limit: String| Invalid::new(format!("too large with its aliases expanded: the limit is {limit}"));
+    let invalid = match error.original_error() {
+        Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected.iter().copied()),
+        Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected.iter().copied()),
+        Error::SerdeMissingField { field, .. } => Invalid::new(format!("the key `{field}` is missing")),
+        Error::DuplicateMappingKey { key: Some(key), .. } => {
+            Invalid::new(format!("the key {} is given twice", quoted(key)))
+        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            Invalid::new(format!("nested too deeply: the limit is {DEPTH_MAX} levels"))
+        }
+        Error::Budget {
+            breach: BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. }, ..
+        } => too_big(format!("{} MiB of text", TEXT_BYTES_MAX >> 20)),
+        Error::AliasReplayLimitExceeded { .. }
+        | Error::Budget {
+            breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } | BudgetBreach::RecordedAnchorEvents { .. },
+            ..
+        } => too_big(format!("{VALUES_MAX} values")),
+        other => Invalid::new(UserMessageFormatter.format_message(other)),
+    };
+    placed(invalid, error.location())
+}
+
+fn placed(invalid: Invalid, location: Option<serde_saphyr::Location>) -> Invalid {
+    match location {
+        Some(place) if place.line() > 0 => invalid.at(place.line(), place.column()),
+        _ => invalid,
+    }
+}
+
+struct Scalar<T>(PhantomData<T>);
+
+impl<T: FromStr<Err: Display>> Visitor<'_> for Scalar<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a word or a number")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<T, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<T, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<T, E> {
+        self.visit_str(&value.to_string())
+    }
+}
