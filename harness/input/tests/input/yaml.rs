@@ -1,0 +1,90 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ringlab_input::yaml::{self, Spanned};
+use ringlab_input::{Size, Span};
+use rstest::rstest;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+struct Link {
+    buffer: Size,
+    latency: Option<Span>,
+    kind: Option<Kind>,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Xgmi,
+}
+
+#[rstest]
+#[case("buffer: 4K\nlatency: 2us\n")]
+#[case("\u{feff}buffer: 4096  \r\n\r\nlatency: '2 US'\r\n")]
+#[case("{\n\t\"buffer\": \"4kib\",\n\t\"latency\": \"2000ns\"\n}")]
+#[case("<<: &base {buffer: 0x1000, latency: 1s}\nlatency: 2us")]
+fn every_spelling_reads_the_same(#[case] text: &str) {
+    let link = Link { buffer: Size(4096), latency: Some(Span(Duration::from_micros(2))), kind: None };
+    assert_eq!(yaml::from_str(text, "f"), Ok(link));
+}
+
+#[rstest]
+#[case("buffer: 1\nlatncy: 2s", "f: line 2, column 1: unknown key `latncy`; did you mean `latency`? (valid: buffer,")]
+#[case("buffer: 1\nkind: xmgi", "f: line 2, column 7: unknown value `xmgi`; did you mean `xgmi`?")]
+#[case("buffer: 1\nlatency: 20", "f: line 2, column 10: `20` is not a valid duration: write a number with a unit")]
+#[case("\nbuffer: -4", "f: line 2, column 9: `-4` is not a valid size")]
+#[case("buffer: 1\nbuffer: 2", "f: line 2, column 1: the key `buffer` is given twice")]
+#[case("kind: xgmi", "f: line 1, column 1: the key `buffer` is missing")]
+#[case("buffer: 1\nkind: 'xgmi", "f: line 2, column 7: ")]
+fn an_error_names_the_file_the_place_and_the_cause(#[case] text: &str, #[case] start: &str) {
+    let message = yaml::from_str::<Link>(text, "f").unwrap_err().to_string();
+    assert!(message.starts_with(start), "{message}");
+}
+
+#[test]
+fn the_last_key_can_win() {
+    assert_eq!(yaml::from_str_last_key_wins::<Link>("buffer: 1\nbuffer: 2", "f").unwrap().buffer, Size(2));
+}
+
+#[test]
+fn a_later_check_can_name_the_line() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "a: 1\nb: 2\n").unwrap();
+    let values: BTreeMap<String, Spanned<u8>> = yaml::from_file(&file).unwrap();
+    let error = yaml::invalid_at(&values["b"], "too few").in_file("f").in_file("g");
+    assert_eq!((error.line(), error.to_string().as_str()), (Some(2), "f: line 2, column 4: too few"));
+}
+
+fn refusal(text: &str) -> String {
+    yaml::from_str::<IgnoredAny>(text, "f").unwrap_err().cause().to_owned()
+}
+
+#[test]
+fn nesting_may_reach_the_limit_but_not_pass_it() {
+    let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
+    assert!(yaml::from_str::<IgnoredAny>(&nested(yaml::DEPTH_MAX), "f").is_ok());
+    assert_eq!(refusal(&nested(yaml::DEPTH_MAX + 1)), "nested too deeply: the limit is 32 levels");
+    assert_eq!(refusal(&nested(100_000)), "nested too deeply: the limit is 32 levels");
+}
+
+#[test]
+fn aliases_cannot_multiply_values_without_bound() {
+    let level = |n: usize| format!("k{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
+    let text = "k0: &a0 x\n".to_owned() + &(1..20).map(level).collect::<String>();
+    assert_eq!(refusal(&text), "too large with its aliases expanded: the limit is 500000 values");
+}
+
+#[test]
+fn aliases_cannot_multiply_text_without_bound() {
+    let text = format!("- &a {}\n{}", "x".repeat(1 << 20), "- *a\n".repeat(10_000));
+    assert_eq!(refusal(&text), "too large with its aliases expanded: the limit is 32 MiB of text");
+}
+
+#[test]
+fn one_anchor_may_serve_a_large_cluster() {
+    let text = format!("- &node 8\n{}", "- *node\n".repeat(4095));
+    assert_eq!(yaml::from_str::<Vec<u8>>(&text, "f").unwrap(), [8; 4096]);
+}
