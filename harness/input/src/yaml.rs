@@ -10,6 +10,7 @@ use std::str::FromStr;
 
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::ErrorKind;
 use serde_saphyr::{DuplicateKeyPolicy, Error, MessageFormatter, Options, UserMessageFormatter};
 
 pub use serde_saphyr::Spanned;
@@ -70,6 +71,7 @@ fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
 
 fn explain(error: &Error) -> Invalid {
     let too_big = |limit: String| Invalid::new(format!("too large with its aliases expanded: the limit is {limit}"));
+    let too_deep = || Invalid::new(format!("nested too deeply: the limit is {DEPTH_MAX} levels"));
     let invalid = match error.original_error() {
         Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected.iter().copied()),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected.iter().copied()),
@@ -77,9 +79,9 @@ fn explain(error: &Error) -> Invalid {
         Error::DuplicateMappingKey { key: Some(key), .. } => {
             Invalid::new(format!("the key {} is given twice", quoted(key)))
         }
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
-            Invalid::new(format!("nested too deeply: the limit is {DEPTH_MAX} levels"))
-        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        // The scanner reads ahead, and may meet its own limit on brackets first.
+        Error::ExternalMessage { msg, .. } if *msg == ErrorKind::RecursionLimitExceeded.to_string() => too_deep(),
         Error::Budget {
             breach: BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. }, ..
         } => too_big(format!("{} MiB of text", TEXT_BYTES_MAX >> 20)),
