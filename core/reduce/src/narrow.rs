@@ -1,5 +1,7 @@
 //! The four floating-point formats narrower than `f32`, and conversions to and from them.
 
+const F32_FRACTION_BITS: u32 = 23;
+
 /// A binary floating-point format of at most 16 bits.
 #[derive(Clone, Copy)]
 pub(crate) struct Format {
@@ -23,19 +25,23 @@ pub(crate) const E5M2: Format =
     Format { bits: 8, fraction_bits: 2, largest: 0x7b, has_infinity: true, saturates: true };
 
 impl Format {
+    #[inline(always)]
     const fn sign(self) -> u32 {
         1 << (self.bits - 1)
     }
 
     /// The one NaN that a reduction produces: every bit but the sign.
+    #[inline(always)]
     pub(crate) const fn nan(self) -> u32 {
         self.sign() - 1
     }
 
+    #[inline(always)]
     const fn bias(self) -> i32 {
         (1 << (self.bits - self.fraction_bits - 2)) - 1
     }
 
+    #[inline(always)]
     const fn overflow(self) -> u32 {
         self.largest + !self.saturates as u32
     }
@@ -64,6 +70,53 @@ impl Format {
         };
         if bits == magnitude { value } else { -value }
     }
+
+    /// [`Self::decode`] without branches, so that it vectorises. For formats with a shorter exponent than `f32`.
+    #[inline(always)]
+    pub(crate) fn widen(self, bits: u32) -> f32 {
+        let magnitude = bits & self.nan();
+        let normal = (magnitude << self.dropped_bits()) + self.rebias();
+        let subnormal = (f32::from_bits(self.rounder().to_bits() + magnitude) - self.rounder()).to_bits();
+        let finite = if magnitude >> self.fraction_bits == 0 { subnormal } else { normal };
+        let special = if self.has_infinity && magnitude == self.largest + 1 { f32::INFINITY } else { f32::NAN };
+        let unsigned = if magnitude <= self.largest { finite } else { special.to_bits() };
+        f32::from_bits(unsigned + ((bits & self.sign()) << (32 - self.bits)))
+    }
+
+    /// [`Self::encode`] without branches, so that it vectorises. For formats with a shorter exponent than `f32`.
+    #[inline(always)]
+    pub(crate) fn narrow(self, value: f32) -> u32 {
+        let magnitude = value.abs().to_bits();
+        let normal = shift_to_nearest_even(magnitude.wrapping_sub(self.rebias()), self.dropped_bits());
+        let subnormal = (value.abs() + self.rounder()).to_bits().wrapping_sub(self.rounder().to_bits());
+        let is_normal = magnitude >= self.rebias() + (1 << F32_FRACTION_BITS);
+        let unsigned = if is_normal { normal.min(self.overflow()) } else { subnormal };
+        let signed = unsigned + ((value.to_bits() >> (32 - self.bits)) & self.sign());
+        if value.is_nan() { self.nan() } else { signed }
+    }
+
+    #[inline(always)]
+    const fn dropped_bits(self) -> u32 {
+        F32_FRACTION_BITS - self.fraction_bits
+    }
+
+    /// What to add to this format's exponent, once it stands where an `f32` has its own.
+    #[inline(always)]
+    const fn rebias(self) -> u32 {
+        ((127 - self.bias()) as u32) << F32_FRACTION_BITS
+    }
+
+    /// The power of two at which `f32` values are spaced as this format's subnormals are. Adding it rounds to one of
+    /// them, and leaves its bits at the bottom of the sum.
+    #[inline(always)]
+    const fn rounder(self) -> f32 {
+        f32::from_bits(self.rebias() + ((self.dropped_bits() + 1) << F32_FRACTION_BITS))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn shift_to_nearest_even(bits: u32, shift: u32) -> u32 {
+    bits.wrapping_add((1 << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift
 }
 
 fn power_of_two(exponent: i32) -> f64 {

@@ -1,0 +1,76 @@
+//! The instruction sets that the kernels are compiled for, and the choice among them.
+
+use std::fmt;
+
+use crate::element::{Element, Float16};
+use crate::kernel::Kernels;
+
+/// Declares a [`crate::kernel::Target`] and the table of its kernels.
+macro_rules! target {
+    ($table:ident, $name:ident, $float16:ty $(, $features:literal)?) => {
+        static $table: [$crate::kernel::Kernels; 12] = $crate::kernel::table::<$name>();
+
+        struct $name;
+
+        impl $crate::kernel::Target for $name {
+            type Float16 = $float16;
+
+            $(#[target_feature(enable = $features)])?
+            unsafe fn kernel<E: Element, F: $crate::kernel::Formula<E>>(
+                dst: *mut u8,
+                received: *const u8,
+                local: *const u8,
+                bytes: usize,
+                argument: $crate::Scalar,
+            ) {
+                // SAFETY: the caller makes the same promise.
+                unsafe { $crate::kernel::run::<E, F>(dst, received, local, bytes, argument) }
+            }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+target!(BASELINE, Baseline, Float16);
+
+/// An instruction set that this processor has. All of them give the same bits.
+#[derive(Clone, Copy)]
+pub struct InstructionSet {
+    name: &'static str,
+    pub(crate) kernels: &'static [Kernels; 12],
+}
+
+impl InstructionSet {
+    /// What every processor of the architecture has. On 64-bit Arm that includes NEON.
+    const BASELINE: Self =
+        Self { name: if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }, kernels: &BASELINE };
+
+    /// Every one that this processor has, quickest first.
+    #[inline]
+    pub fn available() -> impl Iterator<Item = Self> {
+        #[cfg(target_arch = "x86_64")]
+        let extensions = x86::detect();
+        #[cfg(not(target_arch = "x86_64"))]
+        let extensions = [None];
+        extensions.into_iter().flatten().chain([Self::BASELINE])
+    }
+
+    /// The quickest one that this processor has.
+    #[inline]
+    pub fn best() -> Self {
+        Self::available().next().unwrap_or(Self::BASELINE)
+    }
+
+    /// `avx512`, `avx2`, `neon` or `portable`.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+}
+
+impl fmt::Debug for InstructionSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}

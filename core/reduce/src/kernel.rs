@@ -1,0 +1,204 @@
+//! The loops, written once and compiled for each instruction set.
+
+use std::marker::PhantomData;
+
+use crate::Scalar;
+use crate::element::{Bfloat16, Element, Float8E4M3, Float8E5M2, Integer, Number};
+
+/// How many elements go through the vector units together.
+const LANES: usize = 32;
+
+/// Computes `dst[i]` from `received[i]` and `local[i]`, over `bytes` bytes.
+///
+/// # Safety
+/// The processor has the kernel's instruction set. The buffers hold `bytes` bytes, at any alignment. Each source either
+/// is `dst` or does not overlap it.
+pub(crate) type Kernel = unsafe fn(dst: *mut u8, received: *const u8, local: *const u8, bytes: usize, argument: Scalar);
+
+/// The kernels of one data type on one instruction set.
+#[derive(Debug)]
+pub(crate) struct Kernels {
+    pub(crate) sum: Kernel,
+    pub(crate) product: Kernel,
+    pub(crate) max: Kernel,
+    pub(crate) min: Kernel,
+    /// `local * argument`.
+    pub(crate) scale: Kernel,
+    /// `received + local * argument`, with the product rounded first.
+    pub(crate) scaled_sum: Kernel,
+    /// `local / argument`, where the argument is a `u32`. Only integers have it.
+    pub(crate) divide: Option<Kernel>,
+}
+
+/// An instruction set to compile the loops for.
+pub(crate) trait Target {
+    /// Its quickest `float16`.
+    type Float16: Element;
+
+    /// Calls [`run`] with the instruction set enabled.
+    ///
+    /// # Safety
+    /// As for [`Kernel`].
+    unsafe fn kernel<E: Element, F: Formula<E>>(
+        dst: *mut u8,
+        received: *const u8,
+        local: *const u8,
+        bytes: usize,
+        argument: Scalar,
+    );
+}
+
+/// A target's kernels, indexed by [`crate::DataType::code`].
+pub(crate) const fn table<T: Target>() -> [Kernels; 12] {
+    [
+        integer::<T, i8, u8>(),
+        integer::<T, u8, u8>(),
+        integer::<T, i32, u32>(),
+        integer::<T, u32, u32>(),
+        integer::<T, i64, u64>(),
+        integer::<T, u64, u64>(),
+        kernels::<T, T::Float16, T::Float16>(None),
+        kernels::<T, f32, f32>(None),
+        kernels::<T, f64, f64>(None),
+        kernels::<T, Bfloat16, Bfloat16>(None),
+        kernels::<T, Float8E4M3, Float8E4M3>(None),
+        kernels::<T, Float8E5M2, Float8E5M2>(None),
+    ]
+}
+
+const fn integer<T: Target, E: Integer, Unsigned: Element>() -> Kernels {
+    kernels::<T, E, Unsigned>(Some(T::kernel::<E, Divide>))
+}
+
+/// Sums and products are those of `Arithmetic`, so that signed and unsigned integers share code.
+const fn kernels<T: Target, E: Element, Arithmetic: Element>(divide: Option<Kernel>) -> Kernels {
+    Kernels {
+        sum: T::kernel::<Arithmetic, Pairwise<Sum>>,
+        product: T::kernel::<Arithmetic, Pairwise<Product>>,
+        max: T::kernel::<E, Pairwise<Max>>,
+        min: T::kernel::<E, Pairwise<Min>>,
+        scale: T::kernel::<Arithmetic, Scale>,
+        scaled_sum: T::kernel::<Arithmetic, ScaledSum>,
+        divide,
+    }
+}
+
+/// # Safety
+/// As for [`Kernel`].
+#[inline(always)]
+pub(crate) unsafe fn run<E: Element, F: Formula<E>>(
+    dst: *mut u8,
+    received: *const u8,
+    local: *const u8,
+    bytes: usize,
+    argument: Scalar,
+) {
+    let whole = bytes - bytes % size_of::<[E::Bits; LANES]>();
+    // SAFETY: the caller's promise covers both parts of the buffers.
+    unsafe {
+        run_blocks::<E, F, LANES>(dst, received, local, whole, argument);
+        run_blocks::<E, F, 1>(dst.add(whole), received.add(whole), local.add(whole), bytes - whole, argument);
+    }
+}
+
+/// Each block is read whole before it is written. That lets it vectorise even where a source is the destination.
+#[inline(always)]
+unsafe fn run_blocks<E: Element, F: Formula<E>, const N: usize>(
+    dst: *mut u8,
+    received: *const u8,
+    local: *const u8,
+    bytes: usize,
+    argument: Scalar,
+) {
+    let (dst, received, local) = (dst.cast::<[E::Bits; N]>(), received.cast::<[_; N]>(), local.cast::<[_; N]>());
+    for block in 0..bytes / size_of::<[E::Bits; N]>() {
+        // SAFETY: the block is inside each buffer, and any bytes are valid as `Bits`.
+        unsafe {
+            let result = F::apply(&received.add(block).read_unaligned(), &local.add(block).read_unaligned(), argument);
+            dst.add(block).write_unaligned(result);
+        }
+    }
+}
+
+/// What a kernel does to one block.
+pub(crate) trait Formula<E: Element> {
+    fn apply<const N: usize>(received: &[E::Bits; N], local: &[E::Bits; N], argument: Scalar) -> [E::Bits; N];
+}
+
+trait Operator {
+    fn apply<V: Number>(left: V, right: V) -> V;
+}
+
+macro_rules! operator {
+    ($name:ident, $method:ident) => {
+        struct $name;
+
+        impl Operator for $name {
+            #[inline(always)]
+            fn apply<V: Number>(left: V, right: V) -> V {
+                left.$method(right)
+            }
+        }
+    };
+}
+
+operator!(Sum, sum);
+operator!(Product, product);
+operator!(Max, larger);
+operator!(Min, smaller);
+
+struct Pairwise<O>(PhantomData<O>);
+
+impl<E: Element, O: Operator> Formula<E> for Pairwise<O> {
+    #[inline(always)]
+    fn apply<const N: usize>(received: &[E::Bits; N], local: &[E::Bits; N], _: Scalar) -> [E::Bits; N] {
+        let (mut left, mut right) = ([E::Value::default(); N], [E::Value::default(); N]);
+        E::widen_all(received, &mut left);
+        E::widen_all(local, &mut right);
+        for lane in 0..N {
+            left[lane] = O::apply(left[lane], right[lane]);
+        }
+        let mut result = [E::Bits::default(); N];
+        E::narrow_all(&left, &mut result);
+        result
+    }
+}
+
+struct Scale;
+
+impl<E: Element> Formula<E> for Scale {
+    #[inline(always)]
+    fn apply<const N: usize>(_: &[E::Bits; N], local: &[E::Bits; N], argument: Scalar) -> [E::Bits; N] {
+        <Pairwise<Product> as Formula<E>>::apply(&[leading(argument); N], local, argument)
+    }
+}
+
+struct ScaledSum;
+
+impl<E: Element> Formula<E> for ScaledSum {
+    #[inline(always)]
+    fn apply<const N: usize>(received: &[E::Bits; N], local: &[E::Bits; N], argument: Scalar) -> [E::Bits; N] {
+        let scaled = <Scale as Formula<E>>::apply(received, local, argument);
+        <Pairwise<Sum> as Formula<E>>::apply(received, &scaled, argument)
+    }
+}
+
+struct Divide;
+
+impl<E: Integer> Formula<E> for Divide {
+    #[inline(always)]
+    fn apply<const N: usize>(_: &[E; N], local: &[E; N], argument: Scalar) -> [E; N] {
+        let mut result = *local;
+        for lane in 0..N {
+            result[lane] = local[lane].quotient(leading(argument));
+        }
+        result
+    }
+}
+
+/// The integer in the first bytes of `scalar`.
+#[inline(always)]
+fn leading<Bits: Copy>(scalar: Scalar) -> Bits {
+    // SAFETY: every `Bits` is an integer of at most 8 bytes.
+    unsafe { std::mem::transmute_copy(&scalar.to_bytes()) }
+}
