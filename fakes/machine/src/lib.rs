@@ -1,1 +1,21 @@
 //! The machine description, fault plan and resource ledger that all fakes share.
+//!
+//! A [`Lab`] is one world: a machine, a seed, a virtual clock, a fault plan and a ledger. Each fake is made for one
+//! [`Process`] of it, announces every seam call with [`Process::enter`], and books every handle that it gives out.
+
+mod call;
+pub mod description;
+mod fault;
+mod lab;
+mod ledger;
+mod process;
+mod timeline;
+mod trace;
+
+pub use call::{Call, Injected};
+pub use description::Machine;
+pub use fault::{Effect, Fault, Uses};
+pub use lab::Lab;
+pub use ledger::{Entry, Misuse, Resource};
+pub use process::{Process, Status};
+pub use trace::Event;

@@ -1,0 +1,59 @@
+//! Seam calls, as the fault plan knows them.
+
+use std::io;
+
+/// A call that can be counted and failed. Each fake declares its calls as constants, and lists them in `CALLS`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    name: &'static str,
+    statuses: &'static [(&'static str, i32)],
+    usual_status: i32,
+    moves_data: bool,
+}
+
+impl Call {
+    /// `statuses` names the ways in which it can fail, and `usual_status` is what a bare `error` gives.
+    pub const fn new(name: &'static str, statuses: &'static [(&'static str, i32)], usual_status: i32) -> Self {
+        Self { name, statuses, usual_status, moves_data: false }
+    }
+
+    /// Marks a call that moves a buffer, and so can be told to corrupt it.
+    #[must_use]
+    pub const fn moving_data(self) -> Self {
+        Self { moves_data: true, ..self }
+    }
+
+    /// The C name, or `net.isend` and the like for a plugin.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The named ways in which it can fail.
+    pub fn statuses(&self) -> &'static [(&'static str, i32)] {
+        self.statuses
+    }
+
+    /// The status that a bare `error` gives.
+    pub fn usual_status(&self) -> i32 {
+        self.usual_status
+    }
+
+    /// Whether it can be told to corrupt a buffer.
+    pub fn moves_data(&self) -> bool {
+        self.moves_data
+    }
+}
+
+/// The order to fail a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Injected {
+    /// In the call's own numbering: an `errno`, an `ncclResult_t`, a `hipError_t`.
+    pub status: i32,
+}
+
+impl From<Injected> for io::Error {
+    fn from(injected: Injected) -> Self {
+        Self::from_raw_os_error(injected.status)
+    }
+}

@@ -1,0 +1,47 @@
+//! The record of a run: always a hash of every seam call, and on request the calls themselves.
+
+use std::time::Duration;
+
+use crate::Effect;
+
+/// One seam call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// When it was made.
+    pub time: Duration,
+    /// Who made it.
+    pub rank: usize,
+    /// The call's name.
+    pub call: &'static str,
+    /// Which use of that call on that rank it was, from 1.
+    pub nth: u64,
+    /// The fault that struck it.
+    pub effect: Option<Effect>,
+}
+
+/// The hash is FNV-1a over words. The standard hashers promise no stability between releases.
+pub(crate) struct Trace {
+    pub(crate) hash: u64,
+    pub(crate) events: Option<Vec<Event>>,
+}
+
+impl Trace {
+    pub(crate) fn new() -> Self {
+        Self { hash: 0xcbf2_9ce4_8422_2325, events: None }
+    }
+
+    pub(crate) fn mix(&mut self, word: u64) {
+        self.hash = (self.hash ^ word).wrapping_mul(0x0000_0100_0000_01b3).rotate_left(29);
+    }
+
+    pub(crate) fn record(&mut self, event: Event) {
+        self.mix(event.time.as_nanos() as u64);
+        self.mix(event.rank as u64);
+        self.mix(event.call.bytes().fold(event.nth, |word, byte| word.rotate_left(7) ^ u64::from(byte)));
+        self.mix(event.effect.map_or(0, |effect| effect.name().len() as u64));
+        if let Some(events) = &mut self.events {
+            events.push(event);
+        }
+    }
+}
