@@ -1,0 +1,1 @@
+//! The GPU runtime seam, and schedules as stream programs.

@@ -1,0 +1,1 @@
+//! The NET transport: its seam, proxy and socket provider.

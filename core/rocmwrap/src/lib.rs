@@ -1,0 +1,1 @@
+//! HIP as a GPU runtime, and the cuMem and DMA-BUF gates.

@@ -1,0 +1,1 @@
+//! GPUs, NICs and the distances between them.

@@ -1,0 +1,1 @@
+//! A fake amd_smi library.

@@ -1,0 +1,1 @@
+//! A fake net plugin that uses every freedom of the contract.

@@ -1,0 +1,4 @@
+//! Microtests of the machine unit.
+
+mod description;
+mod lab;
