@@ -114,7 +114,7 @@ fn direct(collective: Collective, shape: &Shape) -> Load {
         Collective::SendRecv => (1, 2, 2, 0),
         _ => (1, 2 * peers, 2 * width * (ranks - width), peers),
     };
-    let net_hops = hops.min(depth(hosts));
+    let net_hops = if width == 1 { hops } else { hops.min(depth(hosts)) };
     Load { local_hops: hops - net_hops, net_hops, messages, net_messages, reductions }
 }
 
