@@ -1,0 +1,97 @@
+//! The plain values by which a runtime names things. None owns what it names.
+
+use std::fmt;
+use std::ops::Add;
+use std::ptr::NonNull;
+
+/// A device's number in this process, after the visible-device variables have been applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceIndex(pub usize);
+
+impl fmt::Display for DeviceIndex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {}", self.0)
+    }
+}
+
+/// An address that a device can use. Host and devices share one address space, so it may lie in pinned host memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct DeviceAddress(pub u64);
+
+impl DeviceAddress {
+    /// No address.
+    pub const NULL: Self = Self(0);
+
+    /// The address that a C caller gave as a pointer.
+    pub fn of<T>(pointer: *const T) -> Self {
+        Self(pointer.expose_provenance() as u64)
+    }
+
+    /// The address as C wants it. The host must not follow a pointer to device memory.
+    pub fn as_ptr<T>(self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.0 as usize)
+    }
+}
+
+impl Add<usize> for DeviceAddress {
+    type Output = Self;
+
+    fn add(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+}
+
+impl fmt::Display for DeviceAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+/// A queue of work on a device, which runs in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream {
+    /// The device that runs it.
+    pub device: DeviceIndex,
+    /// The `hipStream_t` or `CUstream`. 0 is the device's default stream.
+    pub raw: usize,
+}
+
+/// A mark in a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EventHandle {
+    /// The device whose streams can record it.
+    pub device: DeviceIndex,
+    /// The `hipEvent_t` or `CUevent`.
+    pub raw: usize,
+}
+
+/// The reduction kernels, loaded on one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KernelsHandle {
+    /// The device that they are loaded on.
+    pub device: DeviceIndex,
+    /// The `hipModule_t` or `CUmodule`.
+    pub module: usize,
+    /// The `hipFunction_t` or `CUfunction` for each data type, by its code.
+    pub functions: [usize; ringlab_reduce::DataType::ALL.len()],
+}
+
+/// A 64-bit word that the host reads and writes directly, and that a stream can wait on and write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WordHandle {
+    /// Where the host sees it.
+    pub host: NonNull<u64>,
+    /// Where streams see it.
+    pub address: DeviceAddress,
+}
+
+// SAFETY: it is two addresses, and following either is unsafe.
+unsafe impl Send for WordHandle {}
+// SAFETY: as above.
+unsafe impl Sync for WordHandle {}
+
+/// What lets another process of the host map an allocation: a `hipIpcMemHandle_t` or `CUipcMemHandle`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct IpcHandle(pub [u8; 64]);

@@ -1,0 +1,321 @@
+//! One device, and values that own its resources.
+//!
+//! A release that fails cannot be retried, and must not hide the error that may have caused it. So it is logged.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ringlab_base::{Context, Result};
+
+use crate::{
+    DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, IpcHandle, KernelsHandle,
+    Placement, Stream, WordHandle,
+};
+
+/// One device of a runtime. Clones are the same device.
+#[derive(Clone)]
+pub struct Gpu(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    runtime: Arc<dyn GpuRuntime>,
+    index: DeviceIndex,
+    info: DeviceInfo,
+}
+
+impl Gpu {
+    /// Opens a device.
+    pub fn new(context: &Context, runtime: Arc<dyn GpuRuntime>, index: DeviceIndex) -> Result<Self> {
+        let info = runtime.device_info(index)?;
+        Ok(Self(Arc::new(Shared { context: context.clone(), runtime, index, info })))
+    }
+
+    /// The process that uses it.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Its runtime.
+    pub fn runtime(&self) -> &dyn GpuRuntime {
+        &*self.0.runtime
+    }
+
+    /// Its number in this process.
+    pub fn index(&self) -> DeviceIndex {
+        self.0.index
+    }
+
+    /// What it is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Device memory with unspecified contents.
+    pub fn allocate(&self, bytes: usize, placement: Placement) -> Result<DeviceMemory> {
+        let address = self.runtime().allocate(self.index(), bytes, placement)?;
+        Ok(DeviceMemory { gpu: self.clone(), address, bytes })
+    }
+
+    /// Zeroed pinned host memory.
+    pub fn allocate_pinned(&self, bytes: usize) -> Result<PinnedMemory> {
+        let memory = self.runtime().allocate_pinned(self.index(), bytes)?;
+        // SAFETY: the runtime has just given out this many bytes.
+        unsafe { memory.write_bytes(0, bytes) };
+        Ok(PinnedMemory { gpu: self.clone(), address: DeviceAddress::of(memory.as_ptr()), bytes })
+    }
+
+    /// A word that holds 0.
+    pub fn allocate_word(&self) -> Result<Word> {
+        Ok(Word { handle: self.runtime().allocate_word(self.index())?, gpu: self.clone() })
+    }
+
+    /// Maps another process's allocation.
+    pub fn ipc_open(&self, handle: &IpcHandle) -> Result<PeerMemory> {
+        Ok(PeerMemory { address: self.runtime().ipc_open(self.index(), handle)?, gpu: self.clone() })
+    }
+
+    /// Exports a range of device memory.
+    pub fn export_dmabuf(&self, address: DeviceAddress, bytes: usize, exporter: Exporter) -> Result<DmaBuf> {
+        Ok(DmaBuf { export: self.runtime().export_dmabuf(self.index(), address, bytes, exporter)?, gpu: self.clone() })
+    }
+
+    /// A stream that does not synchronise with the default stream.
+    pub fn create_stream(&self) -> Result<OwnedStream> {
+        Ok(OwnedStream { stream: self.runtime().create_stream(self.index())?, gpu: self.clone() })
+    }
+
+    /// An event that stands for no work yet.
+    pub fn create_event(&self) -> Result<Event> {
+        Ok(Event { handle: self.runtime().create_event(self.index())?, gpu: self.clone() })
+    }
+
+    /// Loads the reduction kernels.
+    pub fn load_kernels(&self) -> Result<Kernels> {
+        Ok(Kernels { handle: self.runtime().load_kernels(self.index())?, gpu: self.clone() })
+    }
+
+    fn released(&self, result: Result<()>) {
+        if let Err(error) = result {
+            self.context().log().warn(format_args!("{}: {error}", self.index()));
+        }
+    }
+}
+
+/// An allocation in device memory.
+pub struct DeviceMemory {
+    gpu: Gpu,
+    address: DeviceAddress,
+    bytes: usize,
+}
+
+impl DeviceMemory {
+    /// Where it starts.
+    pub fn address(&self) -> DeviceAddress {
+        self.address
+    }
+
+    /// Its size.
+    pub fn size_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// What lets another process map it.
+    pub fn ipc_export(&self) -> Result<IpcHandle> {
+        // SAFETY: it is a whole, live allocation.
+        unsafe { self.gpu.runtime().ipc_export(self.gpu.index(), self.address) }
+    }
+
+    /// Where the host reads and writes it while it lives. It must be [`Placement::CpuMapped`].
+    pub fn map_for_cpu(&self) -> Result<NonNull<u8>> {
+        // SAFETY: it is a whole, live allocation.
+        unsafe { self.gpu.runtime().map_for_cpu(self.gpu.index(), self.address, self.bytes) }
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        self.gpu.released(unsafe { self.gpu.runtime().free(self.gpu.index(), self.address) });
+    }
+}
+
+/// Pinned host memory, at one address for the host and for devices.
+pub struct PinnedMemory {
+    gpu: Gpu,
+    address: DeviceAddress,
+    bytes: usize,
+}
+
+impl PinnedMemory {
+    /// Where it starts.
+    pub fn address(&self) -> DeviceAddress {
+        self.address
+    }
+
+    /// Its bytes. Streams may be using them, so the caller must know whose turn it is.
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        let start = NonNull::new(self.address.as_ptr()).expect("the runtime gave a pointer that is not null");
+        NonNull::slice_from_raw_parts(start, self.bytes)
+    }
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        self.gpu.released(unsafe { self.gpu.runtime().free_pinned(self.gpu.index(), self.bytes().cast()) });
+    }
+}
+
+/// A word that the host shares with streams. Reading and writing it makes no call of the runtime.
+pub struct Word {
+    gpu: Gpu,
+    handle: WordHandle,
+}
+
+impl Word {
+    /// Its name for the runtime.
+    pub fn handle(&self) -> WordHandle {
+        self.handle
+    }
+
+    /// Its value. What a stream did before writing that value is then visible.
+    pub fn load(&self) -> u64 {
+        self.atomic().load(Ordering::Acquire)
+    }
+
+    /// Sets it. A stream that this releases sees what the thread did before.
+    pub fn store(&self, value: u64) {
+        self.atomic().store(value, Ordering::Release);
+    }
+
+    fn atomic(&self) -> &AtomicU64 {
+        // SAFETY: the word is aligned and lives as long as `self`, and the host only touches it atomically.
+        unsafe { AtomicU64::from_ptr(self.handle.host.as_ptr()) }
+    }
+}
+
+impl Drop for Word {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        self.gpu.released(unsafe { self.gpu.runtime().free_word(self.gpu.index(), self.handle) });
+    }
+}
+
+/// Another process's device memory, mapped into this one.
+pub struct PeerMemory {
+    gpu: Gpu,
+    address: DeviceAddress,
+}
+
+impl PeerMemory {
+    /// Where it starts in this process.
+    pub fn address(&self) -> DeviceAddress {
+        self.address
+    }
+}
+
+impl Drop for PeerMemory {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        self.gpu.released(unsafe { self.gpu.runtime().ipc_close(self.gpu.index(), self.address) });
+    }
+}
+
+/// An open DMA-BUF descriptor.
+pub struct DmaBuf {
+    gpu: Gpu,
+    export: Export,
+}
+
+impl DmaBuf {
+    /// The descriptor and the offset.
+    pub fn export(&self) -> Export {
+        self.export
+    }
+}
+
+impl Drop for DmaBuf {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours, and a registration holds a reference of its own.
+        self.gpu.released(unsafe { self.gpu.runtime().close_dmabuf(self.export) });
+    }
+}
+
+/// A stream of our own.
+pub struct OwnedStream {
+    gpu: Gpu,
+    stream: Stream,
+}
+
+impl OwnedStream {
+    /// Its name for the runtime.
+    pub fn stream(&self) -> Stream {
+        self.stream
+    }
+
+    /// Whether it has run all its work.
+    pub fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { self.gpu.runtime().is_idle(self.stream) }
+    }
+
+    /// Blocks until it has run all its work.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { self.gpu.runtime().synchronize(self.stream) }
+    }
+}
+
+impl Drop for OwnedStream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours.
+        self.gpu.released(unsafe { self.gpu.runtime().destroy_stream(self.stream) });
+    }
+}
+
+/// An event of our own.
+pub struct Event {
+    gpu: Gpu,
+    handle: EventHandle,
+}
+
+impl Event {
+    /// Its name for the runtime.
+    pub fn handle(&self) -> EventHandle {
+        self.handle
+    }
+
+    /// Whether the work that it stands for has run.
+    pub fn has_happened(&self) -> Result<bool> {
+        // SAFETY: the event lives as long as `self`.
+        unsafe { self.gpu.runtime().has_happened(self.handle) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours.
+        self.gpu.released(unsafe { self.gpu.runtime().destroy_event(self.handle) });
+    }
+}
+
+/// The loaded reduction kernels.
+pub struct Kernels {
+    gpu: Gpu,
+    handle: KernelsHandle,
+}
+
+impl Kernels {
+    /// Their name for the runtime.
+    pub fn handle(&self) -> &KernelsHandle {
+        &self.handle
+    }
+}
+
+impl Drop for Kernels {
+    fn drop(&mut self) {
+        // SAFETY: they are ours, and whoever launched one promised to keep them until it has run.
+        self.gpu.released(unsafe { self.gpu.runtime().unload_kernels(&self.handle) });
+    }
+}
