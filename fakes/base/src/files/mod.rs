@@ -1,0 +1,92 @@
+//! The file system of one process. What it writes, no other process sees.
+
+mod tree;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ringlab_base::os::Files;
+use ringlab_fake_machine::Process;
+pub(crate) use tree::{Kind, Last, Node, Tree};
+
+use crate::calls;
+use crate::handle::{Handle, errno};
+
+pub(crate) struct FakeFiles {
+    process: Process,
+    pub(crate) tree: Arc<Mutex<Tree>>,
+}
+
+impl FakeFiles {
+    pub(crate) fn new(process: &Process) -> Self {
+        Self { process: process.clone(), tree: Arc::default() }
+    }
+}
+
+impl Files for FakeFiles {
+    fn read(&self, path: &Path, bytes_max: usize) -> io::Result<Vec<u8>> {
+        self.process.enter(&calls::OPEN)?;
+        let tree = self.tree.lock();
+        let (_, kind) = tree.open(path)?;
+        self.process.enter(&calls::READ)?;
+        match kind {
+            Kind::File(bytes) if bytes.len() <= bytes_max => Ok(bytes.to_vec()),
+            Kind::File(_) => Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("longer than {bytes_max} bytes"))),
+            _ => Err(errno(libc::EISDIR)),
+        }
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        self.process.enter(&calls::OPENDIR)?;
+        let tree = self.tree.lock();
+        let (real, Kind::Directory) = tree.open(path)? else { return Err(errno(libc::ENOTDIR)) };
+        // No order is promised, so a caller that relies on one is found out.
+        let mut names: Vec<_> = tree.children(&real).into_iter().collect();
+        names.sort_by_cached_key(|_| self.process.random(..));
+        Ok(names)
+    }
+
+    fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        self.process.enter(&calls::READLINK)?;
+        match self.tree.lock().find(path, Last::Keep)? {
+            (_, Kind::Link(target)) => Ok(target.to_owned()),
+            _ => Err(errno(libc::EINVAL)),
+        }
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        self.process.enter(&calls::REALPATH)?;
+        Ok(self.tree.lock().find(path, Last::Follow)?.0)
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        self.process.enter(&calls::STAT).is_ok() && self.tree.lock().find(path, Last::Follow).is_ok()
+    }
+
+    fn append(&self, path: &Path) -> io::Result<Box<dyn io::Write + Send>> {
+        self.process.enter(&calls::OPEN)?;
+        let real = self.tree.lock().touch(path)?;
+        let handle = Handle::new(&self.process, "file", &calls::CLOSE);
+        Ok(Box::new(Appender { tree: self.tree.clone(), real, handle }))
+    }
+}
+
+struct Appender {
+    tree: Arc<Mutex<Tree>>,
+    real: PathBuf,
+    handle: Handle,
+}
+
+impl io::Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.handle.process.enter(&calls::WRITE)?;
+        self.tree.lock().append(&self.real, bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

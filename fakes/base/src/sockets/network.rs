@@ -1,0 +1,258 @@
+//! What the kernels of a lab know: who listens where, and the two ends of every connection.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ringlab_base::os::{Address, Descriptor, Watch};
+use ringlab_fake_machine::Process;
+
+use super::pipe::Pipe;
+use crate::handle::errno;
+
+/// The limit of Linux before 5.4.
+const BACKLOG: usize = 128;
+const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
+/// Buffers hold from 4 KiB, about the least that Linux grants, to 256 KiB.
+const BUFFER_BITS: RangeInclusive<u64> = 12..=18;
+const DESCRIPTOR_FIRST: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Path {
+    Local,
+    Loopback,
+    Wire,
+}
+
+impl Path {
+    /// When something that is sent now arrives. Now and then it takes twenty times as long.
+    pub(super) fn arrival(self, process: &Process) -> Duration {
+        let shortest = Duration::from_micros(if self == Self::Wire { 10 } else { 2 });
+        process.soon(shortest, shortest * if process.one_in(32) { 100 } else { 5 })
+    }
+}
+
+/// An address on one node.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Place {
+    Tcp { node: usize, port: u16, ip: IpAddr },
+    Local { node: usize, name: String },
+}
+
+impl Place {
+    pub(super) fn new(node: usize, address: &Address) -> Self {
+        match address {
+            Address::Tcp(at) => Self::Tcp { node, port: at.port(), ip: at.ip() },
+            Address::Local(name) => Self::Local { node, name: name.clone() },
+        }
+    }
+
+    /// The same port on every address of the family.
+    fn wildcard(&self) -> Self {
+        match *self {
+            Self::Tcp { node, port, ip: IpAddr::V4(_) } => Self::Tcp { node, port, ip: Ipv4Addr::UNSPECIFIED.into() },
+            Self::Tcp { node, port, ip: IpAddr::V6(_) } => Self::Tcp { node, port, ip: Ipv6Addr::UNSPECIFIED.into() },
+            Self::Local { .. } => self.clone(),
+        }
+    }
+}
+
+pub(super) struct End {
+    pub(super) rank: usize,
+    pub(super) path: Path,
+    /// `None` once the other end is closed, or if there never was one.
+    pub(super) peer: Option<Descriptor>,
+    pub(super) established: Duration,
+    pub(super) incoming: Pipe,
+    /// When this end learns that the other is gone.
+    pub(super) hangup: Option<Duration>,
+    /// What the first call after that fails with.
+    pub(super) error: Option<i32>,
+    pub(super) wants_room: bool,
+}
+
+impl End {
+    fn new(process: &Process, rank: usize, path: Path, established: Duration) -> Self {
+        let incoming = Pipe::new(1 << process.random(BUFFER_BITS));
+        Self { rank, path, peer: None, established, incoming, hangup: None, error: None, wants_room: false }
+    }
+
+    pub(super) fn has_hung_up(&self, now: Duration) -> bool {
+        self.hangup.is_some_and(|time| time <= now)
+    }
+}
+
+struct Port {
+    rank: usize,
+    place: Place,
+    waiting: VecDeque<(Duration, Descriptor)>,
+    /// Ranks that found the backlog full.
+    turned_away: BTreeSet<usize>,
+}
+
+enum Socket {
+    Closed,
+    Listening(Box<Port>),
+    Connected(Box<End>),
+}
+
+/// Descriptors are never used twice, so that a stale one is noticed.
+#[derive(Default)]
+pub(super) struct Network {
+    pub(super) owners: BTreeMap<IpAddr, usize>,
+    pub(super) hosts: BTreeMap<String, Vec<IpAddr>>,
+    listeners: BTreeMap<Place, Descriptor>,
+    sockets: Vec<Socket>,
+}
+
+impl Network {
+    /// The address with its port filled in, if it is free.
+    pub(super) fn bind(&self, process: &Process, address: &Address) -> io::Result<Address> {
+        let is_free = |address: &Address| !self.is_taken(&Place::new(process.node(), address));
+        let found = match *address {
+            Address::Tcp(at) if at.port() == 0 => {
+                let start = process.random(u64::from(*EPHEMERAL_PORTS.start())..=u64::from(*EPHEMERAL_PORTS.end()));
+                let ports = (start as u16..=*EPHEMERAL_PORTS.end()).chain(EPHEMERAL_PORTS);
+                ports.map(|port| Address::Tcp(with_port(at, port))).find(is_free)
+            }
+            _ => Some(address.clone()).filter(is_free),
+        };
+        found.ok_or_else(|| errno(libc::EADDRINUSE))
+    }
+
+    pub(super) fn listen(&mut self, rank: usize, place: Place) -> Descriptor {
+        let port = Port { rank, place: place.clone(), waiting: VecDeque::new(), turned_away: BTreeSet::new() };
+        let descriptor = self.add(Socket::Listening(Box::new(port)));
+        self.listeners.insert(place, descriptor);
+        descriptor
+    }
+
+    pub(super) fn connect(&mut self, process: &Process, place: &Place, path: Path) -> io::Result<Descriptor> {
+        let Some(listener) = self.listener_at(place) else { return self.refuse(process, path, libc::ECONNREFUSED) };
+        let port = self.port(listener);
+        if port.waiting.len() >= BACKLOG {
+            port.turned_away.insert(process.rank());
+            return Err(errno(libc::EAGAIN));
+        }
+        let (owner, arrival) = (port.rank, path.arrival(process));
+        let arrival = port.waiting.back().map_or(arrival, |&(last, _)| last.max(arrival));
+        let established = if path == Path::Local { process.now() } else { arrival };
+        let near = self.add(Socket::Connected(Box::new(End::new(process, process.rank(), path, established))));
+        let far = End { peer: Some(near), ..End::new(process, owner, path, established) };
+        let far = self.add(Socket::Connected(Box::new(far)));
+        self.end(near).peer = Some(far);
+        self.port(listener).waiting.push_back((arrival, far));
+        process.lab().wake(owner, arrival);
+        process.wake_at(established);
+        Ok(near)
+    }
+
+    /// Fails a connection, at once or, over TCP, perhaps in the stream's first call.
+    pub(super) fn refuse(&mut self, process: &Process, path: Path, code: i32) -> io::Result<Descriptor> {
+        if path == Path::Local || process.one_in(2) {
+            return Err(errno(code));
+        }
+        let time = path.arrival(process);
+        process.wake_at(time);
+        let end = End { hangup: Some(time), error: Some(code), ..End::new(process, process.rank(), path, time) };
+        Ok(self.add(Socket::Connected(Box::new(end))))
+    }
+
+    pub(super) fn accept(&mut self, process: &Process, listener: Descriptor) -> Option<Descriptor> {
+        let (port, now) = (self.port(listener), process.now());
+        let (_, accepted) = port.waiting.pop_front_if(|(arrival, _)| *arrival <= now)?;
+        wake_all(process, std::mem::take(&mut port.turned_away));
+        Some(accepted)
+    }
+
+    pub(super) fn close(&mut self, process: &Process, descriptor: Descriptor) {
+        self.close_with(process, descriptor, false);
+    }
+
+    /// `None` if this rank has no such socket open.
+    pub(super) fn is_ready(&mut self, rank: usize, watch: &Watch, now: Duration) -> Option<bool> {
+        match self.sockets.get((watch.descriptor.0 as usize).checked_sub(DESCRIPTOR_FIRST)?)? {
+            Socket::Listening(port) if port.rank == rank => {
+                Some(port.waiting.front().is_some_and(|&(arrival, _)| arrival <= now))
+            }
+            Socket::Connected(end) if end.rank == rank => {
+                let has_news = end.has_hung_up(now) || end.incoming.readable(now, 1) > 0;
+                Some(has_news || (watch.wants_room && self.room(watch.descriptor, now) > 0))
+            }
+            _ => None,
+        }
+    }
+
+    /// How many bytes can be sent. Whoever finds no room is woken when there is some.
+    pub(super) fn room(&mut self, descriptor: Descriptor, now: Duration) -> usize {
+        let End { established, peer, .. } = *self.end(descriptor);
+        let room = if now < established { 0 } else { peer.map_or(usize::MAX, |peer| self.end(peer).incoming.room()) };
+        self.end(descriptor).wants_room |= room == 0;
+        room
+    }
+
+    pub(super) fn end(&mut self, descriptor: Descriptor) -> &mut End {
+        match self.socket(descriptor) {
+            Socket::Connected(end) => end,
+            _ => unreachable!("a stream keeps its end open"),
+        }
+    }
+
+    fn port(&mut self, descriptor: Descriptor) -> &mut Port {
+        match self.socket(descriptor) {
+            Socket::Listening(port) => port,
+            _ => unreachable!("a listener keeps its port open"),
+        }
+    }
+
+    fn socket(&mut self, descriptor: Descriptor) -> &mut Socket {
+        &mut self.sockets[descriptor.0 as usize - DESCRIPTOR_FIRST]
+    }
+
+    fn add(&mut self, socket: Socket) -> Descriptor {
+        let descriptor = Descriptor((self.sockets.len() + DESCRIPTOR_FIRST) as i32);
+        self.sockets.push(socket);
+        descriptor
+    }
+
+    fn listener_at(&self, place: &Place) -> Option<Descriptor> {
+        self.listeners.get(place).or_else(|| self.listeners.get(&place.wildcard())).copied()
+    }
+
+    fn is_taken(&self, place: &Place) -> bool {
+        let wildcard = place.wildcard();
+        let next = self.listeners.range(&wildcard..).next();
+        self.listener_at(place).is_some()
+            || (*place == wildcard && next.is_some_and(|(at, _)| at.wildcard() == wildcard))
+    }
+
+    /// As on Linux, closing with bytes unread resets the connection, which the peer learns after its last byte.
+    fn close_with(&mut self, process: &Process, descriptor: Descriptor, reset: bool) {
+        match std::mem::replace(self.socket(descriptor), Socket::Closed) {
+            Socket::Listening(port) => {
+                self.listeners.remove(&port.place);
+                port.waiting.iter().for_each(|&(_, waiting)| self.close_with(process, waiting, true));
+                wake_all(process, port.turned_away);
+            }
+            Socket::Connected(end) if let Some(peer) = end.peer => {
+                let peer = self.end(peer);
+                let time = peer.incoming.after_last(end.path.arrival(process)).max(peer.established);
+                (peer.peer, peer.hangup) = (None, Some(time));
+                peer.error = (reset || !end.incoming.is_empty()).then_some(libc::ECONNRESET);
+                process.lab().wake(peer.rank, time);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn with_port(mut address: SocketAddr, port: u16) -> SocketAddr {
+    address.set_port(port);
+    address
+}
+
+fn wake_all(process: &Process, ranks: BTreeSet<usize>) {
+    ranks.into_iter().for_each(|rank| process.lab().wake(rank, Path::Wire.arrival(process)));
+}
