@@ -1,0 +1,191 @@
+//! Presets and machine files.
+//!
+//! A file is read twice. Read as a [`Machine`], it gives typed values, and errors with their lines. Read as a plain
+//! tree, it tells which keys were written, and only those are laid over the preset that it extends.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use ringlab_base::pci::PciAddress;
+use ringlab_input::yaml::{self, Spanned};
+use ringlab_input::{Invalid, pick, read_text};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::check::{Flaw, at_most};
+use super::{GPUS_MAX, Gpu, Machine, NICS_MAX, VERSION};
+
+macro_rules! presets {
+    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../presets/", $name, ".yaml")))),+] };
+}
+
+/// The first is the default.
+const PRESETS: &[(&str, &str)] = presets!("mi300x-8");
+
+impl Machine {
+    /// The names of the presets.
+    pub fn preset_names() -> impl Iterator<Item = &'static str> + Clone {
+        PRESETS.iter().map(|&(name, _)| name)
+    }
+
+    /// A preset by its name, in any letter case, or else a machine file by its path.
+    pub fn load(name_or_path: impl AsRef<OsStr>) -> Result<Self, Invalid> {
+        let path = Path::new(&name_or_path);
+        let text = path.to_string_lossy();
+        match preset_index(&text) {
+            Ok(index) => Ok(preset(index)),
+            Err(unknown) if !path.exists() && !text.contains(['/', '.']) => Err(unknown),
+            Err(_) => Self::from_yaml(&read_text(path)?, &text),
+        }
+    }
+
+    /// Reads the text of a machine file. Errors name `origin`, which also names a machine that has no name.
+    pub fn from_yaml(text: &str, origin: &str) -> Result<Self, Invalid> {
+        let tree = layered(text, origin)?;
+        let mut machine = resolve(tree).map_err(|flaw| place(&flaw, text).in_file(origin))?;
+        if machine.name.is_empty() {
+            machine.name = Path::new(origin).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        }
+        Ok(machine)
+    }
+}
+
+/// The `mi300x-8` preset.
+impl Default for Machine {
+    fn default() -> Self {
+        preset(0)
+    }
+}
+
+fn preset_index(name: &str) -> Result<usize, Invalid> {
+    pick("preset", name, Machine::preset_names().zip(0..))
+}
+
+fn preset(index: usize) -> Machine {
+    static LOADED: [OnceLock<Machine>; PRESETS.len()] = [const { OnceLock::new() }; PRESETS.len()];
+    let (name, text) = PRESETS[index];
+    LOADED[index].get_or_init(|| Machine::from_yaml(text, name).expect("every preset is valid")).clone()
+}
+
+/// The keys that a file writes, laid over those of the preset that it extends.
+fn layered(text: &str, origin: &str) -> Result<Value, Invalid> {
+    let refuse = |key, cause: String| place(&Flaw::new(key, None, cause), text).in_file(origin);
+    let written: Value = yaml::from_str(text, origin)?;
+    let Some(keys) = written.as_object() else {
+        let advice = "a machine file is a map of keys, such as `version: 1` and `extends: mi300x-8`";
+        return Err(Invalid::new(advice).in_file(origin));
+    };
+    // Before the keys are judged, as another version may well have others.
+    if let Some(version) = keys.get("version").filter(|&version| *version != VERSION) {
+        return Err(refuse("version", format!("this build reads version {VERSION}, not {version}")));
+    }
+    let machine: Machine = yaml::from_str(text, origin)?;
+    let mut own = json!(machine);
+    keep_written(&mut own, &written);
+    let Some(base) = &machine.extends else { return Ok(own) };
+    let (name, base) = PRESETS[preset_index(base).map_err(|error| refuse("extends", error.to_string()))?];
+    let mut tree = layered(base, name)?;
+    overlay(&mut tree, json!({ "name": "", "summary": "" }));
+    if keys.contains_key("gpus") {
+        forget_missing_gpus(&mut tree, machine.gpus.iter().map(|gpu| usize::from(gpu.partitions.unwrap_or(1))).sum());
+    }
+    overlay(&mut tree, own);
+    Ok(tree)
+}
+
+/// A file that has fewer GPUs than its preset is not to blame for the preset's links to the others.
+fn forget_missing_gpus(tree: &mut Value, count: usize) {
+    let rules = tree.get_mut("links").and_then(Value::as_array_mut).into_iter().flatten();
+    for among in rules.filter_map(|rule| rule.get_mut("among")?.as_array_mut()) {
+        among.retain(|gpu| gpu.as_u64() < Some(count as u64));
+    }
+}
+
+fn keep_written(value: &mut Value, written: &Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|key, _| written.get(key).is_some());
+            map.iter_mut().for_each(|(key, value)| keep_written(value, &written[key]));
+        }
+        Value::Array(items) => items.iter_mut().zip(0..).for_each(|(item, index)| keep_written(item, &written[index])),
+        _ => {}
+    }
+}
+
+fn overlay(base: &mut Value, top: Value) {
+    match (base, top) {
+        (Value::Object(base), Value::Object(top)) => {
+            top.into_iter().for_each(|(key, value)| overlay(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, top) => *base = top,
+    }
+}
+
+/// Spells out the file's shorthands, and checks the result.
+fn resolve(mut tree: Value) -> Result<Machine, Flaw> {
+    for (list, defaults, limit) in [("gpus", "gpu_defaults", GPUS_MAX), ("nics", "nic_defaults", NICS_MAX)] {
+        let defaults = tree[defaults].take();
+        let entries = tree.get_mut(list).and_then(Value::as_array_mut).map(Vec::as_mut_slice).unwrap_or_default();
+        at_most(list, entries.len(), limit)?;
+        for entry in entries {
+            let own = std::mem::replace(entry, defaults.clone());
+            overlay(entry, own);
+        }
+    }
+    let mut machine = Machine::deserialize(tree).expect("the tree is made of parts of machines");
+    machine.extends = None;
+    let (gpus, entries) = split_partitions(&machine.gpus)?;
+    machine.gpus = gpus;
+    machine.flaw().map_err(|mut flaw| {
+        flaw.index = flaw.index.map(|index| if flaw.section == "gpus" { entries[index] } else { index });
+        flaw
+    })?;
+    match machine.gpu_count.take() {
+        Some(count) if count > machine.gpus.len() => {
+            Err(Flaw::new("gpu_count", None, format!("{count} is more than the {} in `gpus`", machine.gpus.len())))
+        }
+        Some(count) => Ok(machine.with_gpus(count)),
+        None => Ok(machine),
+    }
+}
+
+/// Every GPU, with the number of the entry that it came from.
+fn split_partitions(entries: &[Gpu]) -> Result<(Vec<Gpu>, Vec<usize>), Flaw> {
+    let mut gpus = Vec::new();
+    for (index, entry) in entries.iter().enumerate() {
+        let whole = Gpu { partitions: None, ..entry.clone() };
+        match entry.partitions {
+            None | Some(1) => gpus.push((whole, index)),
+            Some(count @ 2..=8) if entry.bdf.function() == 0 => gpus.extend((0..count).map(|partition| {
+                let bdf = PciAddress::from_location(entry.bdf.domain(), entry.bdf.location() + u16::from(partition));
+                (Gpu { bdf, partition, ..whole.clone() }, index)
+            })),
+            Some(_) => return Err(Flaw::new("gpus", Some(index), "`partitions` is from 1 to 8, at function 0")),
+        }
+    }
+    Ok(gpus.into_iter().unzip())
+}
+
+/// The error for a flaw, with its line if the file, and not its preset, holds that part.
+fn place(flaw: &Flaw, text: &str) -> Invalid {
+    type Place = Spanned<IgnoredAny>;
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Lists {
+        numa_nodes: Vec<Place>,
+        gpus: Vec<Place>,
+        nics: Vec<Place>,
+        links: Vec<Place>,
+    }
+    let Lists { numa_nodes, gpus, nics, links } = yaml::from_str(text, "").unwrap_or_default();
+    let lists = BTreeMap::from([("numa_nodes", numa_nodes), ("gpus", gpus), ("nics", nics), ("links", links)]);
+    let sections: BTreeMap<String, Place> = yaml::from_str(text, "").unwrap_or_default();
+    let entry = flaw.index.and_then(|index| lists.get(flaw.section)?.get(index));
+    match entry.or(sections.get(flaw.section)) {
+        Some(place) => yaml::invalid_at(place, flaw.invalid()),
+        None => flaw.invalid(),
+    }
+}

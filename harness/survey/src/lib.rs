@@ -1,0 +1,1 @@
+//! Shows and captures what the core discovers about a machine.
