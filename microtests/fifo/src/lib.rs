@@ -1,0 +1,1 @@
+//! Microtests of `ringlab-fifo`; see `tests/fifo`.

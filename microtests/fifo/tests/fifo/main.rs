@@ -1,0 +1,11 @@
+//! Microtests of the step FIFO.
+
+mod damage;
+mod layout;
+mod messages;
+mod ordering;
+mod proxy;
+mod region;
+mod support;
+mod traffic;
+mod wire;

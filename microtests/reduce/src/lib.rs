@@ -1,0 +1,1 @@
+//! Microtests of `ringlab-reduce`; see `tests/reduce`.
