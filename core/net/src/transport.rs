@@ -1,0 +1,153 @@
+//! A communicator's use of one provider.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ringlab_base::log::Subsystem;
+use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_fifo::Layout;
+
+use crate::seam::{InitConfig, Net, Offload, Properties, Provider};
+use crate::{Accepting, Connecting, Handle, Setup, SocketProvider, params};
+
+/// `NCCL_MAX_NET_SIZE_BYTES`.
+const P2P_BYTES_MAX: usize = 1 << 40;
+
+/// What a communicator tells its transport.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Config {
+    /// The same on every rank of the communicator.
+    pub comm_id: u64,
+    /// The network's traffic class.
+    pub traffic_class: Option<i32>,
+    /// An address that the job is known to reach, such as its root's.
+    pub towards: Option<IpAddr>,
+    /// The only provider to try, unless `NCCL_NET` names one.
+    pub net_name: Option<String>,
+}
+
+/// A started provider, and the maker of a communicator's connections.
+pub struct Transport(Arc<Shared>);
+
+/// What the connections keep alive.
+pub(crate) struct Shared {
+    pub(crate) context: Context,
+    pub(crate) name: String,
+    pub(crate) devices: Vec<Properties>,
+    net: Option<Box<dyn Net>>,
+}
+
+impl Transport {
+    /// Starts the first of `providers` that works, or else the socket provider.
+    pub fn open(context: &Context, providers: &[Arc<dyn Provider>], config: Config) -> Result<Self> {
+        let Config { comm_id, traffic_class, towards, net_name } = config;
+        let wanted = context.text(&params::NET).or(net_name);
+        let mut findings = Vec::new();
+        for provider in providers.iter().map(Arc::as_ref).chain([&SocketProvider as &dyn Provider]) {
+            let name = provider.name();
+            if wanted.as_ref().is_some_and(|wanted| !wanted.eq_ignore_ascii_case(name)) {
+                findings.push(format!("{name} has another name"));
+                continue;
+            }
+            match Shared::start(context, provider, &InitConfig { comm_id, traffic_class, towards }) {
+                Ok(shared) => {
+                    context.log().info(Subsystem::Init, format_args!("Using network {name}"));
+                    return Ok(Self(Arc::new(shared)));
+                }
+                Err(error) => {
+                    context.log().warn(format_args!("NET/{name} cannot be used: {error}"));
+                    findings.push(format!("{name} failed: {error}"));
+                }
+            }
+        }
+        let named = wanted.map(|name| format!(" named {name}")).unwrap_or_default();
+        Err(Error::new(ErrorKind::InvalidUsage, format!("no net provider{named} works: {}", findings.join("; "))))
+    }
+
+    /// The provider's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The provider's devices: at least one.
+    pub fn devices(&self) -> &[Properties] {
+        &self.0.devices
+    }
+
+    /// Starts the receiving end of a connection. The handle is for the sender's [`Transport::connect`].
+    pub fn listen(&self, setup: &Setup) -> Result<(Accepting, Handle)> {
+        let started = self.0.check(setup).and_then(|()| Accepting::start(&self.0, setup));
+        started.map_err(|error| setup.blame("net.listen", error))
+    }
+
+    /// Starts the sending end of a connection.
+    pub fn connect(&self, setup: &Setup, handle: impl AsRef<[u8]>) -> Result<Connecting> {
+        let started = self.0.check(setup).and_then(|()| Connecting::start(&self.0, setup, handle.as_ref()));
+        started.map_err(|error| setup.blame("net.connect", error))
+    }
+
+    /// Finalises the provider. If connections are still open, that happens when the last one goes.
+    pub fn close(self) -> Result<()> {
+        Arc::into_inner(self.0).map_or(Ok(()), |mut shared| shared.finalize())
+    }
+}
+
+impl Shared {
+    fn start(context: &Context, provider: &dyn Provider, config: &InitConfig) -> Result<Self> {
+        let net = Some(provider.init(context, config)?);
+        let mut shared = Self { context: context.clone(), name: provider.name().to_owned(), devices: Vec::new(), net };
+        let net = shared.net();
+        shared.devices = (0..net.devices()?).map(|device| net.properties(device)).collect::<Result<_>>()?;
+        match shared.devices.first().map(|first| first.offload) {
+            None => Err(Error::new(ErrorKind::System, "it has no device")),
+            Some(Offload { kind: 0, .. } | Offload::UNPACK) => Ok(shared),
+            Some(Offload { kind, version }) => {
+                Err(Error::new(ErrorKind::Internal, format!("its offload, type {kind} version {version}, is unknown")))
+            }
+        }
+    }
+
+    pub(crate) fn net(&self) -> &dyn Net {
+        self.net.as_deref().expect("the provider is finalised last")
+    }
+
+    /// Logs a failure that nobody is left to hear of.
+    pub(crate) fn warn_if_failed(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.context.log().warn(format_args!("NET/{}: {error}", self.name));
+        }
+    }
+
+    fn check(&self, setup: &Setup) -> Result<()> {
+        let (name, Setup { device, capacity_bytes, .. }) = (&self.name, setup);
+        let Some(Properties { max_p2p_bytes, .. }) = self.devices.get(*device) else {
+            return Err(Error::new(ErrorKind::InvalidArgument, format!("{name} has no device {device}")));
+        };
+        if !(1..=Layout::CAPACITY_BYTES_MAX).contains(capacity_bytes) {
+            let cause = format!("a slot holds 1 to {} bytes, not {capacity_bytes}", Layout::CAPACITY_BYTES_MAX);
+            return Err(Error::new(ErrorKind::InvalidArgument, cause));
+        }
+        if !(1..=P2P_BYTES_MAX).contains(max_p2p_bytes) {
+            let cause = format!("{name} gives maxP2pBytes as {max_p2p_bytes}, which is not 1 byte to 1 TiB");
+            return Err(Error::new(ErrorKind::Internal, cause));
+        }
+        let wire_bytes = setup.protocol.wire_bytes(*capacity_bytes);
+        if wire_bytes > *max_p2p_bytes {
+            let cause = format!("a slot takes {wire_bytes} bytes, but {name} sends at most {max_p2p_bytes}");
+            return Err(Error::new(ErrorKind::InvalidUsage, cause));
+        }
+        Ok(())
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        self.net.take().map_or(Ok(()), |net| net.finalize().map_err(|error| error.during("net.finalize")))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let outcome = self.finalize();
+        self.warn_if_failed(outcome);
+    }
+}
