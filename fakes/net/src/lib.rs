@@ -1,1 +1,19 @@
-//! A fake net plugin that uses every freedom of the contract.
+//! A fake net plugin that uses every freedom of the contract, and holds its caller to the rest.
+//!
+//! It says "try again", completes late, may refuse a send until its receive is posted, and moves data only inside
+//! `test`. The machine's `network.net` section fixes any of those choices, and the seed makes the others. Whenever it
+//! says "not yet", the process is woken once that can change, and not before.
+//!
+//! A peer that closed or crashed gives a remote error, and one that hangs gives silence. `corrupt` on `net.isend` or
+//! `net.irecv` damages the bytes that are delivered. Bandwidth and virtual devices are not modelled.
+
+mod calls;
+mod end;
+mod net;
+mod nic;
+mod recv;
+mod send;
+mod wire;
+
+pub use calls::CALLS;
+pub use net::FakeNet;

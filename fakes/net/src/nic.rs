@@ -1,0 +1,77 @@
+//! One process's way to the lab: faults, misuse, chance and time.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_fake_machine::description::network::NetTraits;
+use ringlab_fake_machine::{Call, Process, Status};
+
+/// One latency in so many may be as long as the machine allows. The others are this many times shorter.
+const TAIL: u32 = 50;
+
+#[derive(Clone)]
+pub(crate) struct Nic {
+    pub(crate) process: Process,
+}
+
+impl Nic {
+    pub(crate) fn traits(&self) -> &NetTraits {
+        &self.process.machine().network.net
+    }
+
+    pub(crate) fn enter(&self, call: &Call) -> Result<()> {
+        self.process.enter(call).map_err(|injected| {
+            let kind = ErrorKind::from_code(injected.status).unwrap_or(ErrorKind::Internal);
+            Error::new(kind, format_args!("{} failed with an injected fault", call.name()))
+        })
+    }
+
+    /// Books a breach of the contract, and gives the error for it.
+    pub(crate) fn misuse(&self, call: &Call, breach: impl Display) -> Error {
+        let message = format!("{}: {breach}", call.name());
+        self.process.misuse(&message);
+        Error::new(ErrorKind::Internal, message)
+    }
+
+    /// A trait that the machine fixes, or else the seed.
+    pub(crate) fn choose(&self, fixed: Option<bool>) -> bool {
+        fixed.unwrap_or_else(|| self.process.one_in(2))
+    }
+
+    /// A moment one latency from now, at which `rank` is run.
+    pub(crate) fn wake_soon(&self, rank: usize) -> Duration {
+        let longest = Duration::from_micros(self.traits().latency_us_max.into());
+        let longest = if self.process.one_in(TAIL.into()) { longest } else { longest / TAIL };
+        let time = self.process.soon(longest / TAIL, longest);
+        self.process.lab().wake(rank, time);
+        time
+    }
+
+    /// Whether to say "try again". A refusal lasts until `retry_at`, and the call after that is never refused.
+    pub(crate) fn refuses(&self, retry_at: &mut Option<Duration>) -> bool {
+        let odds = self.traits().refusal_odds;
+        *retry_at = match *retry_at {
+            Some(time) => (self.process.now() < time).then_some(time),
+            None => (odds != 0 && self.process.one_in(odds.into())).then(|| self.wake_soon(self.process.rank())),
+        };
+        retry_at.is_some()
+    }
+
+    pub(crate) fn has_crashed(&self, rank: usize) -> bool {
+        self.process.lab().process(rank).status() == Status::Crashed
+    }
+
+    /// Whether an object that goes away takes its connection with it. A leaked or frozen one stays open.
+    pub(crate) fn hangs_up(&self, is_closed: bool) -> bool {
+        match self.process.status() {
+            Status::Running => is_closed,
+            Status::Hung => false,
+            Status::Crashed => true,
+        }
+    }
+}
+
+pub(crate) fn gone(what: &str) -> Error {
+    Error::new(ErrorKind::Remote, format_args!("the {what} is gone"))
+}
