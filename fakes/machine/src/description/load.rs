@@ -23,7 +23,18 @@ macro_rules! presets {
 }
 
 /// The first is the default.
-const PRESETS: &[(&str, &str)] = presets!("mi300x-8");
+const PRESETS: &[(&str, &str)] = presets!(
+    "mi300x-8",
+    "mi300x-8-cpx",
+    "mi300x-8-vm",
+    "mi300a-4",
+    "mi250x-8",
+    "mi210-8",
+    "radeon",
+    "wsl2",
+    "fabric-4",
+    "cpu-only"
+);
 
 impl Machine {
     /// The names of the presets.

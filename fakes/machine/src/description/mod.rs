@@ -3,6 +3,7 @@
 //! Every fake answers from one [`Machine`], so sysfs, amd_smi, ROCr and HIP agree. `docs/machines.md` describes the file.
 
 mod check;
+mod files;
 mod gpu;
 mod host;
 mod link;
@@ -15,6 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use check::{CPUS_MAX, GPUS_MAX, NICS_MAX, NUMA_NODES_MAX};
+pub use files::{FileTree, Node};
 pub use gpu::{Fabric, Firmware, Gpu, Sensors};
 pub use host::{Cpu, Nic, NicKind, NumaNode, Switch};
 pub use link::{Link, LinkKind, LinkRule};
@@ -66,6 +68,8 @@ pub struct Machine {
     pub software: Software,
     /// How the fake network plugins behave.
     pub network: network::Network,
+    #[serde(skip)]
+    files: files::Cache,
 }
 
 impl Machine {
@@ -90,6 +94,7 @@ impl Machine {
             kernel: Kernel::default(),
             software: Software::default(),
             network: network::Network::default(),
+            files: files::Cache::default(),
         }
     }
 
@@ -122,6 +127,16 @@ impl Machine {
     /// A GPU's node in KFD, which is also its agent's in ROCr. The NUMA nodes come first.
     pub fn kfd_node(&self, gpu: usize) -> usize {
         self.numa_nodes.len() + gpu
+    }
+
+    /// A GPU's `gpu_id` in KFD.
+    pub fn kfd_id(gpu: usize) -> usize {
+        10_000 + gpu
+    }
+
+    /// The number of a GPU's render node, as in `renderD128`. Its card has the GPU's own number.
+    pub fn render_minor(gpu: usize) -> usize {
+        128 + gpu
     }
 
     /// The JSON Schema of the machine file.

@@ -1,0 +1,110 @@
+//! The kernel's own files, processors and NUMA nodes.
+
+use super::{FileTree, Node};
+use crate::Machine;
+use crate::description::NumaNode;
+
+pub(super) fn add(tree: &mut FileTree, machine: &Machine) {
+    ["/boot", "/dev", "/sys/class/net", "/sys/bus/pci/devices"].into_iter().for_each(|path| tree.directory(path));
+    add_kernel(tree, machine);
+    add_numa_nodes(tree, machine);
+    add_cpus(tree, machine);
+}
+
+fn add_kernel(tree: &mut FileTree, machine: &Machine) {
+    let kernel = &machine.kernel;
+    tree.values("/proc", &[("sys/kernel/osrelease", &kernel.release), ("cmdline", &kernel.command_line)]);
+    if let Some(symbols) = &kernel.symbols {
+        // An ordinary user sees no addresses.
+        let names = std::iter::once("_text").chain(symbols.iter().map(String::as_str));
+        let lines: String = names.map(|name| format!("0000000000000000 T {name}\n")).collect();
+        tree.put("/proc/kallsyms", Node::File(lines.into_bytes()));
+    }
+    if let Some(path) = &kernel.config_path {
+        let text = format!("#\n# Linux/x86 {} Kernel Configuration\n#\n{}\n", kernel.release, kernel.config.join("\n"));
+        let bytes = if path.ends_with(".gz") { gzip(text.as_bytes()) } else { text.into_bytes() };
+        tree.put(&path.replace("{release}", &kernel.release), Node::File(bytes));
+    }
+}
+
+/// A gzip file of stored blocks.
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut file = vec![0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
+    for block in bytes.chunks(0xffff) {
+        let length = block.len() as u16;
+        file.extend([&[0][..], &length.to_le_bytes(), &(!length).to_le_bytes(), block].concat());
+    }
+    let step = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0xedb8_8320);
+    let crc = !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step));
+    [&file[..], &[1, 0, 0, 0xff, 0xff], &crc.to_le_bytes(), &(bytes.len() as u32).to_le_bytes()].concat()
+}
+
+fn cpus(node: &NumaNode) -> impl Iterator<Item = usize> + use<> {
+    node.cpu_ranges().into_iter().flatten().flatten().map(usize::from)
+}
+
+/// A set of CPUs as the kernel prints it: words of 32 bits, the highest first.
+fn mask(members: impl IntoIterator<Item = usize>) -> String {
+    let mut words = vec![0u32];
+    for cpu in members {
+        words.resize(words.len().max(cpu / 32 + 1), 0);
+        words[cpu / 32] |= 1 << (cpu % 32);
+    }
+    words.iter().rev().map(|word| format!("{word:08x}")).collect::<Vec<_>>().join(",")
+}
+
+pub(super) fn node_mask(node: &NumaNode) -> String {
+    mask(cpus(node))
+}
+
+fn add_numa_nodes(tree: &mut FileTree, machine: &Machine) {
+    let all = format!("0-{}", machine.numa_nodes.len() - 1);
+    tree.values("/sys/devices/system/node", &[("online", &all), ("possible", &all)]);
+    for (index, node) in machine.numa_nodes.iter().enumerate() {
+        let distance = |(other, far): (usize, &NumaNode)| match (other == index, far.socket == node.socket) {
+            (true, _) => "10",
+            (false, true) => "12",
+            (false, false) => "32",
+        };
+        let distances: Vec<_> = machine.numa_nodes.iter().enumerate().map(distance).collect();
+        tree.values(
+            &format!("/sys/devices/system/node/node{index}"),
+            &[
+                ("cpulist", &node.cpus),
+                ("cpumap", &node_mask(node)),
+                ("distance", &distances.join(" ")),
+                ("meminfo", &format_args!("Node {index} MemTotal:       {} kB", node.memory >> 10)),
+            ],
+        );
+    }
+}
+
+/// Each hardware thread is shown as a core of its own.
+fn add_cpus(tree: &mut FileTree, machine: &Machine) {
+    let lists: Vec<_> =
+        machine.numa_nodes.iter().map(|node| node.cpus.trim()).filter(|list| !list.is_empty()).collect();
+    let all = lists.join(",");
+    tree.values("/sys/devices/system/cpu", &[("online", &all), ("possible", &all), ("present", &all)]);
+    let mut records = Vec::new();
+    for node in &machine.numa_nodes {
+        let package = mask(machine.numa_nodes.iter().filter(|other| other.socket == node.socket).flat_map(cpus));
+        for cpu in cpus(node) {
+            tree.values(
+                &format!("/sys/devices/system/cpu/cpu{cpu}/topology"),
+                &[
+                    ("physical_package_id", &node.socket),
+                    ("core_id", &cpu),
+                    ("thread_siblings", &mask([cpu])),
+                    ("core_siblings", &package),
+                ],
+            );
+            records.push((cpu, node.socket));
+        }
+    }
+    records.sort_unstable();
+    let (vendor, name) = (&machine.cpu.vendor, &machine.cpu.name);
+    let record = |(cpu, socket)| {
+        format!("processor\t: {cpu}\nvendor_id\t: {vendor}\nmodel name\t: {name}\nphysical id\t: {socket}\n\n")
+    };
+    tree.put("/proc/cpuinfo", Node::File(records.into_iter().map(record).collect::<String>().into_bytes()));
+}
