@@ -30,10 +30,19 @@ macro_rules! target {
     };
 }
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+mod float16;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-target!(BASELINE, Baseline, Float16);
+#[cfg(target_arch = "aarch64")]
+use arm as arch;
+#[cfg(target_arch = "x86_64")]
+use x86 as arch;
+
+target!(PORTABLE, Portable, Float16);
 
 /// An instruction set that this processor has. All of them give the same bits.
 #[derive(Clone, Copy)]
@@ -43,24 +52,23 @@ pub struct InstructionSet {
 }
 
 impl InstructionSet {
-    /// What every processor of the architecture has. On 64-bit Arm that includes NEON.
-    const BASELINE: Self =
-        Self { name: if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }, kernels: &BASELINE };
+    /// What every processor of the architecture has.
+    const PORTABLE: Self = Self { name: "portable", kernels: &PORTABLE };
 
     /// Every one that this processor has, quickest first.
     #[inline]
     pub fn available() -> impl Iterator<Item = Self> {
-        #[cfg(target_arch = "x86_64")]
-        let extensions = x86::detect();
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+        let extensions = arch::detect();
+        #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
         let extensions = [None];
-        extensions.into_iter().flatten().chain([Self::BASELINE])
+        extensions.into_iter().flatten().chain([Self::PORTABLE])
     }
 
     /// The quickest one that this processor has.
     #[inline]
     pub fn best() -> Self {
-        Self::available().next().unwrap_or(Self::BASELINE)
+        Self::available().next().unwrap_or(Self::PORTABLE)
     }
 
     /// `avx512`, `avx2`, `neon` or `portable`.

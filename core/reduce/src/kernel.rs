@@ -1,12 +1,14 @@
 //! The loops, written once and compiled for each instruction set.
 
 use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::Scalar;
 use crate::element::{Bfloat16, Element, Float8E4M3, Float8E5M2, Integer, Number};
 
 /// How many elements go through the vector units together.
-const LANES: usize = 32;
+const LANES: usize = 16;
 
 /// Computes `dst[i]` from `received[i]` and `local[i]`, over `bytes` bytes.
 ///
@@ -93,31 +95,36 @@ pub(crate) unsafe fn run<E: Element, F: Formula<E>>(
     bytes: usize,
     argument: Scalar,
 ) {
-    let whole = bytes - bytes % size_of::<[E::Bits; LANES]>();
-    // SAFETY: the caller's promise covers both parts of the buffers.
+    // SAFETY: the caller makes the same promise.
     unsafe {
-        run_blocks::<E, F, LANES>(dst, received, local, whole, argument);
-        run_blocks::<E, F, 1>(dst.add(whole), received.add(whole), local.add(whole), bytes - whole, argument);
+        let done = run_blocks::<E, F, LANES>(dst, received, local, 0..bytes, argument);
+        run_blocks::<E, F, 1>(dst, received, local, done..bytes, argument);
     }
 }
 
+/// Does the whole blocks of `N` elements in `bytes`, and returns where they end.
+///
 /// Each block is read whole before it is written. That lets it vectorise even where a source is the destination.
 #[inline(always)]
 unsafe fn run_blocks<E: Element, F: Formula<E>, const N: usize>(
     dst: *mut u8,
     received: *const u8,
     local: *const u8,
-    bytes: usize,
+    mut bytes: Range<usize>,
     argument: Scalar,
-) {
-    let (dst, received, local) = (dst.cast::<[E::Bits; N]>(), received.cast::<[_; N]>(), local.cast::<[_; N]>());
-    for block in 0..bytes / size_of::<[E::Bits; N]>() {
+) -> usize {
+    while bytes.end - bytes.start >= size_of::<[E::Bits; N]>() {
+        // This emits nothing. It keeps the compiler vectorising within a block, not across blocks with gathers.
+        compiler_fence(Ordering::SeqCst);
         // SAFETY: the block is inside each buffer, and any bytes are valid as `Bits`.
         unsafe {
-            let result = F::apply(&received.add(block).read_unaligned(), &local.add(block).read_unaligned(), argument);
-            dst.add(block).write_unaligned(result);
+            let received = received.add(bytes.start).cast::<[E::Bits; N]>().read_unaligned();
+            let local = local.add(bytes.start).cast::<[E::Bits; N]>().read_unaligned();
+            dst.add(bytes.start).cast::<[E::Bits; N]>().write_unaligned(F::apply(&received, &local, argument));
         }
+        bytes.start += size_of::<[E::Bits; N]>();
     }
+    bytes.start
 }
 
 /// What a kernel does to one block.

@@ -7,10 +7,11 @@ use std::arch::x86_64::{
 use std::mem::transmute;
 
 use super::InstructionSet;
+use super::float16::HardwareFloat16;
 use crate::element::Element;
 
-target!(AVX2, Avx2, Float16C, "avx2,f16c");
-target!(AVX512, Avx512, Float16C, "avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl");
+target!(AVX2, Avx2, HardwareFloat16, "avx2,f16c");
+target!(AVX512, Avx512, HardwareFloat16, "avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl");
 
 #[inline]
 pub(super) fn detect() -> [Option<InstructionSet>; 2] {
@@ -28,52 +29,14 @@ pub(super) fn detect() -> [Option<InstructionSet>; 2] {
     ]
 }
 
-/// `float16`, converted eight at a time in hardware. Only the targets above use it.
-struct Float16C;
-
-impl Element for Float16C {
-    type Bits = u16;
-    type Value = f32;
-
-    #[inline(always)]
-    fn widen(bits: u16) -> f32 {
-        widen_eight([bits; 8])[0]
-    }
-
-    #[inline(always)]
-    fn narrow(value: f32) -> u16 {
-        narrow_eight([value; 8])[0]
-    }
-
-    #[inline(always)]
-    fn widen_all<const N: usize>(bits: &[u16; N], values: &mut [f32; N]) {
-        for group in 0..N / 8 {
-            values.as_chunks_mut().0[group] = widen_eight(bits.as_chunks().0[group]);
-        }
-        for lane in N / 8 * 8..N {
-            values[lane] = Self::widen(bits[lane]);
-        }
-    }
-
-    #[inline(always)]
-    fn narrow_all<const N: usize>(values: &[f32; N], bits: &mut [u16; N]) {
-        for group in 0..N / 8 {
-            bits.as_chunks_mut().0[group] = narrow_eight(values.as_chunks().0[group]);
-        }
-        for lane in N / 8 * 8..N {
-            bits[lane] = Self::narrow(values[lane]);
-        }
-    }
-}
-
 #[inline(always)]
-fn widen_eight(bits: [u16; 8]) -> [f32; 8] {
+pub(super) fn widen_eight(bits: [u16; 8]) -> [f32; 8] {
     // SAFETY: only kernels that need F16C come here, and a vector is its lanes.
     unsafe { transmute::<__m256, [f32; 8]>(_mm256_cvtph_ps(transmute::<[u16; 8], __m128i>(bits))) }
 }
 
 #[inline(always)]
-fn narrow_eight(values: [f32; 8]) -> [u16; 8] {
+pub(super) fn narrow_eight(values: [f32; 8]) -> [u16; 8] {
     // SAFETY: only kernels that need F16C come here, and a vector is its lanes.
     unsafe {
         let values = transmute::<[f32; 8], __m256>(values);
