@@ -59,7 +59,7 @@ fn sets_of_this_processor() -> Vec<&'static str> {
 
 #[cfg(not(target_arch = "x86_64"))]
 fn sets_of_this_processor() -> Vec<&'static str> {
-    vec![if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }]
+    if cfg!(target_arch = "aarch64") { vec!["neon", "portable"] } else { vec!["portable"] }
 }
 
 #[test]
