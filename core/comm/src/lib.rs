@@ -1,1 +1,47 @@
-//! Communicators.
+//! Communicators: bootstrap, connections, groups, split, agreement and liveness.
+//!
+//! Programs use [`Communicator`]. A simulator, or any other driver that owns its own time, polls the same code through
+//! [`polled`].
+
+mod abort;
+mod bootstrap;
+mod connections;
+mod control;
+mod deadline;
+mod driver;
+mod executor;
+mod id;
+mod job;
+mod member;
+mod operation;
+mod platform;
+mod roster;
+mod secret;
+mod settings;
+mod signature;
+
+pub use abort::AbortFlag;
+pub use bootstrap::RANKS_MAX;
+pub use driver::{Communicator, Progress};
+pub use id::UniqueId;
+pub use operation::{Buffers, Operation, Spec};
+pub use platform::Platform;
+pub use ringlab_base::{Error, ErrorKind, Result};
+pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
+pub use ringlab_schedule::{Block, Collective};
+
+use ringlab_base::params::Param;
+
+/// The core as futures that never block, sleep or spawn. See [`ringlab_base::task`] for how to poll them.
+pub mod polled {
+    pub use crate::bootstrap::{Root, unique_id};
+    pub use crate::member::Member;
+}
+
+/// Every parameter that a communicator reads, sorted by name.
+pub fn parameters() -> Vec<Param> {
+    let mut all = [ringlab_base::params::PARAMETERS, ringlab_net::PARAMETERS, settings::PARAMETERS].concat();
+    all.sort_by_key(Param::name);
+    all.dedup_by_key(|param| param.name());
+    all
+}

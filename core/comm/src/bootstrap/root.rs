@@ -1,0 +1,244 @@
+//! The root: the meeting place of one communicator's ranks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ringlab_base::os::Address;
+use ringlab_base::{Context, ErrorKind, Result};
+
+use super::best_interface;
+use crate::control::{Credentials, End, Entry, Frame, Hub, LinkId, Message, Verdict};
+use crate::deadline::{after, has_come, rest};
+use crate::id::{Rendezvous, UniqueId};
+use crate::platform::Platform;
+use crate::roster::host_identity;
+use crate::secret::{Secret, random};
+use crate::settings::{Patience, TIMEOUT_DEFAULT};
+
+const RANKS_NAMED_MAX: usize = 16;
+
+/// Makes the id of a new communicator, and its root, which this process must then [serve](Root::serve).
+///
+/// With `NCCL_COMM_ID` every process makes the same id for itself, and there is no root yet: rank 0 serves it in init.
+pub fn unique_id(platform: &Platform) -> Result<(UniqueId, Option<Root>)> {
+    let context = platform.context();
+    let make = || {
+        if let Some(rendezvous) = Rendezvous::from_settings(context)? {
+            return Ok((rendezvous.id(), None));
+        }
+        let secret = random(context)?;
+        let mut root = Root::new(context, Secret(secret))?;
+        let address = root.hub.listen_on(&best_interface(context, None)?)?;
+        Ok((Rendezvous { address, secret, prearranged: false }.id(), Some(root)))
+    };
+    make().inspect_err(|error: &ringlab_base::Error| context.log().error(format_args!("making a unique id: {error}")))
+}
+
+/// Where ranks meet. It lives until init has ended on all of them, one way or the other.
+pub struct Root {
+    context: Context,
+    patience: Patience,
+    hub: Hub,
+    salt: [u8; 16],
+    /// The first rank to join, and how many ranks it said that there are.
+    size: Option<(usize, usize)>,
+    guests: BTreeMap<usize, Guest>,
+    rank_of: BTreeMap<LinkId, usize>,
+    /// How many have joined, counting those who were turned away.
+    arrivals: usize,
+    stage: Stage,
+    deadline: Duration,
+    /// Whether to stay after a failure until every rank has come and heard of it.
+    waits_for_latecomers: bool,
+}
+
+struct Guest {
+    link: LinkId,
+    entry: Entry,
+    ready: bool,
+}
+
+enum Stage {
+    Gathering,
+    Connecting,
+    Done,
+    Failed(Verdict),
+}
+
+impl Root {
+    fn new(context: &Context, secret: Secret) -> Result<Self> {
+        let patience = Patience::read(context)?;
+        Ok(Self {
+            context: context.clone(),
+            patience,
+            hub: Hub::new(context, Credentials::new(context, secret)?),
+            salt: random(context)?,
+            size: None,
+            guests: BTreeMap::new(),
+            rank_of: BTreeMap::new(),
+            arrivals: 0,
+            stage: Stage::Gathering,
+            // A short timeout is meant for peers, not for the program between making an id and using it.
+            deadline: after(context, patience.timeout.max(TIMEOUT_DEFAULT)),
+            waits_for_latecomers: true,
+        })
+    }
+
+    /// The root that rank 0 serves within its init, which must not be held up by ranks that come late.
+    pub(super) fn prearranged(context: &Context, secret: Secret, address: &Address) -> Result<Self> {
+        let mut root = Self { waits_for_latecomers: false, ..Self::new(context, secret)? };
+        root.hub.listen(address)?;
+        Ok(root)
+    }
+
+    /// Serves the ranks. Failures are theirs to report.
+    pub async fn serve(mut self) {
+        loop {
+            let moved = match self.hub.pump() {
+                Ok(moved) => moved,
+                Err(error) => return self.give_up(&error),
+            };
+            while let Some((link, news)) = self.hub.news() {
+                self.on_news(link, news);
+            }
+            if has_come(&self.context, self.deadline) {
+                let Some(verdict) = self.overdue() else { return };
+                self.fail(verdict);
+                self.deadline = after(&self.context, self.patience.grace);
+                continue;
+            }
+            if self.is_over() && self.hub.is_flushed() {
+                return;
+            }
+            rest(moved).await;
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        match self.stage {
+            Stage::Gathering | Stage::Connecting => false,
+            Stage::Done => true,
+            Stage::Failed(_) => self.arrivals >= self.ranks(),
+        }
+    }
+
+    fn ranks(&self) -> usize {
+        self.size.map_or(0, |(_, ranks)| ranks)
+    }
+
+    fn give_up(&mut self, error: &ringlab_base::Error) {
+        let cause = format!("the process that made the unique id (usually rank 0) failed: {}", error.cause());
+        self.context.log().error(&cause);
+        self.fail(Verdict::new(ErrorKind::Remote, None, cause));
+    }
+
+    fn on_news(&mut self, link: LinkId, news: Result<Message, End>) {
+        match (self.rank_of.get(&link).copied(), news) {
+            (None, Ok(Message::Join { rank, ranks, entry })) => self.on_join(link, rank, ranks, entry),
+            (None, _) => {}
+            (Some(rank), Ok(Message::Ready)) => self.on_ready(rank),
+            (Some(_), Ok(Message::Verdict(verdict))) => self.fail(verdict),
+            (Some(rank), _) => {
+                self.fail(Verdict::new(ErrorKind::Remote, Some(rank), format_args!("rank {rank} died during init")))
+            }
+        }
+    }
+
+    fn on_join(&mut self, link: LinkId, rank: usize, ranks: usize, entry: Result<Entry, Verdict>) {
+        if self.size.is_none() {
+            self.size = Some((rank, ranks));
+            self.deadline = after(&self.context, self.patience.timeout);
+        }
+        self.arrivals += 1;
+        match entry.and_then(|entry| self.vet(rank, ranks, entry)) {
+            Ok(entry) => {
+                self.guests.insert(rank, Guest { link, entry, ready: false });
+                self.rank_of.insert(link, rank);
+            }
+            Err(verdict) => {
+                self.fail(verdict);
+                if let Stage::Failed(verdict) = &self.stage {
+                    self.hub.send(link, &Message::Verdict(verdict.clone()));
+                }
+                return;
+            }
+        }
+        if self.guests.len() == ranks {
+            self.send_roster();
+        }
+    }
+
+    fn vet(&self, rank: usize, ranks: usize, entry: Entry) -> Result<Entry, Verdict> {
+        let misuse = |cause: String| Err(Verdict::new(ErrorKind::InvalidUsage, Some(rank), cause));
+        if let Stage::Failed(verdict) = &self.stage {
+            return Err(verdict.clone());
+        }
+        if let Some((first, agreed)) = self.size.filter(|&(_, agreed)| agreed != ranks || rank >= agreed) {
+            return misuse(format!(
+                "ranks disagree about their number: rank {first} says {agreed}, and rank {rank} says {ranks}"
+            ));
+        }
+        if self.guests.contains_key(&rank) {
+            return misuse(format!("two processes claim to be rank {rank}"));
+        }
+        if let Some((other, guest)) = self.guests.first_key_value()
+            && let Some((theirs, ours)) =
+                guest.entry.terms.iter().zip(&entry.terms).find(|(theirs, ours)| theirs != ours)
+        {
+            return misuse(format!(
+                "ranks disagree about a setting: rank {other} has {theirs}, and rank {rank} has {ours}"
+            ));
+        }
+        Ok(entry)
+    }
+
+    fn send_roster(&mut self) {
+        self.hub.stop_listening();
+        let own = (host_identity(&self.context), self.context.os().environment.process_id());
+        let root_rank = self.guests.values().position(|guest| (guest.entry.card.host, guest.entry.process_id) == own);
+        let cards = self.guests.values().map(|guest| guest.entry.card).collect();
+        self.tell_all(&Message::Roster { cards, salt: self.salt, root_rank });
+        self.stage = Stage::Connecting;
+        // The ranks' own roll call knows better who is at fault, so it gets time to finish.
+        self.deadline = after(&self.context, self.patience.timeout + self.patience.grace * 4);
+    }
+
+    fn on_ready(&mut self, rank: usize) {
+        self.guests.entry(rank).and_modify(|guest| guest.ready = true);
+        if matches!(self.stage, Stage::Connecting) && self.guests.values().all(|guest| guest.ready) {
+            self.tell_all(&Message::Go);
+            self.stage = Stage::Done;
+        }
+    }
+
+    /// Whom to blame now that the deadline has passed, if anybody is still waiting.
+    fn overdue(&self) -> Option<Verdict> {
+        let (what, is_late): (_, &dyn Fn(&usize) -> bool) = match self.stage {
+            Stage::Gathering => ("did not join", &|rank| !self.guests.contains_key(rank)),
+            Stage::Connecting => ("froze during init", &|rank| !self.guests[rank].ready),
+            Stage::Done | Stage::Failed(_) => return None,
+        };
+        let late: Vec<usize> = (0..self.ranks()).filter(is_late).collect();
+        let mut names: Vec<_> = late.iter().take(RANKS_NAMED_MAX).map(|rank| format!("rank {rank}")).collect();
+        names.extend((late.len() > RANKS_NAMED_MAX).then(|| format!("and {} more", late.len() - RANKS_NAMED_MAX)));
+        let cause = format!("{} {what}, {}", names.join(", "), self.patience.exceeded());
+        Some(Verdict::new(ErrorKind::Timeout, Some(*late.first()?), cause))
+    }
+
+    fn fail(&mut self, verdict: Verdict) {
+        if matches!(self.stage, Stage::Gathering | Stage::Connecting) {
+            self.tell_all(&Message::Verdict(verdict.clone()));
+            self.stage = Stage::Failed(verdict);
+            if !self.waits_for_latecomers {
+                self.deadline = after(&self.context, self.patience.grace);
+            }
+        }
+    }
+
+    fn tell_all(&mut self, message: &Message) {
+        let frame = Frame::new(message, None);
+        for guest in self.guests.values() {
+            self.hub.link(guest.link).into_iter().for_each(|link| link.send_frame(frame.copy()));
+        }
+    }
+}

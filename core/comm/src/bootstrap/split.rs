@@ -1,0 +1,98 @@
+//! Splitting a communicator. The parent does the root's job: it carries the cards, and relays any failure.
+
+use futures_lite::future::or;
+use ringlab_base::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Kit;
+use crate::abort::AbortFlag;
+use crate::member::Member;
+use crate::operation::Operation;
+use crate::roster::{Card, Roster};
+
+/// Room for the longest encoding of a [`Wish`].
+const WISH_BYTES: usize = 80;
+
+/// What one rank asks of a split.
+#[derive(Serialize, Deserialize)]
+struct Wish {
+    color: u32,
+    key: i32,
+    card: Card,
+}
+
+impl Member {
+    /// Makes one communicator for each colour, whose ranks are ordered by key and then by their rank here.
+    ///
+    /// Every rank calls it; one with no colour gets no communicator. `abort` is the new communicator's flag. A split
+    /// succeeds on all ranks or on none, and its failure is also this communicator's.
+    pub async fn split(&mut self, color: Option<u32>, key: i32, abort: AbortFlag) -> Result<Option<Self>> {
+        let split = Box::pin(self.split_unreported(color, key, abort)).await;
+        split.inspect(|child| child.iter().for_each(Self::announce)).map_err(|error| self.report("split", error))
+    }
+
+    async fn split_unreported(&mut self, color: Option<u32>, key: i32, abort: AbortFlag) -> Result<Option<Self>> {
+        self.check()?;
+        self.splits += 1;
+        let kit = color.map(|color| self.prepare_child(color)).transpose().map_err(|error| self.control.fail(error))?;
+        let wish = kit.as_ref().zip(color).map(|(kit, color)| Wish { color, key, card: kit.card });
+        let wishes = self.exchange(&wish, &abort).await?;
+        let Some((kit, color)) = kit.zip(color) else {
+            return self.run_unreported(&[Operation::barrier()]).await.map(|()| None);
+        };
+
+        let mut child = Self::assemble(&self.platform, self.patience, kit, self.roster_of(color, wishes), abort);
+        child.control.family = self.control.family.clone();
+        match self.close_ring_of(&mut child).await {
+            Ok(()) => Ok(Some(child)),
+            Err(error) => {
+                // Whichever of the two failed first, the other must end with the same cause.
+                child
+                    .control
+                    .verdict()
+                    .into_iter()
+                    .for_each(|verdict| drop(self.control.conclude(verdict.for_relatives())));
+                child.abort().await;
+                Err(error)
+            }
+        }
+    }
+
+    fn prepare_child(&self, color: u32) -> Result<Kit> {
+        let salt = [&self.splits.to_le_bytes()[..], &color.to_le_bytes()].concat();
+        let (secret, own) = (self.control.secret().derive(&salt), self.control.roster.own());
+        Kit::prepare(&self.platform, secret, own.address.ip(), own.first_rank)
+    }
+
+    /// Every rank's wish, in rank order.
+    async fn exchange(&mut self, wish: &Option<Wish>, child_abort: &AbortFlag) -> Result<Vec<Option<Wish>>> {
+        let (mut own, mut all) = ([0; WISH_BYTES], vec![0; WISH_BYTES * self.ranks()]);
+        postcard::to_slice(wish, &mut own).expect("a wish fits its room");
+        let (parent_abort, operations) = (self.abort.clone(), [Operation::split_exchange(&own, &mut all)]);
+        // To give up on the child in the middle of this is to give up on one of the parent's collectives.
+        let relay = std::future::poll_fn(|_| {
+            if child_abort.is_raised() {
+                parent_abort.raise();
+            }
+            std::task::Poll::Pending
+        });
+        or(relay, self.run_unreported(&operations)).await?;
+        let wishes: Result<_, _> = all.chunks(WISH_BYTES).map(postcard::from_bytes).collect();
+        wishes.map_err(|_| {
+            self.control.fail(Error::new(ErrorKind::Remote, "the ranks' addresses were damaged on the way"))
+        })
+    }
+
+    fn roster_of(&self, color: u32, wishes: Vec<Option<Wish>>) -> Roster {
+        let numbered = wishes.into_iter().enumerate().filter_map(|(rank, wish)| Some((rank, wish?)));
+        let mut members: Vec<_> = numbered.filter(|(_, wish)| wish.color == color).collect();
+        members.sort_by_key(|(rank, wish)| (wish.key, *rank));
+        let rank = members.iter().position(|(rank, _)| *rank == self.rank()).expect("a rank's own wish never travels");
+        Roster { rank, cards: members.into_iter().map(|(_, wish)| wish.card).collect() }
+    }
+
+    async fn close_ring_of(&mut self, child: &mut Self) -> Result<()> {
+        or(child.settle(), async { Err(self.stand_by().await) }).await?;
+        or(self.run_unreported(&[Operation::barrier()]), async { Err(child.stand_by().await) }).await
+    }
+}

@@ -1,0 +1,137 @@
+//! The receiving end of a connection.
+
+use ringlab_base::log::Subsystem;
+use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_fifo::{Consumer, Message};
+use ringlab_net::{Accepting, RecvProxy};
+
+use super::{Channel, Trouble, Workshop};
+use crate::control::{Control, Offer, Wait};
+
+pub(crate) struct Inlet {
+    peer: usize,
+    channel: Channel,
+    stage: Stage,
+    /// Messages that were announced before there was a proxy to tell.
+    expected: usize,
+    pub(crate) turns: super::Turns,
+}
+
+enum Stage {
+    New,
+    Accepting(Accepting),
+    InMemory(Consumer),
+    OverNet(Consumer, Box<RecvProxy>),
+}
+
+impl Inlet {
+    pub(super) fn new(peer: usize, channel: Channel) -> Self {
+        Self { peer, channel, stage: Stage::New, expected: 0, turns: super::Turns::default() }
+    }
+
+    /// Announces so many more messages. A proxy posts receives only for those.
+    #[inline]
+    pub(crate) fn expect(&mut self, messages: usize) {
+        match &mut self.stage {
+            Stage::New | Stage::Accepting(_) => self.expected += messages,
+            Stage::InMemory(_) => {}
+            Stage::OverNet(_, proxy) => proxy.expect(messages),
+        }
+    }
+
+    /// The oldest message, if one has come.
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Result<Option<Message<'_>>, Trouble> {
+        let peer = self.peer;
+        self.consumer().map_or(Ok(None), Consumer::peek).map_err(|corrupt| {
+            let error = Error::new(ErrorKind::Remote, format_args!("a message from rank {peer} is damaged: {corrupt}"));
+            Trouble::Connection { peer, error }
+        })
+    }
+
+    /// Gives back the slot of the message that [`Self::peek`] gave.
+    #[inline]
+    pub(crate) fn release(&mut self) {
+        self.consumer().into_iter().for_each(Consumer::release);
+    }
+
+    /// The wait of a step that found no message here.
+    pub(crate) fn wait(&self) -> Wait {
+        Wait { peer: self.peer, may_lag: !self.is_in_memory() }
+    }
+
+    pub(super) fn is_in_memory(&self) -> bool {
+        matches!(self.stage, Stage::InMemory(_))
+    }
+
+    /// Whether the connection stands. Messages that are still to come are a step's to wait for.
+    pub(super) fn is_idle(&self) -> bool {
+        matches!(self.stage, Stage::InMemory(_) | Stage::OverNet(..))
+    }
+
+    pub(super) fn progress(&mut self, workshop: &Workshop, control: &mut Control) -> Result<bool, Trouble> {
+        let peer = self.peer;
+        let broken = |error| Trouble::Connection { peer, error };
+        self.stage = match &mut self.stage {
+            Stage::New => {
+                let (stage, offer) =
+                    self.open(workshop, control.roster.shares_memory_with(peer)).map_err(Trouble::Own)?;
+                control.offer(peer, self.channel, offer);
+                stage
+            }
+            Stage::Accepting(accepting) => match accepting.poll().map_err(broken)? {
+                None => return Ok(false),
+                Some((consumer, mut proxy)) => {
+                    proxy.expect(self.expected);
+                    Stage::OverNet(consumer, Box::new(proxy))
+                }
+            },
+            Stage::InMemory(_) => return Ok(false),
+            Stage::OverNet(_, proxy) => return proxy.progress().map_err(broken),
+        };
+        Ok(true)
+    }
+
+    pub(super) fn close(self) -> Result<()> {
+        match self.stage {
+            Stage::OverNet(_, proxy) => proxy.close(),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn consumer(&mut self) -> Option<&mut Consumer> {
+        match &mut self.stage {
+            Stage::InMemory(consumer) | Stage::OverNet(consumer, _) => Some(consumer),
+            Stage::New | Stage::Accepting(_) => None,
+        }
+    }
+
+    fn open(&self, workshop: &Workshop, shares_memory: bool) -> Result<(Stage, Offer)> {
+        let (log, rank, peer, channel) = (workshop.context.log(), workshop.rank, self.peer, self.channel);
+        if shares_memory {
+            match open_in_memory(workshop) {
+                Ok(opened) => {
+                    log.info(Subsystem::Init, format_args!("{channel:?} channel: rank {peer} -> rank {rank} via SHM"));
+                    return Ok(opened);
+                }
+                Err(error) => {
+                    log.warn(format_args!("rank {rank}: {error}; receiving from rank {peer} over the network"))
+                }
+            }
+        }
+        let (accepting, handle) = workshop.transport.listen(&workshop.setup(peer, channel))?;
+        let net = workshop.transport.name();
+        log.info(Subsystem::Init, format_args!("{channel:?} channel: rank {peer} -> rank {rank} via NET/{net}"));
+        Ok((Stage::Accepting(accepting), Offer::Handle(handle)))
+    }
+}
+
+fn open_in_memory(workshop: &Workshop) -> Result<(Stage, Offer)> {
+    let layout = workshop.settings.layout;
+    let bytes = layout.total_bytes();
+    let segment = workshop.context.os().memory.create_segment(bytes);
+    let segment =
+        segment.map_err(|error| Error::system(format_args!("creating {bytes} bytes of shared memory"), error))?;
+    Ok((Stage::InMemory(Consumer::new(workshop.map(segment.as_ref())?, layout)), Offer::Segment(segment)))
+}

@@ -1,0 +1,182 @@
+//! The FIFOs between this rank and its peers: in shared memory within a host, and behind the NET proxy between hosts.
+//!
+//! A connection is made when a call first needs it. The receiver chooses the transport, and offers the sender its half.
+
+mod inlet;
+mod outlet;
+
+use std::sync::Arc;
+
+use ringlab_base::os::{Mapping, Segment};
+use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_fifo::Region;
+use ringlab_net::{Setup, Transport};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use inlet::Inlet;
+pub(crate) use outlet::Outlet;
+
+use crate::control::{Control, Wait};
+use crate::settings::Settings;
+use crate::signature::Disagreement;
+
+/// Collectives and point-to-point transfers have FIFOs of their own, so that neither can get in the other's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Channel {
+    Collective,
+    PointToPoint,
+}
+
+/// Why a call cannot go on.
+pub(crate) enum Trouble {
+    /// This rank's own failure.
+    Own(Error),
+    /// A connection failed, which is what a peer's death or failure looks like until the control plane says more.
+    Connection {
+        peer: usize,
+        error: Error,
+    },
+    Disagreement(Disagreement),
+}
+
+/// Keeps the point-to-point transfers of one connection in order, and numbers them.
+#[derive(Default)]
+pub(crate) struct Turns {
+    pub(crate) started: u32,
+    pub(crate) finished: u32,
+}
+
+/// What it takes to make a connection.
+struct Workshop {
+    context: Context,
+    settings: Settings,
+    transport: Transport,
+    rank: usize,
+}
+
+impl Workshop {
+    fn setup(&self, peer: usize, channel: Channel) -> Setup {
+        let mut setup = Setup::new(self.rank, peer, self.settings.net_protocol, self.settings.slot_bytes);
+        setup.is_p2p = channel == Channel::PointToPoint;
+        setup
+    }
+
+    fn map(&self, segment: &dyn Segment) -> Result<Region> {
+        let needed = self.settings.layout.total_bytes();
+        let mapped = self.context.os().memory.map(segment);
+        let mapping: Arc<dyn Mapping> = mapped.map_err(|error| {
+            let attempt = format!("mapping {needed} bytes of shared memory (NCCL_SHM_DISABLE=1 does without)");
+            Error::system(attempt, error)
+        })?;
+        let bytes = mapping.bytes();
+        if bytes.len() < needed {
+            return Err(Error::new(
+                ErrorKind::Internal,
+                format_args!("a FIFO of {needed} bytes has only {}", bytes.len()),
+            ));
+        }
+        // SAFETY: the mapping is kept alive with the region. Its segment was made, zeroed, for this one FIFO, and is
+        // mapped once by the consumer's rank and once by the producer's.
+        Ok(unsafe { Region::new(bytes.cast(), bytes.len(), mapping) })
+    }
+}
+
+pub(crate) struct Connections {
+    /// By [`key`]. Declared before the workshop, so that they close before its transport does.
+    outlets: Vec<Option<Box<Outlet>>>,
+    inlets: Vec<Option<Box<Inlet>>>,
+    /// The keys of those that need polling: any but a finished one in shared memory.
+    polled_outlets: Vec<usize>,
+    polled_inlets: Vec<usize>,
+    workshop: Workshop,
+}
+
+fn key(peer: usize, channel: Channel) -> usize {
+    peer * 2 + channel as usize
+}
+
+impl Connections {
+    pub(crate) fn new(context: &Context, settings: Settings, transport: Transport, rank: usize, ranks: usize) -> Self {
+        Self {
+            outlets: std::iter::repeat_with(|| None).take(ranks * 2).collect(),
+            inlets: std::iter::repeat_with(|| None).take(ranks * 2).collect(),
+            polled_outlets: Vec::new(),
+            polled_inlets: Vec::new(),
+            workshop: Workshop { context: context.clone(), settings, transport, rank },
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.workshop.settings
+    }
+
+    pub(crate) fn net_name(&self) -> &str {
+        self.workshop.transport.name()
+    }
+
+    /// The connection to `peer`, which starts to be made if it is new.
+    #[inline]
+    pub(crate) fn outlet(&mut self, peer: usize, channel: Channel) -> &mut Outlet {
+        self.outlets[key(peer, channel)].get_or_insert_with(|| {
+            self.polled_outlets.push(key(peer, channel));
+            Box::new(Outlet::new(peer, channel))
+        })
+    }
+
+    /// The connection from `peer`, which starts to be made if it is new.
+    #[inline]
+    pub(crate) fn inlet(&mut self, peer: usize, channel: Channel) -> &mut Inlet {
+        self.inlets[key(peer, channel)].get_or_insert_with(|| {
+            self.polled_inlets.push(key(peer, channel));
+            Box::new(Inlet::new(peer, channel))
+        })
+    }
+
+    /// The two ends of a step, among those that have been asked for before.
+    #[inline]
+    pub(crate) fn ends(
+        &mut self,
+        from: Option<usize>,
+        to: Option<usize>,
+        channel: Channel,
+    ) -> (Option<&mut Inlet>, Option<&mut Outlet>) {
+        (
+            from.and_then(|peer| self.inlets[key(peer, channel)].as_deref_mut()),
+            to.and_then(|peer| self.outlets[key(peer, channel)].as_deref_mut()),
+        )
+    }
+
+    /// Moves new connections and proxies on, says whether anything moved, and notes whom they still wait for.
+    #[inline]
+    pub(crate) fn progress(&mut self, control: &mut Control, waits: &mut Vec<Wait>) -> Result<bool, Trouble> {
+        let mut moved = false;
+        // Sends go first: a peer may be waiting for them, and nobody but this rank waits for its receives.
+        for &key in &self.polled_outlets {
+            let outlet = self.outlets[key].as_mut().expect("a polled outlet exists");
+            moved |= outlet.progress(&self.workshop, control)?;
+            waits.extend((!outlet.is_idle()).then(|| outlet.wait()));
+        }
+        for &key in &self.polled_inlets {
+            let inlet = self.inlets[key].as_mut().expect("a polled inlet exists");
+            moved |= inlet.progress(&self.workshop, control)?;
+            waits.extend((!inlet.is_idle()).then(|| inlet.wait()));
+        }
+        if moved {
+            self.polled_outlets.retain(|&key| self.outlets[key].as_ref().is_some_and(|outlet| !outlet.is_in_memory()));
+            self.polled_inlets.retain(|&key| self.inlets[key].as_ref().is_some_and(|inlet| !inlet.is_in_memory()));
+        }
+        Ok(moved)
+    }
+
+    /// Whether a sender waits for its receiver's offer, which comes over the control plane.
+    pub(crate) fn is_connecting(&self) -> bool {
+        self.polled_outlets.iter().filter_map(|&key| self.outlets[key].as_ref()).any(|outlet| outlet.awaits_offer())
+    }
+
+    /// Releases everything, whatever fails, and gives the first failure.
+    pub(crate) fn close(self) -> Result<()> {
+        let outlets = self.outlets.into_iter().flatten().map(|outlet| outlet.close());
+        let inlets = self.inlets.into_iter().flatten().map(|inlet| inlet.close());
+        outlets.chain(inlets).fold(Ok(()), Result::and).and(self.workshop.transport.close())
+    }
+}

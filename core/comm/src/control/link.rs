@@ -1,0 +1,214 @@
+//! One authenticated connection that carries messages.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice};
+
+use ringlab_base::os::{Address, Segment, Sockets, Stream, Watch};
+
+use super::handshake::{Credentials, Handshake};
+use super::message::Message;
+
+const LENGTH_BYTES: usize = size_of::<u32>();
+/// Several times the roster of the largest communicator.
+const MESSAGE_BYTES_MAX: usize = 16_777_216;
+const READ_BYTES: usize = 4096;
+
+/// Why a link is over.
+#[derive(Debug)]
+pub(crate) enum End {
+    /// The other side went away, in this way.
+    Closed(String),
+    /// The other side does not hold the secret.
+    Stranger,
+    /// The other side holds the secret, but what it sent is no message.
+    Garbled,
+    /// A call failed for a reason of our own.
+    Broken(io::Error),
+}
+
+impl End {
+    /// The end that an error means, or `None` if the call may be tried again.
+    fn of(error: io::Error) -> Option<Self> {
+        use ErrorKind::*;
+        match error.kind() {
+            WouldBlock | Interrupted => None,
+            ConnectionReset | ConnectionRefused | ConnectionAborted | BrokenPipe | NotConnected | TimedOut
+            | HostUnreachable | NetworkUnreachable => Some(Self::Closed(error.kind().to_string())),
+            _ => Some(Self::Broken(error)),
+        }
+    }
+}
+
+/// A message on its way out.
+pub(crate) struct Frame {
+    bytes: Vec<u8>,
+    sent: usize,
+    segment: Option<Box<dyn Segment>>,
+}
+
+impl Frame {
+    pub(crate) fn new(message: &Message, segment: Option<Box<dyn Segment>>) -> Self {
+        let mut bytes = postcard::to_extend(message, vec![0; LENGTH_BYTES]).expect("every message can be encoded");
+        let length = (bytes.len() - LENGTH_BYTES) as u32;
+        bytes[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+        Self { bytes, sent: 0, segment }
+    }
+
+    fn raw(bytes: Vec<u8>) -> Self {
+        Self { bytes, sent: 0, segment: None }
+    }
+
+    /// The same message for another link, without encoding it again.
+    pub(crate) fn copy(&self) -> Self {
+        Self::raw(self.bytes.clone())
+    }
+}
+
+pub(crate) struct Link {
+    stream: Box<dyn Stream>,
+    handshake: Option<Handshake>,
+    inbox: Vec<u8>,
+    outbox: VecDeque<Frame>,
+    /// Messages that wait for the other side to prove itself.
+    held: Vec<Frame>,
+    end: Option<End>,
+}
+
+impl Link {
+    /// `Ok(None)` means that the listener is too busy just now.
+    pub(crate) fn dial(
+        sockets: &dyn Sockets,
+        address: &Address,
+        credentials: &mut Credentials,
+    ) -> Result<Option<Self>, End> {
+        let stream = match sockets.connect(address) {
+            Ok(stream) => stream,
+            Err(error) => return End::of(error).map_or(Ok(None), Err),
+        };
+        let (handshake, opening) = credentials.dial();
+        let mut link = Self::new(stream, handshake);
+        link.outbox.push_back(Frame::raw(opening));
+        link.flush();
+        Ok(Some(link))
+    }
+
+    pub(crate) fn accepted(stream: Box<dyn Stream>, credentials: &mut Credentials) -> Self {
+        Self::new(stream, credentials.accept())
+    }
+
+    fn new(stream: Box<dyn Stream>, handshake: Handshake) -> Self {
+        Self {
+            stream,
+            handshake: Some(handshake),
+            inbox: Vec::new(),
+            outbox: VecDeque::new(),
+            held: Vec::new(),
+            end: None,
+        }
+    }
+
+    /// Whether the other side has proved that it holds the secret.
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.handshake.is_none()
+    }
+
+    /// Whether all that was sent has been handed to the system, or never will be.
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.end.is_some() || (self.outbox.is_empty() && self.held.is_empty())
+    }
+
+    /// Whether [`Self::receive`] has an end to report, which no poll would announce.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
+    pub(crate) fn watch(&self) -> Watch {
+        Watch::new(self.stream.descriptor(), !self.outbox.is_empty())
+    }
+
+    pub(crate) fn send(&mut self, message: &Message) {
+        self.send_frame(Frame::new(message, None));
+    }
+
+    pub(crate) fn send_frame(&mut self, frame: Frame) {
+        if self.is_trusted() {
+            self.outbox.push_back(frame);
+            self.flush();
+        } else {
+            self.held.push(frame);
+        }
+    }
+
+    /// Moves what can be moved, both ways.
+    pub(crate) fn pump(&mut self) {
+        self.flush();
+        // Read even after a failed send: the other side's last words may say why it went.
+        let mut buffer = [0; READ_BYTES];
+        let end = loop {
+            let wanted = self.handshake.as_ref().map_or(READ_BYTES, |stage| stage.bytes_expected() - self.inbox.len());
+            match self.stream.recv(&mut buffer[..wanted]) {
+                Ok(0) => break Some(End::Closed("its connection closed".to_owned())),
+                Ok(count) => self.inbox.extend_from_slice(&buffer[..count]),
+                Err(error) => break End::of(error),
+            }
+            if !self.shake() {
+                break Some(End::Stranger);
+            }
+        };
+        self.end = self.end.take().or(end);
+    }
+
+    /// The next message that has been pumped in. After the last comes the end, once.
+    pub(crate) fn receive(&mut self) -> Result<Option<Message>, End> {
+        if let Some((length, rest)) = self.inbox.split_first_chunk().filter(|_| self.is_trusted()) {
+            let length = u32::from_le_bytes(*length) as usize;
+            if length > MESSAGE_BYTES_MAX {
+                return Err(End::Garbled);
+            }
+            if let Some(body) = rest.get(..length) {
+                let message = postcard::from_bytes(body).map_err(|_| End::Garbled)?;
+                self.inbox.drain(..LENGTH_BYTES + length);
+                return Ok(Some(message));
+            }
+        }
+        self.end.take().map_or(Ok(None), Err)
+    }
+
+    /// The segment that came with the oldest message that has one.
+    pub(crate) fn take_segment(&mut self) -> Option<Box<dyn Segment>> {
+        self.stream.take_segment()
+    }
+
+    /// Takes the handshake a step further if its next part is complete. False for a stranger.
+    fn shake(&mut self) -> bool {
+        let Some(stage) = self.handshake.as_ref().filter(|stage| stage.bytes_expected() == self.inbox.len()) else {
+            return true;
+        };
+        let Some(advance) = stage.advance(&self.inbox) else { return false };
+        self.inbox.clear();
+        self.handshake = advance.next;
+        self.outbox.extend((!advance.reply.is_empty()).then(|| Frame::raw(advance.reply)));
+        if self.is_trusted() {
+            self.outbox.extend(self.held.drain(..));
+        }
+        self.flush();
+        true
+    }
+
+    fn flush(&mut self) {
+        while self.end.is_none()
+            && let Some(frame) = self.outbox.front_mut()
+        {
+            let rest = &frame.bytes[frame.sent..];
+            let sent = match &frame.segment {
+                Some(segment) => self.stream.send_with_segment(rest, segment.as_ref()),
+                None => self.stream.send(&[IoSlice::new(rest)]),
+            };
+            match sent {
+                Ok(count) if count == rest.len() => drop(self.outbox.pop_front()),
+                Ok(count) => (frame.sent, frame.segment) = (frame.sent + count, None),
+                Err(error) => return self.end = End::of(error),
+            }
+        }
+    }
+}

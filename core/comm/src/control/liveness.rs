@@ -1,0 +1,249 @@
+//! Finding out whom to blame for a wait that does not end.
+//!
+//! The rank that a waiter sees is seldom the one at fault, so a timeout starts a roll call. Its steps are spaced so
+//! that the most specific verdict has reached everyone before a vaguer one is given:
+//!
+//! | After | Verdict |
+//! |---|---|
+//! | 1 grace | a neighbour or awaited peer did not answer: it is frozen |
+//! | 1.5 | an awaited peer answered that it is in no call: it is absent |
+//! | 2 | following who waits for whom leads round in a circle: a deadlock |
+//! | 3 | none of these: a plain timeout |
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::Duration;
+
+use ringlab_base::ErrorKind;
+
+use super::Control;
+use super::message::{Message, Verdict, Waiter};
+
+/// A wait this long is worth a link to the peer, which shows its death at once.
+const LINK_TIME: Duration = Duration::from_millis(20);
+const WAITERS_SHOWN_MAX: usize = 16;
+
+/// A peer without which a call cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Wait {
+    pub(crate) peer: usize,
+    /// Whether something that the peer has sent may still be on its way, even if the peer is gone.
+    pub(crate) may_lag: bool,
+}
+
+/// A call that has just tried everything and could not move.
+pub(crate) struct Stall<'a> {
+    pub(crate) since: Duration,
+    pub(crate) waits: &'a [Wait],
+    pub(crate) call: &'a dyn Display,
+}
+
+#[derive(Default)]
+pub(super) struct Liveness {
+    neighbours: Vec<usize>,
+    in_call: bool,
+    roll_call: Option<RollCall>,
+    /// Trails that this rank is to extend.
+    trails: Vec<Vec<Waiter>>,
+}
+
+struct RollCall {
+    start: Duration,
+    /// When to look at the answers, and after that when to forget the whole matter.
+    due: Duration,
+    counted: bool,
+    trail_sent: bool,
+    /// For each peer that was asked, whether it is in a call, once it has said.
+    answers: BTreeMap<usize, Option<bool>>,
+}
+
+impl Liveness {
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.roll_call.as_ref().map(|roll_call| roll_call.due)
+    }
+}
+
+impl Control {
+    /// Names the two ranks that this one answers for in a roll call.
+    pub(crate) fn set_neighbours(&mut self, neighbours: [usize; 2]) {
+        self.liveness.neighbours = neighbours.into();
+    }
+
+    /// Records whether the rank is inside a call, which is what it says when asked.
+    #[inline]
+    pub(crate) fn set_in_call(&mut self, in_call: bool) {
+        self.liveness.in_call = in_call;
+    }
+
+    #[inline]
+    pub(crate) fn is_in_call(&self) -> bool {
+        self.liveness.in_call
+    }
+
+    /// Blames a peer whose connection has failed, if it is known to be gone and has nothing more to say.
+    pub(crate) fn check_presence(&mut self, peer: usize) {
+        if self.peers.get(&peer).is_some_and(|peer| peer.has_said_all()) {
+            self.blame_departure(peer);
+        }
+    }
+
+    /// Judges a stalled call by what was known before it last tried to move. The communicator may have failed after.
+    pub(crate) fn judge(&mut self, stall: &Stall<'_>) {
+        stall.waits.iter().for_each(|wait| self.judge_departure(stall, wait));
+        if self.has_come(stall.since + self.patience.timeout) {
+            self.start_roll_call();
+        }
+        self.judge_roll_call(stall);
+    }
+
+    fn judge_departure(&mut self, stall: &Stall<'_>, wait: &Wait) {
+        let peer = self.peers.entry(wait.peer).or_default();
+        let (certain, linked) = (peer.has_said_all() && !wait.may_lag, !peer.links.is_empty());
+        match peer.departure.as_ref().map(|departure| departure.time.max(stall.since) + self.patience.grace) {
+            Some(deadline) if certain || self.has_come(deadline) => self.blame_departure(wait.peer),
+            None if !linked && self.has_come(stall.since + LINK_TIME) => {
+                self.send(wait.peer, &Message::Ping);
+                // A refusal may have come at once, and then nothing else would bring the call back here.
+                self.context.os().clock.wake_at(crate::deadline::after(&self.context, LINK_TIME));
+            }
+            _ => {}
+        }
+    }
+
+    fn blame_departure(&mut self, peer: usize) {
+        let how = self.peers[&peer].departure.as_ref().map_or("", |departure| &departure.how);
+        let cause = format!("{} {how}", self.roster.name(peer));
+        self.conclude(Verdict::new(ErrorKind::Remote, Some(peer), cause));
+    }
+
+    fn judge_roll_call(&mut self, stall: &Stall<'_>) {
+        let (Some(start), Some(first)) = (self.liveness.roll_call.as_ref().map(|call| call.start), stall.waits.first())
+        else {
+            return self.liveness.trails.clear();
+        };
+        let (grace, timeout) = (self.patience.grace, self.patience.timeout);
+        let own = self.roster.name(self.roster.rank);
+        stall.waits.iter().for_each(|wait| self.ask(wait.peer));
+
+        if stall.since + timeout / 2 <= start && self.has_come(start + grace * 3 / 2) {
+            let answers = self.liveness.roll_call.iter().flat_map(|call| &call.answers);
+            let mut absent = answers.filter(|(_, in_call)| **in_call == Some(false)).map(|(peer, _)| *peer);
+            if let Some(peer) = absent.find(|&peer| stall.waits.iter().any(|wait| wait.peer == peer)) {
+                let (name, call) = (self.roster.name(peer), stall.call);
+                let cause = format!("{name} is alive but absent: {own} waits for it in {call}, {}", self.time_limit());
+                self.conclude(Verdict::new(ErrorKind::Timeout, Some(peer), cause));
+            }
+        }
+        let timed_out = stall.since + timeout <= start + grace;
+        if timed_out
+            && self.has_come(start + grace * 2)
+            && let Some(roll_call) = self.liveness.roll_call.as_mut().filter(|call| !call.trail_sent)
+        {
+            roll_call.trail_sent = true;
+            self.liveness.trails.push(Vec::new());
+        }
+        for trail in std::mem::take(&mut self.liveness.trails) {
+            self.extend_trail(trail, first.peer, stall.call);
+        }
+        if timed_out && self.has_come(start + grace * 3) {
+            let (name, call) = (self.roster.name(first.peer), stall.call);
+            let cause = format!("{own} waits for {name} in {call}, {}", self.time_limit());
+            self.conclude(Verdict::new(ErrorKind::Timeout, Some(first.peer), cause));
+        }
+    }
+
+    fn extend_trail(&mut self, mut trail: Vec<Waiter>, next: usize, call: &dyn Display) {
+        let rank = self.roster.rank;
+        let Some(position) = trail.iter().position(|waiter| waiter.rank == rank) else {
+            // One trail round a circle is enough, so a rank that has started its own passes on only those of lower ranks.
+            let started = self.liveness.roll_call.as_ref().is_some_and(|call| call.trail_sent);
+            if trail.first().is_none_or(|first| !started || first.rank < rank) {
+                trail.push(Waiter { rank, call: call.to_string() });
+                self.send(next, &Message::Trail(trail));
+            }
+            return;
+        };
+        let circle = &mut trail[position..];
+        let lowest = (0..circle.len()).min_by_key(|&index| circle[index].rank).unwrap_or_default();
+        circle.rotate_left(lowest);
+        let describe = |(waiter, next): (&Waiter, &Waiter)| {
+            format!("{} waits for {} in {}", self.roster.name(waiter.rank), self.roster.name(next.rank), waiter.call)
+        };
+        let mut parts: Vec<_> =
+            circle.iter().zip(circle.iter().cycle().skip(1)).take(WAITERS_SHOWN_MAX).map(describe).collect();
+        parts.extend((circle.len() > WAITERS_SHOWN_MAX).then(|| format!("and so on round {} ranks", circle.len())));
+        let cause = format!("deadlock, {}: {}", self.time_limit(), parts.join("; "));
+        self.conclude(Verdict::new(ErrorKind::Timeout, None, cause));
+    }
+
+    pub(super) fn on_liveness_message(&mut self, peer: usize, message: Message) {
+        match message {
+            Message::RollCall => self.start_roll_call(),
+            Message::Ping => self.send(peer, &Message::Pong { in_call: self.liveness.in_call }),
+            Message::Pong { in_call } => {
+                if let Some(answer) = self.liveness.roll_call.as_mut().and_then(|call| call.answers.get_mut(&peer)) {
+                    *answer = Some(in_call);
+                }
+            }
+            Message::Trail(trail) if trail.iter().all(|waiter| waiter.rank < self.roster.cards.len()) => {
+                self.liveness.trails.push(trail);
+            }
+            _ => self.garbled(peer),
+        }
+    }
+
+    fn start_roll_call(&mut self) {
+        if self.liveness.roll_call.is_none() && self.failure.is_none() {
+            let start = self.context.os().clock.now();
+            let due = start + self.patience.grace;
+            self.liveness.roll_call =
+                Some(RollCall { start, due, counted: false, trail_sent: false, answers: BTreeMap::new() });
+            self.tell_all(&Message::RollCall);
+            self.liveness.neighbours.clone().into_iter().for_each(|peer| self.ask(peer));
+        }
+    }
+
+    fn ask(&mut self, peer: usize) {
+        // Whoever is asked must have time to answer before the count.
+        let answer_time = crate::deadline::after(&self.context, self.patience.grace / 2);
+        let is_open =
+            |call: &&mut RollCall| !call.counted && answer_time <= call.due && !call.answers.contains_key(&peer);
+        if let Some(roll_call) = self.liveness.roll_call.as_mut().filter(is_open) {
+            roll_call.answers.insert(peer, None);
+            self.send(peer, &Message::Ping);
+        }
+    }
+
+    /// The part of a roll call that every rank plays, inside a call or not.
+    pub(super) fn hold_roll_call(&mut self, now: Duration) {
+        let Some(mut roll_call) = self.liveness.roll_call.take_if(|call| call.due <= now).filter(|call| !call.counted)
+        else {
+            return;
+        };
+        let unanswered = roll_call.answers.iter().filter(|(_, answer)| answer.is_none()).map(|(peer, _)| *peer);
+        let silent = unanswered.into_iter().find(|peer| self.peers[peer].departure.is_none());
+        if let Some(peer) = silent {
+            let cause =
+                format!("{} is frozen or cut off: it does not answer, {}", self.roster.name(peer), self.time_limit());
+            self.conclude(Verdict::new(ErrorKind::Remote, Some(peer), cause));
+        }
+        (roll_call.counted, roll_call.due) = (true, roll_call.start + self.patience.grace * 4);
+        self.liveness.roll_call = Some(roll_call);
+    }
+
+    /// Whether it is `time` yet. If not, the driver is asked to come back then.
+    fn has_come(&self, time: Duration) -> bool {
+        crate::deadline::has_come(&self.context, time)
+    }
+
+    fn time_limit(&self) -> impl Display + use<> {
+        self.patience.exceeded()
+    }
+}
+
+impl super::Peer {
+    /// Whether it is gone, and would have said so if somebody else's failure were the reason.
+    fn has_said_all(&self) -> bool {
+        self.departure.is_some() && self.greeted && self.links.is_empty()
+    }
+}

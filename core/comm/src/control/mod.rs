@@ -1,0 +1,316 @@
+//! The control plane: links between ranks, over which they set up connections and learn each other's fate.
+//!
+//! A rank has links to its ring neighbours and to every peer that it exchanges data with. A peer that dies or leaves
+//! fails only those who wait for it, so a program may exit as soon as its own last call has returned. The first rank
+//! to fail sends a verdict along every link, and so all ranks end with the same cause.
+
+mod handshake;
+mod hub;
+mod link;
+mod liveness;
+mod message;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use ringlab_base::os::{Address, Interface, Segment, Watch};
+use ringlab_base::{Context, Error, ErrorKind, Result};
+
+pub(crate) use handshake::Credentials;
+pub(crate) use hub::{Hub, LinkId};
+pub(crate) use link::{End, Frame};
+pub(crate) use liveness::{Stall, Wait};
+pub(crate) use message::{Entry, Message, Verdict};
+
+use crate::connections::Channel;
+use crate::roster::{Roster, local_address};
+use crate::settings::Patience;
+
+/// How long to leave a listener with a full backlog alone.
+pub(crate) const REDIAL_TIME: Duration = Duration::from_millis(10);
+
+/// A receiver's half of a new connection.
+pub(crate) enum Offer {
+    Segment(Box<dyn Segment>),
+    Handle(Vec<u8>),
+}
+
+/// The first verdict among communicators that were split from one another.
+#[derive(Clone, Default)]
+pub(crate) struct Family(Arc<Mutex<Option<Verdict>>>);
+
+#[derive(Default)]
+struct Peer {
+    /// Two, if both sides dialled at once. Messages go on the first, so that they stay in order.
+    links: Vec<LinkId>,
+    /// Whether it has said hello, and so would also say why it goes.
+    greeted: bool,
+    /// Messages that wait for a link.
+    backlog: Vec<Frame>,
+    departure: Option<Departure>,
+}
+
+struct Departure {
+    time: Duration,
+    /// Completes the sentence "rank 3 ...".
+    how: String,
+}
+
+pub(crate) struct Control {
+    context: Context,
+    patience: Patience,
+    pub(crate) roster: Roster,
+    pub(crate) family: Family,
+    interface: Interface,
+    hub: Hub,
+    peers: BTreeMap<usize, Peer>,
+    peer_of: BTreeMap<LinkId, usize>,
+    offers: BTreeMap<(usize, Channel), Offer>,
+    redial: Option<Duration>,
+    liveness: liveness::Liveness,
+    /// This rank's error, and what the others are told.
+    failure: Option<(Error, Verdict)>,
+    /// Set whenever what a driver must watch may have changed.
+    stirred: bool,
+}
+
+impl Control {
+    pub(crate) fn new(context: &Context, patience: Patience, roster: Roster, interface: Interface, hub: Hub) -> Self {
+        Self {
+            context: context.clone(),
+            patience,
+            roster,
+            family: Family::default(),
+            interface,
+            hub,
+            peers: BTreeMap::new(),
+            peer_of: BTreeMap::new(),
+            offers: BTreeMap::new(),
+            redial: None,
+            liveness: liveness::Liveness::default(),
+            failure: None,
+            stirred: true,
+        }
+    }
+
+    pub(crate) fn secret(&self) -> crate::secret::Secret {
+        self.hub.credentials.secret()
+    }
+
+    /// The communicator's error, once it has one.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone()))
+    }
+
+    /// What the other ranks are told of that error.
+    pub(crate) fn verdict(&self) -> Option<&Verdict> {
+        self.failure.as_ref().map(|(_, verdict)| verdict)
+    }
+
+    /// Fails the communicator for a reason of this rank's own, unless it has failed already. Gives its error.
+    pub(crate) fn fail(&mut self, error: Error) -> Error {
+        let rank = self.roster.rank;
+        let verdict = Verdict::of_own_failure(rank, self.roster.name(rank), &error);
+        self.fail_with(error, verdict)
+    }
+
+    /// Fails the communicator for a reason that holds on every rank, unless it has failed already. Gives its error.
+    #[track_caller]
+    pub(crate) fn conclude(&mut self, verdict: Verdict) -> Error {
+        self.fail_with(verdict.error(), verdict)
+    }
+
+    /// Fails the communicator with one error for this rank and another for the rest, unless it has failed already.
+    pub(crate) fn fail_with(&mut self, error: Error, verdict: Verdict) -> Error {
+        if self.failure.is_none() {
+            self.family.0.lock().get_or_insert_with(|| verdict.for_relatives());
+            self.tell_all(&Message::Verdict(verdict.clone()));
+        }
+        self.failure.get_or_insert((error, verdict)).0.clone()
+    }
+
+    /// Says goodbye. An abort that follows a relative's failure passes that on, as it is the true cause.
+    pub(crate) fn leave(&mut self, aborted: bool) {
+        let inherited = self.family.0.lock().clone();
+        match inherited.filter(|_| aborted) {
+            Some(verdict) => drop(self.conclude(verdict)),
+            None => self.tell_all(&Message::Leave { aborted }),
+        }
+    }
+
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.hub.is_flushed()
+    }
+
+    pub(crate) fn offer(&mut self, peer: usize, channel: Channel, offer: Offer) {
+        self.send_frame(
+            peer,
+            match offer {
+                Offer::Segment(segment) => Frame::new(&Message::OfferSegment(channel), Some(segment)),
+                Offer::Handle(handle) => Frame::new(&Message::OfferHandle(channel, handle), None),
+            },
+        );
+    }
+
+    pub(crate) fn take_offer(&mut self, peer: usize, channel: Channel) -> Option<Offer> {
+        self.offers.remove(&(peer, channel))
+    }
+
+    /// Does whatever is due, and says whether there was anything.
+    pub(crate) fn service(&mut self) -> bool {
+        let moved = self.hub.pump().unwrap_or_else(|error| {
+            let first = self.failure.is_none();
+            self.fail(error);
+            first
+        });
+        while let Some((link, news)) = self.hub.news() {
+            match news {
+                Ok(message) => self.on_message(link, message),
+                Err(end) => self.on_end(link, end),
+            }
+        }
+        let now = self.context.os().clock.now();
+        if self.redial.take_if(|time| *time <= now).is_some() {
+            let waiting: Vec<_> =
+                self.peers.iter().filter(|(_, peer)| !peer.backlog.is_empty()).map(|(rank, _)| *rank).collect();
+            waiting.into_iter().for_each(|peer| self.deliver(peer));
+        }
+        self.hold_roll_call(now);
+        if let Some(time) = self.deadline() {
+            self.context.os().clock.wake_at(time);
+        }
+        self.stirred |= moved;
+        moved
+    }
+
+    /// What a driver must watch in order to know when [`Self::service`] is due, and the time by which it is due anyway.
+    pub(crate) fn watches(&self, watches: &mut Vec<Watch>) -> Option<Duration> {
+        self.hub.watches(watches).into_iter().chain(self.deadline()).min()
+    }
+
+    /// Whether the watches may have changed since the last time that this was asked.
+    pub(crate) fn take_stirred(&mut self) -> bool {
+        std::mem::take(&mut self.stirred)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.redial.into_iter().chain(self.liveness.deadline()).min()
+    }
+
+    fn send(&mut self, peer: usize, message: &Message) {
+        self.send_frame(peer, Frame::new(message, None));
+    }
+
+    fn send_frame(&mut self, peer: usize, frame: Frame) {
+        self.peers.entry(peer).or_default().backlog.push(frame);
+        self.deliver(peer);
+    }
+
+    fn tell_all(&mut self, message: &Message) {
+        self.stirred = true;
+        for &link in self.peer_of.keys() {
+            self.hub.send(link, message);
+        }
+    }
+
+    /// Hands a peer's backlog to its link, dialling one if there is none.
+    fn deliver(&mut self, rank: usize) {
+        self.stirred = true;
+        let peer = self.peers.entry(rank).or_default();
+        if peer.departure.is_some() {
+            return peer.backlog.clear();
+        }
+        if peer.links.is_empty() {
+            self.dial(rank);
+        }
+        let peer = self.peers.entry(rank).or_default();
+        if let Some(link) = peer.links.first().and_then(|&id| self.hub.link(id)) {
+            peer.backlog.drain(..).for_each(|frame| link.send_frame(frame));
+        }
+    }
+
+    fn dial(&mut self, rank: usize) {
+        let card = self.roster.cards[rank];
+        let address = match self.roster.is_local(rank) {
+            true => local_address(card.local_name),
+            false => Address::Tcp(self.interface.route_to(card.address)),
+        };
+        match self.hub.dial(&address) {
+            Ok(Some(link)) => self.introduce(link, rank),
+            Ok(None) => self.redial = Some(self.context.os().clock.now() + REDIAL_TIME),
+            Err(end) => self.lose(rank, end),
+        }
+    }
+
+    fn introduce(&mut self, link: LinkId, rank: usize) {
+        self.peer_of.insert(link, rank);
+        self.peers.entry(rank).or_default().links.push(link);
+        self.hub.send(link, &Message::Hello { rank: self.roster.rank });
+        if let Some((_, verdict)) = &self.failure {
+            self.hub.send(link, &Message::Verdict(verdict.clone()));
+        }
+    }
+
+    fn on_message(&mut self, link: LinkId, message: Message) {
+        if let Message::Hello { rank } = message
+            && rank < self.roster.cards.len()
+            && !self.peer_of.contains_key(&link)
+        {
+            self.introduce(link, rank);
+        }
+        let Some(&peer) = self.peer_of.get(&link) else { return };
+        match message {
+            Message::Hello { .. } => self.peers.entry(peer).or_default().greeted = true,
+            Message::OfferHandle(channel, handle) => drop(self.offers.insert((peer, channel), Offer::Handle(handle))),
+            Message::OfferSegment(channel) => match self.hub.link(link).and_then(|link| link.take_segment()) {
+                Some(segment) => drop(self.offers.insert((peer, channel), Offer::Segment(segment))),
+                None => drop(
+                    self.fail(Error::system("receiving shared memory", "no descriptor came; is ulimit -n too low?")),
+                ),
+            },
+            Message::Verdict(verdict) => drop(self.conclude(verdict)),
+            Message::Leave { aborted } => {
+                let how = if aborted { "aborted the communicator" } else { "destroyed its communicator too early" };
+                self.peers.entry(peer).or_default().departure = Some(self.departure(how.to_owned()));
+            }
+            other => self.on_liveness_message(peer, other),
+        }
+    }
+
+    fn on_end(&mut self, link: LinkId, end: End) {
+        match (self.peer_of.remove(&link), end) {
+            (Some(peer), end) => {
+                self.peers.entry(peer).or_default().links.retain(|&other| other != link);
+                self.lose(peer, end);
+            }
+            (None, End::Broken(error)) => drop(self.fail(Error::system("greeting a new connection", error))),
+            (None, _) => {}
+        }
+    }
+
+    fn lose(&mut self, peer: usize, end: End) {
+        let how = match end {
+            End::Closed(how) => format!("died or exited without destroying its communicator: {how}"),
+            End::Stranger => "is gone: a stranger answers at its address".to_owned(),
+            End::Garbled => return self.garbled(peer),
+            End::Broken(error) => {
+                let attempt = format!("talking to {}", self.roster.name(peer));
+                return drop(self.fail(Error::system(attempt, error).with_peer(peer)));
+            }
+        };
+        let departure = self.departure(how);
+        self.peers.entry(peer).or_default().departure.get_or_insert(departure);
+    }
+
+    fn garbled(&mut self, peer: usize) {
+        let cause = format!("{} sent a control message that makes no sense", self.roster.name(peer));
+        self.conclude(Verdict::new(ErrorKind::Remote, Some(peer), cause));
+    }
+
+    fn departure(&self, how: String) -> Departure {
+        Departure { time: self.context.os().clock.now(), how }
+    }
+}

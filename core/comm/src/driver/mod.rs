@@ -1,0 +1,241 @@
+//! The driver for real processes: the only part of the core that has threads, blocks or sleeps.
+
+mod wait;
+mod worker;
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::thread::JoinHandle;
+
+use futures_lite::future::FutureExt;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use ringlab_base::{Error, ErrorKind, Result};
+
+use self::wait::block_on;
+use self::worker::{Shared, spawn, without_panic};
+use crate::abort::AbortFlag;
+use crate::bootstrap;
+use crate::id::UniqueId;
+use crate::member::{Member, report};
+use crate::operation::Operation;
+use crate::platform::Platform;
+
+/// One rank of a group of processes or threads that communicate.
+///
+/// The calling thread moves the data itself. A thread of the communicator's own answers other ranks between calls,
+/// and sleeps otherwise. After any error but a refused argument the communicator has failed for good, on all ranks.
+/// Dropping it aborts it.
+///
+/// ```
+/// use ringlab_comm::{Buffers, Collective, Communicator, DataType, Operation, Platform, Spec};
+///
+/// # // SAFETY: there is no other thread yet.
+/// # unsafe { std::env::set_var("NCCL_SOCKET_IFNAME", "lo") };
+/// let platform = Platform::real();
+/// let id = Communicator::unique_id(&platform)?;
+/// let rank_main = |rank: usize| {
+///     let communicator = Communicator::init(&platform, &id, rank, 2)?;
+///     let mut data = [rank as u8 + 1; 4];
+///     let spec = Spec::new(Collective::AllReduce, data.len(), DataType::U8);
+///     communicator.run(&[Operation::collective(spec, Buffers::in_place(&mut data))])?;
+///     assert_eq!(data, [3; 4]);
+///     communicator.destroy()
+/// };
+/// std::thread::scope(|scope| {
+///     let other = scope.spawn(|| rank_main(1));
+///     rank_main(0).and(other.join().unwrap())
+/// })?;
+/// # Ok::<(), ringlab_comm::Error>(())
+/// ```
+pub struct Communicator {
+    shared: Arc<Shared>,
+    worker: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// Whether a communicator that has not failed has work in the background.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It has none.
+    Idle,
+    /// Init, a split or operations are still going on.
+    InProgress,
+}
+
+impl Communicator {
+    /// Makes the id of a new communicator, for this process to pass to every rank. This process must live until they
+    /// have all finished init. An id serves one communicator.
+    pub fn unique_id(platform: &Platform) -> Result<UniqueId> {
+        let (id, root) = bootstrap::unique_id(platform)?;
+        root.map(|root| spawn("ringlab-root", || block_on(root.serve()))).transpose()?;
+        Ok(id)
+    }
+
+    /// Joins a communicator, and returns once all its ranks have.
+    pub fn init(platform: &Platform, id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
+        Self::start_init(platform, id, rank, ranks)?.when_ready()
+    }
+
+    /// Starts to join a communicator in the background. [`Self::status`] and [`Self::wait`] tell how it went.
+    pub fn start_init(platform: &Platform, id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
+        Member::check_init(id, rank, ranks).map_err(|error| report(platform.context(), rank, "init", error))?;
+        let communicator = Self::empty(platform.context())?;
+        communicator.shared.identity.get_or_init(|| (rank, ranks));
+        let (platform, id) = (platform.clone(), *id);
+        communicator.shared.submit(Box::new(move |shared| {
+            block_on(Member::init(&platform, &id, rank, ranks, shared.abort.clone()))
+                .map(|member| shared.install(member))
+        }));
+        Ok(communicator)
+    }
+
+    /// This rank's number and the number of ranks. They are unknown until a split has succeeded.
+    pub fn identity(&self) -> Option<(usize, usize)> {
+        self.shared.identity.get().copied()
+    }
+
+    /// The name of the network provider that carries data between hosts.
+    pub fn net_name(&self) -> Result<String> {
+        self.shared.wait();
+        Ok(self.shared.lock()?.net_name().to_owned())
+    }
+
+    /// The communicator's error, or else whether it has work in the background. It never waits.
+    ///
+    /// After an error the buffers of background operations may stay in use for a moment; [`Self::wait`] outlasts that.
+    pub fn status(&self) -> Result<Progress> {
+        let progress = if self.shared.is_busy() { Progress::InProgress } else { Progress::Idle };
+        self.shared.error.get().map_or(Ok(progress), |error| Err(error.clone()))
+    }
+
+    /// Waits until the work in the background has ended, and gives the communicator's error if it has one.
+    pub fn wait(&self) -> Result<()> {
+        self.shared.wait();
+        self.status().map(drop)
+    }
+
+    /// Runs a group of operations, after any that are in the background.
+    pub fn run(&self, operations: &[Operation<'_>]) -> Result<()> {
+        self.shared.wait();
+        self.shared.run(operations)
+    }
+
+    /// Runs one group on each of several communicators, all at once, so that no order among them can deadlock.
+    /// One thread can so drive several ranks. It gives the first error, once every group has ended.
+    pub fn run_together(groups: &[(&Self, &[Operation<'_>])]) -> Result<()> {
+        // Taking the members in one order keeps two threads that do this from blocking each other.
+        let mut groups = groups.to_vec();
+        groups.sort_by_key(|(communicator, _)| Arc::as_ptr(&communicator.shared));
+        if groups.windows(2).any(|pair| Arc::ptr_eq(&pair[0].0.shared, &pair[1].0.shared)) {
+            return Err(Error::new(ErrorKind::InvalidArgument, "a communicator is listed twice"));
+        }
+        groups.iter().for_each(|(communicator, _)| communicator.shared.wait());
+        let mut calls: Vec<_> =
+            groups.iter().map(|(communicator, operations)| Box::pin(communicator.shared.call(operations))).collect();
+        let mut result = Ok(());
+        block_on(std::future::poll_fn(|context| {
+            calls.retain_mut(|call| call.poll(context).map(|ended| result = result.clone().and(ended)).is_pending());
+            if calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        }));
+        result
+    }
+
+    /// Queues a group of operations for the communicator's own thread. Any error, a refused argument too, fails the
+    /// communicator, as nobody is there to try again.
+    pub fn submit(&self, operations: Vec<Operation<'static>>) {
+        self.shared.submit(Box::new(move |shared| {
+            shared.run(&operations).inspect_err(|error| {
+                if let Ok(mut member) = shared.lock() {
+                    member.control.fail(error.clone());
+                }
+            })
+        }));
+    }
+
+    /// Makes one communicator for each colour, whose ranks are ordered by key and then by their rank here.
+    /// Every rank calls it; one with no colour gets no communicator.
+    pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        let child = self.start_split(color, key)?;
+        self.shared.wait();
+        child.map_or_else(|| self.wait().map(|()| None), |child| child.when_ready().map(Some))
+    }
+
+    /// Starts a split in the background. Both communicators are in progress until it has ended.
+    pub fn start_split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        let child = color.map(|_| Self::empty(&self.shared.context)).transpose()?;
+        let nursery = child.as_ref().map(|child| child.shared.clone());
+        nursery.iter().for_each(|nursery| nursery.promise());
+        self.shared.submit(Box::new(move |shared| {
+            let abort = nursery.as_ref().map_or_else(AbortFlag::new, |nursery| nursery.abort.clone());
+            let born = without_panic(|| block_on(shared.lock()?.split(color, key, abort)));
+            let result =
+                born.map(|member| nursery.iter().zip(member).for_each(|(nursery, member)| nursery.install(member)));
+            nursery.iter().for_each(|nursery| nursery.settle(result.clone()));
+            result
+        }));
+        Ok(child)
+    }
+
+    /// The flag that makes this communicator's calls fail, for a signal handler or another thread to raise.
+    pub fn abort_flag(&self) -> AbortFlag {
+        self.shared.abort.clone()
+    }
+
+    /// Ends whatever is going on, on any thread, and releases everything. It waits for no other rank.
+    pub fn abort(&self) {
+        self.shared.abort.raise();
+        self.stop().into_iter().for_each(|member| block_on(member.abort()));
+    }
+
+    /// Waits for the work in the background, then leaves and releases everything. It waits for no other rank to leave.
+    pub fn destroy(self) -> Result<()> {
+        self.stop().map_or(Ok(()), |member| block_on(member.destroy()))
+    }
+
+    fn empty(context: &ringlab_base::Context) -> Result<Self> {
+        let (shared, worker) = Shared::start(context)?;
+        Ok(Self { shared, worker: Mutex::new(Some(worker)) })
+    }
+
+    fn when_ready(self) -> Result<Self> {
+        self.shared.wait();
+        // A communicator that failed just after it was made is still the caller's, and says so at its first call.
+        let made = self.shared.member.lock().is_some();
+        if made { Ok(self) } else { self.wait().map(|()| self) }
+    }
+
+    fn stop(&self) -> Option<Member> {
+        self.shared.wait();
+        self.shared.close();
+        if let Some(worker) = self.worker.lock().take() {
+            // Its panic has been printed, and must not keep the rest from being released.
+            let _ = worker.join();
+        }
+        self.shared.member.lock().take()
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        self.abort();
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> Result<MappedMutexGuard<'_, Member>> {
+        MutexGuard::try_map(self.member.lock(), Option::as_mut).map_err(|_| {
+            let ended = || Error::new(ErrorKind::InvalidUsage, "the communicator was aborted");
+            self.error.get().cloned().unwrap_or_else(ended)
+        })
+    }
+
+    fn run(&self, operations: &[Operation<'_>]) -> Result<()> {
+        block_on(self.call(operations))
+    }
+
+    async fn call(&self, operations: &[Operation<'_>]) -> Result<()> {
+        let mut member = self.lock()?;
+        let result = member.run(operations).await;
+        self.hand_back(&mut member);
+        result
+    }
+}

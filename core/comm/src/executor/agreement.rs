@@ -1,0 +1,109 @@
+//! Making sure that all ranks are in the same call.
+//!
+//! Every message carries its sender's signature, and is checked before it is used. So no rank succeeds with data from
+//! a rank that disagrees. But ranks that disagree about a size may pick different algorithms and never meet, so each
+//! also sends its signature to the next rank of the ring, and waits for that of the previous one. If any two ranks
+//! disagree, two neighbours do. The signature rides on the first data where that waits for nothing, and otherwise goes
+//! ahead as a token.
+
+use ringlab_base::{Error, ErrorKind};
+use ringlab_fifo::Message;
+use ringlab_schedule::{Schedule, Shape, Step};
+
+use super::step::Work;
+use crate::connections::{Channel, Connections, Trouble};
+use crate::control::Wait;
+use crate::signature::{Disagreement, Signature};
+
+/// What is left to do of one collective's exchange with the ring neighbours.
+#[derive(Default)]
+pub(super) struct Agreement {
+    /// The next rank, until the token has gone to it.
+    tell: Option<usize>,
+    /// The previous rank, until something of this call has come from it.
+    hear: Option<usize>,
+    /// Whether the schedule too receives from the previous rank.
+    hears_data: bool,
+}
+
+impl Agreement {
+    #[inline]
+    pub(super) fn start(schedule: &Schedule, shape: &Shape, rank: usize, connections: &mut Connections) -> Self {
+        if shape.ranks() == 1 {
+            return Self::default();
+        }
+        let (next, previous) = (shape.ring_next(rank), shape.ring_prev(rank));
+        let rides = schedule.lanes().any(|lane| lane[0].send == Some(next) && lane[0].recv.is_none());
+        let hears_data = schedule.steps().iter().any(|step| step.recv == Some(previous));
+        if !hears_data {
+            connections.inlet(previous, Channel::Collective).expect(1);
+        }
+        Self { tell: (!rides).then_some(next), hear: Some(previous), hears_data }
+    }
+
+    #[inline]
+    pub(super) fn is_done(&self) -> bool {
+        self.tell.is_none() && self.hear.is_none()
+    }
+
+    /// Whether a step must let a token pass first.
+    #[inline]
+    pub(super) fn holds_up(&self, step: &Step) -> bool {
+        (step.send.is_some() && step.send == self.tell) || (step.recv.is_some() && step.recv == self.hear)
+    }
+
+    /// Sends the token if it is due, and says whether it went.
+    #[inline]
+    pub(super) fn tell(&mut self, work: &Work, connections: &mut Connections, waits: &mut Vec<Wait>) -> bool {
+        let Some(next) = self.tell else { return false };
+        let outlet = connections.outlet(next, Channel::Collective);
+        let sent = outlet.reserve(work.protocols, 0).map(|slot| slot.commit(work.signature.token()));
+        match sent {
+            Some(()) => self.tell = None,
+            None => waits.push(outlet.wait()),
+        }
+        sent.is_some()
+    }
+
+    /// Looks for the previous rank's signature, and says whether it has just come.
+    #[inline]
+    pub(super) fn hear(
+        &mut self,
+        work: &Work,
+        connections: &mut Connections,
+        waits: &mut Vec<Wait>,
+    ) -> Result<bool, Trouble> {
+        let Some(previous) = self.hear else { return Ok(false) };
+        let inlet = connections.inlet(previous, Channel::Collective);
+        let Some(message) = inlet.peek()? else {
+            waits.push(inlet.wait());
+            return Ok(false);
+        };
+        let (theirs, is_token) = Signature::read(message.tag);
+        // A pair's own count is for the step that takes the message to check.
+        let ours = if work.pairwise { work.signature.with_count(theirs.count) } else { work.signature };
+        if theirs != ours {
+            return Err(Trouble::Disagreement(Disagreement { ours: work.signature, peer: previous, theirs }));
+        }
+        if is_token {
+            inlet.release();
+            inlet.expect(self.hears_data.into());
+        }
+        self.hear = None;
+        Ok(true)
+    }
+}
+
+/// Checks a message that a step is about to use.
+#[inline]
+pub(super) fn check(ours: Signature, peer: usize, message: &Message<'_>, bytes: usize) -> Result<(), Trouble> {
+    if message.tag == ours.tag() && message.payload.len() == bytes {
+        return Ok(());
+    }
+    let (theirs, _) = Signature::read(message.tag);
+    if theirs != ours {
+        return Err(Trouble::Disagreement(Disagreement { ours, peer, theirs }));
+    }
+    let cause = format!("a message from rank {peer} is damaged: it has {} bytes, not {bytes}", message.payload.len());
+    Err(Trouble::Connection { peer, error: Error::new(ErrorKind::Remote, cause) })
+}

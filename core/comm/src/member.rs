@@ -1,0 +1,284 @@
+//! One rank of one communicator, as a polled state machine.
+
+use std::time::Duration;
+
+use ringlab_base::log::Subsystem;
+use ringlab_base::os::Watch;
+use ringlab_base::{Context, Error, ErrorKind, Result, task};
+use ringlab_schedule::Shape;
+
+use crate::abort::AbortFlag;
+use crate::bootstrap::Kit;
+use crate::connections::{Channel, Connections, Trouble};
+use crate::control::{Control, Stall, Verdict, Wait};
+use crate::deadline::{after, has_come, rest};
+use crate::executor::Executor;
+use crate::operation::Operation;
+use crate::platform::Platform;
+use crate::roster::Roster;
+use crate::settings::Patience;
+
+/// How often a call that waits looks at the control plane, which costs a system call.
+const SERVICE_INTERVAL: Duration = Duration::from_millis(1);
+/// A call that never has to wait looks at it after this many passes.
+const BUSY_PASSES_MAX: u32 = 64;
+
+/// One rank of a communicator, for a driver that polls. Programs use [`Communicator`](crate::Communicator).
+///
+/// No method blocks. While no call is being polled, the driver calls [`Self::service`] whenever something arrives.
+/// After any error but a refused argument, every call fails with the same error. Dropping a call's future midway
+/// counts as an abort. Dropping the member releases everything, and looks like a death to the other ranks.
+pub struct Member {
+    pub(crate) platform: Platform,
+    pub(crate) patience: Patience,
+    pub(crate) abort: AbortFlag,
+    pub(crate) control: Control,
+    /// How many splits have been started.
+    pub(crate) splits: u64,
+    connections: Connections,
+    executor: Executor,
+    waits: Vec<Wait>,
+    service_due: Duration,
+}
+
+impl Member {
+    /// A member that has started to connect to its ring neighbours. [`Self::settle`] finishes that.
+    pub(crate) fn assemble(
+        platform: &Platform,
+        patience: Patience,
+        kit: Kit,
+        roster: Roster,
+        abort: AbortFlag,
+    ) -> Self {
+        let (context, rank, ranks) = (platform.context(), roster.rank, roster.cards.len());
+        let shape = Shape::new(&roster.cards.iter().map(|card| card.host).collect::<Vec<_>>());
+        let mut connections = Connections::new(context, kit.settings, kit.transport, rank, ranks);
+        let mut control = Control::new(context, patience, roster, kit.interface, kit.hub);
+        if ranks > 1 {
+            let (next, previous) = (shape.ring_next(rank), shape.ring_prev(rank));
+            control.set_neighbours([next, previous]);
+            connections.outlet(next, Channel::Collective);
+            connections.inlet(previous, Channel::Collective);
+        }
+        let executor = Executor::new(rank, shape);
+        Self {
+            platform: platform.clone(),
+            patience,
+            abort,
+            control,
+            splits: 0,
+            connections,
+            executor,
+            waits: Vec::new(),
+            service_due: Duration::ZERO,
+        }
+    }
+
+    /// This rank's number.
+    pub fn rank(&self) -> usize {
+        self.control.roster.rank
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> usize {
+        self.control.roster.cards.len()
+    }
+
+    /// The name of the network provider that carries data between hosts.
+    pub fn net_name(&self) -> &str {
+        self.connections.net_name()
+    }
+
+    /// The communicator's error, if it has failed.
+    pub fn status(&self) -> Result<()> {
+        self.control.check().map_err(|error| error.on_rank(self.rank()))
+    }
+
+    /// Runs a group of operations to its end.
+    pub async fn run(&mut self, operations: &[Operation<'_>]) -> Result<()> {
+        let name = match operations {
+            [only] => only.name(),
+            _ => "group",
+        };
+        self.run_unreported(operations).await.map_err(|error| self.report(name, error))
+    }
+
+    /// Answers other ranks and passes their news on, between calls.
+    pub fn service(&mut self) {
+        self.control.service();
+    }
+
+    /// Leaves the communicator and releases everything. It waits for no other rank.
+    ///
+    /// The communicator's own error is not repeated: the result is that of releasing.
+    pub async fn destroy(mut self) -> Result<()> {
+        self.leave(false).await;
+        let (platform, rank) = (self.platform, self.control.roster.rank);
+        self.connections.close().map_err(|error| report(platform.context(), rank, "destroy", error))
+    }
+
+    /// Like [`Self::destroy`], but ranks that wait for this one are told that it aborted. It cannot fail.
+    pub async fn abort(mut self) {
+        self.leave(true).await;
+    }
+
+    /// What a driver must watch in order to know when [`Self::service`] is due, and the time by which it is due anyway.
+    pub(crate) fn watches(&self, watches: &mut Vec<Watch>) -> Option<Duration> {
+        self.control.watches(watches)
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        self.platform.context()
+    }
+
+    pub(crate) fn report(&self, operation: &str, error: Error) -> Error {
+        report(self.context(), self.rank(), operation, error)
+    }
+
+    pub(crate) fn announce(&self) {
+        let (rank, ranks, hosts, net) = (self.rank(), self.ranks(), self.executor.shape().hosts(), self.net_name());
+        let text = format_args!("rank {rank} of {ranks} on {hosts} hosts, network {net}: Init COMPLETE");
+        self.context().log().info(Subsystem::Init, text);
+    }
+
+    pub(crate) async fn run_unreported(&mut self, operations: &[Operation<'_>]) -> Result<()> {
+        if self.control.is_in_call() {
+            self.abort.raise();
+        }
+        self.check()?;
+        self.executor.start(operations, &mut self.connections)?;
+        self.drive(operations).await
+    }
+
+    /// Waits until the connections that have been asked for stand.
+    pub(crate) async fn settle(&mut self) -> Result<()> {
+        self.drive(&[]).await
+    }
+
+    /// Serves the control plane until the communicator fails.
+    pub(crate) async fn stand_by(&mut self) -> Error {
+        loop {
+            let news = self.control.service();
+            match self.check() {
+                Ok(()) => rest(news).await,
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// Fails if the communicator has failed, or its flag is raised.
+    #[inline]
+    pub(crate) fn check(&mut self) -> Result<()> {
+        if let Err(error) = self.abort.check() {
+            let (rank, name) = (self.rank(), self.control.roster.name(self.rank()));
+            self.control.fail_with(
+                error,
+                Verdict::new(ErrorKind::Remote, Some(rank), format_args!("{name} aborted the communicator")),
+            );
+        }
+        self.control.check()
+    }
+
+    async fn drive(&mut self, operations: &[Operation<'_>]) -> Result<()> {
+        self.control.set_in_call(true);
+        let (mut stalled_since, mut busy_passes) = (None, 0);
+        let result = loop {
+            let moved = match self.pass(operations) {
+                Ok(moved) => moved,
+                Err(trouble) => break Err(self.get_to_the_bottom_of(trouble).await),
+            };
+            if self.executor.is_done() && self.waits.is_empty() {
+                task::moved().await;
+                break Ok(());
+            }
+            let stirred = if moved {
+                (stalled_since, busy_passes) = (None, (busy_passes + 1) % BUSY_PASSES_MAX);
+                if busy_passes == 0 {
+                    self.control.service();
+                }
+                true
+            } else {
+                self.supervise(&mut stalled_since)
+            };
+            if let Err(error) = self.check() {
+                break Err(error);
+            }
+            rest(stirred).await;
+        };
+        self.control.set_in_call(false);
+        result
+    }
+
+    /// Moves whatever can be moved, says whether there was anything, and notes whom the rest waits for.
+    #[inline]
+    fn pass(&mut self, operations: &[Operation<'_>]) -> Result<bool, Trouble> {
+        self.waits.clear();
+        let moved = self.executor.advance(operations, &mut self.connections, &mut self.waits)?;
+        Ok(self.connections.progress(&mut self.control, &mut self.waits)? || moved)
+    }
+
+    /// Looks after a call whose last pass moved nothing, and says whether there is news.
+    fn supervise(&mut self, stalled_since: &mut Option<Duration>) -> bool {
+        let clock = &self.platform.context().os().clock;
+        let now = clock.now();
+        let since = *stalled_since.get_or_insert(now);
+        if now < self.service_due && !self.connections.is_connecting() {
+            clock.wake_at(self.service_due);
+            return false;
+        }
+        // Judge first: a peer may have sent its last data and gone between the pass and this service.
+        self.control.judge(&Stall { since, waits: &self.waits, call: &self.executor.current_call() });
+        let news = self.control.service();
+        self.service_due = if news { now } else { now + SERVICE_INTERVAL };
+        news
+    }
+
+    /// Fails the communicator. What looks like a peer's fault often follows from another's, so the true cause is given
+    /// a moment to arrive.
+    async fn get_to_the_bottom_of(&mut self, trouble: Trouble) -> Error {
+        match trouble {
+            Trouble::Own(error) => self.control.fail(error),
+            Trouble::Connection { peer, error } => {
+                self.await_verdict(peer).await;
+                self.control.fail(error.with_peer(peer))
+            }
+            Trouble::Disagreement(disagreement) => {
+                if !disagreement.is_about_one_call() {
+                    self.await_verdict(disagreement.peer).await;
+                }
+                let verdict = disagreement.verdict(&self.control.roster);
+                self.control.conclude(verdict)
+            }
+        }
+    }
+
+    async fn await_verdict(&mut self, peer: usize) {
+        let deadline = after(self.context(), self.patience.grace);
+        loop {
+            let news = self.control.service();
+            self.control.check_presence(peer);
+            if self.check().is_err() || has_come(self.context(), deadline) {
+                return;
+            }
+            rest(news).await;
+        }
+    }
+
+    /// Says goodbye, and gives that a moment to leave.
+    async fn leave(&mut self, aborted: bool) {
+        self.control.service();
+        self.control.leave(aborted);
+        let deadline = after(self.context(), self.patience.grace);
+        while !self.control.is_flushed() && !has_come(self.context(), deadline) {
+            task::pause().await;
+            self.control.service();
+        }
+    }
+}
+
+/// Completes an error on its way to the caller, and logs it.
+pub(crate) fn report(context: &Context, rank: usize, operation: &str, error: Error) -> Error {
+    let error = error.on_rank(rank).during(operation);
+    context.log().error(&error);
+    error
+}

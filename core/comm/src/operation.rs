@@ -1,0 +1,214 @@
+//! What a caller asks for: collectives and transfers, with their buffers.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+
+use ringlab_reduce::{DataType, ReduceOp};
+use ringlab_schedule::{Block, Collective};
+
+/// The arguments of a collective that all ranks must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Spec {
+    /// What to do.
+    pub collective: Collective,
+    /// NCCL's count: the elements in one rank's block, where a buffer holds a block for each rank.
+    pub count: usize,
+    /// The type of the elements.
+    pub datatype: DataType,
+    /// The reduction, if the collective has one. Ranks may differ in the scalar of a pre-multiplied sum.
+    pub op: ReduceOp,
+    /// The root, if the collective has one.
+    pub root: usize,
+}
+
+impl Spec {
+    /// A collective that sums, and whose root is rank 0.
+    pub fn new(collective: Collective, count: usize, datatype: DataType) -> Self {
+        Self { collective, count, datatype, op: ReduceOp::Sum, root: 0 }
+    }
+
+    /// Sets the reduction.
+    #[must_use]
+    pub fn with_op(self, op: ReduceOp) -> Self {
+        Self { op, ..self }
+    }
+
+    /// Sets the root.
+    #[must_use]
+    pub fn with_root(self, root: usize) -> Self {
+        Self { root, ..self }
+    }
+}
+
+/// Some of the caller's memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Buffer {
+    pub(crate) start: *mut u8,
+    /// `None` where the caller has vouched for whatever the call needs.
+    pub(crate) bytes: Option<usize>,
+}
+
+// SAFETY: it stands for a borrow of bytes, and those may go to another thread.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    pub(crate) const NONE: Self = Self::raw(std::ptr::null());
+
+    const fn raw(start: *const u8) -> Self {
+        Self { start: start.cast_mut(), bytes: None }
+    }
+
+    fn reading(bytes: &[u8]) -> Self {
+        Self { start: bytes.as_ptr().cast_mut(), bytes: Some(bytes.len()) }
+    }
+
+    pub(crate) fn writing(bytes: &mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), bytes: Some(bytes.len()) }
+    }
+}
+
+/// The input and output of a collective. A buffer may be longer than needed, and empty on a rank that does not use it.
+#[derive(Debug)]
+pub struct Buffers<'a> {
+    pub(crate) input: Buffer,
+    pub(crate) output: Buffer,
+    /// Both are the same memory, of which the smaller side takes only this rank's block.
+    pub(crate) shared: bool,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Buffers<'a> {
+    /// An input, which is never written, and an output.
+    pub fn separate(input: &'a [u8], output: &'a mut [u8]) -> Self {
+        Self { input: Buffer::reading(input), output: Buffer::writing(output), shared: false, borrow: PhantomData }
+    }
+
+    /// One buffer for both. Where one side has a block for each rank, the other side is this rank's block of it.
+    pub fn in_place(buffer: &'a mut [u8]) -> Self {
+        let buffer = Buffer::writing(buffer);
+        Self { input: buffer, output: buffer, shared: true, borrow: PhantomData }
+    }
+
+    /// Buffers as the C API gives them. They are in place if they lie as NCCL's conventions say; any other overlap,
+    /// and a null pointer to a buffer that is needed, is refused.
+    ///
+    /// # Safety
+    /// Until the operation ends, each is null or valid for as many bytes as the operation needs, nothing else writes
+    /// to either, and nothing else reads the output.
+    pub unsafe fn raw(input: *const u8, output: *mut u8) -> Self {
+        Self { input: Buffer::raw(input), output: Buffer::raw(output), shared: false, borrow: PhantomData }
+    }
+
+    fn of(input: Buffer, output: Buffer) -> Self {
+        Self { input, output, shared: false, borrow: PhantomData }
+    }
+}
+
+/// One call. Several that are run together are a group: its collectives run in order, and beside its transfers.
+#[derive(Debug)]
+pub struct Operation<'a> {
+    pub(crate) call: Call<'a>,
+    pub(crate) buffers: Buffers<'a>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Call<'a> {
+    Collective(Spec),
+    AllToAllV {
+        datatype: DataType,
+        send: Cow<'a, [Block]>,
+        recv: Cow<'a, [Block]>,
+    },
+    Barrier,
+    /// The exchange with which a split begins.
+    Split {
+        bytes_each: usize,
+    },
+    /// Without a count, it is the whole buffer.
+    Transfer {
+        direction: Direction,
+        peer: usize,
+        datatype: DataType,
+        count: Option<usize>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Send,
+    Recv,
+}
+
+impl<'a> Operation<'a> {
+    /// One of the collectives.
+    pub fn collective(spec: Spec, buffers: Buffers<'a>) -> Self {
+        Self { call: Call::Collective(spec), buffers }
+    }
+
+    /// Returns once every rank has called it.
+    pub fn barrier() -> Self {
+        Self { call: Call::Barrier, buffers: Buffers::of(Buffer::NONE, Buffer::NONE) }
+    }
+
+    /// An all-to-all in which `send[peer]` of the input goes to `peer`, and `recv[peer]` of the output comes from it.
+    /// It cannot be done in place.
+    pub fn all_to_all_v(
+        datatype: DataType,
+        send: impl Into<Cow<'a, [Block]>>,
+        recv: impl Into<Cow<'a, [Block]>>,
+        buffers: Buffers<'a>,
+    ) -> Self {
+        Self { call: Call::AllToAllV { datatype, send: send.into(), recv: recv.into() }, buffers }
+    }
+
+    /// Sends the elements of `input` to a peer, which must receive as many. It may wait for the peer to do so.
+    pub fn send(peer: usize, datatype: DataType, input: &'a [u8]) -> Self {
+        Self::transfer(Direction::Send, peer, datatype, None, Buffer::reading(input))
+    }
+
+    /// Fills `output` from a peer's next send.
+    pub fn recv(peer: usize, datatype: DataType, output: &'a mut [u8]) -> Self {
+        Self::transfer(Direction::Recv, peer, datatype, None, Buffer::writing(output))
+    }
+
+    /// Like [`Self::send`], as the C API gives it.
+    ///
+    /// # Safety
+    /// As for the input of [`Buffers::raw`].
+    pub unsafe fn send_raw(peer: usize, datatype: DataType, input: *const u8, count: usize) -> Self {
+        Self::transfer(Direction::Send, peer, datatype, Some(count), Buffer::raw(input))
+    }
+
+    /// Like [`Self::recv`], as the C API gives it.
+    ///
+    /// # Safety
+    /// As for the output of [`Buffers::raw`].
+    pub unsafe fn recv_raw(peer: usize, datatype: DataType, output: *mut u8, count: usize) -> Self {
+        Self::transfer(Direction::Recv, peer, datatype, Some(count), Buffer::raw(output))
+    }
+
+    pub(crate) fn split_exchange(own: &'a [u8], all: &'a mut [u8]) -> Self {
+        Self { call: Call::Split { bytes_each: own.len() }, buffers: Buffers::separate(own, all) }
+    }
+
+    fn transfer(direction: Direction, peer: usize, datatype: DataType, count: Option<usize>, buffer: Buffer) -> Self {
+        let buffers = match direction {
+            Direction::Send => Buffers::of(buffer, Buffer::NONE),
+            Direction::Recv => Buffers::of(Buffer::NONE, buffer),
+        };
+        Self { call: Call::Transfer { direction, peer, datatype, count }, buffers }
+    }
+
+    /// What errors call it.
+    pub(crate) fn name(&self) -> &'static str {
+        match &self.call {
+            Call::Collective(spec) => spec.collective.name(),
+            Call::AllToAllV { .. } => "all-to-all-v",
+            Call::Barrier => "barrier",
+            Call::Split { .. } => "split",
+            Call::Transfer { direction: Direction::Send, .. } => "send",
+            Call::Transfer { direction: Direction::Recv, .. } => "recv",
+        }
+    }
+}

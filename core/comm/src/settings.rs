@@ -1,0 +1,139 @@
+//! The parameters of a communicator.
+
+use std::time::Duration;
+
+use ringlab_base::params::Param;
+use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_fifo::{Capacities, Layout, Protocol, STEPS};
+use ringlab_schedule::{Algorithm, Collective, Selection};
+
+const TIMEOUT: Param =
+    Param::text("RINGLAB_TIMEOUT", "Seconds that init and every wait for a peer may take; 600 if unset");
+const BUFFSIZE: Param = Param::integer("NCCL_BUFFSIZE", 524_288, "Bytes in the 8 slots of one connection");
+const ALGO: Param = Param::text("NCCL_ALGO", "The algorithms to choose from: Ring, Tree, Direct");
+const PROTO: Param = Param::text("NCCL_PROTO", "The protocols to choose from: LL, LL128, Simple");
+const SHM_DISABLE: Param = Param::integer("NCCL_SHM_DISABLE", 0, "1 sends ranks of one host through the network too");
+pub(crate) const HOSTID: Param =
+    Param::text("NCCL_HOSTID", "Ranks with different values take each other for different hosts");
+pub(crate) const COMM_ID: Param = Param::text("NCCL_COMM_ID", "HOST:PORT at which rank 0 waits for the others");
+pub(crate) const SECRET: Param = Param::text("RINGLAB_SECRET", "What ranks must know to join at NCCL_COMM_ID").secret();
+
+pub(crate) const PARAMETERS: &[Param] = &[TIMEOUT, BUFFSIZE, ALGO, PROTO, SHM_DISABLE, HOSTID, COMM_ID, SECRET];
+
+pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
+/// Thirty years. Anything longer means the same, and the bound keeps sums of deadlines from overflowing.
+const TIMEOUT_SECONDS_MAX: f64 = 1e9;
+const BUFFSIZE_RANGE: std::ops::RangeInclusive<i64> = 512..=1_073_741_824;
+const PROTOCOL_NAMES: [&str; 3] = ["Simple", "LL128", "LL"];
+/// In the order of the names, which is that of preference for bulk data.
+const PROTOCOLS: [Protocol; 3] = [Protocol::Simple, Protocol::Ll128, Protocol::Ll];
+/// Up to here an LL message fills fewer cache lines than a Simple one with its doorbell.
+const LL_BYTES_MAX: usize = 40;
+
+/// How long a rank waits.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// For a peer to do its part.
+    pub(crate) timeout: Duration,
+    /// For a live peer to answer, or for news that is already on its way.
+    pub(crate) grace: Duration,
+}
+
+impl Patience {
+    pub(crate) fn read(context: &Context) -> Result<Self> {
+        let timeout = match context.text(&TIMEOUT) {
+            None => TIMEOUT_DEFAULT,
+            Some(text) => match text.parse::<f64>() {
+                Ok(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(TIMEOUT_SECONDS_MAX)),
+                _ => return Err(invalid(&TIMEOUT, &text, "it must be a number of seconds above 0")),
+            },
+        };
+        Ok(Self { timeout, grace: (timeout / 4).clamp(Duration::from_millis(250), Duration::from_secs(1)) })
+    }
+
+    /// The clause that ends the message of a wait which took too long.
+    pub(crate) fn exceeded(self) -> impl std::fmt::Display {
+        std::fmt::from_fn(move |f| write!(f, "after {}={} s", TIMEOUT.name(), self.timeout.as_secs_f64()))
+    }
+}
+
+/// The protocols that one collective may use.
+#[derive(Clone, Copy)]
+pub(crate) struct Protocols {
+    bulk: Protocol,
+    small: Protocol,
+}
+
+impl Protocols {
+    /// The protocol for a message through shared memory.
+    pub(crate) fn for_bytes(self, bytes: usize) -> Protocol {
+        if bytes <= LL_BYTES_MAX { self.small } else { self.bulk }
+    }
+}
+
+/// What shapes the data path.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) slot_bytes: usize,
+    pub(crate) algorithms: Selection,
+    pub(crate) shares_memory: bool,
+    /// Of a FIFO in shared memory.
+    pub(crate) layout: Layout,
+    /// A network connection has one protocol: flags in the data gain nothing where a plugin reports completion.
+    pub(crate) net_protocol: Protocol,
+    /// The settings on which all ranks must agree, as text.
+    pub(crate) terms: Vec<String>,
+    protocols: [Protocols; Collective::ALL.len()],
+}
+
+impl Settings {
+    pub(crate) fn read(context: &Context) -> Result<Self> {
+        let buffer_bytes = context.integer(&BUFFSIZE);
+        if !BUFFSIZE_RANGE.contains(&buffer_bytes) {
+            let why = format!("it must be from {} to {}", BUFFSIZE_RANGE.start(), BUFFSIZE_RANGE.end());
+            return Err(invalid(&BUFFSIZE, &buffer_bytes.to_string(), why));
+        }
+        // A slot holds whole elements of every type.
+        let slot_bytes = buffer_bytes as usize / STEPS / size_of::<u64>() * size_of::<u64>();
+        let (algorithms, algorithm_term) = selection(context, &ALGO, &Algorithm::NAMES)?;
+        let (allowed, protocol_term) = selection(context, &PROTO, &PROTOCOL_NAMES)?;
+        let protocols = Collective::ALL.map(|collective| protocols(&allowed, collective));
+        let in_bulk = |protocol| protocols.iter().any(|choice| choice.bulk == protocol);
+        let capacity = |protocol| if in_bulk(protocol) { slot_bytes } else { 0 };
+        Ok(Self {
+            slot_bytes,
+            algorithms,
+            shares_memory: !context.enabled(&SHM_DISABLE),
+            layout: Layout::new(Capacities {
+                simple: capacity(Protocol::Simple),
+                ll128: capacity(Protocol::Ll128),
+                ll: capacity(Protocol::Ll).max(LL_BYTES_MAX),
+            }),
+            net_protocol: protocols[Collective::AllReduce.code() as usize].bulk,
+            terms: vec![format!("{}={buffer_bytes}", BUFFSIZE.name()), algorithm_term, protocol_term],
+            protocols,
+        })
+    }
+
+    pub(crate) fn protocols(&self, collective: Collective) -> Protocols {
+        self.protocols[collective.code() as usize]
+    }
+}
+
+fn protocols(allowed: &Selection, collective: Collective) -> Protocols {
+    let mut choices =
+        (0..PROTOCOLS.len()).filter(|&index| allowed.allows(collective, index)).map(|index| PROTOCOLS[index]);
+    let bulk = choices.next().unwrap_or(Protocol::Simple);
+    Protocols { bulk, small: choices.find(|&protocol| protocol == Protocol::Ll).unwrap_or(bulk) }
+}
+
+fn selection(context: &Context, param: &Param, names: &'static [&'static str]) -> Result<(Selection, String)> {
+    let text = context.text(param).unwrap_or_default();
+    let selection = Selection::parse(&text, names).map_err(|why| invalid(param, &text, why))?;
+    Ok((selection, format!("{}={}", param.name(), text.to_lowercase().replace(' ', ""))))
+}
+
+#[track_caller]
+fn invalid(param: &Param, value: &str, why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidUsage, format_args!("{}={value}: {why}", param.name()))
+}
