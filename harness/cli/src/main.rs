@@ -1,5 +1,10 @@
 //! The `ringlab` command.
 
+mod bench;
+mod libs;
+mod params;
+mod plugin_check;
+mod run;
 mod sim;
 mod topo;
 
@@ -25,14 +30,24 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Sim(sim::Args),
+    Run(run::Args),
     Topo(topo::Args),
+    PluginCheck(plugin_check::Args),
+    Bench(bench::Args),
+    Libs(libs::Args),
+    Params(params::Args),
 }
 
 fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
     let outcome = match command {
         Command::Sim(args) => sim::run(args, json),
+        Command::Run(args) => run::run(args, json),
         Command::Topo(args) => topo::run(args, json),
+        Command::PluginCheck(args) => plugin_check::run(args, json),
+        Command::Bench(args) => bench::run(args, json),
+        Command::Libs(args) => libs::run(args, json),
+        Command::Params(args) => params::run(args, json),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

@@ -1,4 +1,8 @@
 //! The commands, run as a user runs them.
 
+mod bench;
+mod params;
+mod plugin_check;
+mod run;
 mod sim;
 mod topo;

@@ -1,0 +1,1 @@
+//! The NCCL and RCCL C API.

@@ -1,0 +1,1 @@
+//! The shared libraries, built and carried inside the command.

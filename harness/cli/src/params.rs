@@ -1,0 +1,8 @@
+//! `ringlab params`.
+
+#[derive(clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) fn run(_args: Args, _json: bool) -> crate::Outcome {
+    Err("this build has no params command".into())
+}

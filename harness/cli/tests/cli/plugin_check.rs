@@ -1,0 +1,1 @@
+//! `ringlab plugin-check`.

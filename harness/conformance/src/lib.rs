@@ -1,0 +1,1 @@
+//! Checks a net plugin against the contract.

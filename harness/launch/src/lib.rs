@@ -1,0 +1,1 @@
+//! Starts programs on ringlab's libraries.
