@@ -1,0 +1,4 @@
+//! The CollNet transport: collectives that the network computes.
+
+pub mod plugin;
+pub mod seam;

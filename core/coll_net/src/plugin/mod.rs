@@ -1,0 +1,1 @@
+//! `ncclCollNet` v6 to v12, adapted to the seam.
