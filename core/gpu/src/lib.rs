@@ -6,8 +6,10 @@
 mod handle;
 pub mod kernel;
 mod owned;
+mod port;
 mod runtime;
 
 pub use handle::{DeviceAddress, DeviceIndex, EventHandle, IpcHandle, KernelsHandle, Stream, WordHandle};
 pub use owned::{DeviceMemory, DmaBuf, Event, Gpu, Kernels, OwnedStream, PeerMemory, PinnedMemory, Word};
+pub use port::{Mark, Port, Turn};
 pub use runtime::{DeviceInfo, Export, Exporter, Features, GpuRuntime, Placement, Residence};

@@ -13,6 +13,8 @@ use crate::{DeviceAddress, DeviceIndex, EventHandle, IpcHandle, KernelsHandle, S
 pub struct Features {
     /// Virtual memory management is on, so [`Exporter::AddressRange`] may be tried.
     pub cumem: bool,
+    /// It serves pinned host memory too.
+    pub cumem_host: bool,
     /// Every check of the DMA-BUF gate has passed.
     pub dmabuf: bool,
     /// The user asked for DMA-BUF in preference to plain registration.
@@ -94,8 +96,8 @@ pub struct Export {
 
 /// A GPU vendor's runtime.
 ///
-/// Any thread may make any call. A call leaves the thread's current device and last error as it found them, since both
-/// belong to the application. Failures are [`ErrorKind::Device`](ringlab_base::ErrorKind::Device), and name the C call.
+/// Any thread may make any call. A call leaves the thread's current device as it was, and no failure of its own in the
+/// thread's last error, since both belong to the application. Failures are [`ErrorKind::Device`](ringlab_base::ErrorKind::Device), and name the C call.
 ///
 /// Calls that take a [`Stream`] only enqueue, but block while its bounded queue is full. Calls that free or unload may
 /// wait for every stream of the device.
@@ -138,6 +140,8 @@ pub trait GpuRuntime: Send + Sync {
     unsafe fn free_word(&self, device: DeviceIndex, word: WordHandle) -> Result<()>;
     /// Where the host reads and writes [`Placement::CpuMapped`] memory, for as long as it is allocated (GDRCOPY).
     unsafe fn map_for_cpu(&self, device: DeviceIndex, address: DeviceAddress, bytes: usize) -> Result<NonNull<u8>>;
+    /// Reads mapped memory over the bus, which drives what NICs have written to that device ahead of it.
+    unsafe fn flush_by_read(&self, mapped: NonNull<u8>) -> Result<()>;
 
     /// Whether `device` can use the memory of `owner`, another device of this process, once it has been enabled here.
     fn enable_peer_access(&self, device: DeviceIndex, owner: DeviceIndex) -> Result<bool>;

@@ -1,1 +1,18 @@
-//! HIP as a GPU runtime, and the cuMem and DMA-BUF gates.
+//! HIP as a GPU runtime, and the gates that decide about cuMem and DMA-BUF.
+//!
+//! [`hip::Hip`] and [`rocr::Rocr`] are the seams, and mirror the C interfaces. [`Rocm`] runs the gates over them once,
+//! and is the [`GpuRuntime`](ringlab_gpu::GpuRuntime). [`kernel`] needs neither library.
+
+mod binding;
+mod calls;
+mod cumem;
+mod dmabuf;
+pub mod hip;
+pub mod kernel;
+mod params;
+mod rocm;
+pub mod rocr;
+mod runtime;
+
+pub use params::PARAMETERS;
+pub use rocm::{Rocm, Seams};
