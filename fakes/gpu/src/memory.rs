@@ -1,0 +1,267 @@
+//! Blocks of memory, and the addresses at which a process sees them.
+
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use memmap2::{MmapOptions, MmapRaw};
+use parking_lot::Mutex;
+use ringlab_fake_machine::{Resource, Status};
+use ringlab_gpu::DeviceAddress;
+
+use crate::dma::Posted;
+use crate::world::{Answer, Space};
+use crate::{FakeGpu, GRANULE_BYTES, Refusal};
+
+/// The alignment of every allocation.
+pub const PAGE_BYTES: usize = 4096;
+
+/// No processor translates addresses from here on, so the host faults on them.
+const DEVICE_ADDRESSES: u64 = 0x00c0_0000_0000_0000;
+/// Each process has a range of its own, so a peer's address is never valid by chance.
+const PROCESS_ADDRESS_BITS: u32 = 46;
+/// What the first page of new memory holds, so that nobody comes to rely on zeros.
+const POISON: u8 = 0xcd;
+
+/// What an allocation is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Device memory.
+    Device,
+    /// Device memory that the host can reach, if the machine has GDRCOPY.
+    CpuMapped,
+    /// Pinned host memory.
+    Pinned,
+    /// A word in host memory for streams to wait on.
+    Signal,
+    /// Another process's device memory.
+    Imported,
+    /// Device memory that was mapped at reserved addresses.
+    Virtual,
+}
+
+impl Kind {
+    /// Whether it lies in a GPU's own memory.
+    pub fn is_on_device(self) -> bool {
+        !matches!(self, Self::Pinned | Self::Signal)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Device | Self::CpuMapped => "device allocation",
+            Self::Pinned => "pinned allocation",
+            Self::Signal => "stream word",
+            Self::Imported => "mapping of a peer's device memory",
+            Self::Virtual => "mapping of virtual memory",
+        }
+    }
+}
+
+/// What a process has at some address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allocation {
+    /// Where it starts.
+    pub start: DeviceAddress,
+    /// Its size.
+    pub bytes: usize,
+    /// What it is for.
+    pub kind: Kind,
+    /// The GPU that holds it, or that it was made or opened for.
+    pub gpu: usize,
+}
+
+/// Memory itself. It outlives its owner's address for it while a peer or a descriptor holds it.
+pub(crate) struct Block {
+    storage: MmapRaw,
+    pub(crate) serial: u64,
+    pub(crate) rank: usize,
+    pub(crate) node: usize,
+    /// The GPU whose memory it takes up.
+    pub(crate) gpu: Option<usize>,
+    pub(crate) bytes: usize,
+    pub(crate) is_exported: AtomicBool,
+    pub(crate) posted: Mutex<Posted>,
+}
+
+/// A block at an address.
+pub(crate) struct View {
+    pub(crate) allocation: Allocation,
+    pub(crate) block: Arc<Block>,
+    /// Virtual memory cannot be used until its access has been set.
+    pub(crate) is_accessible: bool,
+    /// A NIC's registration holds a clone.
+    pub(crate) pins: Arc<()>,
+    resource: Resource,
+}
+
+/// Bytes inside a block.
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub(crate) block: Arc<Block>,
+    pub(crate) offset: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Span {
+    pub(crate) fn as_ptr(&self) -> *mut u8 {
+        self.block.storage.as_mut_ptr().wrapping_add(self.offset)
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.block, &other.block)
+            && self.offset < other.offset + other.bytes
+            && other.offset < self.offset + self.bytes
+    }
+
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
+        // SAFETY: the span is inside its block, and whose turn it is to touch it is what the code under test decides.
+        unsafe { std::slice::from_raw_parts(self.as_ptr(), self.bytes) }.to_vec()
+    }
+
+    pub(crate) fn write(&self, data: &[u8]) {
+        assert_eq!(data.len(), self.bytes);
+        // SAFETY: as in `to_vec`.
+        unsafe { self.as_ptr().copy_from(data.as_ptr(), self.bytes) };
+    }
+
+    /// The span must be 8 aligned bytes.
+    pub(crate) fn word(&self) -> &AtomicU64 {
+        assert!(self.bytes == 8 && self.offset.is_multiple_of(8));
+        // SAFETY: it is aligned, and lives as long as the block.
+        unsafe { AtomicU64::from_ptr(self.as_ptr().cast()) }
+    }
+}
+
+impl Space {
+    pub(crate) fn view_at(&self, address: DeviceAddress) -> Option<&View> {
+        let (start, view) = self.views.range(..=address.0).next_back()?;
+        (address.0 - start < view.allocation.bytes as u64).then_some(view)
+    }
+
+    /// The bytes at an address, if they all lie in one usable allocation.
+    pub(crate) fn span(&self, address: DeviceAddress, bytes: usize) -> Result<Span, String> {
+        let view = self.view_at(address).filter(|view| view.is_accessible);
+        let view = view.ok_or_else(|| format!("{address}, which is no live memory that a GPU can use"))?;
+        let offset = (address.0 - view.allocation.start.0) as usize;
+        if bytes > view.allocation.bytes - offset {
+            return Err(format!("{bytes} bytes at offset {offset} of an allocation of {}", view.allocation.bytes));
+        }
+        Ok(Span { block: view.block.clone(), offset, bytes })
+    }
+}
+
+/// Whether an address is in the range of device memory, live or not.
+pub(crate) fn is_device_address(address: DeviceAddress) -> bool {
+    address.0 >= DEVICE_ADDRESSES
+}
+
+impl FakeGpu {
+    /// Allocates memory of a kind other than `Imported` and `Virtual`, for a GPU.
+    pub fn allocate(&self, gpu: usize, bytes: usize, kind: Kind) -> Answer<DeviceAddress> {
+        let block = self.new_block(kind.is_on_device().then_some(gpu), bytes)?;
+        let space = &mut *self.space();
+        let on_host = !kind.is_on_device() || (kind == Kind::CpuMapped && self.process.machine().software.gdrcopy);
+        let start = if on_host { DeviceAddress::of(block.storage.as_ptr()) } else { self.new_addresses(space, bytes)? };
+        self.add_view(space, Allocation { start, bytes, kind, gpu }, block);
+        Ok(start)
+    }
+
+    /// Takes back the allocation that starts at `address`, which must be of one of `kinds`.
+    ///
+    /// As in a real driver, that first waits for every stream of its GPU.
+    pub fn free(&self, address: DeviceAddress, kinds: &[Kind]) -> Answer<()> {
+        let allocation =
+            self.allocation_at(address).filter(|found| found.start == address && kinds.contains(&found.kind));
+        let Some(Allocation { gpu, kind, .. }) = allocation else {
+            let message = format_args!("released {address}, which is not the start of a live {}", kinds[0].name());
+            return Err(self.misuse(Refusal::InvalidValue, message));
+        };
+        let waited = self.synchronize_gpu(gpu, format_args!("releasing a {}", kind.name()));
+        if let Some(view) = self.space().views.remove(&address.0) {
+            if Arc::strong_count(&view.pins) > 1 {
+                self.process.misuse(format_args!("released a {} that a NIC still has registered", kind.name()));
+            }
+            if kind != Kind::Imported {
+                view.block.is_exported.store(false, std::sync::atomic::Ordering::Relaxed);
+            }
+            self.process.release(view.resource);
+        }
+        waited
+    }
+
+    /// What holds an address, if the driver knows it.
+    pub fn allocation_at(&self, address: DeviceAddress) -> Option<Allocation> {
+        self.space().view_at(address).map(|view| view.allocation)
+    }
+
+    /// How much of a GPU's memory the processes of this node hold. The system frees what a dead one had.
+    pub fn used_bytes(&self, gpu: usize) -> u64 {
+        let alive = |block: &Arc<Block>| self.process.lab().process(block.rank).status() != Status::Crashed;
+        self.blocks_on(gpu).into_iter().filter(alive).map(|block| block.bytes.next_multiple_of(PAGE_BYTES) as u64).sum()
+    }
+
+    /// Reads memory at once, as a debugger would.
+    ///
+    /// # Panics
+    /// If the range is not inside one allocation.
+    #[track_caller]
+    pub fn peek(&self, address: DeviceAddress, bytes: usize) -> Vec<u8> {
+        self.space().span(address, bytes).expect("only live memory can be read").to_vec()
+    }
+
+    /// Writes memory at once, as a debugger would.
+    ///
+    /// # Panics
+    /// If the range is not inside one allocation.
+    #[track_caller]
+    pub fn poke(&self, address: DeviceAddress, data: &[u8]) {
+        self.space().span(address, data.len()).expect("only live memory can be written").write(data);
+    }
+
+    pub(crate) fn blocks_on(&self, gpu: usize) -> Vec<Arc<Block>> {
+        let mut blocks = self.world.blocks.lock();
+        blocks.retain(|_, block| block.strong_count() > 0);
+        let here = |block: &Arc<Block>| (block.node, block.gpu) == (self.process.node(), Some(gpu));
+        blocks.values().filter_map(Weak::upgrade).filter(here).collect()
+    }
+
+    pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize) -> Answer<Arc<Block>> {
+        if bytes == 0 {
+            return Err(Refusal::InvalidValue);
+        }
+        if gpu.is_some_and(|gpu| {
+            bytes as u64 > self.process.machine().gpus[gpu].memory.saturating_sub(self.used_bytes(gpu))
+        }) {
+            return Err(Refusal::OutOfMemory);
+        }
+        let mut storage =
+            MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map_err(|_| Refusal::OutOfMemory)?;
+        storage[..bytes.min(PAGE_BYTES)].fill(POISON);
+        let (rank, node) = (self.process.rank(), self.process.node());
+        let serial = self.world.block_count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+        let (is_exported, posted) = Default::default();
+        let block = Arc::new(Block { storage: storage.into(), serial, rank, node, gpu, bytes, is_exported, posted });
+        if gpu.is_some() {
+            self.world.blocks.lock().insert(serial, Arc::downgrade(&block));
+        }
+        Ok(block)
+    }
+
+    /// A gap follows each range, so that running off the end of one never reaches the next.
+    pub(crate) fn new_addresses(&self, space: &mut Space, bytes: usize) -> Answer<DeviceAddress> {
+        let taken = bytes.checked_next_multiple_of(GRANULE_BYTES).and_then(|bytes| bytes.checked_add(GRANULE_BYTES));
+        let used = taken.and_then(|taken| space.addresses_used.checked_add(taken as u64));
+        let used = used.filter(|used| used >> PROCESS_ADDRESS_BITS == 0).ok_or(Refusal::OutOfMemory)?;
+        let base = DEVICE_ADDRESSES + ((self.process.rank() as u64 % 256) << PROCESS_ADDRESS_BITS);
+        Ok(DeviceAddress(base + std::mem::replace(&mut space.addresses_used, used)))
+    }
+
+    pub(crate) fn add_view(&self, space: &mut Space, allocation: Allocation, block: Arc<Block>) {
+        let resource = self.process.acquire(allocation.kind.name());
+        let is_accessible = allocation.kind != Kind::Virtual;
+        space
+            .views
+            .insert(allocation.start.0, View { allocation, block, is_accessible, pins: Arc::default(), resource });
+    }
+}

@@ -1,0 +1,96 @@
+//! The state that all GPUs of a lab share, and one process's way in to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, MutexGuard};
+use ringlab_fake_machine::{Process, Resource};
+
+use crate::memory::{Block, View};
+use crate::sharing::Descriptor;
+use crate::stream::{Position, Queue};
+use crate::virtual_memory::Reservation;
+
+/// Why the driver turns a request down. Whatever breaks its contract is also in the ledger, as a misuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// An address, a size or a flag is wrong.
+    InvalidValue,
+    /// A stream, an event or another handle is not, or no longer, one of this process.
+    InvalidHandle,
+    /// The GPU is full.
+    OutOfMemory,
+    /// The machine cannot do that.
+    Unsupported,
+    /// The stream is being captured.
+    Capturing,
+    /// Work on the GPU has failed, and nothing more will run there.
+    Faulted,
+    /// The call would block for ever.
+    Deadlock,
+}
+
+pub(crate) type Answer<T> = Result<T, Refusal>;
+
+#[derive(Default)]
+pub(crate) struct World {
+    spaces: Mutex<BTreeMap<usize, Arc<Mutex<Space>>>>,
+    /// Every block of device memory, by its serial number, for as long as anything holds it.
+    pub(crate) blocks: Mutex<BTreeMap<u64, Weak<Block>>>,
+    pub(crate) block_count: AtomicU64,
+    pub(crate) write_count: AtomicU64,
+}
+
+/// What one process has.
+#[derive(Default)]
+pub(crate) struct Space {
+    /// By address.
+    pub(crate) views: BTreeMap<u64, View>,
+    /// How much of its range of device addresses has been given out.
+    pub(crate) addresses_used: u64,
+    pub(crate) reservations: BTreeMap<u64, Reservation>,
+    pub(crate) physical: BTreeMap<u64, (Arc<Block>, Resource)>,
+    pub(crate) descriptors: BTreeMap<i32, Descriptor>,
+    /// Pairs of a GPU and another whose memory its kernels may use.
+    pub(crate) peers: BTreeSet<(usize, usize)>,
+    pub(crate) queues: BTreeMap<crate::StreamId, Queue>,
+    pub(crate) events: BTreeMap<u64, (Option<Position>, Resource)>,
+    pub(crate) faulted: BTreeSet<usize>,
+    /// A thread runs the streams, in real time.
+    pub(crate) has_engine: bool,
+}
+
+/// The GPUs of a node, as one process sees them. Any number may be made for a process, and are the same.
+#[derive(Clone)]
+pub struct FakeGpu {
+    pub(crate) process: Process,
+    pub(crate) world: Arc<World>,
+    space: Arc<Mutex<Space>>,
+}
+
+impl FakeGpu {
+    /// The GPUs of the process's node.
+    pub fn new(process: &Process) -> Self {
+        let world = process.lab().shared::<World>();
+        let space = world.spaces.lock().entry(process.rank()).or_default().clone();
+        Self { process: process.clone(), world, space }
+    }
+
+    /// The process that it serves.
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    pub(crate) fn space(&self) -> MutexGuard<'_, Space> {
+        self.space.lock()
+    }
+
+    /// Books a breach of the contract.
+    pub(crate) fn misuse(&self, refusal: Refusal, message: impl Display) -> Refusal {
+        self.process.misuse(message);
+        refusal
+    }
+}

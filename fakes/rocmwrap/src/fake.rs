@@ -1,0 +1,111 @@
+//! One process's ROCm.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::thread::{self, ThreadId};
+
+use parking_lot::{Mutex, MutexGuard};
+use ringlab_base::os::Environment;
+use ringlab_base::{Context, Error, Result};
+use ringlab_fake_gpu::FakeGpu;
+use ringlab_fake_machine::{Process, Resource};
+use ringlab_gpu::GpuRuntime;
+use ringlab_rocmwrap::{Rocm, Seams, hip};
+
+use crate::visible;
+
+/// Stands for the reduction kernels. The fake takes any image that starts as an ELF file or an offload bundle does.
+pub const CODE_OBJECT: &[u8] = b"\x7fELF and no more than that";
+
+/// The core's HIP runtime, on a new fake of the process's ROCm.
+///
+/// # Panics
+/// If the machine has no HIP, or a fault keeps it from starting. [`FakeRocm::start`] gives the error instead.
+pub fn runtime(process: &Process, context: &Context) -> Arc<dyn GpuRuntime> {
+    FakeRocm::new(process, &*context.os().environment).start(context).expect("the fake HIP starts")
+}
+
+/// HIP and ROCr for one process. Clones are the same.
+#[derive(Clone)]
+pub struct FakeRocm(Arc<Shared>);
+
+struct Shared {
+    gpu: FakeGpu,
+    visible: Vec<usize>,
+    hdp_registers: Vec<AtomicU32>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    threads: HashMap<ThreadId, PerThread>,
+    /// Any call of HIP starts ROCr, and HIP never lets go of it.
+    pub(crate) hip_has_started: bool,
+    /// One for each `hsa_init` that has not been balanced.
+    pub(crate) rocr_references: Vec<Resource>,
+    /// The GPU that each module is loaded on.
+    pub(crate) modules: BTreeMap<hip::Handle, (usize, Resource)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PerThread {
+    pub(crate) device: hip::c_int,
+    pub(crate) last_error: hip::Status,
+}
+
+impl State {
+    pub(crate) fn thread(&mut self) -> &mut PerThread {
+        self.threads.entry(thread::current().id()).or_default()
+    }
+}
+
+impl FakeRocm {
+    /// The libraries as the process would find them. The visible-device variables are read now.
+    pub fn new(process: &Process, environment: &dyn Environment) -> Self {
+        let visible = visible::gpus(process.machine(), environment);
+        let hdp_registers = visible.iter().map(|_| AtomicU32::new(0)).collect();
+        Self(Arc::new(Shared { gpu: FakeGpu::new(process), visible, hdp_registers, state: Mutex::default() }))
+    }
+
+    /// The seams that the machine has installed.
+    pub fn seams(&self) -> Option<Seams> {
+        let software = &self.process().machine().software;
+        let rocr = software.rocr.installed.then(|| Arc::new(self.clone()) as _);
+        software.hip.installed.then(|| Seams { hip: Arc::new(self.clone()), rocr, code_object: Some(CODE_OBJECT) })
+    }
+
+    /// The core's HIP runtime, on this fake.
+    pub fn start(&self, context: &Context) -> Result<Arc<dyn GpuRuntime>> {
+        let seams = self.seams().ok_or_else(|| Error::system("cannot load HIP", "the machine has none"))?;
+        Ok(Arc::new(Rocm::new(context, seams)?))
+    }
+
+    /// The GPUs behind it, whose streams have to be [driven](FakeGpu::drive).
+    pub fn gpu(&self) -> &FakeGpu {
+        &self.0.gpu
+    }
+
+    /// The process that it serves.
+    pub fn process(&self) -> &Process {
+        self.0.gpu.process()
+    }
+
+    /// The machine's number for each of HIP's devices.
+    pub fn visible_gpus(&self) -> &[usize] {
+        &self.0.visible
+    }
+
+    /// The calling thread's last error, which stays as it is.
+    pub fn last_error(&self) -> hip::Status {
+        self.state().thread().last_error
+    }
+
+    pub(crate) fn hdp_register(&self, device: usize) -> *mut u32 {
+        self.0.hdp_registers[device].as_ptr()
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+}

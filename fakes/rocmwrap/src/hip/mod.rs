@@ -1,0 +1,152 @@
+//! HIP. Each function of the seam counts its call, and then does what the method of the same name here does.
+
+#![allow(non_snake_case, reason = "each method is the C function of its name")]
+#![allow(clippy::undocumented_unsafe_blocks, reason = "pointers are used as the C contract says that they may be")]
+
+mod devices;
+mod memory;
+mod modules;
+mod streams;
+
+use ringlab_fake_gpu::{FakeGpu, Refusal};
+use ringlab_fake_machine::{Call, Machine};
+use ringlab_gpu::DeviceAddress;
+use ringlab_rocmwrap::hip::*;
+
+use crate::{FakeRocm, calls};
+
+/// The functions that take something back. They do that even when they are told to fail.
+const RELEASES: [Call; 9] = [
+    calls::hipFree,
+    calls::hipHostFree,
+    calls::hipIpcCloseMemHandle,
+    calls::hipMemRelease,
+    calls::hipMemAddressFree,
+    calls::hipMemUnmap,
+    calls::hipStreamDestroy,
+    calls::hipEventDestroy,
+    calls::hipModuleUnload,
+];
+
+/// A status other than success.
+pub(crate) struct Failure(Status);
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self(match refusal {
+            Refusal::InvalidValue => ERROR_INVALID_VALUE,
+            Refusal::InvalidHandle => ERROR_INVALID_HANDLE,
+            Refusal::OutOfMemory => ERROR_OUT_OF_MEMORY,
+            Refusal::Unsupported => ERROR_NOT_SUPPORTED,
+            Refusal::Capturing => ERROR_STREAM_CAPTURE_UNSUPPORTED,
+            Refusal::Faulted => ERROR_ILLEGAL_ADDRESS,
+            _ => ERROR_UNKNOWN,
+        })
+    }
+}
+
+/// One call that has got past the fault plan.
+struct Serving<'a> {
+    fake: &'a FakeRocm,
+    call: &'a Call,
+}
+
+impl FakeRocm {
+    fn serve(&self, call: &Call, body: impl FnOnce(&Serving<'_>) -> Outcome) -> Status {
+        let serving = Serving { fake: self, call };
+        let outcome = match self.process().enter(call) {
+            Ok(()) => body(&serving),
+            Err(injected) => {
+                if RELEASES.iter().any(|release| release.name() == call.name()) {
+                    let _ = body(&serving);
+                }
+                Err(Failure(injected.status))
+            }
+        };
+        let mut state = self.state();
+        state.hip_has_started = true;
+        let status = outcome.err().map_or(SUCCESS, |failure| failure.0);
+        if call.name() == calls::hipGetLastError.name() {
+            state.thread().last_error = SUCCESS;
+        } else if status != SUCCESS && status != ERROR_NOT_READY {
+            state.thread().last_error = status;
+        }
+        status
+    }
+}
+
+impl Serving<'_> {
+    fn gpu(&self) -> &FakeGpu {
+        self.fake.gpu()
+    }
+
+    fn machine(&self) -> &Machine {
+        self.fake.process().machine()
+    }
+
+    /// The machine's number for a device.
+    fn physical(&self, device: c_int) -> Outcome<usize> {
+        let visible = self.fake.visible_gpus();
+        let unknown = if visible.is_empty() { ERROR_NO_DEVICE } else { ERROR_INVALID_DEVICE };
+        usize::try_from(device).ok().and_then(|device| visible.get(device).copied()).ok_or(Failure(unknown))
+    }
+
+    /// The machine's number for the thread's device.
+    fn current(&self) -> Outcome<usize> {
+        let device = self.fake.state().thread().device;
+        self.physical(device)
+    }
+
+    /// HIP's number for a GPU of the machine.
+    fn ordinal(&self, gpu: usize) -> Option<c_int> {
+        self.fake.visible_gpus().iter().position(|&visible| visible == gpu).map(|device| device as c_int)
+    }
+
+    /// Refuses, loudly, what real HIP would do and the fake does not.
+    fn unmodelled(&self, what: impl std::fmt::Display) -> Failure {
+        self.fake.process().misuse(format_args!("{} with {what} is not modelled", self.call.name()));
+        Failure(ERROR_NOT_SUPPORTED)
+    }
+}
+
+fn require(holds: bool, status: Status) -> Outcome {
+    if holds { Ok(()) } else { Err(Failure(status)) }
+}
+
+/// # Safety
+/// `to` is null, or has room for a `T`.
+pub(crate) unsafe fn put<T>(to: *mut T, value: T) -> Outcome {
+    require(!to.is_null(), ERROR_INVALID_VALUE).map(|()| unsafe { to.write_unaligned(value) })
+}
+
+/// As [`put`], for something that must be made only if there is somewhere to put it.
+unsafe fn give<T>(to: *mut T, make: impl FnOnce() -> Outcome<T>) -> Outcome {
+    require(!to.is_null(), ERROR_INVALID_VALUE)?;
+    unsafe { put(to, make()?) }
+}
+
+macro_rules! implement {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        impl Hip for FakeRocm {
+            fn has(&self, function: &str) -> bool {
+                let is_hip_6 = self.process().machine().software.hip.runtime_version >= 60_000_000;
+                [$(stringify!($name)),*].contains(&function) && (is_hip_6 || !function.ends_with("R0600"))
+            }
+
+            unsafe fn read_mapped(&self, mapped: *const u8) -> Status {
+                self.serve(&calls::read_mapped, |serving| Ok(serving.gpu().flush_by_read(DeviceAddress::of(mapped))?))
+            }
+
+            $(
+                #[allow(unused_unsafe)]
+                unsafe fn $name(&self, $($argument: $type),*) -> Status {
+                    self.serve(&calls::$name, |serving| unsafe { serving.$name($($argument),*) })
+                }
+            )*
+        }
+    };
+}
+
+ringlab_rocmwrap::with_hip_functions!(implement! {});
