@@ -150,6 +150,11 @@ impl FakeOs {
         self.own.diagnostics.lock().clone()
     }
 
+    /// All that was written to standard error, which is then forgotten.
+    pub fn take_diagnostics(&self) -> String {
+        std::mem::take(&mut self.own.diagnostics.lock())
+    }
+
     /// The text of a file, such as a log. This is no seam call.
     pub fn file(&self, path: impl AsRef<Path>) -> Option<String> {
         match self.files.tree.lock().find(path.as_ref(), Last::Follow) {

@@ -21,7 +21,7 @@ pub(crate) struct FakeFiles {
 
 impl FakeFiles {
     pub(crate) fn new(process: &Process) -> Self {
-        Self { process: process.clone(), tree: Arc::default() }
+        Self { process: process.clone(), tree: Arc::new(Mutex::new(Tree::new(process.lab().machine().clone()))) }
     }
 }
 

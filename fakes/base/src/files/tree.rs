@@ -1,9 +1,12 @@
 //! An in-memory file tree with symbolic links: one process's changes, over the files of its machine.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use ringlab_fake_machine::{Machine, description};
 
 use crate::handle::errno;
 
@@ -32,13 +35,20 @@ pub(crate) enum Last {
 }
 
 /// Every path that it stores is absolute and free of links.
-#[derive(Default)]
 pub(crate) struct Tree {
-    own: BTreeMap<PathBuf, Node>,
+    machine: Arc<Machine>,
+    /// Keyed by bytes, which compare much faster than paths do.
+    own: BTreeMap<OsString, Node>,
+    /// The machine's files at and below these paths are gone.
+    removed: Vec<PathBuf>,
     denied: BTreeSet<PathBuf>,
 }
 
 impl Tree {
+    pub(crate) fn new(machine: Arc<Machine>) -> Self {
+        Self { machine, own: BTreeMap::new(), removed: Vec::new(), denied: BTreeSet::new() }
+    }
+
     /// What is at a path, and where that really is. The working directory is the root.
     pub(crate) fn find(&self, path: &Path, last: Last) -> io::Result<(PathBuf, Kind<'_>)> {
         let real = self.walk(path, last, false)?;
@@ -53,9 +63,13 @@ impl Tree {
     }
 
     pub(crate) fn children(&self, real: &Path) -> BTreeSet<String> {
-        let below = self.own.range(real.to_owned()..).map(|(path, _)| path).take_while(|path| path.starts_with(real));
-        let names = below.filter(|path| path.parent() == Some(real)).filter_map(|path| path.file_name());
-        names.map(|name| name.to_string_lossy().into_owned()).collect()
+        let own = self.own.keys().map(Path::new).filter(|path| path.parent() == Some(real));
+        let mut names: BTreeSet<_> =
+            own.filter_map(Path::file_name).map(|name| name.to_string_lossy().into()).collect();
+        if let Some(description::Node::Directory(inherited)) = self.inherited(real) {
+            names.extend(inherited.iter().filter(|name| !self.removed.contains(&real.join(name))).cloned());
+        }
+        names
     }
 
     /// Makes a file to append to, as a program would: its directory must exist.
@@ -67,13 +81,13 @@ impl Tree {
             Some(Kind::File(bytes)) => bytes.to_vec(),
             Some(_) => return Err(errno(libc::EISDIR)),
         };
-        self.own.insert(real.clone(), Node::File(bytes));
+        self.own.insert(real.clone().into(), Node::File(bytes));
         Ok(real)
     }
 
     /// What is written to a file that has been removed is lost.
     pub(crate) fn append(&mut self, real: &Path, more: &[u8]) {
-        if let Some(Node::File(bytes)) = self.own.get_mut(real) {
+        if let Some(Node::File(bytes)) = self.own.get_mut(real.as_os_str()) {
             bytes.extend_from_slice(more);
         }
     }
@@ -83,17 +97,18 @@ impl Tree {
         let real = self.walk(path, if matches!(node, Node::Link(_)) { Last::Keep } else { Last::Follow }, true)?;
         for directory in real.ancestors().skip(1) {
             if self.get(directory).is_none() {
-                self.own.insert(directory.to_owned(), Node::Directory);
+                self.own.insert(directory.into(), Node::Directory);
             }
         }
-        self.own.insert(real, node);
+        self.own.insert(real.into(), node);
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, path: &Path) -> io::Result<()> {
         let (real, _) = self.find(path, Last::Keep)?;
-        self.own.retain(|path, _| !path.starts_with(&real));
+        self.own.retain(|path, _| !Path::new(path).starts_with(&real));
         self.denied.retain(|path| !path.starts_with(&real));
+        self.removed.push(real);
         Ok(())
     }
 
@@ -104,12 +119,20 @@ impl Tree {
     }
 
     fn get(&self, real: &Path) -> Option<Kind<'_>> {
-        match self.own.get(real) {
-            Some(Node::File(bytes)) => Some(Kind::File(bytes)),
-            Some(Node::Directory) => Some(Kind::Directory),
-            Some(Node::Link(target)) => Some(Kind::Link(target)),
-            None => real.parent().is_none().then_some(Kind::Directory),
-        }
+        Some(match self.own.get(real.as_os_str()) {
+            Some(Node::File(bytes)) => Kind::File(bytes),
+            Some(Node::Directory) => Kind::Directory,
+            Some(Node::Link(target)) => Kind::Link(target),
+            None => match self.inherited(real)? {
+                description::Node::File(bytes) => Kind::File(bytes),
+                description::Node::Directory(_) => Kind::Directory,
+                description::Node::Link(target) => Kind::Link(target),
+            },
+        })
+    }
+
+    fn inherited(&self, real: &Path) -> Option<&description::Node> {
+        self.machine.files().get(real).filter(|_| !self.removed.iter().any(|removed| real.starts_with(removed)))
     }
 
     /// The real path, at whose end there may be nothing. With `creating`, the directories may be missing too.
@@ -118,16 +141,18 @@ impl Tree {
             return Err(errno(libc::ENOENT));
         }
         let (mut real, mut rest, mut links) = (PathBuf::from("/"), Vec::new(), 0);
+        let mut here = Some(Kind::Directory);
         push_reversed(&mut rest, path);
         while let Some(name) = rest.pop() {
-            match self.get(&real) {
+            match here {
                 None if !creating => return Err(errno(libc::ENOENT)),
                 Some(Kind::File(_)) => return Err(errno(libc::ENOTDIR)),
                 _ if !creating && self.denied.contains(&real) => return Err(errno(libc::EACCES)),
                 _ if name == ".." => drop(real.pop()),
                 _ => real.push(name),
             }
-            if let Some(Kind::Link(target)) = self.get(&real).filter(|_| last == Last::Follow || !rest.is_empty()) {
+            here = self.get(&real);
+            if let Some(Kind::Link(target)) = here.filter(|_| last == Last::Follow || !rest.is_empty()) {
                 links += 1;
                 if links > LINKS_MAX {
                     return Err(errno(libc::ELOOP));
@@ -140,7 +165,6 @@ impl Tree {
     }
 }
 
-fn push_reversed(names: &mut Vec<OsString>, path: &Path) {
-    let parts = path.components().rev().filter(|part| *part != Component::CurDir);
-    names.extend(parts.map(|part| part.as_os_str().to_owned()));
+fn push_reversed<'a>(names: &mut Vec<&'a OsStr>, path: &'a Path) {
+    names.extend(path.components().rev().filter(|part| *part != Component::CurDir).map(Component::as_os_str));
 }
