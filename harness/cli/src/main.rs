@@ -54,3 +54,9 @@ fn main() -> ExitCode {
         ExitCode::from(2)
     })
 }
+
+/// Prints a line on standard output. A reader that has gone away, as `head` does, is no reason to panic.
+fn print(line: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stdout(), "{line}");
+}

@@ -1,0 +1,74 @@
+//! Starts a benchmark's processes, which are this program again, and listens to them.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::rank::Note;
+use super::report::Report;
+use super::{Args, Transport};
+
+/// After a rank has failed, the others get this long to say what they saw.
+const LAST_WORDS_TIME: Duration = Duration::from_secs(3);
+
+/// Ends the processes that are still there.
+struct Ranks(Vec<Child>);
+
+impl Drop for Ranks {
+    fn drop(&mut self) {
+        for child in &mut self.0 {
+            // Either fails only if the process has been waited for already.
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+pub(super) fn run(args: &Args, report: &mut Report<'_>) -> io::Result<()> {
+    let (sender, notes) = mpsc::channel();
+    let mut ranks = Ranks(Vec::new());
+    for rank in 0..args.ranks() {
+        let mut child = command(args, rank)?.spawn()?;
+        let (lines, sender) = (BufReader::new(child.stdout.take().expect("it is piped")).lines(), sender.clone());
+        ranks.0.push(child);
+        std::thread::Builder::new().spawn(move || {
+            // A plugin may print what it likes.
+            let notes = lines.map_while(Result::ok).filter_map(|line| serde_json::from_str::<Note>(&line).ok());
+            notes.map(Some).chain([None]).try_for_each(|note| sender.send((rank, note))).ok()
+        })?;
+    }
+    drop(sender);
+
+    let mut patience = Duration::MAX;
+    while let Ok((rank, note)) = notes.recv_timeout(patience) {
+        match note {
+            // A rank that cannot be told has died, which its status will say.
+            Some(Note::Id(id)) => {
+                ranks.0.iter_mut().filter_map(|child| child.stdin.take()).for_each(|mut pipe| drop(pipe.write_all(&id)))
+            }
+            Some(Note::Net(name)) => report.start(name),
+            Some(Note::Row(row)) => report.add(row),
+            Some(Note::Failed(message)) => report.fail(rank, message),
+            None => {
+                let status = ranks.0[rank].wait()?;
+                if !status.success() {
+                    report.fail(rank, format!("rank {rank} ended with {status}"));
+                    ranks.0.iter_mut().for_each(|child| child.stdin = None);
+                    patience = LAST_WORDS_TIME;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn command(args: &Args, rank: usize) -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
+    let after_bench = words.iter().position(|word| word == "bench").map_or(words.len(), |position| position + 1);
+    words.insert(after_bench, format!("--as-rank={rank}").into());
+    command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.env("NCCL_SOCKET_IFNAME", "=lo").env("NCCL_COMM_ID", "");
+    command.env("NCCL_SHM_DISABLE", if args.transport == Transport::Socket { "1" } else { "0" });
+    Ok(command)
+}
