@@ -1,0 +1,142 @@
+//! The backend that reads the amdgpu driver's files.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::OnceLock;
+
+use ringlab_base::pci::PciAddress;
+use ringlab_base::{Context, Error, ErrorKind, Result};
+
+use crate::backend::Backend;
+use crate::host::{HostPath, decimal};
+use crate::{Device, Fabric, Link, LinkKind};
+
+pub(crate) const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
+const DRM: &str = "/sys/class/drm";
+const AMD: u32 = 0x1002;
+/// The weights of XGMI links that count as direct: within a package, between packages, and between their partitions.
+const DIRECT_WEIGHTS: [u64; 3] = [13, 15, 41];
+/// What joins two GPUs between which the driver records no link.
+const THROUGH_CPU: Link = Link { kind: LinkKind::Pcie, weight: 40, ..Link::UNKNOWN };
+
+pub(crate) struct Sysfs {
+    context: Context,
+    devices: Vec<Device>,
+    /// For each device, its links to all of them.
+    links: Vec<OnceLock<Vec<Link>>>,
+    cards: Cards,
+}
+
+impl Sysfs {
+    pub(crate) fn open(context: &Context) -> Result<Self> {
+        // With no driver there is no GPU, and nothing to warn of.
+        let root = HostPath::new(context, NODES);
+        let root = if HostPath::new(context, "/dev/kfd").exists() { root } else { root.optional() };
+        let names = match root.list() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            listed => listed.map_err(|error| Error::new(ErrorKind::Internal, format_args!("{NODES}: {error}")))?,
+        };
+        let mut devices: Vec<_> = names.iter().filter_map(|name| read_node(&root.join(name), name)).collect();
+        devices.iter_mut().enumerate().for_each(|(index, device)| device.runtime_index = index);
+        // By address, but with the partitions of a package together.
+        devices.sort_by_key(|device| device.address);
+        let mut lowest = BTreeMap::new();
+        devices.sort_by_cached_key(|device| *lowest.entry(device.unique_id).or_insert(device.address));
+        let links = devices.iter().map(|_| OnceLock::new()).collect();
+        Ok(Self { context: context.clone(), devices, links, cards: Cards::new(context) })
+    }
+
+    fn read_links(&self, from: &Device) -> Vec<Link> {
+        let folder = HostPath::new(&self.context, from.kfd_folder().unwrap_or_default()).join("io_links");
+        let Ok(names) = folder.list() else { return vec![Link::UNKNOWN; self.devices.len()] };
+        let links: Vec<_> = names.iter().map(|name| read_link(&folder.join(name).join("properties"))).collect();
+        // A file that does not say where it leads may be that of any peer.
+        let unrecorded = if links.contains(&None) { Link::UNKNOWN } else { THROUGH_CPU };
+        let by_node: BTreeMap<_, _> = links.into_iter().flatten().collect();
+        self.devices.iter().map(|to| *to.node.and_then(|node| by_node.get(&node)).unwrap_or(&unrecorded)).collect()
+    }
+}
+
+fn read_node(folder: &HostPath<'_>, name: &str) -> Option<Device> {
+    let node = folder.judge(name, "a node's number as the name", decimal)?;
+    folder.join("gpu_id").number::<u64>().filter(|&id| id != 0)?;
+    let properties = folder.join("properties").properties()?;
+    properties.number::<u32>("vendor_id").filter(|&vendor| vendor == AMD)?;
+    let (domain, location): (u32, u32) = (properties.number("domain")?, properties.number("location_id")?);
+    let address = PciAddress::from_smi_id((u64::from(domain) << 32) + u64::from(location));
+    Some(Device { address, runtime_index: 0, unique_id: properties.number("unique_id")?, node: Some(node) })
+}
+
+/// The node that a link leads to, and the link.
+fn read_link(file: &HostPath<'_>) -> Option<(u32, Link)> {
+    let properties = file.properties()?;
+    let details = || {
+        let kind = match properties.number::<u64>("type")? {
+            2 => LinkKind::Pcie,
+            11 => LinkKind::Xgmi,
+            _ => LinkKind::Unknown,
+        };
+        let bandwidth = (properties.number("min_bandwidth")?, properties.number("max_bandwidth")?);
+        let link = Link { kind, weight: properties.number("weight")?, bandwidth, ..Link::UNKNOWN };
+        let direct = kind == LinkKind::Xgmi && DIRECT_WEIGHTS.contains(&link.weight);
+        Some(if direct { Link { hops: 1, ..link.counted() } } else { link })
+    };
+    Some((properties.number("node_to")?, details().unwrap_or(Link::UNKNOWN)))
+}
+
+impl Backend for Sysfs {
+    fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    fn link(&self, from: usize, to: usize) -> Result<Link> {
+        Ok(self.links[from].get_or_init(|| self.read_links(&self.devices[from]))[to])
+    }
+
+    fn firmware_version(&self, index: usize) -> Result<u64> {
+        let card = self.cards.find(self.devices[index].address);
+        Ok(card.and_then(|card| card.join("fw_version/mec_fw_version").hex()).unwrap_or(0))
+    }
+
+    fn fabrics(&self) -> Vec<Option<Fabric>> {
+        self.cards.fabrics(&self.devices)
+    }
+}
+
+/// The DRM cards, by address.
+pub(crate) struct Cards {
+    context: Context,
+    names: OnceLock<BTreeMap<PciAddress, String>>,
+}
+
+impl Cards {
+    pub(crate) fn new(context: &Context) -> Self {
+        Self { context: context.clone(), names: OnceLock::new() }
+    }
+
+    pub(crate) fn fabrics(&self, devices: &[Device]) -> Vec<Option<Fabric>> {
+        devices.iter().map(|device| Fabric::read(&self.find(device.address)?.join("ualink"))).collect()
+    }
+
+    /// The folder of a GPU's PCI device. A partition that is not on the bus gets its package's.
+    fn find(&self, address: PciAddress) -> Option<HostPath<'_>> {
+        let drm = HostPath::new(&self.context, DRM);
+        let names = self.names.get_or_init(|| {
+            let is_card = |name: &String| name.strip_prefix("card").and_then(decimal::<u32>).is_some();
+            let cards = drm.list().unwrap_or_default().into_iter().filter(is_card);
+            cards.filter_map(|name| Some((slot(&drm.join(&name).join("device/uevent"))?, name))).collect()
+        });
+        let name = names.get(&address).or(names.get(&address.first_function())).or_else(|| {
+            drm.warn(format_args!("no card is at {address}"));
+            None
+        })?;
+        Some(drm.join(name).join("device"))
+    }
+}
+
+/// The cards of partitions and of plain displays have no slot.
+fn slot(uevent: &HostPath<'_>) -> Option<PciAddress> {
+    let text = uevent.text().ok()?;
+    let slot = text.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME="))?;
+    uevent.judge(slot, "a PCI address", |slot| slot.parse().ok())
+}

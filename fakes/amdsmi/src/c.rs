@@ -1,0 +1,181 @@
+//! The fake behind amd_smi's C functions.
+//!
+//! `amdsmi_init` takes nothing that could say which fake is meant. So a call goes to the fake that its thread has
+//! [bound](bind), and otherwise to the one that the whole process has [installed](install): tests do the first, and a
+//! drop-in library the second. With neither, a call fails with `AMDSMI_STATUS_NOT_INIT`.
+//!
+//! # Safety
+//! Every function needs each pointer to be null, which is `AMDSMI_STATUS_INVAL`, or valid for what amdsmi.h says.
+#![allow(clippy::missing_safety_doc, reason = "the module states the one contract")]
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char, c_void};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::{Arc, OnceLock};
+
+use ringlab_amdsmi::sys::{EnumerationInfo, FirmwareInfo, Handle, Status, Telemetry, Version};
+use ringlab_amdsmi::{AmdSmi, NameForm, Reply};
+
+use crate::FakeAmdSmi;
+
+static INSTALLED: OnceLock<Arc<FakeAmdSmi>> = OnceLock::new();
+
+thread_local! {
+    static BOUND: RefCell<Option<Arc<FakeAmdSmi>>> = const { RefCell::new(None) };
+}
+
+/// Makes the fake that serves every thread with no binding, unless there is one already.
+pub fn install(make: impl FnOnce() -> Arc<FakeAmdSmi>) {
+    INSTALLED.get_or_init(make);
+}
+
+/// Sends this thread's calls to a fake until the guard goes.
+pub fn bind(fake: Arc<FakeAmdSmi>) -> Bound {
+    Bound { previous: BOUND.replace(Some(fake)), _thread: PhantomData }
+}
+
+/// Restores the thread's earlier binding when it goes.
+#[must_use]
+pub struct Bound {
+    previous: Option<Arc<FakeAmdSmi>>,
+    _thread: PhantomData<*const ()>,
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        BOUND.set(self.previous.take());
+    }
+}
+
+/// Runs the body of a C function on the fake that it is meant for.
+pub fn serve(body: impl FnOnce(&FakeAmdSmi) -> Reply<()>) -> Status {
+    // A program may call from an exit handler, when its thread has no variables any more.
+    let bound = BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten();
+    let fake = bound.as_ref().or(INSTALLED.get()).ok_or(Status::NOT_INIT);
+    fake.and_then(|fake| body(fake)).err().unwrap_or(Status::SUCCESS)
+}
+
+/// The functions that a fake's release has, by name.
+pub fn symbols(fake: &FakeAmdSmi) -> Vec<(&'static str, *const c_void)> {
+    macro_rules! table {
+        ($($name:ident),+) => { vec![$((stringify!($name), $name as *const c_void)),+] };
+    }
+    let mut symbols = table!(
+        amdsmi_init,
+        amdsmi_shut_down,
+        amdsmi_status_code_to_string,
+        amdsmi_get_lib_version,
+        amdsmi_get_socket_handles,
+        amdsmi_get_processor_handles,
+        amdsmi_get_processor_type,
+        amdsmi_get_processor_handle_from_bdf,
+        amdsmi_get_gpu_enumeration_info,
+        amdsmi_get_gpu_bdf_id,
+        amdsmi_topo_get_link_type,
+        amdsmi_topo_get_link_weight,
+        amdsmi_get_minmax_bandwidth_between_processors,
+        amdsmi_get_fw_info,
+        amdsmi_get_gpu_fabric_info,
+        amdsmi_alloc_fabric_telemetry,
+        amdsmi_get_fabric_telemetry_data,
+        amdsmi_free_fabric_telemetry
+    );
+    let name = match fake.name_form() {
+        NameForm::Returned => amdsmi_fabric_telem_id_to_string_26 as *const c_void,
+        NameForm::Stored => amdsmi_fabric_telem_id_to_string as *const c_void,
+    };
+    symbols.push(("amdsmi_fabric_telem_id_to_string", name));
+    symbols.retain(|(name, _)| fake.has(name));
+    symbols
+}
+
+fn given<T>(pointer: *mut T) -> Reply<NonNull<T>> {
+    NonNull::new(pointer).ok_or(Status::INVAL)
+}
+
+/// Serves a call that has one result. `out` is null or valid for a write.
+pub unsafe fn answer<T>(out: *mut T, call: impl FnOnce(&FakeAmdSmi) -> Reply<T>) -> Status {
+    serve(|fake| {
+        let out = given(out)?;
+        // SAFETY: the caller's promise.
+        call(fake).map(|value| unsafe { out.write(value) })
+    })
+}
+
+unsafe fn answer_both<A, B>(a: *mut A, b: *mut B, call: impl FnOnce(&FakeAmdSmi) -> Reply<(A, B)>) -> Status {
+    serve(|fake| {
+        let (a, b) = (given(a)?, given(b)?);
+        // SAFETY: the caller's promise.
+        call(fake).map(|values| unsafe { (a.write(values.0), b.write(values.1)).1 })
+    })
+}
+
+unsafe fn answer_list(
+    count: *mut u32,
+    array: *mut Handle,
+    call: impl FnOnce(&FakeAmdSmi, Option<&mut [Handle]>) -> Reply<u32>,
+) -> Status {
+    // SAFETY: `answer` runs the closure only if `count` is not null, and a given array has room for that many.
+    unsafe {
+        answer(count, |fake| call(fake, (!array.is_null()).then(|| slice::from_raw_parts_mut(array, *count as usize))))
+    }
+}
+
+macro_rules! functions {
+    ($($name:ident($($argument:ident: $type:ty),*) => $body:expr;)+) => {$(
+        #[doc = concat!("`", stringify!($name), "`.")]
+        #[allow(unused_unsafe, reason = "some functions take no pointer")]
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
+            // SAFETY: the module's contract.
+            unsafe { $body }
+        }
+    )+};
+}
+
+functions! {
+    amdsmi_init(flags: u64) => serve(|fake| fake.init(flags));
+    amdsmi_shut_down() => serve(FakeAmdSmi::shut_down);
+    amdsmi_status_code_to_string(status: Status, text: *mut *const c_char) =>
+        answer(text, |fake| fake.status_text(status).map(CStr::as_ptr));
+    amdsmi_get_lib_version(version: *mut Version) =>
+        answer(version, |fake| fake.get_lib_version().map(|numbers| Version { numbers, build: c"ringlab".as_ptr() }));
+    amdsmi_get_socket_handles(count: *mut u32, sockets: *mut Handle) =>
+        answer_list(count, sockets, FakeAmdSmi::get_socket_handles);
+    amdsmi_get_processor_handles(socket: Handle, count: *mut u32, processors: *mut Handle) =>
+        answer_list(count, processors, |fake, storage| fake.get_processor_handles(socket, storage));
+    amdsmi_get_processor_type(processor: Handle, kind: *mut u32) => answer(kind, |fake| fake.get_processor_type(processor));
+    amdsmi_get_processor_handle_from_bdf(bdf: u64, processor: *mut Handle) =>
+        answer(processor, |fake| fake.get_processor_handle_from_bdf(bdf));
+    amdsmi_get_gpu_enumeration_info(gpu: Handle, info: *mut EnumerationInfo) =>
+        answer(info, |fake| fake.get_gpu_enumeration_info(gpu));
+    amdsmi_get_gpu_bdf_id(gpu: Handle, id: *mut u64) => answer(id, |fake| fake.get_gpu_bdf_id(gpu));
+    amdsmi_topo_get_link_type(from: Handle, to: Handle, hops: *mut u64, kind: *mut u32) =>
+        answer_both(hops, kind, |fake| fake.topo_get_link_type(from, to));
+    amdsmi_topo_get_link_weight(from: Handle, to: Handle, weight: *mut u64) =>
+        answer(weight, |fake| fake.topo_get_link_weight(from, to));
+    amdsmi_get_minmax_bandwidth_between_processors(from: Handle, to: Handle, least: *mut u64, most: *mut u64) =>
+        answer_both(least, most, |fake| fake.get_minmax_bandwidth_between_processors(from, to));
+    amdsmi_get_fw_info(gpu: Handle, info: *mut FirmwareInfo) => answer(info, |fake| fake.get_fw_info(gpu));
+    amdsmi_get_gpu_fabric_info(gpu: Handle, info: *mut u8) => serve(|fake| {
+        let info = given(info)?;
+        fake.fabric_bytes(gpu).map(|bytes| info.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()))
+    });
+    amdsmi_alloc_fabric_telemetry(gpu: Handle, mask: u32, telemetry: *mut NonNull<Telemetry>) =>
+        answer(telemetry, |fake| fake.alloc_fabric_telemetry(gpu, mask));
+    amdsmi_get_fabric_telemetry_data(gpu: Handle, telemetry: *mut Telemetry) =>
+        serve(|fake| fake.get_fabric_telemetry_data(gpu, given(telemetry)?));
+    amdsmi_free_fabric_telemetry(gpu: Handle, telemetry: *mut Telemetry) =>
+        serve(|fake| fake.free_fabric_telemetry(gpu, given(telemetry)?));
+    amdsmi_fabric_telem_id_to_string(id: u64, name: *mut *const c_char) =>
+        answer(name, |fake| fake.telemetry_name(id).map(CStr::as_ptr));
+}
+
+/// `amdsmi_fabric_telem_id_to_string` as it was before release 27. It gives null where the later one fails.
+pub extern "C" fn amdsmi_fabric_telem_id_to_string_26(id: u64) -> *const c_char {
+    let mut name = ptr::null();
+    // SAFETY: the pointer is to a local variable.
+    let _ = unsafe { amdsmi_fabric_telem_id_to_string(id, &mut name) };
+    name
+}
