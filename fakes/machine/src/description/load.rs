@@ -13,10 +13,10 @@ use ringlab_input::yaml::{self, Spanned};
 use ringlab_input::{Invalid, pick, read_text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::check::{Flaw, at_most};
-use super::{GPUS_MAX, Gpu, Machine, NICS_MAX, VERSION};
+use super::{GPUS_MAX, Gpu, LinkRule, Machine, NICS_MAX, Nic, VERSION};
 
 macro_rules! presets {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../presets/", $name, ".yaml")))),+] };
@@ -62,6 +62,45 @@ impl Machine {
         }
         Ok(machine)
     }
+
+    /// A machine file that loads as this machine. It extends nothing, and leaves out the values that are defaults.
+    pub fn to_yaml(&self) -> String {
+        let mut tree = json!(self);
+        leave_out(&mut tree, &json!(Self::bare()));
+        let mut file = json!({ "version": VERSION });
+        for (key, mut value) in tree.as_object_mut().map(std::mem::take).unwrap_or_default() {
+            let (defaults_key, default) = match key.as_str() {
+                "gpus" => (Some("gpu_defaults"), json!(Gpu::default())),
+                "nics" => (Some("nic_defaults"), json!(Nic::default())),
+                "links" => (None, json!(LinkRule::default())),
+                _ => (None, Value::Null),
+            };
+            let entries = value.as_array_mut().map(Vec::as_mut_slice).unwrap_or_default();
+            entries.iter_mut().for_each(|entry| leave_out(entry, &default));
+            if let (Some(defaults_key), [_, _, ..]) = (defaults_key, &entries) {
+                file[defaults_key] = Value::Object(take_common(entries));
+            }
+            file[key] = value;
+        }
+        serde_saphyr::to_string(&file).expect("any tree of plain values can be written")
+    }
+}
+
+fn leave_out(value: &mut Value, default: &Value) {
+    if let Some(map) = value.as_object_mut() {
+        map.retain(|key, value| default.get(key) != Some(value));
+        map.iter_mut().for_each(|(key, value)| leave_out(value, &default[key]));
+    }
+}
+
+/// Removes the keys that have one value in all the entries, and gives them.
+fn take_common(entries: &mut [Value]) -> Map<String, Value> {
+    let mut common = entries[0].as_object().cloned().unwrap_or_default();
+    common.retain(|key, value| entries.iter().all(|entry| entry.get(key) == Some(value)));
+    for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
+        entry.retain(|key, _| !common.contains_key(key));
+    }
+    common
 }
 
 /// The `mi300x-8` preset.

@@ -1,5 +1,10 @@
 //! The kernel's own files, processors and NUMA nodes.
 
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
 use super::{FileTree, Node};
 use crate::Machine;
 use crate::description::NumaNode;
@@ -27,16 +32,9 @@ fn add_kernel(tree: &mut FileTree, machine: &Machine) {
     }
 }
 
-/// A gzip file of stored blocks.
 fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut file = vec![0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
-    for block in bytes.chunks(0xffff) {
-        let length = block.len() as u16;
-        file.extend([&[0][..], &length.to_le_bytes(), &(!length).to_le_bytes(), block].concat());
-    }
-    let step = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0xedb8_8320);
-    let crc = !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step));
-    [&file[..], &[1, 0, 0, 0xff, 0xff], &crc.to_le_bytes(), &(bytes.len() as u32).to_le_bytes()].concat()
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("a vector takes any bytes")
 }
 
 fn cpus(node: &NumaNode) -> impl Iterator<Item = usize> + use<> {
