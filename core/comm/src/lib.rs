@@ -13,6 +13,7 @@ mod executor;
 mod id;
 mod job;
 mod member;
+mod network;
 mod operation;
 mod platform;
 mod roster;
@@ -40,7 +41,14 @@ pub mod polled {
 
 /// Every parameter that a communicator reads, sorted by name.
 pub fn parameters() -> Vec<Param> {
-    let mut all = [ringlab_base::params::PARAMETERS, ringlab_net::PARAMETERS, settings::PARAMETERS].concat();
+    let mut all = [
+        ringlab_base::params::PARAMETERS,
+        ringlab_net::PARAMETERS,
+        ringlab_rocmwrap::PARAMETERS,
+        ringlab_roctx::PARAMETERS,
+        settings::PARAMETERS,
+    ]
+    .concat();
     all.sort_by_key(Param::name);
     all.dedup_by_key(|param| param.name());
     all

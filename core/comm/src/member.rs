@@ -52,7 +52,7 @@ impl Member {
     ) -> Self {
         let (context, rank, ranks) = (platform.context(), roster.rank, roster.cards.len());
         let shape = Shape::new(&roster.cards.iter().map(|card| card.host).collect::<Vec<_>>());
-        let mut connections = Connections::new(context, kit.settings, kit.transport, rank, ranks);
+        let mut connections = Connections::new(context, kit.settings, kit.network, ranks);
         let mut control = Control::new(context, patience, roster, kit.interface, kit.hub);
         if ranks > 1 {
             let (next, previous) = (shape.ring_next(rank), shape.ring_prev(rank));

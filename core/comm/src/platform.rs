@@ -1,27 +1,43 @@
 //! Everything outside the core that a process's communicators use.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use ringlab_base::Context;
 use ringlab_base::os::Os;
+use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_gpu::GpuRuntime;
 use ringlab_net::seam::Provider;
+use ringlab_rocmwrap::Rocm;
+use ringlab_roctx::Ranges;
 
-/// The seams of one process. Make one, and give it to each of the process's communicators.
+type StartRuntime = dyn Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Sync;
+
+/// The seams of one process. Make one, and give it or its clones to each of the process's communicators.
 #[derive(Clone)]
 pub struct Platform {
     context: Context,
     nets: Vec<Arc<dyn Provider>>,
+    ranges: Ranges,
+    start_runtime: Arc<StartRuntime>,
+    runtime: Arc<OnceLock<Result<Arc<dyn GpuRuntime>>>>,
+    device: Option<usize>,
 }
 
 impl Platform {
-    /// A platform with nothing but an operating system, on which ranks of different hosts talk over sockets.
+    /// A platform with nothing but an operating system: no GPU, and sockets between hosts.
     pub fn new(context: Context) -> Self {
-        Self { context, nets: Vec::new() }
+        Self {
+            ranges: Ranges::load(&context),
+            context,
+            nets: Vec::new(),
+            start_runtime: Arc::new(|_| Err(Error::new(ErrorKind::InvalidUsage, "this platform has no GPU runtime"))),
+            runtime: Arc::default(),
+            device: None,
+        }
     }
 
-    /// The machine that this process runs on.
+    /// The machine that this process runs on. Vendor libraries are loaded when they are first needed.
     pub fn real() -> Self {
-        Self::new(Context::new(Os::real()))
+        Self::new(Context::new(Os::real())).with_gpu_runtime(|context| Ok(Arc::new(Rocm::load(context)?)))
     }
 
     /// Adds a network provider. They are tried in the order of adding, and sockets last.
@@ -31,9 +47,45 @@ impl Platform {
         self
     }
 
+    /// Sets where range annotations go.
+    #[must_use]
+    pub fn with_ranges(self, ranges: Ranges) -> Self {
+        Self { ranges, ..self }
+    }
+
+    /// Sets how the GPU runtime is started. That happens at most once, when it is first needed.
+    #[must_use]
+    pub fn with_gpu_runtime(
+        self,
+        start: impl Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { start_runtime: Arc::new(start), runtime: Arc::default(), ..self }
+    }
+
+    /// The same platform, for ranks that use this device of the runtime. The device also decides a rank's NIC.
+    #[must_use]
+    pub fn on_device(&self, device: usize) -> Self {
+        Self { device: Some(device), ..self.clone() }
+    }
+
     /// The operating system, settings and log.
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// The GPU runtime, or why there is none.
+    pub fn gpu_runtime(&self) -> Result<Arc<dyn GpuRuntime>> {
+        self.runtime.get_or_init(|| (self.start_runtime)(&self.context)).clone()
+    }
+
+    /// The device that ranks use, if one has been chosen.
+    pub fn device(&self) -> Option<usize> {
+        self.device
+    }
+
+    /// Where range annotations go.
+    pub fn ranges(&self) -> &Ranges {
+        &self.ranges
     }
 
     pub(crate) fn nets(&self) -> &[Arc<dyn Provider>] {

@@ -13,11 +13,11 @@ use std::net::IpAddr;
 use ringlab_base::log::Subsystem;
 use ringlab_base::os::{Address, Interface};
 use ringlab_base::{Context, Result, interface};
-use ringlab_net::{Config, Transport};
 
 pub use root::{Root, unique_id};
 
 use crate::control::{Credentials, Hub};
+use crate::network::Network;
 use crate::platform::Platform;
 use crate::roster::{Card, host_identity, local_address};
 use crate::secret::{Secret, random};
@@ -30,7 +30,7 @@ pub const RANKS_MAX: usize = 65_536;
 pub(crate) struct Kit {
     pub(crate) settings: Settings,
     pub(crate) interface: Interface,
-    pub(crate) transport: Transport,
+    pub(crate) network: Network,
     pub(crate) hub: Hub,
     card: Card,
 }
@@ -46,10 +46,7 @@ impl Kit {
         let local_name = u64::from_le_bytes(random(context)?);
         hub.listen(&local_address(local_name))?;
 
-        let mut config = Config::default();
-        config.comm_id = secret.public_number();
-        config.towards = Some(towards);
-        let transport = Transport::open(context, platform.nets(), config)?;
+        let network = Network::open(platform, &settings, secret.public_number(), towards)?;
         let card = Card {
             address,
             host: host_identity(context),
@@ -57,12 +54,12 @@ impl Kit {
             shares_memory: settings.shares_memory,
             first_rank,
         };
-        Ok(Self { settings, interface, transport, hub, card })
+        Ok(Self { settings, interface, network, hub, card })
     }
 
     /// The settings on which all ranks must agree.
     fn terms(&self) -> Vec<String> {
-        self.settings.terms.iter().cloned().chain([format!("the network {}", self.transport.name())]).collect()
+        self.settings.terms.iter().cloned().chain([format!("the network {}", self.network.name())]).collect()
     }
 }
 

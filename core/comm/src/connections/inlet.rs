@@ -7,6 +7,7 @@ use ringlab_net::{Accepting, RecvProxy};
 
 use super::{Channel, Trouble, Workshop};
 use crate::control::{Control, Offer, Wait};
+use crate::roster::Roster;
 
 pub(crate) struct Inlet {
     peer: usize,
@@ -74,8 +75,7 @@ impl Inlet {
         let broken = |error| Trouble::Connection { peer, error };
         self.stage = match &mut self.stage {
             Stage::New => {
-                let (stage, offer) =
-                    self.open(workshop, control.roster.shares_memory_with(peer)).map_err(Trouble::Own)?;
+                let (stage, offer) = self.open(workshop, &control.roster).map_err(Trouble::Own)?;
                 control.offer(peer, self.channel, offer);
                 stage
             }
@@ -107,9 +107,9 @@ impl Inlet {
         }
     }
 
-    fn open(&self, workshop: &Workshop, shares_memory: bool) -> Result<(Stage, Offer)> {
-        let (log, rank, peer, channel) = (workshop.context.log(), workshop.rank, self.peer, self.channel);
-        if shares_memory {
+    fn open(&self, workshop: &Workshop, roster: &Roster) -> Result<(Stage, Offer)> {
+        let (log, rank, peer, channel) = (workshop.context.log(), roster.rank, self.peer, self.channel);
+        if roster.shares_memory_with(peer) {
             match open_in_memory(workshop) {
                 Ok(opened) => {
                     log.info(Subsystem::Init, format_args!("{channel:?} channel: rank {peer} -> rank {rank} via SHM"));
@@ -120,8 +120,8 @@ impl Inlet {
                 }
             }
         }
-        let (accepting, handle) = workshop.transport.listen(&workshop.setup(peer, channel))?;
-        let net = workshop.transport.name();
+        let (accepting, handle) = workshop.network.listen(roster, peer, channel)?;
+        let net = workshop.network.name();
         log.info(Subsystem::Init, format_args!("{channel:?} channel: rank {peer} -> rank {rank} via NET/{net}"));
         Ok((Stage::Accepting(accepting), Offer::Handle(handle)))
     }

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use ringlab_base::os::{Mapping, Segment};
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_fifo::Region;
-use ringlab_net::{Setup, Transport};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use inlet::Inlet;
 pub(crate) use outlet::Outlet;
 
 use crate::control::{Control, Wait};
+use crate::network::Network;
 use crate::settings::Settings;
 use crate::signature::Disagreement;
 
@@ -50,17 +50,10 @@ pub(crate) struct Turns {
 struct Workshop {
     context: Context,
     settings: Settings,
-    transport: Transport,
-    rank: usize,
+    network: Network,
 }
 
 impl Workshop {
-    fn setup(&self, peer: usize, channel: Channel) -> Setup {
-        let mut setup = Setup::new(self.rank, peer, self.settings.net_protocol, self.settings.slot_bytes);
-        setup.is_p2p = channel == Channel::PointToPoint;
-        setup
-    }
-
     fn map(&self, segment: &dyn Segment) -> Result<Region> {
         let needed = self.settings.layout.total_bytes();
         let mapped = self.context.os().memory.map(segment);
@@ -82,7 +75,7 @@ impl Workshop {
 }
 
 pub(crate) struct Connections {
-    /// By [`key`]. Declared before the workshop, so that they close before its transport does.
+    /// By [`key`]. Declared before the workshop, so that they close before its network does.
     outlets: Vec<Option<Box<Outlet>>>,
     inlets: Vec<Option<Box<Inlet>>>,
     /// The keys of those that need polling: any but a finished one in shared memory.
@@ -96,13 +89,13 @@ fn key(peer: usize, channel: Channel) -> usize {
 }
 
 impl Connections {
-    pub(crate) fn new(context: &Context, settings: Settings, transport: Transport, rank: usize, ranks: usize) -> Self {
+    pub(crate) fn new(context: &Context, settings: Settings, network: Network, ranks: usize) -> Self {
         Self {
             outlets: std::iter::repeat_with(|| None).take(ranks * 2).collect(),
             inlets: std::iter::repeat_with(|| None).take(ranks * 2).collect(),
             polled_outlets: Vec::new(),
             polled_inlets: Vec::new(),
-            workshop: Workshop { context: context.clone(), settings, transport, rank },
+            workshop: Workshop { context: context.clone(), settings, network },
         }
     }
 
@@ -111,7 +104,7 @@ impl Connections {
     }
 
     pub(crate) fn net_name(&self) -> &str {
-        self.workshop.transport.name()
+        self.workshop.network.name()
     }
 
     /// The connection to `peer`, which starts to be made if it is new.
@@ -177,6 +170,6 @@ impl Connections {
     pub(crate) fn close(self) -> Result<()> {
         let outlets = self.outlets.into_iter().flatten().map(|outlet| outlet.close());
         let inlets = self.inlets.into_iter().flatten().map(|inlet| inlet.close());
-        outlets.chain(inlets).fold(Ok(()), Result::and).and(self.workshop.transport.close())
+        outlets.chain(inlets).fold(Ok(()), Result::and).and(self.workshop.network.close())
     }
 }

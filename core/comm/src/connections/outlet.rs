@@ -72,7 +72,7 @@ impl Outlet {
                     Stage::InMemory(Producer::new(region, workshop.settings.layout))
                 }
                 Some(Offer::Handle(handle)) => Stage::Connecting(
-                    workshop.transport.connect(&workshop.setup(peer, channel), handle).map_err(broken)?,
+                    workshop.network.connect(&control.roster, peer, channel, &handle).map_err(broken)?,
                 ),
             },
             Stage::Connecting(connecting) => match connecting.poll().map_err(broken)? {
