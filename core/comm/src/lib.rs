@@ -42,7 +42,9 @@ pub mod polled {
 /// Every parameter that a communicator reads, sorted by name.
 pub fn parameters() -> Vec<Param> {
     let mut all = [
+        ringlab_amdsmi::PARAMETERS,
         ringlab_base::params::PARAMETERS,
+        ringlab_topo::PARAMETERS,
         ringlab_net::PARAMETERS,
         ringlab_rocmwrap::PARAMETERS,
         ringlab_roctx::PARAMETERS,

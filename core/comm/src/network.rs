@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use ringlab_base::Result;
+use ringlab_base::log::Subsystem;
 use ringlab_fifo::Protocol;
 use ringlab_net::{Accepting, Config, Connecting, Handle, Setup, Transport};
+use ringlab_topo::NetDevice;
 
 use crate::connections::Channel;
 use crate::platform::Platform;
@@ -13,6 +15,8 @@ use crate::settings::Settings;
 
 pub(crate) struct Network {
     transport: Transport,
+    /// The provider's device that serves this rank.
+    device: usize,
     protocol: Protocol,
     slot_bytes: usize,
 }
@@ -24,7 +28,8 @@ impl Network {
         config.comm_id = comm_id;
         config.towards = Some(towards);
         let transport = Transport::open(platform.context(), platform.nets(), config)?;
-        Ok(Self { transport, protocol: settings.net_protocol, slot_bytes: settings.slot_bytes })
+        let device = choose_device(platform, &transport);
+        Ok(Self { transport, device, protocol: settings.net_protocol, slot_bytes: settings.slot_bytes })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -45,7 +50,28 @@ impl Network {
 
     fn setup(&self, roster: &Roster, peer: usize, channel: Channel) -> Setup {
         let mut setup = Setup::new(roster.rank, peer, self.protocol, self.slot_bytes);
+        setup.device = self.device;
         setup.is_p2p = channel == Channel::PointToPoint;
         setup
     }
+}
+
+/// The best device for the rank's GPU, or the provider's first if the rank has no GPU.
+fn choose_device(platform: &Platform, transport: &Transport) -> usize {
+    let Some(gpu) = platform.gpu() else { return 0 };
+    let topology = platform.topology();
+    topology.log_gpu(gpu);
+    let devices = transport.devices().iter().map(|device| NetDevice {
+        pci_path: device.pci_path.clone(),
+        speed_mbps: device.speed_mbps.try_into().unwrap_or(0),
+        gpu_memory: device.memory.device || device.memory.dma_buf,
+    });
+    let network = ringlab_topo::Network::new(topology.clone(), devices);
+    let device = network.nic_for(gpu, 0).unwrap_or(0);
+    let (address, name) = (topology.gpus()[gpu].address, &transport.devices()[device].name);
+    platform
+        .context()
+        .log()
+        .info(Subsystem::Init, format_args!("GPU {gpu} at {address} uses NET/{}/{name}", transport.name()));
+    device
 }

@@ -2,12 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
+use ringlab_amdsmi::AmdSmi;
 use ringlab_base::os::Os;
 use ringlab_base::{Context, Error, ErrorKind, Result};
-use ringlab_gpu::GpuRuntime;
+use ringlab_gpu::{DeviceIndex, GpuRuntime};
 use ringlab_net::seam::Provider;
 use ringlab_rocmwrap::Rocm;
 use ringlab_roctx::Ranges;
+use ringlab_topo::{Seams, Topology};
 
 type StartRuntime = dyn Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Sync;
 
@@ -19,6 +21,8 @@ pub struct Platform {
     ranges: Ranges,
     start_runtime: Arc<StartRuntime>,
     runtime: Arc<OnceLock<Result<Arc<dyn GpuRuntime>>>>,
+    amd_smi: Option<Arc<dyn AmdSmi>>,
+    topology: Arc<OnceLock<Arc<Topology>>>,
     device: Option<usize>,
 }
 
@@ -31,6 +35,8 @@ impl Platform {
             nets: Vec::new(),
             start_runtime: Arc::new(|_| Err(Error::new(ErrorKind::InvalidUsage, "this platform has no GPU runtime"))),
             runtime: Arc::default(),
+            amd_smi: None,
+            topology: Arc::default(),
             device: None,
         }
     }
@@ -59,7 +65,13 @@ impl Platform {
         self,
         start: impl Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Sync + 'static,
     ) -> Self {
-        Self { start_runtime: Arc::new(start), runtime: Arc::default(), ..self }
+        Self { start_runtime: Arc::new(start), runtime: Arc::default(), topology: Arc::default(), ..self }
+    }
+
+    /// Sets the amd_smi library, in place of the one that the operating system would load.
+    #[must_use]
+    pub fn with_amd_smi(self, library: Arc<dyn AmdSmi>) -> Self {
+        Self { amd_smi: Some(library), topology: Arc::default(), ..self }
     }
 
     /// The same platform, for ranks that use this device of the runtime. The device also decides a rank's NIC.
@@ -86,6 +98,23 @@ impl Platform {
     /// Where range annotations go.
     pub fn ranges(&self) -> &Ranges {
         &self.ranges
+    }
+
+    /// The machine's GPUs and NICs, discovered once.
+    pub fn topology(&self) -> &Arc<Topology> {
+        self.topology.get_or_init(|| {
+            let seams = Seams { amd_smi: self.amd_smi.clone(), runtime: self.gpu_runtime().ok() };
+            Arc::new(Topology::discover(&self.context, &seams))
+        })
+    }
+
+    /// The topology's GPU behind the chosen device. The runtime knows best, and without it the variables decide.
+    pub(crate) fn gpu(&self) -> Option<usize> {
+        let (device, topology) = (self.device?, self.topology());
+        match self.gpu_runtime().and_then(|runtime| runtime.device_info(DeviceIndex(device))) {
+            Ok(info) => topology.gpu_at(info.bus_id.parse().ok()?),
+            Err(_) => topology.visible().get(device).copied(),
+        }
     }
 
     pub(crate) fn nets(&self) -> &[Arc<dyn Provider>] {
