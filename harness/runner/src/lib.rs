@@ -1,1 +1,99 @@
-//! The gate: test categories, precheckin, coverage and mutation reports.
+//! The gate: runs categories of tests, measures coverage, tests mutants, and decides whether a change may land.
+//!
+//! It judges a workspace from outside, through cargo and the test binaries, and depends on no core crate. It never
+//! counts a test that did not run as a pass, and never edits the workspace's sources.
+
+mod binary;
+mod cargo;
+mod category;
+mod change;
+mod console;
+mod coverage;
+mod filter;
+mod floors;
+mod keys;
+mod list;
+mod mutants;
+mod precheckin;
+mod process;
+mod report;
+mod stop;
+mod test;
+mod workspace;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use stop::Stop;
+
+/// The gate's commands.
+#[derive(Debug, clap::Subcommand)]
+#[non_exhaustive]
+pub enum Command {
+    /// Run categories of tests: this workspace's, or any GoogleTest binary's
+    #[command(after_help = "Examples:\n  ringlab test --label quick --shuffle\n  ringlab test net\n  \
+        ringlab test --binary build/rccl-UnitTests --categories test_categories.yaml --label quick --gpu-arch gfx942")]
+    Test(test::Options),
+    /// Run every check that a change must pass, and say whether it needs a GPU run
+    #[command(
+        after_help = "Examples:\n  ringlab precheckin\n  ringlab precheckin --base main --test-name 'format:lints'"
+    )]
+    Precheckin(precheckin::Options),
+    /// Measure the lines and branches of each core unit that its own microtests reach
+    #[command(after_help = "Examples:\n  ringlab coverage\n  ringlab coverage net")]
+    Coverage(coverage::Options),
+    /// Break a core unit in small ways, and check that its microtests notice
+    #[command(after_help = "Examples:\n  ringlab mutants roctx\n  ringlab mutants net --shard 0/4\n  \
+        ringlab mutants --base main --budget 2min")]
+    Mutants(mutants::Options),
+}
+
+/// Runs `command` and prints its result, as one JSON object if `json` is set.
+///
+/// The status is 0 for success, 1 if a check failed or nothing was selected, and 130 after an interrupt.
+///
+/// # Errors
+/// Bad usage or input, or a missing tool. The caller prints the error and exits 2.
+pub fn run(command: Command, json: bool) -> Result<ExitCode, Box<dyn Error>> {
+    match command {
+        Command::Test(options) => conclude(test::run(&options), json),
+        Command::Precheckin(options) => conclude(precheckin::run(&options), json),
+        Command::Coverage(options) => conclude(coverage::run(&options), json),
+        Command::Mutants(options) => conclude(mutants::run(&options), json),
+    }
+}
+
+/// What a command found. Its fields are the keys of the JSON object, beside `ok` and `problems`.
+trait Findings: Default + Serialize {
+    /// Each reason why the command fails, in a line.
+    fn problems(&self) -> Vec<String>;
+
+    /// The findings for people, without the problems.
+    fn text(&self) -> String;
+}
+
+fn conclude<F: Findings>(result: stop::Result<F>, json: bool) -> Result<ExitCode, Box<dyn Error>> {
+    #[derive(Serialize)]
+    struct Object<F> {
+        ok: bool,
+        #[serde(flatten)]
+        findings: F,
+        problems: Vec<String>,
+    }
+
+    let (text, problems, findings) = match result {
+        Ok(findings) => (findings.text(), findings.problems(), findings),
+        Err(Stop::Failed(problem)) => (String::new(), vec![problem], F::default()),
+        Err(Stop::Unusable(error)) => return Err(error),
+        Err(Stop::Interrupted) => {
+            console::say("interrupted");
+            return Ok(ExitCode::from(130));
+        }
+    };
+    let object = Object { ok: problems.is_empty(), findings, problems };
+    console::print(&if json { serde_json::to_string_pretty(&object)? + "\n" } else { text })?;
+    object.problems.iter().for_each(|problem| console::say(format!("FAILED: {problem}")));
+    Ok(if object.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,184 @@
+//! Test binaries: listing their tests, and turning their output into results.
+
+mod gtest;
+mod libtest;
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::console;
+use crate::process::{self, Ending, Watch};
+use crate::stop::{Result, Stop};
+
+const LIST_TIME_MAX: Duration = Duration::from_secs(120);
+const LIST_BYTES_MAX: usize = 256 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Framework {
+    GoogleTest,
+    Libtest,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Binary {
+    pub(crate) name: String,
+    pub(crate) path: PathBuf,
+    pub(crate) framework: Framework,
+    /// Where it runs; by default, here.
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) environment: Vec<(String, String)>,
+}
+
+/// What a category adds to a binary's command. A variable without a value is unset.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Setup {
+    pub(crate) environment: Vec<(String, Option<String>)>,
+    pub(crate) arguments: Vec<String>,
+}
+
+impl Setup {
+    pub(crate) fn apply(&self, command: &mut Command) {
+        for (name, value) in &self.environment {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command.args(&self.arguments);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Passed,
+    Failed(String),
+    Skipped(String),
+    KnownBug(String),
+}
+
+/// What became of one test.
+#[derive(Clone, Debug)]
+pub(crate) struct Case {
+    /// As the binary spells it.
+    pub(crate) name: String,
+    pub(crate) verdict: Verdict,
+    pub(crate) time: Duration,
+    /// Kept only for a failure.
+    pub(crate) output: String,
+}
+
+impl Case {
+    pub(crate) fn new(name: &str, verdict: Verdict, time: Duration, output: String) -> Self {
+        let output = if matches!(verdict, Verdict::Failed(_)) { output } else { String::new() };
+        Self { name: name.to_owned(), verdict, time, output }
+    }
+
+    pub(crate) fn failed(&self) -> bool {
+        matches!(self.verdict, Verdict::Failed(_))
+    }
+}
+
+/// How to run some of a binary's tests in one process.
+pub(crate) struct Batch<'a> {
+    pub(crate) tests: &'a [String],
+    pub(crate) setup: &'a Setup,
+    pub(crate) shuffle_seed: Option<u32>,
+    pub(crate) one_at_a_time: bool,
+    pub(crate) watch: Watch<'a>,
+}
+
+/// What one process left behind.
+pub(crate) struct Remains {
+    pub(crate) ending: Ending,
+    pub(crate) cases: Vec<Case>,
+    /// The tests that had started and not finished.
+    pub(crate) running: Vec<String>,
+    /// The last output that belongs to no finished test.
+    pub(crate) output: String,
+}
+
+impl Binary {
+    /// Somebody's GoogleTest binary. A bare name is a file in this folder, or else a program on `PATH`.
+    pub(crate) fn google_test(path: &Path) -> Result<Self> {
+        let path = if path.exists() { std::path::absolute(path)? } else { path.to_owned() };
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { name, path, framework: Framework::GoogleTest, folder: None, environment: Vec::new() })
+    }
+
+    /// A test's name as patterns see it.
+    pub(crate) fn dotted(&self, test: &str) -> String {
+        match self.framework {
+            Framework::GoogleTest => test.to_owned(),
+            Framework::Libtest => test.replace("::", "."),
+        }
+    }
+
+    /// Whether the framework lists `test` but does not run it.
+    pub(crate) fn disables(&self, test: &str) -> bool {
+        self.framework == Framework::GoogleTest && gtest::is_disabled(test)
+    }
+
+    /// Every test, in order. Parameters may come from the environment, so this depends on `setup`.
+    pub(crate) fn list(&self, setup: &Setup) -> Result<Vec<String>> {
+        let (flags, parse): (_, fn(&str) -> _) = match self.framework {
+            Framework::GoogleTest => (gtest::LIST, gtest::parse_list),
+            Framework::Libtest => (libtest::LIST, libtest::parse_list),
+        };
+        let mut listing = String::new();
+        let watch = Watch { deadline: process::deadline(Some(LIST_TIME_MAX)), ..Watch::default() };
+        let ending = process::run(self.command(setup, flags), watch, |line| {
+            listing.extend([line, "\n"]);
+            if listing.len() > LIST_BYTES_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        if !ending.success() {
+            let mut excerpt = process::Excerpt::default();
+            excerpt.push(&listing);
+            console::say(console::indented(&excerpt.take()));
+            return Err(Stop::Failed(format!("{} {ending} when asked to list its tests", self.path.display())));
+        }
+        Ok(parse(&listing))
+    }
+
+    /// Runs one batch, telling `on_case` of each result as it arrives.
+    pub(crate) fn run(&self, batch: &Batch, on_case: &dyn Fn(&Case) -> ControlFlow<()>) -> Result<Remains> {
+        match self.framework {
+            Framework::GoogleTest => gtest::run(self, batch, on_case),
+            Framework::Libtest => libtest::run(self, batch, on_case),
+        }
+    }
+
+    /// The command that a person would type to run `test` alone.
+    pub(crate) fn replay(&self, setup: &Setup, test: &str) -> String {
+        let flags = match self.framework {
+            Framework::GoogleTest => vec![format!("--gtest_filter={test}")],
+            Framework::Libtest => vec!["--exact".to_owned(), test.to_owned()],
+        };
+        let mut words = vec!["env".to_owned()];
+        words.extend(self.folder.iter().flat_map(|folder| ["-C".to_owned(), folder.display().to_string()]));
+        let (set, unset): (Vec<_>, Vec<_>) = setup.environment.iter().partition(|(_, value)| value.is_some());
+        words.extend(unset.iter().map(|(name, _)| format!("--unset={name}")));
+        words.extend(set.iter().filter_map(|(name, value)| Some(format!("{name}={}", value.as_ref()?))));
+        if words.len() == 1 {
+            words.clear();
+        }
+        words.push(self.path.display().to_string());
+        ringlab_input::shell_join(words.iter().chain(&setup.arguments).chain(&flags))
+    }
+
+    fn command(&self, setup: &Setup, flags: &[impl AsRef<std::ffi::OsStr>]) -> Command {
+        let mut command = Command::new(&self.path);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        // Left over in a shell, these would drop tests or hide their results.
+        for name in gtest::MEDDLING_VARIABLES.iter().chain(libtest::MEDDLING_VARIABLES) {
+            command.env_remove(name);
+        }
+        command.envs(self.environment.iter().cloned());
+        setup.apply(&mut command);
+        command.args(flags);
+        command
+    }
+}

@@ -1,0 +1,242 @@
+//! `ringlab coverage`.
+
+mod lcov;
+mod llvm;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use ringlab_input::{read_text, write_atomically};
+use serde::Serialize;
+
+use crate::binary::Binary;
+use crate::cargo::Built;
+use crate::change::Change;
+use crate::console::{self, show_percent};
+use crate::floors::{Floor, Floors};
+use crate::stop::{AtPath, Result, Stop};
+use crate::test::execute::Execution;
+use crate::workspace::{self, Unit, Workspace};
+use crate::{Findings, report, test};
+use llvm::Llvm;
+
+/// The options of `ringlab coverage`.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// The units to measure [default: all]
+    #[arg(value_name = "UNIT")]
+    units: Vec<String>,
+    /// Measure only the units that the change since this revision can affect
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Summary {
+    units: Vec<Measured>,
+    lcov: Option<PathBuf>,
+    report: Option<PathBuf>,
+}
+
+#[derive(Default, Serialize)]
+struct Measured {
+    name: String,
+    #[serde(flatten)]
+    counts: Counts,
+    floor: Option<f64>,
+    needs_hardware: Option<String>,
+    /// Why nothing was measured.
+    error: Option<String>,
+    files: Vec<MeasuredFile>,
+    html: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct MeasuredFile {
+    path: PathBuf,
+    #[serde(flatten)]
+    counts: Counts,
+    /// Such as `3, 7-9`.
+    uncovered_lines: String,
+}
+
+#[derive(Default, Serialize)]
+struct Counts {
+    lines: usize,
+    lines_covered: usize,
+    lines_percent: f64,
+    branches: usize,
+    branches_covered: usize,
+    branches_percent: Option<f64>,
+}
+
+impl Counts {
+    fn of<'a>(traces: impl Iterator<Item = &'a lcov::Trace> + Clone) -> Self {
+        let lines = traces.clone().flat_map(|trace| trace.lines.values());
+        let branches = traces.flat_map(|trace| trace.branches.values());
+        let (lines_covered, branches_covered) =
+            (lines.clone().filter(|&&ran| ran).count(), branches.clone().filter(|&&ran| ran).count());
+        let (lines, branches) = (lines.count(), branches.count());
+        // Where no line was measured, nothing is shown to be covered.
+        let lines_percent = console::percent(lines_covered, lines).unwrap_or(0.0);
+        let branches_percent = console::percent(branches_covered, branches);
+        Self { lines, lines_covered, lines_percent, branches, branches_covered, branches_percent }
+    }
+}
+
+pub(crate) fn run(options: &Options) -> Result<Summary> {
+    let workspace = Workspace::find()?;
+    let floors = Floors::read(&workspace)?;
+    let mut units = workspace.units_named(&options.units)?;
+    if let Some(base) = &options.base {
+        let change = Change::since(&workspace.root, Some(base))?;
+        let floors_changed = change.paths.iter().any(|path| path == crate::floors::PATH);
+        units.retain(|&unit| floors_changed || workspace.touches(&change, unit));
+    }
+    if units.is_empty() {
+        return Ok(Summary::default());
+    }
+    let llvm = Llvm::find(&workspace)?;
+    let built = llvm.build(&units)?;
+
+    let bar = console::progress("coverage", units.len());
+    let (mut summary, mut tracefiles) = (Summary::default(), String::new());
+    for unit in bar.wrap_iter(units.into_iter()) {
+        bar.set_message(unit.name.to_owned());
+        let folder = workspace::emptied(workspace.output("coverage").join(unit.name))?;
+        let mut measured = match trace(&workspace, &llvm, &built, unit, &folder) {
+            Ok(tracefile) => {
+                tracefiles += &tracefile;
+                Measured { html: Some(folder.join("html/index.html")), ..Measured::of(&workspace, unit, &tracefile) }
+            }
+            Err(Stop::Failed(error)) => {
+                Measured { name: unit.name.to_owned(), error: Some(error), ..Measured::default() }
+            }
+            Err(other) => return Err(other),
+        };
+        match floors.of(unit.name) {
+            Floor::Percent { lines, .. } => measured.floor = Some(lines),
+            Floor::NeedsHardware(reason) => measured.needs_hardware = Some(reason.to_owned()),
+        }
+        report::record(&workspace, unit.name, report::Part::Coverage, &measured)?;
+        summary.units.push(measured);
+    }
+    let lcov = workspace.output("coverage/lcov.info");
+    write_atomically(&lcov, tracefiles)?;
+    Ok(Summary { lcov: Some(lcov), report: Some(report::render(&workspace)?), ..summary })
+}
+
+/// Runs every category of the unit's own microtests, loopback included, and gives the tracefile.
+fn trace(workspace: &Workspace, llvm: &Llvm, built: &Built, unit: Unit, folder: &Path) -> Result<String> {
+    let tests_of = |package| built.tests_of(package, &workspace.root, workspace::folder(package));
+    let scratch = tempfile::tempdir_in(folder).at(folder)?;
+    let mut binaries = tests_of(unit.required_microtests()?);
+    for binary in &mut binaries {
+        binary
+            .environment
+            .push(("LLVM_PROFILE_FILE".to_owned(), format!("{}/%p-%m.profraw", scratch.path().display())));
+    }
+    let jobs = test::plan_all(&binaries, &workspace.root)?;
+    let runs = test::run_baseline(unit.name, &jobs, Execution::logged_in(&folder.join("tests.log")))?;
+    report::record_tests(workspace, &runs)?;
+
+    let whole = tests_of(unit.core);
+    binaries.extend(whole.iter().cloned());
+    let mut tracefile = llvm.report(unit, &binaries, scratch.path(), folder)?;
+    for path in uncompiled(workspace, unit, &whole)? {
+        tracefile += &lcov::unrun_section(&path, &read_text(&path)?);
+    }
+    write_atomically(folder.join("lcov.info"), &tracefile)?;
+    Ok(tracefile)
+}
+
+/// The unit's source files that the compiler never read, going by the dependency files beside its `binaries`.
+fn uncompiled(workspace: &Workspace, unit: Unit, binaries: &[Binary]) -> Result<Vec<PathBuf>> {
+    let mut read = BTreeSet::new();
+    for binary in binaries {
+        let rules = read_text(binary.path.with_extension("d"))?;
+        let sources = rules.lines().filter_map(|rule| rule.strip_suffix(':'));
+        read.extend(sources.filter_map(|source| workspace.root.join(source.replace("\\ ", " ")).canonicalize().ok()));
+    }
+    let core = workspace::folder(unit.core);
+    let files = workspace::files_under(core, "src".as_ref()).at(core)?.into_iter().map(|path| core.join(path));
+    let rust = files.filter(|path| path.extension().is_some_and(|kind| kind == "rs"));
+    Ok(rust.filter(|path| path.canonicalize().is_ok_and(|path| !read.contains(&path))).collect())
+}
+
+impl Measured {
+    fn of(workspace: &Workspace, unit: Unit, tracefile: &str) -> Self {
+        let mut traces = lcov::parse(tracefile);
+        traces.retain(|path, _| path.starts_with(workspace::folder(unit.core)));
+        let files = traces.iter().map(|(path, trace)| MeasuredFile {
+            path: workspace.relative(path).to_owned(),
+            counts: Counts::of([trace].into_iter()),
+            uncovered_lines: ranges(
+                &trace.lines.iter().filter(|&(_, ran)| !ran).map(|(&line, _)| line).collect::<Vec<_>>(),
+            ),
+        });
+        Self {
+            name: unit.name.to_owned(),
+            counts: Counts::of(traces.values()),
+            files: files.collect(),
+            ..Self::default()
+        }
+    }
+
+    fn problem(&self) -> Option<String> {
+        let floor = self.floor?;
+        let Counts { lines_percent, .. } = self.counts;
+        let low = || format!("{} covers {lines_percent:.2}% of its lines, below its floor of {floor}%", self.name);
+        self.error.clone().or_else(|| (lines_percent < floor).then(low))
+    }
+
+    fn row(&self) -> [String; 7] {
+        let Counts { lines, lines_covered, lines_percent, branches, branches_covered, branches_percent } = self.counts;
+        let verdict = match (&self.needs_hardware, self.problem()) {
+            (Some(reason), _) => format!("not judged: {reason}"),
+            (None, Some(_)) => "FAIL".to_owned(),
+            (None, None) => "ok".to_owned(),
+        };
+        [
+            self.name.clone(),
+            format!("{lines_covered}/{lines}"),
+            show_percent(Some(lines_percent)),
+            format!("{branches_covered}/{branches}"),
+            show_percent(branches_percent),
+            self.floor.map_or("-".to_owned(), |floor| format!("{floor}%")),
+            verdict,
+        ]
+    }
+}
+
+fn ranges(lines: &[usize]) -> String {
+    let runs = lines.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(", ")
+}
+
+impl Findings for Summary {
+    fn problems(&self) -> Vec<String> {
+        self.units.iter().filter_map(Measured::problem).collect()
+    }
+
+    fn text(&self) -> String {
+        let (Some(lcov), Some(report)) = (&self.lcov, &self.report) else {
+            return "the change affects no unit\n".to_owned();
+        };
+        // The lines to go and test: of the unit that was asked about, or else of those that fail.
+        let detailed = self.units.iter().filter(|unit| self.units.len() == 1 || unit.problem().is_some());
+        let gaps = detailed.flat_map(|unit| &unit.files).filter(|file| !file.uncovered_lines.is_empty());
+        let gaps: String =
+            gaps.map(|file| format!("not covered: {}: {}\n", file.path.display(), file.uncovered_lines)).collect();
+        let header = ["unit", "lines", "", "branches", "", "floor", ""];
+        let table = console::table(header, self.units.iter().map(Measured::row));
+        let sum = |count: fn(&Counts) -> usize| self.units.iter().map(|unit| count(&unit.counts)).sum();
+        let total = show_percent(console::percent(sum(|counts| counts.lines_covered), sum(|counts| counts.lines)));
+        let units = console::counted(self.units.len(), "unit");
+        format!("{gaps}{table}lcov: {}\nreport: {}\n{total} of lines in {units}\n", lcov.display(), report.display())
+    }
+}

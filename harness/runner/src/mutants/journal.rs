@@ -1,0 +1,70 @@
+//! The fate of each mutant, added as it is found, so that a run can resume and shards can be put together.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::lab::Fate;
+use super::mutant::Key;
+use crate::stop::{AtPath, Result};
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    fingerprint: u64,
+    key: Key,
+    fate: Fate,
+}
+
+pub(super) struct Journal {
+    path: PathBuf,
+    /// Of everything that the unit's microtests are built from.
+    fingerprint: u64,
+    current: HashMap<Key, Fate>,
+    /// The latest fate of each mutant, whatever the sources were then.
+    latest: HashMap<Key, Fate>,
+}
+
+impl Journal {
+    /// Lines that do not parse, as after a full disk, are passed over: their mutants are tested again.
+    pub(super) fn read(path: PathBuf, fingerprint: u64) -> Self {
+        let text = fs::read(&path).unwrap_or_default();
+        let mut journal = Self { path, fingerprint, current: HashMap::new(), latest: HashMap::new() };
+        text.split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .for_each(|line| journal.learn(line));
+        journal
+    }
+
+    fn learn(&mut self, Line { fingerprint, key, fate }: Line) {
+        if fingerprint == self.fingerprint {
+            self.current.insert(key.clone(), fate.clone());
+        }
+        self.latest.insert(key, fate);
+    }
+
+    /// The fate of a mutant with the sources as they are now.
+    pub(super) fn fate(&self, key: &Key) -> Option<&Fate> {
+        self.current.get(key)
+    }
+
+    pub(super) fn last_survived(&self, key: &Key) -> bool {
+        self.latest.get(key) == Some(&Fate::Survived)
+    }
+
+    pub(super) fn forget(&mut self, key: &Key) {
+        self.current.remove(key);
+    }
+
+    pub(super) fn add(&mut self, key: &Key, fate: Fate) -> Result<()> {
+        let line = Line { fingerprint: self.fingerprint, key: key.clone(), fate };
+        // Starting with the line end keeps this entry apart from a torn one before it.
+        let text = format!("\n{}", serde_json::to_string(&line)?);
+        let file = File::options().create(true).append(true).open(&self.path);
+        file.and_then(|mut file| file.write_all(text.as_bytes())).at(&self.path)?;
+        self.learn(line);
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! The workspace's files as they were when the run began, so that its author can go on editing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Permissions};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::stop::{AtPath, Result};
+use crate::workspace::files_under;
+
+pub(super) struct Snapshot(BTreeMap<PathBuf, File>);
+
+#[derive(PartialEq, Hash)]
+enum File {
+    Plain { bytes: Vec<u8>, executable: bool },
+    Link(PathBuf),
+}
+
+impl File {
+    /// A link to a file is read as that file, so that a mutant is never written through it.
+    fn read(path: &Path) -> io::Result<Self> {
+        match path.metadata() {
+            Ok(metadata) if metadata.is_file() => {
+                Ok(Self::Plain { bytes: fs::read(path)?, executable: metadata.permissions().mode() & 0o100 != 0 })
+            }
+            _ => path.read_link().map(Self::Link),
+        }
+    }
+
+    fn write(&self, path: &Path) -> io::Result<()> {
+        path.parent().map(fs::create_dir_all).transpose()?;
+        match self {
+            Self::Plain { bytes, executable } => {
+                fs::write(path, bytes)?;
+                fs::set_permissions(path, Permissions::from_mode(if *executable { 0o755 } else { 0o644 }))
+            }
+            Self::Link(target) => std::os::unix::fs::symlink(target, path),
+        }
+    }
+}
+
+impl Snapshot {
+    pub(super) fn take(root: &Path) -> Result<Self> {
+        let read = |path: PathBuf| File::read(&root.join(&path)).at(&path).map(|file| (path, file));
+        files_under(root, "".as_ref()).at(root)?.into_iter().map(read).collect::<Result<_>>().map(Self)
+    }
+
+    /// The text of a source file; empty if there is none.
+    pub(super) fn text(&self, path: &str) -> &str {
+        match self.0.get(Path::new(path)) {
+            Some(File::Plain { bytes, .. }) => str::from_utf8(bytes).unwrap_or_default(),
+            _ => "",
+        }
+    }
+
+    /// A hash of the files at or below `inputs`, but for those named `ignored`.
+    pub(super) fn fingerprint(&self, inputs: &BTreeSet<PathBuf>, ignored: &str) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let counts = |path: &Path| !path.ends_with(ignored) && inputs.iter().any(|input| path.starts_with(input));
+        self.0.iter().filter(|(path, _)| counts(path)).for_each(|file| file.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// Makes `tree` hold just these files. Those that are right already are not touched, so cargo keeps their builds.
+    pub(super) fn restore(&self, tree: &Path) -> Result<()> {
+        for path in files_under(tree, "".as_ref()).at(tree)? {
+            let copy = tree.join(&path);
+            if self.0.get(&path) != Some(&File::read(&copy).at(&copy)?) {
+                fs::remove_file(&copy).at(&copy)?;
+                // Cargo takes a folder that is left empty for a broken member of the workspace.
+                let _ = copy.ancestors().skip(1).take_while(|&folder| folder != tree).try_for_each(fs::remove_dir);
+            }
+        }
+        let absent = self
+            .0
+            .iter()
+            .map(|(path, file)| (tree.join(path), file))
+            .filter(|(copy, _)| copy.symlink_metadata().is_err());
+        absent.into_iter().try_for_each(|(copy, file)| file.write(&copy).at(&copy))
+    }
+}

@@ -1,0 +1,212 @@
+//! What a run of mutants found.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::equivalents::{self, Equivalent};
+use super::lab::Fate;
+use super::mutant::Mutant;
+use crate::Findings;
+use crate::console::{self, show_percent};
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub(super) struct Counts {
+    caught: usize,
+    missed: usize,
+    equivalent: usize,
+    timeouts: usize,
+    unviable: usize,
+    /// Selected, but not tested.
+    left: usize,
+}
+
+impl Counts {
+    /// Caught mutants among the viable ones. Equivalent mutants count against it, and time-outs neither way.
+    fn score(&self) -> Option<f64> {
+        console::percent(self.caught, self.caught + self.missed + self.equivalent)
+    }
+
+    fn all(&self) -> [usize; 6] {
+        [self.caught, self.missed, self.equivalent, self.timeouts, self.unviable, self.left]
+    }
+}
+
+#[derive(Serialize)]
+struct Survivor {
+    name: String,
+    diff: String,
+    /// Why it is equivalent, if it is listed.
+    reason: Option<String>,
+    #[serde(skip)]
+    entry: String,
+}
+
+#[derive(Serialize)]
+struct Bug {
+    patch: String,
+    caught_by: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Judged {
+    name: String,
+    #[serde(flatten)]
+    counts: Counts,
+    score_percent: Option<f64>,
+    /// Set if every mutant of the unit was tested; only then is the score judged.
+    floor: Option<f64>,
+    survivors: Vec<Survivor>,
+    timed_out: Vec<String>,
+    bugs: Vec<Bug>,
+    pub(super) problems: Vec<String>,
+}
+
+impl Judged {
+    pub(super) fn new(unit: &str) -> Self {
+        Self { name: unit.to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn count(&mut self, mutant: &Mutant, fate: Option<&Fate>, listed: Option<&Equivalent>) {
+        if mutant.is_bug() {
+            return self.count_bug(&mutant.name, fate);
+        }
+        let counts = &mut self.counts;
+        *match fate {
+            Some(Fate::Caught(_)) => &mut counts.caught,
+            Some(Fate::Survived) if listed.is_some() => &mut counts.equivalent,
+            Some(Fate::Survived) => &mut counts.missed,
+            Some(Fate::TimedOut) => &mut counts.timeouts,
+            Some(Fate::Unviable) => &mut counts.unviable,
+            None => &mut counts.left,
+        } += 1;
+        self.score_percent = counts.score();
+
+        let name = mutant.name.clone();
+        match (fate, listed) {
+            (Some(Fate::Survived), _) => {
+                let (reason, entry) = (listed.map(|entry| entry.reason.clone()), equivalents::entry_for(&mutant.key));
+                self.survivors.push(Survivor { name, diff: mutant.diff.clone(), reason, entry });
+            }
+            (Some(Fate::TimedOut), _) => self.timed_out.push(name),
+            (Some(Fate::Caught(test)), Some(entry)) => {
+                self.problems.push(format!("{}: this mutant is not equivalent, as {test} catches it", entry.place));
+            }
+            (Some(Fate::Unviable), Some(entry)) => {
+                self.problems.push(format!("{}: this mutant no longer compiles; remove the entry", entry.place));
+            }
+            _ => {}
+        }
+    }
+
+    fn count_bug(&mut self, patch: &str, fate: Option<&Fate>) {
+        let (caught_by, problem) = match fate {
+            Some(Fate::Caught(test)) => (Some(test.clone()), None),
+            Some(Fate::Survived) => (None, Some("no test catches this bug")),
+            Some(Fate::TimedOut) => (None, Some("the tests time out on this bug, and must fail on it")),
+            Some(Fate::Unviable) => (None, Some("the patch no longer applies or compiles; bring it up to date")),
+            None => return self.counts.left += 1,
+        };
+        self.problems.extend(problem.map(|problem| format!("{patch}: {problem}")));
+        self.bugs.push(Bug { patch: patch.to_owned(), caught_by });
+    }
+
+    /// Adds the problems that the totals show. `floor` is given if all of the unit's mutants were selected.
+    pub(super) fn conclude(mut self, floor: Option<f64>) -> Self {
+        if self.counts.missed > 0 {
+            self.problems.push(format!("{} of {} survived", console::counted(self.counts.missed, "mutant"), self.name));
+        }
+        self.floor = floor.filter(|_| self.counts.left == 0);
+        let score = self.score_percent.unwrap_or(0.0);
+        if let Some(floor) = self.floor.filter(|&floor| score < floor) {
+            self.problems.push(format!(
+                "the microtests of {} catch {score:.2}% of mutants, below the floor of {floor}%",
+                self.name
+            ));
+        }
+        self
+    }
+
+    fn details(&self) -> String {
+        let list = equivalents::path(&self.name);
+        let missed = self.survivors.iter().filter(|survivor| survivor.reason.is_none()).map(|survivor| {
+            let changed = survivor.diff.lines().skip(2).filter(|line| line.starts_with(['-', '+']));
+            let (diff, entry) =
+                (console::indented(&changed.collect::<Vec<_>>().join("\n")), console::indented(&survivor.entry));
+            format!(
+                "MISSED {}\n{diff}  Add a test that catches it. If none can, say why in {}:\n{entry}\n",
+                survivor.name,
+                list.display()
+            )
+        });
+        let timed_out = self.timed_out.iter().map(|name| format!("TIMEOUT {name}\n"));
+        let bugs = self
+            .bugs
+            .iter()
+            .filter_map(|bug| Some(format!("{} is caught by {}\n", bug.patch, bug.caught_by.as_ref()?)));
+        missed.chain(timed_out).chain(bugs).collect()
+    }
+
+    fn row(&self) -> [String; 9] {
+        let [caught, missed, equivalent, timeouts, unviable, left] = self.counts.all().map(|count| count.to_string());
+        let verdict = if self.problems.is_empty() { "ok" } else { "FAIL" }.to_owned();
+        [
+            self.name.clone(),
+            caught,
+            missed,
+            equivalent,
+            timeouts,
+            unviable,
+            left,
+            show_percent(self.score_percent),
+            verdict,
+        ]
+    }
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Summary {
+    #[serde(flatten)]
+    counts: Counts,
+    /// How many of the results come from an earlier run of the same sources.
+    pub(super) resumed: usize,
+    units: Vec<Judged>,
+    pub(super) report: Option<PathBuf>,
+    /// The selection, if it was only listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) mutants: Option<Vec<String>>,
+}
+
+impl Summary {
+    pub(super) fn add(&mut self, unit: Judged) {
+        let Counts { caught, missed, equivalent, timeouts, unviable, left } = &mut self.counts;
+        [caught, missed, equivalent, timeouts, unviable, left]
+            .into_iter()
+            .zip(unit.counts.all())
+            .for_each(|(sum, more)| *sum += more);
+        self.units.push(unit);
+    }
+}
+
+impl Findings for Summary {
+    fn problems(&self) -> Vec<String> {
+        self.units.iter().flat_map(|unit| unit.problems.iter().cloned()).collect()
+    }
+
+    fn text(&self) -> String {
+        if let Some(names) = &self.mutants {
+            return names.iter().map(|name| format!("{name}\n")).collect();
+        }
+        let Some(report) = &self.report else { return "the change touches no unit that can be mutated\n".to_owned() };
+        let details: String = self.units.iter().map(Judged::details).collect();
+        let header = ["unit", "caught", "missed", "equivalent", "timeouts", "unviable", "left", "score", ""];
+        let table = console::table(header, self.units.iter().map(Judged::row));
+        let Counts { caught, missed, equivalent, timeouts, unviable, left } = self.counts;
+        let resumed = if self.resumed > 0 { format!(" ({} from earlier runs)", self.resumed) } else { String::new() };
+        format!(
+            "{details}{table}report: {}\n{caught} caught, {missed} missed, {equivalent} equivalent, {timeouts} timed out, \
+             {unviable} unviable{resumed}; {left} left untested\n",
+            report.display()
+        )
+    }
+}

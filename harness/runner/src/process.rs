@@ -1,0 +1,286 @@
+//! Child processes: each in its own group, with a log and a time limit, and nothing of it left afterwards.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, PipeReader, Read, Write};
+use std::ops::ControlFlow;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self as os, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::stop::{AtPath, Result, Stop};
+
+/// How long a group has to end by itself once asked. A nested `ringlab` uses it to end its own groups.
+const GRACE: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_millis(20);
+/// A log stops growing here, so a test that prints for ever cannot fill the disk before its time is up.
+const LOG_BYTES_MAX: usize = 256 << 20;
+/// A longer line is handed on in pieces.
+const LINE_BYTES_MAX: usize = 64 << 20;
+const EXCERPT_BYTES_MAX: usize = 32 << 10;
+
+/// The terminal's Ctrl-C does not reach other process groups, so from the first child on we catch it and end them.
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+    let flag = Arc::default();
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&flag)).expect("these signals can be caught");
+    }
+    flag
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Exited(ExitStatus),
+    TimedOut,
+    /// The reader of its output had seen enough.
+    CutShort,
+}
+
+impl Ending {
+    pub(crate) fn success(self) -> bool {
+        matches!(self, Self::Exited(status) if status.success())
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "ended with {status}"),
+            Self::TimedOut => f.write_str("timed out"),
+            Self::CutShort => f.write_str("was stopped"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Watch<'a> {
+    /// The command and its output are added to this file.
+    pub(crate) log: Option<&'a Path>,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) memory_bytes_max: Option<u64>,
+}
+
+/// The moment when `limit` runs out. A limit too far off to represent is none.
+pub(crate) fn deadline(limit: Option<Duration>) -> Option<Instant> {
+    limit.and_then(|limit| Instant::now().checked_add(limit))
+}
+
+/// Runs `command`, handing each line of its output and error streams to `on_line`.
+pub(crate) fn run(
+    mut command: Command,
+    watch: Watch,
+    mut on_line: impl FnMut(&str) -> ControlFlow<()>,
+) -> Result<Ending> {
+    check_interrupt()?;
+    let log = watch.log.map(|path| open_log(path, &command).at(path)).transpose()?;
+    let (pipe, writer) = io::pipe()?;
+    let child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0).spawn();
+    let mut group = Group { leader: child.map_err(|error| cannot_run(&command, &error))?, reaped: false };
+    // The command holds the pipe's other end open.
+    drop(command);
+    if let Some(bytes) = watch.memory_bytes_max {
+        group.limit(Resource::Data, bytes);
+        group.limit(Resource::Core, 0);
+    }
+
+    let mut output = Output { pipe, log, logged_bytes: 0, pending: Vec::new(), closed: false };
+    loop {
+        let exited = group.exited()?;
+        if exited {
+            group.signal(Signal::KILL);
+        }
+        let arrived = output.read(if exited { Duration::ZERO } else { TICK })?;
+        let finished = exited && !arrived;
+        if output.take_lines(finished).split_inclusive('\n').try_for_each(|line| on_line(line.trim_end())).is_break() {
+            return Ok(Ending::CutShort);
+        }
+        if finished {
+            return Ok(Ending::Exited(group.reap()?));
+        }
+        check_interrupt()?;
+        if watch.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Ok(Ending::TimedOut);
+        }
+    }
+}
+
+/// As [`run`], keeping the end of the output.
+pub(crate) fn run_for_excerpt(command: Command, watch: Watch) -> Result<(Ending, String)> {
+    let mut excerpt = Excerpt::default();
+    let ending = run(command, watch, |line| {
+        excerpt.push(line);
+        ControlFlow::Continue(())
+    })?;
+    Ok((ending, excerpt.take()))
+}
+
+/// The standard output of a short command that must succeed.
+pub(crate) fn stdout_of(command: &mut Command) -> Result<String> {
+    let output = command.stdin(Stdio::null()).output().map_err(|error| cannot_run(command, &error))?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(Stop::unusable(format!("`{}` ended with {}: {}", shown(command), output.status, said.trim())));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The command as one would type it, without its environment.
+pub(crate) fn shown(command: &Command) -> String {
+    ringlab_input::shell_join([command.get_program()].into_iter().chain(command.get_args()))
+}
+
+/// How many things to run at once: `asked`, or one for each core.
+pub(crate) fn workers(asked: Option<std::num::NonZeroUsize>) -> usize {
+    asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
+}
+
+/// Runs `work` on up to `workers` threads, each pulling from the same `items`. An error empties the queue.
+pub(crate) fn in_parallel<T: Send>(
+    workers: usize,
+    items: Vec<T>,
+    work: impl Fn(&mut dyn Iterator<Item = T>) -> Result<()> + Sync,
+) -> Result<()> {
+    let workers = workers.min(items.len());
+    let queue = Mutex::new(items.into_iter());
+    let next = || queue.lock().expect("taking an item cannot panic").next();
+    let worker = || work(&mut std::iter::from_fn(next)).inspect_err(|_| std::iter::from_fn(next).for_each(drop));
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..workers).map(|_| scope.spawn(worker)).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+/// The end of some output, of bounded size.
+#[derive(Default)]
+pub(crate) struct Excerpt(String);
+
+impl Excerpt {
+    pub(crate) fn push(&mut self, text: &str) {
+        self.0.extend([text, "\n"]);
+        if self.0.len() > 2 * EXCERPT_BYTES_MAX {
+            let cut = self.0.ceil_char_boundary(self.0.len() - EXCERPT_BYTES_MAX);
+            self.0.replace_range(..cut, "[earlier output is in the log]\n");
+        }
+    }
+
+    pub(crate) fn take(&mut self) -> String {
+        std::mem::take(&mut self.0)
+    }
+}
+
+fn check_interrupt() -> Result<()> {
+    if INTERRUPTED.load(Ordering::Relaxed) { Err(Stop::Interrupted) } else { Ok(()) }
+}
+
+fn cannot_run(command: &Command, error: &io::Error) -> Stop {
+    Stop::unusable(format!("cannot run {}: {error}", command.get_program().display()))
+}
+
+fn open_log(path: &Path, command: &Command) -> io::Result<File> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let mut log = File::options().create(true).append(true).open(path)?;
+    writeln!(log, "$ {}", shown(command))?;
+    Ok(log)
+}
+
+/// A process group, ended when dropped. Its leader is reaped last, so the group's id cannot pass to a stranger.
+struct Group {
+    leader: Child,
+    reaped: bool,
+}
+
+impl Group {
+    fn id(&self) -> Pid {
+        Pid::from_child(&self.leader)
+    }
+
+    fn exited(&self) -> io::Result<bool> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        Ok(os::waitid(WaitId::Pid(self.id()), options)?.is_some())
+    }
+
+    // These two fail only if the processes are gone already, or are under a tighter limit.
+    fn signal(&self, signal: Signal) {
+        let _ = os::kill_process_group(self.id(), signal);
+    }
+
+    fn limit(&self, resource: Resource, amount: u64) {
+        let _ = os::prlimit(Some(self.id()), resource, Rlimit { current: Some(amount), maximum: Some(amount) });
+    }
+
+    fn reap(&mut self) -> io::Result<ExitStatus> {
+        self.signal(Signal::KILL);
+        self.reaped = true;
+        self.leader.wait()
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if self.reaped {
+            return;
+        }
+        self.signal(Signal::TERM);
+        let asked = Instant::now();
+        while asked.elapsed() < GRACE && self.exited().is_ok_and(|exited| !exited) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let _ = self.reap();
+    }
+}
+
+struct Output {
+    pipe: PipeReader,
+    log: Option<File>,
+    logged_bytes: usize,
+    pending: Vec<u8>,
+    closed: bool,
+}
+
+impl Output {
+    /// Waits up to `patience` for output, and says whether any came.
+    fn read(&mut self, patience: Duration) -> io::Result<bool> {
+        if self.closed {
+            // The exit usually follows at once.
+            std::thread::sleep(patience / 10);
+            return Ok(false);
+        }
+        let patience = Timespec::try_from(patience).expect("the wait is short");
+        if rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&patience)))? == 0 {
+            return Ok(false);
+        }
+        let mut buffer = [0; 1 << 16];
+        let count = self.pipe.read(&mut buffer)?;
+        self.closed = count == 0;
+        self.pending.extend(&buffer[..count]);
+        self.logged_bytes += count;
+        if let Some(log) = &mut self.log {
+            log.write_all(&buffer[..count])?;
+            if self.logged_bytes > LOG_BYTES_MAX {
+                writeln!(log, "\n[the log is cut here, at {} MiB]", LOG_BYTES_MAX >> 20)?;
+                self.log = None;
+            }
+        }
+        Ok(!self.closed)
+    }
+
+    fn take_lines(&mut self, finished: bool) -> String {
+        // Earlier line ends were taken after earlier reads, so only the newest bytes need a look.
+        let newest = self.pending.len().saturating_sub(1 << 16);
+        let length = if finished || self.pending.len() > LINE_BYTES_MAX {
+            self.pending.len()
+        } else {
+            self.pending[newest..].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| newest + end + 1)
+        };
+        String::from_utf8_lossy(self.pending.drain(..length).as_slice()).into_owned()
+    }
+}

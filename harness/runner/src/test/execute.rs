@@ -1,0 +1,118 @@
+//! Runs one job to the end, so that every test in it has a result whatever the binary does.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::time::Duration;
+
+use ringlab_input::Span;
+
+use super::plan::Job;
+use crate::binary::{Batch, Case, Remains, Verdict};
+use crate::process::{self, Ending, Watch};
+use crate::stop::Result;
+
+/// Linux takes 128 KiB in one argument; more names than fit in this go to another process.
+const NAMES_BYTES_MAX: usize = 100 << 10;
+/// Stands for the binary itself, when it fails and no test does.
+pub(crate) const WHOLE_BINARY: &str = "(the binary)";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Execution<'a> {
+    pub(crate) log: &'a Path,
+    pub(crate) shuffle_seed: Option<u32>,
+    pub(crate) memory_bytes_max: Option<u64>,
+    /// Told of each result as it arrives. It may end the job early.
+    pub(crate) on_case: &'a dyn Fn(&Case) -> ControlFlow<()>,
+}
+
+pub(crate) struct Outcome {
+    pub(crate) cases: Vec<Case>,
+    pub(crate) timed_out: bool,
+}
+
+impl<'a> Execution<'a> {
+    pub(crate) fn logged_in(log: &'a Path) -> Self {
+        Self { log, shuffle_seed: None, memory_bytes_max: None, on_case: &|_| ControlFlow::Continue(()) }
+    }
+
+    /// A test that takes its process down fails, and the rest go on in a new one, within the same time limit.
+    pub(crate) fn run(&self, job: &Job) -> Result<Outcome> {
+        let watch = Watch {
+            log: Some(self.log),
+            deadline: process::deadline(job.timeout),
+            memory_bytes_max: self.memory_bytes_max,
+        };
+        let mut cases = Vec::new();
+        let mut pending = job.tests.clone();
+        // A crash among several running tests, until running them one at a time shows whose it was.
+        let mut unclaimed_crash = None;
+        let mut one_at_a_time = false;
+        while !pending.is_empty() {
+            let tests = fitting(&pending);
+            let batch = Batch { tests, setup: &job.setup, shuffle_seed: self.shuffle_seed, one_at_a_time, watch };
+            let Remains { ending, cases: mut found, running, output } = job.binary.run(&batch, self.on_case)?;
+            let failure =
+                |test: &str, why: String| Case::new(test, Verdict::Failed(why), Duration::ZERO, output.clone());
+
+            let reported = found.len();
+            match (ending, &running[..]) {
+                (Ending::CutShort, _) => {}
+                (Ending::TimedOut, _) => {
+                    let why = format!("timed out: its category's limit is {}", Span(job.timeout.unwrap_or_default()));
+                    let blamed = if running.is_empty() { &[WHOLE_BINARY.to_owned()][..] } else { &running };
+                    found.extend(blamed.iter().map(|test| failure(test, why.clone())));
+                }
+                (_, [_, _, ..]) if !one_at_a_time => {
+                    one_at_a_time = true;
+                    unclaimed_crash =
+                        Some(failure(WHOLE_BINARY, format!("{ending} while running {}", running.join(", "))));
+                }
+                (_, [_, ..]) => {
+                    unclaimed_crash = None;
+                    found.extend(
+                        running.iter().map(|test| failure(test, format!("the binary {ending} during this test"))),
+                    );
+                }
+                (_, []) if found.is_empty() => {
+                    found.extend(
+                        tests
+                            .iter()
+                            .map(|test| failure(test, format!("not run: the binary {ending} without a result"))),
+                    );
+                }
+                (_, []) if !ending.success() && !found.iter().any(Case::failed) => {
+                    found.push(failure(WHOLE_BINARY, format!("{ending}, though no test failed")));
+                }
+                (_, []) => {}
+            }
+
+            let enough =
+                ending == Ending::CutShort || found[reported..].iter().any(|case| (self.on_case)(case).is_break());
+            let settled: HashSet<&str> = found.iter().map(|case| case.name.as_str()).collect();
+            pending.retain(|test| !settled.contains(test.as_str()));
+            cases.append(&mut found);
+            if ending == Ending::TimedOut {
+                let starved = Verdict::Failed("not run: the time limit had passed".to_owned());
+                cases
+                    .extend(pending.iter().map(|test| Case::new(test, starved.clone(), Duration::ZERO, String::new())));
+                return Ok(Outcome { cases, timed_out: true });
+            }
+            if enough {
+                break;
+            }
+        }
+        cases.extend(unclaimed_crash);
+        Ok(Outcome { cases, timed_out: false })
+    }
+}
+
+/// As many of the first `tests` as one command line holds.
+fn fitting(tests: &[String]) -> &[String] {
+    let mut bytes = 0;
+    let fits = |test: &&String| {
+        bytes += test.len() + 1;
+        bytes <= NAMES_BYTES_MAX
+    };
+    &tests[..tests.iter().take_while(fits).count().max(1)]
+}

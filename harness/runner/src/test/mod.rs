@@ -1,0 +1,306 @@
+//! `ringlab test`.
+
+pub(crate) mod execute;
+mod junit;
+pub(crate) mod plan;
+pub(crate) mod summary;
+
+use std::collections::{BTreeSet, HashSet};
+use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use cargo_metadata::Package;
+use indicatif::ProgressBar;
+use ringlab_input::{Invalid, Span, pick, quoted, write_atomically};
+
+use crate::binary::{Binary, Case};
+use crate::category::Category;
+use crate::stop::{AtPath, Result, Stop};
+use crate::workspace::{self, Workspace};
+use crate::{Findings, cargo, console, process, report};
+use execute::{Execution, WHOLE_BINARY};
+use plan::{Job, Plan, Reach, Selection};
+use summary::{Listed, Run, Summary, Tally};
+
+/// GoogleTest takes no larger seed.
+const SEED_MAX: u32 = 99_999;
+const REPEAT_MAX: i64 = 10_000;
+
+/// The options of `ringlab test`.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Build and run only these units or test binaries [default: all]
+    #[arg(value_name = "UNIT", conflicts_with = "binaries")]
+    units: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
+    /// A category file, or a folder with one file for each binary [default: categories/ in the workspace]
+    #[arg(long, value_name = "PATH")]
+    categories: Option<PathBuf>,
+    /// Run this GoogleTest binary, with no need of cargo; may be repeated
+    #[arg(long = "binary", value_name = "BIN")]
+    binaries: Vec<PathBuf>,
+    /// Print the selected tests, one a line, and run nothing
+    #[arg(long)]
+    list: bool,
+    /// Run each binary's tests in a random order, and print the seed
+    #[arg(long)]
+    shuffle: bool,
+    /// Shuffle with this seed
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(SEED_MAX)))]
+    seed: Option<u32>,
+    /// Run everything N times; each shuffled repeat takes the next seed
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=REPEAT_MAX))]
+    repeat: u32,
+    /// Fail if any test is skipped
+    #[arg(long)]
+    no_skips: bool,
+    /// Run failed tests once more with --rerun-env set; they still count as failed
+    #[arg(long)]
+    rerun_failed: bool,
+    /// A variable for --rerun-failed; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, default_values = ["NCCL_DEBUG=INFO", "RUST_BACKTRACE=1"])]
+    rerun_env: Vec<(String, String)>,
+    /// The time limit of every category, such as 90s, in place of the files'
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+    /// How many binaries run at once [default: one for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Keep the logs in this folder [default: target/ringlab/logs; with --binary a temporary one, kept after a failure]
+    #[arg(long, value_name = "DIR")]
+    logs: Option<PathBuf>,
+}
+
+fn variable(text: &str) -> std::result::Result<(String, String), Invalid> {
+    let (name, value) =
+        text.split_once('=').ok_or_else(|| Invalid::new(format!("{} is not NAME=VALUE", quoted(text))))?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+pub(crate) fn run(options: &Options) -> Result<Summary> {
+    let workspace = options.binaries.is_empty().then(Workspace::find).transpose()?;
+    let mut plan = Plan::new(&options.selection);
+    match &workspace {
+        Some(workspace) => options.plan_ours(&mut plan, workspace)?,
+        None => options.plan_theirs(&mut plan)?,
+    }
+    let (mut jobs, plan_problems) = plan.finish();
+    let disabled = jobs.iter().map(|job| job.disabled.len()).sum();
+    let mut summary = Summary { disabled, plan_problems, refuses_skips: options.no_skips, ..Summary::default() };
+    if options.list {
+        return Ok(Summary { tests: Some(listed(&jobs)), ..summary });
+    }
+    jobs.retain(|job| !job.tests.is_empty());
+    jobs.iter_mut().for_each(|job| job.timeout = options.timeout.map(|limit| limit.0).or(job.timeout));
+
+    let mut temporary = tempfile::Builder::new().prefix("ringlab-logs-").tempdir()?;
+    let logs = options.logs.clone().or(workspace.as_ref().map(|workspace| workspace.output("logs")));
+    summary.seed = options.seed.or_else(|| options.shuffle.then(|| fastrand::u32(1..=SEED_MAX)));
+    let start = Instant::now();
+    let runs = options.execute(&jobs, summary.seed, logs.as_deref().unwrap_or(temporary.path()))?;
+    summary.seconds = start.elapsed().as_secs_f64();
+    summary.tally = Tally::of(&runs);
+    temporary.disable_cleanup(logs.is_none() && summary.tally.failed > 0);
+
+    let saved = options.save(&runs, &summary, workspace.as_ref());
+    // The tests' results are worth seeing even if a report cannot be written.
+    saved.inspect_err(|_| console::say(summary.text())).map(|()| summary)
+}
+
+impl Options {
+    fn plan_theirs(&self, plan: &mut Plan) -> Result<()> {
+        let binaries = self.binaries.iter().map(|path| Binary::google_test(path)).collect::<Result<Vec<_>>>()?;
+        match &self.categories {
+            Some(folder) if folder.is_dir() => binaries.chunks(1).try_for_each(|binary| {
+                plan.add_from_file(binary, &plan::file_for(&binary[0].name, folder), Reach::Partial)
+            }),
+            Some(file) => plan.add_from_file(&binaries, file, Reach::Partial),
+            None => plan.add(&binaries, &[Category::of_filter("all", "*", None)], None, Reach::Partial),
+        }
+    }
+
+    fn plan_ours(&self, plan: &mut Plan, workspace: &Workspace) -> Result<()> {
+        let categories = self.categories.clone().unwrap_or_else(|| workspace.root.join("categories"));
+        if self.categories.is_some() {
+            categories.metadata().at(&categories)?;
+        }
+        let by_binary = || {
+            workspace
+                .packages
+                .iter()
+                .flat_map(|p| p.targets.iter().filter(|t| t.test).map(move |t| (t.name.as_str(), p)))
+        };
+        let by_unit = || workspace.units().into_iter().filter_map(|unit| Some((unit.name, unit.microtests?)));
+        let choices: indexmap::IndexMap<&str, &Package> = by_binary().chain(by_unit()).collect();
+
+        // A lone file is for the binary that it is named after, or failing that for all of them.
+        let lone_file = categories.exists() && !categories.is_dir();
+        let namesake = categories
+            .file_stem()
+            .and_then(|stem| stem.to_str())
+            .filter(|&stem| lone_file && choices.contains_key(stem));
+        let names = self.units.iter().map(String::as_str).chain(namesake.filter(|_| self.units.is_empty()));
+        let picked =
+            names.map(|name| Ok(pick("unit", name, choices.iter().map(|(&name, &package)| (name, (name, package))))?));
+        let picked = picked.collect::<Result<Vec<_>>>()?;
+
+        let packages: Vec<_> = picked.iter().map(|&(_, package)| package).collect();
+        let built = cargo::build_or_fail(cargo::test_build(&workspace.root, &packages))?;
+        let mut binaries = Vec::new();
+        for package in &workspace.packages {
+            let own = built.tests_of(package, &workspace.root, workspace::folder(package));
+            let asked: Vec<_> =
+                picked.iter().filter(|(_, owner)| owner.id == package.id).map(|&(name, _)| name).collect();
+            // A name that is no binary's is a unit's, and stands for all of its binaries.
+            let whole = picked.is_empty() || asked.iter().any(|name| own.iter().all(|binary| binary.name != *name));
+            binaries.extend(own.into_iter().filter(|binary| whole || asked.contains(&binary.name.as_str())));
+        }
+        if lone_file {
+            return plan.add_from_file(&binaries, &categories, Reach::Partial);
+        }
+        if picked.is_empty() && categories.is_dir() {
+            plan.problems.extend(orphans(&categories, &binaries)?);
+        }
+        plan.add_from_folder(&binaries, &categories)
+    }
+
+    /// Binaries run side by side. One binary's categories run in turn, as they may want the same GPUs or ports.
+    fn execute<'a>(&self, jobs: &'a [Job], seed: Option<u32>, logs: &Path) -> Result<Vec<Run<'a>>> {
+        if let Some(seed) = seed {
+            console::say(format!("shuffling with --seed {seed}"));
+        }
+        let bar =
+            console::progress("tests", jobs.iter().map(|job| job.tests.len()).sum::<usize>() * self.repeat as usize);
+        let named: Vec<_> = jobs.iter().zip(log_names(jobs)).enumerate().collect();
+        let runs = Mutex::new(Vec::new());
+        for round in 0..self.repeat {
+            let shuffle_seed = seed.map(|seed| (seed - 1 + round) % SEED_MAX + 1);
+            let suffix = if self.repeat > 1 { format!(".{}.log", round + 1) } else { ".log".to_owned() };
+            let binaries = named.chunk_by(|(_, (a, _)), (_, (b, _))| a.binary.path == b.binary.path).collect();
+            process::in_parallel(process::workers(self.jobs), binaries, |queue| {
+                for (index, (job, name)) in queue.flatten() {
+                    let run = self.run_job(job, round, shuffle_seed, logs.join(format!("{name}{suffix}")), &bar)?;
+                    runs.lock().expect("adding cannot panic").push((round, *index, run));
+                }
+                Ok(())
+            })?;
+        }
+        let mut runs = runs.into_inner().expect("adding cannot panic");
+        runs.sort_by_key(|&(round, index, _)| (round, index));
+        Ok(runs.into_iter().map(|(_, _, run)| run).collect())
+    }
+
+    fn run_job<'a>(
+        &self,
+        job: &'a Job,
+        round: u32,
+        shuffle_seed: Option<u32>,
+        log: PathBuf,
+        bar: &ProgressBar,
+    ) -> Result<Run<'a>> {
+        write_atomically(&log, "")?;
+        let on_case = |case: &Case| {
+            bar.set_message(format!("{} {}", job.binary.name, case.name));
+            bar.inc(1);
+            ControlFlow::Continue(())
+        };
+        let mut run =
+            Run { round, ..Run::of(job, Execution { shuffle_seed, on_case: &on_case, ..Execution::logged_in(&log) })? };
+        if self.rerun_failed {
+            let mut again = job.clone();
+            again.tests = run
+                .cases
+                .iter()
+                .filter(|case| case.failed() && case.name != WHOLE_BINARY)
+                .map(|case| case.name.clone())
+                .collect();
+            again
+                .setup
+                .environment
+                .extend(self.rerun_env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
+            run.reruns = Execution::logged_in(&log).run(&again)?.cases;
+        }
+        let tally = Tally::of([&run]);
+        let word = if tally.failed > 0 { "FAIL" } else { "ok  " };
+        console::say(format!(
+            "{word} {} {}: {} in {}",
+            job.binary.name,
+            job.category,
+            tally.counts(),
+            console::seconds(run.time)
+        ));
+        Ok(run)
+    }
+
+    fn save(&self, runs: &[Run], summary: &Summary, workspace: Option<&Workspace>) -> Result<()> {
+        if let Some(path) = &self.junit {
+            write_atomically(path, junit::render(runs, &summary.plan_problems)?)?;
+        }
+        workspace.map_or(Ok(()), |workspace| {
+            report::record_tests(workspace, runs).and_then(|()| report::render(workspace).map(drop))
+        })
+    }
+}
+
+/// Category files whose binary was not built: its tests would otherwise vanish unnoticed.
+fn orphans(folder: &Path, binaries: &[Binary]) -> Result<Vec<String>> {
+    let files = folder
+        .read_dir()
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<BTreeSet<_>>>());
+    let orphaned = |path: &PathBuf| {
+        path.extension().is_some_and(|kind| kind == "yaml")
+            && binaries.iter().all(|binary| plan::file_for(&binary.name, folder) != *path)
+    };
+    Ok(files
+        .at(folder)?
+        .into_iter()
+        .filter(orphaned)
+        .map(|path| format!("{} is for no test binary", path.display()))
+        .collect())
+}
+
+fn listed(jobs: &[Job]) -> Vec<Listed> {
+    let mut seen = HashSet::new();
+    let tests = jobs.iter().flat_map(|job| job.tests.iter().chain(&job.disabled).map(move |test| (&job.binary, test)));
+    let once = tests.filter(|&(binary, test)| seen.insert((&binary.path, test)));
+    once.map(|(binary, test)| Listed { binary: binary.name.clone(), name: binary.dotted(test) }).collect()
+}
+
+fn log_names(jobs: &[Job]) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let names = jobs.iter().enumerate().map(|(index, job)| {
+        let name = workspace::file_name(&format!("{}.{}", job.binary.name, job.category));
+        if taken.insert(name.clone()) { name } else { format!("{name}-{index}") }
+    });
+    names.collect()
+}
+
+/// Runs every category of a unit's microtests, which must run some test and fail none.
+pub(crate) fn run_baseline<'a>(unit: &str, jobs: &'a [Job], execution: Execution) -> Result<Vec<Run<'a>>> {
+    let runs = jobs.iter().map(|job| Run::of(job, execution)).collect::<Result<Vec<_>>>()?;
+    let tally = Tally::of(&runs);
+    if tally.failed > 0 {
+        console::say(tally.failures_text());
+        return Err(Stop::Failed(format!("the microtests of {unit} fail: {}", tally.counts())));
+    }
+    if tally.passed + tally.known_bugs == 0 {
+        return Err(Stop::Failed(format!("the microtests of {unit} run no test: {}", tally.counts())));
+    }
+    Ok(runs)
+}
+
+/// Every category of a unit's `binaries`, whose files lie under `root`.
+pub(crate) fn plan_all(binaries: &[Binary], root: &Path) -> Result<Vec<Job>> {
+    let everything = Selection::default();
+    let mut plan = Plan::new(&everything);
+    plan.add_from_folder(binaries, &root.join("categories"))?;
+    plan.into_jobs()
+}

@@ -1,0 +1,206 @@
+//! What a run of tests found.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::execute::{Execution, WHOLE_BINARY};
+use super::plan::Job;
+use crate::binary::{Case, Verdict};
+use crate::stop::Result;
+use crate::{Findings, console};
+
+/// Past this many, failures are only counted on the terminal. JSON and JUnit hold them all.
+const FAILURES_SHOWN_MAX: usize = 30;
+
+/// One job, run once.
+pub(crate) struct Run<'a> {
+    pub(crate) job: &'a Job,
+    pub(crate) round: u32,
+    pub(crate) shuffle_seed: Option<u32>,
+    pub(crate) log: PathBuf,
+    pub(crate) time: Duration,
+    pub(crate) cases: Vec<Case>,
+    /// The failed tests again, under the debugging environment.
+    pub(crate) reruns: Vec<Case>,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn of(job: &'a Job, execution: Execution) -> Result<Self> {
+        let start = Instant::now();
+        let cases = execution.run(job)?.cases;
+        let Execution { log, shuffle_seed, .. } = execution;
+        Ok(Self { job, round: 0, shuffle_seed, log: log.to_owned(), time: start.elapsed(), cases, reruns: Vec::new() })
+    }
+
+    pub(crate) fn rerun_of(&self, case: &Case) -> Option<&Case> {
+        self.reruns.iter().find(|rerun| rerun.name == case.name)
+    }
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Tally {
+    pub(crate) passed: usize,
+    pub(crate) failed: usize,
+    pub(crate) skipped: usize,
+    pub(crate) known_bugs: usize,
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) skips: Vec<Remark>,
+    pub(crate) pins: Vec<Remark>,
+}
+
+/// A test that did not pass, and why.
+#[derive(PartialEq, Serialize)]
+pub(crate) struct Remark {
+    binary: String,
+    test: String,
+    reason: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Failure {
+    #[serde(flatten)]
+    remark: Remark,
+    category: String,
+    shuffle_seed: Option<u32>,
+    output: String,
+    log: PathBuf,
+    replay: Option<String>,
+    rerun: Option<Rerun>,
+}
+
+#[derive(Serialize)]
+struct Rerun {
+    passed: bool,
+    output: String,
+}
+
+impl Tally {
+    pub(crate) fn of<'a>(runs: impl IntoIterator<Item = &'a Run<'a>>) -> Self {
+        let mut tally = Self::default();
+        for run in runs {
+            run.cases.iter().for_each(|case| tally.count(run, case));
+        }
+        tally
+    }
+
+    fn count(&mut self, run: &Run, case: &Case) {
+        let Job { binary, category, setup, .. } = run.job;
+        let remark = |reason: &String| Remark {
+            binary: binary.name.clone(),
+            test: binary.dotted(&case.name),
+            reason: reason.clone(),
+        };
+        let (count, remarks, reason) = match &case.verdict {
+            Verdict::Passed => return self.passed += 1,
+            Verdict::Skipped(reason) => (&mut self.skipped, &mut self.skips, reason),
+            Verdict::KnownBug(pin) => (&mut self.known_bugs, &mut self.pins, pin),
+            Verdict::Failed(reason) => {
+                self.failed += 1;
+                return self.failures.push(Failure {
+                    remark: remark(reason),
+                    category: category.clone(),
+                    shuffle_seed: run.shuffle_seed,
+                    output: case.output.clone(),
+                    log: run.log.clone(),
+                    replay: (case.name != WHOLE_BINARY).then(|| binary.replay(setup, &case.name)),
+                    rerun: run
+                        .rerun_of(case)
+                        .map(|rerun| Rerun { passed: !rerun.failed(), output: rerun.output.clone() }),
+                });
+            }
+        };
+        *count += 1;
+        // Repeats would only say the same again.
+        if run.round == 0 || !remarks.contains(&remark(reason)) {
+            remarks.push(remark(reason));
+        }
+    }
+
+    pub(crate) fn counts(&self) -> String {
+        let Self { passed, failed, skipped, known_bugs, .. } = *self;
+        format!("{passed} passed, {failed} failed, {skipped} skipped, {}", console::counted(known_bugs, "known bug"))
+    }
+
+    pub(crate) fn failures_text(&self) -> String {
+        let mut text: String = self.failures.iter().take(FAILURES_SHOWN_MAX).map(Failure::text).collect();
+        if self.failures.len() > FAILURES_SHOWN_MAX {
+            text += &format!("\n... and {} more failures\n", self.failures.len() - FAILURES_SHOWN_MAX);
+        }
+        text
+    }
+
+    /// Skips, gathered by reason, and known bugs.
+    fn remarks_text(&self) -> String {
+        let mut by_reason: BTreeMap<&str, Vec<&Remark>> = BTreeMap::new();
+        self.skips.iter().for_each(|skip| by_reason.entry(&skip.reason).or_default().push(skip));
+        let skips = by_reason.into_iter().map(|(reason, skips)| {
+            let others = if skips.len() > 1 { format!(" and {} more", skips.len() - 1) } else { String::new() };
+            format!("SKIPPED    {} {}{others}: {reason}\n", skips[0].binary, skips[0].test)
+        });
+        skips
+            .chain(self.pins.iter().map(|pin| format!("KNOWN BUG  {} {}: {}\n", pin.binary, pin.test, pin.reason)))
+            .collect()
+    }
+}
+
+impl Failure {
+    fn text(&self) -> String {
+        let Remark { binary, test, reason } = &self.remark;
+        let seed = self.shuffle_seed.map(|seed| format!(", seed {seed}")).unwrap_or_default();
+        let mut text = format!("\nFAIL {binary} {test} ({}{seed}): {reason}\n", self.category);
+        text += &console::indented(&self.output);
+        match &self.rerun {
+            Some(Rerun { passed: true, .. }) => text += "  rerun: passed, so the test is flaky or depends on another\n",
+            Some(Rerun { output, .. }) => text += &format!("  rerun: failed again\n{}", console::indented(output)),
+            None => {}
+        }
+        text += &format!("  log: {}\n", self.log.display());
+        text + &self.replay.as_ref().map(|replay| format!("  alone: {replay}\n")).unwrap_or_default()
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Listed {
+    pub(crate) binary: String,
+    pub(crate) name: String,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Summary {
+    #[serde(flatten)]
+    pub(crate) tally: Tally,
+    /// GoogleTest's `DISABLED_` tests among those selected.
+    pub(crate) disabled: usize,
+    pub(crate) seed: Option<u32>,
+    pub(crate) seconds: f64,
+    /// The selection, if it was only listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tests: Option<Vec<Listed>>,
+    #[serde(skip)]
+    pub(crate) plan_problems: Vec<String>,
+    #[serde(skip)]
+    pub(crate) refuses_skips: bool,
+}
+
+impl Findings for Summary {
+    fn problems(&self) -> Vec<String> {
+        let Tally { failed, skipped, .. } = self.tally;
+        let failures = (failed > 0).then(|| format!("{} failed", console::counted(failed, "test")));
+        let skips = (self.refuses_skips && skipped > 0)
+            .then(|| format!("{} skipped, which --no-skips refuses", console::counted(skipped, "test")));
+        self.plan_problems.iter().cloned().chain(failures).chain(skips).collect()
+    }
+
+    fn text(&self) -> String {
+        if let Some(tests) = &self.tests {
+            return tests.iter().map(|test| format!("{}\n", test.name)).collect();
+        }
+        let disabled = if self.disabled > 0 { format!(" ({} disabled)", self.disabled) } else { String::new() };
+        let seed = self.seed.map(|seed| format!(", shuffled with --seed {seed}")).unwrap_or_default();
+        let (remarks, failures, counts) = (self.tally.remarks_text(), self.tally.failures_text(), self.tally.counts());
+        format!("{remarks}{failures}\n{counts}{disabled} in {:.1} s{seed}\n", self.seconds)
+    }
+}

@@ -1,0 +1,9 @@
+//! The gate as its users meet it: a process, run on small workspaces and GoogleTest binaries made for each test.
+
+mod categories;
+mod coverage;
+mod google_test;
+mod mutants;
+mod precheckin;
+mod rust_tests;
+mod sandbox;

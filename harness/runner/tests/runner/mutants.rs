@@ -1,0 +1,99 @@
+//! Mutation testing.
+
+use ringlab_testkit::require;
+
+use crate::sandbox::{CORE, MICROTESTS, Ran, Sandbox, cargo_plugin, each, git};
+
+const LIST: &str = "microtests/ring/equivalent_mutants.yaml";
+const PATCH: &str = "microtests/ring/bugs/one-is-first.patch";
+
+fn counts(ran: Ran) -> [u64; 5] {
+    ran.counts(["caught", "missed", "equivalent", "left", "resumed"])
+}
+
+#[test]
+fn a_survivor_is_refused_until_it_is_listed_and_the_entry_must_stay_true() {
+    require!(cargo_plugin("mutants"));
+    let sandbox = Sandbox::workspace();
+    sandbox.replace(MICROTESTS, " && !toy_ring::is_first(1)", "");
+    let source = sandbox.read(CORE);
+    assert_eq!(counts(sandbox.ringlab("mutants ring --json -j1 --shard 1/2").exits(0)), [2, 0, 0, 0, 0]);
+    assert_eq!(
+        counts(sandbox.ringlab("mutants --json -j1").exits(1).says("1 mutant of ring survived")),
+        [4, 1, 0, 0, 2]
+    );
+    assert_eq!(sandbox.read(CORE), source);
+    assert!(sandbox.read("target/ringlab/report.html").contains(r#"<span class="removed">-    rank == 0"#));
+
+    // The entry is pasted from the output, as its reader would.
+    let ran = sandbox
+        .ringlab("mutants --survivors")
+        .exits(1)
+        .says("MISSED core/ring/src/lib.rs:2:5: replace is_first -> bool with true");
+    let entry: Vec<_> = ran.stdout.lines().skip_while(|line| !line.contains("- file:")).take(4).collect();
+    sandbox.write(LIST, &format!("version: 1\nequivalent:\n{}", entry.join("\n")));
+    sandbox.ringlab("mutants").exits(2).says("equivalent_mutants.yaml: line 4, column 15: this entry needs a `reason`");
+    sandbox.append(LIST, " Nobody asks about other ranks.\n");
+    sandbox.ringlab("mutants").exits(1).says("catch 80.00% of mutants, below the floor of 95%");
+    sandbox.write("ci/floors.yaml", "version: 1\nunits: {ring: {mutants: 80}}");
+    assert_eq!(counts(sandbox.ringlab("mutants --json").exits(0)), [4, 0, 1, 0, 5]);
+
+    sandbox.replace(MICROTESTS, "is_first(0)", "is_first(0) && !toy_ring::is_first(1)");
+    sandbox
+        .ringlab("mutants --survivors")
+        .exits(1)
+        .says("line 4: this mutant is not equivalent, as order.rank_0_is_first catches it");
+    sandbox.replace(CORE, "rank == 0", "0 == rank");
+    sandbox.ringlab("mutants --shard 4/5").exits(1).says("line 4: this entry matches no mutant any more");
+}
+
+#[test]
+fn a_change_is_sampled_within_its_budget_with_hangs_counted_apart() {
+    require!(cargo_plugin("mutants"));
+    require!(git());
+    let sandbox = Sandbox::workspace();
+    sandbox.commit().write("README.md", "");
+    assert_eq!(counts(sandbox.ringlab("mutants --json --base HEAD").exits(0)), [0; 5]);
+
+    sandbox.append(
+        CORE,
+        "pub struct Token;\npub fn token() -> Token {\n    Token\n}\npub fn ready() -> bool {\n    true\n}\n",
+    );
+    sandbox.append(MICROTESTS, "#[test] fn waits() { while !toy_ring::ready() { std::thread::park() } }");
+    assert_eq!(sandbox.ringlab("mutants --list --base HEAD").exits(0).lines().len(), 2);
+    let first = sandbox.ringlab("mutants --base HEAD --budget 0s --timeout 2s").exits(0);
+    first.says("; 1 left untested");
+    let rest = sandbox.ringlab("mutants --json --base HEAD --timeout 2s").exits(0);
+    assert_eq!(rest.counts(["caught", "timeouts", "unviable", "left", "resumed"]), [0, 1, 1, 0, 1]);
+}
+
+#[test]
+fn a_kept_bug_must_apply_and_be_caught_after_a_sound_baseline() {
+    require!(cargo_plugin("mutants"));
+    require!(git());
+    let sandbox = Sandbox::workspace();
+    sandbox.commit().ringlab("mutants --bugs").exits(1).says("no mutant was selected");
+    let hunk = "@@ -1,3 +1,3 @@\n pub fn is_first(rank: u32) -> bool {\n-    rank == 0\n+    rank <= 1\n }\n";
+    sandbox.write(PATCH, &format!("Rank 1 takes itself for the first.\n\n--- a/{CORE}\n+++ b/{CORE}\n{hunk}"));
+    let found = sandbox.ringlab("mutants --bugs --json").exits(0).json();
+    assert_eq!(each(&found["units"][0]["bugs"], "caught_by"), ["order.rank_0_is_first"]);
+
+    sandbox
+        .replace(PATCH, "rank <= 1", "rank % 2 == 0")
+        .ringlab("mutants --bugs")
+        .exits(1)
+        .says("no test catches this bug");
+    sandbox
+        .replace(PATCH, "-    rank == 0", "-    gone")
+        .ringlab("mutants --bugs")
+        .exits(1)
+        .says("the patch no longer applies");
+
+    sandbox.append(MICROTESTS, "#[test] fn fails() { panic!() }");
+    assert_eq!(
+        counts(sandbox.ringlab("mutants --json -j1").exits(1).says("the microtests of ring fail")),
+        [0, 0, 0, 6, 0]
+    );
+    sandbox.write(MICROTESTS, r#"#[test] fn skips() { ringlab_testkit::skip!("no GPU") }"#);
+    sandbox.ringlab("mutants -j1").exits(1).says("the microtests of ring run no test");
+}
