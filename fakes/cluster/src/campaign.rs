@@ -1,0 +1,194 @@
+//! Many runs on all cores: a range of seeds, and for each perhaps a sweep of faults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rayon::prelude::*;
+use ringlab_fake_machine::{Effect, Fault, Uses};
+use ringlab_input::{Invalid, Shard};
+
+use crate::check::Stream;
+use crate::{Options, Outcome, Report, Scenario, Simulation, Source, calls};
+
+/// The most seeds in one campaign.
+const SEEDS_MAX: u64 = 100_000_000;
+/// Failures beyond this many are counted and not kept.
+const FAILURES_MAX: usize = 1000;
+
+/// A run that failed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The point of the sweep, if it was one.
+    pub fault: Option<Fault>,
+    /// What came of it.
+    pub report: Report,
+}
+
+/// What came of a campaign. It does not depend on the number of cores.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// How many runs had each outcome.
+    pub outcomes: BTreeMap<Outcome, u64>,
+    /// How many of the runs were points of a sweep.
+    pub points: u64,
+    /// The first thousand failures, by seed and then by point.
+    pub failures: Vec<Failure>,
+    /// The run of the first seed, with no point of a sweep.
+    pub first: Option<Report>,
+    /// The hashes of all runs in one. That of a single run is the run's own.
+    pub trace_hash: u64,
+}
+
+impl Summary {
+    /// How many runs there were.
+    pub fn runs(&self) -> u64 {
+        self.outcomes.values().sum()
+    }
+
+    /// Whether every run passed, and there was one.
+    pub fn is_ok(&self) -> bool {
+        self.outcomes.last_key_value().is_some_and(|(worst, _)| worst.is_ok())
+    }
+
+    /// The summary of one run.
+    pub fn of(report: Report) -> Self {
+        Self { first: Some(report.clone()), ..Self::of_run(report, None) }
+    }
+
+    fn of_run(mut report: Report, fault: Option<Fault>) -> Self {
+        let (outcomes, trace_hash) = (BTreeMap::from([(report.outcome, 1)]), report.trace_hash);
+        (report.calls, report.log) = Default::default();
+        let failures = (!report.outcome.is_ok()).then_some(Failure { fault, report }).into_iter().collect();
+        Self { outcomes, points: fault.is_some().into(), failures, first: None, trace_hash }
+    }
+
+    fn and(mut self, later: Self) -> Self {
+        later.outcomes.into_iter().for_each(|(outcome, runs)| *self.outcomes.entry(outcome).or_default() += runs);
+        self.points += later.points;
+        self.failures.extend(later.failures);
+        self.failures.truncate(FAILURES_MAX);
+        self.first = self.first.or(later.first);
+        self.trace_hash = self.trace_hash.wrapping_add(later.trace_hash);
+        self
+    }
+}
+
+/// Runs a scenario under many seeds, or with each of its seam calls failing in turn.
+pub struct Campaign<'a> {
+    source: Source,
+    options: Options,
+    first_seed: u64,
+    seeds: u64,
+    shard: Shard,
+    sweep: Option<Effect>,
+    observer: Option<&'a (dyn Fn(u64, u64) + Sync)>,
+    done: AtomicU64,
+    total: AtomicU64,
+}
+
+impl<'a> Campaign<'a> {
+    /// One run, of seed 0.
+    pub fn new(source: impl Into<Source>, options: Options) -> Self {
+        let (shard, done, total) = Default::default();
+        Self {
+            source: source.into(),
+            options,
+            first_seed: 0,
+            seeds: 1,
+            shard,
+            sweep: None,
+            observer: None,
+            done,
+            total,
+        }
+    }
+
+    /// Runs `count` seeds, from `first` on.
+    #[must_use]
+    pub fn seeds(self, first: u64, count: u64) -> Self {
+        Self { first_seed: first, seeds: count, ..self }
+    }
+
+    /// Runs only a share of the seeds or, in a sweep, of each seed's points.
+    #[must_use]
+    pub fn shard(self, shard: Shard) -> Self {
+        Self { shard, ..self }
+    }
+
+    /// After each seed's run, runs it again for the first, second and last use of each call on two ranks, with this
+    /// effect on that use.
+    #[must_use]
+    pub fn sweep(self, effect: Effect) -> Self {
+        Self { sweep: Some(effect), ..self }
+    }
+
+    /// Tells `observer`, after each run, how many are done and how many are known of.
+    #[must_use]
+    pub fn observed_by(self, observer: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    /// Runs it, on as many cores as there is memory for.
+    pub fn run(mut self) -> Result<Summary, Invalid> {
+        if self.seeds > SEEDS_MAX {
+            return Err(Invalid::new(format_args!("{} seeds are too many: the limit is {SEEDS_MAX}", self.seeds)));
+        }
+        let shard = if self.sweep.is_some() { Shard::default() } else { self.shard };
+        let count = self.seeds.saturating_sub(shard.index()).div_ceil(shard.count());
+        *self.total.get_mut() = count;
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads()?).build();
+        let pool = pool.map_err(|error| Invalid::new(format_args!("cannot start threads: {error}")))?;
+        let seed = |index: u64| self.first_seed.wrapping_add(shard.index() + index * shard.count());
+        let runs = (0..count as usize).into_par_iter().with_max_len(1).map(|index| self.run_seed(seed(index as u64)));
+        pool.install(|| runs.try_reduce(Summary::default, |earlier, later| Ok(earlier.and(later))))
+    }
+
+    fn threads(&self) -> Result<usize, Invalid> {
+        let needed = self.source.scenario(&self.options, self.first_seed)?.memory_bytes()?;
+        let room = self.options.memory_bytes_max.unwrap_or(u64::MAX) / needed;
+        Ok(std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(room.try_into().unwrap_or(usize::MAX)))
+    }
+
+    fn run_seed(&self, seed: u64) -> Result<Summary, Invalid> {
+        let scenario = self.source.scenario(&self.options, seed)?;
+        let report = self.run_once(&scenario, seed)?;
+        let points = self.sweep.filter(|_| report.outcome.is_ok()).map(|effect| points(&report, effect));
+        let points: Vec<_> = self.shard.select(points.unwrap_or_default()).collect();
+        self.total.fetch_add(points.len() as u64, Ordering::Relaxed);
+        let run_point = |fault: Fault| {
+            let mut scenario = scenario.clone();
+            // The point may end the run before the scenario's own faults get their turn, or strike after one of them.
+            scenario.optional_faults.append(&mut scenario.faults);
+            let is_alone = scenario.optional_faults.is_empty();
+            if is_alone { &mut scenario.faults } else { &mut scenario.optional_faults }.push(fault);
+            Ok(Summary::of_run(self.run_once(&scenario, seed)?, Some(fault)))
+        };
+        let swept = points.into_par_iter().with_max_len(1).map(run_point);
+        Ok(Summary::of(report).and(swept.try_reduce(Summary::default, |earlier, later| Ok(earlier.and(later)))?))
+    }
+
+    fn run_once(&self, scenario: &Scenario, seed: u64) -> Result<Report, Invalid> {
+        let report = Simulation::new(scenario, seed).run()?;
+        let done = self.done.fetch_add(1, Ordering::Relaxed) + 1;
+        self.observer.inspect(|observer| observer(done, self.total.load(Ordering::Relaxed)));
+        Ok(report)
+    }
+}
+
+/// One of the two ranks is rank 0, which serves the bootstrap. The other makes the most kinds of call among the rest.
+fn points(report: &Report, effect: Effect) -> Vec<Fault> {
+    let lots = Stream::default().with(report.seed as usize);
+    let other = (1..report.ranks).max_by_key(|&rank| (report.calls[rank].len(), lots.word(rank)));
+    let mut points = Vec::new();
+    for rank in [0].into_iter().chain(other) {
+        for call in calls() {
+            let last = report.calls[rank].get(call.name()).copied().unwrap_or_default();
+            let uses: BTreeSet<_> = [1, 2, last].into_iter().filter(|nth| (1..=last).contains(nth)).collect();
+            points.extend(uses.into_iter().map(|nth| Fault::new(*call, effect).on_rank(rank).at(Uses::Only(nth))));
+        }
+    }
+    points
+}

@@ -1,0 +1,248 @@
+//! The buffers of one call on one rank: what goes in, and what must come out.
+
+use std::ops::Range;
+
+use ringlab_comm::{Buffers, Operation, Spec};
+use ringlab_reduce::{ReduceOp, Scalar};
+use ringlab_schedule::{Block, Collective};
+
+use super::buffer::{Buffer, Difference, first_difference};
+use super::reduction::Reduction;
+use super::{Call, Referee, Stream, Team};
+use crate::{Kind, Op, Transfer};
+
+/// Some elements of a buffer, and whose they are: block `block` of rank `from`, or of all ranks reduced.
+#[derive(Clone, Copy)]
+struct Piece {
+    place: Block,
+    from: Option<usize>,
+    block: usize,
+}
+
+/// The pieces of an input or an output.
+#[derive(Default)]
+struct Side {
+    pieces: Vec<Piece>,
+    /// Their places, in the form that an all-to-all-v takes.
+    places: Vec<Block>,
+    count: usize,
+}
+
+impl Side {
+    /// Equal pieces, one after the other.
+    fn of(count: usize, owners: impl IntoIterator<Item = (Option<usize>, usize)>) -> Self {
+        let piece = |(index, (from, block))| Piece { place: Block { offset: index * count, count }, from, block };
+        let pieces: Vec<_> = owners.into_iter().enumerate().map(piece).collect();
+        Self { count: count * pieces.len(), pieces, places: Vec::new() }
+    }
+
+    /// Shortens each piece to its pair's own count, and turns their order round.
+    fn make_uneven(&mut self, data: Stream) {
+        for piece in &mut self.pieces {
+            let (pair, room) = (data.with(piece.from.unwrap_or_default()).with(piece.block), piece.place.count);
+            let count = [0, room, pair.below(0, room + 1), pair.below(0, room + 1)][pair.below(1, 4)];
+            piece.place = Block { offset: self.count - piece.place.offset - count, count };
+        }
+        self.places = self.pieces.iter().map(|piece| piece.place).collect();
+    }
+
+    fn shift(&mut self, count: usize) {
+        self.pieces.iter_mut().for_each(|piece| piece.place.offset += count);
+    }
+}
+
+pub(crate) struct Exchange {
+    pub(super) call: Call,
+    pub(super) meeting: Stream,
+    rank: usize,
+    data: Stream,
+    reduction: Reduction,
+    sent: Side,
+    received: Side,
+    /// `None` in place, where the input lies in the output's buffer.
+    input: Option<Buffer>,
+    output: Buffer,
+}
+
+impl Exchange {
+    /// Announces the call, and fills its input.
+    pub(crate) fn new(transfer: &Transfer, team: &mut Team, referee: &Referee) -> Self {
+        let (call, rank) = (Call::new(transfer, team), team.rank);
+        let meeting = referee.enter(team, call);
+        let (data, size) = (call.data(meeting), call.datatype.size_bytes());
+        let (mut sent, mut received) = sides(&call, rank, team.size());
+        if call.kind == Kind::AllToAllV {
+            sent.make_uneven(data);
+            received.make_uneven(data);
+        }
+        let has_both = !sent.pieces.is_empty() && !received.pieces.is_empty();
+        let in_place = transfer.in_place && has_both && matches!(call.kind, Kind::Collective(_));
+        let buffer = |count: usize| Buffer::new(count * size, data.below(rank, 8) * size);
+        let input = (!in_place).then(|| buffer(sent.count));
+        let output = buffer(received.count.max(if in_place { sent.count } else { 0 }));
+        if in_place && sent.count != received.count {
+            let smaller = if sent.count < received.count { &mut sent } else { &mut received };
+            smaller.shift(rank * call.count);
+        }
+        let reduction = Reduction::new(data, &call, team.size(), referee.agree_on_rounding(meeting, transfer.inexact));
+        let mut exchange = Self { call, meeting, rank, data, reduction, sent, received, input, output };
+        exchange.fill();
+        exchange
+    }
+
+    /// The call, as the core takes it.
+    pub(crate) fn operation(&mut self) -> Operation<'_> {
+        let Call { kind, count, datatype, root, peer, .. } = self.call;
+        let (op, peer) = (self.op(), peer.unwrap_or_default());
+        let spec = |collective| Spec::new(collective, count, datatype).with_op(op).with_root(root);
+        let output = self.output.inside();
+        match (kind, self.input.as_mut().map(|input| &*input.inside())) {
+            (Kind::Collective(which), None) => Operation::collective(spec(which), Buffers::in_place(output)),
+            (Kind::Collective(which), Some(input)) => {
+                Operation::collective(spec(which), Buffers::separate(input, output))
+            }
+            (Kind::AllToAllV, Some(input)) => Operation::all_to_all_v(
+                datatype,
+                &self.sent.places,
+                &self.received.places,
+                Buffers::separate(input, output),
+            ),
+            (Kind::Send, Some(input)) => Operation::send(peer, datatype, input),
+            (Kind::Recv, _) => Operation::recv(peer, datatype, output),
+            _ => Operation::barrier(),
+        }
+    }
+
+    /// Checks every byte after a call that succeeded, and says how many bytes of results there were.
+    pub(crate) fn verify(mut self, referee: &Referee) -> Result<usize, String> {
+        let (mut scratch, size) = (Vec::new(), self.call.datatype.size_bytes());
+        let describe = |buffer, piece: &Piece, Difference { index, found, expected }| {
+            format!("element {} of the {buffer} is {found}, not {expected}", piece.place.offset + index)
+        };
+        let received = std::mem::take(&mut self.received.pieces);
+        for piece in &received {
+            let range = self.range(piece);
+            scratch.resize(range.len(), 0);
+            let difference = if piece.from.is_some() {
+                self.source().write(piece, &mut scratch);
+                first_difference(&self.output.inside()[range.clone()], &scratch, size)
+            } else {
+                self.compare_reduced(piece, referee)
+            };
+            difference.map_or(Ok(()), |difference| Err(describe("output", piece, difference)))?;
+            self.output.strike_off(range);
+        }
+        let written = received.first().zip(received.last()).map(|(first, last)| first.place.offset..=last.place.offset);
+        for piece in std::mem::take(&mut self.sent.pieces) {
+            if self.input.is_none() && written.as_ref().is_some_and(|written| written.contains(&piece.place.offset)) {
+                continue;
+            }
+            let range = self.range(&piece);
+            scratch.resize(range.len(), 0);
+            self.source().write(&piece, &mut scratch);
+            let buffer = self.input.as_mut().unwrap_or(&mut self.output);
+            let difference = first_difference(&buffer.inside()[range.clone()], &scratch, size);
+            difference.map_or(Ok(()), |difference| Err(describe("input", &piece, difference)))?;
+            buffer.strike_off(range);
+        }
+        self.check_guards()?;
+        Ok(received.iter().map(|piece| piece.place.count * size).sum())
+    }
+
+    /// After a call that failed, the pieces may hold anything, but nothing else may have been written.
+    pub(crate) fn verify_bounds(mut self) -> Result<(), String> {
+        for piece in std::mem::take(&mut self.received.pieces) {
+            self.output.strike_off(self.range(&piece));
+        }
+        for piece in std::mem::take(&mut self.sent.pieces) {
+            let range = self.range(&piece);
+            self.input.as_mut().unwrap_or(&mut self.output).strike_off(range);
+        }
+        self.check_guards()
+    }
+
+    fn check_guards(&self) -> Result<(), String> {
+        let buffers = self.input.iter().map(|input| ("input", input)).chain([("output", &self.output)]);
+        let mut strays = buffers.filter_map(|(name, buffer)| Some((name, buffer.stray_write()?)));
+        strays.next().map_or(Ok(()), |(name, offset)| Err(format!("byte {offset} of the {name} was not to be written")))
+    }
+
+    fn compare_reduced(&mut self, piece: &Piece, referee: &Referee) -> Option<Difference> {
+        let (size, range) = (self.call.datatype.size_bytes(), self.range(piece));
+        let found = &self.output.inside()[range];
+        let expected = || self.reduction.expected(piece.block, piece.place.count);
+        if self.call.kind == Kind::Collective(Collective::AllReduce) {
+            referee.compare_shared(self.meeting, self.call, found, expected)
+        } else {
+            expected().first_difference(found, size)
+        }
+    }
+
+    fn fill(&mut self) {
+        let (source, size) = (self.source(), self.call.datatype.size_bytes());
+        let bytes = self.input.as_mut().unwrap_or(&mut self.output).inside();
+        for piece in &self.sent.pieces {
+            source.write(piece, &mut bytes[piece.place.offset * size..][..piece.place.count * size]);
+        }
+    }
+
+    fn source(&self) -> Source {
+        if self.call.kind.reduces() { Source::Terms(self.reduction) } else { Source::Bytes(self.data) }
+    }
+
+    fn range(&self, piece: &Piece) -> Range<usize> {
+        let size = self.call.datatype.size_bytes();
+        piece.place.offset * size..(piece.place.offset + piece.place.count) * size
+    }
+
+    fn op(&self) -> ReduceOp {
+        match self.call.op {
+            Op::Sum => ReduceOp::Sum,
+            Op::Prod => ReduceOp::Prod,
+            Op::Max => ReduceOp::Max,
+            Op::Min => ReduceOp::Min,
+            Op::Avg => ReduceOp::Avg,
+            Op::PreMulSum => ReduceOp::PreMulSum(Scalar::from_bytes(&self.reduction.factor(self.rank))),
+        }
+    }
+}
+
+/// Makes any piece of any rank's input.
+enum Source {
+    Bytes(Stream),
+    Terms(Reduction),
+}
+
+impl Source {
+    fn write(&self, piece: &Piece, bytes: &mut [u8]) {
+        let from = piece.from.expect("an input belongs to one rank");
+        match self {
+            Self::Bytes(data) => data.with(piece.block).with(from).fill(bytes),
+            Self::Terms(reduction) => reduction.input(from, piece.block, bytes),
+        }
+    }
+}
+
+/// The meaning of each operation: what a rank gives, and what it gets.
+fn sides(call: &Call, rank: usize, ranks: usize) -> (Side, Side) {
+    use Collective::*;
+    let one = |from: Option<usize>, block| Side::of(call.count, [(from, block)]);
+    let own = || one(Some(rank), 0);
+    let for_each_rank = || Side::of(call.count, (0..ranks).map(|block| (Some(rank), block)));
+    let from_each_rank = |block| Side::of(call.count, (0..ranks).map(|from| (Some(from), block)));
+    let at_root = |side: &dyn Fn() -> Side| if rank == call.root { side() } else { Side::default() };
+    match call.kind {
+        Kind::Collective(AllReduce) => (own(), one(None, 0)),
+        Kind::Collective(AllGather) => (own(), from_each_rank(0)),
+        Kind::Collective(ReduceScatter) => (for_each_rank(), one(None, rank)),
+        Kind::Collective(Broadcast) => (at_root(&own), one(Some(call.root), 0)),
+        Kind::Collective(Reduce) => (own(), at_root(&|| one(None, 0))),
+        Kind::Collective(AllToAll) | Kind::AllToAllV => (for_each_rank(), from_each_rank(rank)),
+        Kind::Collective(Gather) => (own(), at_root(&|| from_each_rank(0))),
+        Kind::Collective(Scatter) => (at_root(&for_each_rank), one(Some(call.root), rank)),
+        Kind::Collective(SendRecv) => (own(), one(Some((rank + ranks - 1) % ranks), 0)),
+        Kind::Send => (own(), Side::default()),
+        Kind::Recv => (Side::default(), one(call.peer, 0)),
+        Kind::Barrier => Default::default(),
+    }
+}

@@ -1,0 +1,79 @@
+//! The checker's own reading of the floating-point formats, for finite values well within their range.
+
+use ringlab_reduce::DataType;
+
+const F64_MANTISSA_BITS: u32 = 52;
+const F64_BIAS: i64 = 1023;
+
+#[derive(Clone, Copy)]
+pub(super) struct Format {
+    exponent_bits: u32,
+    mantissa_bits: u32,
+}
+
+impl Format {
+    /// `None` for an integer type.
+    pub(super) fn of(datatype: DataType) -> Option<Self> {
+        let (exponent_bits, mantissa_bits) = match datatype {
+            DataType::F8E5M2 => (5, 2),
+            DataType::F8E4M3 => (4, 3),
+            DataType::Bf16 => (8, 7),
+            DataType::F16 => (5, 10),
+            DataType::F32 => (8, 23),
+            DataType::F64 => (11, 52),
+            _ => return None,
+        };
+        Some(Self { exponent_bits, mantissa_bits })
+    }
+
+    /// Every whole number up to this one is exact. No test needs more than 1024.
+    pub(super) fn whole_max(self) -> usize {
+        2 << self.mantissa_bits.min(9)
+    }
+
+    /// A bound on the relative error of one rounding. It is twice the true one, to cover the checker's own.
+    pub(super) fn epsilon(self) -> f64 {
+        power_of_two(-i64::from(self.mantissa_bits))
+    }
+
+    /// The distance between the smallest values, or the least normal `f64` if that is more.
+    pub(super) fn quantum(self) -> f64 {
+        power_of_two((1 - self.bias() - i64::from(self.mantissa_bits)).max(1 - F64_BIAS))
+    }
+
+    /// Zero or a normal value, with the bits that do not fit cut off.
+    #[inline]
+    pub(super) fn encode(self, value: f64) -> u64 {
+        let magnitude = value.abs().to_bits().saturating_sub(self.rebias());
+        ((value.to_bits() >> 63) << self.sign_bit()) | (magnitude >> (F64_MANTISSA_BITS - self.mantissa_bits))
+    }
+
+    /// An infinity or a NaN reads as a value far beyond any that is expected, or as itself.
+    #[inline]
+    pub(super) fn decode(self, bits: u64) -> f64 {
+        let magnitude = bits & ((1 << self.sign_bit()) - 1);
+        let value = if magnitude >> self.mantissa_bits == 0 {
+            magnitude as f64 * self.quantum()
+        } else {
+            f64::from_bits((magnitude << (F64_MANTISSA_BITS - self.mantissa_bits)) + self.rebias())
+        };
+        if bits == magnitude { value } else { -value }
+    }
+
+    /// What the exponent field of an `f64` has more than this format's, for the same value.
+    fn rebias(self) -> u64 {
+        ((F64_BIAS - self.bias()) as u64) << F64_MANTISSA_BITS
+    }
+
+    fn sign_bit(self) -> u32 {
+        self.exponent_bits + self.mantissa_bits
+    }
+
+    fn bias(self) -> i64 {
+        (1 << (self.exponent_bits - 1)) - 1
+    }
+}
+
+fn power_of_two(exponent: i64) -> f64 {
+    f64::from_bits(((exponent + F64_BIAS) as u64) << F64_MANTISSA_BITS)
+}

@@ -1,0 +1,197 @@
+//! The inputs of a reduction, and what must come of them.
+//!
+//! Integers are random in every bit. Floats are small whole numbers, and few enough of them are other than neutral that
+//! every order of combining is exact in the type. Averages of floats, and sums that ask to be inexact, round; they are
+//! held to a bound on the error instead.
+
+use ringlab_reduce::DataType;
+
+use super::buffer::{Difference, first_difference, read_elements, write_elements};
+use super::float::Format;
+use super::{Call, Stream};
+use crate::Op;
+
+/// Products of this many factors of 2 or 1/2 are normal in every format.
+const DOUBLINGS_MAX: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(super) struct Reduction {
+    stream: Stream,
+    datatype: DataType,
+    op: Op,
+    ranks: usize,
+    inexact: bool,
+}
+
+pub(super) enum Expected {
+    Bits(Vec<u8>),
+    /// Each element's true value, and how far rounding can take it.
+    Near(Format, Vec<(f64, f64)>),
+}
+
+impl Expected {
+    pub(super) fn first_difference(&self, found: &[u8], size: usize) -> Option<Difference> {
+        let (format, values) = match self {
+            Self::Bits(expected) => return first_difference(found, expected, size),
+            Self::Near(format, values) => (format, values),
+        };
+        let mut first = None;
+        read_elements(found, size, |index, bits| {
+            let (found, (value, tolerance)) = (format.decode(bits), values[index]);
+            if first.is_none() && !(value - tolerance..=value + tolerance).contains(&found) {
+                let expected = format!("within {tolerance:.1e} of {value}");
+                first = Some(Difference { index, found: found.to_string(), expected });
+            }
+        });
+        first
+    }
+}
+
+impl Reduction {
+    pub(super) fn new(stream: Stream, call: &Call, ranks: usize, inexact: bool) -> Self {
+        Self { stream, datatype: call.datatype, op: call.op, ranks, inexact }
+    }
+
+    /// A rank's scalar in a pre-multiplied sum, as one element.
+    pub(super) fn factor(&self, rank: usize) -> Vec<u8> {
+        let mut element = vec![0; self.datatype.size_bytes()];
+        let bits = Format::of(self.datatype).map_or(self.integer_factor(rank), |f| f.encode(self.float_factor(rank)));
+        write_elements(&mut element, self.datatype.size_bytes(), |_| bits);
+        element
+    }
+
+    /// Writes one block of a rank's input.
+    pub(super) fn input(&self, rank: usize, block: usize, bytes: &mut [u8]) {
+        let (own, size) = (self.stream.with(block).with(rank), self.datatype.size_bytes());
+        match Format::of(self.datatype) {
+            Some(format) => self.float_input(format, rank, block, bytes),
+            // An even factor would shift the others' bits out.
+            None if self.op == Op::Prod => write_elements(bytes, size, |index| own.word(index) | 1),
+            None => own.fill(bytes),
+        }
+    }
+
+    /// The reduction of one block of every rank's input.
+    pub(super) fn expected(&self, block: usize, count: usize) -> Expected {
+        match Format::of(self.datatype) {
+            Some(format) => self.expected_floats(format, block, count),
+            None => self.expected_integers(block, count),
+        }
+    }
+
+    fn integer_factor(&self, rank: usize) -> u64 {
+        if self.op == Op::PreMulSum { self.stream.word(rank) | 1 } else { 1 }
+    }
+
+    fn float_factor(&self, rank: usize) -> f64 {
+        match self.op {
+            Op::PreMulSum => [1.0, -1.0, 2.0, -2.0][self.stream.below(rank, 4)],
+            Op::Avg => 1.0 / self.ranks as f64,
+            _ => 1.0,
+        }
+    }
+
+    /// How many ranks give each element something other than the neutral value.
+    fn contributors(&self, format: Format) -> usize {
+        self.ranks.min(if self.op == Op::Prod { DOUBLINGS_MAX } else { format.whole_max() / 2 })
+    }
+
+    fn float_input(&self, format: Format, rank: usize, block: usize, bytes: &mut [u8]) {
+        let (shared, contributors) = (self.stream.with(block), self.contributors(format));
+        let own = shared.with(rank);
+        // Half the range is left for a scalar of 2.
+        let term_max = (format.whole_max() / 2 / contributors) as u64;
+        let contributes = |index| {
+            let turn = rank + shared.below(index, self.ranks);
+            contributors == self.ranks || turn < contributors || (self.ranks..self.ranks + contributors).contains(&turn)
+        };
+        write_elements(bytes, self.datatype.size_bytes(), |index| {
+            let word = own.word(index);
+            let up_to = |max: u64| (1 + (((word >> 32) * max) >> 32)) as f64;
+            let magnitude = match self.op {
+                Op::Max | Op::Min => up_to(format.whole_max() as u64),
+                Op::Prod if contributes(index) => [0.5, 2.0][(word >> 63) as usize],
+                Op::Prod => 1.0,
+                _ if !contributes(index) => 0.0,
+                _ if self.inexact => 1.0 + (word >> 12) as f64 / (1_u64 << 52) as f64,
+                _ => up_to(term_max),
+            };
+            format.encode(if word & 1 == 0 { magnitude } else { -magnitude })
+        });
+    }
+
+    /// Visits every rank's input, in the order of the ranks.
+    fn fold<T: Clone>(
+        &self,
+        block: usize,
+        count: usize,
+        start: T,
+        mut add: impl FnMut(usize, &[u8], &mut [T]),
+    ) -> Vec<T> {
+        let (mut totals, mut input) = (vec![start; count], vec![0; count * self.datatype.size_bytes()]);
+        for rank in 0..self.ranks {
+            self.input(rank, block, &mut input);
+            add(rank, &input, &mut totals);
+        }
+        totals
+    }
+
+    /// Works on values that are shifted to the top of 64 bits, where they wrap round and compare as they do in the type.
+    fn expected_integers(&self, block: usize, count: usize) -> Expected {
+        let size = self.datatype.size_bytes();
+        let shift = 64 - 8 * size as u32;
+        let sign = u64::from(matches!(self.datatype, DataType::I8 | DataType::I32 | DataType::I64)) << 63;
+        let start = match self.op {
+            Op::Prod => 1 << shift,
+            Op::Max => sign,
+            Op::Min => !sign,
+            _ => 0,
+        };
+        let totals = self.fold(block, count, start, |rank, input, totals: &mut [u64]| {
+            let (factor, ordered) = (self.integer_factor(rank) << shift, |bits: u64| (bits << shift) ^ sign);
+            match self.op {
+                Op::Prod => read_elements(input, size, |i, bits| totals[i] = totals[i].wrapping_mul(bits)),
+                Op::Max => read_elements(input, size, |i, bits| totals[i] = ordered(bits).max(totals[i] ^ sign) ^ sign),
+                Op::Min => read_elements(input, size, |i, bits| totals[i] = ordered(bits).min(totals[i] ^ sign) ^ sign),
+                _ => {
+                    read_elements(input, size, |i, bits| totals[i] = totals[i].wrapping_add(bits.wrapping_mul(factor)))
+                }
+            }
+        });
+        let mut bytes = vec![0; count * size];
+        write_elements(&mut bytes, size, |index| match self.op {
+            Op::Avg if sign != 0 => ((totals[index] as i64 >> shift) / self.ranks as i64) as u64,
+            Op::Avg => (totals[index] >> shift) / self.ranks as u64,
+            _ => totals[index] >> shift,
+        });
+        Expected::Bits(bytes)
+    }
+
+    fn expected_floats(&self, format: Format, block: usize, count: usize) -> Expected {
+        let size = self.datatype.size_bytes();
+        let (start, combine): (f64, fn(f64, f64) -> f64) = match self.op {
+            Op::Prod => (1.0, |total, term| total * term),
+            Op::Max => (f64::MIN, f64::max),
+            Op::Min => (f64::MAX, f64::min),
+            // Only this zero leaves a sum of zeros with the sign that any order of adding gives it.
+            _ => (-0.0, |total, term| total + term),
+        };
+        let mut totals = self.fold(block, count, (start, 0.0), |rank, input, totals| {
+            let factor = self.float_factor(rank);
+            read_elements(input, size, |index, bits| {
+                let (term, (total, weight)) = (format.decode(bits) * factor, totals[index]);
+                totals[index] = (combine(total, term), weight + term.abs());
+            });
+        });
+        if self.op == Op::Avg || (self.inexact && matches!(self.op, Op::Sum | Op::PreMulSum)) {
+            // Each term is rounded when it is scaled and when it is added, and an average's factor is rounded too.
+            let roundings = self.contributors(format) as f64 + 2.0;
+            let relative = roundings * format.epsilon() + format.quantum() * self.ranks as f64;
+            totals.iter_mut().for_each(|(_, weight)| *weight = *weight * relative + roundings * format.quantum());
+            return Expected::Near(format, totals);
+        }
+        let mut bytes = vec![0; count * size];
+        write_elements(&mut bytes, size, |index| format.encode(totals[index].0));
+        Expected::Bits(bytes)
+    }
+}

@@ -1,0 +1,112 @@
+//! What came of one run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use ringlab_base::ErrorKind;
+
+/// The verdict on a run, from best to worst. A run that earns several gets the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Every rank that was left to run finished, with the right data.
+    #[default]
+    Correct,
+    /// Ranks got errors, after a fault, a mismatch or an abort, and those errors say what they must.
+    CleanError,
+    /// A fault that was planned never fired.
+    UnfiredFault,
+    /// A rank finished while it still held something.
+    Leak,
+    /// An error with no cause, an error that does not name its cause, or a breach of a seam's contract.
+    Error,
+    /// A wait timed out with no cause, or the run stopped or spun with ranks unfinished.
+    Hang,
+    /// A call succeeded with the wrong result, or wrote where it must not.
+    WrongData,
+    /// The core panicked.
+    Panic,
+}
+
+impl Outcome {
+    /// Whether the run passed.
+    pub fn is_ok(self) -> bool {
+        self <= Self::CleanError
+    }
+
+    /// Its name in reports, such as `clean-error`.
+    pub fn name(self) -> &'static str {
+        ["correct", "clean-error", "unfired-fault", "leak", "error", "hang", "wrong-data", "panic"][self as usize]
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The first error that a surviving rank got.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RankError {
+    /// Its rank in the whole cluster.
+    pub rank: usize,
+    /// The kind of error.
+    pub kind: ErrorKind,
+    /// The core's words. They count ranks within the communicator that failed.
+    pub message: String,
+    /// When it came, in virtual time.
+    pub time: Duration,
+}
+
+/// What a rank was stuck in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// Its rank in the whole cluster.
+    pub rank: usize,
+    /// Such as `init` or `recv of 8 int32 from rank 1`.
+    pub activity: String,
+    /// The ranks, in the whole cluster, that had not made the matching call.
+    pub absent: Vec<usize>,
+}
+
+/// What came of one run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The verdict.
+    pub outcome: Outcome,
+    /// The seed.
+    pub seed: u64,
+    /// How many ranks there were.
+    pub ranks: usize,
+    /// How many nodes they were on.
+    pub nodes: usize,
+    /// What the checkers object to, worst first. It is empty if the run passed.
+    pub findings: Vec<String>,
+    /// What was done to the run: faults that fired, ranks that ended early, and mismatches.
+    pub causes: Vec<String>,
+    /// The survivors' errors, by rank.
+    pub errors: Vec<RankError>,
+    /// Who waited on whom when the run got stuck, or when the first wait timed out.
+    pub waits: Vec<Wait>,
+    /// A hash of every seam call, with its time and rank, and of the order in which ranks ran.
+    pub trace_hash: u64,
+    /// How long the run took in virtual time.
+    pub time: Duration,
+    /// How often a process was run.
+    pub polls: u64,
+    /// How many operations succeeded and were checked, over all ranks.
+    pub calls_checked: u64,
+    /// How many bytes of results were found right.
+    pub bytes_checked: u64,
+    /// For each rank, how often it made each seam call.
+    pub calls: Vec<BTreeMap<&'static str, u64>>,
+    /// What the ranks wrote to standard error, in order, each line after its virtual time.
+    pub log: String,
+    /// The timeline in the JSON that Perfetto opens, if it was asked for.
+    pub trace: Option<String>,
+}

@@ -1,0 +1,117 @@
+//! Scenarios: a cluster, its settings and faults, and what its ranks do.
+
+mod built_in;
+mod limits;
+mod notation;
+mod random;
+mod read;
+mod source;
+mod step;
+mod write;
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::Arc;
+
+pub use built_in::BuiltIn;
+pub use limits::{BYTES_MAX, NODES_MAX, RANKS_MAX};
+pub use notation::{Peer, Ranks};
+use ringlab_fake_machine::{Fault, Machine};
+use ringlab_input::{Invalid, pick};
+pub use source::{Options, Source};
+pub use step::{Action, Amount, Ending, Kind, Op, Split, Step, Transfer};
+
+/// The version of the scenario file that this build reads and writes.
+const VERSION: u32 = 1;
+const NODES_DEFAULT: usize = 2;
+
+/// What carries data between nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Network {
+    /// The fake net plugin.
+    #[default]
+    Plugin,
+    /// The core's socket provider, over the fake sockets.
+    Socket,
+}
+
+impl Network {
+    /// The word for it in a scenario file.
+    pub fn name(self) -> &'static str {
+        ["plugin", "socket"][self as usize]
+    }
+}
+
+impl FromStr for Network {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        pick("network", text, [Self::Plugin, Self::Socket].map(|network| (network.name(), network)))
+    }
+}
+
+/// One rank for each GPU of some equal nodes. Each inits, follows the steps, meets the others at a barrier and destroys
+/// its communicator. After an error it aborts instead.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scenario {
+    /// What every node is made of.
+    pub machine: Arc<Machine>,
+    /// How many nodes there are.
+    pub nodes: usize,
+    /// What carries data between them.
+    pub network: Network,
+    /// The environment of every rank.
+    pub environment: BTreeMap<String, String>,
+    /// Faults that must fire.
+    pub faults: Vec<Fault>,
+    /// Faults that may never get their turn, as when another ends the run first.
+    pub optional_faults: Vec<Fault>,
+    /// What ranks do before they have a communicator: idle, end, leak or set variables.
+    pub before_init: Vec<Step>,
+    /// What ranks do with it.
+    pub steps: Vec<Step>,
+}
+
+impl Scenario {
+    /// A cluster with no steps and no faults.
+    pub fn new(machine: impl Into<Arc<Machine>>, nodes: usize) -> Self {
+        Self {
+            machine: machine.into(),
+            nodes,
+            network: Network::default(),
+            environment: BTreeMap::new(),
+            faults: Vec::new(),
+            optional_faults: Vec::new(),
+            before_init: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// Adds a step.
+    #[must_use]
+    pub fn step(mut self, step: impl Into<Step>) -> Self {
+        self.steps.push(step.into());
+        self
+    }
+
+    /// Adds a fault that must fire.
+    #[must_use]
+    pub fn fault(mut self, fault: Fault) -> Self {
+        self.faults.push(fault);
+        self
+    }
+
+    /// Sets a variable on every rank.
+    #[must_use]
+    pub fn variable(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.environment.insert(name.into(), value.into());
+        self
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> usize {
+        self.nodes.saturating_mul(self.machine.gpu_count())
+    }
+}

@@ -1,0 +1,206 @@
+//! The scenario in which the seed picks everything.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use fastrand::Rng;
+use ringlab_fake_machine::{Effect, Fault, Machine, Uses};
+use ringlab_input::Invalid;
+use ringlab_reduce::DataType;
+use ringlab_schedule::Collective;
+
+use super::{Action, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Split, Step, Transfer};
+use crate::{Report, Simulation, calls};
+
+const BYTES_MAX: u64 = 512 << 10;
+/// No call is larger than so many of the FIFO's buffers. More would only wrap round again.
+const WRAPS_MAX: u64 = 16;
+const SPLIT_DEPTH_MAX: usize = 2;
+
+pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid> {
+    // The lab draws from the seed itself, and the two streams must not be the same.
+    let mut draw = Draw { random: Rng::with_seed(!seed), collective: options.collective, bytes_max: 0 };
+    let mut scenario = options.apply(draw.cluster())?;
+    let buffer_bytes = scenario.environment.get("NCCL_BUFFSIZE").and_then(|text| text.parse::<u64>().ok());
+    let bytes_max = buffer_bytes.map_or(BYTES_MAX, |bytes| BYTES_MAX.min(bytes.saturating_mul(WRAPS_MAX)));
+    draw.bytes_max = options.bytes.unwrap_or(bytes_max);
+    scenario.steps = draw.steps(0);
+    if draw.one_in(4) {
+        scenario.before_init.push(Step::new(Action::Idle(draw.time())).on(draw.random.usize(..scenario.ranks())));
+    }
+    // A fault that the user gave is the trouble of this run, and other trouble could keep it from firing.
+    let trouble = if options.faults.is_empty() { draw.random.u8(..10) } else { 0 };
+    match trouble {
+        4 => draw.ending(&mut scenario),
+        5 if scenario.ranks() > 1 => draw.mismatch(&mut scenario),
+        _ => {}
+    }
+    options.admit(&scenario)?;
+    if trouble > 5 {
+        // A rehearsal tells which uses of which calls there are. If it fails, that is the case to report.
+        let rehearsal = Simulation::new(&scenario, seed).run()?;
+        let count = if rehearsal.outcome.is_ok() { 1 + usize::from(draw.one_in(4)) } else { 0 };
+        scenario.optional_faults = (0..count).map(|_| draw.fault(&rehearsal)).collect();
+    }
+    Ok(scenario)
+}
+
+struct Draw {
+    random: Rng,
+    collective: Option<Collective>,
+    bytes_max: u64,
+}
+
+impl Draw {
+    fn one_in(&mut self, odds: u8) -> bool {
+        self.random.u8(..odds) == 0
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())].clone()
+    }
+
+    /// Every order of magnitude is as likely as any other.
+    fn spread(&mut self, range: RangeInclusive<u64>) -> u64 {
+        let bits = |value: u64| value.max(1).ilog2();
+        let low = 1_u64 << self.random.u32(bits(*range.start())..=bits(*range.end()));
+        self.random.u64(low..2 * low).clamp(*range.start(), *range.end())
+    }
+
+    fn time(&mut self) -> Duration {
+        Duration::from_micros(self.spread(1..=20_000))
+    }
+
+    fn cluster(&mut self) -> Scenario {
+        static MACHINES: LazyLock<[Arc<Machine>; 8]> =
+            LazyLock::new(|| [1, 1, 2, 2, 3, 4, 5, 8].map(|gpus| Arc::new(Machine::default().with_gpus(gpus))));
+        let mut scenario = Scenario::new(self.pick(&*MACHINES), self.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 5]));
+        scenario.network = self.pick(&[Network::Plugin, Network::Plugin, Network::Socket]);
+        let settings: [(&str, u8, &[&str]); 5] = [
+            ("NCCL_ALGO", 2, &["Ring", "Tree", "Direct"]),
+            ("NCCL_PROTO", 2, &["Simple", "LL", "LL128"]),
+            ("NCCL_BUFFSIZE", 2, &["512", "1024", "4096", "12288", "65536"]),
+            ("NCCL_SHM_DISABLE", 5, &["1"]),
+            ("RINGLAB_TIMEOUT", 3, &["5", "60"]),
+        ];
+        for (name, odds, values) in settings {
+            if self.one_in(odds) {
+                scenario = scenario.variable(name, self.pick(values));
+            }
+        }
+        scenario
+    }
+
+    fn steps(&mut self, depth: usize) -> Vec<Step> {
+        (0..self.random.usize(1..=6 >> depth)).map(|_| self.step(depth)).collect()
+    }
+
+    fn step(&mut self, depth: usize) -> Step {
+        match self.random.u8(..12) {
+            0 => Step::new(Action::Idle(self.time())).on(0),
+            1 if depth < SPLIT_DEPTH_MAX => {
+                let split =
+                    Split { colors: self.random.usize(1..=3), reverse: self.one_in(2), steps: self.steps(depth + 1) };
+                Step::new(split).on(if self.one_in(4) { Ranks::except(0) } else { Ranks::default() })
+            }
+            2 | 3 => Step::new(Action::Group(self.group())),
+            4 => Step::new(self.collective()).times(self.random.u64(2..=4)),
+            _ => Step::new(self.collective()),
+        }
+    }
+
+    /// Collectives, with sends and receives anywhere among them. No order within a group may deadlock.
+    fn group(&mut self) -> Vec<Step> {
+        let mut steps: Vec<Step> = (0..self.random.u8(..3)).map(|_| self.collective().into()).collect();
+        let pairs = if self.collective.is_some() { 0 } else { self.random.u8(1..=3) };
+        let mut halves = [Vec::new(), Vec::new()];
+        for _ in 0..pairs {
+            let (send, offset) = (self.data(Kind::Send), self.random.i32(-3..=3));
+            halves[0].push(send.peer(Peer::Offset(offset)));
+            halves[1].push(Transfer { kind: Kind::Recv, ..send }.peer(Peer::Offset(-offset)));
+        }
+        // Sends keep their order, and so do receives, as that is what matches those of one pair of ranks.
+        for half in halves {
+            let mut position = 0;
+            for transfer in half {
+                position = self.random.usize(position..=steps.len());
+                steps.insert(position, transfer.into());
+                position += 1;
+            }
+        }
+        steps
+    }
+
+    fn data(&mut self, kind: Kind) -> Transfer {
+        let bytes = match self.random.u8(..16) {
+            0 => 0,
+            1 | 2 => self.bytes_max,
+            _ => self.spread(0..=self.bytes_max),
+        };
+        Transfer::new(kind).bytes(bytes).of(self.pick(&DataType::ALL))
+    }
+
+    fn collective(&mut self) -> Transfer {
+        let kind = match (self.collective, self.random.u8(..14)) {
+            (Some(collective), _) => Kind::Collective(collective),
+            (None, 0) => return Transfer::new(Kind::Barrier),
+            (None, 1) => return self.data(Kind::AllToAllV),
+            (None, 2..=4) => Kind::Collective(Collective::AllReduce),
+            (None, _) => Kind::Collective(self.pick(&Collective::ALL)),
+        };
+        let mut transfer = Transfer { in_place: self.one_in(3), ..self.data(kind) };
+        if kind.reduces() {
+            (transfer.op, transfer.inexact) = (self.pick(&Op::ALL), self.one_in(3));
+        }
+        if kind.has_root() {
+            transfer.peer = Peer::Share(self.random.u8(..=100));
+        }
+        transfer
+    }
+
+    fn insert(&mut self, scenario: &mut Scenario, steps: impl IntoIterator<Item = Step>) {
+        let position = self.random.usize(..=scenario.steps.len());
+        scenario.steps.splice(position..position, steps);
+    }
+
+    fn ending(&mut self, scenario: &mut Scenario) {
+        let ending = self.pick(&[Ending::Abort, Ending::Abort, Ending::Crash, Ending::Hang]);
+        let after = (!self.one_in(4)).then(|| Duration::from_micros(self.spread(1..=2000)));
+        let step = Step::new(Action::End(ending, after)).on(self.random.usize(..scenario.ranks()));
+        if self.one_in(4) { scenario.before_init.push(step) } else { self.insert(scenario, [step]) }
+    }
+
+    fn mismatch(&mut self, scenario: &mut Scenario) {
+        let (ranks, collective) = (scenario.ranks(), self.collective.unwrap_or(self.pick(&Collective::ALL)));
+        let usual = self.data(Kind::Collective(collective));
+        let (usual, count) = (usual.count(usual.count_on(ranks)), usual.count_on(ranks));
+        let other = match self.random.u8(..6) {
+            0 => Transfer { kind: Kind::Collective(self.pick(&Collective::ALL)), ..usual }.bytes(usual.bytes_on(ranks)),
+            1 => usual.of(self.pick(&DataType::ALL)),
+            2 if collective.reduces() => usual.op(self.pick(&Op::ALL)),
+            2 | 3 if collective.has_root() => usual.peer(Peer::Rank(self.random.usize(1..ranks))),
+            4 => usual.count(count + 1),
+            _ => usual.bytes(self.spread(0..=self.bytes_max)),
+        };
+        let odd = self.random.usize(..ranks);
+        self.insert(scenario, [Step::new(other).on(odd), Step::new(usual).on(Ranks::except(odd))]);
+    }
+
+    fn fault(&mut self, rehearsal: &Report) -> Fault {
+        let rank = self.random.usize(..rehearsal.ranks);
+        let uses = |call: &ringlab_fake_machine::Call| Some((*call, *rehearsal.calls[rank].get(call.name())?));
+        let (call, uses) = self.pick(&calls().iter().filter_map(uses).collect::<Vec<_>>());
+        let nth = self.random.u64(1..=uses);
+        let transient = call.statuses().iter().find(|(name, _)| *name == "EINTR").map(|&(_, status)| status);
+        let (uses, effect) = match self.random.u8(..9) {
+            0 | 1 => (Uses::Only(nth), Effect::Crash),
+            2 | 3 => (Uses::Only(nth), Effect::Hang),
+            4 => (Uses::Only(nth), Effect::Delay(self.time())),
+            5 => (Uses::From(nth), Effect::Error(None)),
+            6 => (Uses::Only(nth), Effect::Error(transient)),
+            _ => (Uses::Only(nth), Effect::Error(None)),
+        };
+        Fault::new(call, effect).on_rank(rank).at(uses)
+    }
+}

@@ -1,0 +1,275 @@
+//! Reads a scenario file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::str::FromStr;
+
+use ringlab_fake_machine::{Fault, Machine};
+use ringlab_input::yaml::{self, Spanned, invalid_at};
+use ringlab_input::{Invalid, Size, Span, pick, read_text};
+use ringlab_reduce::DataType;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+
+use super::{Action, Amount, Ending, Kind, NODES_DEFAULT, Op, Peer, Ranks, Scenario, Split, Step, Transfer, VERSION};
+use crate::parse_fault;
+
+type Text = Spanned<String>;
+type Steps = Vec<Spanned<RawStep>>;
+
+#[derive(Deserialize)]
+struct Header {
+    version: Spanned<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawScenario {
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
+    #[serde(rename = "description")]
+    _description: Option<String>,
+    machine: Option<Text>,
+    gpus: Option<Spanned<usize>>,
+    nodes: Option<Spanned<usize>>,
+    network: Option<Text>,
+    environment: Option<BTreeMap<String, String>>,
+    faults: Option<Vec<Text>>,
+    optional_faults: Option<Vec<Text>>,
+    before_init: Option<Steps>,
+    steps: Option<Steps>,
+}
+
+/// Each action takes the keys that it understands, and any that is left over is an error.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawStep {
+    #[serde(rename = "do", deserialize_with = "yaml::parsed")]
+    verb: Verb,
+    ranks: Option<Ranks>,
+    repeat: Option<u64>,
+    bytes: Option<Size>,
+    count: Option<u64>,
+    #[serde(rename = "type")]
+    datatype: Option<Named<DataType>>,
+    op: Option<Named<Op>>,
+    root: Option<Peer>,
+    peer: Option<Peer>,
+    in_place: Option<bool>,
+    inexact: Option<bool>,
+    steps: Option<Steps>,
+    colors: Option<usize>,
+    reverse: Option<bool>,
+    time: Option<Span>,
+    after: Option<Span>,
+    environment: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    Transfer(Kind),
+    Group,
+    Split,
+    Idle,
+    End(Ending),
+    Leak,
+    Set,
+}
+
+impl Verb {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Transfer(kind) => kind.name(),
+            Self::Group => "group",
+            Self::Split => "split",
+            Self::Idle => "idle",
+            Self::End(Ending::Abort) => "abort",
+            Self::End(Ending::Crash) => "crash",
+            Self::End(Ending::Hang) => "hang",
+            Self::Leak => "leak",
+            Self::Set => "set",
+        }
+    }
+}
+
+impl FromStr for Verb {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let endings = [Ending::Abort, Ending::Crash, Ending::Hang].map(Self::End);
+        let others = [Self::Group, Self::Split, Self::Idle, Self::Leak, Self::Set];
+        pick(
+            "action",
+            text,
+            Kind::all().map(Self::Transfer).chain(others).chain(endings).map(|verb| (verb.name(), verb)),
+        )
+    }
+}
+
+/// A value that is picked by its name.
+struct Named<T>(T);
+
+impl FromStr for Named<DataType> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        pick("type", text, DataType::ALL.map(|datatype| (datatype.name(), Self(datatype))))
+    }
+}
+
+impl FromStr for Named<Op> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        pick("reduction", text, Op::ALL.map(|op| (op.name(), Self(op))))
+    }
+}
+
+impl<'de, T> Deserialize<'de> for Named<T>
+where
+    Self: FromStr<Err = Invalid>,
+{
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        yaml::parsed(deserializer)
+    }
+}
+
+impl Scenario {
+    /// Reads a scenario file. A machine file that it names is looked for beside it.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Invalid> {
+        Self::from_yaml(&read_text(&path)?, path)
+    }
+
+    /// Reads the text of a scenario file that is, or could be, at `path`.
+    ///
+    /// Whether its steps fit its cluster is left to [`Scenario::check`], as the caller may yet change the cluster.
+    pub fn from_yaml(text: &str, path: impl AsRef<Path>) -> Result<Self, Invalid> {
+        read(text, path.as_ref()).map_err(|invalid| invalid.in_file(path.as_ref().display()))
+    }
+}
+
+fn read(text: &str, path: &Path) -> Result<Scenario, Invalid> {
+    // Before the keys are judged, as another version may well have others.
+    if let Ok(Header { version }) = yaml::from_str(text, path.display())
+        && version.value != VERSION
+    {
+        return Err(invalid_at(&version, format_args!("this build reads version {VERSION}, not {}", version.value)));
+    }
+    let raw: RawScenario = yaml::from_str(text, path.display())?;
+    yaml::from_str::<Header>(text, path.display())?;
+    let mut scenario = Scenario::new(machine(&raw, path)?, NODES_DEFAULT);
+    if let Some(nodes) = &raw.nodes {
+        scenario.nodes = nodes.value;
+        scenario.check_cluster().map_err(|invalid| invalid_at(nodes, invalid))?;
+    }
+    scenario.network = raw.network.map(|name| at(&name, str::parse)).transpose()?.unwrap_or_default();
+    scenario.environment = raw.environment.unwrap_or_default();
+    scenario.faults = faults(raw.faults)?;
+    scenario.optional_faults = faults(raw.optional_faults)?;
+    scenario.before_init = steps(raw.before_init)?;
+    scenario.steps = steps(raw.steps)?;
+    Ok(scenario)
+}
+
+fn at<T>(text: &Text, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Result<T, Invalid> {
+    parse(&text.value).map_err(|invalid| invalid_at(text, invalid))
+}
+
+fn machine(raw: &RawScenario, path: &Path) -> Result<Machine, Invalid> {
+    let load = |name: &str| {
+        let beside = path.with_file_name("").join(name);
+        let is_preset = pick("preset", name, Machine::preset_names().zip(0..)).is_ok();
+        let is_file = !is_preset && (beside.exists() || name.contains(['/', '.']));
+        Machine::load(if is_file { beside.as_os_str() } else { name.as_ref() })
+    };
+    let machine = raw.machine.as_ref().map(|name| at(name, load)).transpose()?.unwrap_or_default();
+    match &raw.gpus {
+        Some(gpus) if (1..=machine.gpu_count()).contains(&gpus.value) => Ok(machine.with_gpus(gpus.value)),
+        Some(gpus) => Err(invalid_at(gpus, format_args!("`gpus` is from 1 to the machine's {}", machine.gpu_count()))),
+        None => Ok(machine),
+    }
+}
+
+fn faults(texts: Option<Vec<Text>>) -> Result<Vec<Fault>, Invalid> {
+    texts.iter().flatten().map(|text| at(text, parse_fault)).collect()
+}
+
+fn steps(raw: Option<Steps>) -> Result<Vec<Step>, Invalid> {
+    let step = |raw: Spanned<RawStep>| {
+        let line = raw.defined.line();
+        raw.value.into_step(line).map_err(|error| if error.line().is_some() { error } else { error.at_line(line) })
+    };
+    raw.into_iter().flatten().map(step).collect()
+}
+
+impl RawStep {
+    fn into_step(mut self, line: u64) -> Result<Step, Invalid> {
+        let action = self.take_action()?;
+        if let Some(key) = self.spare_key() {
+            return Err(Invalid::new(format_args!("`{}` takes no `{key}`", self.verb.name())));
+        }
+        Ok(Step { action, ranks: self.ranks.unwrap_or_default(), repeat: self.repeat.unwrap_or(1), line: Some(line) })
+    }
+
+    fn take_action(&mut self) -> Result<Action, Invalid> {
+        let verb = self.verb;
+        Ok(match verb {
+            Verb::Transfer(kind) => self.take_transfer(kind)?.into(),
+            Verb::Group => Action::Group(steps(Some(needed(verb, "steps", &mut self.steps)?))?),
+            Verb::Split => Action::Split(Split {
+                colors: needed(verb, "colors", &mut self.colors)?,
+                reverse: self.reverse.take().unwrap_or_default(),
+                steps: steps(self.steps.take())?,
+            }),
+            Verb::Idle => Action::Idle(needed(verb, "time", &mut self.time)?.0),
+            Verb::End(ending) => Action::End(ending, self.after.take().map(|span| span.0)),
+            Verb::Leak => Action::Leak,
+            Verb::Set => Action::Set(needed(verb, "environment", &mut self.environment)?),
+        })
+    }
+
+    fn take_transfer(&mut self, kind: Kind) -> Result<Transfer, Invalid> {
+        let mut transfer = Transfer::new(kind);
+        if kind == Kind::Barrier {
+            return Ok(transfer);
+        }
+        transfer.amount = match (self.bytes.take(), self.count.take()) {
+            (Some(_), Some(_)) => return Err(Invalid::new("give `bytes` or `count`, not both")),
+            (Some(Size(bytes)), None) => Amount::Bytes(bytes),
+            (None, count) => count.map_or(transfer.amount, Amount::Count),
+        };
+        transfer.datatype = self.datatype.take().map_or(transfer.datatype, |named| named.0);
+        transfer.op = self.op.take_if(|_| kind.reduces()).map_or(transfer.op, |named| named.0);
+        transfer.inexact = self.inexact.take_if(|_| kind.reduces()).unwrap_or_default();
+        transfer.in_place = self.in_place.take_if(|_| matches!(kind, Kind::Collective(_))).unwrap_or_default();
+        transfer.peer = match kind.has_peer() {
+            true => needed(self.verb, "peer", &mut self.peer)?,
+            false => self.root.take_if(|_| kind.has_root()).unwrap_or(transfer.peer),
+        };
+        Ok(transfer)
+    }
+
+    fn spare_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("bytes", self.bytes.is_some()),
+            ("count", self.count.is_some()),
+            ("type", self.datatype.is_some()),
+            ("op", self.op.is_some()),
+            ("root", self.root.is_some()),
+            ("peer", self.peer.is_some()),
+            ("in_place", self.in_place.is_some()),
+            ("inexact", self.inexact.is_some()),
+            ("steps", self.steps.is_some()),
+            ("colors", self.colors.is_some()),
+            ("reverse", self.reverse.is_some()),
+            ("time", self.time.is_some()),
+            ("after", self.after.is_some()),
+            ("environment", self.environment.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, given)| given.then_some(key))
+    }
+}
+
+fn needed<T>(verb: Verb, key: &str, value: &mut Option<T>) -> Result<T, Invalid> {
+    value.take().ok_or_else(|| Invalid::new(format_args!("`{}` needs `{key}`", verb.name())))
+}

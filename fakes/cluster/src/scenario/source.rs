@@ -1,0 +1,106 @@
+//! From a name on the command line, with its options, to the scenario of one seed.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ringlab_fake_machine::{Fault, Machine};
+use ringlab_input::{Invalid, Size, pick};
+use ringlab_schedule::Collective;
+
+use super::{BYTES_MAX, BuiltIn, Network, Scenario};
+
+/// Choices that replace, or add to, those of a built-in scenario or a file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// What every node is made of.
+    pub machine: Option<Arc<Machine>>,
+    /// How many nodes there are.
+    pub nodes: Option<usize>,
+    /// What carries data between them.
+    pub network: Option<Network>,
+    /// The only collective to run. Not for a file.
+    pub collective: Option<Collective>,
+    /// A rank's largest buffer. Not for a file.
+    pub bytes: Option<u64>,
+    /// More faults, which must fire.
+    pub faults: Vec<Fault>,
+    /// More variables, which win over the scenario's own.
+    pub environment: BTreeMap<String, String>,
+    /// A scenario that needs more memory than this is refused.
+    pub memory_bytes_max: Option<u64>,
+}
+
+impl Options {
+    /// Lays the options over a scenario, and refuses a cluster that is past a limit.
+    pub(super) fn apply(&self, mut scenario: Scenario) -> Result<Scenario, Invalid> {
+        scenario.machine = self.machine.clone().unwrap_or(scenario.machine);
+        scenario.nodes = self.nodes.unwrap_or(scenario.nodes);
+        scenario.network = self.network.unwrap_or(scenario.network);
+        scenario.faults.extend(&self.faults);
+        scenario.environment.extend(self.environment.clone());
+        scenario.check_cluster()?;
+        Ok(scenario)
+    }
+
+    pub(super) fn admit(&self, scenario: &Scenario) -> Result<(), Invalid> {
+        scenario.check_fits(self.memory_bytes_max.unwrap_or(u64::MAX))
+    }
+}
+
+/// Where scenarios come from. Some built-in ones differ from seed to seed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Source {
+    /// A built-in scenario.
+    BuiltIn(BuiltIn),
+    /// One scenario for every seed, with the file that it came from.
+    Fixed(Scenario, Option<PathBuf>),
+}
+
+impl Source {
+    /// A built-in scenario by its name, in any letter case, or else a file by its path.
+    pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self, Invalid> {
+        let path = name_or_path.as_ref();
+        let text = path.to_string_lossy();
+        match pick("scenario", &text, BuiltIn::ALL.map(|built_in| (built_in.name(), built_in))) {
+            Ok(built_in) => Ok(Self::BuiltIn(built_in)),
+            Err(unknown) if !path.exists() && !text.contains(['/', '.']) => Err(unknown),
+            Err(_) => Ok(Self::Fixed(Scenario::from_file(path)?, Some(path.to_owned()))),
+        }
+    }
+
+    /// The scenario of this seed, checked.
+    pub fn scenario(&self, options: &Options, seed: u64) -> Result<Scenario, Invalid> {
+        if let Some(bytes) = options.bytes.filter(|&bytes| bytes > BYTES_MAX) {
+            return Err(Invalid::new(format_args!("{} is too large: the limit is {}", Size(bytes), Size(BYTES_MAX))));
+        }
+        match self {
+            Self::BuiltIn(built_in) => built_in.scenario(options, seed),
+            Self::Fixed(..) if options.collective.is_some() || options.bytes.is_some() => {
+                Err(Invalid::new("--collective and --bytes shape the built-in scenarios; a file has its own steps"))
+            }
+            Self::Fixed(scenario, path) => {
+                let scenario = options.apply(scenario.clone())?;
+                options.admit(&scenario).map_err(|invalid| match path {
+                    Some(path) if invalid.line().is_some() => invalid.in_file(path.display()),
+                    _ => invalid,
+                })?;
+                Ok(scenario)
+            }
+        }
+    }
+}
+
+impl From<Scenario> for Source {
+    fn from(scenario: Scenario) -> Self {
+        Self::Fixed(scenario, None)
+    }
+}
+
+impl From<BuiltIn> for Source {
+    fn from(built_in: BuiltIn) -> Self {
+        Self::BuiltIn(built_in)
+    }
+}

@@ -1,0 +1,89 @@
+//! Writes a scenario file, so that a case which a seed drew can be kept.
+
+use std::collections::BTreeMap;
+
+use ringlab_fake_machine::Fault;
+use ringlab_input::{Size, Span};
+use serde_json::json;
+
+use super::read::Verb;
+use super::{Action, Amount, Kind, Ranks, Scenario, Step, Transfer, VERSION};
+
+impl Scenario {
+    /// The text of a file that reads back as this scenario. `machine` is the preset or file that its machine came from.
+    pub fn to_yaml(&self, machine: &str) -> String {
+        let mut lines = vec![
+            format!("version: {VERSION}"),
+            format!("machine: {}", json!(machine)),
+            format!("gpus: {}", self.machine.gpu_count()),
+            format!("nodes: {}", self.nodes),
+            format!("network: {}", self.network.name()),
+            format!("environment: {}", map(&self.environment)),
+        ];
+        for (key, faults) in [("faults", &self.faults), ("optional_faults", &self.optional_faults)] {
+            let texts: Vec<_> = faults.iter().map(Fault::to_string).collect();
+            lines.extend((!texts.is_empty()).then(|| format!("{key}: {}", json!(texts))));
+        }
+        for (key, steps) in [("before_init", &self.before_init), ("steps", &self.steps)] {
+            lines.extend((!steps.is_empty()).then(|| format!("{key}:{}", list(steps, "  "))));
+        }
+        lines.join("\n") + "\n"
+    }
+}
+
+/// A JSON string is a YAML string too.
+fn map(variables: &BTreeMap<String, String>) -> String {
+    let pairs: Vec<_> = variables.iter().map(|(name, value)| format!("{}: {}", json!(name), json!(value))).collect();
+    format!("{{{}}}", pairs.join(", "))
+}
+
+fn list(steps: &[Step], indent: &str) -> String {
+    let item = |step: &Step| {
+        let (verb, mut keys) = action_keys(&step.action, indent);
+        keys.splice(..0, (step.repeat != 1).then(|| format!("repeat: {}", step.repeat)));
+        keys.splice(..0, (step.ranks != Ranks::default()).then(|| format!("ranks: \"{}\"", step.ranks)));
+        keys.insert(0, format!("do: {}", verb.name()));
+        match verb {
+            Verb::Group | Verb::Split => format!("\n{indent}- {}", keys.join(&format!("\n{indent}  "))),
+            _ => format!("\n{indent}- {{{}}}", keys.join(", ")),
+        }
+    };
+    if steps.is_empty() { " []".to_owned() } else { steps.iter().map(item).collect() }
+}
+
+fn action_keys(action: &Action, indent: &str) -> (Verb, Vec<String>) {
+    let nested = |steps| format!("steps:{}", list(steps, &format!("{indent}    ")));
+    match action {
+        Action::Transfer(transfer) => (Verb::Transfer(transfer.kind), transfer_keys(transfer)),
+        Action::Group(steps) => (Verb::Group, vec![nested(steps)]),
+        Action::Split(split) => {
+            let keys =
+                [format!("colors: {}", split.colors), format!("reverse: {}", split.reverse), nested(&split.steps)];
+            (Verb::Split, keys.into())
+        }
+        Action::Idle(time) => (Verb::Idle, vec![format!("time: {}", Span(*time))]),
+        Action::End(ending, after) => {
+            (Verb::End(*ending), after.iter().map(|&time| format!("after: {}", Span(time))).collect())
+        }
+        Action::Leak => (Verb::Leak, Vec::new()),
+        Action::Set(variables) => (Verb::Set, vec![format!("environment: {}", map(variables))]),
+    }
+}
+
+fn transfer_keys(transfer: &Transfer) -> Vec<String> {
+    let kind = transfer.kind;
+    let amount = match transfer.amount {
+        Amount::Count(count) => format!("count: {count}"),
+        Amount::Bytes(bytes) => format!("bytes: {}", Size(bytes)),
+    };
+    let keys = [
+        (kind != Kind::Barrier, amount),
+        (kind != Kind::Barrier, format!("type: {}", transfer.datatype)),
+        (kind.reduces(), format!("op: {}", transfer.op.name())),
+        (kind.has_root(), format!("root: {}", transfer.peer)),
+        (kind.has_peer(), format!("peer: {}", transfer.peer)),
+        (transfer.in_place && matches!(kind, Kind::Collective(_)), "in_place: true".to_owned()),
+        (transfer.inexact && kind.reduces(), "inexact: true".to_owned()),
+    ];
+    keys.into_iter().filter_map(|(applies, key)| applies.then_some(key)).collect()
+}

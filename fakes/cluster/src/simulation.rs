@@ -1,0 +1,154 @@
+//! One run of one scenario under one seed.
+
+use std::any::Any;
+use std::fmt::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringlab_base::Result;
+use ringlab_comm::polled::Member;
+use ringlab_fake_base::{Executor, FakeOs};
+use ringlab_fake_machine::{Lab, Process};
+use ringlab_input::Invalid;
+
+use crate::check::{Referee, judge};
+use crate::perfetto::Timeline;
+use crate::rank::{Program, Rank, World};
+use crate::{Outcome, Report, Scenario, platform};
+
+/// A run spins if no rank ends a call within so many polls, plus a share for the size of the cluster and of the data.
+const QUIET_POLLS: u64 = 500_000;
+const QUIET_POLLS_PER_PAIR: u64 = 256;
+/// The smallest slot of a FIFO holds 64 bytes, and may cost several polls.
+const BYTES_PER_POLL: u64 = 8;
+const POLLS_PER_OBSERVATION: u64 = 1024;
+/// The log is cut off after this much.
+const LOG_BYTES_MAX: usize = 64 << 20;
+
+/// One run of a scenario, on one thread. The same scenario and seed always give the same [`Report`].
+pub struct Simulation<'a> {
+    scenario: &'a Scenario,
+    seed: u64,
+    trace: bool,
+    program: Option<Box<Program<'a>>>,
+    observer: Option<&'a dyn Fn(u64, Duration)>,
+}
+
+impl<'a> Simulation<'a> {
+    /// A run that has not started.
+    pub fn new(scenario: &'a Scenario, seed: u64) -> Self {
+        Self { scenario, seed, trace: false, program: None, observer: None }
+    }
+
+    /// Also records [`Report::trace`].
+    #[must_use]
+    pub fn with_trace(self) -> Self {
+        Self { trace: true, ..self }
+    }
+
+    /// Has each rank run the caller's own code on its communicator, after the scenario's steps.
+    ///
+    /// Its errors, leaks, hangs and panics are judged like the core's. Its data is for it to check, with assertions.
+    #[must_use]
+    pub fn with_program(self, program: impl AsyncFn(&mut Member, &Process) -> Result<()> + 'static) -> Self {
+        let program = Rc::new(program);
+        let boxed: Box<Program<'a>> = Box::new(move |member, process| {
+            let program = program.clone();
+            Box::pin(async move { program(member, process).await })
+        });
+        Self { program: Some(boxed), ..self }
+    }
+
+    /// Now and then tells `observer` how many calls the ranks have ended, and the virtual time.
+    #[must_use]
+    pub fn observed_by(self, observer: &'a dyn Fn(u64, Duration)) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    /// Runs it. The only error is a scenario that [`Scenario::check`] refuses.
+    pub fn run(self) -> Result<Report, Invalid> {
+        let Self { scenario, seed, .. } = self;
+        let (ranks, demand) = (scenario.ranks(), scenario.demand()?);
+        let lab = Lab::new(scenario.machine.clone(), seed);
+        scenario.faults.iter().chain(&scenario.optional_faults).for_each(|&fault| lab.plan(fault));
+        if self.trace {
+            lab.record_events();
+        }
+        let boot = |rank| platform::boot(scenario, &lab.spawn(rank / scenario.machine.gpu_count()));
+        let systems: Vec<_> = (0..ranks).map(boot).collect();
+        let world = World::new(scenario, self.program.as_deref(), Referee::new(&lab, ranks, self.trace), seed);
+        let mut run = Run {
+            lab: &lab,
+            executor: Executor::new(&lab),
+            report: Report { seed, ranks, nodes: scenario.nodes, ..Report::default() },
+            timeline: self.trace.then(Timeline::default),
+            observer: self.observer,
+        };
+        for os in &systems {
+            run.executor.spawn(os.process(), Rank::new(&world, os.clone()).live());
+        }
+
+        let share = QUIET_POLLS_PER_PAIR * ranks as u64 + demand.buffer_bytes / BYTES_PER_POLL;
+        let quiet_polls_max = share.saturating_mul(ranks as u64).saturating_add(QUIET_POLLS);
+        let ending = catch_unwind(AssertUnwindSafe(|| run.drive(&world.referee, &systems, quiet_polls_max)));
+        let cut_short = ending.unwrap_or_else(|panic| Some((Outcome::Panic, format!("a panic: {}", words(&*panic)))));
+
+        let Run { executor, mut report, timeline, .. } = run;
+        judge(&world.referee, scenario, cut_short, &mut report);
+        (report.trace_hash, report.time) = (lab.trace_hash(), lab.now());
+        report.calls = (0..ranks).map(|rank| lab.calls(rank)).collect();
+        report.trace = timeline.map(|timeline| timeline.render(scenario, &world.referee.take_spans()));
+        // What a panic left behind may panic again as it is dropped, and that adds nothing.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(executor)));
+        Ok(report)
+    }
+}
+
+struct Run<'a> {
+    lab: &'a Lab,
+    executor: Executor<'a>,
+    report: Report,
+    timeline: Option<Timeline>,
+    observer: Option<&'a dyn Fn(u64, Duration)>,
+}
+
+impl Run<'_> {
+    /// Runs until every rank has finished, or says why they never will.
+    fn drive(&mut self, referee: &Referee, systems: &[FakeOs], quiet_polls_max: u64) -> Option<(Outcome, String)> {
+        let (mut progress, mut quiet_polls) = (0, 0);
+        while !self.executor.is_finished() {
+            let Some(rank) = self.executor.step() else {
+                return Some((Outcome::Hang, "ranks are waiting, and nothing will ever wake them".to_owned()));
+            };
+            self.record(&systems[rank]);
+            quiet_polls = if progress == referee.progress() { quiet_polls + 1 } else { 0 };
+            progress = referee.progress();
+            if quiet_polls > quiet_polls_max {
+                return Some((Outcome::Hang, format!("ranks are spinning: no call ended in {quiet_polls_max} polls")));
+            }
+            if let Some(observer) = self.observer.filter(|_| self.report.polls.is_multiple_of(POLLS_PER_OBSERVATION)) {
+                observer(progress, self.lab.now());
+            }
+        }
+        None
+    }
+
+    fn record(&mut self, os: &FakeOs) {
+        let Report { polls, log, .. } = &mut self.report;
+        *polls += 1;
+        self.lab.mix_into_trace(os.process().rank() as u64);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.add(self.lab.take_events());
+        }
+        for line in os.take_diagnostics().lines() {
+            if log.len() < LOG_BYTES_MAX {
+                writeln!(log, "[{:.6}] {line}", self.lab.now().as_secs_f64()).expect("a string takes any text");
+            }
+        }
+    }
+}
+
+fn words(panic: &(dyn Any + Send)) -> &str {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied()).unwrap_or("with no message")
+}

@@ -1,0 +1,48 @@
+//! What a simulation takes from the computer that runs it: settings, and a limit on memory.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+const PREFIXES: [&str; 3] = ["NCCL_", "RCCL_", "RINGLAB_"];
+/// These describe this computer's own interfaces, files and job, which simulated nodes do not have.
+const ABOUT_THE_HOST: [&str; 9] = [
+    "NCCL_COMM_ID",
+    "NCCL_CONF_FILE",
+    "NCCL_DEBUG_FILE",
+    "NCCL_HOSTID",
+    "NCCL_IB_HCA",
+    "NCCL_NET_PLUGIN",
+    "NCCL_SOCKET_FAMILY",
+    "NCCL_SOCKET_IFNAME",
+    "RINGLAB_SECRET",
+];
+
+/// The variables that the simulated ranks inherit.
+pub(super) fn variables() -> BTreeMap<String, String> {
+    let is_inherited = |name: &str| {
+        PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && !ABOUT_THE_HOST.contains(&name)
+    };
+    let all = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    all.filter(|(name, _): &(String, _)| is_inherited(name)).collect()
+}
+
+/// The least of the free memory and the limits of this process and of its control groups.
+pub(super) fn memory_bytes() -> Option<u64> {
+    let free = number_after("/proc/meminfo", "MemAvailable:").map(|kibibytes| kibibytes << 10);
+    let limits = ["Max address space", "Max data size"].map(|name| number_after("/proc/self/limits", name));
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let files = Path::new(own).ancestors().map(|group| group.join("memory.max"));
+    let files = files.chain(["memory/memory.limit_in_bytes".into()]);
+    let caps = files.map(|file| number_after(Path::new("/sys/fs/cgroup").join(file), ""));
+    caps.chain(limits).chain([free]).flatten().min()
+}
+
+/// `None` also where a limit is a word, such as `max` or `unlimited`.
+fn number_after(path: impl AsRef<Path>, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(path).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
+}
