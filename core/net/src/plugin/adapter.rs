@@ -1,0 +1,249 @@
+//! An `ncclNet` table behind the seam.
+//!
+//! Each unsafe block here makes a raw call. Its table is an `ncclNet` that the session has initialised, its comm is
+//! live because closing consumes the value that holds it, and the seam's caller answers for the rest.
+
+use std::ffi::c_int;
+use std::num::NonZeroUsize;
+use std::ptr::{self, null_mut};
+use std::sync::Arc;
+
+use ringlab_base::{Context, Result};
+
+use super::Plugin;
+use super::abi::{self, CommConfig, OPTIONAL_COMPLETION, Pointer, Slot};
+use super::raw::{Failure, Outcome, Receive, Session};
+use crate::seam::{
+    Attributes, Buffer, Comm, Completion, DeviceHandle, DmaBuf, InitConfig, ListenComm, ListenHandle, Load, MemoryKind,
+    Mr, Net, Offload, Part, Properties, Provider, RecvComm, Request, SendComm,
+};
+
+impl Provider for Plugin {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn init(&self, context: &Context, config: &InitConfig) -> Result<Box<dyn Net>> {
+        let (comm_id, config) = (config.comm_id, CommConfig { traffic_class: config.traffic_class.unwrap_or(-1) });
+        // SAFETY: the table is an `ncclNet`.
+        let session = Session::start(&self.table, context, || unsafe { self.table.init_net(comm_id, config) })?;
+        Ok(Box::new(PluginNet { session, config }))
+    }
+}
+
+impl Request {
+    /// The request that a plugin gave, unless it is null.
+    pub fn from_pointer(pointer: Pointer) -> Option<Self> {
+        NonZeroUsize::new(pointer.expose_provenance()).map(Self)
+    }
+
+    /// The plugin's request that it stands for.
+    pub fn pointer(self) -> Pointer {
+        ptr::with_exposed_provenance_mut(self.0.get())
+    }
+}
+
+struct PluginNet {
+    session: Arc<Session>,
+    config: CommConfig,
+}
+
+impl Net for PluginNet {
+    fn devices(&self) -> Result<usize> {
+        // SAFETY: see the module.
+        Ok(unsafe { self.session.table().devices() }?)
+    }
+
+    fn properties(&self, device: usize) -> Result<Properties> {
+        // SAFETY: see the module.
+        Ok(unsafe { self.session.table().properties(device) }?)
+    }
+
+    fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
+        // SAFETY: see the module.
+        let comm = unsafe { self.session.table().listen(self.session.context(), device, handle.as_mut_ptr()) }?;
+        Ok(End::new(&self.session, comm, Slot::CloseListen))
+    }
+
+    fn connect(
+        &self,
+        device: usize,
+        handle: &mut ListenHandle,
+        offload: Option<&mut DeviceHandle>,
+    ) -> Result<Option<Box<dyn SendComm>>> {
+        let (table, own, mut comm) = (self.session.table(), (self.session.context(), self.config), null_mut());
+        // SAFETY: see the module.
+        let outcome = lend(offload, |lent| unsafe { table.connect(own, device, handle.as_mut_ptr(), &mut comm, lent) });
+        let end = (!comm.is_null()).then(|| End::new(&self.session, comm, Slot::CloseSend));
+        if let Err(failure) = outcome {
+            // The first failure is the one to report.
+            let _ = end.map(Comm::close);
+            return Err(failure.into());
+        }
+        Ok(end.map(|end| end as _))
+    }
+
+    fn make_virtual_device(&self, members: &[i32]) -> Result<usize> {
+        // SAFETY: see the module.
+        Ok(unsafe { self.session.table().make_virtual_device(members) }?)
+    }
+
+    fn takes_attributes(&self) -> bool {
+        self.session.table().has(Slot::SetNetAttr)
+    }
+
+    fn set_attributes(&self, &Attributes { send, recv, op, algo, proto }: &Attributes) -> Result<()> {
+        let block = |load: Load| {
+            [load.max_concurrent_peers, load.min_concurrent_peers, load.max_flows_per_peer, load.min_flows_per_peer]
+        };
+        if self.takes_attributes() {
+            let attributes = abi::Attributes { send: block(send), recv: block(recv), op, algo, proto };
+            // SAFETY: see the module.
+            unsafe { self.session.table().set_attributes(self.session.context(), attributes) }?;
+        }
+        Ok(())
+    }
+
+    fn finalize(self: Box<Self>) -> Result<()> {
+        self.session.finalize()
+    }
+}
+
+/// Lends a device handle to a call in its C form. A plugin may fill that in, or point at one of its own.
+fn lend(offload: Option<&mut DeviceHandle>, call: impl FnOnce(*mut *mut abi::DeviceHandle) -> Outcome) -> Outcome {
+    let Some(own) = offload else { return call(&mut null_mut()) };
+    let mut lent = abi::DeviceHandle {
+        net_device_type: own.offload.kind,
+        net_device_version: own.offload.version,
+        handle: own.record.pointer().cast(),
+        size: own.record.bytes,
+        needs_proxy_progress: own.needs_proxy_progress.into(),
+    };
+    let mut pointer = &raw mut lent;
+    call(&mut pointer)?;
+    // SAFETY: it points at `lent`, at the plugin's own handle, or nowhere.
+    if let Some(given) = unsafe { pointer.as_ref() } {
+        *own = DeviceHandle {
+            offload: Offload { kind: given.net_device_type, version: given.net_device_version },
+            record: Buffer { address: given.handle.expose_provenance(), bytes: given.size },
+            needs_proxy_progress: given.needs_proxy_progress != 0,
+        };
+    }
+    Ok(())
+}
+
+/// A comm of any of the three kinds.
+struct End {
+    session: Arc<Session>,
+    comm: Pointer,
+    closer: Slot,
+    arrays: Receive,
+    /// Room for `test` to report on the widest request so far. Some plugins write there without looking for null.
+    sizes: Vec<c_int>,
+}
+
+// SAFETY: the contract lets any thread use a comm, and the arrays only carry arguments during a call.
+unsafe impl Send for End {}
+
+impl End {
+    fn new(session: &Arc<Session>, comm: Pointer, closer: Slot) -> Box<Self> {
+        Box::new(Self { session: session.clone(), comm, closer, arrays: Receive::default(), sizes: vec![0] })
+    }
+
+    fn make_room(&mut self, parts: &[Part]) {
+        self.sizes.resize(self.sizes.len().max(parts.len()), 0);
+    }
+}
+
+fn preset(completion: Completion) -> Pointer {
+    if completion == Completion::Optional { OPTIONAL_COMPLETION } else { null_mut() }
+}
+
+impl ListenComm for End {
+    fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
+        let mut comm = null_mut();
+        // SAFETY: see the module.
+        lend(offload, |lent| unsafe { self.session.table().accept(self.comm, &mut comm, lent) })?;
+        Ok((!comm.is_null()).then(|| Self::new(&self.session, comm, Slot::CloseRecv) as _))
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Comm::close(self)
+    }
+}
+
+impl Comm for End {
+    unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
+        // SAFETY: see the module.
+        Ok(unsafe { self.session.table().register(self.comm, buffer, kind) }?)
+    }
+
+    unsafe fn register_dma_buf(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: DmaBuf) -> Result<Mr> {
+        // SAFETY: see the module.
+        Ok(unsafe { self.session.table().register_dma_buf(self.comm, buffer, kind, dma_buf) }?)
+    }
+
+    unsafe fn deregister(&mut self, mr: Mr) -> Result<()> {
+        // SAFETY: see the module.
+        Ok(unsafe { self.session.table().deregister(self.comm, mr) }?)
+    }
+
+    unsafe fn device_mr(&mut self, mr: Mr) -> Result<Option<Mr>> {
+        let table = self.session.table();
+        // SAFETY: see the module.
+        Ok(table.has(Slot::GetDeviceMr).then(|| unsafe { table.device_mr(self.comm, mr) }).transpose()?)
+    }
+
+    unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
+        let mut done = 0;
+        self.sizes.fill(0);
+        // SAFETY: see the module. No request of this comm has more parts than there are sizes.
+        unsafe { self.session.table().test(request.pointer(), &mut done, self.sizes.as_mut_ptr()) }?;
+        if done != 0 {
+            for (size, &given) in sizes.into_iter().flatten().zip(&self.sizes) {
+                *size = given.try_into().map_err(|_| Failure::gave(Slot::Test, format_args!("the size {given}")))?;
+            }
+        }
+        Ok(done != 0)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        // SAFETY: see the module.
+        Ok(unsafe { self.session.table().close(self.closer, self.comm) }?)
+    }
+}
+
+impl SendComm for End {
+    unsafe fn isend(&mut self, part: Part, completion: Completion) -> Result<Option<Request>> {
+        let mut request = preset(completion);
+        // SAFETY: see the module.
+        unsafe { self.session.table().isend(self.comm, part, &mut request) }?;
+        Ok(Request::from_pointer(request))
+    }
+}
+
+impl RecvComm for End {
+    unsafe fn irecv(&mut self, parts: &[Part], completion: Completion) -> Result<Option<Request>> {
+        let mut request = preset(completion);
+        self.make_room(parts);
+        // SAFETY: see the module.
+        unsafe { self.session.table().irecv(self.comm, parts, &mut self.arrays, &mut request) }?;
+        Ok(Request::from_pointer(request))
+    }
+
+    unsafe fn iflush(&mut self, parts: &[Part]) -> Result<Option<Request>> {
+        let mut request = null_mut();
+        self.make_room(parts);
+        // SAFETY: see the module.
+        unsafe { self.session.table().iflush(self.comm, parts, &mut self.arrays, &mut request) }?;
+        Ok(Request::from_pointer(request))
+    }
+
+    unsafe fn irecv_consumed(&mut self, parts: usize, request: Request) -> Result<()> {
+        if self.session.table().has(Slot::IrecvConsumed) {
+            // SAFETY: see the module.
+            unsafe { self.session.table().irecv_consumed(self.comm, parts, request.pointer()) }?;
+        }
+        Ok(())
+    }
+}

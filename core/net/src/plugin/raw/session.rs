@@ -1,0 +1,66 @@
+//! One communicator's use of a table.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use ringlab_base::{Context, Result};
+
+use super::{Listening, Outcome, Table};
+use crate::plugin::abi::{Pointer, Slot};
+
+/// The time from `init` to `finalize`. Each comm holds it, so the library outlives them all.
+pub struct Session {
+    table: Arc<Table>,
+    context: Pointer,
+    is_open: bool,
+    log: Listening,
+}
+
+// SAFETY: the contract lets any thread use a context.
+unsafe impl Send for Session {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Session {}
+
+impl Session {
+    /// Runs `init`, which gives the plugin's context. Before v11 there is none, and only the first user runs it.
+    pub fn start(table: &Arc<Table>, context: &Context, init: impl FnOnce() -> Outcome<Pointer>) -> Result<Arc<Self>> {
+        let log = Listening::start(context);
+        let mut users = table.users.lock();
+        let context = if table.version() >= 11 || *users == 0 { init()? } else { null_mut() };
+        *users += 1;
+        Ok(Arc::new(Self { table: table.clone(), context, is_open: true, log }))
+    }
+
+    /// The table, on which `init` has succeeded.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The plugin's context.
+    pub fn context(&self) -> Pointer {
+        self.context
+    }
+
+    /// Runs `finalize`. If something else still holds the session, that happens when it lets go.
+    pub fn finalize(self: Arc<Self>) -> Result<()> {
+        Arc::into_inner(self).map_or(Ok(()), |mut session| Ok(session.end()?))
+    }
+
+    fn end(&mut self) -> Outcome {
+        if !std::mem::take(&mut self.is_open) {
+            return Ok(());
+        }
+        let mut users = self.table.users.lock();
+        *users -= 1;
+        // SAFETY: the context came from this table's `init`, and is ended once.
+        if self.table.version() >= 11 { unsafe { self.table.close(Slot::Finalize, self.context) } } else { Ok(()) }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Err(failure) = self.end() {
+            self.log.context().log().warn(failure);
+        }
+    }
+}
