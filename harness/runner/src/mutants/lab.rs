@@ -95,7 +95,8 @@ impl<'a> Lab<'a> {
     fn build_command(&self) -> Command {
         let mut build = cargo::test_build(&self.tree, &[self.microtests]);
         build.env("CARGO_TARGET_DIR", self.folder.join("target")).env("CARGO_PROFILE_DEV_DEBUG", "false");
-        build.env("CARGO_INCREMENTAL", "1");
+        // CI turns this off because it builds once, but here the same crates are built again and again.
+        build.env_remove("CARGO_INCREMENTAL").env("CARGO_PROFILE_DEV_INCREMENTAL", "true");
         build
     }
 
