@@ -1,1 +1,339 @@
-//! The contract of the gpu seam.
+//! The contract of the GPU runtime seam, for any vendor and for the fake.
+//!
+//! A check panics if the contract is broken, and gives `Err` with the reason if the device lacks what it needs.
+
+#![allow(clippy::undocumented_unsafe_blocks, reason = "a bench keeps all its resources until its stream is idle")]
+
+use ringlab_gpu::kernel::Reduction;
+use ringlab_gpu::{
+    DeviceAddress, DeviceIndex, DeviceMemory, Exporter, Gpu, GpuRuntime, IpcHandle, OwnedStream, PinnedMemory,
+    Placement, Residence, Stream,
+};
+use ringlab_reduce::{DataType, Local, ReduceOp, Reducer, Scalar};
+
+/// Whether a check ran, or else what it lacked.
+pub type Ran = Result<(), &'static str>;
+/// A check.
+pub type Check = fn(&Gpu) -> Ran;
+
+macro_rules! named {
+    ($($check:ident),* $(,)?) => { &[$((stringify!($check), $check)),*] };
+}
+
+/// Every check that needs one process, by name. [`lend`] and [`borrow`] are the one that needs two.
+pub const CHECKS: &[(&str, Check)] = named![
+    a_device_is_found_again_at_its_pci_address,
+    a_device_that_is_not_there_is_an_error,
+    every_address_has_a_residence,
+    too_much_memory_is_an_error_that_does_not_stick,
+    a_stream_runs_its_work_in_order,
+    a_stream_waits_for_the_host,
+    a_stream_waits_for_another_streams_word,
+    a_stream_takes_a_window_of_work_while_it_waits,
+    an_event_orders_two_streams,
+    the_default_stream_works_too,
+    the_kernel_matches_the_host_for_every_type_and_operator,
+    the_kernel_takes_any_operands_at_any_alignment,
+    the_host_reads_and_writes_mapped_memory,
+    a_process_cannot_open_its_own_handle,
+    device_memory_is_exported_as_a_dmabuf,
+];
+
+const BYTES: usize = 1 << 16;
+/// What the executor may enqueue behind a wait that has not ended.
+const WINDOW_COMMANDS: u64 = 768;
+
+/// A stream, with device memory and a pinned buffer to fill and read it through.
+struct Bench<'a> {
+    runtime: &'a dyn GpuRuntime,
+    owned: OwnedStream,
+    stream: Stream,
+    memory: DeviceMemory,
+    pinned: PinnedMemory,
+}
+
+impl<'a> Bench<'a> {
+    fn new(gpu: &'a Gpu) -> Self {
+        let owned = gpu.create_stream().unwrap();
+        let (memory, pinned) = (gpu.allocate(BYTES, Placement::Ordinary).unwrap(), gpu.allocate_pinned(BYTES).unwrap());
+        Self { runtime: gpu.runtime(), stream: owned.stream(), owned, memory, pinned }
+    }
+
+    fn at(&self, offset: usize) -> DeviceAddress {
+        self.memory.address() + offset
+    }
+
+    fn upload(&self, to: DeviceAddress, data: &[u8]) {
+        unsafe { self.pinned.bytes().as_mut()[..data.len()].copy_from_slice(data) };
+        unsafe { self.runtime.copy(self.stream, to, self.pinned.address(), data.len()) }.unwrap();
+        self.owned.synchronize().unwrap();
+    }
+
+    fn download(&self, from: DeviceAddress, bytes: usize) -> Vec<u8> {
+        unsafe { self.runtime.copy(self.stream, self.pinned.address(), from, bytes) }.unwrap();
+        self.owned.synchronize().unwrap();
+        unsafe { self.pinned.bytes().as_ref()[..bytes].to_vec() }
+    }
+}
+
+fn need_words(gpu: &Gpu) -> Ran {
+    if gpu.info().stream_words { Ok(()) } else { Err("the device's streams cannot wait on words") }
+}
+
+fn a_device_is_found_again_at_its_pci_address(gpu: &Gpu) -> Ran {
+    let (runtime, info) = (gpu.runtime(), gpu.info());
+    assert!(gpu.index().0 < runtime.device_count().unwrap());
+    assert!(info.bus_id.parse::<ringlab_base::pci::PciAddress>().is_ok_and(|parsed| parsed.to_string() == info.bus_id));
+    assert_eq!(runtime.device_at(&info.bus_id).unwrap(), gpu.index());
+    assert!(!info.name.is_empty() && info.memory_bytes >= 1 << 28, "{info:?}");
+    assert!(
+        ["gfx", "sm_"].iter().any(|start| info.architecture.starts_with(start)) && !info.architecture.contains(':')
+    );
+    Ok(())
+}
+
+fn a_device_that_is_not_there_is_an_error(gpu: &Gpu) -> Ran {
+    let (runtime, own) = (gpu.runtime(), gpu.runtime().current_device().unwrap());
+    for absent in [runtime.device_count().unwrap(), 1 << 32].map(DeviceIndex) {
+        assert!(runtime.device_info(absent).is_err());
+        assert!(runtime.allocate(absent, 8, Placement::Ordinary).is_err());
+    }
+    assert!(runtime.device_at("ffff:ff:1f.7").is_err() && runtime.device_at("no\0address").is_err());
+    assert_eq!(runtime.current_device().unwrap(), own);
+    Ok(())
+}
+
+fn every_address_has_a_residence(gpu: &Gpu) -> Ran {
+    let (bench, runtime, heap) = (Bench::new(gpu), gpu.runtime(), Box::new(0u64));
+    let residence = |address| runtime.residence(address).unwrap();
+    assert_eq!([residence(bench.at(0)), residence(bench.at(BYTES - 1))], [Residence::Device(gpu.index()); 2]);
+    assert_eq!(residence(bench.pinned.address() + 100), Residence::Pinned);
+    assert_eq!([residence(DeviceAddress::of(&*heap)), residence(DeviceAddress::NULL)], [Residence::Host; 2]);
+    assert_eq!(runtime.allocation_of(bench.at(100)).unwrap(), (bench.at(0), BYTES));
+    assert!(runtime.allocation_of(DeviceAddress::of(&*heap)).is_err());
+    assert_eq!(bench.at(0).0 % 256, 0);
+    Ok(())
+}
+
+fn too_much_memory_is_an_error_that_does_not_stick(gpu: &Gpu) -> Ran {
+    let error = gpu.allocate(gpu.info().memory_bytes as usize * 64, Placement::Ordinary).err().expect("it cannot fit");
+    assert_eq!(error.kind(), ringlab_base::ErrorKind::Device);
+    a_stream_runs_its_work_in_order(gpu)
+}
+
+fn a_stream_runs_its_work_in_order(gpu: &Gpu) -> Ran {
+    let bench = Bench::new(gpu);
+    assert!(bench.owned.is_idle().unwrap() && !unsafe { bench.runtime.is_capturing(bench.stream) }.unwrap());
+    bench.upload(bench.at(0), &[1, 2, 3, 4, 5, 6, 7, 8]);
+    unsafe {
+        bench.runtime.copy(bench.stream, bench.at(8), bench.at(1), 3).unwrap();
+        bench.runtime.fill(bench.stream, bench.at(2), 0xee, 7).unwrap();
+    }
+    assert_eq!(bench.download(bench.at(0), 11), [1, 2, 0xee, 0xee, 0xee, 0xee, 0xee, 0xee, 0xee, 3, 4]);
+    assert!(bench.owned.is_idle().unwrap());
+    Ok(())
+}
+
+fn a_stream_waits_for_the_host(gpu: &Gpu) -> Ran {
+    need_words(gpu)?;
+    let (bench, go, done) = (Bench::new(gpu), gpu.allocate_word().unwrap(), gpu.allocate_word().unwrap());
+    assert_eq!((go.load(), done.load()), (0, 0));
+    // Beyond 32 bits, and passed over rather than met: a wait is for at least its value.
+    let value = (1 << 40) + 5;
+    unsafe {
+        bench.runtime.wait_word(bench.stream, go.handle(), value).unwrap();
+        bench.runtime.copy(bench.stream, bench.at(0), bench.pinned.address(), 1).unwrap();
+        bench.runtime.write_word(bench.stream, done.handle(), value).unwrap();
+    }
+    go.store(value - 1);
+    assert!((0..1000).all(|_| !bench.owned.is_idle().unwrap()) && done.load() == 0);
+    unsafe { bench.pinned.bytes().as_mut()[0] = 42 };
+    go.store(1 << 62);
+    bench.owned.synchronize().unwrap();
+    assert_eq!((done.load(), bench.download(bench.at(0), 1)), (value, vec![42]));
+    Ok(())
+}
+
+fn a_stream_waits_for_another_streams_word(gpu: &Gpu) -> Ran {
+    need_words(gpu)?;
+    let (first, second, word) = (Bench::new(gpu), Bench::new(gpu), gpu.allocate_word().unwrap());
+    unsafe {
+        first.runtime.fill(first.stream, first.at(0), 7, BYTES).unwrap();
+        first.runtime.write_word(first.stream, word.handle(), 1).unwrap();
+        second.runtime.wait_word(second.stream, word.handle(), 1).unwrap();
+    }
+    assert_eq!(second.download(first.at(BYTES - 2), 2), [7, 7]);
+    Ok(())
+}
+
+fn a_stream_takes_a_window_of_work_while_it_waits(gpu: &Gpu) -> Ran {
+    need_words(gpu)?;
+    let (bench, go, done) = (Bench::new(gpu), gpu.allocate_word().unwrap(), gpu.allocate_word().unwrap());
+    for step in 1..=WINDOW_COMMANDS / 3 {
+        unsafe {
+            bench.runtime.wait_word(bench.stream, go.handle(), step).unwrap();
+            bench.runtime.copy(bench.stream, bench.at(0), bench.at(64), 64).unwrap();
+            bench.runtime.write_word(bench.stream, done.handle(), step).unwrap();
+        }
+    }
+    assert_eq!(done.load(), 0);
+    go.store(WINDOW_COMMANDS);
+    bench.owned.synchronize().unwrap();
+    assert_eq!(done.load(), WINDOW_COMMANDS / 3);
+    Ok(())
+}
+
+fn an_event_orders_two_streams(gpu: &Gpu) -> Ran {
+    need_words(gpu)?;
+    let (first, second) = (Bench::new(gpu), Bench::new(gpu));
+    let (event, go) = (gpu.create_event().unwrap(), gpu.allocate_word().unwrap());
+    assert!(event.has_happened().unwrap());
+    unsafe {
+        first.runtime.wait_word(first.stream, go.handle(), 1).unwrap();
+        first.runtime.copy(first.stream, first.at(0), first.pinned.address(), 4).unwrap();
+        first.runtime.record(first.stream, event.handle()).unwrap();
+        second.runtime.wait_event(second.stream, event.handle()).unwrap();
+    }
+    assert!(!event.has_happened().unwrap() && !second.owned.is_idle().unwrap());
+    unsafe { first.pinned.bytes().as_mut()[..4].fill(9) };
+    go.store(1);
+    assert_eq!(second.download(first.at(0), 4), [9; 4]);
+    assert!(event.has_happened().unwrap());
+    Ok(())
+}
+
+fn the_default_stream_works_too(gpu: &Gpu) -> Ran {
+    let (bench, stream) = (Bench::new(gpu), Stream { device: gpu.index(), raw: 0 });
+    let own = bench.runtime.current_device().unwrap();
+    unsafe {
+        assert!(!bench.runtime.is_capturing(stream).unwrap());
+        bench.runtime.fill(stream, bench.at(0), 5, 16).unwrap();
+        bench.runtime.synchronize(stream).unwrap();
+        assert!(bench.runtime.is_idle(stream).unwrap());
+    }
+    assert_eq!((bench.download(bench.at(0), 16), bench.runtime.current_device().unwrap()), (vec![5; 16], own));
+    Ok(())
+}
+
+/// Numbers of both signs that round when they are multiplied.
+fn elements(datatype: DataType, count: usize, seed: usize) -> Vec<u8> {
+    let mut bytes = vec![0; count * datatype.size_bytes()];
+    for (index, element) in bytes.chunks_mut(datatype.size_bytes()).enumerate() {
+        datatype.encode(((index * 37 + seed * 11) % 101) as f64 / 3.0 - 12.0, element);
+    }
+    bytes
+}
+
+/// Runs a reduction whose addresses are the bench's, and compares every destination with the host's arithmetic.
+fn check_reduction(bench: &Bench<'_>, kernels: &ringlab_gpu::Kernels, reduction: &Reduction) {
+    let Reduction { datatype, count, .. } = *reduction;
+    let (received, mut expected) = (elements(datatype, count, 1), elements(datatype, count, 2));
+    let reducer = Reducer::new(datatype, reduction.op, reduction.ranks);
+    let targets = || reduction.store.into_iter().chain(reduction.send);
+    targets().for_each(|target| bench.upload(target + expected.len(), &[0x5a]));
+    reduction.received.inspect(|&address| bench.upload(address, &received));
+    reduction.local.inspect(|&address| bench.upload(address, &expected));
+    if reduction.operand_is_input {
+        reducer.prepare_in_place(&mut expected);
+    }
+    match (reduction.received, reduction.local) {
+        (Some(_), Some(_)) => reducer.combine(&mut expected, &received, Local::PartialInPlace),
+        (_, None) => expected = received,
+        (None, _) => {}
+    }
+    if reduction.finishes {
+        reducer.finish(&mut expected);
+    }
+    expected.push(0x5a);
+    unsafe { bench.runtime.reduce(bench.stream, kernels.handle(), reduction) }.unwrap();
+    targets().for_each(|target| assert!(bench.download(target, expected.len()) == expected, "{reduction:?}"));
+}
+
+fn whole_reduction(bench: &Bench<'_>, datatype: DataType, op: ReduceOp, count: usize, skews: [usize; 4]) -> Reduction {
+    let [received, local, store, send] =
+        std::array::from_fn(|index| Some(bench.at(index * BYTES / 4 + skews[index] * datatype.size_bytes())));
+    Reduction { datatype, op, ranks: 3, count, received, local, operand_is_input: true, finishes: true, store, send }
+}
+
+fn the_kernel_matches_the_host_for_every_type_and_operator(gpu: &Gpu) -> Ran {
+    let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
+    for datatype in DataType::ALL {
+        for op in ReduceOp::BUILT_IN.into_iter().chain([ReduceOp::PreMulSum(Scalar::from_f64(datatype, 3.0))]) {
+            check_reduction(&bench, &kernels, &whole_reduction(&bench, datatype, op, 1031, [0; 4]));
+        }
+    }
+    Ok(())
+}
+
+fn the_kernel_takes_any_operands_at_any_alignment(gpu: &Gpu) -> Ran {
+    let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
+    for datatype in [DataType::I8, DataType::Bf16, DataType::I32, DataType::F64] {
+        for (count, skews) in [(1, [0; 4]), (17, [1; 4]), (515, [0, 1, 2, 3])] {
+            let whole = whole_reduction(&bench, datatype, ReduceOp::Avg, count, skews);
+            let variants = [
+                Reduction { received: None, ..whole },
+                Reduction { local: None, operand_is_input: false, ..whole },
+                Reduction { operand_is_input: false, finishes: false, ..whole },
+                Reduction { store: whole.local, send: None, ..whole },
+                Reduction { store: None, ..whole },
+            ];
+            variants.iter().for_each(|reduction| check_reduction(&bench, &kernels, reduction));
+        }
+    }
+    Ok(())
+}
+
+fn the_host_reads_and_writes_mapped_memory(gpu: &Gpu) -> Ran {
+    if !gpu.info().cpu_mapping {
+        return Err("the host cannot map the device's memory");
+    }
+    let (bench, memory) = (Bench::new(gpu), gpu.allocate(8, Placement::CpuMapped).unwrap());
+    let mapped = memory.map_for_cpu().unwrap();
+    bench.upload(memory.address(), &[3, 0]);
+    unsafe {
+        assert_eq!(mapped.read_volatile(), 3);
+        mapped.add(1).write_volatile(4);
+        bench.runtime.flush_by_read(mapped).unwrap();
+    }
+    assert_eq!(bench.download(memory.address(), 2), [3, 4]);
+    Ok(())
+}
+
+fn a_process_cannot_open_its_own_handle(gpu: &Gpu) -> Ran {
+    let (_memory, handle) = lend(gpu);
+    assert!(gpu.ipc_open(&handle).is_err() && gpu.ipc_open(&IpcHandle([0; 64])).is_err());
+    Ok(())
+}
+
+fn device_memory_is_exported_as_a_dmabuf(gpu: &Gpu) -> Ran {
+    let features = gpu.runtime().features();
+    if !features.dmabuf {
+        return Err("DMA-BUF is off");
+    }
+    let memory = gpu.allocate(2 << 20, Placement::Network).unwrap();
+    let by_range =
+        gpu.export_dmabuf(memory.address() + BYTES, BYTES, Exporter::AddressRange { over_pcie: false }).unwrap();
+    assert!(by_range.export().descriptor >= 0 && by_range.export().offset == 0);
+    let by_hsa = gpu.export_dmabuf(memory.address() + 100, 8, Exporter::Hsa);
+    assert_eq!(by_hsa.ok().map(|exported| exported.export().offset % 4096), features.hsa_exporter.then_some(100));
+    Ok(())
+}
+
+/// The first half of the IPC check: device memory with a pattern in it, which must live until [`borrow`] has returned.
+pub fn lend(gpu: &Gpu) -> (DeviceMemory, IpcHandle) {
+    let memory = gpu.allocate(BYTES, Placement::Ordinary).unwrap();
+    Bench::new(gpu).upload(memory.address(), &elements(DataType::U8, BYTES, 3));
+    let handle = memory.ipc_export().unwrap();
+    (memory, handle)
+}
+
+/// The second half, for another process of the host: both a copy and the kernel read the pattern.
+pub fn borrow(gpu: &Gpu, handle: &IpcHandle) {
+    let (bench, kernels, peer) = (Bench::new(gpu), gpu.load_kernels().unwrap(), gpu.ipc_open(handle).unwrap());
+    let pattern = elements(DataType::U8, BYTES, 3);
+    assert!(bench.download(peer.address(), BYTES) == pattern);
+    let whole = whole_reduction(&bench, DataType::U8, ReduceOp::Sum, BYTES, [0; 4]);
+    let copy = Reduction { received: Some(peer.address()), local: None, store: Some(bench.at(0)), send: None, ..whole };
+    unsafe { bench.runtime.reduce(bench.stream, kernels.handle(), &copy) }.unwrap();
+    assert!(bench.download(bench.at(0), BYTES) == pattern);
+}

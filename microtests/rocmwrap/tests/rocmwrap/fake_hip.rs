@@ -1,0 +1,113 @@
+//! What the fake does with calls that the core never makes.
+
+#![allow(clippy::undocumented_unsafe_blocks, reason = "the fake checks every handle and address")]
+
+use std::ptr::{null, null_mut};
+
+use ringlab_fake_gpu::GRANULE_BYTES;
+use ringlab_fake_rocmwrap::{CODE_OBJECT, exports};
+use ringlab_rocmwrap::hip::*;
+use ringlab_rocmwrap::rocr::{self, Rocr};
+
+use crate::bench::Bench;
+
+fn misuses(bench: &Bench) -> Vec<String> {
+    bench.lab.misuses().into_iter().map(|misuse| misuse.message).collect()
+}
+
+#[test]
+fn the_device_and_the_last_error_belong_to_the_thread() {
+    let hip = Bench::plain().fake();
+    let current = || {
+        let mut device = -1;
+        (unsafe { hip.hipGetDevice(&mut device) }, device, unsafe { hip.hipGetLastError() })
+    };
+    assert_eq!(unsafe { [hip.hipSetDevice(1), hip.hipSetDevice(2)] }, [SUCCESS, ERROR_INVALID_DEVICE]);
+    assert_eq!(std::thread::scope(|scope| scope.spawn(current).join().unwrap()), (SUCCESS, 0, SUCCESS));
+    assert_eq!([current(), current()], [(SUCCESS, 1, ERROR_INVALID_DEVICE), (SUCCESS, 1, SUCCESS)]);
+}
+
+#[test]
+fn bad_arguments_are_refused_and_nothing_is_made() {
+    let bench = Bench::plain();
+    let (hip, mut address, mut handle) = (bench.fake(), null_mut(), 0);
+    let statuses = unsafe {
+        [
+            hip.hipInit(1),
+            hip.hipMalloc(null_mut(), 8),
+            hip.hipExtMallocWithFlags(&mut address, 16, MALLOC_SIGNAL_MEMORY),
+            hip.hipStreamCreateWithFlags(&mut handle, 2),
+            hip.hipDeviceGetPCIBusId([0; 12].as_mut_ptr(), 12, 0),
+            hip.hipDeviceGetByPCIBusId(&mut 0, null()),
+            hip.hipMemAddressReserve(&mut address, GRANULE_BYTES + 1, 0, null_mut(), 0),
+            hip.hipMemCreate(&mut handle, GRANULE_BYTES, null(), 0),
+            hip.hipModuleLoadData(&mut handle, null()),
+            hip.hipMemcpyAsync(null_mut(), c"x".as_ptr().cast(), 1, MEMCPY_DEFAULT, 0),
+        ]
+    };
+    assert_eq!(statuses, [ERROR_INVALID_VALUE; 10]);
+    assert_eq!(
+        unsafe { (hip.hipMalloc(&mut address, 0), address, hip.hipFree(address)) },
+        (SUCCESS, null_mut(), SUCCESS)
+    );
+    bench.lab.assert_clean();
+}
+
+#[test]
+fn ordinary_host_memory_is_copied_at_once_and_a_copy_can_be_corrupted() {
+    let bench = Bench::plain().with("hipMemcpyAsync#3=corrupt");
+    let (hip, mut device, mut back) = (bench.fake(), null_mut(), [0u8; 3]);
+    let mut download = |device: *mut c_void| {
+        assert_eq!(unsafe { hip.hipMemcpyAsync(back.as_mut_ptr().cast(), device, 3, 2, 0) }, SUCCESS);
+        back
+    };
+    unsafe { [hip.hipMalloc(&mut device, 3), hip.hipMemcpyAsync(device, [1u8, 2, 3].as_ptr().cast(), 3, 1, 0)] };
+    assert_eq!([download(device), download(device)], [[1, 2, 3], [1, 0x82, 3]]);
+    unsafe { hip.hipFree(device) };
+    bench.lab.assert_clean();
+}
+
+#[test]
+fn what_is_not_modelled_fails_loudly() {
+    let bench = Bench::plain();
+    let (hip, mut module) = (bench.fake(), 0);
+    let statuses = unsafe {
+        hip.hipModuleLoadData(&mut module, CODE_OBJECT.as_ptr().cast());
+        [
+            hip.hipDeviceGetAttribute(&mut 0, 5, 0),
+            hip.hipStreamWaitValue64(0, null_mut(), 1, 1, u64::MAX),
+            hip.hipModuleGetFunction(&mut 0, module, c"gemm".as_ptr()),
+        ]
+    };
+    assert_eq!(statuses, [ERROR_NOT_SUPPORTED, ERROR_NOT_SUPPORTED, ERROR_NOT_FOUND]);
+    let expected = [
+        "hipDeviceGetAttribute with attribute 5 is not modelled",
+        "hipStreamWaitValue64 with a mask, or a comparison other than at-least is not modelled",
+        "gave hipModuleGetFunction the name \"gemm\", but only ringlab's own kernels can run",
+    ];
+    assert_eq!(misuses(&bench), expected);
+}
+
+#[test]
+fn releasing_twice_is_a_misuse() {
+    let bench = Bench::plain();
+    let (hip, mut stream, mut event, mut module) = (bench.fake(), 0, 0, 0);
+    unsafe {
+        hip.hipStreamCreateWithFlags(&mut stream, 0);
+        hip.hipEventCreateWithFlags(&mut event, 0);
+        hip.hipModuleLoadData(&mut module, CODE_OBJECT.as_ptr().cast());
+        let release = || [hip.hipStreamDestroy(stream), hip.hipEventDestroy(event), hip.hipModuleUnload(module)];
+        assert_eq!([release(), release()], [[SUCCESS; 3], [ERROR_INVALID_HANDLE; 3]]);
+        assert_eq!(hip.hsa_shut_down(), rocr::ERROR_NOT_INITIALIZED);
+        assert_eq!(hip.hsa_amd_portable_close_dmabuf(7), rocr::ERROR_RESOURCE_FREE);
+    }
+    assert_eq!((misuses(&bench).len(), bench.lab.leaks()), (5, vec![]));
+}
+
+#[test]
+fn the_c_functions_serve_nobody_on_a_thread_with_no_binding() {
+    assert_eq!(
+        unsafe { [exports::hip::hipInit(0), exports::rocr::hsa_init()] },
+        [ERROR_NO_DEVICE, rocr::ERROR_NOT_INITIALIZED]
+    );
+}

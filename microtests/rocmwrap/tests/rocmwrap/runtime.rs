@@ -1,0 +1,210 @@
+#![allow(clippy::undocumented_unsafe_blocks, reason = "the fake checks every handle and address")]
+
+use ringlab_base::ErrorKind;
+use ringlab_contracts::gpu as contract;
+use ringlab_fake_gpu::{Dma, FakeGpu};
+use ringlab_fake_machine::{Lab, Machine};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, GpuRuntime, Placement, Residence};
+use ringlab_rocmwrap::hip::{self, PointerAttributes};
+use rstest::rstest;
+
+use crate::bench::Bench;
+
+const GPU_0: DeviceIndex = DeviceIndex(0);
+const GPU_1: DeviceIndex = DeviceIndex(1);
+
+#[test]
+fn the_fake_keeps_the_contract_on_every_preset_that_has_a_gpu() {
+    for machine in Machine::preset_names().map(|name| Machine::load(name).unwrap()) {
+        let Some(last) = machine.gpus.len().checked_sub(1) else { continue };
+        let bench = Bench::join(&Lab::new(machine.clone(), 0));
+        let gpu = bench.gpu(last);
+        let skipped: Vec<_> = contract::CHECKS.iter().filter_map(|(_, check)| check(&gpu).err()).collect();
+        assert!(skipped.is_empty() || !machine.name.starts_with("mi300x"), "{}: {skipped:?}", machine.name);
+        let (described, info) = (&machine.gpus[last], gpu.info());
+        assert_eq!(
+            (&info.name, &info.architecture, info.memory_bytes),
+            (&described.name, &described.architecture, described.memory)
+        );
+        assert_eq!((&info.bus_id, info.needs_flush), (&described.bdf.to_string(), described.needs_flush));
+        assert_eq!(gpu.runtime().hdp_flush_register(gpu.index()).unwrap().is_some(), described.needs_flush);
+        drop(gpu);
+        bench.lab.assert_clean();
+    }
+}
+
+#[test]
+fn another_process_of_the_node_maps_what_one_lends() {
+    let lender = Bench::plain();
+    let (memory, handle) = contract::lend(&lender.gpu(0));
+    (0..2).for_each(|index| contract::borrow(&Bench::join(&lender.lab).gpu(index), &handle));
+    drop(memory);
+    assert!(Bench::join(&lender.lab).gpu(0).ipc_open(&handle).is_err());
+    lender.lab.assert_clean();
+}
+
+#[test]
+fn what_the_machine_lacks_shows_in_the_devices_description() {
+    let bench =
+        Bench::new(|machine| (machine.software.gdrcopy, machine.software.hip.stream_memory_ops) = (false, false));
+    let gpu = bench.gpu(0);
+    assert_eq!([gpu.info().cpu_mapping, gpu.info().stream_words], [false; 2]);
+    let error = gpu.allocate(8, Placement::CpuMapped).unwrap().map_for_cpu().unwrap_err();
+    assert_eq!(error.cause(), "the host cannot map the memory of GPU 0");
+}
+
+/// Field report F12.
+#[rstest]
+#[case("ROCR_VISIBLE_DEVICES=0", &[0])]
+#[case("ROCR_VISIBLE_DEVICES=0 HIP_VISIBLE_DEVICES=0,1", &[0])]
+#[case("ROCR_VISIBLE_DEVICES=3,1,2 HIP_VISIBLE_DEVICES=2,0", &[2, 3])]
+#[case("CUDA_VISIBLE_DEVICES=1,9,2", &[1])]
+#[case("HIP_VISIBLE_DEVICES=2 CUDA_VISIBLE_DEVICES=1", &[2])]
+#[case("HIP_VISIBLE_DEVICES=-1", &[])]
+#[case("ROCR_VISIBLE_DEVICES=", &[])]
+#[case("ROCR_VISIBLE_DEVICES=GPU-B2,GPU-a1,GPU-", &[2, 1])]
+fn f12_the_rocr_mask_applies_first_and_hips_numbers_refer_to_the_rest(#[case] words: &str, #[case] expected: &[usize]) {
+    let mut machine = Machine::default().with_gpus(4);
+    machine.gpus.iter_mut().zip([0xa0, 0xa1, 0xb2, 0xb3]).for_each(|(gpu, id)| gpu.unique_id = Some(id << 56));
+    let runtime = Bench::join(&Lab::new(machine.clone(), 0)).with(words).runtime();
+    let devices = (0..runtime.device_count().unwrap()).map(DeviceIndex);
+    let seen: Vec<_> = devices.map(|device| runtime.device_info(device).unwrap().bus_id).collect();
+    assert_eq!(seen, expected.iter().map(|&gpu| machine.gpus[gpu].bdf.to_string()).collect::<Vec<_>>());
+}
+
+#[test]
+fn the_threads_device_is_switched_only_where_that_is_needed() {
+    let bench = Bench::plain();
+    let (own, other) = (bench.gpu(0), bench.gpu(1));
+    bench.calls();
+    let _stream = own.create_stream().unwrap();
+    assert_eq!(bench.calls(), ["hipGetDevice", "hipStreamCreateWithFlags"]);
+    let stream = other.create_stream().unwrap();
+    stream.synchronize().unwrap();
+    let expected = ["hipGetDevice", "hipSetDevice", "hipStreamCreateWithFlags", "hipSetDevice", "hipStreamSynchronize"];
+    assert_eq!(bench.calls(), expected);
+    unsafe { other.runtime().synchronize(ringlab_gpu::Stream { device: GPU_1, raw: 2 }) }.unwrap();
+    assert_eq!(bench.calls(), ["hipGetDevice", "hipSetDevice", "hipStreamSynchronize", "hipSetDevice"]);
+}
+
+#[test]
+fn what_was_made_reaches_its_owner_even_if_the_device_cannot_be_switched_back() {
+    let bench = Bench::plain().with("hipSetDevice#2=error");
+    drop(bench.gpu(1).allocate(8, Placement::Ordinary).unwrap());
+    assert_eq!(bench.warnings(), ["this thread's device stays GPU 1: hipSetDevice failed with hipErrorUnknown (999)"]);
+    bench.lab.assert_clean();
+}
+
+#[test]
+fn every_call_that_fails_is_named_and_leaves_no_last_error_and_no_leak() {
+    let exercise = |gpu: &Gpu| -> ringlab_base::Result<()> {
+        let runtime = gpu.runtime();
+        runtime.device_at(&runtime.device_info(GPU_1)?.bus_id)?;
+        runtime.device_count().and(runtime.hdp_flush_register(GPU_1)).and(runtime.enable_peer_access(GPU_1, GPU_0))?;
+        let (memory, mapped) = (gpu.allocate(8, Placement::Ordinary)?, gpu.allocate(8, Placement::CpuMapped)?);
+        let (pinned, word, event) = (gpu.allocate_pinned(8)?, gpu.allocate_word()?, gpu.create_event()?);
+        let (owned, _kernels) = (gpu.create_stream()?, gpu.load_kernels()?);
+        runtime.residence(memory.address()).and(runtime.allocation_of(memory.address())).and(memory.ipc_export())?;
+        let stream = owned.stream();
+        unsafe {
+            runtime.flush_by_read(mapped.map_for_cpu()?).and(runtime.is_capturing(stream))?;
+            runtime.fill(stream, memory.address(), 1, 8).and(runtime.copy(
+                stream,
+                pinned.address(),
+                memory.address(),
+                8,
+            ))?;
+            runtime.write_word(stream, word.handle(), 1).and(runtime.wait_word(stream, word.handle(), 0))?;
+            runtime.record(stream, event.handle()).and(runtime.wait_event(stream, event.handle()))?;
+        }
+        owned.synchronize().and(event.has_happened()).and(owned.is_idle()).map(drop)
+    };
+    let counted = Bench::plain().with("NCCL_CUMEM_ENABLE=0");
+    let gpu = counted.gpu(1);
+    let before = counted.lab.calls(0);
+    exercise(&gpu).unwrap();
+    let used = counted.lab.calls(0).into_iter().filter(|(call, count)| before.get(call) != Some(count));
+    for (call, _) in used.filter(|(call, _)| call.starts_with("hip") || call.starts_with("gdrcopy")) {
+        let bench = Bench::plain().with("NCCL_CUMEM_ENABLE=0");
+        let bench = bench.with(&format!("{call}#{}=error", before.get(call).unwrap_or(&0) + 1));
+        let fake = bench.fake();
+        let outcome = exercise(&Gpu::new(&bench.context(), fake.start(&bench.context()).unwrap(), GPU_1).unwrap());
+        let said = outcome.map_or_else(|error| error.to_string(), |()| bench.warnings().concat());
+        assert!(
+            said.contains(&format!("{} failed with hipError", call.replace("gdrcopy.read", "read_mapped"))),
+            "{call}: {said}"
+        );
+        assert_eq!(fake.last_error(), 0);
+        bench.lab.assert_clean();
+    }
+}
+
+#[test]
+fn an_answer_that_makes_no_sense_is_an_error() {
+    let bench = Bench::plain();
+    let negative = |answer: *mut hip::c_void| unsafe { answer.cast::<i32>().write(-1) };
+    assert_eq!(
+        bench.lying("hipGetDeviceCount", negative).device_count().unwrap_err().cause(),
+        "hipGetDeviceCount gave -1"
+    );
+    let error = bench.lying("hipMalloc", |_| {}).allocate(GPU_0, 8, Placement::Ordinary).unwrap_err();
+    assert_eq!((error.kind(), error.cause()), (ErrorKind::Device, "hipMalloc gave no memory"));
+    let unterminated = |text: *mut hip::c_void| unsafe { text.cast::<u8>().write_bytes(b'A', 32) };
+    assert_eq!(bench.lying("hipDeviceGetPCIBusId", unterminated).device_info(GPU_0).unwrap().bus_id, "a".repeat(32));
+}
+
+#[test]
+fn managed_memory_is_told_apart() {
+    let managed =
+        |to: *mut hip::c_void| unsafe { (*to.cast::<PointerAttributes>()).memory_type = hip::MEMORY_TYPE_MANAGED };
+    let runtime = Bench::plain().lying("hipPointerGetAttributes", managed);
+    assert_eq!(runtime.residence(DeviceAddress(64)).unwrap(), Residence::Managed);
+}
+
+#[test]
+fn peer_access_is_enabled_where_the_machine_has_it_and_may_be_asked_for_again() {
+    let runtime = Bench::plain().runtime();
+    assert!(
+        [(GPU_0, GPU_0), (GPU_1, GPU_0), (GPU_1, GPU_0)]
+            .iter()
+            .all(|&(a, b)| runtime.enable_peer_access(a, b).unwrap())
+    );
+    let bench = Bench::new(|machine| (machine.software.gdrcopy, machine.links) = (false, vec![]));
+    assert!(!bench.runtime().enable_peer_access(GPU_0, GPU_1).unwrap());
+    assert!(!bench.calls().contains(&"hipDeviceEnablePeerAccess"));
+}
+
+#[test]
+fn a_captured_stream_says_so() {
+    let bench = Bench::plain();
+    let fake = bench.fake();
+    let gpu = Gpu::new(&bench.context(), fake.start(&bench.context()).unwrap(), GPU_0).unwrap();
+    let owned = gpu.create_stream().unwrap();
+    fake.set_capturing(owned.stream().raw, true);
+    assert!(unsafe { gpu.runtime().is_capturing(owned.stream()) }.unwrap());
+}
+
+#[test]
+fn a_read_of_mapped_memory_flushes_what_a_nic_wrote() {
+    let bench = Bench::plain();
+    let (gpu, process) = (bench.gpu(0), bench.os.process());
+    let (slots, flush) =
+        (gpu.allocate(8, Placement::NetworkContiguous).unwrap(), gpu.allocate(8, Placement::CpuMapped).unwrap());
+    Dma::new(process).pin(slots.address(), 8).unwrap().write(slots.address(), &[1]);
+    assert_ne!(FakeGpu::new(process).peek(slots.address(), 1), [1]);
+    unsafe { gpu.runtime().flush_by_read(flush.map_for_cpu().unwrap()) }.unwrap();
+    assert_eq!(FakeGpu::new(process).peek(slots.address(), 1), [1]);
+}
+
+#[rstest]
+#[case(None, "", "stream programs on HIP need RINGLAB_HIP_KERNELS")]
+#[case(None, "RINGLAB_HIP_KERNELS=/k", "RINGLAB_HIP_KERNELS: cannot read /k: ")]
+#[case(Some(&b""[..]), "RINGLAB_HIP_KERNELS=/k", "hipModuleLoadData failed with hipErrorInvalidImage (200)")]
+#[case(Some(&b"CCOB"[..]), "RINGLAB_HIP_KERNELS=/k hipModuleGetFunction#12=error", "hipModuleGetFunction failed")]
+fn kernels_that_cannot_be_loaded_are_an_error(#[case] file: Option<&[u8]>, #[case] words: &str, #[case] cause: &str) {
+    let bench = Bench::plain().with(words);
+    file.map(|contents| bench.os.set_file("/k", contents));
+    let error = bench.lying("", |_| {}).load_kernels(GPU_0).unwrap_err();
+    assert!(error.cause().starts_with(cause), "{error}");
+    bench.lab.assert_clean();
+}
