@@ -300,7 +300,8 @@ fn the_host_reads_and_writes_mapped_memory(gpu: &Gpu) -> Ran {
 }
 
 fn a_process_cannot_open_its_own_handle(gpu: &Gpu) -> Ran {
-    let (_memory, handle) = lend(gpu);
+    let memory = gpu.allocate(BYTES, Placement::Ordinary).unwrap();
+    let handle = memory.ipc_export().map_err(|_| "the runtime has no IPC")?;
     assert!(gpu.ipc_open(&handle).is_err() && gpu.ipc_open(&IpcHandle([0; 64])).is_err());
     Ok(())
 }

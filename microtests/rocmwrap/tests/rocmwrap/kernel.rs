@@ -63,7 +63,9 @@ fn the_first_configuration_in_the_search_decides() {
     for (position, path) in SEARCH.into_iter().enumerate() {
         for (own, later, expected) in [(BOTH, "CONFIG_X=y", true), ("CONFIG_X=y", BOTH, false)] {
             let bench = Bench::new(|machine| machine.kernel.config_path = None);
-            for other in &SEARCH[position..] { bench.os.set_file(other, later); }
+            for other in &SEARCH[position..] {
+                bench.os.set_file(other, later);
+            }
             bench.os.set_file(path, own);
             assert_eq!(supports(&bench), expected, "{path}");
             assert!(matches!(&bench.log()[..], [line] if line.contains(path)), "{:?}", bench.log());
