@@ -122,10 +122,18 @@ pub struct Properties<'a> {
 impl Properties<'_> {
     /// The decimal number of a key that ought to be there, once.
     pub fn number<T: TryFrom<u64>>(&self, key: &str) -> Option<T> {
-        let rests = self.text.lines().filter_map(|line| line.trim_start().strip_prefix(key));
-        let values: Vec<_> = rests.filter(|rest| rest.starts_with([' ', '\t'])).map(str::trim).collect();
-        let found = values.join(" and ");
+        let found = self.values(key).collect::<Vec<_>>().join(" and ");
         self.file.judge(&found, &format!("one number in range for {key}"), decimal)
+    }
+
+    /// The same for a key that not every kernel has.
+    pub fn optional_number<T: TryFrom<u64>>(&self, key: &str) -> Option<T> {
+        self.values(key).next().and_then(|_| self.number(key))
+    }
+
+    fn values(&self, key: &str) -> impl Iterator<Item = &str> {
+        let rests = self.text.lines().filter_map(move |line| line.trim_start().strip_prefix(key));
+        rests.filter(|rest| rest.starts_with([' ', '\t'])).map(str::trim)
     }
 }
 

@@ -23,6 +23,7 @@ pub use link::{Link, LinkKind};
 use ringlab_base::params::Param;
 pub use seam::{AmdSmi, NameForm, Reply};
 pub use smi::{Device, Seams, Smi, Source};
+pub use sysfs::sort_by_package;
 
 /// The parameters that this crate reads.
 pub const PARAMETERS: &[Param] = &[USE_LIBRARY];

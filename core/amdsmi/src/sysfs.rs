@@ -38,10 +38,7 @@ impl Sysfs {
         };
         let mut devices: Vec<_> = names.iter().filter_map(|name| read_node(&root.join(name), name)).collect();
         devices.iter_mut().enumerate().for_each(|(index, device)| device.runtime_index = index);
-        // By address, but with the partitions of a package together.
-        devices.sort_by_key(|device| device.address);
-        let mut lowest = BTreeMap::new();
-        devices.sort_by_cached_key(|device| *lowest.entry(device.unique_id).or_insert(device.address));
+        sort_by_package(&mut devices, |device| (device.address, device.unique_id));
         let links = devices.iter().map(|_| OnceLock::new()).collect();
         Ok(Self { context: context.clone(), devices, links, cards: Cards::new(context) })
     }
@@ -55,6 +52,16 @@ impl Sysfs {
         let by_node: BTreeMap<_, _> = links.into_iter().flatten().collect();
         self.devices.iter().map(|to| *to.node.and_then(|node| by_node.get(&node)).unwrap_or(&unrecorded)).collect()
     }
+}
+
+/// Sorts GPUs by address, but with the partitions of a package together. `key` gives a GPU's address and unique id.
+pub fn sort_by_package<T>(gpus: &mut [T], key: impl Fn(&T) -> (PciAddress, u64)) {
+    gpus.sort_by_key(&key);
+    let mut lowest = BTreeMap::new();
+    gpus.sort_by_cached_key(|gpu| match key(gpu) {
+        (address, 0) => address,
+        (address, unique_id) => *lowest.entry(unique_id).or_insert(address),
+    });
 }
 
 fn read_node(folder: &HostPath<'_>, name: &str) -> Option<Device> {

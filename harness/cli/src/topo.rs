@@ -1,8 +1,57 @@
 //! `ringlab topo`.
 
-#[derive(clap::Args)]
-pub(crate) struct Args {}
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub(crate) fn run(_args: Args, _json: bool) -> crate::Outcome {
-    Err("this build has no topo command".into())
+use ringlab_base::os::Os;
+use ringlab_fake_machine::Machine;
+use ringlab_input::write_atomically;
+use ringlab_survey::Survey;
+
+/// Show the GPUs, links and NICs that the core discovers
+#[derive(clap::Args)]
+#[command(after_help = format!("\
+Presets: {}
+
+Examples:
+  ringlab topo --machine mi250x-8 --svg mi250x.svg
+  ringlab topo --capture my-machine.yaml
+  ROCR_VISIBLE_DEVICES=4,5 ringlab topo --sysroot copied-tree --json",
+    Machine::preset_names().collect::<Vec<_>>().join(", ")))]
+pub(crate) struct Args {
+    /// Look at a fake machine, a preset or a YAML file, in place of this one
+    #[arg(long, value_name = "M", conflicts_with = "sysroot")]
+    machine: Option<OsString>,
+    /// Read sys, proc, boot, usr, lib and dev under DIR, and load no vendor library
+    #[arg(long, value_name = "DIR")]
+    sysroot: Option<PathBuf>,
+    /// Also draw a picture
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Also write a machine file on which discovery gives the same
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
+}
+
+pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
+    let survey = match (args.machine, args.sysroot) {
+        (Some(machine), _) => Survey::of_machine(Machine::load(machine)?, Os::real()),
+        (None, Some(root)) => Survey::of_sysroot(&root, Os::real())?,
+        (None, None) => Survey::of_host(Os::real()),
+    };
+    let report = survey.report();
+    if let Some(path) = args.capture {
+        write_atomically(path, survey.capture()?.to_yaml())?;
+    }
+    if let Some(path) = args.svg {
+        write_atomically(path, report.svg())?;
+    }
+    let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
+    match io::stdout().write_all(text.as_bytes()) {
+        // The reader, such as `head`, has seen enough.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
 }

@@ -46,7 +46,6 @@ fn add_package(tree: &mut FileTree, machine: &Machine, index: usize) -> String {
         &device,
         &[
             ("unique_id", &format_args!("{:016x}", machine.unique_id(index))),
-            ("product_name", &gpu.name),
             ("vbios_version", &firmware.vbios),
             ("fw_version/mec_fw_version", &format_args!("{:#010x}", firmware.mec)),
             ("fw_version/rlc_fw_version", &format_args!("{:#010x}", firmware.rlc)),
@@ -66,10 +65,13 @@ fn add_package(tree: &mut FileTree, machine: &Machine, index: usize) -> String {
             ),
         ],
     );
-    let modes =
-        [("current_compute_partition", &gpu.compute_partition), ("current_memory_partition", &gpu.memory_partition)];
-    for (name, mode) in modes.into_iter().filter(|(_, mode)| !mode.is_empty()) {
-        tree.values(&device, &[(name, mode)]);
+    let texts = [
+        ("product_name", &gpu.name),
+        ("current_compute_partition", &gpu.compute_partition),
+        ("current_memory_partition", &gpu.memory_partition),
+    ];
+    for (name, text) in texts.into_iter().filter(|(_, text)| !text.is_empty()) {
+        tree.values(&device, &[(name, text)]);
     }
     add_sensors(tree, &device, gpu, index);
     if let Some(fabric) = &gpu.fabric {

@@ -1,0 +1,174 @@
+//! What was discovered, as plain data for the table, the picture and JSON.
+
+use ringlab_amdsmi::sort_by_package;
+use ringlab_topo::{Nic, Place};
+use serde::Serialize;
+
+use crate::Survey;
+
+/// A machine as a process sees it. It displays as tables.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// What listed the GPUs: `sysfs`, `library` or `runtime`.
+    pub source: Option<String>,
+    /// The visible GPUs: by address or, if a variable picks or reorders them, in its order.
+    pub gpus: Vec<GpuReport>,
+    /// The addresses of the GPUs that a variable hides.
+    pub hidden_gpus: Vec<String>,
+    /// Every way from one visible GPU to another.
+    pub links: Vec<LinkReport>,
+    /// The network cards.
+    pub nics: Vec<NicReport>,
+    /// Whether NICs can take GPU memory as a DMA-BUF.
+    pub dmabuf: bool,
+}
+
+/// A visible GPU. What the machine does not say is `None`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct GpuReport {
+    /// The runtime's number for it.
+    pub device: usize,
+    /// Its PCI address.
+    pub bdf: String,
+    /// The address of the package that it is, or is a partition of.
+    pub package: String,
+    /// The marketing name.
+    pub name: Option<String>,
+    /// The target, such as `gfx942`.
+    pub architecture: Option<String>,
+    /// Its own compute units.
+    pub compute_units: Option<u32>,
+    /// Its own memory.
+    pub memory_bytes: Option<u64>,
+    /// Its NUMA node.
+    pub numa: Option<usize>,
+    /// The version of its compute firmware.
+    pub firmware: Option<u64>,
+    /// Its fabric, in a few words.
+    pub fabric: Option<String>,
+}
+
+/// The way from one GPU to another.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LinkReport {
+    /// The `device` of one.
+    pub from: usize,
+    /// The `device` of the other.
+    pub to: usize,
+    /// `xgmi`, `pcie` or `unknown`.
+    pub kind: String,
+    /// How many links join them directly; 0 if the way leads through something else.
+    pub direct_links: u64,
+}
+
+/// A network card.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct NicReport {
+    /// Such as `mlx5_0`.
+    pub name: String,
+    /// `infiniband`, `roce` or `ethernet`.
+    pub kind: String,
+    /// Its PCI address, if it has one.
+    pub bdf: Option<String>,
+    /// Its speed in Mb/s, or 0 if it does not say.
+    pub speed_mbps: u64,
+    /// Whether its link is up.
+    pub up: bool,
+    /// Its NUMA node.
+    pub numa: Option<usize>,
+    /// `PIX`, `PXB`, `PHB` or `SYS`, for each entry of `gpus`.
+    pub distances: Vec<String>,
+}
+
+/// The word for a value of a plain enum.
+pub(crate) fn word(value: impl std::fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase()
+}
+
+impl Survey {
+    /// Reads all that there is to show.
+    pub fn report(&self) -> Report {
+        let (gpus, visible) = (self.topology.gpus(), self.topology.visible());
+        let mut shown: Vec<_> = visible.iter().copied().enumerate().collect();
+        if visible.iter().copied().eq(0..gpus.len()) {
+            sort_by_package(&mut shown, |&(_, gpu)| (gpus[gpu].address, gpus[gpu].unique_id));
+        }
+        let pairs = shown.iter().flat_map(|&from| shown.iter().map(move |&to| (from, to)));
+        let hidden = (0..gpus.len()).filter(|gpu| !visible.contains(gpu));
+        Report {
+            source: self.topology.source().map(word),
+            gpus: shown.iter().map(|&(device, gpu)| self.gpu_report(device, gpu)).collect(),
+            hidden_gpus: hidden.map(|gpu| gpus[gpu].address.to_string()).collect(),
+            links: pairs.filter(|(from, to)| from != to).map(|(from, to)| self.link_report(from, to)).collect(),
+            nics: self.topology.nics().iter().map(|nic| self.nic_report(nic, &shown)).collect(),
+            dmabuf: self.dmabuf,
+        }
+    }
+
+    fn gpu_report(&self, device: usize, gpu: usize) -> GpuReport {
+        let (address, place, details) =
+            (self.topology.gpus()[gpu].address, self.topology.place(gpu), self.details(gpu));
+        GpuReport {
+            device,
+            bdf: address.to_string(),
+            package: place.map_or(address, |place| place.address).to_string(),
+            name: details.name,
+            architecture: details.architecture,
+            compute_units: details.compute_units,
+            memory_bytes: details.memory_bytes,
+            numa: place.and_then(|place| place.numa),
+            firmware: self.topology.firmware_version(gpu),
+            fabric: self.topology.fabric(gpu).map(|fabric| {
+                format!("{} {}, virtual pod {}", word(fabric.kind), word(fabric.state), fabric.virtual_pod_id)
+            }),
+        }
+    }
+
+    fn link_report(&self, (from, from_gpu): (usize, usize), (to, to_gpu): (usize, usize)) -> LinkReport {
+        let link = self.topology.link(from_gpu, to_gpu);
+        let direct = link.kind == ringlab_topo::LinkKind::Xgmi && link.bandwidth.1 != 0;
+        LinkReport { from, to, kind: link.kind.to_string(), direct_links: if direct { link.count } else { 0 } }
+    }
+
+    fn nic_report(&self, nic: &Nic, shown: &[(usize, usize)]) -> NicReport {
+        let place = nic.place.as_ref();
+        NicReport {
+            name: nic.name.clone(),
+            kind: word(nic.kind),
+            bdf: place.map(|place| place.address.to_string()),
+            speed_mbps: nic.speed_mbps.unwrap_or(0),
+            up: nic.up,
+            numa: place.and_then(|place| place.numa),
+            distances: shown
+                .iter()
+                .map(|&(_, gpu)| Place::distance(self.topology.place(gpu), place).to_string())
+                .collect(),
+        }
+    }
+}
+
+impl NicReport {
+    /// Its speed for people to read.
+    pub(crate) fn speed(&self) -> String {
+        if self.speed_mbps == 0 {
+            "unknown speed".to_owned()
+        } else {
+            format!("{} Gb/s", self.speed_mbps as f64 / 1000.0)
+        }
+    }
+}
+
+/// Numbers with their runs joined: `0-3,6`.
+pub(crate) fn ranges(numbers: impl IntoIterator<Item = usize>) -> String {
+    let mut numbers: Vec<_> = numbers.into_iter().collect();
+    numbers.sort_unstable();
+    let run = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(",")
+}

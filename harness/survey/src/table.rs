@@ -1,0 +1,108 @@
+//! The report as tables.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use comfy_table::Table;
+
+use crate::report::ranges;
+use crate::{GpuReport, LinkReport, NicReport, Report};
+
+/// With more GPUs than this, a matrix of their links is wider than a terminal.
+const MATRIX_GPUS_MAX: usize = 16;
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let header = ["GPU", "Address", "Name", "Target", "CUs", "Memory", "NUMA", "Firmware", "Fabric"];
+        table(f, header.map(String::from).into(), self.gpus.iter().map(gpu_row), "No GPUs.")?;
+        if !self.hidden_gpus.is_empty() {
+            writeln!(f, "Hidden by the visible-device variables: {}\n", self.hidden_gpus.join(", "))?;
+        }
+        match self.gpus.len() {
+            ..=1 => {}
+            2..=MATRIX_GPUS_MAX => self.link_matrix(f)?,
+            _ => self.link_lists(f)?,
+        }
+        let header = ["NIC", "Address", "Kind", "Speed", "State", "NUMA", "Nearest GPUs"];
+        table(f, header.map(String::from).into(), self.nics.iter().map(|nic| self.nic_row(nic)), "No NICs.")?;
+        writeln!(f, "GPUs listed by: {}", cell(self.source.as_ref()))?;
+        writeln!(f, "DMA-BUF: {}", if self.dmabuf { "yes" } else { "no" })
+    }
+}
+
+impl Report {
+    fn link_matrix(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let devices = || self.gpus.iter().map(|gpu| gpu.device);
+        let row = |from: usize| {
+            let link = |to| self.links.iter().find(|link| (link.from, link.to) == (from, to));
+            [from.to_string()].into_iter().chain(devices().map(|to| cell(link(to).map(link_word)))).collect()
+        };
+        let header = ["Link".to_owned()].into_iter().chain(devices().map(|device| device.to_string()));
+        table(f, header.collect(), devices().map(row), "")
+    }
+
+    fn link_lists(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let row = |links: &[LinkReport]| {
+            let mut peers = BTreeMap::<_, Vec<_>>::new();
+            links.iter().for_each(|link| peers.entry(link_word(link)).or_default().push(link.to));
+            let lists: Vec<_> = peers.into_iter().map(|(word, peers)| format!("{word} to {}", ranges(peers))).collect();
+            vec![links[0].from.to_string(), lists.join("; ")]
+        };
+        table(f, vec!["GPU".into(), "Links".into()], self.links.chunk_by(|a, b| a.from == b.from).map(row), "")
+    }
+
+    fn nic_row(&self, nic: &NicReport) -> Vec<String> {
+        let nearest = ["PIX", "PXB", "PHB", "SYS"].into_iter().find_map(|distance| {
+            let near = self.gpus.iter().zip(&nic.distances).filter(|(_, own)| *own == distance);
+            let near = ranges(near.map(|(gpu, _)| gpu.device));
+            (!near.is_empty()).then(|| format!("{near} ({distance})"))
+        });
+        let state = if nic.up { "up" } else { "down" };
+        vec![
+            nic.name.clone(),
+            cell(nic.bdf.as_ref()),
+            nic.kind.clone(),
+            nic.speed(),
+            state.into(),
+            cell(nic.numa),
+            cell(nearest),
+        ]
+    }
+}
+
+fn gpu_row(gpu: &GpuReport) -> Vec<String> {
+    vec![
+        gpu.device.to_string(),
+        gpu.bdf.clone(),
+        cell(gpu.name.as_ref()),
+        cell(gpu.architecture.as_ref()),
+        cell(gpu.compute_units),
+        cell(gpu.memory_bytes.map(|bytes| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)))),
+        cell(gpu.numa),
+        cell(gpu.firmware),
+        cell(gpu.fabric.as_ref()),
+    ]
+}
+
+/// `xgmi*2` is two direct links, and a bare `xgmi` a route with none.
+fn link_word(link: &LinkReport) -> String {
+    if link.direct_links == 0 { link.kind.clone() } else { format!("{}*{}", link.kind, link.direct_links) }
+}
+
+fn cell(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// Writes a table and a blank line. Names come from files, so they are kept from steering the terminal.
+fn table(
+    f: &mut Formatter<'_>,
+    header: Vec<String>,
+    rows: impl Iterator<Item = Vec<String>>,
+    empty: &str,
+) -> fmt::Result {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| row.into_iter().map(|text| text.replace(char::is_control, "\u{fffd}"))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    writeln!(f, "{}\n", if table.is_empty() { empty.to_owned() } else { table.trim_fmt() })
+}
