@@ -34,6 +34,8 @@ enum Command {
     Topo(topo::Args),
     PluginCheck(plugin_check::Args),
     Bench(bench::Args),
+    #[command(flatten)]
+    Gate(ringlab_runner::Command),
     Libs(libs::Args),
     Params(params::Args),
 }
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
         Command::Topo(args) => topo::run(args, json),
         Command::PluginCheck(args) => plugin_check::run(args, json),
         Command::Bench(args) => bench::run(args, json),
+        Command::Gate(command) => ringlab_runner::run(command, json),
         Command::Libs(args) => libs::run(args, json),
         Command::Params(args) => params::run(args, json),
     };
