@@ -1,0 +1,239 @@
+/* ringlab's declarations of the NCCL 2.28 host API and of RCCL's additions. It needs no CUDA or HIP header.
+ *
+ * With host buffers the stream is NULL, and a call on a blocking communicator returns when its result is there.
+ * Every function also has a twin for profilers, whose name starts with p. */
+#ifndef NCCL_H_
+#define NCCL_H_
+
+#include <limits.h>
+#include <stddef.h>
+
+#define NCCL_MAJOR 2
+#define NCCL_MINOR 28
+#define NCCL_PATCH 3
+#define NCCL_SUFFIX "+ringlab"
+#define NCCL_VERSION(major, minor, patch) \
+  ((major) * ((major) <= 2 && (minor) <= 8 ? 1000 : 10000) + (minor) * 100 + (patch))
+#define NCCL_VERSION_CODE 22803
+
+#define RCCL_BFLOAT16 1
+#define RCCL_FLOAT8 1
+#define RCCL_GATHER_SCATTER 1
+#define RCCL_ALLTOALLV 1
+#define RCCL_ALLREDUCE_WITH_BIAS 1
+
+#define NCCL_COMM_NULL NULL
+#define NCCL_UNIQUE_ID_BYTES 128
+#define NCCL_SPLIT_NOCOLOR (-1)
+#define NCCL_SHRINK_DEFAULT 0
+#define NCCL_SHRINK_ABORT 1
+#define NCCL_WIN_DEFAULT 0
+#define NCCL_WIN_COLL_SYMMETRIC 1
+#define NCCL_WIN_STRICT_ORDERING 2
+#define NCCL_WIN_REQUIRED_ALIGNMENT 4096
+#define NCCL_CTA_POLICY_DEFAULT 0
+#define NCCL_CTA_POLICY_EFFICIENCY 1
+#define NCCL_CTA_POLICY_ZERO 2
+#define NCCL_CONFIG_UNDEF_INT INT_MIN
+#define NCCL_CONFIG_UNDEF_PTR NULL
+#define NCCL_UNDEF_FLOAT (-1.0f)
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The vendors' own definitions, so that their headers may come before or after this one. Functions take either. */
+typedef struct CUstream_st* cudaStream_t;
+#ifndef __HIP_PLATFORM_NVIDIA__
+typedef struct ihipStream_t* hipStream_t;
+#endif
+
+/* Handles are numbers, not addresses. One that has been destroyed is refused for ever. */
+typedef struct ncclComm* ncclComm_t;
+typedef struct ncclWindow_vidmem* ncclWindow_t;
+struct ncclDevComm;
+struct ncclDevCommRequirements;
+
+typedef struct {
+  char internal[NCCL_UNIQUE_ID_BYTES];
+} ncclUniqueId;
+
+typedef enum {
+  ncclSuccess = 0,
+  ncclUnhandledCudaError = 1,
+  ncclSystemError = 2,
+  ncclInternalError = 3,
+  ncclInvalidArgument = 4, /* This call was refused. The communicator is as it was. */
+  ncclInvalidUsage = 5,    /* Calls or settings do not fit together, within a rank or between ranks. */
+  ncclRemoteError = 6,     /* Another rank died, froze, failed or never came. */
+  ncclInProgress = 7,      /* Poll ncclCommGetAsyncError. */
+  ncclNumResults = 8
+} ncclResult_t;
+
+typedef enum {
+  ncclInt8 = 0,
+  ncclChar = 0,
+  ncclUint8 = 1,
+  ncclInt32 = 2,
+  ncclInt = 2,
+  ncclUint32 = 3,
+  ncclInt64 = 4,
+  ncclUint64 = 5,
+  ncclFloat16 = 6,
+  ncclHalf = 6,
+  ncclFloat32 = 7,
+  ncclFloat = 7,
+  ncclFloat64 = 8,
+  ncclDouble = 8,
+  ncclBfloat16 = 9,
+  ncclFloat8e4m3 = 10,
+  ncclFloat8e5m2 = 11,
+  ncclNumTypes = 12
+} ncclDataType_t;
+
+typedef enum {
+  ncclSum = 0,
+  ncclProd = 1,
+  ncclMax = 2,
+  ncclMin = 3,
+  ncclAvg = 4,
+  ncclNumOps = 5, /* Operators that a program creates start here. */
+  ncclMaxRedOp = INT_MAX
+} ncclRedOp_t;
+
+typedef enum {
+  ncclScalarDevice = 0,       /* Read for each collective. */
+  ncclScalarHostImmediate = 1 /* Read when the operator is created. */
+} ncclScalarResidence_t;
+
+/* Start from NCCL_CONFIG_INITIALIZER. ringlab acts on blocking and netName; the rest tunes what it does not have. */
+typedef struct ncclConfig_v22800 {
+  size_t size;
+  unsigned int magic, version;
+  int blocking, cgaClusterSize, minCTAs, maxCTAs;
+  const char* netName;
+  int splitShare, trafficClass;
+  const char* commName;
+  int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
+} ncclConfig_t;
+
+#define NCCL_CONFIG_INITIALIZER                                                                     \
+  {sizeof(ncclConfig_t), 0xcafebeef, NCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, \
+   INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN}
+
+typedef struct ncclSimInfo_v22200 {
+  size_t size;
+  unsigned int magic, version;
+  float estimatedTime;
+} ncclSimInfo_t;
+
+#define NCCL_SIM_INFO_INITIALIZER {sizeof(ncclSimInfo_t), 0x74685283, NCCL_VERSION_CODE, NCCL_UNDEF_FLOAT}
+
+/* Declares a function and its twin. librccl.so.1 is built by defining this otherwise. */
+#ifndef RINGLAB_API
+#define RINGLAB_API(result, name, parameters) \
+  result name parameters;                     \
+  result p##name parameters;
+#endif
+
+/* The library. */
+RINGLAB_API(ncclResult_t, ncclGetVersion, (int* version))
+RINGLAB_API(const char*, ncclGetErrorString, (ncclResult_t result))
+/* The full message. comm may be NULL. The text lasts until this thread asks again. */
+RINGLAB_API(const char*, ncclGetLastError, (ncclComm_t comm))
+
+/* Making communicators. The process that makes an id must live until all ranks have finished init. */
+RINGLAB_API(ncclResult_t, ncclGetUniqueId, (ncclUniqueId* id))
+RINGLAB_API(ncclResult_t, ncclCommInitRank, (ncclComm_t* comm, int ranks, ncclUniqueId id, int rank))
+RINGLAB_API(ncclResult_t, ncclCommInitRankConfig,
+            (ncclComm_t* comm, int ranks, ncclUniqueId id, int rank, ncclConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclCommInitRankScalable,
+            (ncclComm_t* comm, int ranks, int rank, int idCount, ncclUniqueId* ids, ncclConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclCommInitAll, (ncclComm_t* comms, int ranks, const int* devices))
+RINGLAB_API(ncclResult_t, ncclCommSplit, (ncclComm_t comm, int color, int key, ncclComm_t* child, ncclConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclCommShrink,
+            (ncclComm_t comm, int* excluded, int excludedCount, ncclComm_t* child, ncclConfig_t* config, int flags))
+
+/* Asking about them. */
+RINGLAB_API(ncclResult_t, ncclCommCount, (const ncclComm_t comm, int* ranks))
+RINGLAB_API(ncclResult_t, ncclCommUserRank, (const ncclComm_t comm, int* rank))
+RINGLAB_API(ncclResult_t, ncclCommCuDevice, (const ncclComm_t comm, int* device))
+RINGLAB_API(ncclResult_t, ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t* state))
+
+/* Ending them. None of these waits for another rank to do the same. Any thread may abort. */
+RINGLAB_API(ncclResult_t, ncclCommFinalize, (ncclComm_t comm))
+RINGLAB_API(ncclResult_t, ncclCommDestroy, (ncclComm_t comm))
+RINGLAB_API(ncclResult_t, ncclCommAbort, (ncclComm_t comm))
+
+/* Groups belong to a thread and may nest. The outermost end runs everything at once. */
+RINGLAB_API(ncclResult_t, ncclGroupStart, (void))
+RINGLAB_API(ncclResult_t, ncclGroupEnd, (void))
+
+/* Collectives. Where a buffer has a block for each rank, count is the elements of one block. */
+RINGLAB_API(ncclResult_t, ncclAllReduce,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+             void* stream))
+RINGLAB_API(ncclResult_t, ncclReduce,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+             ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclReduceScatter,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+             void* stream))
+RINGLAB_API(ncclResult_t, ncclBroadcast,
+            (const void* input, void* output, size_t count, ncclDataType_t type, int root, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclBcast,
+            (void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclAllGather,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclAlltoAll,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclGather,
+            (const void* input, void* output, size_t count, ncclDataType_t type, int root, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclScatter,
+            (const void* input, void* output, size_t count, ncclDataType_t type, int root, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclSend,
+            (const void* input, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclRecv,
+            (void* output, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, void* stream))
+
+/* RCCL's additions. Counts and offsets are in elements, one of each for every rank. */
+RINGLAB_API(ncclResult_t, ncclAllToAll,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclAlltoAllv,
+            (const void* input, const size_t inputCounts[], const size_t inputOffsets[], void* output,
+             const size_t outputCounts[], const size_t outputOffsets[], ncclDataType_t type, ncclComm_t comm,
+             void* stream))
+RINGLAB_API(ncclResult_t, ncclAllToAllv,
+            (const void* input, const size_t inputCounts[], const size_t inputOffsets[], void* output,
+             const size_t outputCounts[], const size_t outputOffsets[], ncclDataType_t type, ncclComm_t comm,
+             void* stream))
+RINGLAB_API(ncclResult_t, ncclAllReduceWithBias,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+             void* stream, const void* bias))
+
+/* A sum in which each rank first multiplies its input by a scalar of its own. */
+RINGLAB_API(ncclResult_t, ncclRedOpCreatePreMulSum,
+            (ncclRedOp_t* op, void* scalar, ncclDataType_t type, ncclScalarResidence_t residence, ncclComm_t comm))
+RINGLAB_API(ncclResult_t, ncclRedOpDestroy, (ncclRedOp_t op, ncclComm_t comm))
+
+/* Memory. Registering changes neither results nor speed, but its handles are checked. */
+RINGLAB_API(ncclResult_t, ncclMemAlloc, (void** memory, size_t bytes))
+RINGLAB_API(ncclResult_t, ncclMemFree, (void* memory))
+RINGLAB_API(ncclResult_t, ncclCommRegister, (const ncclComm_t comm, void* memory, size_t bytes, void** handle))
+RINGLAB_API(ncclResult_t, ncclCommDeregister, (const ncclComm_t comm, void* handle))
+RINGLAB_API(ncclResult_t, ncclCommWindowRegister,
+            (ncclComm_t comm, void* memory, size_t bytes, ncclWindow_t* window, int flags))
+RINGLAB_API(ncclResult_t, ncclCommWindowDeregister, (ncclComm_t comm, ncclWindow_t window))
+
+/* Exported so that programs load. Each fails, or logs, that it is not supported. */
+RINGLAB_API(ncclResult_t, ncclGroupSimulateEnd, (ncclSimInfo_t* info))
+RINGLAB_API(ncclResult_t, ncclDevCommCreate,
+            (ncclComm_t comm, const struct ncclDevCommRequirements* needs, struct ncclDevComm* deviceComm))
+RINGLAB_API(ncclResult_t, ncclDevCommDestroy, (ncclComm_t comm, const struct ncclDevComm* deviceComm))
+RINGLAB_API(void, ncclResetDebugInit, (void))
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

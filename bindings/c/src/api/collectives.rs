@@ -1,0 +1,183 @@
+//! Collectives, send and receive.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{null, null_mut};
+
+use ringlab_comm::{Block, Collective, Progress, Result, Spec};
+
+use crate::arguments::{array, datatype, misuse, natural};
+use crate::boundary::export;
+use crate::comm::Comm;
+use crate::group;
+use crate::handle::Handle;
+use crate::work::{Place, Request, Stream, reduction};
+
+type Input = *const c_void;
+type Output = *mut c_void;
+
+/// Stands for the reduction or the root of a collective that has none.
+const UNUSED: c_int = 0;
+
+export! {
+    /// Reduces all ranks' inputs into every rank's output.
+    fn ncclAllReduce(input: Input, output: Output, count: usize, code: c_int, op: c_int, comm: Handle, stream: Stream) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::AllReduce, count, code, op, UNUSED)) }
+    }
+
+    /// Reduces all ranks' inputs into the root's output.
+    fn ncclReduce(
+        input: Input, output: Output, count: usize, code: c_int, op: c_int, root: c_int, comm: Handle, stream: Stream,
+    ) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::Reduce, count, code, op, root)) }
+    }
+
+    /// Reduces all ranks' inputs, and gives each rank one block of the result.
+    fn ncclReduceScatter(
+        input: Input, output: Output, count: usize, code: c_int, op: c_int, comm: Handle, stream: Stream,
+    ) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::ReduceScatter, count, code, op, UNUSED)) }
+    }
+
+    /// Copies the root's input to every rank's output.
+    fn ncclBroadcast(
+        input: Input, output: Output, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream,
+    ) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::Broadcast, count, code, UNUSED, root)) }
+    }
+
+    /// A broadcast in place.
+    fn ncclBcast(buffer: Output, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream) {
+        let place = Place { input: buffer, output: buffer, stream };
+        // SAFETY: the caller vouches for the buffer.
+        unsafe { issue(comm, place, spec(Collective::Broadcast, count, code, UNUSED, root)) }
+    }
+
+    /// Gives every rank all ranks' inputs, in rank order.
+    fn ncclAllGather(input: Input, output: Output, count: usize, code: c_int, comm: Handle, stream: Stream) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::AllGather, count, code, UNUSED, UNUSED)) }
+    }
+
+    /// Sends one block to each rank, and receives one from each.
+    fn ncclAlltoAll(input: Input, output: Output, count: usize, code: c_int, comm: Handle, stream: Stream) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::AllToAll, count, code, UNUSED, UNUSED)) }
+    }
+
+    /// RCCL's older spelling of [`ncclAlltoAll()`].
+    fn ncclAllToAll(input: Input, output: Output, count: usize, code: c_int, comm: Handle, stream: Stream) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::AllToAll, count, code, UNUSED, UNUSED)) }
+    }
+
+    /// Gives the root all ranks' inputs, in rank order.
+    fn ncclGather(input: Input, output: Output, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::Gather, count, code, UNUSED, root)) }
+    }
+
+    /// Gives each rank one block of the root's input.
+    fn ncclScatter(input: Input, output: Output, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream) {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { issue(comm, Place { input, output, stream }, spec(Collective::Scatter, count, code, UNUSED, root)) }
+    }
+
+    /// An all-to-all whose blocks have their own counts and offsets.
+    fn ncclAlltoAllv(
+        input: Input, input_counts: *const usize, input_offsets: *const usize,
+        output: Output, output_counts: *const usize, output_offsets: *const usize,
+        code: c_int, comm: Handle, stream: Stream,
+    ) {
+        let arrays = [(input_counts, input_offsets), (output_counts, output_offsets)];
+        // SAFETY: the caller vouches for the buffers and the arrays.
+        unsafe { issue(comm, Place { input, output, stream }, |comm| all_to_all_v(comm, arrays, code)) }
+    }
+
+    /// RCCL's older spelling of [`ncclAlltoAllv()`].
+    fn ncclAllToAllv(
+        input: Input, input_counts: *const usize, input_offsets: *const usize,
+        output: Output, output_counts: *const usize, output_offsets: *const usize,
+        code: c_int, comm: Handle, stream: Stream,
+    ) {
+        let arrays = [(input_counts, input_offsets), (output_counts, output_offsets)];
+        // SAFETY: the caller vouches for the buffers and the arrays.
+        unsafe { issue(comm, Place { input, output, stream }, |comm| all_to_all_v(comm, arrays, code)) }
+    }
+
+    /// An all-reduce with which each rank then reduces a `bias` of its own.
+    fn ncclAllReduceWithBias(
+        _input: Input, _output: Output, _count: usize, _code: c_int, _op: c_int, comm: Handle, _stream: Stream,
+        _bias: Input,
+    ) {
+        group::member(|| comm.comm().and(Err::<(), _>(misuse("a bias is not supported"))))
+    }
+
+    /// Sends to a peer's next receive from this rank.
+    fn ncclSend(input: Input, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) {
+        let request = |_: &Comm| Ok(Request::Send { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
+        // SAFETY: the caller vouches for the buffer.
+        unsafe { issue(comm, Place { input, output: null_mut(), stream }, request) }
+    }
+
+    /// Receives a peer's next send to this rank.
+    fn ncclRecv(output: Output, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) {
+        let request = |_: &Comm| Ok(Request::Recv { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
+        // SAFETY: the caller vouches for the buffer.
+        unsafe { issue(comm, Place { input: null(), output, stream }, request) }
+    }
+}
+
+/// Runs an operation, starts it in the background, or adds it to the open group.
+///
+/// # Safety
+/// As for [`Place::operation`].
+#[inline]
+unsafe fn issue(handle: Handle, place: Place, request: impl FnOnce(&Comm) -> Result<Request>) -> Result<Progress> {
+    group::member(|| {
+        let comm = handle.comm()?;
+        comm.check_open()?;
+        // SAFETY: the caller vouches for the buffers.
+        let operation = unsafe { place.operation(request(&comm)?)? };
+        if group::is_open() {
+            group::with_open(|group| group.push(handle, operation));
+            Ok(Progress::Idle)
+        } else if comm.options.blocking {
+            comm.core.run(&[operation]).map(|()| Progress::Idle)
+        } else {
+            comm.submit(vec![operation])
+        }
+    })
+}
+
+#[inline]
+fn spec(
+    collective: Collective,
+    count: usize,
+    code: c_int,
+    op: c_int,
+    root: c_int,
+) -> impl Fn(&Comm) -> Result<Request> {
+    move |comm| {
+        let spec = Spec::new(collective, count, datatype(code)?).with_root(natural("the root", root)?);
+        Ok(Request::Collective(spec.with_op(reduction(comm, op, spec.datatype)?)))
+    }
+}
+
+/// `arrays` are the counts and the offsets, of the input and of the output.
+///
+/// # Safety
+/// Each is null or has an element for every rank.
+unsafe fn all_to_all_v(comm: &Comm, arrays: [(*const usize, *const usize); 2], code: c_int) -> Result<Request> {
+    let (_, ranks) = comm.identity()?;
+    let [send, recv] = arrays.map(|(counts, offsets)| -> Result<Vec<Block>> {
+        // SAFETY: the caller vouches for them.
+        let (counts, offsets) =
+            unsafe { (array("a list of counts", counts, ranks)?, array("a list of offsets", offsets, ranks)?) };
+        Ok(counts.iter().zip(offsets).map(|(&count, &offset)| Block { offset, count }).collect())
+    });
+    Ok(Request::AllToAllV { datatype: datatype(code)?, send: send?, recv: recv? })
+}

@@ -1,0 +1,135 @@
+//! Making communicators.
+
+use std::ffi::c_int;
+
+use ringlab_comm::{Communicator, Progress, RANKS_MAX, Result, UniqueId};
+
+use crate::arguments::{Out, array, invalid, misuse, natural};
+use crate::boundary::export;
+use crate::comm::Comm;
+use crate::config::{Config, Options};
+use crate::handle::Handle;
+use crate::{PLATFORM, group};
+
+const NO_COLOR: c_int = -1;
+
+/// `ncclUniqueId`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Id(pub [u8; UniqueId::BYTES]);
+
+export! {
+    /// Makes the id of one new communicator.
+    fn ncclGetUniqueId(id: *mut Id) {
+        // SAFETY: the caller vouches for the pointer.
+        let out = unsafe { Out::new("the id", id)? };
+        Communicator::unique_id(&PLATFORM).map(|id| out.set(Id(id.to_bytes())))
+    }
+
+    /// Joins a communicator.
+    fn ncclCommInitRank(comm: *mut Handle, ranks: c_int, id: Id, rank: c_int) {
+        // SAFETY: the caller vouches for the pointer.
+        group::member(|| unsafe { join(&new_handle(comm)?, id, rank, ranks, Options::read(std::ptr::null())?) })
+    }
+
+    /// Joins a communicator, with options.
+    fn ncclCommInitRankConfig(comm: *mut Handle, ranks: c_int, id: Id, rank: c_int, config: *const Config) {
+        // SAFETY: the caller vouches for the pointers.
+        group::member(|| unsafe { join(&new_handle(comm)?, id, rank, ranks, Options::read(config)?) })
+    }
+
+    /// Joins a communicator whose ranks all give the same list of ids. They meet at the first.
+    fn ncclCommInitRankScalable(
+        comm: *mut Handle, ranks: c_int, rank: c_int, id_count: c_int, ids: *const Id, config: *const Config,
+    ) {
+        group::member(|| {
+            // SAFETY: the caller vouches for the pointers.
+            let (out, options) = unsafe { (new_handle(comm)?, Options::read(config)?) };
+            if !(1..=ranks).contains(&id_count) {
+                return Err(invalid(format_args!("{ranks} ranks cannot have {id_count} ids")));
+            }
+            // SAFETY: there is at least one.
+            join(&out, unsafe { array("the list of ids", ids, 1)? }[0], rank, ranks, options)
+        })
+    }
+
+    /// Makes all ranks of a communicator in this process.
+    fn ncclCommInitAll(comms: *mut Handle, ranks: c_int, devices: *const c_int) {
+        // SAFETY: the caller vouches for both arrays.
+        group::member(|| unsafe { init_all(comms, natural("the number of ranks", ranks)?, devices) })
+    }
+
+    /// Makes one communicator for each colour.
+    fn ncclCommSplit(comm: Handle, color: c_int, key: c_int, child: *mut Handle, config: *const Config) {
+        group::member(|| {
+            // SAFETY: the caller vouches for the pointer.
+            let (out, parent) = (unsafe { new_handle(child)? }, comm.comm()?);
+            parent.check_open()?;
+            // SAFETY: the caller vouches for the pointer.
+            let options = if config.is_null() { parent.options.clone() } else { unsafe { Options::read(config)? } };
+            // NCCL takes any other negative number for a colour.
+            let color = (color != NO_COLOR).then_some(color.cast_unsigned());
+            let core = match parent.options.blocking && !group::is_open() {
+                true => parent.core.split(color, key)?,
+                false => parent.core.start_split(color, key)?,
+            };
+            group::with_open(|group| group.started.push(comm));
+            core.into_iter().for_each(|core| publish(&out, core, options.clone(), parent.device));
+            Ok(if parent.options.blocking || group::is_open() { Progress::Idle } else { Progress::InProgress })
+        })
+    }
+
+    /// Makes a communicator of all ranks but some, which do not call.
+    fn ncclCommShrink(
+        comm: Handle, _excluded: *const c_int, _excluded_count: c_int, _child: *mut Handle, _config: *const Config,
+        _flags: c_int,
+    ) {
+        comm.comm().and(Err::<(), _>(misuse("shrinking is not supported")))
+    }
+}
+
+/// The place for a new communicator's handle, which holds null until there is one.
+///
+/// # Safety
+/// As for [`Out::new`].
+unsafe fn new_handle(place: *mut Handle) -> Result<Out<Handle>> {
+    // SAFETY: the caller vouches for it.
+    unsafe { Out::new("the place for the communicator", place) }.inspect(|out| out.set(Handle::NULL))
+}
+
+fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, options: Options) -> Result<Progress> {
+    let (rank, ranks) = (natural("the rank", rank)?, natural("the number of ranks", ranks)?);
+    let (waits, deferred) = (options.blocking && !group::is_open(), group::is_open());
+    let init = if waits { Communicator::init } else { Communicator::start_init };
+    publish(out, init(&PLATFORM, &UniqueId::from_bytes(id.0), rank, ranks)?, options, 0);
+    Ok(if waits || deferred { Progress::Idle } else { Progress::InProgress })
+}
+
+/// # Safety
+/// Both arrays are null or have `ranks` elements.
+unsafe fn init_all(comms: *mut Handle, ranks: usize, devices: *const c_int) -> Result<()> {
+    if !(1..=RANKS_MAX).contains(&ranks) {
+        return Err(invalid(format_args!("a communicator has from 1 to {RANKS_MAX} ranks, not {ranks}")));
+    }
+    // SAFETY: the caller vouches for the array. A null one ends the loop at its first element.
+    let outs: Vec<_> = (0..ranks).map(|rank| unsafe { new_handle(comms.wrapping_add(rank)) }).collect::<Result<_>>()?;
+    // SAFETY: the caller vouches for the array.
+    let devices = unsafe { array("the devices", devices, if devices.is_null() { 0 } else { ranks })? };
+    devices.iter().try_for_each(|&device| natural("a device", device).map(drop))?;
+    // SAFETY: null is allowed.
+    let (options, id) = (unsafe { Options::read(std::ptr::null())? }, Communicator::unique_id(&PLATFORM)?);
+    let cores = (0..ranks).map(|rank| Communicator::start_init(&PLATFORM, &id, rank, ranks));
+    let cores: Vec<_> = cores.collect::<Result<_>>()?;
+    cores.iter().try_for_each(Communicator::wait)?;
+    for (rank, (out, core)) in outs.iter().zip(cores).enumerate() {
+        publish(out, core, options.clone(), devices.get(rank).copied().unwrap_or(rank as c_int));
+    }
+    Ok(())
+}
+
+/// Hands a communicator to the caller. If a group is open, its end waits for the communicator.
+fn publish(out: &Out<Handle>, core: Communicator, options: Options, device: c_int) {
+    let handle = Handle::of(Comm::new(core, options, device));
+    group::with_open(|group| group.started.push(handle));
+    out.set(handle);
+}

@@ -1,0 +1,92 @@
+//! `ncclConfig_t`, of any release's size.
+
+use std::ffi::{c_char, c_int, c_uint};
+
+use ringlab_base::params::Param;
+use ringlab_comm::Result;
+
+use crate::PLATFORM;
+use crate::arguments::invalid;
+
+const BLOCKING: Param = Param::integer("NCCL_COMM_BLOCKING", -1, "0 or 1 overrides `blocking` in every ncclConfig_t");
+
+/// The parameters that only the C API reads.
+pub const PARAMETERS: &[Param] = &[BLOCKING];
+
+const MAGIC: c_uint = 0xcafe_beef;
+const UNSET: c_int = c_int::MIN;
+
+/// The start of `ncclConfig_t`, as far as ringlab reads it. A caller's may be shorter or longer.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Config {
+    /// The bytes of the caller's structure.
+    pub size: usize,
+    magic: c_uint,
+    version: c_uint,
+    /// 0 makes calls return `ncclInProgress` and go on in the background.
+    pub blocking: c_int,
+    cga_cluster_size: c_int,
+    min_ctas: c_int,
+    max_ctas: c_int,
+    /// The network that must carry data between hosts, or null.
+    pub net_name: *const c_char,
+}
+
+impl Default for Config {
+    /// `NCCL_CONFIG_INITIALIZER`.
+    fn default() -> Self {
+        Self {
+            size: size_of::<Self>(),
+            magic: MAGIC,
+            version: crate::api::VERSION.cast_unsigned(),
+            blocking: UNSET,
+            cga_cluster_size: UNSET,
+            min_ctas: UNSET,
+            max_ctas: UNSET,
+            net_name: std::ptr::null(),
+        }
+    }
+}
+
+/// What a configuration asks for.
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub(crate) blocking: bool,
+}
+
+impl Options {
+    /// # Safety
+    /// `config` is null, or valid for as many bytes as its first field says.
+    pub(crate) unsafe fn read(config: *const Config) -> Result<Self> {
+        // SAFETY: the caller vouches for it.
+        let config = if config.is_null() { Config::default() } else { unsafe { Config::copy(config)? } };
+        if ![UNSET, 0, 1].contains(&config.blocking) {
+            return Err(invalid(format_args!("blocking is {} in the configuration, not 0 or 1", config.blocking)));
+        }
+        let blocking = match PLATFORM.context().integer(&BLOCKING) {
+            forced @ (0 | 1) => forced == 1,
+            _ => config.blocking != 0,
+        };
+        Ok(Self { blocking })
+    }
+}
+
+impl Config {
+    /// The fields that the caller has, and the defaults of the rest.
+    ///
+    /// # Safety
+    /// As for [`Options::read`], but not null.
+    unsafe fn copy(given: *const Self) -> Result<Self> {
+        let mut config = Self { magic: 0, ..Self::default() };
+        // SAFETY: no more is read than the caller's size, and any bytes are a valid `Config`.
+        unsafe {
+            let bytes = given.cast::<usize>().read_unaligned().min(size_of::<Self>());
+            std::ptr::copy_nonoverlapping(given.cast::<u8>(), (&raw mut config).cast(), bytes);
+        }
+        if config.magic != MAGIC {
+            return Err(invalid("the configuration did not start from NCCL_CONFIG_INITIALIZER"));
+        }
+        Ok(config)
+    }
+}

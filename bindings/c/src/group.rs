@@ -1,0 +1,136 @@
+//! A thread's group: the calls between the outermost `ncclGroupStart` and its `ncclGroupEnd`.
+//!
+//! Operations wait here until the end. Init and split start at once, in the background, and the end waits for them.
+
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use ringlab_comm::{Communicator, Error, Operation, Progress, Result};
+
+use crate::arguments::misuse;
+use crate::comm::Comm;
+use crate::handle::Handle;
+
+/// It holds handles and not communicators, so that an open group keeps none from being destroyed.
+#[derive(Default)]
+pub(crate) struct Group {
+    depth: usize,
+    /// The first call that was refused. With one, none of the operations runs.
+    refusal: Option<Error>,
+    /// The operations of each communicator. Batches are emptied and used again, so a warm group allocates nothing.
+    batches: Vec<Batch>,
+    /// Communicators that are being made, and the parents of splits.
+    pub(crate) started: Vec<Handle>,
+    pub(crate) to_finalize: Vec<Handle>,
+    pub(crate) to_destroy: Vec<Handle>,
+}
+
+struct Batch {
+    handle: Handle,
+    operations: Vec<Operation<'static>>,
+}
+
+thread_local! {
+    /// It has no destructor, so that groups still work in exit handlers.
+    static OPEN: ManuallyDrop<RefCell<Option<Box<Group>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+    static SPARE: Cell<Option<Box<Group>>> = const { Cell::new(None) };
+}
+
+#[inline]
+pub(crate) fn is_open() -> bool {
+    OPEN.with(|open| open.borrow().is_some())
+}
+
+/// Changes the open group, if there is one.
+pub(crate) fn with_open<T>(change: impl FnOnce(&mut Group) -> T) -> Option<T> {
+    OPEN.with(|open| open.borrow_mut().as_deref_mut().map(change))
+}
+
+/// Runs a call that may be part of a group. Its refusal is also the group's.
+#[inline]
+pub(crate) fn member<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    call().inspect_err(|error| {
+        with_open(|group| {
+            group.refusal.get_or_insert_with(|| error.clone());
+        });
+    })
+}
+
+pub(crate) fn start() {
+    let spare = || SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    OPEN.with(|open| open.borrow_mut().get_or_insert_with(spare).depth += 1);
+}
+
+pub(crate) fn end() -> Result<Progress> {
+    with_open(|group| group.depth -= 1).ok_or_else(|| misuse("no group is open on this thread"))?;
+    let Some(mut group) = OPEN.with(|open| open.borrow_mut().take_if(|group| group.depth == 0)) else {
+        return Ok(Progress::Idle);
+    };
+    let result = group.finish();
+    let _ = SPARE.try_with(|spare| spare.set(Some(group)));
+    result
+}
+
+impl Group {
+    pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>) {
+        // The batches in use come first.
+        match self.batches.iter_mut().find(|batch| batch.handle == handle || batch.operations.is_empty()) {
+            Some(batch) => {
+                batch.handle = handle;
+                batch.operations.push(operation);
+            }
+            None => self.batches.push(Batch { handle, operations: vec![operation] }),
+        }
+    }
+
+    /// Does all that was put off and leaves the group empty. The first error wins.
+    fn finish(&mut self) -> Result<Progress> {
+        let mut result = match self.refusal.take() {
+            Some(refusal) => {
+                // Their other ranks may have been among the refused calls, and would never come.
+                let started = self.started.drain(..).filter_map(|handle| handle.comm().ok());
+                started.for_each(|comm| comm.core.abort());
+                Err(refusal)
+            }
+            None => self.run(),
+        };
+        self.batches.iter_mut().for_each(|batch| batch.operations.clear());
+        for handle in self.started.drain(..) {
+            result = both(result, handle.comm().and_then(|comm| comm.settle()));
+        }
+        for handle in self.to_finalize.drain(..) {
+            result = both(result, handle.comm().and_then(|comm| comm.finalize()));
+        }
+        for handle in self.to_destroy.drain(..) {
+            result = both(result, handle.retire().and_then(Comm::destroy).map(|()| Progress::Idle));
+        }
+        result
+    }
+
+    fn run(&mut self) -> Result<Progress> {
+        let used = self.batches.partition_point(|batch| !batch.operations.is_empty());
+        let batches = &mut self.batches[..used];
+        if let [only] = batches
+            && let comm = only.handle.comm()?
+            && comm.options.blocking
+        {
+            return comm.core.run(&only.operations).map(|()| Progress::Idle);
+        }
+        let comms: Vec<Arc<Comm>> = batches.iter().map(|batch| batch.handle.comm()).collect::<Result<_>>()?;
+        let (mut result, mut here) = (Ok(Progress::Idle), Vec::new());
+        for (comm, batch) in comms.iter().zip(batches) {
+            if comm.options.blocking {
+                here.push((&comm.core, batch.operations.as_slice()));
+            } else {
+                result = both(result, comm.submit(std::mem::take(&mut batch.operations)));
+            }
+        }
+        both(result, Communicator::run_together(&here).map(|()| Progress::Idle))
+    }
+}
+
+fn both(first: Result<Progress>, second: Result<Progress>) -> Result<Progress> {
+    let (first, second) = (first?, second?);
+    Ok(if first == Progress::Idle { second } else { first })
+}
