@@ -1,1 +1,32 @@
-//! Starts programs on ringlab's libraries.
+//! Starts a program, alone or as the ranks of one host, and leaves no process behind.
+//!
+//! A [`Job`] runs any commands. [`Rendezvous`] gives them torchrun's variables, and [`use_libraries`] puts shared
+//! libraries in the place of a vendor's. Only [`Signals`] changes the state of the calling process.
+
+mod environment;
+mod gpus;
+mod job;
+mod keeper;
+mod output;
+mod port;
+mod signals;
+
+pub use environment::{Rendezvous, keep_on_loopback, use_libraries};
+pub use gpus::visible_gpus;
+pub use job::{Ending, Job, Report};
+pub use output::Sinks;
+pub use signals::Signals;
+
+/// Why a job could not be run.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {attempt}: {cause}")]
+pub struct Error {
+    attempt: String,
+    cause: std::io::Error,
+}
+
+impl Error {
+    fn during<E: Into<std::io::Error>>(attempt: impl Into<String>) -> impl FnOnce(E) -> Self {
+        |cause| Self { attempt: attempt.into(), cause: cause.into() }
+    }
+}

@@ -1,0 +1,125 @@
+//! Labelling the ranks' output. Lines pass whole and as bytes, so they never mix and need not be text.
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use crate::job::wait_for;
+
+/// A longer line is written in parts, and is broken only if another rank writes meanwhile.
+const LINE_BYTES_MAX: usize = 4 << 20;
+/// On a terminal, a prompt or a progress bar is shown after this long without its line's end.
+const PROMPT_DELAY: Duration = Duration::from_millis(200);
+
+/// Where labelled output goes.
+pub struct Sinks<'a> {
+    /// The ranks' standard output.
+    pub out: Box<dyn Write + Send + 'a>,
+    /// Their standard error, and the launcher's own lines.
+    pub err: Box<dyn Write + Send + 'a>,
+    /// Whether somebody is watching, who must see unfinished lines.
+    pub interactive: bool,
+    /// Whether both end up in one place, where a line of one must not continue a line of the other.
+    pub merged: bool,
+}
+
+impl Sinks<'static> {
+    /// This process's standard output and standard error.
+    pub fn standard() -> Self {
+        let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
+        let (out, err) = (io::stdout(), io::stderr());
+        let merged = identity(out.as_fd()) == identity(err.as_fd());
+        Self { interactive: out.is_terminal(), merged, out: Box::new(out), err: Box::new(err) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Stream {
+    Out,
+    Err,
+}
+
+/// One pipe, and what has come through it of an unfinished line.
+pub(crate) struct Source {
+    pipe: Option<io::PipeReader>,
+    stream: Stream,
+    label: String,
+    held: Vec<u8>,
+    held_since: Option<Instant>,
+}
+
+impl Source {
+    pub(crate) fn new(pipe: impl Into<OwnedFd>, stream: Stream, label: String) -> Self {
+        Self { pipe: Some(pipe.into().into()), stream, label, held: Vec::new(), held_since: None }
+    }
+
+    /// Reads once, and gives the number of held bytes that are ready to be written.
+    fn fill(&mut self, buffer: &mut [u8]) -> usize {
+        let fresh = match self.pipe.as_mut().map(|pipe| pipe.read(buffer)) {
+            Some(Ok(count @ 1..)) => &buffer[..count],
+            _ => {
+                self.pipe = None;
+                return self.held.len();
+            }
+        };
+        self.held.extend(fresh);
+        match fresh.iter().rev().position(|&byte| byte == b'\n') {
+            Some(unfinished) => self.held.len() - unfinished,
+            None if self.held.len() > LINE_BYTES_MAX => self.held.len(),
+            None => 0,
+        }
+    }
+}
+
+/// Copies from all sources until each has ended, and gives the first error in writing.
+pub(crate) fn relay(mut sources: Vec<Source>, sinks: Sinks<'_>) -> io::Result<()> {
+    let (mut writer, mut buffer) = (Writer { sinks, unfinished: [None; 2] }, vec![0; 1 << 16]);
+    let mut result = Ok(());
+    while sources.iter().any(|source| source.pipe.is_some()) {
+        let due = sources.iter().filter_map(|source| source.held_since).min().map(|since| since + PROMPT_DELAY);
+        let ready = wait_for(sources.iter().map(|source| source.pipe.as_ref().map(AsFd::as_fd)), due);
+        for (index, source) in sources.iter_mut().enumerate() {
+            let mut count = if ready[index] { source.fill(&mut buffer) } else { 0 };
+            if count == 0 && source.held_since.is_some_and(|since| since.elapsed() >= PROMPT_DELAY) {
+                count = source.held.len();
+            }
+            if let Err(error) = writer.write(index, source, count) {
+                // The rank then learns of it as it would without a launcher: its next write fails.
+                (source.pipe, source.held) = (None, Vec::new());
+                result = result.and(Err(error));
+            }
+            let since = source.held_since.filter(|_| count == 0).unwrap_or_else(Instant::now);
+            source.held_since = (writer.sinks.interactive && !source.held.is_empty()).then_some(since);
+        }
+    }
+    result
+}
+
+struct Writer<'a> {
+    sinks: Sinks<'a>,
+    /// For each destination, the source whose line has been begun there.
+    unfinished: [Option<usize>; 2],
+}
+
+impl Writer<'_> {
+    /// Writes the first `count` held bytes of a source. One that has ended gets its last line finished.
+    fn write(&mut self, index: usize, source: &mut Source, count: usize) -> io::Result<()> {
+        let unfinished = &mut self.unfinished[if self.sinks.merged { 0 } else { source.stream as usize }];
+        let mut text = Vec::new();
+        for line in source.held[..count].split_inclusive(|&byte| byte == b'\n') {
+            if *unfinished != Some(index) {
+                text.extend(unfinished.map(|_| b'\n'));
+                text.extend(source.label.as_bytes());
+            }
+            text.extend(line);
+            *unfinished = (!line.ends_with(b"\n")).then_some(index);
+        }
+        source.held.drain(..count);
+        text.extend(unfinished.take_if(|owner| *owner == index && source.pipe.is_none()).map(|_| b'\n'));
+        let sink = match source.stream {
+            Stream::Out => &mut self.sinks.out,
+            Stream::Err => &mut self.sinks.err,
+        };
+        if text.is_empty() { Ok(()) } else { sink.write_all(&text).and_then(|()| sink.flush()) }
+    }
+}
