@@ -1,1 +1,108 @@
-//! The shared libraries, built and carried inside the command.
+//! The shared libraries and their headers, carried inside the program that depends on this crate.
+//!
+//! The table in `build.rs` lists the files. [`unpack`] puts them in a folder that is the user's own and is named after
+//! their content, so that several versions and several runs never disturb each other.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+#[cfg(all(unbuilt, not(clippy)))]
+compile_error!("the build script took this build for Clippy's, and built no libraries");
+
+#[cfg_attr(unbuilt, expect(dead_code, reason = "Clippy sees an empty table"))]
+enum Content {
+    Bytes(&'static [u8]),
+    Link(&'static str),
+}
+
+static FILES: &[(&str, Content)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
+
+/// No folder would take the libraries.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot unpack the libraries; set XDG_CACHE_HOME to a folder of your own{}", .0.concat())]
+pub struct Error(Vec<String>);
+
+/// The unpacked files, laid out like a vendor's installation.
+#[derive(Clone, Debug)]
+pub struct Installation(PathBuf);
+
+impl Installation {
+    /// The folder that holds the other two.
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// The folder of the shared libraries.
+    pub fn lib(&self) -> PathBuf {
+        self.0.join("lib")
+    }
+
+    /// The folder of the headers.
+    pub fn include(&self) -> PathBuf {
+        self.0.join("include")
+    }
+}
+
+/// Unpacks the files in the user's cache or, where that will not do, in a temporary folder.
+pub fn unpack() -> Result<Installation, Error> {
+    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let caches = [folder("XDG_CACHE_HOME"), folder("HOME").map(|home| home.join(".cache")), folder("XDG_RUNTIME_DIR")];
+    let temporary = [folder("TMPDIR"), Some("/tmp".into()), Some("/var/tmp".into())];
+    let own_name = format!("ringlab-{}", rustix::process::geteuid().as_raw());
+    let caches = caches.into_iter().flatten().map(|cache| cache.join("ringlab"));
+    unpack_in(caches.chain(temporary.into_iter().flatten().map(|shared| shared.join(&own_name))))
+}
+
+/// Unpacks the files under the first of `homes` that will do. What is missing or damaged there is written again.
+pub fn unpack_in(homes: impl IntoIterator<Item = PathBuf>) -> Result<Installation, Error> {
+    let mut refusals = Vec::new();
+    for home in homes {
+        let root = home.join(env!("RINGLAB_LIBS_DIGEST"));
+        match claim(&home).and_then(|()| FILES.iter().try_for_each(|(name, content)| put(&root.join(name), content))) {
+            Ok(()) => return Ok(Installation(root)),
+            Err(error) => refusals.push(format!("\n  {}: {error}", home.display())),
+        }
+    }
+    Err(Error(refusals))
+}
+
+/// Makes a folder, or checks one that exists: whoever can write there can run code as this user.
+fn claim(home: &Path) -> io::Result<()> {
+    if home.as_os_str().as_encoded_bytes().iter().any(|byte| b" :;$".contains(byte)) {
+        return Err(io::Error::other("the loader cannot take a path with a space, a colon, a semicolon or a dollar"));
+    }
+    make_folder(home)?;
+    let found = home.symlink_metadata()?;
+    if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o022 != 0 {
+        return Err(io::Error::other("it is not a folder that only this user can write to"));
+    }
+    if rustix::fs::statvfs(home)?.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC) {
+        return Err(io::Error::other("its file system is mounted noexec"));
+    }
+    Ok(())
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// A file appears whole, by a rename. So other runs may be doing the same, or have the old one loaded.
+fn put(path: &Path, content: &Content) -> io::Result<()> {
+    let folder = path.parent().expect("a file lies in a folder");
+    match *content {
+        Content::Bytes(bytes) if fs::read(path).is_ok_and(|found| found == bytes) => Ok(()),
+        Content::Link(target) if path.read_link().is_ok_and(|found| found == Path::new(target)) => Ok(()),
+        Content::Bytes(bytes) => {
+            make_folder(folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(bytes)?;
+            file.as_file().set_permissions(Permissions::from_mode(0o444))?;
+            Ok(file.persist(path).map(drop)?)
+        }
+        Content::Link(target) => {
+            Ok(tempfile::Builder::new().make_in(folder, |link| symlink(target, link))?.persist(path)?)
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Builds the shared libraries with one nested Cargo, and writes the table of files that `src/lib.rs` carries.
+
+use std::env;
+use std::fmt::Write;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Where a carried file comes from. Paths are relative to the workspace.
+enum Source {
+    /// The `cdylib` of this package.
+    Package(&'static str),
+    /// A C file, linked against a library that is listed before it.
+    Forwarder { source: &'static str, to: &'static str },
+    /// A file, as it is.
+    File(&'static str),
+    /// A symbolic link to a file in the same folder.
+    Link(&'static str),
+}
+
+const FILES: &[(&str, Source)] = &[
+    ("lib/libnccl.so.2", Source::Package("ringlab-c")),
+    ("lib/libnccl.so", Source::Link("libnccl.so.2")),
+    ("lib/librccl.so.1", Source::Forwarder { source: "bindings/c/rccl.c", to: "lib/libnccl.so.2" }),
+    ("lib/librccl.so", Source::Link("librccl.so.1")),
+    ("include/nccl.h", Source::File("bindings/c/include/nccl.h")),
+    ("include/rccl/rccl.h", Source::File("bindings/c/include/rccl/rccl.h")),
+];
+
+fn main() {
+    watch("build.rs");
+    println!("cargo::rustc-check-cfg=cfg(unbuilt)");
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let (mut table, mut hasher) = (String::new(), DefaultHasher::new());
+    // Clippy has build script runs of its own. `cargo check` and `cargo doc` share theirs with `cargo build`.
+    if env::var_os("RUSTC_WORKSPACE_WRAPPER").is_some_and(|wrapper| Path::new(&wrapper).ends_with("clippy-driver")) {
+        println!("cargo::rustc-cfg=unbuilt");
+    } else {
+        let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
+        let built = build_packages(&workspace, &out);
+        for (name, source) in FILES {
+            let content = stage(name, source, &workspace, &built, &out);
+            (name, &content, std::fs::read(out.join(name)).ok()).hash(&mut hasher);
+            writeln!(table, "({name:?}, {content}),").unwrap();
+        }
+    }
+    std::fs::write(out.join("files.rs"), format!("&[{table}]")).unwrap();
+    println!("cargo::rustc-env=RINGLAB_LIBS_DIGEST={:016x}", hasher.finish());
+}
+
+/// Builds every package of the table, and gives the folder of the results.
+fn build_packages(workspace: &Path, out: &Path) -> PathBuf {
+    // Beside `build`, it survives a change of this crate's own hash.
+    let profile_folder = out.ancestors().take(5).find(|folder| folder.ends_with("build")).and_then(Path::parent);
+    let mut folder = profile_folder.unwrap_or(out).join("ringlab-libs");
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.arg("build").arg("--manifest-path").arg(workspace.join("Cargo.toml")).arg("--target-dir").arg(&folder);
+    for (_, source) in FILES {
+        if let Source::Package(package) = source {
+            cargo.args(["--package", package]);
+        }
+    }
+    if variable("TARGET") != variable("HOST") {
+        cargo.args(["--target", &variable("TARGET")]);
+        folder.push(variable("TARGET"));
+    }
+    cargo.args((variable("PROFILE") == "release").then_some("--release")).env("CARGO_PROFILE_DEV_DEBUG", "false");
+    // Coverage and sanitizer flags would make libraries that ordinary programs cannot load.
+    for name in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_TARGET"] {
+        cargo.env_remove(name);
+    }
+    // A build folder shared with the outer Cargo would be locked.
+    run(cargo.env("CARGO_BUILD_BUILD_DIR", profile_folder.unwrap_or(out).join("ringlab-libs")));
+    for name in ["Cargo.toml", "Cargo.lock"] {
+        watch(workspace.join(name));
+    }
+    folder.join(variable("PROFILE"))
+}
+
+/// Puts a file under `out`, and gives the expression for its content.
+fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path) -> String {
+    let staged = out.join(name);
+    std::fs::create_dir_all(staged.parent().unwrap()).unwrap();
+    let copy = |from: &Path| std::fs::copy(from, &staged).unwrap_or_else(|error| panic!("{from:?}: {error}"));
+    match source {
+        Source::Link(target) => return format!("Content::Link({target:?})"),
+        Source::File(path) => {
+            watch(workspace.join(path));
+            copy(&workspace.join(path));
+        }
+        Source::Package(package) => {
+            let library = built.join(format!("lib{}.so", package.replace('-', "_")));
+            watch_sources(&library.with_extension("d"));
+            copy(&library);
+        }
+        Source::Forwarder { source, to } => {
+            watch(workspace.join(source));
+            let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+            cc.args(["-shared", "-fPIC", "-nostdlib", "-Wl,--no-undefined,-z,noexecstack,-rpath,$ORIGIN"]);
+            // The older kind of search path outranks LD_LIBRARY_PATH, where the vendor's library may be.
+            cc.arg(format!("-Wl,--disable-new-dtags,-soname,{}", staged.file_name().unwrap().display()));
+            run(cc.arg(workspace.join(source)).arg(out.join(to)).arg("-o").arg(&staged));
+        }
+    }
+    format!("Content::Bytes(include_bytes!({staged:?}))")
+}
+
+/// Watches every source that a dep-info file lists, and the manifests of their packages.
+fn watch_sources(dep_info: &Path) {
+    let text = std::fs::read_to_string(dep_info).unwrap_or_else(|error| panic!("{dep_info:?}: {error}"));
+    let (_, sources) = text.split_once(": ").expect("a dep-info file holds one rule");
+    for source in sources.replace("\\ ", "\0").split_whitespace().map(|source| source.replace('\0', " ")) {
+        watch(&source);
+        source.strip_suffix("src/lib.rs").into_iter().for_each(|package| watch(format!("{package}Cargo.toml")));
+    }
+}
+
+fn watch(path: impl AsRef<Path>) {
+    println!("cargo::rerun-if-changed={}", path.as_ref().display());
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+fn run(command: &mut Command) {
+    let status = command.stdout(std::io::stderr()).status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(status.success(), "{command:?}: {status}");
+}
