@@ -1,0 +1,1 @@
+//! Microtests of `ringlab-net` and its fake; see `tests/net`.
