@@ -1,10 +1,10 @@
 //! What one end of a connection is told, and what the receiver tells the sender.
 
 use ringlab_base::{Error, ErrorKind, Result};
-use ringlab_fifo::{Layout, Protocol};
+use ringlab_fifo::Protocol;
 use serde::{Deserialize, Serialize};
 
-use crate::seam::ListenHandle;
+use crate::seam::HANDLE_BYTES;
 
 /// What a receiver gives its sender, out of band: under 256 bytes.
 pub type Handle = Vec<u8>;
@@ -19,7 +19,7 @@ pub struct Setup {
     pub peer: usize,
     /// The provider's device that this end uses. The default is 0.
     pub device: usize,
-    /// The protocol of every message.
+    /// The protocol of every message. GPU buffers ignore it.
     pub protocol: Protocol,
     /// The most payload bytes in one message.
     pub capacity_bytes: usize,
@@ -33,10 +33,6 @@ impl Setup {
         Self { rank, peer, device: 0, protocol, capacity_bytes, is_p2p: false }
     }
 
-    pub(crate) fn layout(&self) -> Layout {
-        Layout::single(self.protocol, self.capacity_bytes)
-    }
-
     /// Says whom and what an error concerns. A remote one is blamed on the peer by name.
     pub(crate) fn blame(&self, operation: &str, error: Error) -> Error {
         let error = match error.kind() {
@@ -48,34 +44,40 @@ impl Setup {
         error.during(operation).on_rank(self.rank).with_peer(self.peer)
     }
 
-    fn terms(&self, provider: &str) -> String {
-        format!("{} slots of {} bytes over {provider}", self.protocol, self.capacity_bytes)
+    /// What both ends must agree on.
+    pub(crate) fn terms(&self, cargo: Cargo, provider: &str) -> String {
+        let slots = match cargo {
+            Cargo::Host => self.protocol.name(),
+            Cargo::Gpu => "GPU",
+        };
+        format!("{slots} slots of {} bytes over {provider}", self.capacity_bytes)
     }
+}
+
+/// The buffers that a connection serves.
+#[derive(Clone, Copy)]
+pub(crate) enum Cargo {
+    Host,
+    Gpu,
 }
 
 /// What a [`Handle`] holds.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Offer {
-    terms: String,
-    handle: Vec<u8>,
+    pub(crate) terms: String,
+    pub(crate) device: usize,
+    /// The provider's handle, in pieces that are short enough for serde.
+    pub(crate) handle: [[u8; 32]; HANDLE_BYTES / 32],
 }
 
 impl Offer {
-    pub(crate) fn write(setup: &Setup, provider: &str, handle: &ListenHandle) -> Handle {
-        let offer = Self { terms: setup.terms(provider), handle: handle.to_vec() };
-        postcard::to_allocvec(&offer).expect("an offer can be written")
+    pub(crate) fn write(&self) -> Handle {
+        postcard::to_allocvec(self).expect("an offer can be written")
     }
 
-    /// The provider's handle, if the receiver wants the same connection as this sender.
-    pub(crate) fn read(setup: &Setup, provider: &str, bytes: &[u8]) -> Result<ListenHandle> {
-        let Setup { rank, peer, .. } = setup;
-        let damaged = || Error::new(ErrorKind::Internal, format_args!("the handle from rank {peer} is damaged"));
-        let offer: Self = postcard::from_bytes(bytes).map_err(|_| damaged())?;
-        let terms = setup.terms(provider);
-        if offer.terms != terms {
-            let cause = format!("rank {rank} sends {terms}, but rank {peer} receives {}", offer.terms);
-            return Err(Error::new(ErrorKind::InvalidUsage, cause));
-        }
-        offer.handle.try_into().map_err(|_| damaged())
+    pub(crate) fn read(setup: &Setup, bytes: &[u8]) -> Result<Self> {
+        let damaged =
+            |_| Error::new(ErrorKind::Internal, format_args!("the handle from rank {} is damaged", setup.peer));
+        postcard::from_bytes(bytes).map_err(damaged).map_err(|error| setup.blame("net.connect", error))
     }
 }

@@ -3,12 +3,19 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ringlab_base::log::Subsystem;
+use parking_lot::Mutex;
+use ringlab_base::log::{Level, Subsystem};
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_fifo::Layout;
+use ringlab_gpu::{DeviceIndex, GpuRuntime};
+use ringlab_topo::Topology;
 
-use crate::seam::{InitConfig, Net, Offload, Properties, Provider};
-use crate::{Accepting, Connecting, Handle, Setup, SocketProvider, params};
+use crate::connect::{Dialler, Listener};
+use crate::direct::HEADER_BYTES;
+use crate::paths::Paths;
+use crate::seam::{Attributes, InitConfig, Net, Offload, Properties, Provider};
+use crate::setup::{Cargo, Offer};
+use crate::{Accepting, Connecting, GpuTransport, Handle, Nics, Path, Setup, SocketProvider, Traffic, hints, params};
 
 /// `NCCL_MAX_NET_SIZE_BYTES`.
 const P2P_BYTES_MAX: usize = 1 << 40;
@@ -25,6 +32,8 @@ pub struct Config {
     pub towards: Option<IpAddr>,
     /// The only provider to try, unless `NCCL_NET` names one.
     pub net_name: Option<String>,
+    /// How many ranks the communicator has, for hints.
+    pub ranks: Option<usize>,
 }
 
 /// A started provider, and the maker of a communicator's connections.
@@ -35,13 +44,17 @@ pub(crate) struct Shared {
     pub(crate) context: Context,
     pub(crate) name: String,
     pub(crate) devices: Vec<Properties>,
+    ranks: Option<usize>,
+    /// What the provider was last told, unless it takes no hints.
+    attributes: Option<Mutex<Attributes>>,
+    paths: Paths,
     net: Option<Box<dyn Net>>,
 }
 
 impl Transport {
     /// Starts the first of `providers` that works, or else the socket provider.
     pub fn open(context: &Context, providers: &[Arc<dyn Provider>], config: Config) -> Result<Self> {
-        let Config { comm_id, traffic_class, towards, net_name } = config;
+        let Config { comm_id, traffic_class, towards, net_name, ranks } = config;
         let wanted = context.text(&params::NET).or(net_name);
         let mut findings = Vec::new();
         for provider in providers.iter().map(Arc::as_ref).chain([&SocketProvider as &dyn Provider]) {
@@ -50,9 +63,12 @@ impl Transport {
                 findings.push(format!("{name} has another name"));
                 continue;
             }
-            match Shared::start(context, provider, &InitConfig { comm_id, traffic_class, towards }) {
+            match Shared::start(context, provider, &InitConfig { comm_id, traffic_class, towards }, ranks) {
                 Ok(shared) => {
                     context.log().info(Subsystem::Init, format_args!("Using network {name}"));
+                    if name == SocketProvider.name() {
+                        report_idle_nics(context, wanted.is_some());
+                    }
                     return Ok(Self(Arc::new(shared)));
                 }
                 Err(error) => {
@@ -75,28 +91,65 @@ impl Transport {
         &self.0.devices
     }
 
-    /// Starts the receiving end of a connection. The handle is for the sender's [`Transport::connect`].
+    /// Starts the receiving end of a connection for host buffers. The handle is for the sender's [`Transport::connect`].
     pub fn listen(&self, setup: &Setup) -> Result<(Accepting, Handle)> {
-        let started = self.0.check(setup).and_then(|()| Accepting::start(&self.0, setup));
-        started.map_err(|error| setup.blame("net.listen", error))
+        Listener::start(&self.0, setup, Cargo::Host).map(|(listener, handle)| (Accepting(listener), handle))
     }
 
-    /// Starts the sending end of a connection.
+    /// Starts the sending end of a connection for host buffers.
     pub fn connect(&self, setup: &Setup, handle: impl AsRef<[u8]>) -> Result<Connecting> {
-        let started = self.0.check(setup).and_then(|()| Connecting::start(&self.0, setup, handle.as_ref()));
-        started.map_err(|error| setup.blame("net.connect", error))
+        Dialler::start(&self.0, setup, Cargo::Host, Offer::read(setup, handle.as_ref())?).map(Connecting)
     }
 
-    /// Finalises the provider. If connections are still open, that happens when the last one goes.
+    /// Prepares for the buffers of one GPU.
+    pub fn for_gpu(
+        &self,
+        topology: Arc<Topology>,
+        runtime: Arc<dyn GpuRuntime>,
+        device: DeviceIndex,
+    ) -> Result<GpuTransport> {
+        GpuTransport::new(&self.0, topology, runtime, device)
+    }
+
+    /// Tells the provider about an operation that is about to start, if that is news to it.
+    pub fn hint(&self, traffic: &Traffic) {
+        self.0.hint(|last| Some(traffic.apply(last)).filter(|next| *next != last));
+    }
+
+    /// The optional paths that have been taken so far. The first use of each is logged too.
+    pub fn paths(&self) -> Vec<Path> {
+        self.0.paths.taken()
+    }
+
+    /// Finalises the provider. If a connection or a [`GpuTransport`] is left, that happens when the last one goes.
     pub fn close(self) -> Result<()> {
         Arc::into_inner(self.0).map_or(Ok(()), |mut shared| shared.finalize())
     }
 }
 
+/// Sockets are far slower than RDMA, so falling back to them on a host that has it is worth a warning.
+fn report_idle_nics(context: &Context, was_asked_for: bool) {
+    let level = if was_asked_for { Level::Info } else { Level::Warn };
+    if context.log().enabled(level, Subsystem::Net)
+        && let nics @ Nics { count: 1.., .. } = Nics::detect(context)
+    {
+        let text = format_args!("NET/Socket leaves the RDMA NICs idle ({nics}); a net plugin can drive them");
+        context.log().write(level, Subsystem::Net, text);
+    }
+}
+
 impl Shared {
-    fn start(context: &Context, provider: &dyn Provider, config: &InitConfig) -> Result<Self> {
-        let net = Some(provider.init(context, config)?);
-        let mut shared = Self { context: context.clone(), name: provider.name().to_owned(), devices: Vec::new(), net };
+    fn start(context: &Context, provider: &dyn Provider, config: &InitConfig, ranks: Option<usize>) -> Result<Self> {
+        let net = provider.init(context, config)?;
+        let mut shared = Self {
+            context: context.clone(),
+            name: provider.name().to_owned(),
+            devices: Vec::new(),
+            ranks,
+            attributes: net.takes_attributes().then(|| Mutex::new(Attributes::UNKNOWN)),
+            paths: Paths::default(),
+            net: Some(net),
+        };
         let net = shared.net();
         shared.devices = (0..net.devices()?).map(|device| net.properties(device)).collect::<Result<_>>()?;
         match shared.devices.first().map(|first| first.offload) {
@@ -112,6 +165,25 @@ impl Shared {
         self.net.as_deref().expect("the provider is finalised last")
     }
 
+    pub(crate) fn take(&self, path: Path) {
+        self.paths.take(&self.context, path);
+    }
+
+    /// Hints belong to the whole context, so each attempt to connect repeats its own.
+    pub(crate) fn hint_at_connect(&self, setup: &Setup) {
+        self.hint(|_| Some(hints::at_connect(self.ranks, setup.is_p2p)));
+    }
+
+    fn hint(&self, change: impl FnOnce(Attributes) -> Option<Attributes>) {
+        let Some(mut last) = self.attributes.as_ref().map(Mutex::lock) else { return };
+        if let Some(next) = change(*last) {
+            *last = next;
+            self.take(Path::Hints);
+            // A provider works without hints.
+            let _ = self.net().set_attributes(&next);
+        }
+    }
+
     /// Logs a failure that nobody is left to hear of.
     pub(crate) fn warn_if_failed(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
@@ -119,7 +191,7 @@ impl Shared {
         }
     }
 
-    fn check(&self, setup: &Setup) -> Result<()> {
+    pub(crate) fn check(&self, setup: &Setup, cargo: Cargo) -> Result<()> {
         let (name, Setup { device, capacity_bytes, .. }) = (&self.name, setup);
         let Some(Properties { max_p2p_bytes, .. }) = self.devices.get(*device) else {
             return Err(Error::new(ErrorKind::InvalidArgument, format!("{name} has no device {device}")));
@@ -132,7 +204,10 @@ impl Shared {
             let cause = format!("{name} gives maxP2pBytes as {max_p2p_bytes}, which is not 1 byte to 1 TiB");
             return Err(Error::new(ErrorKind::Internal, cause));
         }
-        let wire_bytes = setup.protocol.wire_bytes(*capacity_bytes);
+        let wire_bytes = match cargo {
+            Cargo::Host => setup.protocol.wire_bytes(*capacity_bytes),
+            Cargo::Gpu => HEADER_BYTES.max(*capacity_bytes),
+        };
         if wire_bytes > *max_p2p_bytes {
             let cause = format!("a slot takes {wire_bytes} bytes, but {name} sends at most {max_p2p_bytes}");
             return Err(Error::new(ErrorKind::InvalidUsage, cause));

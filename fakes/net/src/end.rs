@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_base::Result;
+use ringlab_fake_gpu::Pin;
 use ringlab_fake_machine::{Call, Resource};
-use ringlab_net::seam::{Buffer, MemoryKind, Mr, Part, Request};
+use ringlab_gpu::DeviceAddress;
+use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr, Part, Request};
 
-use crate::calls::{DEREG_MR, REG_MR};
+use crate::calls::{DEREG_MR, REG_MR, REG_MR_DMA_BUF};
 use crate::nic::Nic;
 use crate::wire::Wire;
 
@@ -53,6 +55,7 @@ impl Member {
 struct Registration {
     mr: Mr,
     buffer: Buffer,
+    pin: Option<Pin>,
     resource: Resource,
 }
 
@@ -83,14 +86,14 @@ impl End {
         Request(self.request_last)
     }
 
-    pub(crate) fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
-        self.nic().enter(&REG_MR)?;
-        if kind == MemoryKind::Device {
-            return Err(self.nic().misuse(&REG_MR, "the device does not offer GPU memory"));
-        }
-        let resource = self.nic().process.acquire("net registration");
-        let mr = if self.gives_null_handles { Mr::NULL } else { Mr(resource.serial() as usize) };
-        self.registrations.push(Registration { mr, buffer, resource });
+    pub(crate) fn register(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Mr> {
+        let (nic, call) = (self.nic(), if dma_buf.is_some() { &REG_MR_DMA_BUF } else { &REG_MR });
+        nic.enter(call)?;
+        let pin = pin(nic, buffer, kind, dma_buf).map_err(|breach| nic.misuse(call, breach))?;
+        let is_null = if pin.is_some() { nic.traits().null_handles == Some(true) } else { self.gives_null_handles };
+        let resource = nic.process.acquire("net registration");
+        let mr = if is_null { Mr::NULL } else { Mr(resource.serial() as usize) };
+        self.registrations.push(Registration { mr, buffer, pin, resource });
         Ok(mr)
     }
 
@@ -103,16 +106,32 @@ impl End {
         outcome
     }
 
-    pub(crate) fn check(&self, call: &Call, part: &Part) -> Result<()> {
-        let covers = |own: &Registration| own.mr == part.mr && own.buffer.contains(part.buffer);
-        if self.registrations.iter().any(covers) {
-            return Ok(());
-        }
-        Err(self.nic().misuse(call, "the buffer is not registered on this comm under that handle"))
+    /// Checks that a part is registered, and gives the way to it if it is GPU memory.
+    pub(crate) fn check(&self, call: &Call, part: &Part) -> Result<Option<&Pin>> {
+        let found = self.registrations.iter().find(|own| own.mr == part.mr && own.buffer.contains(part.buffer));
+        let unknown = || self.nic().misuse(call, "the buffer is not registered on this comm under that handle");
+        Ok(found.ok_or_else(unknown)?.pin.as_ref())
     }
 
     /// A registration that is left stays in the ledger, as a leak.
     pub(crate) fn close(&mut self, call: &Call) -> Result<()> {
         self.member.close(call)
+    }
+}
+
+pub(crate) fn on_gpu(buffer: Buffer) -> DeviceAddress {
+    DeviceAddress(buffer.address as u64)
+}
+
+fn pin(nic: &Nic, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Option<Pin>, String> {
+    let (address, memory) = (on_gpu(buffer), nic.memory());
+    match (kind, dma_buf) {
+        (MemoryKind::Host, None) if nic.dma.is_device(address) => Err("GPU memory is not host memory".into()),
+        (MemoryKind::Host, None) => Ok(None),
+        (MemoryKind::Device, None) if memory.device => nic.dma.pin(address, buffer.bytes).map(Some),
+        (MemoryKind::Device, Some(DmaBuf { descriptor, offset })) if memory.dma_buf => {
+            nic.dma.pin_dmabuf(descriptor, offset, address, buffer.bytes).map(Some)
+        }
+        _ => Err("the device does not offer that kind of memory".into()),
     }
 }

@@ -4,10 +4,13 @@
 //! `test`. The machine's `network.net` section fixes any of those choices, and the seed makes the others. Whenever it
 //! says "not yet", the process is woken once that can change, and not before.
 //!
+//! Its devices are the machine's NICs. What it writes to GPU memory shows only after a flush, where the GPU needs one.
+//!
 //! A peer that closed or crashed gives a remote error, and one that hangs gives silence. `corrupt` on `net.isend` or
 //! `net.irecv` damages the bytes that are delivered. Bandwidth and virtual devices are not modelled.
 
 mod calls;
+mod devices;
 mod end;
 mod net;
 mod nic;

@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_base::{Context, Result};
+use ringlab_fake_gpu::Dma;
 use ringlab_fake_machine::{Call, Process, Resource};
 use ringlab_net::seam::{
-    DeviceHandle, InitConfig, ListenComm, ListenHandle, MemorySupport, Net, Properties, Provider, RecvComm, SendComm,
+    Attributes, Buffer, DeviceHandle, InitConfig, ListenComm, ListenHandle, Net, Offload, Properties, Provider,
+    RecvComm, SendComm,
 };
 
-use crate::calls::{ACCEPT, CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN};
+use crate::calls::{ACCEPT, CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, SET_NET_ATTR};
+use crate::devices;
 use crate::end::{End, Member};
 use crate::nic::{Nic, gone};
 use crate::recv::Receiver;
@@ -22,12 +25,21 @@ use crate::wire::{Fabric, Wire};
 const MARK: [u8; 8] = *b"fake-net";
 
 /// The fake plugin of one process. Its name is `Fake`.
-pub struct FakeNet(Nic);
+pub struct FakeNet {
+    nic: Nic,
+    hints: Arc<Mutex<Attributes>>,
+}
 
 impl FakeNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        Self(Nic { process: process.clone() })
+        let nic = Nic { process: process.clone(), dma: Dma::new(process) };
+        Self { nic, hints: Arc::new(Mutex::new(Attributes::UNKNOWN)) }
+    }
+
+    /// What it was last told through `setNetAttr`.
+    pub fn hints(&self) -> Attributes {
+        *self.hints.lock()
     }
 }
 
@@ -37,15 +49,18 @@ impl Provider for FakeNet {
     }
 
     fn init(&self, _context: &Context, _config: &InitConfig) -> Result<Box<dyn Net>> {
-        let nic = self.0.clone();
+        let nic = self.nic.clone();
         nic.enter(&INIT)?;
         let (resource, fabric) = (nic.process.acquire("net context"), nic.process.lab().shared());
-        Ok(Box::new(Session { nic, resource, fabric, open: Arc::default() }))
+        let (device_count, hints) = (devices::cards(&nic).len(), self.hints.clone());
+        Ok(Box::new(Session { nic, device_count, hints, resource, fabric, open: Arc::default() }))
     }
 }
 
 struct Session {
     nic: Nic,
+    device_count: usize,
+    hints: Arc<Mutex<Attributes>>,
     resource: Resource,
     fabric: Arc<Fabric>,
     /// How many of its comms and listeners are open.
@@ -53,13 +68,9 @@ struct Session {
 }
 
 impl Session {
-    fn device_count(&self) -> usize {
-        8
-    }
-
     fn enter_on(&self, call: &Call, device: usize) -> Result<()> {
         self.nic.enter(call)?;
-        if device >= self.device_count() {
+        if device >= self.device_count {
             return Err(self.nic.misuse(call, format_args!("there is no device {device}")));
         }
         Ok(())
@@ -68,21 +79,12 @@ impl Session {
 
 impl Net for Session {
     fn devices(&self) -> Result<usize> {
-        self.nic.enter(&DEVICES).map(|()| self.device_count())
+        self.nic.enter(&DEVICES).map(|()| self.device_count)
     }
 
     fn properties(&self, device: usize) -> Result<Properties> {
         self.enter_on(&GET_PROPERTIES, device)?;
-        let mut properties = Properties::default();
-        properties.name = format!("fake{device}");
-        properties.guid = device as u64;
-        properties.memory = MemorySupport { host: true, device: false, dma_buf: false };
-        properties.speed_mbps = 400_000;
-        properties.max_comms = 65_536;
-        properties.max_recvs = self.nic.traits().recvs_per_request.into();
-        properties.max_p2p_bytes = self.nic.traits().message_bytes_max;
-        properties.members = vec![device as i32];
-        Ok(properties)
+        Ok(devices::describe(&self.nic, device))
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
@@ -93,7 +95,7 @@ impl Net for Session {
         let wire = Arc::new(Mutex::new(wire));
         self.fabric.0.lock().insert(member.number(), wire.clone());
         handle[..24].copy_from_slice([MARK, member.number().to_le_bytes(), [0; 8]].as_flattened());
-        Ok(Box::new(Listener { member, fabric: self.fabric.clone(), wire: Some(wire), retry_at: None }))
+        Ok(Box::new(Listener { member, fabric: self.fabric.clone(), wire: Some(wire), retry_at: None, record: None }))
     }
 
     fn connect(
@@ -125,6 +127,19 @@ impl Net for Session {
         Ok(Some(Box::new(Sender::new(end))))
     }
 
+    fn takes_attributes(&self) -> bool {
+        self.nic.traits().hints
+    }
+
+    fn set_attributes(&self, attributes: &Attributes) -> Result<()> {
+        self.nic.enter(&SET_NET_ATTR)?;
+        if !self.takes_attributes() {
+            return Err(self.nic.misuse(&SET_NET_ATTR, "the plugin has no such call"));
+        }
+        *self.hints.lock() = *attributes;
+        Ok(())
+    }
+
     fn finalize(self: Box<Self>) -> Result<()> {
         let outcome = self.nic.enter(&FINALIZE);
         self.nic.process.release(self.resource);
@@ -149,12 +164,21 @@ struct Listener {
     /// Until it is accepted.
     wire: Option<Arc<Mutex<Wire>>>,
     retry_at: Option<Duration>,
+    /// What it wrote into the device handle, which must still be there on a retry.
+    record: Option<Buffer>,
 }
 
 impl ListenComm for Listener {
-    fn accept(&mut self, _offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
+    fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
         let nic = &self.member.nic;
         nic.enter(&ACCEPT)?;
+        if let Some(handle) = offload.filter(|_| nic.traits().unpack) {
+            let record = Buffer { address: self.member.number() as usize, bytes: 1 };
+            if handle.record != self.record.replace(record).unwrap_or_default() {
+                return Err(nic.misuse(&ACCEPT, "the device handle was not kept between retries"));
+            }
+            *handle = DeviceHandle { offload: Offload::UNPACK, record, needs_proxy_progress: true };
+        }
         let shared = self.wire.as_ref().ok_or_else(|| nic.misuse(&ACCEPT, "the connection was accepted before"))?;
         let mut wire = shared.lock();
         if !std::mem::replace(&mut wire.is_accepting, true)

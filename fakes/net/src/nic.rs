@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_fake_gpu::Dma;
 use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_fake_machine::{Call, Process, Status};
+use ringlab_net::seam::MemorySupport;
 
 /// One latency in so many may be as long as the machine allows. The others are this many times shorter.
 const TAIL: u32 = 50;
@@ -13,11 +15,17 @@ const TAIL: u32 = 50;
 #[derive(Clone)]
 pub(crate) struct Nic {
     pub(crate) process: Process,
+    pub(crate) dma: Dma,
 }
 
 impl Nic {
     pub(crate) fn traits(&self) -> &NetTraits {
         &self.process.machine().network.net
+    }
+
+    pub(crate) fn memory(&self) -> MemorySupport {
+        let device = self.traits().gpu_memory && self.process.machine().software.peer_memory;
+        MemorySupport { host: true, device, dma_buf: self.traits().dma_buf }
     }
 
     pub(crate) fn enter(&self, call: &Call) -> Result<()> {

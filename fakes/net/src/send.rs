@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use ringlab_base::Result;
 use ringlab_fake_machine::Process;
-use ringlab_net::seam::{Buffer, Comm, Completion, MemoryKind, Mr, Part, REQUESTS_MAX, Request, SendComm};
+use ringlab_net::seam::{Buffer, Comm, Completion, DmaBuf, MemoryKind, Mr, Part, REQUESTS_MAX, Request, SendComm};
 
 use crate::calls::{CLOSE_SEND, ISEND, TEST};
-use crate::end::End;
+use crate::end::{End, on_gpu};
 use crate::nic::gone;
 use crate::wire::Message;
 
@@ -48,12 +48,16 @@ impl Sender {
             wire.sender_is_blocked = true;
             return Ok(false);
         }
-        self.end.check(&TEST, &send.part)?;
-        let mut bytes = match send.part.buffer {
-            Buffer { bytes: 0, .. } => Vec::new(),
+        let (buffer, mut bytes) = (send.part.buffer, Vec::new());
+        match self.end.check(&TEST, &send.part)? {
+            _ if buffer.bytes == 0 => {}
+            Some(pin) => {
+                bytes.resize(buffer.bytes, 0);
+                pin.read(on_gpu(buffer), &mut bytes);
+            }
             // SAFETY: the caller of `isend` keeps the buffer readable while its request is pending.
-            buffer => unsafe { std::slice::from_raw_parts(buffer.pointer(), buffer.bytes) }.to_vec(),
-        };
+            None => bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(buffer.pointer(), buffer.bytes) }),
+        }
         if send.is_corrupt {
             Process::flip(&mut bytes);
         }
@@ -65,7 +69,11 @@ impl Sender {
 
 impl Comm for Sender {
     unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
-        self.end.register(buffer, kind)
+        self.end.register(buffer, kind, None)
+    }
+
+    unsafe fn register_dma_buf(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: DmaBuf) -> Result<Mr> {
+        self.end.register(buffer, kind, Some(dma_buf))
     }
 
     unsafe fn deregister(&mut self, mr: Mr) -> Result<()> {

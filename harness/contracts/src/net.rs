@@ -71,7 +71,8 @@ pub struct End<C: ?Sized> {
 }
 
 impl<C: Comm + ?Sized> End<C> {
-    fn new(net: Box<dyn Net>, mut comm: Box<C>) -> Self {
+    /// Registers an arena on a comm of this context.
+    pub fn new(net: Box<dyn Net>, mut comm: Box<C>) -> Self {
         let mut arena = vec![0; ARENA_BYTES];
         // SAFETY: the arena is dropped after the comm.
         let mr = unsafe { comm.register(Buffer::of_mut(&mut arena), MemoryKind::Host) }.unwrap();

@@ -145,6 +145,20 @@ pub trait RecvComm: Comm {
     unsafe fn irecv_consumed(&mut self, _parts: usize, _request: Request) -> Result<()> {
         Ok(())
     }
+
+    /// Whether it has [`RecvComm::flag_next_receive`]. The C interface has no place for either call.
+    fn writes_flags(&self) -> bool {
+        false
+    }
+
+    /// Has the NIC write `value` to `flag` behind the data of the next receive that starts. A GPU that sees the value
+    /// sees the data, with no flush.
+    ///
+    /// # Safety
+    /// The part is an aligned 64-bit word of GPU memory, which its registration covers until the comm is closed.
+    unsafe fn flag_next_receive(&mut self, _flag: Part, _value: u64) -> Result<()> {
+        Err(absent("flush flag"))
+    }
 }
 
 fn absent(call: &str) -> Error {

@@ -23,12 +23,24 @@ pub struct NetTraits {
     pub message_bytes_max: usize,
     /// Whether a send is refused until its receive is posted, and `connect` until `accept` is called.
     pub waits_for_receiver: Option<bool>,
-    /// Whether registering host memory gives a null handle.
+    /// Whether registration gives a null handle. The seed decides that only for host memory.
     pub null_handles: Option<bool>,
     /// One call in so many is told to try again later. With 0, none is.
     pub refusal_odds: u32,
     /// The longest that anything takes, in microseconds. Most things take about a fiftieth of it.
     pub latency_us_max: u32,
+    /// Whether it registers GPU memory by address, given `software.peer_memory`.
+    pub gpu_memory: bool,
+    /// Whether it registers GPU memory as a DMA-BUF.
+    pub dma_buf: bool,
+    /// Whether it asks for a flush, whatever the GPU.
+    pub force_flush: bool,
+    /// Whether it can write a flag behind a payload, in place of a flush.
+    pub flush_flag: bool,
+    /// Whether it has UNPACK offload, and so leaves data in GPU memory for device code to unpack.
+    pub unpack: bool,
+    /// Whether it has `setNetAttr`.
+    pub hints: bool,
 }
 
 impl Default for NetTraits {
@@ -40,6 +52,12 @@ impl Default for NetTraits {
             null_handles: None,
             refusal_odds: 8,
             latency_us_max: 1000,
+            gpu_memory: true,
+            dma_buf: true,
+            force_flush: false,
+            flush_flag: true,
+            unpack: false,
+            hints: true,
         }
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use ringlab_base::task::{moved, pause};
 use ringlab_base::{Context, Result};
-use ringlab_contracts::net::Subject;
+use ringlab_contracts::net::{End, Subject};
 use ringlab_fake_base::FakeOs;
 use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_fake_machine::{Call, Fault, Lab, Machine, Process};
 use ringlab_fake_net::FakeNet;
-use ringlab_net::seam::Provider;
+use ringlab_net::seam::{InitConfig, Provider, SendComm};
 use ringlab_net::{Config, SocketProvider, Transport};
 
 pub(crate) const SENDER: usize = 0;
@@ -45,7 +45,7 @@ pub(crate) fn prompt(traits: &mut NetTraits) {
 }
 
 pub(crate) fn all_calls() -> Vec<Call> {
-    [ringlab_fake_net::CALLS, ringlab_fake_base::CALLS].concat()
+    [ringlab_fake_net::CALLS, ringlab_fake_base::CALLS, ringlab_fake_rocmwrap::CALLS].concat()
 }
 
 impl World {
@@ -59,14 +59,6 @@ impl World {
         let world = Self { lab, os, waits: Cell::new(0) };
         world.set("NCCL_DEBUG", "INFO").set("NCCL_DEBUG_SUBSYS", "INIT,NET,REG");
         world
-    }
-
-    pub(crate) fn prompt(change: impl FnOnce(&mut NetTraits)) -> Self {
-        let change = |machine: &mut Machine| {
-            prompt(&mut machine.network.net);
-            change(&mut machine.network.net);
-        };
-        Self::on(machine(change), 0)
     }
 
     pub(crate) fn set(&self, name: &str, value: &str) -> &Self {
@@ -95,10 +87,6 @@ impl World {
 
     pub(crate) fn logged(&self, rank: usize, text: &str) -> bool {
         self.log(rank).iter().any(|line| line.contains(text))
-    }
-
-    pub(crate) fn misuses(&self) -> Vec<String> {
-        self.lab.misuses().into_iter().map(|misuse| misuse.message).collect()
     }
 
     pub(crate) fn leaks(&self) -> Vec<&'static str> {
@@ -179,4 +167,17 @@ pub(crate) async fn drive<T>(mut step: impl FnMut() -> Result<Result<T, bool>>) 
 #[track_caller]
 pub(crate) fn failure<T>(outcome: Result<T>) -> ringlab_base::Error {
     outcome.err().expect("it must fail")
+}
+
+/// What a transport's handle holds: the terms, the receiver's device, and the provider's handle.
+pub(crate) type Offer = (String, usize, [[u8; 32]; 4]);
+
+/// Connects to a transport's listener with the bare fake plugin.
+pub(crate) fn raw_sender(world: &World, handle: &[u8]) -> End<dyn SendComm> {
+    let (_, _, pieces): Offer = postcard::from_bytes(handle).unwrap();
+    let (provider, context) = world.provider(SENDER, Via::Fake);
+    let net = provider.init(&context, &InitConfig::default()).unwrap();
+    let mut handle = pieces.as_flattened().try_into().unwrap();
+    let comm = world.until(|| net.connect(0, &mut handle, None)).unwrap();
+    End::new(net, comm)
 }

@@ -5,20 +5,25 @@ use std::collections::VecDeque;
 use ringlab_base::Result;
 use ringlab_fifo::{Inbound, STEPS};
 
-use super::link::Link;
+use super::Block;
+use crate::link::Link;
 use crate::seam::{Completion, RecvComm, Request};
 
 /// Receives into a rank's FIFO. Dropping it closes the connection, whatever is pending.
 pub struct RecvProxy {
     link: Link<dyn RecvComm>,
+    block: Block,
     inbound: Inbound,
     requests: VecDeque<Request>,
+    /// Receives that are done, and whose slots have not been used again.
+    published: VecDeque<Request>,
     unposted: usize,
 }
 
 impl RecvProxy {
-    pub(super) fn new(link: Link<dyn RecvComm>, inbound: Inbound) -> Self {
-        Self { link, inbound, requests: VecDeque::with_capacity(STEPS), unposted: 0 }
+    pub(super) fn new(link: Link<dyn RecvComm>, block: Block, inbound: Inbound) -> Self {
+        let [requests, published] = [(); 2].map(|()| VecDeque::with_capacity(STEPS));
+        Self { link, block, inbound, requests, published, unposted: 0 }
     }
 
     /// Says that so many more messages will come. Receives are posted only for those.
@@ -48,7 +53,12 @@ impl RecvProxy {
         while self.unposted != 0
             && let Some(span) = self.inbound.next_free()
         {
-            let part = self.link.part(span, self.link.setup.peer);
+            if self.published.len() + self.requests.len() == STEPS {
+                let consumed = self.published.pop_front().expect("a free slot is not being received into");
+                // SAFETY: the receive was done, and leaves the queue here.
+                unsafe { self.link.comm().irecv_consumed(1, consumed) }?;
+            }
+            let part = self.block.part(span);
             // SAFETY: the span is registered, and the consumer leaves it alone until it is published.
             let Some(request) = unsafe { self.link.comm().irecv(&[part], Completion::Required) }? else { break };
             self.requests.push_back(request);
@@ -64,7 +74,7 @@ impl RecvProxy {
             // SAFETY: a request leaves the queue as soon as it is done, and has one part.
             && unsafe { self.link.comm().test(request, Some(&mut sizes)) }?
         {
-            self.requests.pop_front();
+            self.published.extend(self.requests.pop_front());
             self.inbound.publish(sizes[0]);
         }
         Ok(self.requests.len() != before)

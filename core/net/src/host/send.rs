@@ -5,20 +5,22 @@ use std::collections::VecDeque;
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_fifo::{Outbound, STEPS};
 
-use super::link::Link;
+use super::Block;
+use crate::link::Link;
 use crate::seam::{Completion, Request, SendComm};
 
 /// Sends what a rank commits to its FIFO. Dropping it closes the connection, whatever is pending.
 pub struct SendProxy {
     link: Link<dyn SendComm>,
+    block: Block,
     outbound: Outbound,
     requests: VecDeque<Request>,
     is_refused: bool,
 }
 
 impl SendProxy {
-    pub(super) fn new(link: Link<dyn SendComm>, outbound: Outbound) -> Self {
-        Self { link, outbound, requests: VecDeque::with_capacity(STEPS), is_refused: false }
+    pub(super) fn new(link: Link<dyn SendComm>, block: Block, outbound: Outbound) -> Self {
+        Self { link, block, outbound, requests: VecDeque::with_capacity(STEPS), is_refused: false }
     }
 
     /// Does all that can be done now, and says whether that was anything. After an error, only close it.
@@ -41,7 +43,7 @@ impl SendProxy {
     fn post(&mut self) -> Result<bool> {
         let before = self.requests.len();
         while let Some(span) = self.outbound.next_ready().map_err(|error| Error::new(ErrorKind::Internal, error))? {
-            let part = self.link.part(span, self.link.setup.rank);
+            let part = self.block.part(span);
             // SAFETY: the span is registered, and the producer leaves it alone until it is released.
             let request = unsafe { self.link.comm().isend(part, Completion::Required) }?;
             self.is_refused = request.is_none();

@@ -1,0 +1,108 @@
+//! Which device a connection uses, and where its slots lie.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use ringlab_base::Result;
+use ringlab_base::log::Subsystem;
+use ringlab_gpu::{Gpu, GpuRuntime};
+use ringlab_topo::{Direction, NetDevice, Network, Topology};
+
+use crate::gdr::Way;
+use crate::seam::{Offload, Properties};
+use crate::transport::Shared;
+use crate::{Path, params};
+
+#[derive(Clone)]
+pub(super) struct Home {
+    pub(super) device: usize,
+    /// The GPU whose memory holds the slots, or that pins them.
+    pub(super) gpu: Gpu,
+    /// How the NIC can be given that GPU's memory, best first. With no way, the slots are pinned host memory.
+    pub(super) ways: Vec<Way>,
+    /// Whether that GPU is not the one whose streams use the slots.
+    is_relay: bool,
+}
+
+impl Home {
+    pub(super) fn is_gdr(&self) -> bool {
+        !self.ways.is_empty()
+    }
+
+    /// How slots are registered. There is one try, and its failure is final.
+    pub(super) fn registration(&self) -> Option<(&Gpu, Way)> {
+        self.ways.first().map(|&way| (&self.gpu, way))
+    }
+
+    /// Whether the CPU may map memory of the GPU whose streams use the connection.
+    pub(super) fn has_gdrcopy(&self) -> bool {
+        self.gpu.context().enabled(&params::GDRCOPY) && self.gpu.info().cpu_mapping && !self.is_relay
+    }
+
+    pub(super) fn path(&self) -> Path {
+        match (self.is_gdr(), self.is_relay) {
+            (false, _) => Path::PinnedSlots,
+            (true, false) => Path::Gdr,
+            (true, true) => Path::Pxn,
+        }
+    }
+}
+
+pub(super) struct Router {
+    gpu: Gpu,
+    /// The GPU's number in the topology. One that is not in it uses device 0, without GDR.
+    number: Option<usize>,
+    network: Network,
+    topology: Arc<Topology>,
+    runtime: Arc<dyn GpuRuntime>,
+}
+
+impl Router {
+    pub(super) fn new(transport: &Shared, topology: Arc<Topology>, runtime: Arc<dyn GpuRuntime>, gpu: &Gpu) -> Self {
+        let describe = |nic: &Properties| NetDevice {
+            pci_path: nic.pci_path.clone(),
+            speed_mbps: nic.speed_mbps.try_into().unwrap_or(0),
+            gpu_memory: !Way::all(gpu, nic.memory).is_empty(),
+        };
+        let network = Network::new(topology.clone(), transport.devices.iter().map(describe));
+        let number = gpu.info().bus_id.parse().ok().and_then(|address| topology.gpu_at(address));
+        Self { gpu: gpu.clone(), number, network, topology, runtime }
+    }
+
+    pub(super) fn to_receive(&self, nics: &[Properties]) -> Home {
+        let mut home = self.own(nics, Direction::Receive);
+        if home.is_gdr() && nics[home.device].offload == Offload::UNPACK {
+            self.log(format_args!("no GDR, as {} leaves data for device code to unpack", nics[home.device].name));
+            home.ways.clear();
+        }
+        home
+    }
+
+    /// With PXN, data leaves by the device that has the receiver's number, and so stays on one rail of the network.
+    pub(super) fn to_send(&self, nics: &[Properties], receivers_device: usize) -> Result<Home> {
+        let own = self.own(nics, Direction::Send);
+        let device = if receivers_device < nics.len() { receivers_device } else { own.device };
+        let others = self.topology.visible().iter().copied();
+        let Some(relay) = self.number.and_then(|gpu| self.network.proxy_for(gpu, device, others)) else {
+            return Ok(own);
+        };
+        let relay = self.runtime.device_at(&self.topology.gpus()[relay].address.to_string())?;
+        if !self.runtime.enable_peer_access(self.gpu.index(), relay)? {
+            self.log(format_args!("no PXN, as {} cannot reach the memory of {relay}", self.gpu.index()));
+            return Ok(own);
+        }
+        let gpu = Gpu::new(self.gpu.context(), self.runtime.clone(), relay)?;
+        Ok(Home { device, ways: Way::all(&gpu, nics[device].memory), gpu, is_relay: true })
+    }
+
+    fn own(&self, nics: &[Properties], direction: Direction) -> Home {
+        let device = self.number.and_then(|gpu| self.network.nic_for(gpu, 0)).unwrap_or(0);
+        let is_gdr = self.number.is_some_and(|gpu| self.network.gdr(gpu, device, direction));
+        let ways = if is_gdr { Way::all(&self.gpu, nics[device].memory) } else { Vec::new() };
+        Home { device, gpu: self.gpu.clone(), ways, is_relay: false }
+    }
+
+    fn log(&self, text: impl Display) {
+        self.gpu.context().log().info(Subsystem::Net, format_args!("NET: {text}"));
+    }
+}

@@ -1,0 +1,197 @@
+//! Flushing, the flush flag, the host data path and GDRCOPY.
+
+use ringlab_fake_gpu::Kind;
+use ringlab_fake_machine::Machine;
+use ringlab_gpu::DeviceIndex;
+use ringlab_net::Path;
+use rstest::rstest;
+
+use super::{Rig, TAG, data, each_gpu, world};
+use crate::support::{RECEIVER, SENDER, World};
+
+type Settings = &'static [(&'static str, &'static str)];
+
+const FLAG: (&str, &str) = ("RCCL_IB_GDR_FLUSH_FLAG", "1");
+const GDRCOPY: (&str, &str) = ("NCCL_GDRCOPY_ENABLE", "1");
+const READ: (&str, &str) = ("NCCL_GDRCOPY_FLUSH_ENABLE", "1");
+const FORCE: (&str, &str) = ("NCCL_NET_FORCE_FLUSH", "1");
+const NO_GDR: (&str, &str) = ("NCCL_NET_GDR_LEVEL", "LOC");
+const HDP: (&str, &str) = ("RCCL_NET_HDP_FLUSH", "1");
+
+fn with(settings: Settings, change: impl FnOnce(&mut Machine)) -> World {
+    let world = world(change);
+    settings.iter().for_each(|(name, value)| _ = world.set(name, value));
+    world
+}
+
+fn plain(_: &mut Machine) {}
+
+fn coherent(machine: &mut Machine) {
+    each_gpu(machine, |gpu| gpu.needs_flush = false);
+}
+
+fn architecture(machine: &mut Machine, name: &str) {
+    each_gpu(machine, |gpu| gpu.architecture = name.into());
+}
+
+#[rstest]
+#[case::needed(&[], plain, "iflush")]
+#[case::not_needed(&[], coherent, "no flush")]
+#[case::forced_by_the_user(&[FORCE], coherent, "iflush")]
+#[case::forced_by_the_plugin(&[], |m: &mut Machine| (_, m.network.net.force_flush) = (coherent(m), true), "iflush")]
+#[case::never_without_gdr(&[FORCE, NO_GDR, FLAG], plain, "no flush")]
+#[case::read(&[GDRCOPY, READ], plain, "a GDRCOPY read")]
+#[case::read_is_opt_in(&[GDRCOPY], plain, "iflush")]
+#[case::read_needs_gdrcopy(&[READ], plain, "iflush")]
+#[case::read_needs_a_mapping(&[GDRCOPY, READ], |m: &mut Machine| m.software.gdrcopy = false, "iflush")]
+#[case::read_beats_the_flag(&[GDRCOPY, READ, FLAG], plain, "a GDRCOPY read")]
+#[case::flag(&[FLAG], plain, "the flush flag")]
+#[case::flag_on_gfx950(&[FLAG], |m: &mut Machine| architecture(m, "gfx950"), "the flush flag")]
+#[case::flag_not_on_gfx90a(&[FLAG], |m: &mut Machine| architecture(m, "gfx90a"), "iflush")]
+#[case::flag_needs_the_plugin(&[FLAG], |m: &mut Machine| m.network.net.flush_flag = false, "iflush")]
+fn the_first_method_that_applies_flushes_each_step_that_is_not_empty(
+    #[case] settings: Settings,
+    #[case] change: fn(&mut Machine),
+    #[case] method: &str,
+) {
+    let world = with(settings, change);
+    let rig = Rig::new(&world);
+    rig.exercise();
+    assert!(world.logged(RECEIVER, &format!(" and {method}")), "{:?}", world.log(RECEIVER));
+    let paths = [Path::ProviderFlush, Path::GdrcopyFlush, Path::FlushFlag].map(|path| rig.receiver.took(path));
+    assert_eq!(paths, ["iflush", "a GDRCOPY read", "the flush flag"].map(|own| own == method));
+    assert_eq!(world.count(RECEIVER, "net.iflush"), if method == "iflush" { 2 } else { 0 });
+    rig.finish();
+}
+
+#[test]
+fn a_step_is_shown_only_when_its_flush_is_done() {
+    let late = (0..8).filter(|&seed| {
+        let slow = |machine: &mut Machine| {
+            crate::support::prompt(&mut machine.network.net);
+            machine.network.net.latency_us_max = 1000;
+        };
+        let world = World::on(crate::support::machine(slow), seed);
+        let rig = Rig::new(&world);
+        let (mut sending, mut receiving) = rig.connect(false).unwrap();
+        rig.sender.send(&mut *sending, &[8]).and(rig.receiver.receive(&mut *receiving, &[8])).unwrap();
+        rig.sender.fake.settle();
+        let flushing =
+            || sending.progress().and(receiving.progress()).map(|_| world.lab.calls(RECEIVER).remove("net.iflush"));
+        world.until(flushing).unwrap();
+        rig.receiver.fake.settle();
+        let is_late = !rig.receiver.stream.is_idle().unwrap();
+        rig.run(&mut (sending, receiving)).unwrap();
+        assert_eq!(rig.receiver.holds(8), data(8));
+        is_late
+    });
+    assert!((1..8).contains(&late.count()), "the seeds must show flushes that end at once and that end later");
+}
+
+#[rstest]
+fn without_its_wait_for_the_flag_a_stream_reads_stale_data(#[values(true, false)] waits: bool) {
+    let world = with(&[FLAG], plain);
+    let rig = Rig::new(&world);
+    let mut ports = rig.connect(false).unwrap();
+    rig.sender.send(&mut *ports.0, &[8]).unwrap();
+    let mut turn = ports.1.plan(TAG, 8, None).unwrap();
+    turn.waits[1] = turn.waits[1].filter(|_| waits);
+    rig.receiver.enqueue(turn, rig.receiver.at(0), turn.address, 8).unwrap();
+    rig.run(&mut ports).unwrap();
+    assert_eq!(rig.receiver.holds(8) == data(8), waits);
+}
+
+#[rstest]
+fn an_empty_step_has_no_flag(#[values(1, 8)] max_recvs: u8) {
+    let world = with(&[FLAG], |machine| machine.network.net.recvs_per_request = max_recvs);
+    let rig = Rig::new(&world);
+    let mut ports = rig.connect(false).unwrap();
+    let [_, turns] = rig.transfer(&mut ports, &[4, 0, 4, 0]).unwrap();
+    assert_eq!(
+        turns.iter().map(|turn| turn.waits[1].map(|mark| mark.value)).collect::<Vec<_>>(),
+        [Some(1), None, Some(3), None]
+    );
+    assert_eq!(rig.receiver.fake.peek(turns[0].waits[1].unwrap().word.address, 8), 3u64.to_ne_bytes());
+}
+
+#[test]
+fn a_step_that_needs_no_flush_has_no_flag() {
+    let world = with(&[FLAG], coherent);
+    let rig = Rig::new(&world);
+    let [_, turns] = rig.transfer(&mut rig.connect(false).unwrap(), &[4]).unwrap();
+    assert_eq!((turns[0].waits[1], rig.receiver.took(Path::FlushFlag)), (None, false));
+}
+
+#[rstest]
+#[case("hipExtMallocWithFlags", 4)]
+#[case("net.regMr", 3)]
+fn a_flag_that_cannot_be_had_leaves_no_state_and_ordinary_flushing(#[case] call: &str, #[case] nth: u64) {
+    let world = with(&[FLAG], plain);
+    let rig = Rig::new(&world);
+    let mut ports = rig.fail(RECEIVER, call, nth).connect(false).unwrap();
+    let held = |rank| world.lab.leaks().iter().filter(|leak| leak.rank == rank).count();
+    assert_eq!(held(RECEIVER), held(SENDER));
+    let [_, turns] = rig.transfer(&mut ports, &[4]).unwrap();
+    assert_eq!((turns[0].waits[1], world.count(RECEIVER, "net.iflush")), (None, 1));
+    assert!(world.logged(RECEIVER, "NET: flushing in the ordinary way: "));
+    drop(ports);
+    rig.finish();
+}
+
+#[rstest]
+#[case("gfx908", &[], [true, false])]
+#[case("gfx1100", &[HDP], [true, true])]
+#[case("gfx908", &[HDP, NO_GDR], [false, false])]
+#[case("gfx90a", &[], [false, false])]
+#[case("gfx942", &[HDP], [false, true])]
+#[case("gfx942", &[HDP, GDRCOPY, READ], [false, true])]
+#[case("gfx942", &[HDP, FLAG], [false, false])]
+#[case("gfx950", &[], [false, false])]
+#[case("gfx1250", &[], [false, false])]
+fn the_host_data_path_is_flushed_by_old_senders_and_on_request(
+    #[case] name: &str,
+    #[case] settings: Settings,
+    #[case] expected: [bool; 2],
+) {
+    let world = with(settings, |machine| architecture(machine, name));
+    let rig = Rig::new(&world);
+    rig.exercise();
+    for (rank, expected) in [&rig.sender, &rig.receiver].into_iter().zip(expected) {
+        let register = rank.gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
+        // SAFETY: the fake's register is plain memory.
+        assert_eq!((unsafe { register.read() }, rank.took(Path::HdpFlush)), (expected.into(), expected));
+    }
+}
+
+#[test]
+fn a_sender_flushes_the_host_data_path_once_for_each_new_count() {
+    let world = with(&[], |machine| architecture(machine, "gfx908"));
+    let rig = Rig::new(&world);
+    let (mut sending, _receiving) = rig.connect(false).unwrap();
+    let register = rig.sender.gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
+    let flushes = [0, 1, 0, 2].map(|steps| {
+        rig.sender.send(&mut *sending, &vec![1; steps]).unwrap();
+        rig.sender.fake.settle();
+        sending.progress().unwrap();
+        // SAFETY: the fake's register is plain memory.
+        unsafe { register.replace(0) }
+    });
+    assert_eq!(flushes, [0, 1, 0, 1]);
+}
+
+#[rstest]
+#[case(&[], true, Kind::Signal)]
+#[case(&[GDRCOPY], true, Kind::CpuMapped)]
+#[case(&[GDRCOPY], false, Kind::Signal)]
+#[case(&[GDRCOPY, ("NCCL_GDRCOPY_SYNC_ENABLE", "0")], true, Kind::Signal)]
+fn with_gdrcopy_a_stream_waits_on_gpu_memory(#[case] settings: Settings, #[case] can_map: bool, #[case] kind: Kind) {
+    let world = with(settings, |machine| machine.software.gdrcopy = can_map);
+    let rig = Rig::new(&world);
+    let mut ports = rig.connect(false).unwrap();
+    for (rank, turns) in [&rig.sender, &rig.receiver].into_iter().zip(rig.transfer(&mut ports, &[1; 9]).unwrap()) {
+        assert_eq!(rank.fake.allocation_at(turns[8].waits[0].unwrap().word.address).unwrap().kind, kind);
+        assert_eq!(rank.took(Path::GdrcopySync), kind == Kind::CpuMapped);
+    }
+    drop(ports);
+    rig.finish();
+}

@@ -1,0 +1,157 @@
+//! Slots, the shared pools, and how GPU memory is registered.
+
+use std::collections::BTreeSet;
+
+use ringlab_fake_gpu::Kind;
+use ringlab_fake_machine::Machine;
+use ringlab_gpu::Turn;
+use ringlab_net::{Path, Setup};
+use rstest::rstest;
+
+use super::{Rig, TAG, world};
+use crate::support::{RECEIVER, SENDER, Via, failure};
+
+const CUMEM: (&str, &str) = ("NCCL_CUMEM_ENABLE", "1");
+const FORCED: (&str, &str) = ("RCCL_FORCE_ENABLE_DMABUF", "1");
+const NO_DMABUF: (&str, &str) = ("NCCL_DMABUF_ENABLE", "0");
+const NOTHING: (&str, &str) = ("UNUSED", "1");
+
+fn offsets(turns: &[Turn]) -> Vec<u64> {
+    turns.iter().map(|turn| turn.address.0 - turns[0].address.0).collect()
+}
+
+#[rstest]
+#[case::gdr(Via::Fake, Kind::Device)]
+#[case::pinned(Via::Socket, Kind::Pinned)]
+fn a_connection_has_eight_aligned_slots_in_whole_pages(#[case] via: Via, #[case] kind: Kind) {
+    let world = world(|_| {});
+    let rig = Rig::between(&world, via, [0, 0]);
+    let turns = rig.transfer(&mut rig.connect(false).unwrap(), &[1; 9]).map(|turns| turns.map(|own| offsets(&own)));
+    assert_eq!(turns.unwrap(), [[0, 1024, 2048, 3072, 4096, 5120, 6144, 7168, 0]; 2]);
+    let mut ports = rig.connect(false).unwrap();
+    let slots = rig.sender.fake.allocation_at(ports.0.plan(TAG, 1, None).unwrap().address).unwrap();
+    assert_eq!((slots.kind, slots.bytes), (kind, 8192));
+}
+
+#[rstest]
+#[case(true, "-2", true)]
+#[case(true, "1", true)]
+#[case(true, "0", false)]
+#[case(false, "1", false)]
+fn only_send_and_receive_connections_share_a_pool(#[case] is_p2p: bool, #[case] setting: &str, #[case] shares: bool) {
+    let world = world(|_| {});
+    let rig = Rig::new(world.set("NCCL_NET_SHARED_BUFFERS", setting));
+    let mut pairs = [(); 2].map(|()| rig.connect(is_p2p).unwrap());
+    let first = pairs.each_mut().map(|ports| rig.transfer(ports, &[9]).unwrap().map(|turns| turns[0].address));
+    assert_eq!([first[0][0] == first[1][0], first[0][1] == first[1][1]], [shares; 2]);
+    assert_eq!([rig.sender.took(Path::SharedPool), rig.sender.took(Path::DedicatedSlots)], [shares, !shares]);
+}
+
+#[test]
+fn a_pool_grows_by_16_slots_lends_none_twice_and_goes_with_its_last_connection() {
+    let world = world(|_| {});
+    let rig = Rig::new(&world);
+    let held =
+        || world.lab.leaks().iter().filter(|leak| (leak.rank, leak.kind) == (SENDER, "device allocation")).count();
+    let before = held();
+    let mut pairs: Vec<_> = (0..3).map(|_| rig.connect(true).unwrap()).collect();
+    let mut addresses = BTreeSet::new();
+    for (index, blocks) in [1, 1, 2].into_iter().enumerate() {
+        addresses.extend((0..9).map(|_| pairs[index].0.plan(TAG, 1, None).unwrap().address));
+        assert_eq!((addresses.len(), held()), (8 * (index + 1), before + blocks));
+    }
+    assert_eq!(rig.sender.fake.allocation_at(*addresses.first().unwrap()).unwrap().bytes, 16 * 1024);
+    pairs.truncate(1);
+    assert_eq!(held(), before + 2);
+    drop(pairs);
+    assert_eq!(held(), before);
+    let mut pairs = [(); 2].map(|()| rig.connect(true).unwrap());
+    rig.transfer(&mut pairs[1], &[5]).unwrap();
+    assert_eq!(held(), before + 1);
+}
+
+#[test]
+fn a_block_is_registered_once_on_each_comm_that_uses_it() {
+    let world = world(|_| {});
+    let rig = Rig::new(&world);
+    let mut ports = rig.connect(true).unwrap();
+    assert_eq!(world.count(SENDER, "net.regMr"), 2);
+    rig.transfer(&mut ports, &[1; 20]).and_then(|_| rig.transfer(&mut ports, &[1; 3])).unwrap();
+    assert_eq!(world.count(SENDER, "net.regMr"), 2);
+}
+
+#[test]
+fn connections_of_other_slot_sizes_have_pools_of_their_own_that_they_keep() {
+    let world = world(|_| {});
+    let rig = Rig::new(&world);
+    let first_slot = |capacity| {
+        let [mut sending, mut receiving] =
+            [SENDER, RECEIVER].map(|rank| Setup::new(rank, 1 - rank, ringlab_fifo::Protocol::Simple, capacity));
+        (sending.is_p2p, receiving.is_p2p) = (true, true);
+        let (_pending, handle) = rig.receiver.net.listen(&receiving).unwrap();
+        let mut port = rig.sender.net.connect(&sending, handle).unwrap().poll().unwrap().unwrap();
+        (rig.sender.fake.allocation_at(port.plan(TAG, 1, None).unwrap().address).unwrap(), port)
+    };
+    let [small, large, again] = [100, 5000, 100].map(first_slot);
+    assert_eq!([small.0.bytes, large.0.bytes], [4096, 16 * 5120]);
+    assert_eq!(again.0, small.0);
+}
+
+#[test]
+fn a_pool_that_cannot_grow_fails_that_step_and_no_later_one() {
+    let world = world(|_| {});
+    let rig = Rig::new(&world);
+    let mut pairs = [(); 3].map(|()| rig.connect(true).unwrap());
+    (0..16).for_each(|step| _ = pairs[step / 8].0.plan(TAG, 1, None).unwrap());
+    rig.fail_next(SENDER, "hipExtMallocWithFlags");
+    assert_eq!(pairs[2].0.plan(TAG, 1, None).unwrap_err().peer(), Some(RECEIVER));
+    rig.transfer(&mut pairs[2], &[3]).unwrap();
+    drop(pairs);
+    rig.finish();
+}
+
+#[rstest]
+#[case::address_by_default(NOTHING, |_: &mut Machine| {}, Path::PeerMemory)]
+#[case::cumem(CUMEM, |_: &mut Machine| {}, Path::DmaBufCuMem)]
+#[case::forced(FORCED, |_: &mut Machine| {}, Path::DmaBufHsa)]
+#[case::no_peer_memory(NOTHING, |m: &mut Machine| m.software.peer_memory = false, Path::DmaBufHsa)]
+#[case::plugin_without_addresses(NOTHING, |m: &mut Machine| m.network.net.gpu_memory = false, Path::DmaBufHsa)]
+#[case::plugin_without_dmabuf(CUMEM, |m: &mut Machine| m.network.net.dma_buf = false, Path::PeerMemory)]
+#[case::no_exporter(FORCED, |m: &mut Machine| m.software.rocr.dmabuf_export = false, Path::PeerMemory)]
+#[case::no_way(NO_DMABUF, |m: &mut Machine| m.network.net.gpu_memory = false, Path::PinnedSlots)]
+fn slots_are_registered_in_exactly_one_way(
+    #[case] setting: (&str, &str),
+    #[case] change: fn(&mut Machine),
+    #[case] expected: Path,
+) {
+    let world = world(change);
+    let rig = Rig::new(world.set(setting.0, setting.1));
+    rig.exercise();
+    for rank in [&rig.sender, &rig.receiver] {
+        let ways = [Path::PinnedSlots, Path::PeerMemory, Path::DmaBufCuMem, Path::DmaBufHsa];
+        assert_eq!(ways.into_iter().filter(|&way| rank.took(way)).collect::<Vec<_>>(), [expected]);
+    }
+    rig.finish();
+}
+
+#[rstest]
+#[case(CUMEM, "hipMemGetHandleForAddressRange")]
+#[case(CUMEM, "net.regMrDmaBuf")]
+#[case(FORCED, "hsa_amd_portable_export_dmabuf")]
+#[case(FORCED, "net.regMrDmaBuf")]
+fn a_failure_to_register_slots_is_final_and_leaks_no_descriptor(#[case] setting: (&str, &str), #[case] call: &str) {
+    let world = world(|_| {});
+    let rig = Rig::new(world.set(setting.0, setting.1));
+    let error = failure(rig.fail_next(SENDER, call).connect(false));
+    assert!(error.to_string().contains(call), "{error}");
+    assert_eq!((error.peer(), world.count(SENDER, "net.regMr")), (Some(RECEIVER), 1));
+    rig.finish();
+}
+
+#[test]
+fn a_null_handle_serves_for_slots() {
+    let world = world(|machine| machine.network.net.null_handles = Some(true));
+    let rig = Rig::new(&world);
+    assert!(rig.exercise().sender.took(Path::Gdr));
+    rig.finish();
+}

@@ -1,0 +1,104 @@
+//! The choice of device, GDR and PXN.
+
+use ringlab_fake_machine::Machine;
+use ringlab_net::Path;
+use rstest::rstest;
+
+use super::{Rig, TAG, world};
+use crate::support::{RECEIVER, SENDER, Via, World, failure};
+
+fn route(world: &World, rank: usize) -> String {
+    let log = world.log(rank);
+    log.iter().find_map(|line| line.split_once(" via ")).unwrap().1.to_owned()
+}
+
+#[test]
+fn each_end_uses_the_nic_beside_its_gpu() {
+    let world = world(|_| {});
+    Rig::between(&world, Via::Fake, [2, 5]).exercise();
+    assert!(world.logged(SENDER, "INFO NET: rank 0 sends to rank 1 via Fake/2 with gdr"));
+    assert!(world.logged(RECEIVER, "INFO NET: rank 1 receives from rank 0 via Fake/5 with gdr and iflush"));
+}
+
+#[rstest]
+#[case(("NCCL_NET_GDR_READ", "0"), ["pinned-slots", "gdr and iflush"])]
+#[case(("NCCL_NET_GDR_LEVEL", "PIX"), ["pinned-slots", "pinned-slots and no flush"])]
+fn each_end_decides_on_gdr_for_itself(#[case] setting: (&str, &str), #[case] expected: [&str; 2]) {
+    let world = world(|_| {});
+    Rig::new(world.set(setting.0, setting.1)).exercise();
+    assert_eq!([route(&world, SENDER), route(&world, RECEIVER)], expected.map(|slots| format!("Fake/0 with {slots}")));
+}
+
+#[test]
+fn a_gpu_that_the_topology_lacks_uses_the_first_device_without_gdr() {
+    let world = world(|_| {});
+    world.os.iter().for_each(|os| _ = os.remove("/sys/class/kfd/kfd/topology/nodes/7"));
+    Rig::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [5, 2]).exercise();
+    assert_eq!(route(&world, SENDER), "Fake/0 with pinned-slots");
+}
+
+#[test]
+fn with_pxn_the_slots_lie_on_the_gpu_beside_the_receivers_rail() {
+    let world = world(|_| {});
+    let rig = Rig::between(world.set("NCCL_PXN_DISABLE", "0").set("NCCL_GDRCOPY_ENABLE", "1"), Via::Fake, [2, 5]);
+    let registration = rig.sender.register_all();
+    let mut ports = rig.connect(true).unwrap();
+    rig.transfer(&mut ports, &[100; 10]).unwrap();
+    assert_eq!(route(&world, SENDER), "Fake/5 with pxn");
+    assert_eq!(rig.sender.fake.allocation_at(ports.0.plan(TAG, 1, None).unwrap().address).unwrap().gpu, 5);
+    assert!(!rig.sender.took(Path::GdrcopySync) && !rig.sender.took(Path::UserBuffer));
+    drop((ports, registration));
+    rig.finish();
+}
+
+#[rstest]
+#[case::same_rail([2, 2], ("UNUSED", ""), "Fake/2 with gdr")]
+#[case::disabled([2, 5], ("NCCL_PXN_DISABLE", "1"), "Fake/2 with gdr")]
+#[case::no_gdr([2, 5], ("NCCL_NET_GDR_READ", "0"), "Fake/2 with pinned-slots")]
+#[case::relay_hidden([0, 5], ("HIP_VISIBLE_DEVICES", "2,3"), "Fake/2 with gdr")]
+#[case::relay_renumbered([0, 5], ("HIP_VISIBLE_DEVICES", "2,5"), "Fake/5 with pxn")]
+fn pxn_needs_another_rail_gdr_and_a_visible_relay(
+    #[case] devices: [usize; 2],
+    #[case] setting: (&str, &str),
+    #[case] expected: &str,
+) {
+    let world = world(|_| {});
+    world.set("NCCL_PXN_DISABLE", "0").os[SENDER].set_variable(setting.0, setting.1);
+    Rig::between(&world, Via::Fake, devices).exercise();
+    assert_eq!(route(&world, SENDER), expected);
+}
+
+#[rstest]
+#[case(7, "Fake/7 with pxn")]
+#[case(8, "Fake/2 with gdr")]
+fn a_rail_that_this_host_lacks_is_not_used(#[case] device: usize, #[case] expected: &str) {
+    let world = world(|_| {});
+    let rig = Rig::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [2, 0]);
+    let (_pending, handle) = rig.receiver.net.listen(&super::setup(RECEIVER, false)).unwrap();
+    let mut offer: crate::support::Offer = postcard::from_bytes(&handle).unwrap();
+    offer.1 = device;
+    let mut pending =
+        rig.sender.net.connect(&super::setup(SENDER, false), postcard::to_allocvec(&offer).unwrap()).unwrap();
+    pending.poll().unwrap().unwrap();
+    assert_eq!(route(&world, SENDER), expected);
+}
+
+#[test]
+fn a_failure_to_enable_peer_access_fails_the_connection() {
+    let world = world(|_| {});
+    let rig = Rig::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [2, 5]);
+    let error = failure(rig.fail_next(SENDER, "hipDeviceEnablePeerAccess").connect(false));
+    assert_eq!(error.peer(), Some(RECEIVER));
+    rig.finish();
+}
+
+#[rstest]
+#[case(|_: &mut Machine| {}, true)]
+#[case(|machine: &mut Machine| (machine.network.net.gpu_memory, machine.network.net.dma_buf) = (false, false), false)]
+fn a_receiver_with_offload_keeps_to_host_memory(#[case] change: fn(&mut Machine), #[case] had_gdr: bool) {
+    let world = world(|machine| (_, machine.network.net.unpack) = (change(machine), true));
+    let rig = Rig::new(&world);
+    assert_eq!((rig.exercise().sender.took(Path::Gdr), rig.receiver.took(Path::Gdr)), (had_gdr, false));
+    assert_eq!(world.logged(RECEIVER, "NET: no GDR, as mlx5_0 leaves data for device code to unpack"), had_gdr);
+    rig.finish();
+}
