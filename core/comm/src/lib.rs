@@ -46,6 +46,7 @@ pub fn parameters() -> Vec<Param> {
         ringlab_base::params::PARAMETERS,
         ringlab_topo::PARAMETERS,
         ringlab_net::PARAMETERS,
+        ringlab_net::plugin::PARAMETERS,
         ringlab_rocmwrap::PARAMETERS,
         ringlab_roctx::PARAMETERS,
         settings::PARAMETERS,

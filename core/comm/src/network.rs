@@ -27,7 +27,10 @@ impl Network {
         let mut config = Config::default();
         config.comm_id = comm_id;
         config.towards = Some(towards);
-        let transport = Transport::open(platform.context(), platform.nets(), config)?;
+        let plugins = platform.plugins().candidates(platform.context());
+        let providers = [plugins.providers(), platform.nets().to_vec()].concat();
+        let transport = Transport::open(platform.context(), &providers, config)?;
+        plugins.settle(transport.name());
         let device = choose_device(platform, &transport);
         Ok(Self { transport, device, protocol: settings.net_protocol, slot_bytes: settings.slot_bytes })
     }

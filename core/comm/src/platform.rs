@@ -6,6 +6,7 @@ use ringlab_amdsmi::AmdSmi;
 use ringlab_base::os::Os;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_gpu::{DeviceIndex, GpuRuntime};
+use ringlab_net::plugin::Plugins;
 use ringlab_net::seam::Provider;
 use ringlab_rocmwrap::Rocm;
 use ringlab_roctx::Ranges;
@@ -17,6 +18,7 @@ type StartRuntime = dyn Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Syn
 #[derive(Clone)]
 pub struct Platform {
     context: Context,
+    plugins: Plugins,
     nets: Vec<Arc<dyn Provider>>,
     ranges: Ranges,
     start_runtime: Arc<StartRuntime>,
@@ -32,6 +34,7 @@ impl Platform {
         Self {
             ranges: Ranges::load(&context),
             context,
+            plugins: Plugins::default(),
             nets: Vec::new(),
             start_runtime: Arc::new(|_| Err(Error::new(ErrorKind::InvalidUsage, "this platform has no GPU runtime"))),
             runtime: Arc::default(),
@@ -46,7 +49,7 @@ impl Platform {
         Self::new(Context::new(Os::real())).with_gpu_runtime(|context| Ok(Arc::new(Rocm::load(context)?)))
     }
 
-    /// Adds a network provider. They are tried in the order of adding, and sockets last.
+    /// Adds a network provider. They are tried after any plugin, in the order of adding, and before sockets.
     #[must_use]
     pub fn with_net(mut self, provider: Arc<dyn Provider>) -> Self {
         self.nets.push(provider);
@@ -119,5 +122,9 @@ impl Platform {
 
     pub(crate) fn nets(&self) -> &[Arc<dyn Provider>] {
         &self.nets
+    }
+
+    pub(crate) fn plugins(&self) -> &Plugins {
+        &self.plugins
     }
 }

@@ -1,17 +1,20 @@
 //! Splitting a communicator. The parent does the root's job: it carries the cards, and relays any failure.
 
 use futures_lite::future::or;
-use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_base::{ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Kit;
 use crate::abort::AbortFlag;
+use crate::control::Verdict;
 use crate::member::Member;
 use crate::operation::Operation;
 use crate::roster::{Card, Roster};
 
 /// Room for the longest encoding of a [`Wish`].
 const WISH_BYTES: usize = 80;
+/// A wish travels as data, which nothing else checks, and a wrong address would send a rank astray. So it is signed.
+const SIGNED_BYTES: usize = WISH_BYTES + blake3::OUT_LEN;
 
 /// What one rank asks of a split.
 #[derive(Serialize, Deserialize)]
@@ -66,8 +69,10 @@ impl Member {
 
     /// Every rank's wish, in rank order.
     async fn exchange(&mut self, wish: &Option<Wish>, child_abort: &AbortFlag) -> Result<Vec<Option<Wish>>> {
-        let (mut own, mut all) = ([0; WISH_BYTES], vec![0; WISH_BYTES * self.ranks()]);
-        postcard::to_slice(wish, &mut own).expect("a wish fits its room");
+        let (mut own, mut all) = ([0; SIGNED_BYTES], vec![0; SIGNED_BYTES * self.ranks()]);
+        let (secret, (body, proof)) = (self.control.secret(), own.split_at_mut(WISH_BYTES));
+        postcard::to_slice(wish, body).expect("a wish fits its room");
+        proof.copy_from_slice(secret.prove("split", body).as_bytes());
         let (parent_abort, operations) = (self.abort.clone(), [Operation::split_exchange(&own, &mut all)]);
         // To give up on the child in the middle of this is to give up on one of the parent's collectives.
         let relay = std::future::poll_fn(|_| {
@@ -77,9 +82,13 @@ impl Member {
             std::task::Poll::Pending
         });
         or(relay, self.run_unreported(&operations)).await?;
-        let wishes: Result<_, _> = all.chunks(WISH_BYTES).map(postcard::from_bytes).collect();
-        wishes.map_err(|_| {
-            self.control.fail(Error::new(ErrorKind::Remote, "the ranks' addresses were damaged on the way"))
+        let read = |(rank, signed): (usize, &[u8])| {
+            let (body, proof) = signed.split_at(WISH_BYTES);
+            postcard::from_bytes(body).ok().filter(|_| secret.prove("split", body) == *proof).ok_or(rank)
+        };
+        all.chunks(SIGNED_BYTES).enumerate().map(read).collect::<Result<_, _>>().map_err(|rank| {
+            let cause = format!("what {} asked of the split was damaged on the way", self.control.roster.name(rank));
+            self.control.conclude(Verdict::new(ErrorKind::Remote, Some(rank), cause))
         })
     }
 

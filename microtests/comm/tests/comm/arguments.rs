@@ -1,0 +1,110 @@
+//! Bad arguments are refused before anything starts, and leave the communicator usable.
+
+use std::ptr::{null, null_mut};
+
+use ringlab_comm::{Block, Buffers, Collective, DataType, ErrorKind, Operation, Spec};
+
+use crate::cluster::{Cluster, sum};
+
+const U8: DataType = DataType::U8;
+
+/// What rank 1 of 2 is told about each operation.
+fn refusals(operations: impl Fn(*mut u8) -> Vec<Operation<'static>>) -> String {
+    let mut lines = Cluster::new(&[0, 0]).succeed(async |rank, member| {
+        let (mut memory, mut lines) = ([0; 64], Vec::new());
+        for operation in operations(memory.as_mut_ptr()).into_iter().filter(|_| rank.rank == 1) {
+            let error = member.run(&[Operation::barrier(), operation]).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
+            lines.push(error.to_string());
+        }
+        assert_eq!(sum(member, 1, 1).await?, [2]);
+        Ok(lines.join("\n"))
+    });
+    lines.remove(1)
+}
+
+fn slice(bytes: usize) -> &'static mut [u8] {
+    vec![0; bytes].leak()
+}
+
+fn raw(input: *const u8, output: *mut u8) -> Buffers<'static> {
+    // SAFETY: every pointer is null or lies in 64 bytes of memory that outlive the call, which is refused anyway.
+    unsafe { Buffers::raw(input, output) }
+}
+
+#[test]
+fn a_collective_checks_its_root_sizes_and_overlap() {
+    let spec = |collective, count| Spec::new(collective, count, DataType::F16);
+    let text = refusals(|memory| {
+        let at = |offset| memory.wrapping_add(offset);
+        let cases = [
+            (spec(Collective::Broadcast, 1).with_root(2), Buffers::in_place(slice(2))),
+            (spec(Collective::AllReduce, 2), Buffers::separate(slice(3), slice(4))),
+            (spec(Collective::AllGather, 2), Buffers::separate(slice(4), slice(7))),
+            (spec(Collective::ReduceScatter, 2), Buffers::in_place(slice(7))),
+            (spec(Collective::AllReduce, 1), raw(null(), memory)),
+            (spec(Collective::Gather, 1).with_root(1), raw(memory, null_mut())),
+            (spec(Collective::AllReduce, 2), raw(memory, at(3))),
+            (spec(Collective::AllGather, 2), raw(memory, memory)),
+            (spec(Collective::Scatter, 2).with_root(1), raw(memory, at(2))),
+            (spec(Collective::AllToAll, usize::MAX), raw(memory, at(8))),
+            (spec(Collective::AllReduce, usize::MAX / 2 + 1), raw(memory, at(8))),
+            (spec(Collective::AllReduce, usize::MAX / 4 + 1), raw(memory, at(8))),
+        ];
+        cases.into_iter().map(|(spec, buffers)| Operation::collective(spec, buffers)).collect()
+    });
+    insta::assert_snapshot!(text, @"");
+}
+
+#[test]
+fn a_transfer_checks_its_peer_and_buffer() {
+    let text = refusals(|_| {
+        // SAFETY: null pointers are refused.
+        let (send, recv) =
+            unsafe { (Operation::send_raw(0, U8, null(), 1), Operation::recv_raw(0, U8, null_mut(), 1)) };
+        vec![Operation::send(2, U8, &[]), Operation::recv(0, DataType::F32, slice(6)), send, recv]
+    });
+    insta::assert_snapshot!(text, @"");
+}
+
+#[test]
+fn all_to_all_v_checks_its_blocks() {
+    let blocks =
+        |pairs: &[(usize, usize)]| pairs.iter().map(|&(offset, count)| Block { offset, count }).collect::<Vec<_>>();
+    let text = refusals(|memory| {
+        let (even, room) = ([(0, 1), (1, 1)], || Buffers::separate(slice(4), slice(4)));
+        let cases = [
+            (&even[..1], &even[..], room()),
+            (&even, &even[..1], room()),
+            (&[(0, 1), (0, 2)], &even, room()),
+            (&[(2, 1), (0, 1)], &even, room()),
+            (&even, &[(0, 1), (2, 1)], room()),
+            (&[(usize::MAX, 1), (0, 1)], &even, room()),
+            (&even, &[(3, 1), (0, 1)], raw(memory, memory.wrapping_add(3))),
+        ];
+        cases
+            .into_iter()
+            .map(|(send, recv, buffers)| Operation::all_to_all_v(DataType::F16, blocks(send), blocks(recv), buffers))
+            .collect()
+    });
+    insta::assert_snapshot!(text, @"");
+}
+
+#[test]
+fn what_is_not_touched_may_be_null_and_buffers_may_abut_or_interleave() {
+    let results = Cluster::new(&[0, 0]).succeed(async |rank, member| {
+        let mut memory = [rank.rank as u8 + 1; 8];
+        let start = memory.as_mut_ptr();
+        let blocks = |first| vec![Block { offset: first, count: 1 }, Block { offset: first + 2, count: 1 }];
+        let nowhere = vec![Block { offset: usize::MAX, count: 0 }; 2];
+        let reduced = if rank.rank == 0 { start.wrapping_add(6) } else { null_mut() };
+        let group = [
+            Operation::collective(Spec::new(Collective::AllReduce, 0, U8), raw(null(), null_mut())),
+            Operation::collective(Spec::new(Collective::Reduce, 2, U8), raw(start.wrapping_add(4), reduced)),
+            Operation::all_to_all_v(U8, blocks(0), blocks(1), raw(start, start)),
+            Operation::all_to_all_v(U8, nowhere.clone(), nowhere, raw(null(), null_mut())),
+        ];
+        member.run(&group).await.map(|()| memory)
+    });
+    assert_eq!(results, [[1, 1, 1, 2, 1, 1, 3, 3], [2, 1, 2, 2, 2, 2, 2, 2]]);
+}

@@ -1,0 +1,15 @@
+//! Microtests of the comm unit: whole ranks on fakes, in virtual time.
+
+mod agreement;
+mod arguments;
+mod bootstrap;
+mod cluster;
+mod collectives;
+mod device;
+mod liveness;
+mod loopback;
+mod placement;
+mod settings;
+mod split;
+mod strangers;
+mod transfers;
