@@ -30,6 +30,7 @@ pub use platform::Platform;
 pub use ringlab_base::{Error, ErrorKind, Result};
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
+pub use settings::COMM_BLOCKING;
 
 use ringlab_base::params::Param;
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ringlab_base::Result;
 use ringlab_base::log::Subsystem;
 use ringlab_fifo::Protocol;
-use ringlab_net::{Accepting, Config, Connecting, Handle, Setup, Transport};
+use ringlab_net::{Accepting, Connecting, Handle, Setup, Transport};
 use ringlab_topo::NetDevice;
 
 use crate::connections::Channel;
@@ -24,7 +24,7 @@ pub(crate) struct Network {
 impl Network {
     /// `towards` is an address that the job is known to reach.
     pub(crate) fn open(platform: &Platform, settings: &Settings, comm_id: u64, towards: IpAddr) -> Result<Self> {
-        let mut config = Config::default();
+        let mut config = platform.net_config();
         config.comm_id = comm_id;
         config.towards = Some(towards);
         let plugins = platform.plugins().candidates(platform.context());

@@ -188,6 +188,11 @@ impl<'a> Operation<'a> {
         Self::transfer(Direction::Recv, peer, datatype, Some(count), Buffer::raw(output))
     }
 
+    /// Refuses the arguments that `rank` of `ranks` would refuse, without running anything.
+    pub fn check(&self, rank: usize, ranks: usize) -> ringlab_base::Result<()> {
+        crate::job::Job::check(self, rank, ranks).map(drop).map_err(|error| error.on_rank(rank).during(self.name()))
+    }
+
     pub(crate) fn split_exchange(own: &'a [u8], all: &'a mut [u8]) -> Self {
         Self { call: Call::Split { bytes_each: own.len() }, buffers: Buffers::separate(own, all) }
     }

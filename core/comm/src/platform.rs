@@ -6,6 +6,7 @@ use ringlab_amdsmi::AmdSmi;
 use ringlab_base::os::Os;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_gpu::{DeviceIndex, GpuRuntime};
+use ringlab_net::Config;
 use ringlab_net::plugin::Plugins;
 use ringlab_net::seam::Provider;
 use ringlab_rocmwrap::Rocm;
@@ -26,6 +27,7 @@ pub struct Platform {
     amd_smi: Option<Arc<dyn AmdSmi>>,
     topology: Arc<OnceLock<Arc<Topology>>>,
     device: Option<usize>,
+    net_config: Config,
 }
 
 impl Platform {
@@ -41,6 +43,7 @@ impl Platform {
             amd_smi: None,
             topology: Arc::default(),
             device: None,
+            net_config: Config::default(),
         }
     }
 
@@ -83,6 +86,14 @@ impl Platform {
         Self { device: Some(device), ..self.clone() }
     }
 
+    /// The same platform, for ranks that use only the network provider of this name, or this traffic class.
+    #[must_use]
+    pub fn on_network(&self, name: Option<String>, traffic_class: Option<i32>) -> Self {
+        let mut platform = self.clone();
+        (platform.net_config.net_name, platform.net_config.traffic_class) = (name, traffic_class);
+        platform
+    }
+
     /// The operating system, settings and log.
     pub fn context(&self) -> &Context {
         &self.context
@@ -122,6 +133,10 @@ impl Platform {
 
     pub(crate) fn nets(&self) -> &[Arc<dyn Provider>] {
         &self.nets
+    }
+
+    pub(crate) fn net_config(&self) -> Config {
+        self.net_config.clone()
     }
 
     pub(crate) fn plugins(&self) -> &Plugins {

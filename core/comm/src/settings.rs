@@ -18,7 +18,12 @@ pub(crate) const HOSTID: Param =
 pub(crate) const COMM_ID: Param = Param::text("NCCL_COMM_ID", "HOST:PORT at which rank 0 waits for the others");
 pub(crate) const SECRET: Param = Param::text("RINGLAB_SECRET", "What ranks must know to join at NCCL_COMM_ID").secret();
 
-pub(crate) const PARAMETERS: &[Param] = &[TIMEOUT, BUFFSIZE, ALGO, PROTO, SHM_DISABLE, HOSTID, COMM_ID, SECRET];
+/// Overrides the `blocking` field of every `ncclConfig_t`. Only the C API has such a field.
+pub const COMM_BLOCKING: Param =
+    Param::integer("NCCL_COMM_BLOCKING", -1, "0 or 1 overrides `blocking` in every ncclConfig_t");
+
+pub(crate) const PARAMETERS: &[Param] =
+    &[COMM_BLOCKING, TIMEOUT, BUFFSIZE, ALGO, PROTO, SHM_DISABLE, HOSTID, COMM_ID, SECRET];
 
 pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
 /// Thirty years. Anything longer means the same, and the bound keeps sums of deadlines from overflowing.

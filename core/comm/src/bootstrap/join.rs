@@ -86,7 +86,10 @@ async fn join(platform: &Platform, uplink: &mut Uplink, kit: Result<Kit>, rank: 
     uplink.root_rank = root_rank;
 
     let mut member = Member::assemble(platform, uplink.patience, kit, Roster { rank, cards }, uplink.abort.clone());
-    let Err(error) = close_ring(&mut member, uplink).await else { return Ok(member) };
+    member.control.set_root(root_rank);
+    let closed = close_ring(&mut member, uplink).await;
+    member.control.set_root(None);
+    let Err(error) = closed else { return Ok(member) };
     let verdict = member.control.verdict().cloned().unwrap_or_else(|| own_failure(&error));
     zip(uplink.say_last(verdict), member.abort()).await;
     Err(error)

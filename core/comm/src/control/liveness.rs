@@ -41,6 +41,8 @@ pub(crate) struct Stall<'a> {
 #[derive(Default)]
 pub(super) struct Liveness {
     neighbours: Vec<usize>,
+    /// During init, the rank whose process serves the root. If it freezes, ranks with no roster look frozen too.
+    root: Option<usize>,
     in_call: bool,
     roll_call: Option<RollCall>,
     /// Trails that this rank is to extend.
@@ -67,6 +69,11 @@ impl Control {
     /// Names the two ranks that this one answers for in a roll call.
     pub(crate) fn set_neighbours(&mut self, neighbours: [usize; 2]) {
         self.liveness.neighbours = neighbours.into();
+    }
+
+    /// Names the rank whose process serves the root, for as long as init depends on it.
+    pub(crate) fn set_root(&mut self, root: Option<usize>) {
+        self.liveness.root = root.filter(|&root| root != self.roster.rank);
     }
 
     /// Records whether the rank is inside a call, which is what it says when asked.
@@ -199,7 +206,7 @@ impl Control {
             self.liveness.roll_call =
                 Some(RollCall { start, due, counted: false, trail_sent: false, answers: BTreeMap::new() });
             self.tell_all(&Message::RollCall);
-            self.liveness.neighbours.clone().into_iter().for_each(|peer| self.ask(peer));
+            self.liveness.neighbours.clone().into_iter().chain(self.liveness.root).for_each(|peer| self.ask(peer));
         }
     }
 
@@ -221,7 +228,8 @@ impl Control {
             return;
         };
         let unanswered = roll_call.answers.iter().filter(|(_, answer)| answer.is_none()).map(|(peer, _)| *peer);
-        let silent = unanswered.into_iter().find(|peer| self.peers[peer].departure.is_none());
+        let silent = unanswered.filter(|peer| self.peers[peer].departure.is_none());
+        let silent = silent.min_by_key(|&peer| Some(peer) != self.liveness.root);
         if let Some(peer) = silent {
             let cause =
                 format!("{} is frozen or cut off: it does not answer, {}", self.roster.name(peer), self.time_limit());

@@ -86,7 +86,13 @@ impl Shared {
 
     pub(super) fn submit(&self, job: Job) {
         self.promise();
-        self.queue.lock().jobs.push_back(job);
+        let mut queue = self.queue.lock();
+        if queue.closing {
+            // The worker may be gone. The communicator has been aborted, so the job fails at once.
+            drop(queue);
+            return self.settle(job(self));
+        }
+        queue.jobs.push_back(job);
         self.ring();
     }
 

@@ -45,7 +45,14 @@ fn the_message_says_what_differs() {
         assert_all(&errors, 2, ErrorKind::InvalidUsage, errors[0].cause());
         errors[0].cause().to_owned()
     };
-    insta::assert_snapshot!(theirs.map(cause).join("\n"), @"");
+    insta::assert_snapshot!(theirs.map(cause).join("\n"), @"
+    ranks disagree about the data type: rank 0 called reduce #1 (count 4, int32, sum, root 0), and rank 1 called reduce #1 (count 4, float32, sum, root 0)
+    ranks disagree about the reduction: rank 0 called reduce #1 (count 4, int32, sum, root 0), and rank 1 called reduce #1 (count 4, int32, avg, root 0)
+    ranks disagree about the root: rank 0 called reduce #1 (count 4, int32, sum, root 0), and rank 1 called reduce #1 (count 4, int32, sum, root 1)
+    ranks disagree about the count and the data type and the reduction: rank 0 called reduce #1 (count 4, int32, sum, root 0), and rank 1 called reduce #1 (count 8, float8e5m2, min, root 0)
+    ranks disagree about the collective: rank 0 called reduce #1 (count 4, int32, sum, root 0), and rank 1 called broadcast #1 (count 4, int32, root 0)
+    ranks disagree about the collective: rank 0 called reduce #1 (count 4, int32, sum, root 0), and rank 1 called all-to-all #1 (count 2, int32)
+    ");
 }
 
 #[test]

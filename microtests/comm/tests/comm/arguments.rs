@@ -13,8 +13,10 @@ fn refusals(operations: impl Fn(*mut u8) -> Vec<Operation<'static>>) -> String {
     let mut lines = Cluster::new(&[0, 0]).succeed(async |rank, member| {
         let (mut memory, mut lines) = ([0; 64], Vec::new());
         for operation in operations(memory.as_mut_ptr()).into_iter().filter(|_| rank.rank == 1) {
+            let refusal = operation.check(1, 2).unwrap_err();
             let error = member.run(&[Operation::barrier(), operation]).await.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
+            assert_eq!(refusal.to_string(), error.to_string());
             lines.push(error.to_string());
         }
         assert_eq!(sum(member, 1, 1).await?, [2]);
@@ -53,7 +55,20 @@ fn a_collective_checks_its_root_sizes_and_overlap() {
         ];
         cases.into_iter().map(|(spec, buffers)| Operation::collective(spec, buffers)).collect()
     });
-    insta::assert_snapshot!(text, @"");
+    insta::assert_snapshot!(text, @"
+    rank 1: broadcast: root 2 is not one of the 2 ranks
+    rank 1: all-reduce: the input has 3 bytes, and needs 4
+    rank 1: all-gather: the output has 7 bytes, and needs 8
+    rank 1: reduce-scatter: the input has 7 bytes, and needs 8
+    rank 1: all-reduce: the input is a null pointer
+    rank 1: gather: the output is a null pointer
+    rank 1: all-reduce: the input and the output overlap, but are not in place
+    rank 1: all-gather: the input and the output overlap, but are not in place
+    rank 1: scatter: the input and the output overlap, but are not in place
+    rank 1: all-to-all: the count is too large for any buffer
+    rank 1: all-reduce: the count is too large for any buffer
+    rank 1: all-reduce: the count is too large for any buffer
+    ");
 }
 
 #[test]
@@ -64,7 +79,12 @@ fn a_transfer_checks_its_peer_and_buffer() {
             unsafe { (Operation::send_raw(0, U8, null(), 1), Operation::recv_raw(0, U8, null_mut(), 1)) };
         vec![Operation::send(2, U8, &[]), Operation::recv(0, DataType::F32, slice(6)), send, recv]
     });
-    insta::assert_snapshot!(text, @"");
+    insta::assert_snapshot!(text, @"
+    rank 1: send: peer 2 is not one of the 2 ranks
+    rank 1: recv: 6 bytes are no whole number of float32 elements
+    rank 1: send: the input is a null pointer
+    rank 1: recv: the output is a null pointer
+    ");
 }
 
 #[test]
@@ -87,7 +107,15 @@ fn all_to_all_v_checks_its_blocks() {
             .map(|(send, recv, buffers)| Operation::all_to_all_v(DataType::F16, blocks(send), blocks(recv), buffers))
             .collect()
     });
-    insta::assert_snapshot!(text, @"");
+    insta::assert_snapshot!(text, @"
+    rank 1: all-to-all-v: 2 ranks need 2 blocks each way, not 1 and 2
+    rank 1: all-to-all-v: 2 ranks need 2 blocks each way, not 2 and 1
+    rank 1: all-to-all-v: it sends 2 elements to itself, but receives 1 from itself
+    rank 1: all-to-all-v: the input has 4 bytes, and needs 6
+    rank 1: all-to-all-v: the output has 4 bytes, and needs 6
+    rank 1: all-to-all-v: the count is too large for any buffer
+    rank 1: all-to-all-v: a block of the input overlaps a block of the output
+    ");
 }
 
 #[test]

@@ -149,7 +149,7 @@ fn a_deadlock_is_shown_as_its_circle() {
         _ => Ok(()),
     });
     assert_all(&errors, 6, ErrorKind::Timeout, errors[0].cause());
-    insta::assert_snapshot!(errors[0].cause(), @"");
+    insta::assert_snapshot!(errors[0].cause(), @"deadlock, after RINGLAB_TIMEOUT=10 s: rank 1 waits for rank 3 in recv #1; rank 3 waits for rank 4 in send #1; rank 4 waits for rank 1 in recv #1");
     assert_about(times, TIMEOUT + GRACE * 2);
 }
 
@@ -241,7 +241,10 @@ fn raising_the_flag_ends_a_wait_whatever_the_others_do() {
     });
     let lines =
         endings.into_iter().flatten().map(|(error, time)| format!("{} s, {:?}: {error}", time.as_secs(), error.kind()));
-    insta::assert_snapshot!(lines.collect::<Vec<_>>().join("\n"), @"");
+    insta::assert_snapshot!(lines.collect::<Vec<_>>().join("\n"), @"
+    1 s, InvalidUsage: rank 0: all-reduce: the communicator was aborted
+    1 s, Remote: rank 2: all-reduce: rank 0 aborted the communicator
+    ");
 }
 
 #[test]
@@ -290,5 +293,5 @@ fn destroy_releases_everything_and_reports_what_failed() {
     let results = Cluster::new(&[0, 1]).fault("net.closeSend@1=error").work(async |_, member| barrier(member).await);
     let error = results[1].clone().unwrap_err();
     assert!(results[0].is_ok());
-    assert_eq!((error.rank(), error.operation()), (Some(1), Some("destroy")));
+    assert_eq!((error.rank(), error.operation()), (Some(1), Some("net.close")));
 }

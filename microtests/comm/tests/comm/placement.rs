@@ -19,8 +19,8 @@ fn with_every_library(os: &FakeOs) -> Platform {
 }
 
 #[rstest]
-#[case::all_visible("", "GPU 2 at 0000:1e:00.0 uses NET/Fake/mlx5_2")]
-#[case::some_hidden("1,3,5", "GPU 5 at 0000:af:00.0 uses NET/Fake/mlx5_5")]
+#[case::all_visible("", "GPU 2 at 0000:1e:00.0 uses NET/Fake/fake2")]
+#[case::some_hidden("1,3,5", "GPU 5 at 0000:af:00.0 uses NET/Fake/fake5")]
 fn a_rank_uses_the_nic_beside_its_gpu(
     #[case] visible: &str,
     #[case] line: &str,
@@ -43,4 +43,10 @@ fn a_rank_with_no_device_looks_at_no_hardware() {
         Ok(())
     });
     assert_eq!(cluster.lab.calls(0).get("opendir"), None);
+}
+
+#[test]
+fn a_platform_can_name_its_network() {
+    let cluster = Cluster::new(&[0, 1]).using(|os| with_fake_net(os).on_network(Some("socket".to_owned()), Some(3)));
+    assert_eq!(cluster.succeed(async |_, member| Ok(member.net_name().to_owned())), ["Socket"; 2]);
 }

@@ -85,7 +85,10 @@ fn a_sender_that_cannot_map_shared_memory_names_the_size_and_the_remedy() {
             member.run(&[ringlab_comm::Operation::send(0, ringlab_comm::DataType::U8, &[0])]).await
         }
     });
-    insta::assert_snapshot!(format!("{:?}: {}\n{:?}: {}", errors[0].kind(), errors[0], errors[1].kind(), errors[1]), @"");
+    insta::assert_snapshot!(format!("{:?}: {}\n{:?}: {}", errors[0].kind(), errors[0], errors[1].kind(), errors[1]), @"
+    Remote: rank 0: recv: rank 1 failed: mapping 526592 bytes of shared memory (NCCL_SHM_DISABLE=1 does without): Cannot allocate memory (os error 12)
+    System: rank 1: send: mapping 526592 bytes of shared memory (NCCL_SHM_DISABLE=1 does without): Cannot allocate memory (os error 12)
+    ");
 }
 
 #[test]

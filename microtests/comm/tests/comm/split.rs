@@ -74,7 +74,7 @@ fn a_rank_lost_in_a_child_is_named_by_both_numbers_there_and_in_the_parent(
 
 #[rstest]
 fn a_split_fails_everywhere_if_it_fails_anywhere(
-    #[values("listen=error", "net.listen=error", "net.listen=hang", "connect=crash", "memfd_create=hang")] fault: &str,
+    #[values("listen=error", "net.listen=error", "net.listen=hang", "connect=crash", "mmap=hang")] fault: &str,
 ) {
     let (call, effect) = fault.split_once('=').unwrap();
     let errors = Cluster::new(&NODES).errors(async |rank, member| {

@@ -84,7 +84,11 @@ fn a_transfer_to_the_rank_itself_needs_its_other_half_in_the_group() {
             member.run(&halves(3)).await.unwrap_err(),
         ])
     });
-    insta::assert_snapshot!(errors[0].each_ref().map(|error| format!("{:?}: {error}", error.kind())).join("\n"), @"");
+    insta::assert_snapshot!(errors[0].each_ref().map(|error| format!("{:?}: {error}", error.kind())).join("\n"), @"
+    InvalidUsage: rank 0: send: a group sends to the rank itself 1 times, and receives from it 0 times
+    InvalidUsage: rank 0: group: it sends 1 x uint8 to itself, but receives 1 x int8
+    InvalidArgument: rank 0: group: a send to the rank itself overlaps its receive
+    ");
 }
 
 #[rstest]
