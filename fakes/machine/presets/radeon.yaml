@@ -38,5 +38,5 @@ nics:
 kernel:
   release: 6.16.1-arch1-1
   config_path: /proc/config.gz
-  command_line: root=/dev/nvme0n1p2 rw quiet
+  command_line: root=/dev/nvme0n1p2 rw iommu=pt
 software: {peer_memory: false, gdrcopy: false}

@@ -77,8 +77,9 @@ impl Machine {
             };
             let entries = value.as_array_mut().map(Vec::as_mut_slice).unwrap_or_default();
             entries.iter_mut().for_each(|entry| leave_out(entry, &default));
-            if let (Some(defaults_key), [_, _, ..]) = (defaults_key, &entries) {
-                file[defaults_key] = Value::Object(take_common(entries));
+            let defaults = defaults_key.filter(|_| entries.len() > 1).map(|key| (key, take_common(entries)));
+            if let Some((key, common)) = defaults.filter(|(_, common)| !common.is_empty()) {
+                file[key] = Value::Object(common);
             }
             file[key] = value;
         }

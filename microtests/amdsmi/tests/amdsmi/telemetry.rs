@@ -1,0 +1,93 @@
+//! Fabric telemetry.
+
+use std::ptr::{self, NonNull};
+use std::time::Duration;
+
+use ringlab_amdsmi::AmdSmi;
+use ringlab_amdsmi::sys::{self, Handle, Status, TelemetryItem};
+use ringlab_amdsmi::telemetry::Category;
+use ringlab_base::ErrorKind;
+use ringlab_fake_amdsmi::c;
+use rstest::rstest;
+
+use crate::rig::Rig;
+
+#[test]
+fn a_fetch_copies_out_the_current_values() {
+    let rig = Rig::library("fabric-4");
+    let smi = rig.open();
+    let mut telemetry = smi.telemetry(1, &[Category::NetPort, Category::Switch, Category::Switch]).unwrap();
+    assert_eq!(telemetry.fetch().unwrap()[0].generation, 1);
+    rig.lab.advance(Duration::new(3, 4));
+    let [switch, port] = &telemetry.fetch().unwrap()[..] else { panic!("two categories were asked for") };
+    assert_eq!(
+        (switch.category, port.category, port.generation, port.timestamp),
+        (Category::Switch, Category::NetPort, 2, (3, 4))
+    );
+    let instance = &port.instances[1];
+    assert_eq!((port.instances.len(), instance.name.as_str(), instance.logical_index), (2, "port1", 1));
+    assert_eq!(instance.items, [TelemetryItem { id: 1, value: 2011 }, TelemetryItem { id: 2, value: 2012 }]);
+    telemetry.free().unwrap();
+    drop(smi);
+    rig.lab.assert_clean();
+}
+
+#[test]
+fn each_category_has_its_own_bit_and_dropping_frees() {
+    let rig = Rig::library("fabric-4");
+    for category in Category::ALL {
+        let datasets = rig.open().telemetry(0, &[category]).unwrap().fetch().unwrap();
+        assert!(datasets.iter().map(|dataset| dataset.category).eq([category]));
+    }
+    rig.lab.assert_clean();
+}
+
+#[test]
+fn only_the_library_has_telemetry_and_only_for_its_gpus() {
+    let kind = |rig: Rig, gpu| rig.open().telemetry(gpu, &Category::ALL).err().map(|error| error.kind());
+    assert_eq!(kind(Rig::sysfs("fabric-4"), 0), Some(ErrorKind::System));
+    assert_eq!(kind(Rig::library("fabric-4"), 4), Some(ErrorKind::Internal));
+}
+
+#[rstest]
+#[case("amdsmi_alloc_fabric_telemetry")]
+#[case("amdsmi_get_fabric_telemetry_data")]
+#[case("amdsmi_free_fabric_telemetry")]
+fn a_failing_call_is_an_error_and_leaks_nothing(#[case] call: &str) {
+    let rig = Rig::library("fabric-4").failing(&format!("{call}=error"));
+    let smi = rig.open();
+    let error =
+        smi.telemetry(0, &Category::ALL).and_then(|mut room| room.fetch().and_then(|_| room.free())).unwrap_err();
+    assert!(error.kind() == ErrorKind::Internal && error.cause().starts_with(call), "{error}");
+    drop(smi);
+    rig.lab.assert_clean();
+}
+
+#[test]
+fn null_pointers_from_the_library_are_not_followed() {
+    extern "C" fn no_room(_: Handle, _: u32, _: *mut *mut sys::Telemetry) -> Status {
+        Status::SUCCESS
+    }
+    extern "C" fn no_instances(gpu: Handle, room: NonNull<sys::Telemetry>) -> Status {
+        // SAFETY: the room is the fake's, and was allocated with category 0.
+        c::serve(|fake| unsafe {
+            fake.get_fabric_telemetry_data(gpu, room).map(|()| (*room.as_ref().datasets[0]).instances = ptr::null_mut())
+        })
+    }
+    let rig = Rig::library("fabric-4").with_function("amdsmi_alloc_fabric_telemetry", no_room as _);
+    assert!(rig.open().telemetry(0, &Category::ALL).is_err());
+    let rig = rig.with_function("amdsmi_get_fabric_telemetry_data", no_instances as _);
+    assert_eq!(rig.open().telemetry(0, &Category::ALL).unwrap().fetch().unwrap()[0].instances, []);
+}
+
+#[rstest]
+fn names_come_in_the_form_of_the_librarys_version_or_are_unknown(#[values(26, 27, 28)] major: u32) {
+    let rig = Rig::library(&format!("{{extends: fabric-4, software: {{amd_smi: {{version: [{major}, 0, 0]}}}}}}"));
+    let names = |rig: &Rig| {
+        let smi = rig.open();
+        let telemetry = smi.telemetry(0, &[]).unwrap();
+        [2, 99].map(|id| telemetry.name_of(id))
+    };
+    assert_eq!(names(&rig), ["RX_BYTES", "UNKNOWN"]);
+    assert_eq!(names(&rig.with_function("amdsmi_fabric_telem_id_to_string", ptr::null())), ["UNKNOWN"; 2]);
+}

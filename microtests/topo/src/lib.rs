@@ -1,0 +1,1 @@
+//! Host-only tests of discovery and the choice of NIC.
