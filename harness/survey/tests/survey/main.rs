@@ -57,7 +57,9 @@ fn capturing_a_preset_and_loading_the_capture_gives_the_same_discovery() {
 #[test]
 fn a_capture_keeps_hidden_gpus_odd_links_and_the_answer_on_dmabuf() {
     let links = "links: [{}, {among: [0, 3], kind: pcie}, {among: [1, 2], kind: unknown}]";
-    for (changes, dmabuf) in [(links, true), ("kernel: {config: [CONFIG_X=y]}", false), ("software: {rocr: {dmabuf: false}}", false)] {
+    for (changes, dmabuf) in
+        [(links, true), ("kernel: {config: [CONFIG_X=y]}", false), ("software: {rocr: {dmabuf: false}}", false)]
+    {
         let text = format!("extends: mi300a-4\n{changes}");
         let survey = Survey::of_machine(machine(&text), shell(&[("HIP_VISIBLE_DEVICES", "1")]).os());
         let again = Survey::of_machine(reloaded(&survey), shell(&[]).os()).report();
@@ -76,7 +78,9 @@ fn a_capture_has_few_rules_for_many_links_and_little_of_the_command_line() {
 #[test]
 fn gpus_are_listed_by_address_or_in_the_order_of_a_mask() {
     let listed = |variables| report("extends: mi210-8\ngpu_count: 3", variables);
-    let pairs = |report: &Report| report.gpus.iter().map(|gpu| format!("{} {}", gpu.device, &gpu.bdf[5..7])).collect::<Vec<_>>();
+    let pairs = |report: &Report| {
+        report.gpus.iter().map(|gpu| format!("{} {}", gpu.device, &gpu.bdf[5..7])).collect::<Vec<_>>()
+    };
     assert_eq!(pairs(&listed(&[])), ["2 03", "1 43", "0 63"]);
     let masked = listed(&[("ROCR_VISIBLE_DEVICES", "0,2")]);
     assert_eq!((pairs(&masked), masked.hidden_gpus), (vec!["0 63".into(), "1 03".into()], vec!["0000:43:00.0".into()]));
@@ -99,7 +103,10 @@ fn the_picture_has_a_card_for_each_package_and_a_line_for_each_direct_link() {
         let svg = report(&format!("extends: {name}"), &[]).svg();
         ["class=\"card gpu", "class=\"card nic", "class=\"pcie", "class=\"xgmi"].map(|class| svg.matches(class).count())
     };
-    assert_eq!(["mi300x-8", "mi250x-8", "mi300x-8-cpx", "cpu-only"].map(counts), [[8, 8, 8, 28], [8, 4, 0, 12], [8, 0, 0, 0], [0; 4]]);
+    assert_eq!(
+        ["mi300x-8", "mi250x-8", "mi300x-8-cpx", "cpu-only"].map(counts),
+        [[8, 8, 8, 28], [8, 4, 0, 12], [8, 0, 0, 0], [0; 4]]
+    );
 }
 
 #[test]
@@ -119,7 +126,11 @@ fn a_copied_tree_gives_what_its_machine_gives_and_loads_no_library() {
         let survey = survey_of(root.path(), &shell);
         assert_eq!(survey.report(), report(text, &[]));
         assert_eq!(Survey::of_machine(reloaded(&survey), self::shell(&[]).os()).report(), survey.report());
-        assert!(shell.diagnostics().contains("WARN reading sysfs, not amd_smi: dlopen: libamd_smi.so: a copied tree has no"));
+        assert!(
+            shell
+                .diagnostics()
+                .contains("WARN reading sysfs, not amd_smi: dlopen: libamd_smi.so: a copied tree has no")
+        );
     }
 }
 
@@ -129,7 +140,12 @@ fn links_in_a_copied_tree_are_followed_inside_it() {
     let link = root.path().join("sys/class/kfd/kfd");
     let target = "sys/devices/virtual/kfd/kfd";
     let in_copy = root.path().canonicalize().unwrap().join(target);
-    for (target, count) in [(format!("/{target}").into(), 2), (format!("{}{target}", "../".repeat(30)).into(), 2), (in_copy, 2), ("kfd".into(), 0)] {
+    for (target, count) in [
+        (format!("/{target}").into(), 2),
+        (format!("{}{target}", "../".repeat(30)).into(), 2),
+        (in_copy, 2),
+        ("kfd".into(), 0),
+    ] {
         fs::remove_file(&link).unwrap();
         symlink(target, &link).unwrap();
         assert_eq!(survey_of(root.path(), &shell).report().gpus.len(), count);
@@ -152,7 +168,12 @@ fn a_sparse_tree_is_shown_and_captured_as_far_as_it_goes() {
     let survey = survey_of(root.path(), &shell);
     for report in [survey.report(), Survey::of_machine(reloaded(&survey), shell.os()).report()] {
         let json = serde_json::to_value(report).unwrap();
-        let found = [&json["gpus"][0]["bdf"], &json["gpus"][0]["architecture"], &json["nics"][0]["speed_mbps"], &json["dmabuf"]];
+        let found = [
+            &json["gpus"][0]["bdf"],
+            &json["gpus"][0]["architecture"],
+            &json["nics"][0]["speed_mbps"],
+            &json["dmabuf"],
+        ];
         assert_eq!(found.map(ToString::to_string), ["\"10000:03:00.1\"", "null", "100000", "false"]);
     }
     assert!(shell.diagnostics().contains("ib0 has no PCI address, so it is captured at ffffffff:00:00.0"));

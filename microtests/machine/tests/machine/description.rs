@@ -29,7 +29,8 @@ fn on_disk(machine: &Machine) -> tempfile::TempDir {
 
 #[test]
 fn the_presets_have_their_gpus_and_only_the_fabric_is_invented() {
-    let listed: Vec<_> = Machine::preset_names().map(preset).map(|m| (m.name.clone(), m.gpu_count(), m.invented)).collect();
+    let listed: Vec<_> =
+        Machine::preset_names().map(preset).map(|m| (m.name.clone(), m.gpu_count(), m.invented)).collect();
     let expected = [
         ("mi300x-8", 8, false),
         ("mi300x-8-cpx", 64, false),
@@ -48,7 +49,8 @@ fn the_presets_have_their_gpus_and_only_the_fabric_is_invented() {
 
 #[test]
 fn the_presets_links_have_the_weights_of_the_public_dumps() {
-    let weights = |name, peers: &[usize]| peers.iter().map(|&peer| preset(name).link(0, peer).weight).collect::<Vec<_>>();
+    let weights =
+        |name, peers: &[usize]| peers.iter().map(|&peer| preset(name).link(0, peer).weight).collect::<Vec<_>>();
     assert_eq!(weights("mi250x-8", &[1, 2, 3, 4, 5, 6, 7]), [15, 15, 30, 30, 30, 15, 30]);
     assert_eq!(weights("mi210-8", &[3, 4]), [15, 72]);
     assert_eq!(weights("mi300x-8-cpx", &[7, 8]), [13, 41]);
@@ -58,7 +60,12 @@ fn the_presets_links_have_the_weights_of_the_public_dumps() {
 
 #[test]
 fn a_name_that_is_no_preset_gets_a_suggestion_and_a_path_is_read() {
-    assert!(Machine::load("mi300x8").unwrap_err().to_string().starts_with("unknown preset `mi300x8`; did you mean `mi300x-8`?"));
+    assert!(
+        Machine::load("mi300x8")
+            .unwrap_err()
+            .to_string()
+            .starts_with("unknown preset `mi300x8`; did you mean `mi300x-8`?")
+    );
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("rack.yaml");
     assert!(Machine::load(&path).unwrap_err().to_string().contains("rack.yaml: cannot be read"));
@@ -77,7 +84,10 @@ fn maps_are_merged_into_the_preset_and_lists_replace_its_lists() {
     assert_eq!((gpu.memory, machine.gpus[1].memory, gpu.architecture.as_str()), (1 << 30, 4096, "gfx90a"));
     assert_eq!((gpu.firmware.mec, gpu.firmware.rlc), (1, 17));
     assert_eq!((machine.kernel.release.as_str(), &machine.kernel.symbols), ("6.10", &None));
-    assert_eq!((machine.nics[0].name.as_str(), machine.nics[0].kind, machine.nics[0].speed_mbps), ("7", NicKind::Roce, 200_000));
+    assert_eq!(
+        (machine.nics[0].name.as_str(), machine.nics[0].kind, machine.nics[0].speed_mbps),
+        ("7", NicKind::Roce, 200_000)
+    );
     assert_eq!(machine.link(0, 1).bandwidth_max, 200_000);
 }
 
@@ -94,7 +104,12 @@ fn a_machine_with_fewer_gpus_keeps_the_links_between_them() {
 #[test]
 fn partitions_become_gpus_that_share_a_package() {
     let machine = read("gpus: [{bdf: 3:0.0, partitions: 3}, {bdf: 4:0.0, partitions: 1}]");
-    assert!(machine.gpus.iter().map(|gpu| (gpu.bdf.location(), gpu.partition)).eq([(0x300, 0), (0x301, 1), (0x302, 2), (0x400, 0)]));
+    assert!(machine.gpus.iter().map(|gpu| (gpu.bdf.location(), gpu.partition)).eq([
+        (0x300, 0),
+        (0x301, 1),
+        (0x302, 2),
+        (0x400, 0)
+    ]));
     assert_eq!([2, 3].map(|gpu| machine.unique_id(gpu) == machine.unique_id(0)), [true, false]);
 }
 
@@ -110,7 +125,10 @@ fn a_target_has_a_version_and_perhaps_features() {
 #[case("\nversion: 2\nnew: 1", "line 2, column 10: version: this build reads version 1, not 2")]
 #[case("extends: radon", "line 1, column 10: extends: unknown preset `radon`; did you mean `radeon`?")]
 #[case("kernel:\n  relase: x", "line 2, column 3: unknown key `relase`; did you mean `release`?")]
-#[case("gpus:\n- {bdf: 1:0.0, partitions: 8}\n- {bdf: 1:0.7}", "line 3, column 3: gpus[1]: the address 0000:01:00.7 is used twice")]
+#[case(
+    "gpus:\n- {bdf: 1:0.0, partitions: 8}\n- {bdf: 1:0.7}",
+    "line 3, column 3: gpus[1]: the address 0000:01:00.7 is used twice"
+)]
 #[case("gpus: [{bdf: 1:20.0}]", "`1:20.0` is not a PCI address")]
 #[case("gpus: [{numa: 0}]", "gpus[0]: it needs a `bdf`")]
 #[case("gpus: [{bdf: 1:0.0, numa: 1}]", "there is no NUMA node 1 among 1")]
@@ -127,7 +145,10 @@ fn a_target_has_a_version_and_perhaps_features() {
 #[case("gpus: [{bdf: 1:0.1, partition: 1}]", "0000:01:00.1 has no partition 0 in the same slot")]
 #[case("gpus: [{bdf: 1:0.0, upstream: [1:0.0]}]", "the address 0000:01:00.0 is used twice")]
 #[case("gpus: [{bdf: 1:0.0}, {bdf: 2:0.0, upstream: [1:0.0]}]", "the address 0000:01:00.0 is used twice")]
-#[case("gpus: [{bdf: 3:0.0, upstream: [1:0.0, 2:0.0]}, {bdf: 4:0.0, upstream: [2:0.0]}]", "the bridge 0000:02:00.0 is in two places")]
+#[case(
+    "gpus: [{bdf: 3:0.0, upstream: [1:0.0, 2:0.0]}, {bdf: 4:0.0, upstream: [2:0.0]}]",
+    "the bridge 0000:02:00.0 is in two places"
+)]
 #[case("extends: radeon\ngpu_count: 3", "line 2, column 12: gpu_count: 3 is more than the 2 in `gpus`")]
 #[case("extends: radeon\nlinks: [{among: [0, 2]}]", "links[0]: there is no GPU 2 among 2")]
 #[case("links: [{bandwidth_min: 50001}]", "bandwidth_min is above bandwidth_max")]
@@ -149,7 +170,8 @@ fn a_mistake_is_refused_with_its_file_and_cause(#[case] text: &str, #[case] part
 
 #[test]
 fn the_limit_on_gpus_counts_partitions() {
-    let packages = |count| (1..=count).map(|bus| format!("- {{bdf: '{bus:x}:0.0', partitions: 8}}\n")).collect::<String>();
+    let packages =
+        |count| (1..=count).map(|bus| format!("- {{bdf: '{bus:x}:0.0', partitions: 8}}\n")).collect::<String>();
     assert_eq!(read(&format!("gpus:\n{}", packages(32))).gpu_count(), 256);
     assert!(refusal(&format!("gpus:\n{}", packages(33))).ends_with("gpus: there are 264, and the limit is 256"));
 }
@@ -190,7 +212,9 @@ fn the_tree_has_what_amds_tools_and_libibverbs_read() {
     let root = on_disk(&read("extends: mi300x-8\ngpu_count: 2\nnuma_nodes: [{cpus: '0-1,33'}, {cpus: 2}]"));
     let text = |path: &str| fs::read_to_string(root.path().join(path)).unwrap();
     let node = text("sys/class/kfd/kfd/topology/nodes/2/properties");
-    for line in ["simd_count 1216", "gfx_target_version 90402", "location_id 3072", "drm_render_minor 128", "io_links_count 2"] {
+    for line in
+        ["simd_count 1216", "gfx_target_version 90402", "location_id 3072", "drm_render_minor 128", "io_links_count 2"]
+    {
         assert!(node.lines().any(|own| own == line), "{line} is not in {node}");
     }
     for (path, value) in [
@@ -207,21 +231,29 @@ fn the_tree_has_what_amds_tools_and_libibverbs_read() {
         assert_eq!(text(path), format!("{value}\n"));
     }
     let bridge = fs::read(root.path().join("sys/bus/pci/devices/0000:05:00.0/config")).unwrap();
-    assert_eq!((&bridge[..4], bridge[0x0e], &bridge[0x18..0x1b]), (&[0xb3, 0x15, 0x79, 0x19][..], 1, &[5, 6, 0x0c][..]));
+    assert_eq!(
+        (&bridge[..4], bridge[0x0e], &bridge[0x18..0x1b]),
+        (&[0xb3, 0x15, 0x79, 0x19][..], 1, &[5, 6, 0x0c][..])
+    );
     assert!(text("boot/config-6.8.0-60-generic").contains("\nCONFIG_PCI_P2PDMA=y\n"));
 }
 
 #[test]
 fn partitions_are_not_on_the_bus_and_wsl2_has_no_driver() {
     let has = |name, path: &str| preset(name).files().get(path.as_ref()).is_some();
-    assert_eq!(["0", "1"].map(|function| has("mi300x-8-cpx", &format!("/sys/bus/pci/devices/0000:05:00.{function}"))), [true, false]);
+    assert_eq!(
+        ["0", "1"].map(|function| has("mi300x-8-cpx", &format!("/sys/bus/pci/devices/0000:05:00.{function}"))),
+        [true, false]
+    );
     assert_eq!(["/dev/dxg", "/dev/kfd", "/sys/module/amdgpu"].map(|path| has("wsl2", path)), [true, false, false]);
 }
 
 #[test]
 fn a_gz_configuration_is_really_compressed_and_a_clone_has_files_of_its_own() {
     let first = preset("radeon");
-    let Some(Node::File(bytes)) = first.files().get("/proc/config.gz".as_ref()) else { panic!("there is no configuration") };
+    let Some(Node::File(bytes)) = first.files().get("/proc/config.gz".as_ref()) else {
+        panic!("there is no configuration")
+    };
     let mut text = String::new();
     flate2::read::GzDecoder::new(&bytes[..]).read_to_string(&mut text).unwrap();
     assert!(text.contains("CONFIG_PCI_P2PDMA=y") && !String::from_utf8_lossy(bytes).contains("CONFIG_"));
