@@ -1,0 +1,100 @@
+"""Keeps the ranks of a pytest run on the same test, whatever happens to one of them."""
+
+import array
+import json
+import threading
+from typing import Any
+
+from ringlab import _communicator
+from ringlab._communicator import Communicator
+from ringlab.bindings import NCCLError
+
+#: How long a rank in trouble lets the others finish what they have begun, before it aborts its communicators.
+_GRACE_SECONDS = 1.0
+
+
+class OutOfStep(RuntimeError):
+    """The ranks can no longer go on together."""
+
+
+class Lockstep:
+    """Meetings of all ranks, over a communicator of their own that tests cannot break."""
+
+    def __init__(self, world: Communicator, patience_seconds: float) -> None:
+        self._world = world
+        self._patience_seconds = patience_seconds
+        self._control = _duplicate(world)
+        #: Whether some rank came to the latest meeting with a world that had failed or was closed.
+        self.any_world_broken = False
+
+    def meet(self, place: str, news: Any, *, troubled: bool) -> list[Any]:
+        """Gives every rank's news once all have reached `place`.
+
+        Others may be waiting for a `troubled` rank in a collective that it will never call, so it frees them.
+        """
+        met = threading.Event()
+        rescuer = threading.Thread(target=self._rescue, args=(met,), name="ringlab-rescue", daemon=True)
+        if troubled:
+            rescuer.start()
+        try:
+            answers = self._exchange([place, _is_broken(self._world), news])
+        except NCCLError as error:
+            if self._control.closed:
+                waited = f"--ringlab-patience={self._patience_seconds:g} s"
+                raise OutOfStep(f"the other ranks did not reach {place} within {waited}") from None
+            raise OutOfStep(f"a rank was lost before {place}: {error}") from None
+        finally:
+            met.set()
+            if troubled:
+                rescuer.join()
+        for rank, (their_place, _, _) in enumerate(answers):
+            if their_place != place:
+                raise OutOfStep(f"rank {rank} is at {their_place}, but rank {self._world.rank} is at {place}")
+        self.any_world_broken = any(broken for _, broken, _ in answers)
+        return [news for _, _, news in answers]
+
+    def renew_world(self) -> None:
+        """Replaces the world's connections, in the same object, as fixtures hold on to it. All ranks call it."""
+        self._world.abort()
+        try:
+            fresh = _duplicate(self._control)
+        except NCCLError as error:
+            raise OutOfStep(f"a rank was lost between tests: {error}") from None
+        _communicator.live.discard(fresh)
+        self._world._adopt(fresh.handle, fresh.device)
+
+    def close(self) -> None:
+        """Leaves."""
+        self._control.close()
+
+    def _exchange(self, value: Any) -> list[Any]:
+        mine, size = json.dumps(value).encode(), self._control.size
+        longest = array.array("q", [len(mine)])
+        self._control.all_reduce(longest, op="max")
+        width = longest[0]
+        everyone = bytearray(width * size)
+        self._control.all_gather(mine.ljust(width), everyone)
+        return [json.loads(everyone[rank * width : (rank + 1) * width]) for rank in range(size)]
+
+    def _rescue(self, met: threading.Event) -> None:
+        if met.wait(min(_GRACE_SECONDS, self._patience_seconds)):
+            return
+        for communicator in _communicator.live - {self._control}:
+            communicator.abort()
+        # Ranks that wait in Gloo or MPI are freed only by the end of this process.
+        if not met.wait(self._patience_seconds):
+            self._control.abort()
+
+
+def _duplicate(communicator: Communicator) -> Communicator:
+    duplicate = communicator.split(0)
+    assert duplicate is not None
+    return duplicate
+
+
+def _is_broken(communicator: Communicator) -> bool:
+    try:
+        communicator.check()
+    except NCCLError:
+        return True
+    return False
