@@ -1,0 +1,52 @@
+//! PyTorch: its launcher, its init, and the `ringlab` backend with Gloo as the judge.
+
+use std::path::PathBuf;
+
+use ringlab_clients::{Lab, program, python};
+use ringlab_testkit::{Missing, require};
+
+/// Too large to count among the tools that every CI machine must have. `--no-skips` still demands it.
+fn torch() -> Result<PathBuf, Missing> {
+    python("torch").map_err(Missing::hardware)
+}
+
+#[test]
+fn init_with_torch_joins_two_ranks() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    lab.all_ranks_are_right(2, lab.run(2).arg(python).arg(program("init_paths.py")).arg("torch"));
+}
+
+#[test]
+fn the_bare_and_torch_paths_work_under_torchrun() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    let mut command = lab.command(python);
+    command.args(["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]);
+    command.args(["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]);
+    lab.all_ranks_are_right(2, command.arg(program("init_paths.py")).args(["bare", "torch"]));
+}
+
+#[test]
+fn pytest_prefers_torch_under_mpirun_unless_told_not_to() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    for (setting, path) in [("1", ", torch init"), ("0", ", mpi4py init")] {
+        let mut command = require!(lab.mpirun(2));
+        command.env("RINGLAB_USE_TORCH_INIT", setting).arg(&python).args(crate::PYTEST).arg(program("suite.py"));
+        let output = lab.succeed(&mut command);
+        assert_eq!(output.matches(path).count(), 2, "{output}");
+        assert_eq!(output.matches("2 passed").count(), 2, "{output}");
+    }
+}
+
+#[test]
+fn data_parallel_training_reaches_the_same_weights_as_on_gloo() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    lab.all_ranks_are_right(2, lab.run(2).arg(python).arg(program("torch_training.py")));
+}
+
+#[test]
+fn every_operation_of_the_backend_gives_what_gloo_gives() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    let output = lab.succeed(lab.run(3).arg(python).args(crate::PYTEST).arg(program("torch_operations.py")));
+    assert_eq!(output.matches(" passed").count(), 3, "{output}");
+    assert!(!output.contains("skipped"), "{output}");
+}
