@@ -75,6 +75,12 @@ fn explain(error: &Error) -> Invalid {
     let invalid = match error.original_error() {
         Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected.iter().copied()),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected.iter().copied()),
+        Error::InvalidScalar { ty, .. } => Invalid::new(format!("expected {}", in_words(ty))),
+        Error::Unexpected { expected: "mapping start", .. } => {
+            Invalid::new("expected keys with values, as in `key: value`")
+        }
+        Error::Unexpected { expected: "sequence start", .. } => Invalid::new("expected a list, as in `[a, b]`"),
+        Error::Eof { .. } => Invalid::new("the file is empty, or ends too early"),
         Error::SerdeMissingField { field, .. } => Invalid::new(format!("the key `{field}` is missing")),
         Error::DuplicateMappingKey { key: Some(key), .. } => {
             Invalid::new(format!("the key {} is given twice", quoted(key)))
@@ -93,6 +99,19 @@ fn explain(error: &Error) -> Invalid {
         other => Invalid::new(UserMessageFormatter.format_message(other)),
     };
     placed(invalid, error.location())
+}
+
+/// What a scalar of the Rust type `name` looks like.
+fn in_words(name: &str) -> String {
+    let bits = |sign| name.strip_prefix(sign).and_then(|bits| bits.parse::<u32>().ok());
+    match (name, bits('u'), bits('i')) {
+        (_, Some(bits @ ..64), _) => format!("a whole number from 0 to {}, without quotes", (1u64 << bits) - 1),
+        (_, Some(_), _) => "a whole number from 0, without quotes".to_owned(),
+        (_, _, Some(_)) => format!("a whole number that fits an {name}, without quotes"),
+        ("boolean" | "bool", ..) => "true or false".to_owned(),
+        ("floating point" | "f32" | "f64", ..) => "a number".to_owned(),
+        _ => format!("a valid {name}"),
+    }
 }
 
 fn placed(invalid: Invalid, location: Option<serde_saphyr::Location>) -> Invalid {

@@ -44,6 +44,19 @@ fn an_error_names_the_file_the_place_and_the_cause(#[case] text: &str, #[case] s
     assert!(message.starts_with(start), "{message}");
 }
 
+#[rstest]
+#[case("[256, 1, 1, 1, true, []]", "expected a whole number from 0 to 255, without quotes")]
+#[case("[1, -1, 1, 1, true, []]", "expected a whole number from 0, without quotes")]
+#[case("[1, 1, 1.5, 1, true, []]", "expected a whole number that fits an i32, without quotes")]
+#[case("[1, 1, 1, x, true, []]", "expected a number")]
+#[case("[1, 1, 1, 1, maybe, []]", "expected true or false")]
+#[case("[1, 1, 1, 1, true, x]", "expected a list, as in `[a, b]`")]
+#[case("[1, 1, 1, 1, true, [x]]", "expected keys with values, as in `key: value`")]
+#[case("", "the file is empty, or ends too early")]
+fn a_value_of_the_wrong_kind_says_what_was_expected(#[case] text: &str, #[case] cause: &str) {
+    assert_eq!(yaml::from_str::<(u8, u64, i32, f64, bool, Vec<Link>)>(text, "f").unwrap_err().cause(), cause);
+}
+
 #[test]
 fn the_last_key_can_win() {
     assert_eq!(yaml::from_str_last_key_wins::<Link>("buffer: 1\nbuffer: 2", "f").unwrap().buffer, Size(2));
