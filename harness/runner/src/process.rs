@@ -125,6 +125,8 @@ pub(crate) fn run_for_excerpt(command: Command, watch: Watch) -> Result<(Ending,
 pub(crate) fn stdout_of(command: &mut Command) -> Result<String> {
     let output = command.stdin(Stdio::null()).output().map_err(|error| cannot_run(command, &error))?;
     if !output.status.success() {
+        // This child shares our group, so Ctrl-C reaches it too.
+        check_interrupt()?;
         let said = String::from_utf8_lossy(&output.stderr);
         return Err(Stop::unusable(format!("`{}` ended with {}: {}", shown(command), output.status, said.trim())));
     }

@@ -62,16 +62,18 @@ impl Workspace {
         path.strip_prefix(&self.root).unwrap_or(path)
     }
 
+    /// The packages directly in the folder `top`, each with the name of its own folder.
+    pub(crate) fn packages_under(&self, top: &'static str) -> impl Iterator<Item = (&str, &Package)> {
+        let inside =
+            self.packages.iter().filter(move |package| self.relative(folder(package)).parent() == Some(top.as_ref()));
+        inside.filter_map(|package| Some((folder(package).file_name()?.to_str()?, package)))
+    }
+
     /// Every unit, by name.
     pub(crate) fn units(&self) -> Vec<Unit<'_>> {
-        let cores =
-            self.packages.iter().filter(|package| self.relative(folder(package)).parent() == Some("core".as_ref()));
-        let mut units: Vec<_> = cores
-            .filter_map(|core| {
-                let name = folder(core).file_name()?.to_str()?;
-                Some(Unit { name, core, microtests: self.package_in(&self.root.join("microtests").join(name)) })
-            })
-            .collect();
+        let microtests = |name| self.package_in(&self.root.join("microtests").join(name));
+        let cores = self.packages_under("core");
+        let mut units: Vec<_> = cores.map(|(name, core)| Unit { name, core, microtests: microtests(name) }).collect();
         units.sort_by_key(|unit| unit.name);
         units
     }

@@ -58,8 +58,11 @@ impl<'a> Llvm<'a> {
         let packages: Vec<&Package> =
             units.iter().flat_map(|unit| [Some(unit.core), unit.microtests]).flatten().collect();
         let mut build = cargo::test_build(&self.workspace.root, &packages);
-        build.args(["--lib", "--tests"]).env("CARGO_TARGET_DIR", &target).env("RUSTC_BOOTSTRAP", "1");
-        build.envs(settings.iter().filter_map(|setting| setting.split_once('=')));
+        build.args(["--lib", "--tests", "--target-dir"]).arg(&target).env("RUSTC_BOOTSTRAP", "1");
+        // The folders matter only to reports, and would spoil the keys of a compiler cache.
+        build.envs(
+            settings.iter().filter_map(|setting| setting.split_once('=')).filter(|(name, _)| !name.ends_with("_DIR")),
+        );
         // Build scripts are instrumented too, and their profiles are of no interest.
         build.env("LLVM_PROFILE_FILE", "/dev/null");
         cargo::build_or_fail(build)

@@ -94,9 +94,10 @@ impl<'a> Lab<'a> {
 
     fn build_command(&self) -> Command {
         let mut build = cargo::test_build(&self.tree, &[self.microtests]);
-        build.env("CARGO_TARGET_DIR", self.folder.join("target")).env("CARGO_PROFILE_DEV_DEBUG", "false");
+        // Flags, because a compiler cache takes every `CARGO_` variable as part of its key.
+        build.arg("--target-dir").arg(self.folder.join("target")).arg("--config=profile.dev.debug=false");
         // CI turns this off because it builds once, but here the same crates are built again and again.
-        build.env_remove("CARGO_INCREMENTAL").env("CARGO_PROFILE_DEV_INCREMENTAL", "true");
+        build.env_remove("CARGO_INCREMENTAL").arg("--config=build.incremental=true");
         build
     }
 

@@ -186,7 +186,9 @@ impl<'a> Campaign<'a> {
         let mut mutants = mutant::bugs(workspace, unit)?;
         mutants.extend(mutant::generated(workspace, unit, snapshot)?);
         let folder = workspace.output("mutants").join(unit.name);
-        let fingerprint = snapshot.fingerprint(&workspace.inputs(unit), equivalents::FILE_NAME);
+        // Neither of these alters what the tests do with other mutants.
+        let ignored = |path: &Path| path.ends_with(equivalents::FILE_NAME) || mutant::is_patch(path);
+        let fingerprint = snapshot.fingerprint(&workspace.inputs(unit), ignored);
         let journal = Journal::read(folder.join("journal.jsonl"), fingerprint);
         let equivalents = equivalents::read(&workspace.root, unit.name)?;
         Ok(Self { unit, mutants, selected: Vec::new(), equivalents, journal, folder })

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ringlab_input::read_text;
@@ -87,14 +87,17 @@ pub(super) fn bugs(workspace: &Workspace, unit: Unit) -> Result<Vec<Mutant>> {
     let Some(microtests) = unit.microtests else { return Ok(Vec::new()) };
     let folder = workspace.relative(workspace::folder(microtests)).join("bugs");
     let files = workspace::files_under(&workspace.root, &folder).at(&folder)?;
-    let patches = files.iter().filter(|path| path.extension().is_some_and(|kind| kind == "patch"));
-    patches
-        .map(|path| {
-            let name = path.display().to_string();
-            let key = Key { file: name.clone(), mutant: String::new(), line: String::new(), occurrence: 1 };
-            Ok(Mutant { name, key, diff: read_text(workspace.root.join(path))?, edit: None })
-        })
-        .collect()
+    let bug = |path: &PathBuf| {
+        let (name, diff) = (path.display().to_string(), read_text(workspace.root.join(path))?);
+        // An edited patch is another mutant.
+        let key = Key { file: name.clone(), mutant: diff.clone(), line: String::new(), occurrence: 1 };
+        Ok(Mutant { name, key, diff, edit: None })
+    };
+    files.iter().filter(|path| is_patch(path)).map(bug).collect()
+}
+
+pub(super) fn is_patch(path: &Path) -> bool {
+    path.extension().is_some_and(|kind| kind == "patch") && path.parent().is_some_and(|folder| folder.ends_with("bugs"))
 }
 
 impl Mutant {

@@ -55,10 +55,10 @@ impl Snapshot {
         }
     }
 
-    /// A hash of the files at or below `inputs`, but for those named `ignored`.
-    pub(super) fn fingerprint(&self, inputs: &BTreeSet<PathBuf>, ignored: &str) -> u64 {
+    /// A hash of the files at or below `inputs`, but for those that `ignored` picks.
+    pub(super) fn fingerprint(&self, inputs: &BTreeSet<PathBuf>, ignored: impl Fn(&Path) -> bool) -> u64 {
         let mut hasher = DefaultHasher::new();
-        let counts = |path: &Path| !path.ends_with(ignored) && inputs.iter().any(|input| path.starts_with(input));
+        let counts = |path: &Path| !ignored(path) && inputs.iter().any(|input| path.starts_with(input));
         self.0.iter().filter(|(path, _)| counts(path)).for_each(|file| file.hash(&mut hasher));
         hasher.finish()
     }

@@ -138,7 +138,7 @@ impl Options {
                 .iter()
                 .flat_map(|p| p.targets.iter().filter(|t| t.test).map(move |t| (t.name.as_str(), p)))
         };
-        let by_unit = || workspace.units().into_iter().filter_map(|unit| Some((unit.name, unit.microtests?)));
+        let by_unit = || workspace.packages_under("microtests");
         let choices: indexmap::IndexMap<&str, &Package> = by_binary().chain(by_unit()).collect();
 
         // A lone file is for the binary that it is named after, or failing that for all of them.
