@@ -212,13 +212,20 @@ fn the_tree_has_what_amds_tools_and_libibverbs_read() {
     let root = on_disk(&read("extends: mi300x-8\ngpu_count: 2\nnuma_nodes: [{cpus: '0-1,33'}, {cpus: 2}]"));
     let text = |path: &str| fs::read_to_string(root.path().join(path)).unwrap();
     let node = text("sys/class/kfd/kfd/topology/nodes/2/properties");
-    for line in
-        ["simd_count 1216", "gfx_target_version 90402", "location_id 3072", "drm_render_minor 128", "io_links_count 2"]
-    {
+    for line in [
+        "simd_count 1216",
+        "array_count 32",
+        "cu_per_simd_array 10",
+        "gfx_target_version 90402",
+        "location_id 3072",
+        "drm_render_minor 128",
+        "io_links_count 2",
+    ] {
         assert!(node.lines().any(|own| own == line), "{line} is not in {node}");
     }
     for (path, value) in [
         ("sys/module/amdgpu/initstate", "live"),
+        ("sys/devices/system/cpu/online", "0-1,2-2,33-33"),
         ("sys/class/drm/renderD129/device/device", "0x74a1"),
         ("sys/class/drm/card1/device/mem_info_vram_total", "206141652992"),
         ("sys/class/drm/card1/device/hwmon/hwmon1/power1_cap", "750000000"),

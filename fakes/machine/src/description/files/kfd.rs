@@ -76,6 +76,9 @@ fn add_cpu(tree: &mut FileTree, machine: &Machine, numa: usize) {
     let node = &machine.numa_nodes[numa];
     let zeros = [
         "simd_count",
+        "array_count",
+        "simd_arrays_per_engine",
+        "cu_per_simd_array",
         "gfx_target_version",
         "vendor_id",
         "device_id",
@@ -108,11 +111,16 @@ fn add_gpu(tree: &mut FileTree, machine: &Machine, index: usize) {
     }
     let [major, minor, stepping] = gpu.gfx_version().unwrap_or_default().map(u64::from);
     let simd_per_cu = if major >= 10 { 2 } else { 4 };
+    // rocm-smi does not start without the shader arrays.
+    let arrays = u64::from(gpu.dies.max(1)) * 4;
     let own = [
         ("cpu_cores_count", 0),
         ("simd_count", u64::from(gpu.compute_units) * simd_per_cu),
         ("lds_size_in_kb", 64),
         ("wave_front_size", gpu.wavefront.into()),
+        ("array_count", arrays),
+        ("simd_arrays_per_engine", 1),
+        ("cu_per_simd_array", u64::from(gpu.compute_units).div_ceil(arrays)),
         ("simd_per_cu", simd_per_cu),
         ("gfx_target_version", major * 10_000 + minor * 100 + stepping),
         ("vendor_id", Gpu::VENDOR_ID.into()),

@@ -82,9 +82,10 @@ fn add_numa_nodes(tree: &mut FileTree, machine: &Machine) {
 
 /// Each hardware thread is shown as a core of its own.
 fn add_cpus(tree: &mut FileTree, machine: &Machine) {
-    let lists: Vec<_> =
-        machine.numa_nodes.iter().map(|node| node.cpus.trim()).filter(|list| !list.is_empty()).collect();
-    let all = lists.join(",");
+    // hwloc relies on the kernel's ascending order.
+    let mut ranges: Vec<_> = machine.numa_nodes.iter().filter_map(NumaNode::cpu_ranges).flatten().collect();
+    ranges.sort_by_key(|range| *range.start());
+    let all = ranges.iter().map(|range| format!("{}-{}", range.start(), range.end())).collect::<Vec<_>>().join(",");
     tree.values("/sys/devices/system/cpu", &[("online", &all), ("possible", &all), ("present", &all)]);
     let mut records = Vec::new();
     for node in &machine.numa_nodes {
