@@ -57,7 +57,8 @@ mod loopback {
 
     #[test]
     fn every_type_and_reduction_is_right() {
-        for (datatype, op) in DataType::ALL.into_iter().flat_map(|datatype| ReduceOp::BUILT_IN.map(|op| (datatype, op))) {
+        for (datatype, op) in DataType::ALL.into_iter().flat_map(|datatype| ReduceOp::BUILT_IN.map(|op| (datatype, op)))
+        {
             assert_eq!(sizes_that_are_right(&format!("all-reduce -n 3 -b 9k -e 9K -d {datatype} -o {op}")), [9216]);
         }
     }
@@ -78,13 +79,19 @@ mod loopback {
     #[rstest]
     #[case::killed(Signal::KILL, "rank 2 died")]
     #[case::stopped(Signal::STOP, "rank 2 is frozen")]
-    fn a_lost_process_is_named_by_every_survivor(#[case] signal: Signal, #[case] words: &str, #[values("shm", "socket")] transport: &str) {
+    fn a_lost_process_is_named_by_every_survivor(
+        #[case] signal: Signal,
+        #[case] words: &str,
+        #[values("shm", "socket")] transport: &str,
+    ) {
         let mut command = bench(&format!("all-reduce -n 4 -b 1 -e 64M --time 60s --transport {transport}"));
-        let mut child = command.env("RINGLAB_TIMEOUT", "4").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            command.env("RINGLAB_TIMEOUT", "4").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         // The title comes once init has succeeded.
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
         let ranks = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap();
-        let is_rank_2 = |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap().contains("--as-rank=2");
+        let is_rank_2 =
+            |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap().contains("--as-rank=2");
         let victim = ranks.split_whitespace().find(is_rank_2).unwrap();
         kill_process(Pid::from_raw(victim.parse().unwrap()).unwrap(), signal).unwrap();
 

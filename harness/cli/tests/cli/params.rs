@@ -9,7 +9,14 @@ fn params(file: &str, variables: &[(&str, &str)], flags: &[&str]) -> (String, St
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join(".rccl.conf"), file).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringlab"));
-    let output = command.env_clear().env("HOME", home.path()).envs(variables.to_vec()).arg("params").args(flags).output().unwrap();
+    let output = command
+        .env_clear()
+        .env("HOME", home.path())
+        .envs(variables.to_vec())
+        .arg("params")
+        .args(flags)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
     let text = |bytes| String::from_utf8(bytes).unwrap().replace(home.path().to_str().unwrap(), "~");
     (text(output.stdout), text(output.stderr))
@@ -41,7 +48,8 @@ fn the_table_has_a_line_for_each_setting() {
 
 #[test]
 fn what_would_be_misread_is_a_warning_that_names_the_line() {
-    let file = "\u{feff}# tuned\r\nexport NCCL_ALGO=Ring\r\nNCCL_BUFFSIZE=4096k\r\nNCCL_PORTO=LL\r\nNCCL_IB_TIMEOUT=22\r\n";
+    let file =
+        "\u{feff}# tuned\r\nexport NCCL_ALGO=Ring\r\nNCCL_BUFFSIZE=4096k\r\nNCCL_PORTO=LL\r\nNCCL_IB_TIMEOUT=22\r\n";
     let (_, stderr) = params(file, &[("nccl_debug", "INFO")], &[]);
     insta::assert_snapshot!(stderr, @r#"
     warning: ~/.rccl.conf:2: RCCL itself would misread NCCL_ALGO, because of `export`
