@@ -1,0 +1,5 @@
+test_categories:
+  quick:
+    description: Host-only microtests of the machine description, fault plan and ledger.
+    test_patterns: ["*"]
+    labels: [quick, standard, microtest]
