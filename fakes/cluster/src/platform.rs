@@ -3,16 +3,23 @@
 use std::sync::{Arc, LazyLock};
 
 use ringlab_comm::Platform;
+use ringlab_fake_amdsmi::FakeAmdSmi;
 use ringlab_fake_base::FakeOs;
 use ringlab_fake_machine::{Call, Fault, Process};
 use ringlab_fake_net::FakeNet;
+use ringlab_fake_rocmwrap::FakeRocm;
+use ringlab_fake_roctx::FakeRoctx;
 use ringlab_input::Invalid;
+use ringlab_roctx::Ranges;
 
 use crate::{Network, Scenario};
 
 /// Every seam call that a scenario can fail.
 pub fn calls() -> &'static [Call] {
-    static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| [ringlab_fake_base::CALLS, ringlab_fake_net::CALLS].concat());
+    static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
+        let platform = [ringlab_fake_rocmwrap::CALLS, ringlab_fake_amdsmi::CALLS, ringlab_fake_roctx::CALLS];
+        [ringlab_fake_base::CALLS, ringlab_fake_net::CALLS, &platform.concat()].concat()
+    });
     &CALLS
 }
 
@@ -30,10 +37,17 @@ pub(crate) fn boot(scenario: &Scenario, process: &Process) -> FakeOs {
     os
 }
 
+/// The platform of a rank, which uses the GPU of its place on the node.
 pub(crate) fn assemble(scenario: &Scenario, os: &FakeOs) -> Platform {
-    let platform = Platform::new(os.context());
-    match scenario.network {
-        Network::Plugin => platform.with_net(Arc::new(FakeNet::new(os.process()))),
-        Network::Socket => platform,
+    let (process, context) = (os.process(), os.context());
+    let rocm = FakeRocm::new(process, &*context.os().environment);
+    let ranges = Ranges::new(&context, || Ok(Arc::new(FakeRoctx::new(process))));
+    let mut platform = Platform::new(context).with_ranges(ranges).with_gpu_runtime(move |context| rocm.start(context));
+    if let Some(amd_smi) = FakeAmdSmi::seam(process) {
+        platform = platform.with_amd_smi(amd_smi);
     }
+    if scenario.network == Network::Plugin {
+        platform = platform.with_net(Arc::new(FakeNet::new(process)));
+    }
+    platform.on_device(process.rank() % scenario.machine.gpu_count())
 }

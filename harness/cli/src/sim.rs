@@ -7,7 +7,7 @@ mod text;
 
 use std::io::{self, Write};
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -181,10 +181,11 @@ fn run_many(args: &Args, source: &Source, options: &Options) -> Result<Summary, 
     Ok(summary)
 }
 
-fn save(args: &Args, scenario: &Scenario, path: &PathBuf) -> Result<(), Invalid> {
+fn save(args: &Args, scenario: &Scenario, path: &Path) -> Result<(), Invalid> {
     let machine = match args.machine.as_ref().and_then(|file| file.canonicalize().ok()) {
         Some(file) => file.to_string_lossy().into_owned(),
-        None => scenario.machine.name.clone(),
+        None if Machine::preset_names().any(|name| name == scenario.machine.name) => scenario.machine.name.clone(),
+        None => return Err(Invalid::new("--save must name the machine's file, so give that with --machine too")),
     };
     write_atomically(path, scenario.to_yaml(&machine))
 }

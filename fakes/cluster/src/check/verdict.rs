@@ -112,8 +112,10 @@ impl<'a> Case<'a> {
 
     /// Whether an error names a rank that is gone, or two ranks that disagreed.
     fn explains(&self, complaint: &Complaint) -> bool {
-        let numbers = named_ranks(complaint.error.cause());
-        let named: BTreeSet<usize> = numbers.filter_map(|rank| complaint.members.get(rank).copied()).collect();
+        // The number is the rank's in the whole cluster, or in the communicator that failed.
+        let meanings =
+            |rank| [Some(rank).filter(|&rank| rank < self.notes.ranks.len()), complaint.members.get(rank).copied()];
+        let named: BTreeSet<usize> = named_ranks(complaint.error.cause()).flat_map(meanings).flatten().collect();
         let names_two_sides =
             |meeting: &&Meeting| meeting.sides.iter().filter(|(_, ranks)| !ranks.is_disjoint(&named)).count() > 1;
         // A rank that fails on one communicator aborts its others, and that is all that those can know.
@@ -153,10 +155,11 @@ fn timeout(scenario: &Scenario) -> Duration {
     timeouts.min().unwrap_or(TIMEOUT_DEFAULT)
 }
 
-/// Every `N` that stands in a text as `rank N`, but for the number that a rank had before a split.
+/// Every `N` that stands in a text as `rank N`. Of `rank 1 (rank 9 before the split)`, it is the 9.
 fn named_ranks(text: &str) -> impl Iterator<Item = usize> {
-    text.split("rank ").skip(1).filter_map(|rest| {
+    let after_rank = text.match_indices("rank ").map(|(start, word)| &text[start + word.len()..]);
+    after_rank.filter_map(|rest| {
         let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        rest[..rest.len() - after.len()].parse().ok().filter(|_| !after.starts_with(" before the split"))
+        rest[..rest.len() - after.len()].parse().ok().filter(|_| !after.starts_with(" (rank "))
     })
 }

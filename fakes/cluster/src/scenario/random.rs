@@ -46,6 +46,17 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
     Ok(scenario)
 }
 
+/// Each preset that has a GPU, the default first, with 1, 2 and up to 8 of them. Runs share each machine's files.
+fn machines() -> &'static [Vec<Arc<Machine>>] {
+    static MACHINES: LazyLock<Vec<Vec<Arc<Machine>>>> = LazyLock::new(|| {
+        let presets = Machine::preset_names().map(|name| Machine::load(name).expect("a preset loads by its name"));
+        let sizes =
+            |whole: Machine| (1..=whole.gpu_count().min(8)).map(|gpus| Arc::new(whole.with_gpus(gpus))).collect();
+        presets.filter(|preset| preset.gpu_count() > 0).map(sizes).collect()
+    });
+    &MACHINES
+}
+
 struct Draw {
     random: Rng,
     collective: Option<Collective>,
@@ -73,15 +84,18 @@ impl Draw {
     }
 
     fn cluster(&mut self) -> Scenario {
-        static MACHINES: LazyLock<[Arc<Machine>; 8]> =
-            LazyLock::new(|| [1, 1, 2, 2, 3, 4, 5, 8].map(|gpus| Arc::new(Machine::default().with_gpus(gpus))));
-        let mut scenario = Scenario::new(self.pick(&*MACHINES), self.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 5]));
+        let gpus = self.pick(&[1, 1, 2, 2, 3, 4, 5, 8]);
+        let machine = if self.one_in(2) { self.pick(&machines()[1..]) } else { machines()[0].clone() };
+        let machine = machine[gpus.min(machine.len()) - 1].clone();
+        let mut scenario = Scenario::new(machine, self.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 5]));
         scenario.network = self.pick(&[Network::Plugin, Network::Plugin, Network::Socket]);
-        let settings: [(&str, u8, &[&str]); 5] = [
+        let settings: [(&str, u8, &[&str]); 7] = [
             ("NCCL_ALGO", 2, &["Ring", "Tree", "Direct"]),
             ("NCCL_PROTO", 2, &["Simple", "LL", "LL128"]),
             ("NCCL_BUFFSIZE", 2, &["512", "1024", "4096", "12288", "65536"]),
             ("NCCL_SHM_DISABLE", 5, &["1"]),
+            ("RCCL_USE_AMD_SMI_LIB", 3, &["1"]),
+            ("RCCL_LOG_ROCTX", 4, &["1"]),
             ("RINGLAB_TIMEOUT", 3, &["5", "60"]),
         ];
         for (name, odds, values) in settings {

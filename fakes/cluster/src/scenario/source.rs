@@ -82,11 +82,12 @@ impl Source {
                 Err(Invalid::new("--collective and --bytes shape the built-in scenarios; a file has its own steps"))
             }
             Self::Fixed(scenario, path) => {
-                let scenario = options.apply(scenario.clone())?;
-                options.admit(&scenario).map_err(|invalid| match path {
-                    Some(path) if invalid.line().is_some() => invalid.in_file(path.display()),
-                    _ => invalid,
-                })?;
+                let place = |invalid: Invalid| match path {
+                    Some(path) => invalid.in_file(path.display()),
+                    None => invalid,
+                };
+                let scenario = options.apply(scenario.clone()).map_err(place)?;
+                options.admit(&scenario).map_err(place)?;
                 Ok(scenario)
             }
         }

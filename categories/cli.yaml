@@ -1,0 +1,5 @@
+test_categories:
+  commands:
+    description: The commands, run as real processes as a user runs them.
+    test_patterns: ["*"]
+    labels: [standard, loopback]

@@ -1,0 +1,23 @@
+//! Microtests of the simulator.
+
+mod campaign;
+mod checkers;
+mod files;
+mod scenarios;
+
+use ringlab_fake_cluster::{Outcome, Report, Scenario, Simulation};
+
+/// A scenario on two nodes of two ranks. The text is the rest of its file.
+fn scenario(text: &str) -> Scenario {
+    Scenario::from_yaml(&format!("version: 1\ngpus: 2\n{text}"), "job.yaml").unwrap()
+}
+
+fn run(text: &str) -> Report {
+    Simulation::new(&scenario(text), 0).run().unwrap()
+}
+
+#[track_caller]
+fn expect(report: &Report, outcome: Outcome) {
+    let Report { seed, causes, findings, errors, .. } = report;
+    assert_eq!(report.outcome, outcome, "seed {seed}: {causes:#?} {findings:#?} {errors:#?}");
+}
