@@ -162,7 +162,7 @@ fn the_list_names_scenarios_and_calls() {
 #[case("--nodes 99999999999", "the limit is 8192")]
 #[case("--seeds 99999999999", "the limit is 100000000")]
 #[case("--shard 2/2", "shards count from 0")]
-#[case("mismatch --machine radeon --nodes 1", "at least 2 ranks")]
+#[case("mismatch --machine wsl2 --nodes 1", "at least 2 ranks")]
 fn bad_input_exits_2_and_says_why(#[case] words: &str, #[case] reason: &str) {
     let output = command(words).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
