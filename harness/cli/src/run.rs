@@ -5,8 +5,11 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
+use ringlab_base::Context;
+use ringlab_base::os::Os;
 use ringlab_input::Span;
-use ringlab_launch::{Job, Rendezvous, Report, Signals, Sinks, keep_on_loopback, use_libraries, visible_gpus};
+use ringlab_launch::{Job, Rendezvous, Report, Signals, Sinks, keep_on_loopback, nvidia_gpus, use_libraries};
+use ringlab_topo::{Seams, Topology};
 
 const NCCL: &str = "libnccl.so.2";
 const RCCL: &str = "librccl.so.1";
@@ -65,8 +68,7 @@ fn command(program: &[OsString], folder: &Path) -> Command {
 }
 
 fn rendezvous(ranks: usize) -> Result<Rendezvous, ringlab_launch::Error> {
-    let variable = |name: &str| std::env::var(name).ok();
-    let gpus = visible_gpus(Path::new("/"), variable);
+    let gpus = visible_gpus();
     if (1..ranks).contains(&gpus) {
         eprintln!("ringlab: {ranks} ranks share {gpus} GPU(s), so LOCAL_RANK wraps round at {gpus}");
     }
@@ -74,6 +76,19 @@ fn rendezvous(ranks: usize) -> Result<Rendezvous, ringlab_launch::Error> {
         eprintln!("ringlab: ranks use loopback only, so NCCL_SOCKET_IFNAME={names} is replaced");
     }
     Rendezvous::new(ranks, gpus)
+}
+
+fn visible_gpus() -> usize {
+    match nvidia_gpus(Path::new("/dev"), variable("CUDA_VISIBLE_DEVICES").as_deref()) {
+        0 if Path::new("/dev/kfd").exists() => {
+            Topology::discover(&Context::new(Os::real()), &Seams { amd_smi: None, runtime: None }).visible().len()
+        }
+        count => count,
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }
 
 fn status(report: &Report) -> ExitCode {

@@ -95,7 +95,7 @@ fn set_list(command: &mut Command, name: &str, entries: impl IntoIterator<Item =
     command.env(name, entries.into_iter().flatten().collect::<Vec<_>>().join(OsStr::new(":")));
 }
 
-fn random() -> Result<u128, Error> {
+pub(crate) fn random() -> Result<u128, Error> {
     let mut bytes = [0; 16];
     let drawn = rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty());
     drawn.map(|_| u128::from_le_bytes(bytes)).map_err(Error::during("draw random bytes"))

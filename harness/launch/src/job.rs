@@ -11,13 +11,12 @@ use libc::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP, c_int};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Error;
+use crate::bystander::Mailbox;
+use crate::environment::random;
 use crate::keeper::Keeper;
 use crate::output::{Sinks, Source, Stream, relay};
 use crate::signals::{Caught, ENDING, Signals};
 
-/// A dying process closes its sockets before its parent hears of it, so a survivor's exit may be seen first. Within
-/// this time of the first failure, a death by a signal is taken for the cause.
-const SAME_MOMENT: Duration = Duration::from_millis(100);
 /// What ranks leave running, such as a `tee`, has this long to finish.
 const LINGER: Duration = Duration::from_millis(250);
 
@@ -40,6 +39,8 @@ pub struct Ending {
     pub status: ExitStatus,
     /// Whether the launcher had told it to end, after another's failure or at a deadline.
     pub forced: bool,
+    /// Whether the C library had told it of another rank's failure.
+    pub bystander: bool,
 }
 
 /// How a job ended.
@@ -48,7 +49,7 @@ pub struct Ending {
 pub struct Report {
     /// Every rank, in the order of their ending.
     pub endings: Vec<Ending>,
-    /// The first rank to fail.
+    /// The first rank to fail. A bystander gives way to a later rank that failed by itself.
     pub failure: Option<Ending>,
     /// The first signal that asked the launcher to end.
     pub interrupt: Option<i32>,
@@ -110,10 +111,12 @@ impl<'a> Job<'a> {
     pub fn run(self) -> Result<Report, Error> {
         let labelled = self.sinks.is_some();
         let attached = !labelled && std::fs::File::open("/dev/tty").is_ok_and(|terminal| terminal.is_terminal());
-        let (mut keepers, mut sources) = (Vec::new(), Vec::new());
+        let (mut keepers, mut mailboxes, mut sources) = (Vec::new(), Vec::new(), Vec::new());
         for (rank, mut command) in self.commands.into_iter().enumerate() {
             if labelled {
                 command.stdout(Stdio::piped()).stderr(Stdio::piped());
+                let mailbox = Mailbox::open(&format!("ringlab-rank-{:032x}", random()?), &mut command);
+                mailboxes.push(mailbox.map_err(Error::during("make a socket"))?);
             }
             if rank > 0 {
                 command.stdin(Stdio::null());
@@ -130,12 +133,12 @@ impl<'a> Job<'a> {
         let supervisor = Supervisor {
             running: vec![true; keepers.len()],
             keepers,
+            mailboxes,
             attached,
             grace: self.grace,
             notes: labelled.then_some(notes),
             stage: Stage::Running,
             deadline: self.time_limit.and_then(|limit| Instant::now().checked_add(limit)),
-            failed_at: None,
             report: Report::default(),
         };
         // Output has a thread of its own, so that a reader who has stopped reading does not hold up signals.
@@ -158,6 +161,7 @@ enum Stage {
 
 struct Supervisor {
     keepers: Vec<Keeper>,
+    mailboxes: Vec<Mailbox>,
     running: Vec<bool>,
     /// Whether the rank is in the launcher's process group, where the terminal's signals reach it directly.
     attached: bool,
@@ -165,7 +169,6 @@ struct Supervisor {
     notes: Option<PipeWriter>,
     stage: Stage,
     deadline: Option<Instant>,
-    failed_at: Option<Instant>,
     report: Report,
 }
 
@@ -191,7 +194,9 @@ impl Supervisor {
 
     fn on_end(&mut self, rank: usize) {
         self.running[rank] = false;
-        let ending = Ending { rank, status: self.keepers[rank].status(), forced: self.stage == Stage::Forced };
+        let (status, forced) = (self.keepers[rank].status(), self.stage == Stage::Forced);
+        let ending =
+            Ending { rank, status, forced, bystander: self.mailboxes.get(rank).is_some_and(Mailbox::has_mail) };
         self.report.endings.push(ending);
         if ending.status.success() {
             return;
@@ -199,9 +204,7 @@ impl Supervisor {
         if !ending.forced {
             self.note(ending);
         }
-        let is_close = self.failed_at.get_or_insert_with(Instant::now).elapsed() < SAME_MOMENT;
-        let crashed = |ending: &Ending| ending.status.signal().is_some() && !ending.forced;
-        if self.report.failure.is_none_or(|first| is_close && crashed(&ending) && !crashed(&first)) {
+        if self.report.failure.is_none_or(|first| first.bystander && !ending.bystander && !forced) {
             self.report.failure = Some(ending);
         }
         if self.stage == Stage::Running {

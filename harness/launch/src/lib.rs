@@ -3,6 +3,7 @@
 //! A [`Job`] runs any commands. [`Rendezvous`] gives them torchrun's variables, and [`use_libraries`] puts shared
 //! libraries in the place of a vendor's. Only [`Signals`] changes the state of the calling process.
 
+mod bystander;
 mod environment;
 mod gpus;
 mod job;
@@ -12,7 +13,7 @@ mod port;
 mod signals;
 
 pub use environment::{Rendezvous, keep_on_loopback, use_libraries};
-pub use gpus::visible_gpus;
+pub use gpus::nvidia_gpus;
 pub use job::{Ending, Job, Report};
 pub use output::Sinks;
 pub use signals::Signals;
