@@ -71,6 +71,9 @@ fn fail(function: &str, error: Error) -> Status {
 /// Keeps an error for `ncclGetLastError`.
 pub(crate) fn remember(error: Error) -> Status {
     let status = error.kind().into();
+    if error.kind() == ErrorKind::Remote {
+        crate::launcher::report_bystander();
+    }
     // In an exit handler the thread's values are gone, and the process's one has to do.
     let _ = LAST_OF_THREAD.try_with(|last| last.replace(Some(error.clone())));
     *LAST_OF_PROCESS.lock() = Some(error);

@@ -58,6 +58,11 @@ impl Comm {
         if self.finalized.load(Ordering::Relaxed) { Err(misuse("the communicator has been finalized")) } else { Ok(()) }
     }
 
+    /// Refuses an operation that is to run later, while its caller is still there to be told.
+    pub(crate) fn check(&self, operation: &Operation<'_>) -> Result<()> {
+        self.core.identity().map_or(Ok(()), |(rank, ranks)| operation.check(rank, ranks))
+    }
+
     /// Queues operations for the communicator's own thread.
     pub(crate) fn submit(&self, operations: Vec<Operation<'static>>) -> Result<Progress> {
         self.core.status()?;

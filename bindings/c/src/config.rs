@@ -1,19 +1,14 @@
 //! `ncclConfig_t`, of any release's size.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use ringlab_base::params::Param;
-use ringlab_comm::Result;
+use ringlab_comm::{COMM_BLOCKING, Platform, Result};
 
 use crate::PLATFORM;
 use crate::arguments::invalid;
 
-const BLOCKING: Param = Param::integer("NCCL_COMM_BLOCKING", -1, "0 or 1 overrides `blocking` in every ncclConfig_t");
-
-/// The parameters that only the C API reads.
-pub const PARAMETERS: &[Param] = &[BLOCKING];
-
 const MAGIC: c_uint = 0xcafe_beef;
+const TRAFFIC_CLASS_SINCE: c_uint = 22600;
 const UNSET: c_int = c_int::MIN;
 
 /// The start of `ncclConfig_t`, as far as ringlab reads it. A caller's may be shorter or longer.
@@ -31,6 +26,8 @@ pub struct Config {
     max_ctas: c_int,
     /// The network that must carry data between hosts, or null.
     pub net_name: *const c_char,
+    split_share: c_int,
+    traffic_class: c_int,
 }
 
 impl Default for Config {
@@ -45,6 +42,8 @@ impl Default for Config {
             min_ctas: UNSET,
             max_ctas: UNSET,
             net_name: std::ptr::null(),
+            split_share: UNSET,
+            traffic_class: UNSET,
         }
     }
 }
@@ -53,6 +52,8 @@ impl Default for Config {
 #[derive(Clone)]
 pub(crate) struct Options {
     pub(crate) blocking: bool,
+    net_name: Option<String>,
+    traffic_class: Option<c_int>,
 }
 
 impl Options {
@@ -64,11 +65,19 @@ impl Options {
         if ![UNSET, 0, 1].contains(&config.blocking) {
             return Err(invalid(format_args!("blocking is {} in the configuration, not 0 or 1", config.blocking)));
         }
-        let blocking = match PLATFORM.context().integer(&BLOCKING) {
+        let blocking = match PLATFORM.context().integer(&COMM_BLOCKING) {
             forced @ (0 | 1) => forced == 1,
             _ => config.blocking != 0,
         };
-        Ok(Self { blocking })
+        // SAFETY: the caller vouches for the text that its configuration points to.
+        let net_name = (!config.net_name.is_null()).then(|| unsafe { CStr::from_ptr(config.net_name) });
+        let net_name = net_name.map(|name| name.to_string_lossy().into_owned());
+        Ok(Self { blocking, net_name, traffic_class: Some(config.traffic_class).filter(|&class| class >= 0) })
+    }
+
+    /// The platform on which to make a communicator with these options.
+    pub(crate) fn platform(&self) -> Platform {
+        PLATFORM.on_network(self.net_name.clone(), self.traffic_class)
     }
 }
 
@@ -83,6 +92,10 @@ impl Config {
         unsafe {
             let bytes = given.cast::<usize>().read_unaligned().min(size_of::<Self>());
             std::ptr::copy_nonoverlapping(given.cast::<u8>(), (&raw mut config).cast(), bytes);
+        }
+        // In releases before this field's, its place was padding.
+        if config.version < TRAFFIC_CLASS_SINCE {
+            config.traffic_class = UNSET;
         }
         if config.magic != MAGIC {
             return Err(invalid("the configuration did not start from NCCL_CONFIG_INITIALIZER"));

@@ -20,8 +20,10 @@ pub(crate) struct Group {
     refusal: Option<Error>,
     /// The operations of each communicator. Batches are emptied and used again, so a warm group allocates nothing.
     batches: Vec<Batch>,
-    /// Communicators that are being made, and the parents of splits.
+    /// Communicators that are being made.
     pub(crate) started: Vec<Handle>,
+    /// Communicators that are being split.
+    pub(crate) parents: Vec<Handle>,
     pub(crate) to_finalize: Vec<Handle>,
     pub(crate) to_destroy: Vec<Handle>,
 }
@@ -88,15 +90,17 @@ impl Group {
     fn finish(&mut self) -> Result<Progress> {
         let mut result = match self.refusal.take() {
             Some(refusal) => {
-                // Their other ranks may have been among the refused calls, and would never come.
-                let started = self.started.drain(..).filter_map(|handle| handle.comm().ok());
+                // Their other ranks may have been among the refused calls, and would never come. To abort a split
+                // is to abort its parent, so a split goes on in the background.
+                let spares_them = !std::mem::take(&mut self.parents).is_empty();
+                let started = self.started.drain(..).filter(|_| !spares_them).filter_map(|handle| handle.comm().ok());
                 started.for_each(|comm| comm.core.abort());
                 Err(refusal)
             }
             None => self.run(),
         };
         self.batches.iter_mut().for_each(|batch| batch.operations.clear());
-        for handle in self.started.drain(..) {
+        for handle in self.started.drain(..).chain(self.parents.drain(..)) {
             result = both(result, handle.comm().and_then(|comm| comm.settle()));
         }
         for handle in self.to_finalize.drain(..) {

@@ -10,6 +10,8 @@ mod comm;
 mod config;
 mod group;
 mod handle;
+mod launcher;
+mod shrink;
 mod work;
 
 use std::sync::LazyLock;
@@ -18,7 +20,7 @@ use ringlab_comm::Platform;
 
 pub use api::*;
 pub use boundary::Status;
-pub use config::{Config, PARAMETERS};
+pub use config::Config;
 pub use handle::Handle;
 
 /// Made on first use, so that a process which only has the library preloaded reads no file.

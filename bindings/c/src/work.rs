@@ -3,8 +3,9 @@
 use std::ffi::{c_int, c_void};
 
 use ringlab_comm::{Block, Buffers, DataType, Operation, ReduceOp, Result, Scalar, Spec};
+use ringlab_reduce::{Local, Reducer};
 
-use crate::arguments::{invalid, misuse};
+use crate::arguments::{array, invalid, misuse};
 use crate::comm::Comm;
 
 /// `cudaStream_t` or `hipStream_t`.
@@ -46,6 +47,26 @@ impl Place {
                 Request::Recv { peer, datatype, count } => Operation::recv_raw(peer, datatype, output, count),
             }
         })
+    }
+
+    /// Runs an all-reduce, and then reduces the bias into the result, with neither scaling nor averaging.
+    ///
+    /// # Safety
+    /// As for [`Self::operation`], and `bias` is null or as long as the output.
+    pub(crate) unsafe fn run_with_bias(self, comm: &Comm, spec: Spec, bias: *const c_void) -> Result<()> {
+        // SAFETY: the caller vouches for the buffers.
+        let operation = unsafe { self.operation(Request::Collective(spec))? };
+        comm.check(&operation)?;
+        let bytes = spec.count * spec.datatype.size_bytes();
+        // SAFETY: the caller vouches for it. It is copied because it may be the output.
+        let bias = unsafe { array("the bias", bias.cast::<u8>(), bytes)? }.to_vec();
+        comm.core.run(&[operation])?;
+        if bytes > 0 {
+            // SAFETY: the operation has just written it.
+            let output = unsafe { std::slice::from_raw_parts_mut(self.output.cast(), bytes) };
+            Reducer::new(spec.datatype, spec.op, 1).combine(output, &bias, Local::PartialInPlace);
+        }
+        Ok(())
     }
 }
 

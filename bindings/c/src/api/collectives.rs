@@ -110,10 +110,19 @@ export! {
 
     /// An all-reduce with which each rank then reduces a `bias` of its own.
     fn ncclAllReduceWithBias(
-        _input: Input, _output: Output, _count: usize, _code: c_int, _op: c_int, comm: Handle, _stream: Stream,
-        _bias: Input,
+        input: Input, output: Output, count: usize, code: c_int, op: c_int, comm: Handle, stream: Stream, bias: Input,
     ) {
-        group::member(|| comm.comm().and(Err::<(), _>(misuse("a bias is not supported"))))
+        group::member(|| {
+            let comm = comm.comm()?;
+            comm.check_open()?;
+            if group::is_open() || !comm.options.blocking {
+                return Err(misuse("a bias is not supported in a group or on a non-blocking communicator"));
+            }
+            let spec = Spec::new(Collective::AllReduce, count, datatype(code)?);
+            let spec = spec.with_op(reduction(&comm, op, spec.datatype)?);
+            // SAFETY: the caller vouches for the buffers.
+            unsafe { Place { input, output, stream }.run_with_bias(&comm, spec, bias) }
+        })
     }
 
     /// Sends to a peer's next receive from this rank.
@@ -142,14 +151,15 @@ unsafe fn issue(handle: Handle, place: Place, request: impl FnOnce(&Comm) -> Res
         comm.check_open()?;
         // SAFETY: the caller vouches for the buffers.
         let operation = unsafe { place.operation(request(&comm)?)? };
+        if comm.options.blocking && !group::is_open() {
+            return comm.core.run(&[operation]).map(|()| Progress::Idle);
+        }
+        comm.check(&operation)?;
         if group::is_open() {
             group::with_open(|group| group.push(handle, operation));
-            Ok(Progress::Idle)
-        } else if comm.options.blocking {
-            comm.core.run(&[operation]).map(|()| Progress::Idle)
-        } else {
-            comm.submit(vec![operation])
+            return Ok(Progress::Idle);
         }
+        comm.submit(vec![operation])
     })
 }
 

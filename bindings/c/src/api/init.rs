@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use ringlab_comm::{Communicator, Progress, RANKS_MAX, Result, UniqueId};
 
-use crate::arguments::{Out, array, invalid, misuse, natural};
+use crate::arguments::{Out, array, invalid, natural};
 use crate::boundary::export;
 use crate::comm::Comm;
 use crate::config::{Config, Options};
@@ -14,7 +14,7 @@ use crate::{PLATFORM, group};
 const NO_COLOR: c_int = -1;
 
 /// `ncclUniqueId`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 pub struct Id(pub [u8; UniqueId::BYTES]);
 
@@ -48,8 +48,10 @@ export! {
             if !(1..=ranks).contains(&id_count) {
                 return Err(invalid(format_args!("{ranks} ranks cannot have {id_count} ids")));
             }
-            // SAFETY: there is at least one.
-            join(&out, unsafe { array("the list of ids", ids, 1)? }[0], rank, ranks, options)
+            // SAFETY: the caller vouches for the array.
+            let ids = unsafe { array("the list of ids", ids, id_count as usize)? };
+            release_spare_id(ids, natural("the rank", rank)?)?;
+            join(&out, ids[0], rank, ranks, options)
         })
     }
 
@@ -73,7 +75,7 @@ export! {
                 true => parent.core.split(color, key)?,
                 false => parent.core.start_split(color, key)?,
             };
-            group::with_open(|group| group.started.push(comm));
+            group::with_open(|group| group.parents.push(comm));
             core.into_iter().for_each(|core| publish(&out, core, options.clone(), parent.device));
             Ok(if parent.options.blocking || group::is_open() { Progress::Idle } else { Progress::InProgress })
         })
@@ -81,10 +83,21 @@ export! {
 
     /// Makes a communicator of all ranks but some, which do not call.
     fn ncclCommShrink(
-        comm: Handle, _excluded: *const c_int, _excluded_count: c_int, _child: *mut Handle, _config: *const Config,
-        _flags: c_int,
+        comm: Handle, excluded: *const c_int, excluded_count: c_int, child: *mut Handle, config: *const Config,
+        flags: c_int,
     ) {
-        comm.comm().and(Err::<(), _>(misuse("shrinking is not supported")))
+        group::member(|| {
+            // SAFETY: the caller vouches for the pointer.
+            let (out, parent) = (unsafe { new_handle(child)? }, comm.comm()?);
+            let excluded_count = natural("the number of excluded ranks", excluded_count)?;
+            // SAFETY: the caller vouches for the array.
+            let excluded = unsafe { array("the list of excluded ranks", excluded, excluded_count)? };
+            // SAFETY: the caller vouches for the pointer.
+            let options = if config.is_null() { parent.options.clone() } else { unsafe { Options::read(config)? } };
+            let core = crate::shrink::shrink(&parent, excluded, flags, &options)?;
+            publish(&out, core, options, parent.device);
+            Ok(())
+        })
     }
 }
 
@@ -97,11 +110,19 @@ unsafe fn new_handle(place: *mut Handle) -> Result<Out<Handle>> {
     unsafe { Out::new("the place for the communicator", place) }.inspect(|out| out.set(Handle::NULL))
 }
 
+/// An id's maker serves it until it has been used. So the rank of its number uses it up, in a communicator of one.
+fn release_spare_id(ids: &[Id], rank: usize) -> Result<()> {
+    match ids.get(rank).filter(|id| rank > 0 && !ids[..rank].contains(id)) {
+        Some(id) => Communicator::init(&PLATFORM, &UniqueId::from_bytes(id.0), 0, 1)?.destroy(),
+        None => Ok(()),
+    }
+}
+
 fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, options: Options) -> Result<Progress> {
     let (rank, ranks) = (natural("the rank", rank)?, natural("the number of ranks", ranks)?);
     let (waits, deferred) = (options.blocking && !group::is_open(), group::is_open());
     let init = if waits { Communicator::init } else { Communicator::start_init };
-    publish(out, init(&PLATFORM, &UniqueId::from_bytes(id.0), rank, ranks)?, options, 0);
+    publish(out, init(&options.platform(), &UniqueId::from_bytes(id.0), rank, ranks)?, options, 0);
     Ok(if waits || deferred { Progress::Idle } else { Progress::InProgress })
 }
 
