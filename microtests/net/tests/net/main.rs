@@ -1,8 +1,13 @@
 //! Microtests of the NET transport, the socket provider and the fake plugin.
 
 mod contract;
+mod fake;
 mod gpu;
+mod hints;
 mod host;
 mod loopback;
+mod nics;
+mod proxy;
 mod socket;
 mod support;
+mod transport;

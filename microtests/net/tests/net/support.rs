@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ringlab_base::task::{moved, pause};
@@ -19,6 +19,9 @@ pub(crate) const SENDER: usize = 0;
 pub(crate) const RECEIVER: usize = 1;
 const WAITS_MAX: usize = 100_000;
 
+/// Reading a preset and making its files takes far longer than most tests.
+static DEFAULT: LazyLock<Arc<Machine>> = LazyLock::new(Arc::default);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Via {
     Fake,
@@ -33,7 +36,7 @@ pub(crate) struct World {
 
 /// The default machine with some changes.
 pub(crate) fn machine(change: impl FnOnce(&mut Machine)) -> Machine {
-    let mut machine = Machine::default();
+    let mut machine = Machine::clone(&DEFAULT);
     change(&mut machine);
     machine
 }
@@ -50,15 +53,23 @@ pub(crate) fn all_calls() -> Vec<Call> {
 
 impl World {
     pub(crate) fn new(seed: u64) -> Self {
-        Self::on(Machine::default(), seed)
+        Self::on(DEFAULT.clone(), seed)
     }
 
-    pub(crate) fn on(machine: Machine, seed: u64) -> Self {
+    pub(crate) fn on(machine: impl Into<Arc<Machine>>, seed: u64) -> Self {
         let lab = Lab::new(machine, seed);
         let os = [0, 1].map(|node| FakeOs::new(&lab.spawn(node)));
         let world = Self { lab, os, waits: Cell::new(0) };
         world.set("NCCL_DEBUG", "INFO").set("NCCL_DEBUG_SUBSYS", "INIT,NET,REG");
         world
+    }
+
+    pub(crate) fn prompt(change: impl FnOnce(&mut NetTraits)) -> Self {
+        let change = |machine: &mut Machine| {
+            prompt(&mut machine.network.net);
+            change(&mut machine.network.net);
+        };
+        Self::on(machine(change), 0)
     }
 
     pub(crate) fn set(&self, name: &str, value: &str) -> &Self {
@@ -87,6 +98,10 @@ impl World {
 
     pub(crate) fn logged(&self, rank: usize, text: &str) -> bool {
         self.log(rank).iter().any(|line| line.contains(text))
+    }
+
+    pub(crate) fn misuses(&self) -> Vec<String> {
+        self.lab.misuses().into_iter().map(|misuse| misuse.message).collect()
     }
 
     pub(crate) fn leaks(&self) -> Vec<&'static str> {

@@ -1,6 +1,7 @@
 //! Whole transfers, with asynchronous streams, a plugin that takes every liberty, and each rank run only when woken.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use ringlab_base::Result;
 use ringlab_fake_base::{Executor, Stop};
@@ -37,6 +38,7 @@ const PLAIN: Case = Case {
     paths: &[Path::Hints, Path::Gdr, Path::DedicatedSlots, Path::GroupedReceive, Path::PeerMemory, Path::ProviderFlush],
 };
 const SOCKETS: Case = Case { via: Via::Socket, paths: &[Path::PinnedSlots], ..PLAIN };
+const CONTIGUOUS: Case = Case { settings: &[("RCCL_NET_CONTIGUOUS_MEM", "1")], ..PLAIN };
 const POOLED: Case = Case { is_p2p: true, paths: &[Path::SharedPool], ..PLAIN };
 const UNGROUPED: Case = Case { change: |machine| machine.network.net.recvs_per_request = 1, paths: &[], ..PLAIN };
 const CUMEM: Case = Case { settings: &[("NCCL_CUMEM_ENABLE", "1")], paths: &[Path::DmaBufCuMem], ..PLAIN };
@@ -88,8 +90,8 @@ async fn act(world: &World, rank: usize, case: Case, handle: &RefCell<Option<Han
     Ok((own.holds(SIZES.iter().sum()), own.transport.paths()))
 }
 
-fn prepare(case: Case, seed: u64) -> World {
-    let world = World::on(machine(case.change), seed);
+fn prepare(machine: &Arc<Machine>, case: Case, seed: u64) -> World {
+    let world = World::on(machine.clone(), seed);
     case.settings.iter().for_each(|(name, value)| _ = world.set(name, value));
     world
 }
@@ -106,11 +108,15 @@ fn run(world: &World, case: Case) -> (Stop, [Outcome; 2]) {
 
 #[rstest]
 fn every_path_carries_true_data(
-    #[values(PLAIN, SOCKETS, POOLED, UNGROUPED, CUMEM, HSA, USER, GRAPH, PXN, FLAG, USER_FLAG, UNPACK, GDRCOPY, HDP)]
+    #[values(
+        PLAIN, SOCKETS, POOLED, UNGROUPED, CUMEM, HSA, USER, GRAPH, PXN, FLAG, USER_FLAG, UNPACK, GDRCOPY, HDP,
+        CONTIGUOUS
+    )]
     case: Case,
 ) {
+    let machine = Arc::new(machine(case.change));
     for seed in 0..12 {
-        let world = prepare(case, seed);
+        let world = prepare(&machine, case, seed);
         let (stop, outcomes) = run(&world, case);
         assert_eq!(stop, Stop::Finished, "seed {seed}");
         let [(_, sent_by), (received, received_by)] = outcomes.map(|outcome| outcome.unwrap().unwrap());
@@ -132,7 +138,8 @@ fn every_path_carries_true_data(
 fn no_failing_call_gives_wrong_data_a_leak_or_a_spin(
     #[values(PLAIN, SOCKETS, GRAPH, PXN, USER_FLAG, HSA, GDRCOPY)] case: Case,
 ) {
-    let counted = prepare(case, 1);
+    let machine = Arc::new(machine(case.change));
+    let counted = prepare(&machine, case, 1);
     run(&counted, case);
     // Reading files is the topology's business, and is by far the most of the calls.
     let is_own = |point: &String| ["net.", "hip", "hsa", "mmap"].iter().any(|start| point.starts_with(start));
@@ -140,7 +147,7 @@ fn no_failing_call_gives_wrong_data_a_leak_or_a_spin(
     assert!(points.len() > 50, "{points:?}");
     for point in points {
         println!("{point}");
-        let world = prepare(case, 1);
+        let world = prepare(&machine, case, 1);
         let (stop, [_, received]) = run(world.fault(&point), case);
         assert_ne!(stop, Stop::Spinning);
         if let Some(Ok((received, _))) = received {
