@@ -33,7 +33,8 @@ class _Watcher:
 
     def _watch(self) -> None:
         while numbers := os.read(self.ear, 64):
-            if self.displaced >= 0:
+            # Ours displaces itself if an interrupt once came between installing it and the call.
+            if self.displaced not in (-1, self.bell):
                 with contextlib.suppress(OSError):
                     os.write(self.displaced, numbers)
             if (wait := self.wait) is not None:
