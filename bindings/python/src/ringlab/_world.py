@@ -1,6 +1,7 @@
 """The communicator of the whole job, and the three ways to make it."""
 
 import contextlib
+import itertools
 import os
 import socket
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from ringlab._launch import Launch, LaunchError, announce, detect_launch
 _world: Communicator | None = None
 #: Whether `init_with_torch` made torch's default group, which its finaliser then destroys.
 _owns_torch_group = False
+_torch_starts = itertools.count()
 
 
 def is_initialized() -> bool:
@@ -155,7 +157,10 @@ def _start_torch(launch: Launch, backend: str | None, init_method: str | None) -
     on_loopback = os.environ.get("MASTER_ADDR", "localhost") in ("localhost", "127.0.0.1", "::1")
     has_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
     if init_method is not None or has_store or launch.spans_hosts or not on_loopback:
-        dist.init_process_group(backend, init_method, **place)
+        store, _, _ = next(dist.rendezvous(init_method or "env://", **place))
+        # torchrun's store outlives a group, and Gloo would connect to the addresses of the one before.
+        prefix = f"ringlab/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}/{next(_torch_starts)}"
+        dist.init_process_group(backend, store=dist.PrefixStore(prefix, store), **place)
         return
     # Left to itself, torch would need a port agreed beforehand, and would listen on it on every interface.
     with contextlib.ExitStack() as stack:

@@ -22,7 +22,7 @@ fn the_bare_and_torch_paths_work_under_torchrun() {
     let mut command = lab.command(python);
     command.args(["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]);
     command.args(["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]);
-    lab.all_ranks_are_right(2, command.arg(program("init_paths.py")).args(["bare", "torch"]));
+    lab.all_ranks_are_right(2, command.arg(program("init_paths.py")).args(["bare", "torch", "torch", "torch"]));
 }
 
 #[test]
