@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Network {
     /// The fake net plugin.
     pub net: NetTraits,
+    /// Its CollNet side, which has the latency, refusals, handles and memory kinds of `net`.
+    pub coll_net: CollNetTraits,
 }
 
 /// The choices that the contract leaves to a net plugin. The seed makes those that are left out.
@@ -58,6 +60,38 @@ impl Default for NetTraits {
             flush_flag: true,
             unpack: false,
             hints: true,
+        }
+    }
+}
+
+/// What the fake network can compute.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CollNetTraits {
+    /// Whether the NICs are CollNet devices. If not, the plugin has none.
+    pub present: bool,
+    /// Whether it has all-gather and reduce-scatter, beside all-reduce.
+    pub windows: bool,
+    /// Whether it sums only, or else also has prod, max and min.
+    pub sum_only: bool,
+    /// The size of the narrowest type that it reduces.
+    pub element_bytes_min: u8,
+    /// The largest operation.
+    pub operation_bytes_max: usize,
+    /// Whether a member that is gone gives the others an error, or else silence. The seed decides if it is left out.
+    pub reports_loss: Option<bool>,
+}
+
+impl Default for CollNetTraits {
+    fn default() -> Self {
+        Self {
+            present: true,
+            windows: true,
+            sum_only: false,
+            element_bytes_min: 1,
+            operation_bytes_max: 1 << 29,
+            reports_loss: None,
         }
     }
 }
