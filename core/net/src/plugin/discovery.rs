@@ -11,6 +11,7 @@ use ringlab_base::{Context, Error, ErrorKind, Result};
 
 use super::Plugin;
 use super::library::PREFIXES;
+use super::raw::Table;
 use crate::seam::{InitConfig, Net, Provider};
 
 /// The parameters that the loader reads.
@@ -30,8 +31,8 @@ pub struct Plugins(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// By entry. Communicators share a plugin that is loaded, so that an old one is initialised once.
-    loaded: BTreeMap<String, Weak<Plugin>>,
+    /// Names and tables, by entry. Communicators share a table that is in use, so that an old one is initialised once.
+    loaded: BTreeMap<String, (String, Weak<Table>)>,
     /// What `NCCL_NET_PLUGIN_REF_COUNT` keeps loaded.
     pinned: Vec<Arc<Plugin>>,
     /// The first entry that served a communicator. It outlasts the library, and no other is tried after it.
@@ -62,13 +63,15 @@ impl Plugins {
 
     fn load(&self, context: &Context, entry: &str) -> Result<Arc<Plugin>> {
         let mut state = self.0.lock();
-        if let Some(plugin) = state.loaded.get(entry).and_then(Weak::upgrade) {
-            return Ok(plugin);
+        if let Some((name, table)) = state.loaded.get(entry)
+            && let Some(table) = table.upgrade()
+        {
+            return Ok(Arc::new(Plugin { name: name.clone(), table }));
         }
         let plugin = Arc::new(Plugin::load(context.os(), entry)?);
         let (name, version) = (plugin.name(), plugin.version());
         context.log().info(Subsystem::Init, format_args!("NET/Plugin: loaded {name} (v{version}) from {entry}"));
-        state.loaded.insert(entry.to_owned(), Arc::downgrade(&plugin));
+        state.loaded.insert(entry.to_owned(), (name.to_owned(), Arc::downgrade(&plugin.table)));
         if context.integer(&REF_COUNT) > 0 {
             state.pinned.push(plugin.clone());
         }

@@ -36,7 +36,6 @@ pub fn open_library(os: &Os, entry: &str) -> Result<Arc<dyn Library>> {
 pub struct Plugin {
     pub(super) name: String,
     pub(super) table: Arc<Table>,
-    library: Arc<dyn Library>,
 }
 
 impl Plugin {
@@ -48,7 +47,7 @@ impl Plugin {
             let cause = format!("{entry} exports none of {symbol}{oldest} to {symbol}{newest}");
             return Err(Error::new(ErrorKind::InvalidUsage, cause));
         };
-        Ok(Self { name: table.name().unwrap_or_else(|| entry.to_owned()), table: Arc::new(table), library })
+        Ok(Self { name: table.name().unwrap_or_else(|| entry.to_owned()), table: Arc::new(table) })
     }
 
     /// The ABI version of its `ncclNet` table.
@@ -58,6 +57,6 @@ impl Plugin {
 
     /// Its library, which may also have an `ncclCollNet` table.
     pub fn library(&self) -> &Arc<dyn Library> {
-        &self.library
+        self.table.library()
     }
 }

@@ -25,7 +25,7 @@ pub struct Table {
     positions: [Option<u8>; Slot::COUNT],
     /// How many sessions are open. It is held during `init` and `finalize`, which upstream never overlaps.
     pub(super) users: Mutex<usize>,
-    _library: Arc<dyn Library>,
+    library: Arc<dyn Library>,
 }
 
 // SAFETY: the table is only read, and the contract lets any thread call its functions.
@@ -46,12 +46,17 @@ impl Table {
         for (slot, position) in interface.slots_of(version).zip(1..) {
             positions[slot as usize] = Some(position);
         }
-        Some(Self { start, version, positions, users: Mutex::default(), _library: library.clone() })
+        Some(Self { start, version, positions, users: Mutex::default(), library: library.clone() })
     }
 
     /// Its ABI version.
     pub fn version(&self) -> u32 {
         self.version
+    }
+
+    /// The library that it lies in.
+    pub fn library(&self) -> &Arc<dyn Library> {
+        &self.library
     }
 
     /// The plugin's name, unless that is null.
