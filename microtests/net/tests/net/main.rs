@@ -7,6 +7,7 @@ mod hints;
 mod host;
 mod loopback;
 mod nics;
+mod plugin;
 mod proxy;
 mod socket;
 mod support;
