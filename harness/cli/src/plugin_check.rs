@@ -1,8 +1,105 @@
 //! `ringlab plugin-check`.
 
-#[derive(clap::Args)]
-pub(crate) struct Args {}
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
 
-pub(crate) fn run(_args: Args, _json: bool) -> crate::Outcome {
-    Err("this build has no plugin-check command".into())
+use ringlab_conformance::{Finding, Options, Report, Status, rules};
+use ringlab_input::{Invalid, Span, pick};
+
+/// Check a net plugin against the contract
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The plugin: a path, or a name as in NCCL_NET_PLUGIN
+    #[arg(value_name = "LIB", required_unless_present_any = ["list", "worker"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    library: Option<String>,
+    /// Check this ABI version's table [default: the newest]
+    #[arg(long, value_name = "VERSION", value_parser = clap::value_parser!(u32).range(6..=12))]
+    abi: Option<u32>,
+    /// Check only this rule; may be repeated
+    #[arg(long, value_parser = rule)]
+    rule: Vec<&'static str>,
+    /// The time limit of each check
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = timeout)]
+    timeout: Duration,
+    /// Print the rules, and check nothing
+    #[arg(long)]
+    list: bool,
+    /// Be the process of one check
+    #[arg(long, hide = true)]
+    worker: Option<String>,
+}
+
+fn rule(text: &str) -> Result<&'static str, Invalid> {
+    pick("rule", text, rules().map(|rule| (rule.name, rule.name)))
+}
+
+fn timeout(text: &str) -> Result<Duration, Invalid> {
+    let (Span(timeout), limits) = (text.parse()?, Duration::from_millis(100)..=Duration::from_secs(3600));
+    if limits.contains(&timeout) { Ok(timeout) } else { Err(Invalid::new("a time limit lies between 100ms and 1h")) }
+}
+
+pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
+    if let Some(task) = args.worker {
+        match ringlab_conformance::work(&task)? {}
+    }
+    let mut out = io::stdout().lock();
+    let Some(library) = args.library.filter(|_| !args.list) else {
+        list(&mut out, json)?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    // The dynamic loader does not look in the working directory, but a shell user means the file that is there.
+    let library =
+        if !library.contains('/') && Path::new(&library).is_file() { format!("./{library}") } else { library };
+    let program = std::env::current_exe()?.to_string_lossy().into_owned();
+    let mut options = Options::new(vec![program, "plugin-check".into(), "--worker".into()], library, args.timeout);
+    (options.abi, options.only) = (args.abi, args.rule);
+    let report = ringlab_conformance::check(&options)?;
+    if json {
+        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+    } else {
+        show(&mut out, &report)?;
+    }
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn list(out: &mut impl Write, json: bool) -> io::Result<()> {
+    if json {
+        let rules =
+            rules().map(|rule| serde_json::json!({ "rule": rule.name, "clause": rule.clause, "text": rule.text }));
+        return writeln!(out, "{}", serde_json::json!({ "rules": Vec::from_iter(rules) }));
+    }
+    rules().try_for_each(|rule| writeln!(out, "{:<4} {:<24} {}", rule.clause, rule.name, rule.text))
+}
+
+/// A line for each check, and then each failure again with its rule.
+fn show(out: &mut impl Write, Report { plugin, checks, .. }: &Report) -> io::Result<()> {
+    let coll_net = plugin.coll_net_abi.map(|version| format!(", ncclCollNet v{version}")).unwrap_or_default();
+    if plugin.abi > 0 {
+        writeln!(out, "{}: ncclNet v{}{coll_net}\n", printable(&plugin.name), plugin.abi)?;
+    }
+    for Finding { rule, clause, status, seen, .. } in checks {
+        let (word, remark) = match status {
+            Status::Pass => ("pass", seen.as_deref()),
+            Status::Skip => ("skip", seen.as_deref()),
+            Status::Fail => ("FAIL", None),
+        };
+        writeln!(out, "{}", format!("{word}  {clause:<4} {rule:<24} {}", printable(remark.unwrap_or(""))).trim_end())?;
+    }
+    let with = |status| checks.iter().filter(move |finding| finding.status == status);
+    for Finding { rule, clause, text, seen, .. } in with(Status::Fail) {
+        writeln!(
+            out,
+            "\n{rule} failed\n  rule {clause}: {text}\n  seen: {}",
+            printable(seen.as_deref().unwrap_or(""))
+        )?;
+    }
+    let [passed, failed, skipped] = [Status::Pass, Status::Fail, Status::Skip].map(|status| with(status).count());
+    writeln!(out, "\n{passed} passed, {failed} failed, {skipped} skipped")
+}
+
+/// Keeps what a plugin wrote from steering the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }

@@ -1,0 +1,172 @@
+//! Checks that release something: registrations, comms and contexts.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, ptr, thread};
+
+use ringlab_base::ErrorKind;
+use ringlab_net::plugin::abi::Slot;
+
+use super::link::{ARENA_BYTES, Link, Net, Side};
+use super::requests::UNBUFFERED_BYTES;
+use super::transfer::HEAD_START;
+use crate::memory::{self, UNTOUCHED};
+use crate::probe::Probe;
+use crate::rule::{Step, Stop, demand, only_if};
+
+fn carry(link: &mut Link) -> Step {
+    link.queue(4096);
+    link.drain()
+}
+
+/// Accepts success, and the statuses that blame the network.
+fn allow_network_failure<T>(outcome: Step<T>) -> Step {
+    match outcome {
+        Err(Stop::Call(failure)) if matches!(failure.kind(), Some(ErrorKind::System | ErrorKind::Remote)) => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+pub(super) fn listener_closes(probe: &Probe) -> Step {
+    let net = Net::start(probe)?;
+    probe.close(Slot::CloseListen, net.listen()?.listener)?;
+    let mut attempt = net.listen()?;
+    probe.until("accept to give a comm", || net.connect(&mut attempt).and(net.accept(&mut attempt)))?;
+    probe.close(Slot::CloseListen, attempt.listener)?;
+    // A connectionless accept may have given its comm before the sender had one.
+    net.finish(&mut attempt)?;
+    carry(&mut net.link_of(&attempt, ARENA_BYTES)?)
+}
+
+pub(super) fn plain(probe: &Probe) -> Step {
+    let net = Net::start(probe)?;
+    for order in [[Side::Send, Side::Recv], [Side::Recv, Side::Send]] {
+        let mut link = net.link(ARENA_BYTES)?;
+        probe.close(Slot::CloseListen, link.listener)?;
+        carry(&mut link)?;
+        order.into_iter().try_for_each(|side| link.close(side))?;
+    }
+    Ok(())
+}
+
+pub(super) fn while_pending(probe: &Probe) -> Step {
+    let net = Net::start(probe)?;
+    // Receives that are closed before their data is sent.
+    let mut link = net.link(ARENA_BYTES)?;
+    let messages = [(); 4].map(|()| link.queue(4096));
+    probe.poll_for(HEAD_START, || link.turn(Side::Recv))?;
+    link.close(Side::Recv)?;
+    messages.iter().for_each(|message| memory::bytes(message.recv.buffer).fill(UNTOUCHED));
+    // How the sender learns that its peer has gone is not this rule's concern.
+    _ = probe.poll_for(HEAD_START, || link.turn(Side::Send).map(|_| false));
+    let is_written = messages.iter().any(|message| memory::written_bytes(message.recv.buffer).is_some());
+    demand!(!is_written, "a receive's buffer was written after closeRecv had returned");
+    link.close(Side::Send)?;
+
+    // A send that is closed halfway, with others behind it.
+    let mut link = net.link(UNBUFFERED_BYTES + ARENA_BYTES)?;
+    [UNBUFFERED_BYTES, 64, 64].into_iter().for_each(|bytes| _ = link.queue(bytes));
+    probe.poll_for(HEAD_START, || link.post_all(Side::Recv).and(link.turn(Side::Send)))?;
+    link.close_all()
+}
+
+pub(super) fn releases(probe: &Probe) -> Step {
+    const WARM_UP: usize = 4;
+    let net = Net::start(probe)?;
+    let cycle = || net.link(ARENA_BYTES).and_then(|mut link| carry(&mut link).and_then(|()| link.close_all()));
+    let held = || ["fd", "task"].map(|kind| fs::read_dir(format!("/proc/self/{kind}")).map_or(0, Iterator::count));
+    (0..WARM_UP).try_for_each(|_| cycle())?;
+    let (before, mut cycles) = (held(), 0);
+    only_if!(before[0] > 0, "/proc is not mounted");
+    while cycles < 16 && (cycles < WARM_UP || probe.started.elapsed() < probe.task.timeout / 3) {
+        cycle()?;
+        cycles += 1;
+    }
+    // A plugin may keep a pool, and its threads may take a moment to end. A leak grows with every connection.
+    let growth = || std::array::from_fn(|kind| held()[kind].saturating_sub(before[kind]));
+    probe.poll_for(20 * HEAD_START, || Ok(growth().iter().all(|&more| more < cycles)))?;
+    let [descriptors, threads] = growth();
+    demand!(descriptors < cycles, "{cycles} connections, all closed, left {descriptors} file descriptors open");
+    demand!(threads < cycles, "{cycles} connections, all closed, left {threads} threads running");
+    Ok(())
+}
+
+pub(super) fn contexts(probe: &Probe) -> Step {
+    probe.since(11)?;
+    let (first, second) = (Net::start(probe)?, Net::start(probe)?);
+    let use_once =
+        |net: &Net| net.link(ARENA_BYTES).and_then(|mut link| carry(&mut link).and_then(|()| link.close_all()));
+    let mut survivor = second.link(ARENA_BYTES)?;
+    use_once(&first)?;
+    probe.finalize(first.context)?;
+    carry(&mut survivor)?;
+    survivor.close_all()?;
+    use_once(&second)?;
+    probe.finalize(second.context)?;
+    let later = Net::start(probe)?;
+    use_once(&later)?;
+    probe.finalize(later.context)
+}
+
+pub(super) fn global_registration(probe: &Probe) -> Step {
+    let net = Net::start(probe)?;
+    only_if!(net.properties.registration_is_global, "regIsGlobal is not set");
+    let (mut link, other) = (net.link(ARENA_BYTES)?, net.link(ARENA_BYTES)?);
+    for (lane, other) in link.lanes.iter().zip(&other.lanes) {
+        let part = probe.register(other.comm, memory::within(lane.arena, 0..8192))?;
+        probe.deregister(other.comm, part)?;
+    }
+    carry(&mut link)
+}
+
+pub(super) fn failed_connect(probe: &Probe) -> Step {
+    let net = Net::start(probe)?;
+    let mut attempt = net.listen()?;
+    probe.close(Slot::CloseListen, attempt.listener)?;
+    // It may also keep trying, or give a comm whose transfers will fail.
+    allow_network_failure(probe.poll_for(2 * HEAD_START, || net.connect(&mut attempt)))?;
+    if attempt.sender.is_null() { Ok(()) } else { probe.close(Slot::CloseSend, attempt.sender) }
+}
+
+pub(super) fn registration_overlaps(probe: &Probe) -> Step {
+    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
+    let (comms, buffer) = (link.lanes.each_ref().map(|lane| lane.comm.expose_provenance()), memory::allocate(65_536));
+    let (is_over, has_registered) = (AtomicBool::new(false), AtomicBool::new(false));
+    let register = || {
+        while !is_over.load(Ordering::Relaxed) {
+            for comm in comms.map(ptr::with_exposed_provenance_mut) {
+                probe.deregister(comm, probe.register(comm, buffer)?)?;
+            }
+            has_registered.store(true, Ordering::Relaxed);
+            thread::sleep(HEAD_START / 100);
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let registrar = scope.spawn(register);
+        let mut transfer = || {
+            probe.until("regMr", || Ok(has_registered.load(Ordering::Relaxed) || registrar.is_finished()))?;
+            let start = std::time::Instant::now();
+            while start.elapsed() < 3 * HEAD_START {
+                link.lanes.iter_mut().for_each(|lane| (lane.used_bytes, lane.done) = (0, Vec::new()));
+                (0..4).for_each(|_| _ = link.queue(4096));
+                link.drain()?;
+            }
+            Ok(())
+        };
+        let transferred = transfer();
+        is_over.store(true, Ordering::Relaxed);
+        registrar.join().expect("a check does not panic").and(transferred)
+    })
+}
+
+pub(super) fn lost_peer(probe: &Probe) -> Step {
+    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
+    carry(&mut link)?;
+    link.manner.verifies = false;
+    link.queue(4096);
+    probe.until("irecv to take the receive", || link.post_all(Side::Recv))?;
+    link.close(Side::Send)?;
+    allow_network_failure(probe.poll_for(2 * HEAD_START, || link.test(Side::Recv)))?;
+    demand!(link.lane(Side::Recv).done.len() == 1, "the receive was reported done although nothing had been sent");
+    Ok(())
+}

@@ -1,0 +1,206 @@
+//! Starts a worker for each rule, and turns what becomes of it into a finding.
+
+use std::collections::VecDeque;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use crate::board::Board;
+use crate::rule::LOADS;
+use crate::worker::{Task, Verdict};
+use crate::{Finding, Identity, Report, Rule, Status, rules};
+
+/// How many workers are busy at once. One that has used a tenth of its time no longer counts, which bounds the run at
+/// 3.3 time limits however many of them hang.
+const WORKERS: usize = 4;
+const POLL: Duration = Duration::from_millis(1);
+
+/// What to check, and how.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// A program and its first arguments. Given one more argument, it passes that to [`work`](crate::work).
+    pub launcher: Vec<String>,
+    /// The library, as an entry of `NCCL_NET_PLUGIN`.
+    pub library: String,
+    /// The version to check, in place of the newest.
+    pub abi: Option<u32>,
+    /// The time limit of each check.
+    pub timeout: Duration,
+    /// The names of the only rules to check, if there are any.
+    pub only: Vec<&'static str>,
+}
+
+impl Options {
+    /// Every rule, on the library's newest table.
+    pub fn new(launcher: Vec<String>, library: String, timeout: Duration) -> Self {
+        Self { launcher, library, abi: None, timeout, only: Vec::new() }
+    }
+}
+
+/// Checks a library. One that is no plugin is an [`io::ErrorKind::InvalidInput`] error that says why.
+pub fn check(options: &Options) -> io::Result<Report> {
+    let folder = tempfile::Builder::new().prefix("ringlab-plugin-check").tempdir()?;
+    let mut run = Run { options, folder: folder.path(), plugin: Identity::default(), findings: Vec::new() };
+    run.all([&LOADS].into())?;
+    let has_coll_net = run.plugin.coll_net_abi.is_some();
+    let is_wanted = |rule: &&Rule| match options.only.as_slice() {
+        [] => has_coll_net || !rule.is_coll_net(),
+        only => only.contains(&rule.name),
+    };
+    run.all(rules().skip(1).filter(is_wanted).collect())?;
+    let checks: Vec<_> = rules().filter_map(|rule| run.conclusion(rule)).collect();
+    Ok(Report { ok: checks.iter().all(|finding| finding.status != Status::Fail), plugin: run.plugin, checks })
+}
+
+struct Run<'a> {
+    options: &'a Options,
+    folder: &'a Path,
+    plugin: Identity,
+    findings: Vec<Finding>,
+}
+
+impl Run<'_> {
+    /// A check does not wait for those that it needs. If one of them fails, it is stopped or its finding is set aside.
+    fn all(&mut self, mut waiting: VecDeque<&'static Rule>) -> io::Result<()> {
+        let mut running: Vec<Worker> = Vec::new();
+        while !(waiting.is_empty() && running.is_empty()) {
+            let busy = running.iter().filter(|worker| worker.started.elapsed() < self.options.timeout / 10).count();
+            if let Some(rule) = waiting.pop_front_if(|_| busy < WORKERS) {
+                if self.obstacle(rule).is_some() {
+                    self.record(rule, Status::Skip, self.obstacle(rule));
+                } else {
+                    running.push(Worker::start(rule, self.options, self.folder)?);
+                }
+                continue;
+            }
+            thread::sleep(POLL);
+            for mut worker in std::mem::take(&mut running) {
+                if !self.settle(&mut worker)? {
+                    running.push(worker);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Records the worker's finding, if there is one yet.
+    fn settle(&mut self, worker: &mut Worker) -> io::Result<bool> {
+        let (rule, timeout, has_ended) = (worker.rule, self.options.timeout, worker.has_ended()?);
+        if !has_ended && worker.started.elapsed() < timeout && self.obstacle(rule).is_none() {
+            return Ok(false);
+        }
+        let exit = worker.stop()?;
+        match Verdict::read(&worker.folder) {
+            Some(Verdict::NoPlugin(cause)) => {
+                let library = &self.options.library;
+                return Err(io::Error::new(
+                    io::ErrorKind::InvalidInput,
+                    format!("{library} is no net plugin: {cause}"),
+                ));
+            }
+            Some(Verdict::Checked { plugin, status, seen }) => {
+                self.plugin = plugin;
+                self.record(rule, status, seen);
+            }
+            None => {
+                let place = Board::whereabouts(&worker.folder);
+                let seen = match has_ended {
+                    true => format!("the process crashed {place} ({exit}){}", last_words(&worker.folder)),
+                    false => format!("the process hung {place}, and was stopped after {timeout:?}"),
+                };
+                self.record(rule, Status::Fail, Some(seen));
+            }
+        }
+        Ok(true)
+    }
+
+    fn record(&mut self, &Rule { name, clause, text, .. }: &Rule, status: Status, seen: Option<String>) {
+        self.findings.push(Finding { rule: name, clause, text, status, seen });
+    }
+
+    /// Why this rule cannot be judged.
+    fn obstacle(&self, rule: &Rule) -> Option<String> {
+        let failed = self.failed_need(rule).map(|need| format!("it needs {need}, which failed"));
+        let is_absent = rule.is_coll_net() && self.plugin.coll_net_abi.is_none();
+        failed.or_else(|| is_absent.then(|| "the library has no ncclCollNet table".to_owned()))
+    }
+
+    /// The first failed rule among those that this one leans on, however indirectly.
+    fn failed_need(&self, rule: &Rule) -> Option<&'static str> {
+        let mut needed = rule.needs.to_vec();
+        let all: Vec<_> = rules().collect();
+        for earlier in all.iter().rev() {
+            if needed.contains(&earlier.name) {
+                needed.extend(earlier.needs);
+            }
+        }
+        let has_failed =
+            |name: &str| self.findings.iter().any(|found| found.rule == name && found.status == Status::Fail);
+        all.iter().map(|earlier| earlier.name).find(|name| needed.contains(name) && has_failed(name))
+    }
+
+    fn conclusion(&self, rule: &Rule) -> Option<Finding> {
+        let finding = self.findings.iter().find(|finding| finding.rule == rule.name)?.clone();
+        Some(match self.obstacle(rule) {
+            Some(reason) => Finding { status: Status::Skip, seen: Some(reason), ..finding },
+            None => finding,
+        })
+    }
+}
+
+/// The last line that a worker wrote, such as a failed assertion.
+fn last_words(folder: &Path) -> String {
+    let output = fs::read(folder.join("output")).unwrap_or_default();
+    let tail = String::from_utf8_lossy(&output[output.len().saturating_sub(400)..]);
+    tail.trim().lines().last().map(|line| format!(", after writing: {line}")).unwrap_or_default()
+}
+
+/// A child with a process group of its own, which ends with it.
+struct Worker {
+    rule: &'static Rule,
+    child: Child,
+    folder: PathBuf,
+    started: Instant,
+    is_stopped: bool,
+}
+
+impl Worker {
+    fn start(rule: &'static Rule, options: &Options, parent: &Path) -> io::Result<Self> {
+        let (Options { launcher, library, abi, timeout, .. }, folder) = (options.clone(), parent.join(rule.name));
+        fs::create_dir(&folder)?;
+        let output = fs::File::create(folder.join("output"))?;
+        let task = Task { launcher, library, abi, timeout, rule: rule.name.to_owned(), folder, peer_handle: None };
+        let mut command = task.command()?;
+        if std::env::var_os("NCCL_SOCKET_IFNAME").is_none() {
+            command.env("NCCL_SOCKET_IFNAME", "lo");
+        }
+        let child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0).spawn()?;
+        Ok(Self { rule, child, folder: task.folder, started: Instant::now(), is_stopped: false })
+    }
+
+    /// It leaves the child unreaped, so that the number of its group stays ours.
+    fn has_ended(&self) -> io::Result<bool> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        Ok(waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?.is_some())
+    }
+
+    fn stop(&mut self) -> io::Result<std::process::ExitStatus> {
+        if !std::mem::replace(&mut self.is_stopped, true) {
+            // The group is gone if the plugin moved the process out of it.
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            self.child.kill()?;
+        }
+        self.child.wait()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.stop();
+    }
+}
