@@ -1,4 +1,4 @@
-"""Every collective through AMD's `rccl` bindings, and RCCL's all-to-all of uneven blocks."""
+"""Every collective through AMD's `rccl` bindings, RCCL's own among them."""
 
 import ctypes
 from collections.abc import Callable
@@ -26,7 +26,7 @@ unique_id = rccl.ncclUniqueId()
 ctypes.memmove(int(unique_id), share_id(make_id), 128)
 comm = ok(rccl.ncclCommInitRank, SIZE, unique_id, RANK)
 assert (ok(rccl.ncclCommUserRank, comm), ok(rccl.ncclCommCount, comm)) == (RANK, SIZE)
-send = DATA[RANK]
+send, bias = DATA[RANK], DATA[0, 1]
 
 expect(DATA[:, 0].sum(0), lambda out: ok(rccl.ncclAllReduce, send, out, COUNT, FLOAT, SUM, comm, None))
 expect(DATA[:, RANK].sum(0), lambda out: ok(rccl.ncclReduceScatter, send, out, COUNT, FLOAT, SUM, comm, None))
@@ -36,6 +36,9 @@ expect(DATA[:, 0], lambda out: ok(rccl.ncclAllGather, send, out, COUNT, FLOAT, c
 expect(DATA[:, RANK], lambda out: ok(rccl.ncclAllToAll, send, out, COUNT, FLOAT, comm, None))
 expect(DATA[:, 0], lambda out: ok(rccl.ncclGather, send, out, COUNT, FLOAT, 1, comm, None), here=RANK == 1)
 expect(DATA[1, RANK], lambda out: ok(rccl.ncclScatter, send, out, COUNT, FLOAT, 1, comm, None))
+expect(
+    DATA[:, 0].sum(0) + bias, lambda out: ok(rccl.ncclAllReduceWithBias, send, out, COUNT, FLOAT, SUM, comm, None, bias)
+)
 
 # Ranks i and j exchange the first i + j + 1 elements of their blocks.
 counts = np.arange(SIZE, dtype=np.uint64) + RANK + 1
