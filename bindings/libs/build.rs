@@ -23,6 +23,8 @@ const FILES: &[(&str, Source)] = &[
     ("lib/libnccl.so", Source::Link("libnccl.so.2")),
     ("lib/librccl.so.1", Source::Forwarder { source: "bindings/c/rccl.c", to: "lib/libnccl.so.2" }),
     ("lib/librccl.so", Source::Link("librccl.so.1")),
+    ("lib/libnccl-net-ringlab.so", Source::Package("ringlab-plugin")),
+    ("lib/librccl-net-ringlab.so", Source::Link("libnccl-net-ringlab.so")),
     ("include/nccl.h", Source::File("bindings/c/include/nccl.h")),
     ("include/rccl/rccl.h", Source::File("bindings/c/include/rccl/rccl.h")),
 ];
@@ -96,7 +98,7 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
         Source::Forwarder { source, to } => {
             watch(workspace.join(source));
             let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
-            cc.args(["-shared", "-fPIC", "-nostdlib", "-Wl,--no-undefined,-z,noexecstack,-rpath,$ORIGIN"]);
+            cc.args(["-shared", "-fPIC", "-nostdlib", "-Wl,--no-undefined,-z,now,-z,noexecstack,-rpath,$ORIGIN"]);
             // The older kind of search path outranks LD_LIBRARY_PATH, where the vendor's library may be.
             cc.arg(format!("-Wl,--disable-new-dtags,-soname,{}", staged.file_name().unwrap().display()));
             run(cc.arg(workspace.join(source)).arg(out.join(to)).arg("-o").arg(&staged));

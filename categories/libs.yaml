@@ -1,0 +1,5 @@
+test_categories:
+  unpack:
+    description: Unpacking the shared libraries.
+    test_patterns: ["*"]
+    labels: [standard]
