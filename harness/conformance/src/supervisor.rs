@@ -15,7 +15,7 @@ use crate::worker::{Task, Verdict};
 use crate::{Finding, Identity, Report, Rule, Status, rules};
 
 /// How many workers are busy at once. One that has used a tenth of its time no longer counts, which bounds the run at
-/// 3.3 time limits however many of them hang.
+/// 3.5 time limits however many of them hang.
 const WORKERS: usize = 4;
 const POLL: Duration = Duration::from_millis(1);
 
