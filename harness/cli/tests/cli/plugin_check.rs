@@ -111,7 +111,7 @@ const DEFECTS: &[(&str, &str, &str)] = &[
 ];
 
 const ENDLESS_DEFECTS: &[(&str, &str, &str)] = &[
-    ("init", "hang-in-init", "hung in init, and was stopped after 1s"),
+    ("init", "hang-in-init", "hung in init, and was stopped after 3s"),
     ("connect-does-not-block", "connect-blocks", "hung in connect"),
     ("post-does-not-block", "send-blocks", "hung in isend"),
     ("test-does-not-block", "test-blocks", "hung in test"),
@@ -166,7 +166,7 @@ mod loopback {
     fn a_call_or_a_transfer_that_never_ends_is_a_finding() {
         specimen(12);
         std::thread::scope(|scope| {
-            ENDLESS_DEFECTS.iter().for_each(|defect| _ = scope.spawn(|| assert_caught(defect, "1s")))
+            ENDLESS_DEFECTS.iter().for_each(|defect| _ = scope.spawn(|| assert_caught(defect, "3s")))
         });
     }
 

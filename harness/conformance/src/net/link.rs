@@ -176,7 +176,7 @@ pub(super) struct Manner {
     pub(super) depth: usize,
     /// What the request output holds before a call.
     pub(super) preset: Pointer,
-    /// Whether data is compared as soon as its receive is reported done.
+    /// Whether new messages get contents, and data is compared as soon as its receive is reported done.
     pub(super) verifies: bool,
     pub(super) asks_sizes: bool,
     /// Whether `irecvConsumed` follows each receive at once.
@@ -209,7 +209,9 @@ impl Link<'_> {
             Part { buffer: Buffer { bytes, ..guarded }, tag, mr: lane.mr }
         });
         self.messages += 1;
-        memory::write_pattern(send.buffer, self.messages);
+        if self.manner.verifies {
+            memory::write_pattern(send.buffer, self.messages);
+        }
         Message { number: self.messages, send, recv }
     }
 

@@ -156,9 +156,9 @@ pub(super) fn reuse(probe: &Probe) -> Step {
 pub(super) fn optional_completion(probe: &Probe) -> Step {
     probe.since(9)?;
     let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
+    let marked = [(); 2].map(|()| link.queue(4096));
     // Such a receive may be done before its data is there.
     link.manner.verifies = false;
-    let marked = [(); 2].map(|()| link.queue(4096));
     link.manner.preset = OPTIONAL_COMPLETION;
     probe.until("irecv to take two marked receives", || link.post_all(Side::Recv))?;
     // A plugin that numbers its requests may call one of them 1, but not both.

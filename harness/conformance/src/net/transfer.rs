@@ -147,8 +147,8 @@ pub(super) fn oversized_send(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     only_if!(net.properties.max_p2p_bytes > CAPACITY, "maxP2pBytes is too small to try it");
     let mut link = net.link(ARENA_BYTES)?;
-    link.manner.verifies = false;
     let message = link.message(4096, CAPACITY, 0);
+    link.manner.verifies = false;
     link.queue_group(&[message]);
     match link.drain() {
         Err(Stop::Call(failure)) if failure.kind() == Some(ErrorKind::InvalidUsage) => {}
