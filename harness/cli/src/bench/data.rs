@@ -86,10 +86,10 @@ impl Data {
         let value = match self.spec.op {
             _ if !self.spec.collective.reduces() => noise % limit,
             ReduceOp::Max | ReduceOp::Min => noise % limit,
-            ReduceOp::Prod => 1 + usize::from(turn < 3 && noise % 2 == 0),
+            ReduceOp::Prod => 1 + usize::from(turn < 3 && noise.is_multiple_of(2)),
             // Each input is rounded on its own, so only one may be other than 0.
             ReduceOp::Avg if self.spec.datatype.is_float() => usize::from(turn == 0) << (noise % 4),
-            _ if self.ranks > limit => usize::from(turn < limit && noise % 2 == 0),
+            _ if self.ranks > limit => usize::from(turn < limit && noise.is_multiple_of(2)),
             _ => noise % (limit / self.ranks + 1),
         };
         value as f64

@@ -120,7 +120,9 @@ fn nodes_are_known_by_name() {
     assert!(os.sockets.resolve("node2").is_err());
 }
 
-fn connected(lab: &Lab) -> (Box<dyn Listener>, Box<dyn Stream>, Box<dyn Stream>, Os) {
+type End = Box<dyn Stream>;
+
+fn connected(lab: &Lab) -> (Box<dyn Listener>, End, End, Os) {
     let [server, client] = two(lab, [0, 1]);
     let mut listener = server.sockets.listen(&tcp("10.0.0.1:9")).unwrap();
     let near = client.sockets.connect(&listener.address()).unwrap();

@@ -191,7 +191,10 @@ fn a_rank_that_leaves_fails_those_who_wait_for_it(
     #[values(&NODES, &[0, 1, 2, 3, 4, 5])] nodes: &[usize; 6],
 ) {
     let results = Cluster::new(nodes).run(async |rank| match rank.rank {
-        2 if aborts => Ok(rank.init().await?.abort().await),
+        2 if aborts => {
+            rank.init().await?.abort().await;
+            Ok(())
+        }
         2 => rank.init().await?.destroy().await,
         _ => rank.work(async |_, member| barrier(member).await).await,
     });

@@ -124,7 +124,10 @@ fn abort_ends_another_threads_call_and_every_later_one() {
     let [first, second] = communicators(&platform(&[]));
     let [waited, _] = on_threads(|thread| match thread {
         0 => first.run(&[Operation::barrier()]),
-        _ => Ok(first.abort()),
+        _ => {
+            first.abort();
+            Ok(())
+        }
     });
     assert_eq!(waited.unwrap_err().cause(), "the communicator was aborted");
     assert_eq!(first.split(Some(0), 0).err().unwrap().cause(), "the communicator was aborted");
