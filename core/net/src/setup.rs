@@ -25,12 +25,14 @@ pub struct Setup {
     pub capacity_bytes: usize,
     /// Whether it serves only send and receive, and no collective. The default is no.
     pub is_p2p: bool,
+    /// How many ranks the communicator has, for hints. The default is unknown.
+    pub ranks: Option<usize>,
 }
 
 impl Setup {
     /// A connection between `rank`, which is this one, and `peer`.
     pub fn new(rank: usize, peer: usize, protocol: Protocol, capacity_bytes: usize) -> Self {
-        Self { rank, peer, device: 0, protocol, capacity_bytes, is_p2p: false }
+        Self { rank, peer, device: 0, protocol, capacity_bytes, is_p2p: false, ranks: None }
     }
 
     /// Says whom and what an error concerns. A remote one is blamed on the peer by name.

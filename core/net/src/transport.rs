@@ -32,8 +32,6 @@ pub struct Config {
     pub towards: Option<IpAddr>,
     /// The only provider to try, unless `NCCL_NET` names one.
     pub net_name: Option<String>,
-    /// How many ranks the communicator has, for hints.
-    pub ranks: Option<usize>,
 }
 
 /// A started provider, and the maker of a communicator's connections.
@@ -44,7 +42,6 @@ pub(crate) struct Shared {
     pub(crate) context: Context,
     pub(crate) name: String,
     pub(crate) devices: Vec<Properties>,
-    ranks: Option<usize>,
     /// What the provider was last told, unless it takes no hints.
     attributes: Option<Mutex<Attributes>>,
     paths: Paths,
@@ -54,7 +51,7 @@ pub(crate) struct Shared {
 impl Transport {
     /// Starts the first of `providers` that works, or else the socket provider.
     pub fn open(context: &Context, providers: &[Arc<dyn Provider>], config: Config) -> Result<Self> {
-        let Config { comm_id, traffic_class, towards, net_name, ranks } = config;
+        let Config { comm_id, traffic_class, towards, net_name } = config;
         let wanted = context.text(&params::NET).or(net_name);
         let mut findings = Vec::new();
         for provider in providers.iter().map(Arc::as_ref).chain([&SocketProvider as &dyn Provider]) {
@@ -63,7 +60,7 @@ impl Transport {
                 findings.push(format!("{name} has another name"));
                 continue;
             }
-            match Shared::start(context, provider, &InitConfig { comm_id, traffic_class, towards }, ranks) {
+            match Shared::start(context, provider, &InitConfig { comm_id, traffic_class, towards }) {
                 Ok(shared) => {
                     context.log().info(Subsystem::Init, format_args!("Using network {name}"));
                     if name == SocketProvider.name() {
@@ -139,13 +136,12 @@ fn report_idle_nics(context: &Context, was_asked_for: bool) {
 }
 
 impl Shared {
-    fn start(context: &Context, provider: &dyn Provider, config: &InitConfig, ranks: Option<usize>) -> Result<Self> {
+    fn start(context: &Context, provider: &dyn Provider, config: &InitConfig) -> Result<Self> {
         let net = provider.init(context, config)?;
         let mut shared = Self {
             context: context.clone(),
             name: provider.name().to_owned(),
             devices: Vec::new(),
-            ranks,
             attributes: net.takes_attributes().then(|| Mutex::new(Attributes::UNKNOWN)),
             paths: Paths::default(),
             net: Some(net),
@@ -171,7 +167,7 @@ impl Shared {
 
     /// Hints belong to the whole context, so each attempt to connect repeats its own.
     pub(crate) fn hint_at_connect(&self, setup: &Setup) {
-        self.hint(|_| Some(hints::at_connect(self.ranks, setup.is_p2p)));
+        self.hint(|_| Some(hints::at_connect(setup.ranks, setup.is_p2p)));
     }
 
     fn hint(&self, change: impl FnOnce(Attributes) -> Option<Attributes>) {

@@ -15,9 +15,8 @@ use crate::support::{RECEIVER, SENDER, World, machine};
 const UNKNOWN: Load =
     Load { max_concurrent_peers: -1, min_concurrent_peers: -1, max_flows_per_peer: -1, min_flows_per_peer: -1 };
 
-fn open(world: &World, rank: usize, ranks: Option<usize>) -> (Transport, Arc<FakeNet>) {
-    let (fake, mut config) = (Arc::new(FakeNet::new(world.process(rank))), Config::default());
-    config.ranks = ranks;
+fn open(world: &World, rank: usize) -> (Transport, Arc<FakeNet>) {
+    let (fake, config) = (Arc::new(FakeNet::new(world.process(rank))), Config::default());
     (Transport::open(&world.os[rank].context(), &[fake.clone() as _], config).unwrap(), fake)
 }
 
@@ -38,9 +37,9 @@ fn every_attempt_to_connect_comes_with_hints(
     #[case] op: u32,
 ) {
     let world = World::prompt(|_| {});
-    let [sender, receiver] = [SENDER, RECEIVER].map(|rank| open(&world, rank, ranks));
+    let [sender, receiver] = [SENDER, RECEIVER].map(|rank| open(&world, rank));
     let mut setup = Setup::new(0, 1, Protocol::Simple, 8);
-    setup.is_p2p = is_p2p;
+    (setup.is_p2p, setup.ranks) = (is_p2p, ranks);
     let (mut accepting, handle) = receiver.0.listen(&setup).unwrap();
     let calls = world.calls_during(RECEIVER, || (0..2).for_each(|_| assert!(accepting.poll().unwrap().is_none())));
     assert_eq!(calls, ["net.setNetAttr", "net.accept", "net.setNetAttr", "net.accept"]);
@@ -51,7 +50,7 @@ fn every_attempt_to_connect_comes_with_hints(
 
 #[test]
 fn an_operation_is_one_bit_of_ncclfunc() {
-    let (transport, fake) = open(&World::new(0), 0, None);
+    let (transport, fake) = open(&World::new(0), 0);
     let bit = |collective| {
         transport.hint(&Traffic::new(collective, 1, 1));
         (fake.hints().op.count_ones(), fake.hints().op.trailing_zeros())
@@ -69,7 +68,7 @@ fn a_transfer_changes_only_what_it_knows(
     #[case] algo: u32,
     #[case] proto: u32,
 ) {
-    let (transport, fake) = open(&World::new(0), 0, None);
+    let (transport, fake) = open(&World::new(0), 0);
     let mut traffic = Traffic::new(Collective::AllReduce, 3, 0);
     traffic.method = Some((algorithm, protocol));
     transport.hint(&traffic);
@@ -83,7 +82,7 @@ fn a_transfer_changes_only_what_it_knows(
 #[case(false, 0, &[])]
 fn only_news_is_passed_on_and_a_failure_is_ignored(#[case] takes: bool, #[case] calls: u64, #[case] paths: &[Path]) {
     let world = World::prompt(|traits| traits.hints = takes);
-    let (transport, _) = open(world.fault("net.setNetAttr=error"), 0, None);
+    let (transport, _) = open(world.fault("net.setNetAttr=error"), 0);
     [1, 1, 2, 2].into_iter().for_each(|peers| transport.hint(&Traffic::new(Collective::Gather, peers, 1)));
     assert_eq!((world.count(0, "net.setNetAttr"), &transport.paths()[..]), (calls, paths));
 }

@@ -343,6 +343,7 @@ fn what_sockets_cannot_do_is_an_internal_error() {
             failure(receiver.comm.iflush(&[part])),
             failure(receiver.comm.test(Request(NonZeroUsize::MIN), None)),
             failure(net.make_virtual_device(&[0])),
+            failure(receiver.comm.flag_next_receive(part, 1)),
         ]
     };
     assert!(errors.iter().all(|error| error.kind() == ErrorKind::Internal));
@@ -355,9 +356,12 @@ fn what_sockets_cannot_do_is_an_internal_error() {
         "Socket moves only host memory, which needs no flush",
         "the request is not pending",
         "the net provider has no makeVDevice",
+        "the net provider has no flush flag",
     ];
     assert_eq!(errors.each_ref().map(|error| error.cause()), expected);
-    assert!(!net.takes_attributes() && net.set_attributes(&Attributes::UNKNOWN).is_ok());
+    assert!(
+        !receiver.comm.writes_flags() && !net.takes_attributes() && net.set_attributes(&Attributes::UNKNOWN).is_ok()
+    );
 }
 
 #[rstest]
