@@ -8,10 +8,15 @@
 //! value = value / ranks              if POST_OP is set
 //! store = send = value               whichever of them there are
 //! ```
+//!
+//! If there is a `guard`, and the word there is at least [`RELEASED`], the kernel does nothing at all.
 
 use ringlab_reduce::{DataType, ReduceOp, Reducer};
 
 use crate::DeviceAddress;
+
+/// What an abort writes to the words that a stream waits on. It is above every value that is waited for.
+pub const RELEASED: u64 = 1 << 62;
 
 /// The threads in a block. The kernel strides over the elements, so any grid is right.
 pub const BLOCK_THREADS: u32 = 256;
@@ -48,6 +53,8 @@ pub struct Reduction {
     pub store: Option<DeviceAddress>,
     /// Where else it goes.
     pub send: Option<DeviceAddress>,
+    /// The word that the stream waited on for `send` to be free. An abort ends that wait while a peer may still read.
+    pub guard: Option<DeviceAddress>,
 }
 
 /// The kernel's one parameter, passed by value. An absent address is null.
@@ -68,9 +75,11 @@ pub struct Arguments {
     pub flags: u32,
     /// The post-op's divisor.
     pub ranks: u64,
+    /// It may lie in host memory, so one thread of a block reads it for all.
+    pub guard: DeviceAddress,
 }
 
-const _: () = assert!(size_of::<Arguments>() == 64);
+const _: () = assert!(size_of::<Arguments>() == 72);
 
 impl Arguments {
     /// Multiply the local operand by the scalar.
@@ -99,6 +108,7 @@ impl Reduction {
             flags: flag(factor.is_some(), Arguments::PRE_OP)
                 + flag(self.finishes && reducer.has_post_op(), Arguments::POST_OP),
             ranks: self.ranks as u64,
+            guard: self.guard.unwrap_or_default(),
         }
     }
 

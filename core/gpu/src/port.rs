@@ -4,6 +4,17 @@ use ringlab_base::Result;
 
 use crate::{DeviceAddress, WordHandle};
 
+/// Which of a rank's ports is meant. Collectives and transfers have their own, so neither gets in the other's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Link {
+    /// Whether it receives, or else sends.
+    pub receives: bool,
+    /// Whether it serves send and receive, or else collectives.
+    pub is_p2p: bool,
+    /// The rank at the other end.
+    pub peer: usize,
+}
+
 /// A value of one of the rank's private words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {
@@ -44,6 +55,14 @@ pub trait Port: Send {
     fn progress(&mut self) -> Result<bool>;
     /// Whether every planned message has been sent, or received and read.
     fn is_idle(&self) -> bool;
+    /// Whether it cannot become idle unless the peer does something more. A peer that has left is blamed only then.
+    fn awaits_peer(&self) -> bool {
+        !self.is_idle()
+    }
+    /// Whether the peer's stream reads the very slots that this one's fills, so that no abort can take them away from it.
+    fn shares_slots(&self) -> bool {
+        false
+    }
     /// Stops relaying for good, and only then releases the stream from every wait, planned or not, by host writes.
     fn abort(&mut self);
 }

@@ -137,6 +137,7 @@ impl FakeGpu {
             Command::Fill(to, byte) => to.write(&vec![byte; to.bytes]),
             Command::WaitWord(word, value) => self.saw_flag(&word, value),
             Command::WriteWord(word, value) => word.word().store(value, Release),
+            Command::Reduce { launch, .. } if launch.is_called_off() => {}
             Command::Reduce { launch, corrupt } => {
                 let value = damaged(launch.value(), corrupt);
                 launch.targets.iter().for_each(|target| target.write(&value));

@@ -1,7 +1,9 @@
 //! ringlab's reduction kernel, run on the host from its arguments alone.
 
+use std::sync::atomic::Ordering::Acquire;
+
 use ringlab_gpu::DeviceAddress;
-use ringlab_gpu::kernel::Arguments;
+use ringlab_gpu::kernel::{Arguments, RELEASED};
 use ringlab_reduce::{DataType, Local, ReduceOp, Reducer, Scalar};
 
 use crate::Kind;
@@ -13,6 +15,7 @@ pub(crate) struct Launch {
     received: Option<Span>,
     local: Option<Span>,
     pub(crate) targets: Vec<Span>,
+    guard: Option<Span>,
     combine: Reducer,
     pre_op: Option<Reducer>,
     post_op: Option<Reducer>,
@@ -21,8 +24,9 @@ pub(crate) struct Launch {
 impl Launch {
     /// The error says what would make a real kernel fault, or give nonsense.
     pub(crate) fn new(space: &Space, gpu: usize, datatype: DataType, arguments: &Arguments) -> Result<Self, String> {
-        let &Arguments { received, local, store, send, count, scalar, op, flags, ranks } = arguments;
+        let &Arguments { received, local, store, send, count, scalar, op, flags, ranks, guard } = arguments;
         let bytes = (count as usize).saturating_mul(datatype.size_bytes());
+        let guard = range(space, gpu, DataType::U64, guard, size_of::<u64>())?;
         let range = |address| range(space, gpu, datatype, address, bytes);
         let (received, local) = (range(received)?, range(local)?);
         let targets: Vec<Span> = [range(store)?, range(send)?].into_iter().flatten().collect();
@@ -44,7 +48,12 @@ impl Launch {
         let factor = ReduceOp::PreMulSum(Scalar::from_bytes(&scalar));
         let pre_op = (flags & Arguments::PRE_OP != 0).then(|| reducer(factor));
         let post_op = (flags & Arguments::POST_OP != 0).then(|| reducer(ReduceOp::Avg));
-        Ok(Self { received, local, targets, combine: reducer(op), pre_op, post_op })
+        Ok(Self { received, local, targets, guard, combine: reducer(op), pre_op, post_op })
+    }
+
+    /// Whether its guard tells it to do nothing.
+    pub(crate) fn is_called_off(&self) -> bool {
+        self.guard.as_ref().is_some_and(|guard| guard.word().load(Acquire) >= RELEASED)
     }
 
     /// The value that goes to every target.

@@ -4,7 +4,7 @@
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "a bench keeps all its resources until its stream is idle")]
 
-use ringlab_gpu::kernel::Reduction;
+use ringlab_gpu::kernel::{RELEASED, Reduction};
 use ringlab_gpu::{
     DeviceAddress, DeviceIndex, DeviceMemory, Exporter, Gpu, GpuRuntime, IpcHandle, OwnedStream, PinnedMemory,
     Placement, Residence, Stream,
@@ -34,6 +34,7 @@ pub const CHECKS: &[(&str, Check)] = named![
     the_default_stream_works_too,
     the_kernel_matches_the_host_for_every_type_and_operator,
     the_kernel_takes_any_operands_at_any_alignment,
+    a_released_guard_calls_the_kernel_off,
     the_host_reads_and_writes_mapped_memory,
     a_process_cannot_open_its_own_handle,
     device_memory_is_exported_as_a_dmabuf,
@@ -252,7 +253,8 @@ fn check_reduction(bench: &Bench<'_>, kernels: &ringlab_gpu::Kernels, reduction:
 fn whole_reduction(bench: &Bench<'_>, datatype: DataType, op: ReduceOp, count: usize, skews: [usize; 4]) -> Reduction {
     let [received, local, store, send] =
         std::array::from_fn(|index| Some(bench.at(index * BYTES / 4 + skews[index] * datatype.size_bytes())));
-    Reduction { datatype, op, ranks: 3, count, received, local, operand_is_input: true, finishes: true, store, send }
+    let (operand_is_input, finishes) = (true, true);
+    Reduction { datatype, op, ranks: 3, count, received, local, operand_is_input, finishes, store, send, guard: None }
 }
 
 fn the_kernel_matches_the_host_for_every_type_and_operator(gpu: &Gpu) -> Ran {
@@ -280,6 +282,20 @@ fn the_kernel_takes_any_operands_at_any_alignment(gpu: &Gpu) -> Ran {
             variants.iter().for_each(|reduction| check_reduction(&bench, &kernels, reduction));
         }
     }
+    Ok(())
+}
+
+fn a_released_guard_calls_the_kernel_off(gpu: &Gpu) -> Ran {
+    let (bench, kernels, word) = (Bench::new(gpu), gpu.load_kernels().unwrap(), gpu.allocate_word().unwrap());
+    let whole = whole_reduction(&bench, DataType::U8, ReduceOp::Sum, 9000, [0; 4]);
+    let guarded = Reduction { guard: Some(word.handle().address), ..whole };
+    word.store(RELEASED - 1);
+    check_reduction(&bench, &kernels, &guarded);
+    let before = bench.download(bench.at(0), BYTES);
+    word.store(RELEASED);
+    unsafe { bench.runtime.reduce(bench.stream, kernels.handle(), &Reduction { op: ReduceOp::Prod, ..guarded }) }
+        .unwrap();
+    assert!(bench.download(bench.at(0), BYTES) == before);
     Ok(())
 }
 

@@ -1,0 +1,60 @@
+//! What the communicators of one process share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use ringlab_base::Result;
+
+use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
+
+/// One for each process.
+///
+/// Loading kernels and freeing memory both wait for every stream of a device, and another communicator's stream may be
+/// waiting for a peer that never comes. So kernels are loaded once, and nothing is freed while a stream program runs.
+#[derive(Default)]
+pub struct Commons {
+    kernels: Mutex<BTreeMap<DeviceIndex, Weak<Kernels>>>,
+    relays: Mutex<Vec<Weak<Relay>>>,
+    remains: Mutex<Vec<Box<dyn Send>>>,
+    /// Slots that ranks of this process have offered, which a rank of the same process cannot open through IPC.
+    slots: Mutex<BTreeMap<u128, (DeviceIndex, Weak<DeviceMemory>)>>,
+}
+
+impl Commons {
+    /// Frees what a communicator has left, with all that others left before, unless a stream program is still running.
+    /// Then it waits for the next time, or for the end of the process.
+    pub fn dispose(&self, remains: Box<dyn Send>) {
+        let mut all = std::mem::take(&mut *self.remains.lock());
+        all.push(remains);
+        let relays: Vec<_> = self.relays.lock().iter().filter_map(Weak::upgrade).collect();
+        if !relays.iter().all(|relay| relay.has_run_out()) {
+            self.remains.lock().append(&mut all);
+        }
+    }
+
+    pub(crate) fn watch(&self, relay: &Arc<Relay>) {
+        let mut relays = self.relays.lock();
+        relays.retain(|relay| relay.upgrade().is_some());
+        relays.push(Arc::downgrade(relay));
+    }
+
+    pub(crate) fn kernels(&self, gpu: &Gpu) -> Result<Arc<Kernels>> {
+        let mut loaded = self.kernels.lock();
+        let shared = loaded.get(&gpu.index()).and_then(Weak::upgrade);
+        let kernels = shared.map_or_else(|| gpu.load_kernels().map(Arc::new), Ok)?;
+        loaded.insert(gpu.index(), Arc::downgrade(&kernels));
+        Ok(kernels)
+    }
+
+    pub(crate) fn offer_slots(&self, name: u128, device: DeviceIndex, memory: &Arc<DeviceMemory>) {
+        let mut slots = self.slots.lock();
+        slots.retain(|_, (_, memory)| memory.upgrade().is_some());
+        slots.insert(name, (device, Arc::downgrade(memory)));
+    }
+
+    pub(crate) fn take_slots(&self, name: u128) -> Option<(DeviceIndex, Arc<DeviceMemory>)> {
+        let (device, memory) = self.slots.lock().remove(&name)?;
+        Some((device, memory.upgrade()?))
+    }
+}

@@ -1,0 +1,162 @@
+//! Ports between ranks of one host.
+//!
+//! The slots lie in the receiver's device memory, and the sender's stream writes straight into them. A FIFO in shared
+//! memory carries only a notice of each message, and one more word tells the sender how many have been read.
+//!
+//! Where the sender cannot map those slots, each end has its own in pinned memory, and the FIFO carries the payload too.
+
+mod arena;
+mod end;
+mod recv;
+mod send;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use ringlab_base::log::Subsystem;
+use ringlab_base::os::Segment;
+use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_fifo::{Layout, Protocol, Region};
+
+use self::arena::Arena;
+use self::end::End;
+use self::recv::Receiver;
+use self::send::Sender;
+use crate::{Commons, DeviceAddress, DeviceMemory, Gpu, IpcHandle, Placement, Port, Settings};
+
+/// The most payload in one message of the FIFO.
+const PIECE_BYTES: usize = 65_536;
+/// The count of messages read has a cache line of its own, behind the FIFO.
+const CREDIT_BYTES: usize = 128;
+
+fn layout() -> Layout {
+    Layout::single(Protocol::Simple, PIECE_BYTES)
+}
+
+/// The size of the shared memory that a receiver makes for one connection.
+pub fn segment_bytes() -> usize {
+    layout().total_bytes() + CREDIT_BYTES
+}
+
+/// What a receiver tells its sender, beside the segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offer {
+    /// The size of a slot.
+    pub slot_bytes: usize,
+    /// The slots' name among the ranks of one process, if they lie in device memory.
+    pub name: Option<u128>,
+    /// Their handle for other processes, if the runtime gave one.
+    pub handle: Option<IpcHandle>,
+}
+
+/// Where one end's stream finds the slots.
+struct Slots {
+    address: DeviceAddress,
+    /// Whether both streams use the same ones.
+    is_shared: bool,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl Slots {
+    fn pinned(gpu: &Gpu, arena: &Arena) -> Result<Self> {
+        let memory = gpu.allocate_pinned(arena.total_bytes())?;
+        Ok(Self { address: memory.address(), is_shared: false, _owner: Arc::new(memory) })
+    }
+
+    fn shared(memory: Arc<DeviceMemory>) -> Self {
+        Self { address: memory.address(), is_shared: true, _owner: memory }
+    }
+}
+
+/// A receiving end that waits for its sender's answer.
+pub struct Offered {
+    gpu: Gpu,
+    peer: usize,
+    region: Region,
+    arena: Arena,
+    memory: Option<Arc<DeviceMemory>>,
+}
+
+/// Starts the receiving end of a connection from `peer`, in a new segment of [`segment_bytes`].
+pub fn offer(
+    gpu: &Gpu,
+    commons: &Commons,
+    settings: &Settings,
+    peer: usize,
+    segment: &dyn Segment,
+) -> Result<(Offered, Offer)> {
+    let (region, arena) = (map(gpu, segment)?, Arena::new(settings.slot_bytes));
+    let mut offer = Offer { slot_bytes: settings.slot_bytes, name: None, handle: None };
+    let memory = settings.maps_peers.then(|| gpu.allocate(arena.total_bytes(), Placement::Ordinary));
+    let memory = memory.and_then(|memory| or_without(gpu, memory)).map(Arc::new);
+    if let Some(memory) = &memory {
+        let mut name = [0; _];
+        gpu.context().os().entropy.fill(&mut name).map_err(|error| Error::system("naming GPU slots", error))?;
+        commons.offer_slots(*offer.name.insert(u128::from_le_bytes(name)), gpu.index(), memory);
+        offer.handle = or_without(gpu, memory.ipc_export());
+    }
+    Ok((Offered { gpu: gpu.clone(), peer, region, arena, memory }, offer))
+}
+
+/// Makes the sending end of a connection to `peer`. Its [`Port::shares_slots`] is the answer for [`Offered::finish`].
+pub fn accept(
+    gpu: &Gpu,
+    commons: &Commons,
+    settings: &Settings,
+    peer: usize,
+    segment: &dyn Segment,
+    offer: &Offer,
+) -> Result<Box<dyn Port>> {
+    if offer.slot_bytes != settings.slot_bytes {
+        let (theirs, ours) = (offer.slot_bytes, settings.slot_bytes);
+        let cause = format_args!("rank {peer} has GPU slots of {theirs} bytes, and its peer of {ours}");
+        return Err(Error::new(ErrorKind::InvalidUsage, cause));
+    }
+    let (region, arena) = (map(gpu, segment)?, Arena::new(settings.slot_bytes));
+    let mapped = settings.maps_peers.then(|| reach(gpu, commons, offer)).flatten();
+    let slots = mapped.map_or_else(|| Slots::pinned(gpu, &arena), Ok)?;
+    Ok(Box::new(Sender::new(End::new(gpu, region, arena, slots)?)))
+}
+
+impl Offered {
+    /// Makes the port, once the sender has said whether it shares the slots.
+    pub fn finish(self, shares_slots: bool, commons: &Commons) -> Result<Box<dyn Port>> {
+        let Self { gpu, peer, region, arena, memory } = self;
+        let slots = match memory {
+            Some(memory) if shares_slots => Slots::shared(memory),
+            unused => {
+                commons.dispose(Box::new(unused));
+                Slots::pinned(&gpu, &arena)?
+            }
+        };
+        let way = if slots.is_shared { "P2P" } else { "SHM" };
+        gpu.context().log().info(Subsystem::Init, format_args!("GPU buffers come from rank {peer} via {way}"));
+        Ok(Box::new(Receiver::new(End::new(&gpu, region, arena, slots)?, peer)))
+    }
+}
+
+fn reach(gpu: &Gpu, commons: &Commons, offer: &Offer) -> Option<Slots> {
+    if let Some((owner, memory)) = commons.take_slots(offer.name?) {
+        let can = or_without(gpu, gpu.runtime().enable_peer_access(gpu.index(), owner))?;
+        return can.then(|| Slots::shared(memory));
+    }
+    let mapping = or_without(gpu, gpu.ipc_open(&offer.handle?))?;
+    Some(Slots { address: mapping.address(), is_shared: true, _owner: Arc::new(mapping) })
+}
+
+fn or_without<T>(gpu: &Gpu, outcome: Result<T>) -> Option<T> {
+    let warn = |error: &Error| gpu.context().log().warn(format_args!("{}: no shared GPU slots: {error}", gpu.index()));
+    outcome.inspect_err(warn).ok()
+}
+
+fn map(gpu: &Gpu, segment: &dyn Segment) -> Result<Region> {
+    let mapping =
+        gpu.context().os().memory.map(segment).map_err(|error| Error::system("mapping shared memory", error))?;
+    let bytes = mapping.bytes();
+    if bytes.len() < segment_bytes() {
+        return Err(Error::new(ErrorKind::Internal, format_args!("a port's segment has only {} bytes", bytes.len())));
+    }
+    // SAFETY: the mapping is kept alive with the region. Its segment was made, zeroed, for this one connection, and is
+    // mapped once by each end.
+    Ok(unsafe { Region::new(bytes.cast(), bytes.len(), mapping) })
+}

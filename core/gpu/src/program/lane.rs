@@ -1,0 +1,158 @@
+//! The work of one call, and how far each part of it has come.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
+
+use ringlab_base::Result;
+use ringlab_reduce::{DataType, ReduceOp};
+use ringlab_schedule::{Place, Step};
+
+use crate::kernel::Reduction;
+use crate::{DeviceAddress, Link, Mark, Relay, Turn};
+
+/// How many messages every port lets be on their way.
+const DEPTH: usize = 2;
+
+/// One collective, send or receive.
+#[derive(Clone, Debug)]
+pub struct Task {
+    /// The steps of one round, in the stream's order. A send or a receive has one.
+    pub steps: Vec<Step>,
+    /// Whether it is a send or a receive.
+    pub is_p2p: bool,
+    /// What goes with each message, and must be the same at the other end.
+    pub tag: [u64; 2],
+    /// The type of the elements.
+    pub datatype: DataType,
+    /// The reduction.
+    pub op: ReduceOp,
+    /// How many ranks the communicator has.
+    pub ranks: usize,
+    /// The caller's input.
+    pub input: DeviceAddress,
+    /// The caller's output.
+    pub output: DeviceAddress,
+}
+
+impl Task {
+    /// The links that it needs.
+    pub fn links(&self) -> impl Iterator<Item = Link> {
+        self.steps.iter().flat_map(|step| self.links_of(step)).flatten()
+    }
+
+    pub(super) fn needs_scratch(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.store, Some(Place::Scratch(_))))
+    }
+
+    fn links_of(&self, step: &Step) -> [Option<Link>; 2] {
+        let link = |peer: Option<usize>, receives| peer.map(|peer| Link { receives, is_p2p: self.is_p2p, peer });
+        [link(step.recv, true), link(step.send, false)]
+    }
+
+    /// Each step with the elements that earlier rounds have dealt with. A step of no elements runs once.
+    fn chunks(self, slot_bytes: usize) -> impl Iterator<Item = (Step, usize)> {
+        let count_max = self.steps.iter().map(|step| step.count).max().unwrap_or(0).max(1);
+        (0..count_max).step_by(slot_bytes / self.datatype.size_bytes()).flat_map(move |done| {
+            let due = self.steps.iter().filter(|step| done < step.count.max(1));
+            due.map(|&step| (step, done)).collect::<Vec<_>>()
+        })
+    }
+}
+
+/// One chunk of one step, with its turns on its ports.
+pub(super) struct Move {
+    pub(super) turns: [Option<Turn>; 2],
+    pub(super) reduction: Reduction,
+}
+
+impl Move {
+    /// Whether the stream would not have to wait for a peer.
+    pub(super) fn is_ready(&self) -> bool {
+        // SAFETY: the word is a port's, which the relay keeps, and the host only touches it atomically.
+        let has_come = |mark: Mark| unsafe { AtomicU64::from_ptr(mark.word.host.as_ptr()) }.load(Acquire) >= mark.value;
+        self.turns.iter().flatten().filter_map(|turn| turn.waits[0]).all(has_come)
+    }
+}
+
+/// Tasks that run in order: a call's collectives, or its transfers on one link.
+pub(super) struct Lane {
+    tasks: VecDeque<Task>,
+    chunks: std::iter::Peekable<Box<dyn Iterator<Item = (Step, usize)>>>,
+    slot_bytes: usize,
+    /// It only receives, and so little that its sender never waits for it.
+    pub(super) can_wait: bool,
+    /// The next move, once it has been planned.
+    pub(super) next: Option<Move>,
+}
+
+/// Sorts tasks into lanes.
+pub(super) fn lanes(tasks: Vec<Task>, slot_bytes: usize) -> Vec<Lane> {
+    let mut by_link = std::collections::BTreeMap::<Option<Link>, VecDeque<Task>>::new();
+    for task in tasks {
+        let link = task.links().next().filter(|_| task.is_p2p);
+        by_link.entry(link).or_default().push_back(task);
+    }
+    let lane = |(link, tasks): (Option<Link>, VecDeque<Task>)| {
+        let messages = tasks.iter().flat_map(|task| task.clone().chunks(slot_bytes));
+        let can_wait = link.is_some_and(|link| link.receives) && messages.take(DEPTH + 1).count() <= DEPTH;
+        let first: Box<dyn Iterator<Item = _>> = Box::new(tasks[0].clone().chunks(slot_bytes));
+        Lane { tasks, chunks: first.peekable(), slot_bytes, can_wait, next: None }
+    };
+    by_link.into_iter().map(lane).collect()
+}
+
+impl Lane {
+    pub(super) fn is_done(&mut self) -> bool {
+        self.next.is_none() && self.peek().is_none()
+    }
+
+    /// Plans the next move, if none is planned and its ports stand, and gives it if it is new.
+    pub(super) fn plan(&mut self, relay: &Relay, scratch: DeviceAddress) -> Result<Option<&Move>> {
+        let Some((step, done)) = self.peek().filter(|_| self.next.is_none()) else { return Ok(None) };
+        let task = &self.tasks[0];
+        let links = task.links_of(&step);
+        if !links.into_iter().flatten().all(|link| relay.is_connected(link)) {
+            return Ok(None);
+        }
+        let size = task.datatype.size_bytes();
+        let count = (step.count - done).min(self.slot_bytes / size);
+        let locate = |place| match place {
+            Place::Input(offset) => task.input + (offset + done) * size,
+            Place::Output(offset) => task.output + (offset + done) * size,
+            Place::Scratch(_) => scratch,
+        };
+        // An empty block may point anywhere.
+        let [local, store] = [step.local, step.store].map(|place| place.filter(|_| count > 0).map(locate));
+        let user = local.or(store).filter(|_| task.is_p2p);
+        let plan = |link: Option<Link>| link.map(|link| relay.plan(link, task.tag, count * size, user)).transpose();
+        let (received, sent) = (plan(links[0])?.map(|(turn, _)| turn), plan(links[1])?);
+        let reduction = Reduction {
+            datatype: task.datatype,
+            op: task.op,
+            ranks: task.ranks,
+            count,
+            received: received.map(|turn| turn.address),
+            local,
+            operand_is_input: step.operand_is_input,
+            finishes: step.finishes,
+            store,
+            send: sent.map(|(turn, _)| turn.address),
+            guard: sent
+                .filter(|(_, is_shared)| *is_shared)
+                .and_then(|(turn, _)| turn.waits[0])
+                .map(|wait| wait.word.address),
+        };
+        self.chunks.next();
+        Ok(Some(self.next.insert(Move { turns: [received, sent.map(|(turn, _)| turn)], reduction })))
+    }
+
+    fn peek(&mut self) -> Option<(Step, usize)> {
+        while self.chunks.peek().is_none() {
+            self.tasks.pop_front();
+            let chunks: Box<dyn Iterator<Item = _>> = Box::new(self.tasks.front()?.clone().chunks(self.slot_bytes));
+            self.chunks = chunks.peekable();
+        }
+        self.chunks.peek().copied()
+    }
+}

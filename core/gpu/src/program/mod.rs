@@ -1,0 +1,313 @@
+//! Putting a call on a stream.
+//!
+//! A call's program copies the inputs that the host is to work on, runs the tasks that stay on the device, waits until
+//! the host has done its part, and copies the host's results back. The host's part always includes the agreement.
+
+mod lane;
+mod order;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+pub use lane::Task;
+pub use order::{collective_steps, in_stream_order};
+use ringlab_base::{Error, ErrorKind, Result, task};
+use ringlab_reduce::{DataType, ReduceOp};
+
+use self::lane::{Lane, Move, lanes};
+use crate::kernel::Reduction;
+use crate::relay::Counter;
+use crate::{
+    Commons, DeviceAddress, DeviceMemory, Gpu, GpuRuntime, Kernels, Mark, Mode, PinnedMemory, Placement, Relay,
+    Settings, Stream,
+};
+
+/// A stream's queue is bounded, and a caller that blocks in the driver can neither serve another rank nor be aborted.
+/// So no more than about this many commands are ever ahead of the stream.
+pub const WINDOW_COMMANDS: u64 = 700;
+/// How often the stream says how far it has come.
+const MARK_COMMANDS: u64 = 100;
+
+/// The calling thread's side of one communicator's GPU path. Dropping it is an abort.
+pub struct Feeder {
+    gpu: Gpu,
+    settings: Settings,
+    commons: Arc<Commons>,
+    calls: u64,
+    /// The last mark that has been enqueued.
+    marked: u64,
+    /// Taken only when the feeder is dropped.
+    equipment: Option<Box<Equipment>>,
+}
+
+/// What streams may use until they have run out.
+struct Equipment {
+    relay: Arc<Relay>,
+    kernels: Option<Arc<Kernels>>,
+    scratch: Option<DeviceMemory>,
+    /// The last is in use. Earlier calls may still use the others.
+    staging: Vec<PinnedMemory>,
+    kept: Vec<Box<dyn Send>>,
+}
+
+impl Feeder {
+    /// Prepares all that might otherwise wait for a stream that is itself waiting.
+    pub fn new(gpu: &Gpu, commons: &Arc<Commons>, settings: Settings) -> Result<Self> {
+        let kernels = (settings.mode == Mode::Stream).then(|| commons.kernels(gpu)).transpose()?;
+        let relay = Relay::new(gpu, settings.mode)?;
+        commons.watch(&relay);
+        let equipment =
+            Some(Box::new(Equipment { relay, kernels, scratch: None, staging: Vec::new(), kept: Vec::new() }));
+        Ok(Self { gpu: gpu.clone(), settings, commons: commons.clone(), calls: 0, marked: 0, equipment })
+    }
+
+    /// The progress thread's side.
+    pub fn relay(&self) -> &Arc<Relay> {
+        &self.equipment().relay
+    }
+
+    /// Holds something until the rest is freed, because freeing it may wait for the device.
+    pub fn keep(&mut self, value: Box<dyn Send>) {
+        self.equipment_mut().kept.push(value);
+    }
+
+    /// Pinned memory for the next call's copies. Calls run one after another, so all of them use the same.
+    pub fn staging(&mut self, bytes: usize) -> Result<DeviceAddress> {
+        let last = self.equipment().staging.last();
+        if let Some(memory) = last.filter(|memory| memory.bytes().len() >= bytes) {
+            return Ok(memory.address());
+        }
+        if self.relay().has_run_out() {
+            let outgrown = std::mem::take(&mut self.equipment_mut().staging);
+            self.commons.dispose(Box::new(outgrown));
+        }
+        let memory = self.gpu.allocate_pinned(bytes.checked_next_power_of_two().unwrap_or(bytes))?;
+        Ok(self.equipment_mut().staging.push_mut(memory).address())
+    }
+
+    /// Starts a call. `chores` is done whenever it has to wait, and says whether anything moved.
+    ///
+    /// # Safety
+    /// The stream is one of this GPU's, and lives while the program does. Every range that is given to the program is
+    /// memory that the GPU can use, until the stream has run the call.
+    pub unsafe fn begin<'a>(&'a mut self, stream: usize, chores: &'a mut dyn FnMut() -> Result<bool>) -> Program<'a> {
+        let stream = Stream { device: self.gpu.index(), raw: stream };
+        Program { feeder: self, stream, chores, has_begun: false, settles: Vec::new() }
+    }
+
+    fn equipment(&self) -> &Equipment {
+        self.equipment.as_ref().expect("the equipment goes last")
+    }
+
+    fn equipment_mut(&mut self) -> &mut Equipment {
+        self.equipment.as_mut().expect("the equipment goes last")
+    }
+}
+
+impl Drop for Feeder {
+    fn drop(&mut self) {
+        self.relay().halt(Error::new(ErrorKind::InvalidUsage, "the communicator was aborted"));
+        self.commons.dispose(Box::new(self.equipment.take()));
+    }
+}
+
+/// One call that is being enqueued. Each method fails once the relay has been halted.
+pub struct Program<'a> {
+    feeder: &'a mut Feeder,
+    stream: Stream,
+    chores: &'a mut dyn FnMut() -> Result<bool>,
+    has_begun: bool,
+    /// What the stream must wait for before the call may end.
+    settles: Vec<Mark>,
+}
+
+#[allow(
+    clippy::undocumented_unsafe_blocks,
+    reason = "`begin` asks for the ranges, and the equipment outlives the stream's work"
+)]
+impl Program<'_> {
+    /// Copies between device and pinned memory.
+    pub async fn copy(&mut self, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
+        self.make_room().await?;
+        self.copy_now(to, from, bytes)
+    }
+
+    /// Gives a value that [`Relay::reached`] attains when the stream has run everything so far.
+    pub async fn mark(&mut self) -> Result<u64> {
+        if self.feeder.settings.mode == Mode::Stream {
+            return self.mark_now();
+        }
+        while !self.relay().has_run_out() {
+            match unsafe { self.feeder.gpu.runtime().is_idle(self.stream) }? {
+                true => self.relay().reached.store(self.enqueued()),
+                false => self.rest().await?,
+            }
+        }
+        self.feeder.marked = self.enqueued();
+        Ok(self.feeder.marked)
+    }
+
+    /// Runs tasks on the device: collectives in order, and transfers beside them. Their links need not stand yet.
+    ///
+    /// A move that waits for a peer holds up all behind it. So while that could keep another lane's peer waiting, only
+    /// moves that are ready are enqueued, and the caller waits instead.
+    pub async fn run(&mut self, tasks: Vec<Task>) -> Result<()> {
+        let slot_bytes = self.feeder.settings.slot_bytes;
+        if tasks.iter().any(Task::needs_scratch) && self.feeder.equipment().scratch.is_none() {
+            self.feeder.equipment_mut().scratch = Some(self.feeder.gpu.allocate(slot_bytes, Placement::Ordinary)?);
+        }
+        let mut lanes = lanes(tasks, slot_bytes);
+        loop {
+            lanes.retain_mut(|lane| !lane.is_done());
+            if lanes.is_empty() {
+                return Ok(());
+            }
+            let urgent = lanes.iter().filter(|lane| !lane.can_wait).count();
+            let mut moved = false;
+            for lane in &mut lanes {
+                self.make_room().await?;
+                let may_block = urgent == usize::from(!lane.can_wait);
+                moved |= self.advance(lane, may_block)?;
+            }
+            if !moved {
+                self.rest().await?;
+            }
+        }
+    }
+
+    /// Holds the stream until the host has done its part of this call, and of all before it.
+    pub async fn await_host(&mut self) -> Result<()> {
+        self.make_room().await?;
+        std::mem::take(&mut self.settles).into_iter().try_for_each(|mark| self.wait(mark))?;
+        self.feeder.calls += 1;
+        let calls = self.feeder.calls;
+        if let Counter::Word(word) = &self.relay().released {
+            return self.wait(Mark { word: word.handle(), value: calls });
+        }
+        while self.relay().released.load() < calls {
+            self.rest().await?;
+        }
+        self.relay().check()
+    }
+
+    /// Waits until the stream has run everything so far.
+    pub async fn finish(&mut self) -> Result<()> {
+        let mark = self.mark().await?;
+        while self.relay().reached() < mark {
+            self.rest().await?;
+        }
+        self.relay().check()
+    }
+
+    fn relay(&self) -> &Relay {
+        self.feeder.relay()
+    }
+
+    fn enqueued(&self) -> u64 {
+        self.relay().enqueued.load(Relaxed)
+    }
+
+    async fn rest(&mut self) -> Result<()> {
+        if (self.chores)()? {
+            task::moved().await;
+        }
+        task::pause().await;
+        self.relay().check()
+    }
+
+    async fn make_room(&mut self) -> Result<()> {
+        self.relay().check()?;
+        if !std::mem::replace(&mut self.has_begun, true)
+            && let (Counter::Word(word), false) = (&self.relay().reached, self.relay().has_run_out())
+        {
+            // The last call may be on another stream, and the two share the slots and the staging memory.
+            self.wait(Mark { word: word.handle(), value: self.feeder.marked })?;
+        }
+        if self.enqueued() >= self.feeder.marked + MARK_COMMANDS {
+            self.mark().await?;
+        }
+        while self.enqueued() >= self.relay().reached() + WINDOW_COMMANDS {
+            self.rest().await?;
+        }
+        Ok(())
+    }
+
+    /// Plans a lane's next move and enqueues it, as far as it can, and says whether it did either.
+    fn advance(&mut self, lane: &mut Lane, may_block: bool) -> Result<bool> {
+        let scratch = self.feeder.equipment().scratch.as_ref().map(DeviceMemory::address).unwrap_or_default();
+        let planned = lane.plan(self.feeder.relay(), scratch)?.map(|next| next.turns);
+        planned
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|turn| turn.announce)
+            .try_for_each(|mark| self.write(mark))?;
+        let Some(Move { turns, reduction }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
+            return Ok(planned.is_some());
+        };
+        let turns = turns.into_iter().flatten();
+        turns.clone().flat_map(|turn| turn.waits).flatten().try_for_each(|mark| self.wait(mark))?;
+        if reduction.count > 0 {
+            self.compute(reduction)?;
+        }
+        for turn in turns {
+            self.write(turn.done)?;
+            if let Some(settle) = turn.settle {
+                self.settles.retain(|earlier| earlier.word != settle.word);
+                self.settles.push(settle);
+            }
+        }
+        Ok(true)
+    }
+
+    fn compute(&mut self, mut reduction: Reduction) -> Result<()> {
+        let Reduction { received, local, store, send, guard, .. } = reduction;
+        let bytes = reduction.count * reduction.datatype.size_bytes();
+        if let (Some(from), 0) = (received.xor(local), reduction.arguments().flags) {
+            if guard.is_none() {
+                return [store, send].into_iter().flatten().try_for_each(|to| self.copy_now(to, from, bytes));
+            }
+            // Buffers that are only moved may have any alignment.
+            reduction = Reduction { datatype: DataType::U8, op: ReduceOp::Sum, count: bytes, ..reduction };
+        }
+        let kernels = *self.feeder.equipment().kernels.as_ref().expect("only stream programs run tasks").handle();
+        self.command(|runtime, stream| unsafe { runtime.reduce(stream, &kernels, &reduction) })
+    }
+
+    fn copy_now(&self, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
+        if to == from || bytes == 0 {
+            return Ok(());
+        }
+        self.command(|runtime, stream| unsafe { runtime.copy(stream, to, from, bytes) })
+    }
+
+    fn mark_now(&mut self) -> Result<u64> {
+        if let (Counter::Word(word), true) = (&self.relay().reached, self.enqueued() > self.feeder.marked) {
+            let value = self.enqueued() + 1;
+            self.write(Mark { word: word.handle(), value })?;
+            self.feeder.marked = value;
+        }
+        Ok(self.feeder.marked)
+    }
+
+    fn wait(&self, mark: Mark) -> Result<()> {
+        self.command(|runtime, stream| unsafe { runtime.wait_word(stream, mark.word, mark.value) })
+    }
+
+    fn write(&self, mark: Mark) -> Result<()> {
+        self.command(|runtime, stream| unsafe { runtime.write_word(stream, mark.word, mark.value) })
+    }
+
+    /// It is counted first, so that the stream never seems to have run out while it holds something.
+    fn command(&self, enqueue: impl FnOnce(&dyn GpuRuntime, Stream) -> Result<()>) -> Result<()> {
+        self.relay().enqueued.fetch_add(1, Release);
+        enqueue(self.feeder.gpu.runtime(), self.stream)
+    }
+}
+
+/// A call that ends early still says when the stream is through with it, if it can.
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        let _ = self.mark_now();
+    }
+}

@@ -1,0 +1,61 @@
+//! One order for a collective's steps.
+//!
+//! A schedule's lanes run side by side, and a stream runs one thing after another. So each round runs the sends that
+//! wait for nothing first, and then the rest, lane by lane. With two messages on their way on each link, that is free of
+//! deadlock for the algorithms that are chosen here.
+
+use ringlab_schedule::{Algorithm, Algorithms, Collective, Place, Request, Schedule, Shape, Step, choose};
+
+/// Up to this many ranks of one host, each talks to all the others, for the fewest dependent steps.
+const DIRECT_RANKS_MAX: usize = 16;
+
+/// A rank's steps of one round of a collective. `bytes` is the request's count times the size of an element.
+pub fn collective_steps(shape: &Shape, rank: usize, request: &Request, bytes: usize, allowed: Algorithms) -> Vec<Step> {
+    let (collective, ranks) = (request.collective, shape.ranks());
+    let is_direct = shape.hosts() == 1 && ranks <= DIRECT_RANKS_MAX && allowed.contains(Algorithm::Direct);
+    let algorithm = match choose(collective, bytes, shape, allowed) {
+        _ if is_direct && collective == Collective::AllReduce && ranks > 2 => {
+            return two_shot(ranks, rank, request.count);
+        }
+        _ if is_direct => Algorithm::Direct,
+        // These trees send a block for each rank up one link while others come down it, which needs both lanes at once.
+        Algorithm::Tree if matches!(collective, Collective::AllGather | Collective::ReduceScatter) => Algorithm::Ring,
+        chosen => chosen,
+    };
+    let mut schedule = Schedule::default();
+    schedule.build(shape, rank, request, algorithm);
+    in_stream_order(&schedule)
+}
+
+/// The steps of one round of a schedule.
+pub fn in_stream_order(schedule: &Schedule) -> Vec<Step> {
+    let halves = schedule.lanes().map(|lane| lane.split_at(lane.iter().take_while(|step| step.recv.is_none()).count()));
+    let (free, rest): (Vec<_>, Vec<_>) = halves.unzip();
+    [free, rest].concat().concat()
+}
+
+/// An all-reduce in two dependent steps: each rank reduces one part of the buffer, and sends the result to all.
+fn two_shot(ranks: usize, rank: usize, count: usize) -> Vec<Step> {
+    let part = |owner: usize| {
+        let start = |owner: usize| count / ranks * owner + owner.min(count % ranks);
+        (start(owner), Step { count: start(owner + 1) - start(owner), ..Step::default() })
+    };
+    let ahead = || (1..ranks).map(|distance| (rank + distance) % ranks);
+    let contribution = |(offset, step)| Step { local: Some(Place::Input(offset)), operand_is_input: true, ..step };
+    let (offset, own) = part(rank);
+    let (total, last) = (Some(Place::Output(offset)), (rank + 1) % ranks);
+
+    let mut steps: Vec<Step> = ahead().map(|peer| Step { send: Some(peer), ..contribution(part(peer)) }).collect();
+    let mut operand = contribution((offset, own));
+    for peer in ahead().rev() {
+        steps.push(Step { recv: Some(peer), store: total, finishes: peer == last, ..operand });
+        operand = Step { local: total, ..own };
+    }
+    steps.extend(ahead().map(|peer| Step { send: Some(peer), ..operand }));
+    steps.extend(ahead().rev().map(|peer| {
+        let (offset, step) = part(peer);
+        Step { recv: Some(peer), store: Some(Place::Output(offset)), ..step }
+    }));
+    steps.retain(|step| step.count > 0);
+    steps
+}

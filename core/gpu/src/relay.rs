@@ -1,0 +1,145 @@
+//! What a rank's calling thread, its stream and its progress thread have in common.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, RwLock};
+use ringlab_base::{Error, Result};
+
+use crate::kernel::RELEASED;
+use crate::{DeviceAddress, Gpu, Link, Mode, Port, Turn, Word};
+
+/// A number that only grows. Where streams cannot use words, the calling thread stands in for its stream.
+pub(crate) enum Counter {
+    Word(Word),
+    Host(AtomicU64),
+}
+
+impl Counter {
+    fn new(gpu: &Gpu, mode: Mode) -> Result<Self> {
+        Ok(if mode == Mode::Stream { Self::Word(gpu.allocate_word()?) } else { Self::Host(AtomicU64::new(0)) })
+    }
+
+    pub(crate) fn load(&self) -> u64 {
+        match self {
+            Self::Word(word) => word.load(),
+            Self::Host(value) => value.load(Acquire),
+        }
+    }
+
+    pub(crate) fn store(&self, value: u64) {
+        match self {
+            Self::Word(word) => word.store(value),
+            Self::Host(own) => own.store(value, Release),
+        }
+    }
+}
+
+struct Shared {
+    port: Mutex<Box<dyn Port>>,
+    /// Lets the progress thread leave an idle port's lock to the calling thread.
+    is_busy: AtomicBool,
+}
+
+/// One communicator's ports, and the two words that pace its calls. No method but dropping calls the GPU runtime.
+pub struct Relay {
+    /// The stream writes how many commands it has run.
+    pub(crate) reached: Counter,
+    /// The host writes how many calls it has done its part of.
+    pub(crate) released: Counter,
+    /// How many commands have been enqueued.
+    pub(crate) enqueued: AtomicU64,
+    /// In the order of [`Link`], which puts those that send first.
+    ports: RwLock<BTreeMap<Link, Shared>>,
+    failure: OnceLock<Error>,
+}
+
+impl Relay {
+    pub(crate) fn new(gpu: &Gpu, mode: Mode) -> Result<Arc<Self>> {
+        let (reached, released) = (Counter::new(gpu, mode)?, Counter::new(gpu, mode)?);
+        let (enqueued, ports, failure) = Default::default();
+        Ok(Arc::new(Self { reached, released, enqueued, ports, failure }))
+    }
+
+    /// The last mark that the stream has passed.
+    pub fn reached(&self) -> u64 {
+        self.reached.load()
+    }
+
+    /// Whether the stream has run all that was enqueued, and so uses nothing of this communicator's.
+    pub fn has_run_out(&self) -> bool {
+        self.reached() >= self.enqueued.load(Acquire)
+    }
+
+    /// Whether the stream has run out, and every port has moved all its messages.
+    pub fn is_idle(&self) -> bool {
+        self.has_run_out() && !self.ports.read().values().any(|shared| shared.is_busy.load(Acquire))
+    }
+
+    /// Says that the host has done its part of so many calls. It comes from the thread that would [`Self::halt`].
+    pub fn release(&self, calls: u64) {
+        if self.failure.get().is_none() {
+            self.released.store(calls);
+        }
+    }
+
+    /// Whether this link has its port.
+    pub fn is_connected(&self, link: Link) -> bool {
+        self.ports.read().contains_key(&link)
+    }
+
+    /// Gives a link its port.
+    pub fn connect(&self, link: Link, port: Box<dyn Port>) {
+        self.ports.write().insert(link, Shared { port: Mutex::new(port), is_busy: AtomicBool::new(false) });
+    }
+
+    /// Relays what it can, says whether anything moved, and names the peers that it waits for. An error names its peer.
+    pub fn progress(&self, mut awaits: impl FnMut(usize)) -> Result<bool> {
+        let mut moved = false;
+        for (link, shared) in self.ports.read().iter().filter(|(_, shared)| shared.is_busy.load(Acquire)) {
+            // The calling thread may hold a port while it allocates, and the others must go on meanwhile.
+            let Some(mut port) = shared.port.try_lock() else { continue };
+            moved |= port.progress().map_err(|error| error.with_peer(link.peer))?;
+            shared.is_busy.store(!port.is_idle(), Release);
+            if port.awaits_peer() {
+                awaits(link.peer);
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Ends the communicator's GPU path. The first error stays.
+    ///
+    /// The order matters. The error is there before anyone can see the stream end. And a stream that is released from a
+    /// receive works on garbage, so by then nothing may be left that could send it on.
+    pub fn halt(&self, error: Error) {
+        self.failure.get_or_init(|| error);
+        self.ports.read().values().for_each(|shared| shared.port.lock().abort());
+        self.released.store(RELEASED);
+    }
+
+    /// The error that it was halted with.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Plans a message on a link that is connected, and says too whether the peer's stream reads the slot.
+    pub(crate) fn plan(
+        &self,
+        link: Link,
+        tag: [u64; 2],
+        bytes: usize,
+        user: Option<DeviceAddress>,
+    ) -> Result<(Turn, bool)> {
+        let ports = self.ports.read();
+        let shared = &ports[&link];
+        let mut port = shared.port.lock();
+        // Under the lock, so that a halt either comes first or finds this plan.
+        self.check()?;
+        let turn = port.plan(tag, bytes, user)?;
+        shared.is_busy.store(true, Release);
+        Ok((turn, port.shares_slots()))
+    }
+}
