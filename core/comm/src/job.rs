@@ -20,12 +20,19 @@ pub(crate) struct Job {
     pub(crate) input: Buffer,
     pub(crate) output: Buffer,
     pub(crate) in_place: bool,
+    /// See [`Operation::is_shadow`].
+    pub(crate) is_shadow: bool,
 }
 
 impl Job {
     #[inline]
     pub(crate) fn check(operation: &Operation<'_>, rank: usize, ranks: usize) -> Result<Self> {
-        let Operation { call, buffers } = operation;
+        let job = Self::of(&operation.call, &operation.buffers, rank, ranks)?;
+        Ok(Self { is_shadow: operation.is_shadow, ..job })
+    }
+
+    #[inline]
+    fn of(call: &Call<'_>, buffers: &Buffers<'_>, rank: usize, ranks: usize) -> Result<Self> {
         let bytes = |collective, count| Spec::new(collective, count, DataType::U8);
         match *call {
             Call::Collective(spec) => Self::collective(Kind::Collective(spec.collective), spec, buffers, rank, ranks),
@@ -45,7 +52,15 @@ impl Job {
     }
 
     fn new(kind: Kind, spec: Spec) -> Self {
-        Self { kind, spec, direction: None, input: Buffer::NONE, output: Buffer::NONE, in_place: false }
+        Self {
+            kind,
+            spec,
+            direction: None,
+            input: Buffer::NONE,
+            output: Buffer::NONE,
+            in_place: false,
+            is_shadow: false,
+        }
     }
 
     #[inline]

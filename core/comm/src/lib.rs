@@ -8,6 +8,7 @@ mod bootstrap;
 mod connections;
 mod control;
 mod deadline;
+mod device;
 mod driver;
 mod executor;
 mod id;
@@ -28,6 +29,7 @@ pub use id::UniqueId;
 pub use operation::{Buffers, Operation, Spec};
 pub use platform::Platform;
 pub use ringlab_base::{Error, ErrorKind, Result};
+pub use ringlab_net::{Lifetime, Registration};
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
 pub use settings::COMM_BLOCKING;
@@ -45,6 +47,7 @@ pub fn parameters() -> Vec<Param> {
     let mut all = [
         ringlab_amdsmi::PARAMETERS,
         ringlab_base::params::PARAMETERS,
+        ringlab_gpu::PARAMETERS,
         ringlab_topo::PARAMETERS,
         ringlab_net::PARAMETERS,
         ringlab_net::plugin::PARAMETERS,

@@ -1,10 +1,12 @@
 //! One rank of one communicator, as a polled state machine.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use ringlab_base::log::Subsystem;
 use ringlab_base::os::Watch;
 use ringlab_base::{Context, Error, ErrorKind, Result, task};
+use ringlab_roctx::{Lifecycle, Payload, Range};
 use ringlab_schedule::Shape;
 
 use crate::abort::AbortFlag;
@@ -12,8 +14,9 @@ use crate::bootstrap::Kit;
 use crate::connections::{Channel, Connections, Trouble};
 use crate::control::{Control, Stall, Verdict, Wait};
 use crate::deadline::{after, has_come, rest};
+use crate::device::Device;
 use crate::executor::Executor;
-use crate::operation::Operation;
+use crate::operation::{Operation, name_of};
 use crate::platform::Platform;
 use crate::roster::Roster;
 use crate::settings::Patience;
@@ -35,9 +38,11 @@ pub struct Member {
     pub(crate) control: Control,
     /// How many splits have been started.
     pub(crate) splits: u64,
-    connections: Connections,
-    executor: Executor,
-    waits: Vec<Wait>,
+    /// There is none before the first call on GPU buffers. Its ports go before the network does.
+    pub(crate) device: Option<Box<Device>>,
+    pub(crate) connections: Connections,
+    pub(crate) executor: Executor,
+    pub(crate) waits: Vec<Wait>,
     service_due: Duration,
 }
 
@@ -67,6 +72,7 @@ impl Member {
             abort,
             control,
             splits: 0,
+            device: None,
             connections,
             executor,
             waits: Vec::new(),
@@ -94,13 +100,10 @@ impl Member {
         self.control.check().map_err(|error| error.on_rank(self.rank()))
     }
 
-    /// Runs a group of operations to its end.
+    /// Runs a group of operations on host buffers to its end, after any calls that are on a stream.
     pub async fn run(&mut self, operations: &[Operation<'_>]) -> Result<()> {
-        let name = match operations {
-            [only] => only.name(),
-            _ => "group",
-        };
-        self.run_unreported(operations).await.map_err(|error| self.report(name, error))
+        let _ranges = self.open_ranges(operations);
+        self.run_unreported(operations).await.map_err(|error| self.report(name_of(operations), error))
     }
 
     /// Answers other ranks and passes their news on, between calls.
@@ -108,10 +111,14 @@ impl Member {
         self.control.service();
     }
 
-    /// Leaves the communicator and releases everything. It waits for no other rank.
+    /// Leaves the communicator and releases everything. It waits for the calls on its stream, and else for no other rank.
     ///
     /// The communicator's own error is not repeated: the result is that of releasing.
     pub async fn destroy(mut self) -> Result<()> {
+        let _range = self.open_lifecycle(Lifecycle::CommDestroy);
+        if self.device.is_some() {
+            let _ = Box::pin(self.relay()).await;
+        }
         self.leave(false).await;
         let (platform, rank) = (self.platform, self.control.roster.rank);
         self.connections.close().map_err(|error| report(platform.context(), rank, "destroy", error))
@@ -119,6 +126,7 @@ impl Member {
 
     /// Like [`Self::destroy`], but ranks that wait for this one are told that it aborted. It cannot fail.
     pub async fn abort(mut self) {
+        let _range = self.open_lifecycle(Lifecycle::CommAbort);
         self.leave(true).await;
     }
 
@@ -144,6 +152,9 @@ impl Member {
     pub(crate) async fn run_unreported(&mut self, operations: &[Operation<'_>]) -> Result<()> {
         if self.control.is_in_call() {
             self.abort.raise();
+        }
+        if self.device.is_some() {
+            Box::pin(self.relay()).await?;
         }
         self.check()?;
         self.executor.start(operations, &mut self.connections)?;
@@ -198,7 +209,7 @@ impl Member {
                 }
                 true
             } else {
-                self.supervise(&mut stalled_since)
+                self.supervise(&mut stalled_since, None)
             };
             if let Err(error) = self.check() {
                 break Err(error);
@@ -218,7 +229,9 @@ impl Member {
     }
 
     /// Looks after a call whose last pass moved nothing, and says whether there is news.
-    fn supervise(&mut self, stalled_since: &mut Option<Duration>) -> bool {
+    ///
+    /// `name` is that of the call, unless the executor knows it.
+    pub(crate) fn supervise(&mut self, stalled_since: &mut Option<Duration>, name: Option<&str>) -> bool {
         let clock = &self.platform.context().os().clock;
         let now = clock.now();
         let since = *stalled_since.get_or_insert(now);
@@ -227,15 +240,44 @@ impl Member {
             return false;
         }
         // Judge first: a peer may have sent its last data and gone between the pass and this service.
-        self.control.judge(&Stall { since, waits: &self.waits, call: &self.executor.current_call() });
+        let current = self.executor.current_call();
+        let call = name.as_ref().map_or(&current as &dyn Display, |name| name);
+        self.control.judge(&Stall { since, waits: &self.waits, call });
         let news = self.control.service();
         self.service_due = if news { now } else { now + SERVICE_INTERVAL };
         news
     }
 
+    /// Serves the control plane, unless that was done a moment ago, and says whether there is news.
+    pub(crate) fn service_if_due(&mut self) -> bool {
+        let now = self.platform.context().os().clock.now();
+        let is_due = now >= self.service_due;
+        let news = is_due && self.control.service();
+        if is_due && !news {
+            self.service_due = now + SERVICE_INTERVAL;
+        }
+        news
+    }
+
+    /// The number by which profilers tell communicators apart.
+    pub(crate) fn number(&self) -> u64 {
+        self.control.secret().public_number()
+    }
+
+    #[inline]
+    pub(crate) fn open_ranges(&self, operations: &[Operation<'_>]) -> Vec<Range> {
+        if self.platform.ranges().is_on() { open_ranges(&self.platform, self.number(), operations) } else { Vec::new() }
+    }
+
+    fn open_lifecycle(&self, call: Lifecycle) -> Range {
+        self.platform
+            .ranges()
+            .open(|| Payload::lifecycle(call, self.number(), self.ranks(), self.rank(), self.platform.device()))
+    }
+
     /// Fails the communicator. What looks like a peer's fault often follows from another's, so the true cause is given
     /// a moment to arrive.
-    async fn get_to_the_bottom_of(&mut self, trouble: Trouble) -> Error {
+    pub(crate) async fn get_to_the_bottom_of(&mut self, trouble: Trouble) -> Error {
         match trouble {
             Trouble::Own(error) => self.control.fail(error),
             Trouble::Connection { peer, error } => {
@@ -264,7 +306,7 @@ impl Member {
         }
     }
 
-    /// Says goodbye, and gives that a moment to leave.
+    /// Says goodbye, gives that a moment to leave, and only then lets the stream go.
     async fn leave(&mut self, aborted: bool) {
         self.control.service();
         self.control.leave(aborted);
@@ -273,7 +315,16 @@ impl Member {
             task::pause().await;
             self.control.service();
         }
+        if self.device.is_some() {
+            Box::pin(self.close_device()).await;
+        }
     }
+}
+
+/// A range for each operation of a group.
+pub(crate) fn open_ranges(platform: &Platform, comm: u64, operations: &[Operation<'_>]) -> Vec<Range> {
+    let shown = operations.iter().filter(|_| platform.ranges().is_on());
+    shown.map(|operation| platform.ranges().open(|| operation.describe(comm))).collect()
 }
 
 /// Completes an error on its way to the caller, and logs it.

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use ringlab_base::Result;
 use ringlab_base::log::Subsystem;
 use ringlab_fifo::Protocol;
-use ringlab_net::{Accepting, Connecting, Handle, Setup, Transport};
+use ringlab_gpu::DeviceIndex;
+use ringlab_net::{Accepting, Connecting, GpuTransport, Handle, Setup, Traffic, Transport};
+use ringlab_schedule::{Algorithm, Collective, Step};
 use ringlab_topo::NetDevice;
 
 use crate::connections::Channel;
@@ -45,6 +47,23 @@ impl Network {
 
     pub(crate) fn connect(&self, roster: &Roster, peer: usize, channel: Channel, handle: &[u8]) -> Result<Connecting> {
         self.transport.connect(&self.setup(roster, peer, channel), handle)
+    }
+
+    pub(crate) fn for_gpu(&self, platform: &Platform, device: DeviceIndex) -> Result<GpuTransport> {
+        self.transport.for_gpu(platform.topology().clone(), platform.gpu_runtime()?, device)
+    }
+
+    /// Tells the provider about a collective that is about to start.
+    pub(crate) fn hint(&self, collective: Collective, algorithm: Option<Algorithm>, steps: &[Step]) {
+        let peers = |end: fn(&Step) -> Option<usize>| {
+            let mut peers: Vec<_> = steps.iter().filter_map(end).collect();
+            peers.sort_unstable();
+            peers.dedup();
+            peers.len()
+        };
+        let mut traffic = Traffic::new(collective, peers(|step| step.send), peers(|step| step.recv));
+        traffic.method = algorithm.map(|algorithm| (algorithm, self.protocol));
+        self.transport.hint(&traffic);
     }
 
     pub(crate) fn close(self) -> Result<()> {

@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 
 use ringlab_reduce::{DataType, ReduceOp};
+use ringlab_roctx::Payload;
 use ringlab_schedule::{Block, Collective};
+
+use crate::job::Job;
 
 /// The arguments of a collective that all ranks must agree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +113,8 @@ impl<'a> Buffers<'a> {
 pub struct Operation<'a> {
     pub(crate) call: Call<'a>,
     pub(crate) buffers: Buffers<'a>,
+    /// A stream moves its data, and the host only compares its arguments with the other ranks'.
+    pub(crate) is_shadow: bool,
 }
 
 #[derive(Debug)]
@@ -143,12 +148,12 @@ pub(crate) enum Direction {
 impl<'a> Operation<'a> {
     /// One of the collectives.
     pub fn collective(spec: Spec, buffers: Buffers<'a>) -> Self {
-        Self { call: Call::Collective(spec), buffers }
+        Self::new(Call::Collective(spec), buffers)
     }
 
     /// Returns once every rank has called it.
     pub fn barrier() -> Self {
-        Self { call: Call::Barrier, buffers: Buffers::of(Buffer::NONE, Buffer::NONE) }
+        Self::new(Call::Barrier, Buffers::of(Buffer::NONE, Buffer::NONE))
     }
 
     /// An all-to-all in which `send[peer]` of the input goes to `peer`, and `recv[peer]` of the output comes from it.
@@ -159,7 +164,7 @@ impl<'a> Operation<'a> {
         recv: impl Into<Cow<'a, [Block]>>,
         buffers: Buffers<'a>,
     ) -> Self {
-        Self { call: Call::AllToAllV { datatype, send: send.into(), recv: recv.into() }, buffers }
+        Self::new(Call::AllToAllV { datatype, send: send.into(), recv: recv.into() }, buffers)
     }
 
     /// Sends the elements of `input` to a peer, which must receive as many. It may wait for the peer to do so.
@@ -190,11 +195,11 @@ impl<'a> Operation<'a> {
 
     /// Refuses the arguments that `rank` of `ranks` would refuse, without running anything.
     pub fn check(&self, rank: usize, ranks: usize) -> ringlab_base::Result<()> {
-        crate::job::Job::check(self, rank, ranks).map(drop).map_err(|error| error.on_rank(rank).during(self.name()))
+        Job::check(self, rank, ranks).map(drop).map_err(|error| error.on_rank(rank).during(self.name()))
     }
 
     pub(crate) fn split_exchange(own: &'a [u8], all: &'a mut [u8]) -> Self {
-        Self { call: Call::Split { bytes_each: own.len() }, buffers: Buffers::separate(own, all) }
+        Self::new(Call::Split { bytes_each: own.len() }, Buffers::separate(own, all))
     }
 
     fn transfer(direction: Direction, peer: usize, datatype: DataType, count: Option<usize>, buffer: Buffer) -> Self {
@@ -202,7 +207,55 @@ impl<'a> Operation<'a> {
             Direction::Send => Buffers::of(buffer, Buffer::NONE),
             Direction::Recv => Buffers::of(Buffer::NONE, buffer),
         };
-        Self { call: Call::Transfer { direction, peer, datatype, count }, buffers }
+        Self::new(Call::Transfer { direction, peer, datatype, count }, buffers)
+    }
+
+    fn new(call: Call<'a>, buffers: Buffers<'a>) -> Self {
+        Self { call, buffers, is_shadow: false }
+    }
+
+    /// The same call, which has been checked as `job`, on other buffers.
+    pub(crate) fn on(&self, job: &Job, buffers: Buffers<'static>) -> Operation<'static> {
+        let mut call = self.call.to_static();
+        if let Call::Transfer { count, .. } = &mut call {
+            *count = Some(job.spec.count);
+        }
+        Operation::new(call, buffers)
+    }
+
+    /// The host's part of it, where a stream moves the data. That never touches the buffers.
+    pub(crate) fn shadow(&self) -> Operation<'static> {
+        let buffers = Buffers { shared: self.buffers.shared, ..Buffers::of(self.buffers.input, self.buffers.output) };
+        Operation { call: self.call.to_static(), buffers, is_shadow: true }
+    }
+
+    /// Where the buffers start that this rank reads or writes. There are none if its arguments are wrong.
+    pub(crate) fn used_buffers(&self, rank: usize, ranks: usize) -> impl Iterator<Item = *const u8> {
+        let buffers = Job::check(self, rank, ranks).into_iter().flat_map(|job| [job.input, job.output]);
+        buffers.filter(|buffer| buffer.bytes > Some(0)).map(|buffer| buffer.start.cast_const())
+    }
+
+    /// What a profiler shows of it.
+    pub(crate) fn describe(&self, comm: u64) -> Payload<'static> {
+        let bytes = |count: usize, datatype: DataType| count.saturating_mul(datatype.size_bytes());
+        match self.call {
+            Call::Collective(Spec { collective, count, datatype, op, root }) => {
+                Payload::collective(comm, collective, bytes(count, datatype), datatype, op, root)
+            }
+            Call::AllToAllV { datatype, ref send, ref recv } => {
+                let total = |blocks: &[Block]| {
+                    bytes(blocks.iter().map(|block| block.count).fold(0, usize::saturating_add), datatype)
+                };
+                Payload::all_to_all_v(comm, total(send), total(recv), datatype)
+            }
+            Call::Barrier => Payload::new("Barrier"),
+            Call::Split { .. } => Payload::new("CommSplit"),
+            Call::Transfer { direction, peer, datatype, count } => {
+                let whole = self.buffers.input.bytes.or(self.buffers.output.bytes);
+                let bytes = count.map(|count| bytes(count, datatype)).or(whole).unwrap_or(0);
+                (if direction == Direction::Send { Payload::send } else { Payload::recv })(comm, bytes, datatype, peer)
+            }
+        }
     }
 
     /// What errors call it.
@@ -215,5 +268,27 @@ impl<'a> Operation<'a> {
             Call::Transfer { direction: Direction::Send, .. } => "send",
             Call::Transfer { direction: Direction::Recv, .. } => "recv",
         }
+    }
+}
+
+impl Call<'_> {
+    fn to_static(&self) -> Call<'static> {
+        match *self {
+            Self::Collective(spec) => Call::Collective(spec),
+            Self::AllToAllV { datatype, ref send, ref recv } => {
+                Call::AllToAllV { datatype, send: send.to_vec().into(), recv: recv.to_vec().into() }
+            }
+            Self::Barrier => Call::Barrier,
+            Self::Split { bytes_each } => Call::Split { bytes_each },
+            Self::Transfer { direction, peer, datatype, count } => Call::Transfer { direction, peer, datatype, count },
+        }
+    }
+}
+
+/// What errors call a group.
+pub(crate) fn name_of(operations: &[Operation<'_>]) -> &'static str {
+    match operations {
+        [only] => only.name(),
+        _ => "group",
     }
 }

@@ -63,7 +63,7 @@ impl Kind {
 /// | 0 to 3 | the sequence number: collectives count for the communicator, and transfers for each pair of ranks |
 /// | 4, 5 | the root |
 /// | 6 | the kind, in the low half, and the data type |
-/// | 7 | the reduction, and [`TOKEN`] |
+/// | 7 | the reduction, [`ON_STREAM`] and [`TOKEN`] |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature {
     pub(crate) count: u64,
@@ -72,6 +72,8 @@ pub(crate) struct Signature {
 
 /// Marks a message that carries nothing but the signature.
 const TOKEN: u8 = 0x80;
+/// Marks a call whose data a stream moves.
+const ON_STREAM: u8 = 0x40;
 const NIBBLE: u8 = 16;
 
 impl Signature {
@@ -107,6 +109,12 @@ impl Signature {
         Self { count, ..self }
     }
 
+    #[inline]
+    pub(crate) fn on_stream(mut self, is_on_stream: bool) -> Self {
+        self.fields[7] += u8::from(is_on_stream) * ON_STREAM;
+        self
+    }
+
     pub(crate) fn sequence(self) -> u32 {
         u64::from_le_bytes(self.fields) as u32
     }
@@ -122,10 +130,11 @@ impl Signature {
         let fields = [
             ("the count", self.count != other.count),
             ("the data type", self.datatype() != other.datatype()),
-            ("the reduction", self.fields[7] != other.fields[7]),
+            ("the reduction", self.op() != other.op()),
             ("the root", self.root() != other.root()),
         ];
-        fields.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+        let names: Vec<_> = fields.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect();
+        if names.is_empty() { vec!["whether a GPU stream or the host moves the data"] } else { names }
     }
 
     /// The call's name and number, without its arguments.
@@ -141,6 +150,10 @@ impl Signature {
         DataType::from_code((self.fields[6] / NIBBLE).into())
     }
 
+    fn op(self) -> u8 {
+        self.fields[7] % ON_STREAM
+    }
+
     fn root(self) -> u16 {
         u16::from_le_bytes([self.fields[4], self.fields[5]])
     }
@@ -153,12 +166,12 @@ impl fmt::Display for Signature {
         let Some(kind) = self.kind().filter(|kind| !matches!(kind, Kind::Barrier | Kind::Split)) else { return Ok(()) };
         write!(f, " (count {}, {}", self.count, self.datatype().map_or("an unknown type", DataType::name))?;
         if kind.collective().reduces() {
-            write!(f, ", {}", ReduceOp::name_of_code(self.fields[7].into()).unwrap_or("an unknown reduction"))?;
+            write!(f, ", {}", ReduceOp::name_of_code(self.op().into()).unwrap_or("an unknown reduction"))?;
         }
         if kind.collective().has_root() {
             write!(f, ", root {}", self.root())?;
         }
-        f.write_str(")")
+        f.write_str(if self.fields[7] >= ON_STREAM { ", on a GPU stream)" } else { ")" })
     }
 }
 

@@ -71,7 +71,8 @@ impl Rocm {
         features.dmabuf = self.gate.is_some();
         features.hsa_exporter = features.dmabuf;
         features.dmabuf_forced = features.dmabuf && context.enabled(&params::FORCE_DMABUF);
-        if !kernel::has_iommu_passthrough(context) {
+        // A WSL2 guest has no say in it.
+        if !context.os().files.exists(Path::new("/dev/dxg")) && !kernel::has_iommu_passthrough(context) {
             context.log().warn("the kernel's command line lacks iommu=pt, so transfers between GPUs may hang");
         }
     }

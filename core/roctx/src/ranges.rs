@@ -30,6 +30,12 @@ impl Ranges {
         Self(context.enabled(&LOG_ROCTX).then(open).and_then(|opened| opened.inspect_err(warn).ok()))
     }
 
+    /// Whether ranges go anywhere.
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Opens a range on this thread. `describe` gives a [`Payload`](crate::Payload) or any text.
     ///
     /// With ranges off this is one test of a pointer, and `describe` is not called.

@@ -25,6 +25,16 @@ use crate::signature::Disagreement;
 pub(crate) enum Channel {
     Collective,
     PointToPoint,
+    /// The rest carry no data. They name what ranks tell each other while they make ports for GPU buffers.
+    GpuTerms {
+        is_p2p: bool,
+    },
+    GpuSegment {
+        is_p2p: bool,
+    },
+    GpuAnswer {
+        is_p2p: bool,
+    },
 }
 
 /// Why a call cannot go on.
@@ -85,7 +95,7 @@ pub(crate) struct Connections {
 }
 
 fn key(peer: usize, channel: Channel) -> usize {
-    peer * 2 + channel as usize
+    peer * 2 + usize::from(channel == Channel::PointToPoint)
 }
 
 impl Connections {
@@ -101,6 +111,10 @@ impl Connections {
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.workshop.settings
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        &self.workshop.network
     }
 
     pub(crate) fn net_name(&self) -> &str {

@@ -1,17 +1,17 @@
 //! The driver for real processes: the only part of the core that has threads, blocks or sleeps.
 
+mod device;
 mod wait;
 mod worker;
 
 use std::sync::Arc;
-use std::task::Poll;
 use std::thread::JoinHandle;
 
-use futures_lite::future::FutureExt;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_roctx::{Lifecycle, Payload};
 
-use self::wait::block_on;
+use self::wait::{block_on, block_on_all};
 use self::worker::{Shared, spawn, without_panic};
 use crate::abort::AbortFlag;
 use crate::bootstrap;
@@ -72,6 +72,8 @@ impl Communicator {
 
     /// Joins a communicator, and returns once all its ranks have.
     pub fn init(platform: &Platform, id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
+        let _range =
+            platform.ranges().open(|| Payload::lifecycle(Lifecycle::CommInitRank, 0, ranks, rank, platform.device()));
         Self::start_init(platform, id, rank, ranks)?.when_ready()
     }
 
@@ -80,7 +82,7 @@ impl Communicator {
         Member::check_init(id, rank, ranks).map_err(|error| report(platform.context(), rank, "init", error))?;
         let communicator = Self::empty(platform.context())?;
         communicator.shared.identity.get_or_init(|| (rank, ranks));
-        let (platform, id) = (platform.clone(), *id);
+        let (platform, id) = (device::on_current_device(platform), *id);
         communicator.shared.submit(Box::new(move |shared| {
             block_on(Member::init(&platform, &id, rank, ranks, shared.abort.clone()))
                 .map(|member| shared.install(member))
@@ -104,7 +106,10 @@ impl Communicator {
     /// After an error the buffers of background operations may stay in use for a moment; [`Self::wait`] outlasts that.
     pub fn status(&self) -> Result<Progress> {
         let progress = if self.shared.is_busy() { Progress::InProgress } else { Progress::Idle };
-        self.shared.error.get().map_or(Ok(progress), |error| Err(error.clone()))
+        self.shared
+            .error
+            .get()
+            .map_or_else(|| self.shared.check_device().map(|()| progress), |error| Err(error.clone()))
     }
 
     /// Waits until the work in the background has ended, and gives the communicator's error if it has one.
@@ -122,21 +127,8 @@ impl Communicator {
     /// Runs one group on each of several communicators, all at once, so that no order among them can deadlock.
     /// One thread can so drive several ranks. It gives the first error, once every group has ended.
     pub fn run_together(groups: &[(&Self, &[Operation<'_>])]) -> Result<()> {
-        // Taking the members in one order keeps two threads that do this from blocking each other.
-        let mut groups = groups.to_vec();
-        groups.sort_by_key(|(communicator, _)| Arc::as_ptr(&communicator.shared));
-        if groups.windows(2).any(|pair| Arc::ptr_eq(&pair[0].0.shared, &pair[1].0.shared)) {
-            return Err(Error::new(ErrorKind::InvalidArgument, "a communicator is listed twice"));
-        }
-        groups.iter().for_each(|(communicator, _)| communicator.shared.wait());
-        let mut calls: Vec<_> =
-            groups.iter().map(|(communicator, operations)| Box::pin(communicator.shared.call(operations))).collect();
-        let mut result = Ok(());
-        block_on(std::future::poll_fn(|context| {
-            calls.retain_mut(|call| call.poll(context).map(|ended| result = result.clone().and(ended)).is_pending());
-            if calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
-        }));
-        result
+        let groups = in_one_order(groups, |group| group.0)?;
+        block_on_all(groups.iter().map(|(communicator, operations)| communicator.shared.call(operations)))
     }
 
     /// Queues a group of operations for the communicator's own thread. Any error, a refused argument too, fails the
@@ -154,6 +146,10 @@ impl Communicator {
     /// Makes one communicator for each colour, whose ranks are ordered by key and then by their rank here.
     /// Every rank calls it; one with no colour gets no communicator.
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        let _range = self.shared.origin.get().zip(self.identity()).map(|((platform, comm), (rank, ranks))| {
+            let color = color.map_or(-1, i64::from);
+            platform.ranges().open(|| Payload::split(*comm, ranks, rank, platform.device(), color, key.into()))
+        });
         let child = self.start_split(color, key)?;
         self.shared.wait();
         child.map_or_else(|| self.wait().map(|()| None), |child| child.when_ready().map(Some))
@@ -212,6 +208,18 @@ impl Communicator {
         }
         self.shared.member.lock().take()
     }
+}
+
+/// Waits for the background work of each group's communicator, and sorts the groups by it. Taking the members in one
+/// order keeps two threads that do this from blocking each other.
+fn in_one_order<'a, T: Copy>(groups: &[T], communicator: impl Fn(&T) -> &'a Communicator) -> Result<Vec<T>> {
+    let (mut groups, key) = (groups.to_vec(), |group: &T| Arc::as_ptr(&communicator(group).shared));
+    groups.sort_by_key(key);
+    if groups.windows(2).any(|pair| key(&pair[0]) == key(&pair[1])) {
+        return Err(Error::new(ErrorKind::InvalidArgument, "a communicator is listed twice"));
+    }
+    groups.iter().for_each(|group| communicator(group).shared.wait());
+    Ok(groups)
 }
 
 impl Drop for Communicator {

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use ringlab_base::Result;
+
 /// Polls without a system call between them: about as long as one takes to switch to another process.
 const SPINS: u32 = 24;
 const YIELD_TIME: Duration = Duration::from_millis(2);
@@ -52,6 +54,18 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
     };
     // Programs destroy communicators from exit handlers too, when the thread's own values are gone.
     SIGNAL.try_with(&mut run).unwrap_or_else(|_| run(&signal()))
+}
+
+/// Polls several calls in rotation, and gives the first error once all have ended.
+pub(super) fn block_on_all(calls: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+    let (mut calls, mut result) = (calls.map(Box::pin).collect::<Vec<_>>(), Ok(()));
+    block_on(std::future::poll_fn(|context| {
+        calls.retain_mut(|call| {
+            call.as_mut().poll(context).map(|ended| result = result.clone().and(ended)).is_pending()
+        });
+        if calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }));
+    result
 }
 
 #[derive(Default)]

@@ -13,8 +13,10 @@ use parking_lot::{Condvar, Mutex};
 use ringlab_base::os::{Descriptor, Watch};
 use ringlab_base::{Context, Error, ErrorKind, Result};
 
+use super::device::Doors;
 use crate::abort::AbortFlag;
 use crate::member::Member;
+use crate::platform::Platform;
 
 pub(super) type Job = Box<dyn FnOnce(&Shared) -> Result<()> + Send>;
 
@@ -26,6 +28,9 @@ pub(super) struct Shared {
     pub(super) member: Mutex<Option<Member>>,
     /// The rank and the number of ranks.
     pub(super) identity: OnceLock<(usize, usize)>,
+    /// The member's platform and its number for profilers, where they can be read while a call holds the member.
+    pub(super) origin: OnceLock<(Platform, u64)>,
+    pub(super) doors: OnceLock<Doors>,
     /// The first failure, where it can be read while a call holds the member.
     pub(super) error: OnceLock<Error>,
     /// Jobs that have been promised and have not ended.
@@ -60,6 +65,8 @@ impl Shared {
             abort: AbortFlag::new(),
             member: Mutex::new(None),
             identity: OnceLock::new(),
+            origin: OnceLock::new(),
+            doors: OnceLock::new(),
             error: OnceLock::new(),
             outstanding: AtomicUsize::new(0),
             queue: Mutex::default(),
@@ -114,6 +121,7 @@ impl Shared {
 
     pub(super) fn install(&self, member: Member) {
         self.identity.get_or_init(|| (member.rank(), member.ranks()));
+        self.origin.get_or_init(|| (member.platform.clone(), member.number()));
         *self.member.lock() = Some(member);
         self.ring();
     }
@@ -132,7 +140,7 @@ impl Shared {
         }
     }
 
-    fn ring(&self) {
+    pub(super) fn ring(&self) {
         // If the socket is full, the worker has been rung already.
         let _ = (&self.bell).write(&[0]);
     }
@@ -147,6 +155,7 @@ impl Shared {
             };
             match job {
                 Some(job) => self.settle(without_panic(|| job(self))),
+                None if self.relay() => {}
                 None if closing => return,
                 None => self.stand_by(Watch::new(Descriptor(ear.as_raw_fd()), false), &mut watches),
             }

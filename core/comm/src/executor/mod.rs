@@ -6,13 +6,13 @@
 mod agreement;
 mod collective;
 mod step;
-mod transfer;
+pub(crate) mod transfer;
 
 use std::fmt;
 
 use ringlab_base::Result;
 use ringlab_reduce::Reducer;
-use ringlab_schedule::{Place, Request, Shape, Step, choose};
+use ringlab_schedule::{Place, Request, Schedule, Shape, Step, choose};
 
 use self::collective::Lanes;
 use self::step::Work;
@@ -149,14 +149,21 @@ impl Executor {
     #[inline]
     fn start_collective(&mut self, job: &Job, call: &Call<'_>, connections: &mut Connections) {
         let (settings, schedule, spec) = (connections.settings(), &mut self.lanes.schedule, job.spec);
+        let mut method = None;
         if let Call::AllToAllV { send, recv, .. } = call {
             schedule.build_all_to_all_v(&self.shape, self.rank, send, recv);
+        } else if job.is_shadow {
+            *schedule = Schedule::default();
         } else {
             let allowed = settings.algorithms.algorithms(spec.collective);
             let algorithm = choose(spec.collective, spec.count * spec.datatype.size_bytes(), &self.shape, allowed);
             let request =
                 Request { collective: spec.collective, count: spec.count, root: spec.root, in_place: job.in_place };
             schedule.build(&self.shape, self.rank, &request, algorithm);
+            method = Some(algorithm);
+        }
+        if self.shape.hosts() > 1 && !job.is_shadow {
+            connections.network().hint(spec.collective, method, schedule.steps());
         }
         self.sequence = self.sequence.wrapping_add(1);
         let mut work = Work::new(job, self.sequence, &self.shape, settings);
@@ -177,14 +184,17 @@ impl Executor {
 impl Work {
     #[inline]
     fn new(job: &Job, sequence: u32, shape: &Shape, settings: &Settings) -> Self {
-        let spec = job.spec;
+        let (spec, size) = (job.spec, job.spec.datatype.size_bytes());
         Self {
             channel: if job.kind == Kind::Transfer { Channel::PointToPoint } else { Channel::Collective },
-            signature: Signature::new(sequence, job.kind, spec.count, spec.datatype, spec.op, spec.root),
+            signature: Signature::new(sequence, job.kind, spec.count, spec.datatype, spec.op, spec.root)
+                .on_stream(job.is_shadow),
             pairwise: job.kind == Kind::AllToAllV,
             protocols: settings.protocols(spec.collective),
             reducer: Reducer::new(spec.datatype, spec.op, shape.ranks()),
-            chunk_count: settings.slot_bytes >> spec.datatype.size_bytes().ilog2(),
+            // A shadow's step is one empty message, which carries the count to the peer.
+            chunk_count: if job.is_shadow { isize::MAX as usize } else { settings.slot_bytes >> size.ilog2() },
+            element_bytes: if job.is_shadow { 0 } else { size },
             input: job.input,
             output: job.output,
             scratch: Buffer::NONE,

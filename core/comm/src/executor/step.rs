@@ -21,6 +21,8 @@ pub(super) struct Work {
     pub(super) reducer: Reducer,
     /// The elements in a whole chunk.
     pub(super) chunk_count: usize,
+    /// What a message carries of each element.
+    pub(super) element_bytes: usize,
     pub(super) input: Buffer,
     pub(super) output: Buffer,
     pub(super) scratch: Buffer,
@@ -38,7 +40,7 @@ impl Work {
     /// Its connections must have been asked for.
     #[inline]
     pub(super) fn run(&self, step: &Step, done: usize, connections: &mut Connections) -> Result<Option<Wait>, Trouble> {
-        let bytes = (step.count - done).min(self.chunk_count) * self.reducer.datatype().size_bytes();
+        let bytes = (step.count - done).min(self.chunk_count) * self.element_bytes;
         let signature = if self.pairwise { self.signature.with_count(step.count as u64) } else { self.signature };
         let (mut inlet, outlet) = connections.ends(step.recv, step.send, self.channel);
 

@@ -60,7 +60,7 @@ impl Transfer {
     }
 }
 
-fn step_of(job: &Job) -> Step {
+pub(crate) fn step_of(job: &Job) -> Step {
     let (count, peer) = (job.spec.count, Some(job.spec.root));
     match job.direction {
         Some(Direction::Send) => Step { count, local: Some(Place::Input(0)), send: peer, ..Step::default() },
@@ -76,12 +76,12 @@ fn turns<'a>(step: &Step, connections: &'a mut Connections) -> &'a mut Turns {
 }
 
 /// A group's sends to the rank itself, each with its receive.
-pub(super) fn own_pairs(jobs: &[Job], rank: usize) -> impl Iterator<Item = (&Job, &Job)> {
+pub(crate) fn own_pairs(jobs: &[Job], rank: usize) -> impl Iterator<Item = (&Job, &Job)> {
     own(jobs, rank, Direction::Send).zip(own(jobs, rank, Direction::Recv))
 }
 
 /// Nobody else can complete a transfer to the rank itself, so its other half must be in the same group.
-pub(super) fn check_own_pairs(jobs: &[Job], rank: usize) -> Result<()> {
+pub(crate) fn check_own_pairs(jobs: &[Job], rank: usize) -> Result<()> {
     let [sends, receives] = [Direction::Send, Direction::Recv].map(|direction| own(jobs, rank, direction).count());
     let misuse = |cause: String| Err(Error::new(ErrorKind::InvalidUsage, cause));
     if sends != receives {

@@ -27,6 +27,8 @@ use crate::{
 pub const WINDOW_COMMANDS: u64 = 700;
 /// How often the stream says how far it has come.
 const MARK_COMMANDS: u64 = 100;
+/// Pinning memory is slow, so the first allocation is enough for the small calls that follow.
+const STAGING_BYTES_MIN: usize = 1_048_576;
 
 /// The calling thread's side of one communicator's GPU path. Dropping it is an abort.
 pub struct Feeder {
@@ -81,7 +83,8 @@ impl Feeder {
             let outgrown = std::mem::take(&mut self.equipment_mut().staging);
             self.commons.dispose(Box::new(outgrown));
         }
-        let memory = self.gpu.allocate_pinned(bytes.checked_next_power_of_two().unwrap_or(bytes))?;
+        let memory =
+            self.gpu.allocate_pinned(bytes.checked_next_power_of_two().unwrap_or(bytes).max(STAGING_BYTES_MIN))?;
         Ok(self.equipment_mut().staging.push_mut(memory).address())
     }
 

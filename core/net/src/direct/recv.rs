@@ -239,6 +239,10 @@ impl Port for Receiver {
         self.end.is_idle()
     }
 
+    fn awaits_peer(&self) -> bool {
+        self.received / 2 < self.end.planned()
+    }
+
     /// The stream is released first, as closing may free GPU memory and so wait for it. It is released again, as the
     /// NIC may have overwritten the flag meanwhile.
     fn abort(&mut self) {

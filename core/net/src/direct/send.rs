@@ -108,6 +108,10 @@ impl Port for Sender {
         self.end.is_idle()
     }
 
+    fn awaits_peer(&self) -> bool {
+        !self.end.is_idle() && self.end.reached() > self.end.ended
+    }
+
     /// The provider must let go of the slots before the stream may overwrite them, or garbage could reach the peer.
     fn abort(&mut self) {
         self.end.stop();

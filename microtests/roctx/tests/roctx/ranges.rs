@@ -26,6 +26,7 @@ fn ranges_are_off_by_default_and_then_load_and_describe_nothing() {
     let _bound = fake.add_library(&os);
     drop(Ranges::load(&os.context()).open(unreachable_text));
     drop(Ranges::default().open(unreachable_text));
+    assert!(!Ranges::default().is_on());
     assert!(!lab.calls(0).contains_key("dlopen"));
     assert_eq!((fake.take_records(), os.diagnostics()), (vec![], String::new()));
     assert_eq!(PARAMETERS.iter().map(|param| param.name()).collect::<Vec<_>>(), ["RCCL_LOG_ROCTX"]);
@@ -38,6 +39,7 @@ fn ranges_nest_as_their_scopes_do_and_outlive_their_maker() {
     let ranges = Ranges::load(&os.set_variable("RCCL_LOG_ROCTX", "1").context());
     let outer = ranges.open(|| Payload::new("Bcast").with("root", 7));
     drop(ranges.open(|| ""));
+    assert!(ranges.is_on());
     drop(ranges);
     drop(outer);
     let outer = || "{Bcast: root: 7}".to_owned();

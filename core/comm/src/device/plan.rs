@@ -1,0 +1,157 @@
+//! Dividing a group between the stream and the host.
+//!
+//! Small operations, and all in the staged mode, are *hosted*: the host runs them on copies of their buffers. The others
+//! are tasks for the stream, and the host only makes sure that the ranks agree about them. Every rank draws the line
+//! from the arguments that all must agree on.
+
+use std::collections::BTreeMap;
+
+use ringlab_base::Result;
+use ringlab_gpu::{DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order};
+use ringlab_schedule::{Request, Schedule, Selection, Shape};
+
+use crate::executor::transfer::{check_own_pairs, own_pairs, step_of};
+use crate::job::{Job, invalid};
+use crate::operation::{Buffer, Buffers, Call, Direction, Operation};
+use crate::signature::{Kind, Signature};
+
+/// Copies start at multiples of this, which suits every type and the copy engines.
+const COPY_ALIGN: usize = 256;
+
+/// To, from, and how many bytes.
+pub(super) type Copy = (DeviceAddress, DeviceAddress, usize);
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) before: Vec<Copy>,
+    pub(super) tasks: Vec<Task>,
+    pub(super) on_host: Vec<Operation<'static>>,
+    pub(super) after: Vec<Copy>,
+}
+
+pub(super) struct Planner {
+    pub(super) rank: usize,
+    pub(super) shape: Shape,
+    pub(super) algorithms: Selection,
+    pub(super) settings: Settings,
+    /// How many collectives have been tasks.
+    pub(super) collectives: u32,
+    /// How many transfers have, by peer and by whether they send.
+    pub(super) transfers: BTreeMap<(usize, bool), u32>,
+}
+
+fn address(buffer: Buffer) -> DeviceAddress {
+    DeviceAddress::of(buffer.start)
+}
+
+/// The bytes that a job reads, and those that it writes.
+fn sizes(job: &Job) -> [usize; 2] {
+    let size = |buffer: Buffer, unused: Direction| buffer.bytes.filter(|_| job.direction != Some(unused)).unwrap_or(0);
+    [size(job.input, Direction::Recv), size(job.output, Direction::Send)]
+}
+
+impl Planner {
+    /// Checks a whole group, and gives the pinned memory that it needs too.
+    pub(super) fn check(&self, operations: &[Operation<'_>]) -> Result<(Vec<Job>, usize)> {
+        let check = |operation: &Operation<'_>| {
+            let job = Job::check(operation, self.rank, self.shape.ranks())?;
+            let (datatype, mut buffers) = (job.spec.datatype, [job.input, job.output].into_iter());
+            let is_askew =
+                |buffer: Buffer| buffer.bytes > Some(0) && !buffer.start.addr().is_multiple_of(datatype.size_bytes());
+            match job.spec.collective.reduces() && buffers.any(is_askew) {
+                true => Err(invalid(format_args!("a GPU buffer is not aligned for {datatype}"))),
+                false => Ok(job),
+            }
+        };
+        let jobs = operations.iter().map(|operation| check(operation).map_err(|error| error.during(operation.name())));
+        let jobs = jobs.collect::<Result<Vec<_>>>()?;
+        check_own_pairs(&jobs, self.rank)?;
+        let hosted = jobs.iter().filter(|job| !self.is_own(job) && self.is_hosted(job)).flat_map(sizes);
+        let staging_bytes = hosted.map(|bytes| bytes.next_multiple_of(COPY_ALIGN)).fold(0, usize::saturating_add);
+        Ok((jobs, staging_bytes))
+    }
+
+    pub(super) fn plan(&mut self, operations: &[Operation<'_>], jobs: &[Job], mut staging: DeviceAddress) -> Plan {
+        let mut plan = Plan::default();
+        let own = own_pairs(jobs, self.rank);
+        plan.before.extend(own.map(|(send, recv)| (address(recv.output), address(send.input), sizes(send)[0])));
+        for (operation, job) in operations.iter().zip(jobs) {
+            if self.is_own(job) {
+                continue;
+            }
+            if !self.is_hosted(job) {
+                plan.tasks.push(self.task(&operation.call, job));
+                plan.on_host.push(operation.shadow());
+                continue;
+            }
+            let [input, output] = sizes(job).map(|bytes| {
+                let next = staging + bytes.next_multiple_of(COPY_ALIGN);
+                std::mem::replace(&mut staging, next)
+            });
+            plan.before.push((input, address(job.input), sizes(job)[0]));
+            plan.after.extend(
+                written(&operation.call, job)
+                    .into_iter()
+                    .map(|(at, bytes)| (address(job.output) + at, output + at, bytes)),
+            );
+            // SAFETY: the staging memory outlives the call, and the stream leaves it alone until the host has done its part.
+            plan.on_host.push(operation.on(job, unsafe { Buffers::raw(input.as_ptr(), output.as_ptr()) }));
+        }
+        plan
+    }
+
+    fn is_own(&self, job: &Job) -> bool {
+        job.kind == Kind::Transfer && job.spec.root == self.rank
+    }
+
+    fn is_hosted(&self, job: &Job) -> bool {
+        let (spec, ranks) = (job.spec, self.shape.ranks());
+        let counts = [
+            spec.collective.input_count(spec.count, ranks, true),
+            spec.collective.output_count(spec.count, ranks, true),
+        ];
+        let bytes =
+            counts.into_iter().map(|count| count.unwrap_or(usize::MAX).saturating_mul(spec.datatype.size_bytes()));
+        match job.kind {
+            _ if self.settings.mode == Mode::Staged => true,
+            Kind::Barrier | Kind::Split => true,
+            // No rank knows the counts of the others.
+            Kind::AllToAllV => false,
+            _ => ranks > 1 && bytes.max() <= Some(self.settings.host_bytes_max),
+        }
+    }
+
+    fn task(&mut self, call: &Call<'_>, job: &Job) -> Task {
+        let (spec, is_p2p) = (job.spec, job.kind == Kind::Transfer);
+        let steps = match call {
+            Call::Transfer { .. } => vec![step_of(job)],
+            Call::AllToAllV { send, recv, .. } => {
+                let mut schedule = Schedule::default();
+                schedule.build_all_to_all_v(&self.shape, self.rank, send, recv);
+                in_stream_order(&schedule)
+            }
+            _ => {
+                let request =
+                    Request { collective: spec.collective, count: spec.count, root: spec.root, in_place: job.in_place };
+                let (bytes, allowed) =
+                    (spec.count * spec.datatype.size_bytes(), self.algorithms.algorithms(spec.collective));
+                collective_steps(&self.shape, self.rank, &request, bytes, allowed)
+            }
+        };
+        let count = match is_p2p {
+            true => self.transfers.entry((spec.root, job.direction == Some(Direction::Send))).or_default(),
+            false => &mut self.collectives,
+        };
+        *count = count.wrapping_add(1);
+        let tag = Signature::new(*count, job.kind, spec.count, spec.datatype, spec.op, spec.root).tag().0;
+        let (input, output) = (address(job.input), address(job.output));
+        Task { steps, is_p2p, tag, datatype: spec.datatype, op: spec.op, ranks: self.shape.ranks(), input, output }
+    }
+}
+
+/// The offsets and sizes of what a job writes in its output. An all-to-all-v leaves gaps.
+fn written(call: &Call<'_>, job: &Job) -> Vec<(usize, usize)> {
+    let Call::AllToAllV { recv, datatype, .. } = call else { return vec![(0, sizes(job)[1])] };
+    let blocks = recv.iter().filter(|block| block.count > 0);
+    blocks.map(|block| (block.offset * datatype.size_bytes(), block.count * datatype.size_bytes())).collect()
+}
