@@ -16,6 +16,7 @@
 
 mod campaign;
 mod check;
+mod device;
 mod perfetto;
 mod platform;
 mod rank;
@@ -31,7 +32,7 @@ pub use ringlab_input::Invalid;
 pub use ringlab_reduce::DataType;
 pub use ringlab_schedule::Collective;
 pub use scenario::{
-    Action, Amount, BYTES_MAX, BuiltIn, Ending, Kind, NODES_MAX, Network, Op, Options, Peer, RANKS_MAX, Ranks,
+    Action, Amount, BYTES_MAX, BuiltIn, Device, Ending, Kind, NODES_MAX, Network, Op, Options, Peer, RANKS_MAX, Ranks,
     Scenario, Source, Split, Step, Transfer,
 };
 pub use simulation::Simulation;

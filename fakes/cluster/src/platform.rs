@@ -12,7 +12,7 @@ use ringlab_fake_roctx::FakeRoctx;
 use ringlab_input::Invalid;
 use ringlab_roctx::Ranges;
 
-use crate::{Network, Scenario};
+use crate::{Device, Network, Scenario};
 
 /// Every seam call that a scenario can fail.
 pub fn calls() -> &'static [Call] {
@@ -31,6 +31,10 @@ pub fn parse_fault(text: &str) -> Result<Fault, Invalid> {
 /// A rank's operating system, before the rank has made any call.
 pub(crate) fn boot(scenario: &Scenario, process: &Process) -> FakeOs {
     let os = FakeOs::new(process);
+    if scenario.device != Device::Host {
+        // HIP's default is to stage everything, and small calls go through the host. Neither would try a stream program.
+        os.set_variable("RINGLAB_GPU_MODE", "stream").set_variable("RINGLAB_GPU_HOST_BYTES", "256");
+    }
     for (name, value) in &scenario.environment {
         os.set_variable(name, value);
     }

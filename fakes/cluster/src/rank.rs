@@ -14,10 +14,11 @@ use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_comm::polled::{self, Member};
 use ringlab_comm::{AbortFlag, Platform, UniqueId};
 use ringlab_fake_base::{FakeOs, sleep};
+use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::{Process, Status};
 
 use crate::check::{Call, Exchange, Referee, Stream, Team};
-use crate::{Action, Ending, Kind, Scenario, Split, Step, Transfer, platform};
+use crate::{Action, Device, Ending, Kind, Scenario, Split, Step, Transfer, device, platform};
 
 /// A caller's own code, which each rank runs after the scenario's steps.
 pub(crate) type Program<'a> =
@@ -63,7 +64,8 @@ impl<'a> Rank<'a> {
     }
 
     pub(crate) async fn live(self) {
-        let mut life = pin!(self.start());
+        let gpu = FakeGpu::new(&self.process);
+        let mut life = pin!(gpu.drive(self.start()));
         poll_fn(|context| {
             if let Some((_, ending)) = self.fate.get().filter(|&(time, _)| time <= self.process.now()) {
                 self.end(ending);
@@ -191,14 +193,19 @@ impl<'a> Rank<'a> {
         let referee = &self.world.referee;
         let mut exchanges: Vec<_> =
             transfers.into_iter().map(|transfer| Exchange::new(transfer, team, referee)).collect();
-        let operations: Vec<_> = exchanges.iter_mut().map(Exchange::operation).collect();
-        let result = self.attempt(team, "an empty group", member.run(&operations)).await;
-        drop(operations);
+        let result = self.attempt(team, "an empty group", self.call(member, &mut exchanges)).await;
         exchanges.into_iter().for_each(|exchange| referee.check(team, exchange, result.is_ok()));
         // A real rank takes time between calls, in which others run.
         task::moved().await;
         serving(Some(member), task::pause()).await;
         result
+    }
+
+    async fn call(&self, member: &mut Member, exchanges: &mut [Exchange]) -> Result<()> {
+        if self.world.scenario.device != Device::Host {
+            return Box::pin(device::call(self.world.scenario, &self.os, member, exchanges)).await;
+        }
+        member.run(&exchanges.iter_mut().map(Exchange::operation).collect::<Vec<_>>()).await
     }
 
     async fn split(&self, member: &mut Member, team: &mut Team, split: &Split, step: &Step) -> Result<(), GaveUp> {

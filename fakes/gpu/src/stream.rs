@@ -110,6 +110,11 @@ impl FakeGpu {
         Ok(self.queue(&mut self.space(), stream)?.is_capturing)
     }
 
+    /// How much more work a stream takes before its caller blocks.
+    pub fn room_in(&self, stream: StreamId) -> usize {
+        QUEUE_DEPTH.saturating_sub(self.space().queues.get(&stream).map_or(0, |queue| queue.commands.len()))
+    }
+
     /// Adds work to a stream, and blocks while that is full.
     pub fn enqueue(&self, stream: StreamId, work: Work) -> Answer<()> {
         let gpu = self.gpu_of(stream)?;

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use ringlab_fake_cluster::{
-    Campaign, Collective, Effect, Fault, Machine, Network, Options, Scenario, Simulation, Source, Summary, parse_fault,
+    Campaign, Collective, Device, Effect, Fault, Machine, Network, Options, Scenario, Simulation, Source, Summary,
+    parse_fault,
 };
 use ringlab_input::{Invalid, Shard, Size, pick, unknown, write_atomically};
 
@@ -58,8 +59,8 @@ pub(crate) struct Args {
     /// A rank's largest buffer [default: 128K]
     #[arg(long, value_name = "B")]
     bytes: Option<Size>,
-    /// Where the buffers lie: host
-    #[arg(long, value_parser = device)]
+    /// Where the buffers lie: host, gpu, gpu-registered or gpu-graph
+    #[arg(long)]
     device: Option<Device>,
     /// CALL[@RANK][#N[+]]=EFFECT, where EFFECT is error[:STATUS], delay:DURATION, hang, crash or corrupt
     #[arg(long = "fault", value_name = "F", value_parser = parse_fault)]
@@ -81,17 +82,8 @@ pub(crate) struct Args {
     list: bool,
 }
 
-#[derive(Clone, Copy)]
-enum Device {
-    Host,
-}
-
 fn collective(text: &str) -> Result<Collective, Invalid> {
     Collective::from_name(text.trim()).ok_or_else(|| unknown("collective", text, Collective::ALL.map(Collective::name)))
-}
-
-fn device(text: &str) -> Result<Device, Invalid> {
-    pick("device", text, [("host", Device::Host)])
 }
 
 fn effect(text: &str) -> Result<Effect, Invalid> {
@@ -127,6 +119,7 @@ impl Args {
         options.machine = self.machine.as_ref().map(Machine::load).transpose()?.map(Arc::new);
         options.nodes = self.nodes;
         options.network = self.network;
+        options.device = self.device;
         options.collective = self.collective;
         options.bytes = self.bytes.map(|size| size.0);
         options.faults = self.faults.clone();

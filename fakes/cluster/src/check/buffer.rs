@@ -21,6 +21,11 @@ impl Buffer {
         &mut self.bytes[self.start..end]
     }
 
+    /// All of it, with the guards, and where the inside starts.
+    pub(super) fn whole(&mut self) -> (&mut [u8], usize) {
+        (&mut self.bytes, self.start)
+    }
+
     /// Marks a range as accounted for.
     pub(super) fn strike_off(&mut self, range: std::ops::Range<usize>) {
         self.inside()[range].fill(POISON);

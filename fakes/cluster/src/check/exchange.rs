@@ -113,6 +113,37 @@ impl Exchange {
         }
     }
 
+    /// The output and then any input, each whole and with the place where its inside starts.
+    pub(crate) fn buffers(&mut self) -> impl Iterator<Item = (&mut [u8], usize)> {
+        [&mut self.output].into_iter().chain(&mut self.input).map(Buffer::whole)
+    }
+
+    /// The call on copies of the buffers, whose insides start at these addresses.
+    ///
+    /// # Safety
+    /// The copies live until the call has run.
+    pub(crate) unsafe fn operation_at(&self, starts: &[*mut u8]) -> Operation<'_> {
+        let Call { kind, count, datatype, root, peer, .. } = self.call;
+        let (mut output, mut input, peer) = (starts[0], starts[starts.len() - 1], peer.unwrap_or_default());
+        if self.input.is_none() && self.sent.count != self.received.count {
+            let smaller = if self.sent.count < self.received.count { &mut input } else { &mut output };
+            *smaller = smaller.wrapping_add(self.rank * count * datatype.size_bytes());
+        }
+        // SAFETY: the copies are as long as the buffers.
+        unsafe {
+            let buffers = Buffers::raw(input, output);
+            match kind {
+                Kind::Collective(which) => {
+                    Operation::collective(Spec::new(which, count, datatype).with_op(self.op()).with_root(root), buffers)
+                }
+                Kind::AllToAllV => Operation::all_to_all_v(datatype, &self.sent.places, &self.received.places, buffers),
+                Kind::Send => Operation::send_raw(peer, datatype, input, count),
+                Kind::Recv => Operation::recv_raw(peer, datatype, output, count),
+                _ => Operation::barrier(),
+            }
+        }
+    }
+
     /// Checks every byte after a call that succeeded, and says how many bytes of results there were.
     pub(crate) fn verify(mut self, referee: &Referee) -> Result<usize, String> {
         let (mut scratch, size) = (Vec::new(), self.call.datatype.size_bytes());

@@ -51,6 +51,39 @@ impl FromStr for Network {
     }
 }
 
+/// Where the ranks' buffers lie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// In host memory.
+    #[default]
+    Host,
+    /// In the memory of each rank's GPU. Calls go on a stream.
+    Gpu,
+    /// There, and registered for the length of each call.
+    Registered,
+    /// There, and registered as they would be for a graph.
+    Graph,
+}
+
+impl Device {
+    /// Every place.
+    pub const ALL: [Self; 4] = [Self::Host, Self::Gpu, Self::Registered, Self::Graph];
+
+    /// The word for it in a scenario file.
+    pub fn name(self) -> &'static str {
+        ["host", "gpu", "gpu-registered", "gpu-graph"][self as usize]
+    }
+}
+
+impl FromStr for Device {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        pick("device", text, Self::ALL.map(|device| (device.name(), device)))
+    }
+}
+
 /// One rank for each GPU of some equal nodes. Each inits, follows the steps, meets the others at a barrier and destroys
 /// its communicator. After an error it aborts instead.
 #[derive(Clone, Debug)]
@@ -62,6 +95,8 @@ pub struct Scenario {
     pub nodes: usize,
     /// What carries data between them.
     pub network: Network,
+    /// Where the buffers lie.
+    pub device: Device,
     /// The environment of every rank.
     pub environment: BTreeMap<String, String>,
     /// Faults that must fire.
@@ -81,6 +116,7 @@ impl Scenario {
             machine: machine.into(),
             nodes,
             network: Network::default(),
+            device: Device::default(),
             environment: BTreeMap::new(),
             faults: Vec::new(),
             optional_faults: Vec::new(),

@@ -10,7 +10,7 @@ use ringlab_input::Invalid;
 use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 
-use super::{Action, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Split, Step, Transfer};
+use super::{Action, Device, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Split, Step, Transfer};
 use crate::{Report, Simulation, calls};
 
 const BYTES_MAX: u64 = 512 << 10;
@@ -21,7 +21,7 @@ const SPLIT_DEPTH_MAX: usize = 2;
 pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid> {
     // The lab draws from the seed itself, and the two streams must not be the same.
     let mut draw = Draw { random: Rng::with_seed(!seed), collective: options.collective, bytes_max: 0 };
-    let mut scenario = options.apply(draw.cluster())?;
+    let mut scenario = options.apply(draw.cluster(options.device))?;
     let buffer_bytes = scenario.environment.get("NCCL_BUFFSIZE").and_then(|text| text.parse::<u64>().ok());
     let bytes_max = buffer_bytes.map_or(BYTES_MAX, |bytes| BYTES_MAX.min(bytes.saturating_mul(WRAPS_MAX)));
     draw.bytes_max = options.bytes.unwrap_or(bytes_max);
@@ -45,6 +45,24 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
     }
     Ok(scenario)
 }
+
+/// A variable, the odds against setting it, and its values. Together they reach every path of GPU buffers.
+const GPU_SETTINGS: [(&str, u8, &[&str]); 14] = [
+    ("RINGLAB_GPU_MODE", 6, &["staged"]),
+    ("RINGLAB_GPU_HOST_BYTES", 2, &["0", "4096", "262144"]),
+    ("RINGLAB_GPU_SLOT_BYTES", 2, &["1024", "4096", "65536"]),
+    ("NCCL_P2P_DISABLE", 5, &["1"]),
+    ("NCCL_NET_GDR_LEVEL", 5, &["LOC", "SYS"]),
+    ("NCCL_PXN_DISABLE", 3, &["0"]),
+    ("NCCL_CUMEM_ENABLE", 4, &["1"]),
+    ("RCCL_FORCE_ENABLE_DMABUF", 4, &["1"]),
+    ("NCCL_GDRCOPY_ENABLE", 3, &["1"]),
+    ("NCCL_GDRCOPY_FLUSH_ENABLE", 2, &["1"]),
+    ("RCCL_IB_GDR_FLUSH_FLAG", 4, &["1"]),
+    ("RCCL_NET_HDP_FLUSH", 4, &["1"]),
+    ("NCCL_NET_SHARED_BUFFERS", 5, &["0"]),
+    ("NCCL_NET_SHARED_COMMS", 5, &["0"]),
+];
 
 /// Each preset that has a GPU, the default first, with 1, 2 and up to 8 of them. Runs share each machine's files.
 fn machines() -> &'static [Vec<Arc<Machine>>] {
@@ -83,7 +101,7 @@ impl Draw {
         Duration::from_micros(self.spread(1..=20_000))
     }
 
-    fn cluster(&mut self) -> Scenario {
+    fn cluster(&mut self, device: Option<Device>) -> Scenario {
         let gpus = self.pick(&[1, 1, 2, 2, 3, 4, 5, 8]);
         let machine = if self.one_in(2) { self.pick(&machines()[1..]) } else { machines()[0].clone() };
         let machine = machine[gpus.min(machine.len()) - 1].clone();
@@ -98,7 +116,12 @@ impl Draw {
             ("RCCL_LOG_ROCTX", 4, &["1"]),
             ("RINGLAB_TIMEOUT", 3, &["5", "60"]),
         ];
-        for (name, odds, values) in settings {
+        let drawn =
+            self.pick(&[Device::Host, Device::Host, Device::Host, Device::Gpu, Device::Gpu, Device::Registered]);
+        scenario.device =
+            device.unwrap_or(if drawn == Device::Registered && self.one_in(2) { Device::Graph } else { drawn });
+        let for_gpu = if scenario.device == Device::Host { &[][..] } else { &GPU_SETTINGS };
+        for &(name, odds, values) in settings.iter().chain(for_gpu) {
             if self.one_in(odds) {
                 scenario = scenario.variable(name, self.pick(values));
             }

@@ -33,6 +33,7 @@ struct RawScenario {
     gpus: Option<Spanned<usize>>,
     nodes: Option<Spanned<usize>>,
     network: Option<Text>,
+    device: Option<Text>,
     environment: Option<BTreeMap<String, String>>,
     faults: Option<Vec<Text>>,
     optional_faults: Option<Vec<Text>>,
@@ -163,6 +164,7 @@ fn read(text: &str, path: &Path) -> Result<Scenario, Invalid> {
         scenario.check_cluster().map_err(|invalid| invalid_at(nodes, invalid))?;
     }
     scenario.network = raw.network.map(|name| at(&name, str::parse)).transpose()?.unwrap_or_default();
+    scenario.device = raw.device.map(|name| at(&name, str::parse)).transpose()?.unwrap_or_default();
     scenario.environment = raw.environment.unwrap_or_default();
     scenario.faults = faults(raw.faults)?;
     scenario.optional_faults = faults(raw.optional_faults)?;

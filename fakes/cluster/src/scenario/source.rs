@@ -20,6 +20,8 @@ pub struct Options {
     pub nodes: Option<usize>,
     /// What carries data between them.
     pub network: Option<Network>,
+    /// Where the buffers lie.
+    pub device: Option<super::Device>,
     /// The only collective to run. Not for a file.
     pub collective: Option<Collective>,
     /// A rank's largest buffer. Not for a file.
@@ -38,6 +40,7 @@ impl Options {
         scenario.machine = self.machine.clone().unwrap_or(scenario.machine);
         scenario.nodes = self.nodes.unwrap_or(scenario.nodes);
         scenario.network = self.network.unwrap_or(scenario.network);
+        scenario.device = self.device.unwrap_or(scenario.device);
         scenario.faults.extend(&self.faults);
         scenario.environment.extend(self.environment.clone());
         scenario.check_cluster()?;

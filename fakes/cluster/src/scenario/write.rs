@@ -18,6 +18,7 @@ impl Scenario {
             format!("gpus: {}", self.machine.gpu_count()),
             format!("nodes: {}", self.nodes),
             format!("network: {}", self.network.name()),
+            format!("device: {}", self.device.name()),
             format!("environment: {}", map(&self.environment)),
         ];
         for (key, faults) in [("faults", &self.faults), ("optional_faults", &self.optional_faults)] {

@@ -13,6 +13,11 @@ fn created(stream: Handle) -> Option<StreamId> {
 }
 
 impl FakeRocm {
+    /// HIP's handle for a stream that was made on the fake GPU itself.
+    pub fn stream_handle(stream: u64) -> Handle {
+        stream as Handle + DEFAULT_STREAM_LAST + 1
+    }
+
     /// Starts or ends the capture of a stream that was created, as an application that builds a graph would.
     ///
     /// # Panics
@@ -34,7 +39,7 @@ impl Serving<'_> {
 
     pub(super) unsafe fn hipStreamCreateWithFlags(&self, stream: *mut Handle, flags: c_uint) -> Outcome {
         require(flags <= STREAM_NON_BLOCKING, ERROR_INVALID_VALUE)?;
-        let create = || Ok(self.gpu().create_stream(self.current()?, flags == 0) as Handle + DEFAULT_STREAM_LAST + 1);
+        let create = || Ok(FakeRocm::stream_handle(self.gpu().create_stream(self.current()?, flags == 0)));
         unsafe { give(stream, create) }
     }
 

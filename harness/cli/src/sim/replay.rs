@@ -23,6 +23,7 @@ impl Replay {
             ("--machine", args.machine.as_ref().map(path)),
             ("--nodes", args.nodes.map(|nodes| nodes.to_string())),
             ("--network", args.network.map(|network| network.name().to_owned())),
+            ("--device", args.device.map(|device| device.name().to_owned())),
             ("--collective", args.collective.map(|collective| collective.to_string())),
             ("--bytes", args.bytes.map(|bytes| bytes.to_string())),
         ];
