@@ -224,3 +224,24 @@ fn a_payload_of_another_length_than_its_header_says_is_damage() {
     let expected = "step 0 from rank 0 is damaged: 5 bytes tagged a:b came as messages of [24, 4] bytes";
     assert_eq!(receiving.progress().unwrap_err().cause(), expected);
 }
+
+#[test]
+fn a_port_awaits_its_peer_only_while_its_own_stream_is_not_what_is_behind() {
+    let world = world(|_| {});
+    let rig = Rig::new(&world);
+    let (mut sending, mut receiving) = rig.connect(false).unwrap();
+    let turns = [(); 2].map(|()| sending.plan(TAG, 1, None).unwrap());
+    assert!(!sending.awaits_peer() && !receiving.awaits_peer());
+    rig.receiver.receive(&mut *receiving, &[1, 1]).unwrap();
+    for turn in turns {
+        rig.sender.write(turn.done).unwrap();
+        rig.sender.fake.settle();
+        assert!(sending.awaits_peer() && receiving.awaits_peer());
+        assert!(sending.progress().unwrap() && receiving.progress().unwrap() && !sending.awaits_peer());
+    }
+    assert!(!receiving.awaits_peer() && !receiving.is_idle());
+    rig.sender.send(&mut *sending, &[1]).unwrap();
+    rig.sender.fake.settle();
+    sending.abort();
+    assert!(!sending.awaits_peer());
+}
