@@ -70,7 +70,12 @@ class Contenders:
     def run_peer(self, case: Case) -> list[list[float]]:
         launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", str(case.ranks)]
         transport = "self,tcp" if case.sockets else "self,vader"
-        for name, value in {"pml": "ob1", "btl": transport, "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}.items():
+        for name, value in {
+            "pml": "ob1",
+            "btl": transport,
+            "btl_tcp_if_include": "lo",
+            "oob_tcp_if_include": "lo",
+        }.items():
             launcher += ["--mca", name, value]
         return self.rows([*launcher, str(self.peer)], case, {})
 
@@ -83,13 +88,17 @@ class Contenders:
     def compare(self, case: Case, rounds: int) -> Result:
         """Alternates the two, so that a noisy spell strikes both."""
         turns = [(self.run_ours(case), self.run_peer(case)) for _ in range(rounds)]
-        ours, peer = ([median(turn[side][row][0] for turn in turns) for row in range(len(case.sizes))] for side in (0, 1))
+        ours, peer = (
+            [median(turn[side][row][0] for turn in turns) for row in range(len(case.sizes))] for side in (0, 1)
+        )
         return Result(case, ours, peer)
 
 
 def output(command: list[str], variables: dict[str, str] | None = None) -> str:
     environment = os.environ | (variables or {})
-    return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True, timeout=SECONDS_MAX).stdout
+    return subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, text=True, check=True, timeout=SECONDS_MAX
+    ).stdout
 
 
 def size_name(size: int) -> str:
@@ -110,7 +119,12 @@ def summary(results: list[Result]) -> str:
     def row(result: Result) -> list[str]:
         ratios = result.ratios()
         worst, size = min(zip(ratios, result.case.sizes, strict=True))
-        return [str(result.case), f"{geometric_mean(ratios):.2f}", f"{worst:.2f} at {size_name(size)}", f"{max(ratios):.2f}"]
+        return [
+            str(result.case),
+            f"{geometric_mean(ratios):.2f}",
+            f"{worst:.2f} at {size_name(size)}",
+            f"{max(ratios):.2f}",
+        ]
 
     return table(["Case", "Geometric mean", "Lowest", "Highest"], [row(result) for result in results])
 
@@ -131,7 +145,10 @@ def plot(results: list[Result], path: Path) -> None:
 def bounds(contenders: Contenders) -> str:
     """How near the largest all-reduce comes to a plain copy, and what a rank's memory comes to."""
     size = FINE_SIZES[-1]
-    reduce, copy = (contenders.run_ours(Case(name, ranks, False, [size]))[0][0] for name, ranks in [("all-reduce", 2), ("memcpy", 1)])
+    reduce, copy = (
+        contenders.run_ours(Case(name, ranks, False, [size]))[0][0]
+        for name, ranks in [("all-reduce", 2), ("memcpy", 1)]
+    )
     beyond = max(contenders.run_ours(Case(name, 8, False, [size]))[0][1] for name in ["all-reduce", "all-to-all"])
     rows = [
         [f"All-reduce of {size_name(size)} between 2 ranks, in times one `memcpy`", f"{reduce / copy:.2f}"],
@@ -150,7 +167,10 @@ def simulator(ringlab: str) -> str:
         return [f"`{line}`", f"{time.monotonic() - start:.1f}", f"{usage.ru_maxrss / KIB:,.0f}"]
 
     growth = [f"sim --nodes {nodes} --collective all-reduce --bytes 64K" for nodes in (16, 32, 64, 128, 160)]
-    return table(["Command", "Seconds", "Peak MiB"], [row(line) for line in ["sim", "sim --sweep", "sim random --seeds 1000", *growth]])
+    return table(
+        ["Command", "Seconds", "Peak MiB"],
+        [row(line) for line in ["sim", "sim --sweep", "sim random --seeds 1000", *growth]],
+    )
 
 
 def main() -> None:
