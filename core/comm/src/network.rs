@@ -73,6 +73,7 @@ impl Network {
     fn setup(&self, roster: &Roster, peer: usize, channel: Channel) -> Setup {
         let mut setup = Setup::new(roster.rank, peer, self.protocol, self.slot_bytes);
         setup.device = self.device;
+        setup.ranks = Some(roster.cards.len());
         setup.is_p2p = channel == Channel::PointToPoint;
         setup
     }

@@ -99,6 +99,9 @@ impl End {
 
     pub(crate) fn deregister(&mut self, mr: Mr) -> Result<()> {
         let outcome = self.nic().enter(&DEREG_MR);
+        if self.nic().ignores(&DEREG_MR) {
+            return outcome;
+        }
         let position = self.registrations.iter().rposition(|registration| registration.mr == mr);
         let position = position.ok_or_else(|| self.nic().misuse(&DEREG_MR, "the handle is not live on this comm"))?;
         let registration = self.registrations.remove(position);

@@ -8,6 +8,8 @@
 //!
 //! A peer that closed or crashed gives a remote error, and one that hangs gives silence. `corrupt` on `net.isend` or
 //! `net.irecv` damages the bytes that are delivered. Bandwidth and virtual devices are not modelled.
+//!
+//! With `FAKE_NET_IGNORE` set to `net.iflush` or `net.deregMr`, that call does nothing, as if the core had left it out.
 
 mod calls;
 mod devices;

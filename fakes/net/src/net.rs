@@ -33,7 +33,7 @@ pub struct FakeNet {
 impl FakeNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        let nic = Nic { process: process.clone(), dma: Dma::new(process) };
+        let nic = Nic { process: process.clone(), dma: Dma::new(process), ignored: None };
         Self { nic, hints: Arc::new(Mutex::new(Attributes::UNKNOWN)) }
     }
 
@@ -48,8 +48,9 @@ impl Provider for FakeNet {
         "Fake"
     }
 
-    fn init(&self, _context: &Context, _config: &InitConfig) -> Result<Box<dyn Net>> {
-        let nic = self.nic.clone();
+    fn init(&self, context: &Context, _config: &InitConfig) -> Result<Box<dyn Net>> {
+        let ignored = context.os().environment.variable("FAKE_NET_IGNORE").map(Arc::from);
+        let nic = Nic { ignored, ..self.nic.clone() };
         nic.enter(&INIT)?;
         let (resource, fabric) = (nic.process.acquire("net context"), nic.process.lab().shared());
         let (device_count, hints) = (devices::cards(&nic).len(), self.hints.clone());

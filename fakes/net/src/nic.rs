@@ -1,6 +1,7 @@
 //! One process's way to the lab: faults, misuse, chance and time.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringlab_base::{Error, ErrorKind, Result};
@@ -16,6 +17,8 @@ const TAIL: u32 = 50;
 pub(crate) struct Nic {
     pub(crate) process: Process,
     pub(crate) dma: Dma,
+    /// The name of a call that is to be as good as never made.
+    pub(crate) ignored: Option<Arc<str>>,
 }
 
 impl Nic {
@@ -33,6 +36,10 @@ impl Nic {
             let kind = ErrorKind::from_code(injected.status).unwrap_or(ErrorKind::Internal);
             Error::new(kind, format_args!("{} failed with an injected fault", call.name()))
         })
+    }
+
+    pub(crate) fn ignores(&self, call: &Call) -> bool {
+        self.ignored.as_deref() == Some(call.name())
     }
 
     /// Books a breach of the contract, and gives the error for it.

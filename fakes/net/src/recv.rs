@@ -202,6 +202,9 @@ impl RecvComm for Receiver {
     unsafe fn iflush(&mut self, parts: &[Part]) -> Result<Option<Request>> {
         let nic = &self.end.member.nic;
         nic.enter(&IFLUSH)?;
+        if nic.ignores(&IFLUSH) {
+            return Ok(None);
+        }
         self.check_room(&IFLUSH, parts)?;
         let part = parts.iter().find(|part| part.buffer.bytes != 0);
         let part = *part.ok_or_else(|| nic.misuse(&IFLUSH, "every buffer is empty"))?;

@@ -26,6 +26,10 @@ pub(crate) fn judge(referee: &Referee, scenario: &Scenario, cut_short: Option<(O
             findings.extend(each(Outcome::Leak, lab.leaks().iter().map(ToString::to_string).collect()));
             let unfired = lab.unfired().into_iter().filter(|fault| scenario.faults.contains(fault));
             findings.extend(unfired.map(|fault| (Outcome::UnfiredFault, format!("the fault {fault} never fired"))));
+            // A fault may rightly send the core another way.
+            let is_undisturbed = scenario.faults.is_empty() && scenario.optional_faults.is_empty();
+            let unlogged = scenario.must_log.iter().filter(|&text| is_undisturbed && !report.log.contains(text));
+            findings.extend(unlogged.map(|text| (Outcome::Error, format!("no rank logged {text:?}"))));
         }
     }
     findings.extend(each(Outcome::Error, lab.misuses().iter().map(ToString::to_string).collect()));

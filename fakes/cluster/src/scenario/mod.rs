@@ -103,6 +103,8 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// Faults that may never get their turn, as when another ends the run first.
     pub optional_faults: Vec<Fault>,
+    /// Texts that some rank must log in a run without faults, to prove that it took the paths that it is meant for.
+    pub must_log: Vec<String>,
     /// What ranks do before they have a communicator: idle, end, leak or set variables.
     pub before_init: Vec<Step>,
     /// What ranks do with it.
@@ -120,6 +122,7 @@ impl Scenario {
             environment: BTreeMap::new(),
             faults: Vec::new(),
             optional_faults: Vec::new(),
+            must_log: Vec::new(),
             before_init: Vec::new(),
             steps: Vec::new(),
         }

@@ -37,6 +37,7 @@ struct RawScenario {
     environment: Option<BTreeMap<String, String>>,
     faults: Option<Vec<Text>>,
     optional_faults: Option<Vec<Text>>,
+    must_log: Option<Vec<String>>,
     before_init: Option<Steps>,
     steps: Option<Steps>,
 }
@@ -168,6 +169,7 @@ fn read(text: &str, path: &Path) -> Result<Scenario, Invalid> {
     scenario.environment = raw.environment.unwrap_or_default();
     scenario.faults = faults(raw.faults)?;
     scenario.optional_faults = faults(raw.optional_faults)?;
+    scenario.must_log = raw.must_log.unwrap_or_default();
     scenario.before_init = steps(raw.before_init)?;
     scenario.steps = steps(raw.steps)?;
     Ok(scenario)

@@ -25,6 +25,7 @@ impl Scenario {
             let texts: Vec<_> = faults.iter().map(Fault::to_string).collect();
             lines.extend((!texts.is_empty()).then(|| format!("{key}: {}", json!(texts))));
         }
+        lines.extend((!self.must_log.is_empty()).then(|| format!("must_log: {}", json!(self.must_log))));
         for (key, steps) in [("before_init", &self.before_init), ("steps", &self.steps)] {
             lines.extend((!steps.is_empty()).then(|| format!("{key}:{}", list(steps, "  "))));
         }

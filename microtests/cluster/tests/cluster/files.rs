@@ -10,6 +10,7 @@ machine: "mi300x-8"
 gpus: 2
 nodes: 3
 network: socket
+device: host
 environment: {"NCCL_ALGO": "a: \"b\"", "NCCL_BUFFSIZE": "512"}
 faults: ["mmap@1#2=error:ENOMEM"]
 optional_faults: ["send#3+=delay:2ms"]

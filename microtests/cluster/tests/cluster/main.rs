@@ -3,6 +3,7 @@
 mod campaign;
 mod checkers;
 mod files;
+mod net;
 mod scenarios;
 
 use ringlab_fake_cluster::{Outcome, Report, Scenario, Simulation};
