@@ -1,0 +1,245 @@
+//! The pool for GPU buffers, and the ports through which a stream uses it.
+//!
+//! Under GDR a direction's slots lie in GPU memory, and otherwise in pinned host memory.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{Ordering, fence};
+
+use ringlab_base::{Context, Result};
+use ringlab_gpu::kernel::RELEASED;
+use ringlab_gpu::{DeviceAddress, Exporter, Gpu, Mark, Placement, Port, Turn, Word};
+use ringlab_net::gdr::{PAGE_BYTES, Way};
+
+use crate::pool::{RECV, Ring, SEND};
+use crate::seam::{Buffer, MemoryKind, MemorySupport, Mr, Region, Request};
+use crate::{Group, Proxy, SLOTS};
+
+/// GPUs whose writes reach a NIC with no flush of the host data path.
+const COHERENT: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1250"];
+
+enum Flush {
+    None,
+    /// With `iflush`.
+    Provider,
+    /// The CPU reads GPU memory, and that read cannot pass the NIC's writes.
+    Read(NonNull<u8>),
+}
+
+pub(crate) struct DevicePool {
+    pub(crate) rings: [Ring; 2],
+    gpu: Gpu,
+    slot_bytes: usize,
+    /// The stream writes how many messages it has filled or read.
+    by_stream: [Word; 2],
+    /// The proxy writes how many it has finished with.
+    by_proxy: [Word; 2],
+    /// How the NIC can be given GPU memory, best first.
+    ways: Vec<Way>,
+    flush: Flush,
+    /// The register that flushes the GPU's host data path, where the NIC would not see the stream's writes without.
+    hdp: Option<NonNull<u32>>,
+    pub(crate) is_aborted: bool,
+    memory: Vec<Box<dyn Send>>,
+}
+
+// SAFETY: its pointers are to mappings of the whole process.
+unsafe impl Send for DevicePool {}
+
+impl DevicePool {
+    /// A pool that has no slots yet.
+    pub(crate) fn new(gpu: &Gpu, slot_bytes: usize) -> Result<Self> {
+        Ok(Self {
+            rings: [Ring::new(0, Mr::NULL, slot_bytes); 2],
+            gpu: gpu.clone(),
+            slot_bytes,
+            by_stream: [gpu.allocate_word()?, gpu.allocate_word()?],
+            by_proxy: [gpu.allocate_word()?, gpu.allocate_word()?],
+            ways: Vec::new(),
+            flush: Flush::None,
+            hdp: None,
+            is_aborted: false,
+            memory: Vec::new(),
+        })
+    }
+
+    /// # Safety
+    /// The group is released before the pool is dropped, even if this fails.
+    pub(crate) unsafe fn allocate(&mut self, group: &mut Group) -> Result<()> {
+        let session = group.session.clone();
+        self.ways = ways(&self.gpu, session.properties.memory);
+        let is_gdr = session.reaches_gpu.map(|is_near| is_near && !self.ways.is_empty());
+        for (direction, name) in [(SEND, "send"), (RECV, "receive")] {
+            // SAFETY: the contracts are the same.
+            let place = unsafe { self.allocate_ring(group, direction, is_gdr[direction]) }?;
+            session.log(format_args!("{name} slots for GPU buffers lie in {place}"));
+        }
+        if is_gdr[SEND] && !COHERENT.contains(&&*self.gpu.info().architecture) {
+            self.hdp = self.gpu.runtime().hdp_flush_register(self.gpu.index())?;
+        }
+        let is_forced = session.properties.force_flush || is_set(&session.context, "NCCL_NET_FORCE_FLUSH");
+        if is_gdr[RECV] && (is_forced || self.gpu.info().needs_flush) {
+            self.flush = self.choose_flush()?;
+        }
+        Ok(())
+    }
+
+    /// Takes note of what the stream has done.
+    pub(crate) fn listen(&mut self) {
+        self.rings.iter_mut().zip(&self.by_stream).for_each(|(ring, word)| ring.by_rank = word.load());
+    }
+
+    /// Tells the stream what the proxy has finished with.
+    pub(crate) fn tell(&self) {
+        self.rings.iter().zip(&self.by_proxy).for_each(|(ring, word)| word.store(ring.finished));
+    }
+
+    pub(crate) fn before_send(&self) {
+        if let Some(register) = self.hdp {
+            // SAFETY: the runtime gave this register, for this write.
+            unsafe { register.write_volatile(1) };
+            fence(Ordering::SeqCst);
+        }
+    }
+
+    /// Makes what the NIC has written visible to the GPU, or gives the request that will.
+    pub(crate) fn flush(&self, group: &mut Group, written: Region) -> Result<Option<Request>> {
+        // SAFETY: the region is registered, and the pool keeps the mapped page.
+        unsafe {
+            match self.flush {
+                Flush::None => Ok(None),
+                Flush::Provider => group.comm()?.iflush(written),
+                Flush::Read(page) => self.gpu.runtime().flush_by_read(page).map(|()| None),
+            }
+        }
+    }
+
+    /// Registers a user's buffer, if it lies in one allocation and there is GDR both ways.
+    ///
+    /// # Safety
+    /// It is the GPU's memory, and stays allocated until it is deregistered.
+    pub(crate) unsafe fn register(&self, group: &mut Group, buffer: Buffer) -> Result<Option<Region>> {
+        let (start, bytes) = self.gpu.runtime().allocation_of(DeviceAddress(buffer.address as u64))?;
+        if group.session.reaches_gpu != [true; 2] || !(Buffer { address: start.0 as usize, bytes }).contains(buffer) {
+            return Ok(None);
+        }
+        // SAFETY: the contracts are the same.
+        Ok(unsafe { self.register_on_gpu(group, buffer) }.transpose()?.map(|(mr, _)| Region { buffer, mr }))
+    }
+
+    /// Tries each way in turn, and gives the last one's error. There may be no way.
+    unsafe fn register_on_gpu(&self, group: &mut Group, buffer: Buffer) -> Option<Result<(Mr, Way)>> {
+        let mut outcome = None;
+        for &way in &self.ways {
+            // SAFETY: the caller keeps the memory, and the export is of that buffer.
+            let mr =
+                way.register(&self.gpu, buffer, |export| unsafe { group.register(buffer, MemoryKind::Device, export) });
+            if outcome.insert(mr.map(|mr| (mr, way))).is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    unsafe fn allocate_ring(&mut self, group: &mut Group, direction: usize, is_gdr: bool) -> Result<&'static str> {
+        let (gpu, bytes) = (&self.gpu, (SLOTS * self.slot_bytes).next_multiple_of(PAGE_BYTES));
+        let (address, memory): (_, Box<dyn Send>) = match is_gdr {
+            true => gpu.allocate(bytes, Placement::Network).map(|memory| (memory.address(), Box::new(memory) as _))?,
+            false => gpu.allocate_pinned(bytes).map(|memory| (memory.address(), Box::new(memory) as _))?,
+        };
+        self.memory.push(memory);
+        let buffer = Buffer { address: address.0 as usize, bytes };
+        // SAFETY: the memory is of that kind, and the pool keeps it.
+        let (mr, place) = unsafe {
+            match is_gdr.then(|| self.register_on_gpu(group, buffer)).flatten() {
+                Some(outcome) => outcome.map(|(mr, way)| (mr, describe(way)))?,
+                None => (group.register(buffer, MemoryKind::Host, None)?, "pinned host memory"),
+            }
+        };
+        self.rings[direction] = Ring::new(buffer.address, mr, self.slot_bytes);
+        Ok(place)
+    }
+
+    fn choose_flush(&mut self) -> Result<Flush> {
+        let wants = ["NCCL_GDRCOPY_ENABLE", "NCCL_GDRCOPY_FLUSH_ENABLE"].map(|name| is_set(self.gpu.context(), name));
+        if wants != [true; 2] || !self.gpu.info().cpu_mapping {
+            return Ok(Flush::Provider);
+        }
+        let page = self.gpu.allocate(PAGE_BYTES, Placement::CpuMapped)?;
+        let mapped = page.map_for_cpu()?;
+        self.memory.push(Box::new(page));
+        Ok(Flush::Read(mapped))
+    }
+}
+
+/// Unlike NET, CollNet prefers a DMA-BUF wherever there can be one.
+fn ways(gpu: &Gpu, nic: MemorySupport) -> Vec<Way> {
+    let exports = Way::all(gpu, MemorySupport { device: false, ..nic });
+    exports.into_iter().chain(nic.device.then_some(Way::Address)).collect()
+}
+
+fn describe(way: Way) -> &'static str {
+    match way {
+        Way::Export(Exporter::Hsa) => "GPU memory, as a DMA-BUF from HSA",
+        Way::Export(_) => "GPU memory, as a DMA-BUF from cuMem",
+        Way::Address => "GPU memory, by address",
+    }
+}
+
+/// Reads one of the NET transport's switches, which hold here too.
+fn is_set(context: &Context, name: &str) -> bool {
+    ringlab_net::PARAMETERS.iter().any(|param| param.name() == name && context.enabled(param))
+}
+
+pub(crate) fn ports(proxy: &Proxy, slot_bytes: usize) -> [Box<dyn Port>; 2] {
+    [SEND, RECV].map(|direction| Box::new(End { proxy: proxy.clone(), direction, slot_bytes, planned: 0 }) as _)
+}
+
+struct End {
+    proxy: Proxy,
+    direction: usize,
+    slot_bytes: usize,
+    planned: u64,
+}
+
+impl End {
+    fn with_pool<T>(&self, work: impl FnOnce(&mut DevicePool) -> T) -> T {
+        work(self.proxy.0.lock().device.as_mut().expect("the pool is made before its ports"))
+    }
+}
+
+impl Port for End {
+    fn capacity_bytes(&self) -> usize {
+        self.slot_bytes
+    }
+
+    /// No tag travels: the ranks have agreed before the proxy starts.
+    fn plan(&mut self, _tag: [u64; 2], _bytes: usize, _user: Option<DeviceAddress>) -> Result<Turn> {
+        let (direction, message) = (self.direction, self.planned);
+        self.planned += 1;
+        let finished = if direction == SEND { self.planned.saturating_sub(SLOTS as u64) } else { self.planned };
+        Ok(self.with_pool(|pool| Turn {
+            announce: None,
+            waits: [Some(Mark { word: pool.by_proxy[direction].handle(), value: finished }), None],
+            address: DeviceAddress(pool.rings[direction].slot(message).address as u64),
+            done: Mark { word: pool.by_stream[direction].handle(), value: message + 1 },
+            settle: None,
+        }))
+    }
+
+    fn progress(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whoever drives the proxy waits for the messages.
+    fn is_idle(&self) -> bool {
+        true
+    }
+
+    fn abort(&mut self) {
+        self.with_pool(|pool| pool.is_aborted = true);
+        self.proxy.0.lock().end_loans();
+        self.with_pool(|pool| {
+            pool.by_proxy.iter().for_each(|word| word.store(RELEASED));
+        });
+    }
+}

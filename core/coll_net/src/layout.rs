@@ -1,0 +1,142 @@
+//! Which ranks are heads, and what all of them can do.
+
+use std::collections::BTreeMap;
+
+use ringlab_reduce::{DataType, ReduceOp};
+use ringlab_schedule::Collective;
+use serde::{Deserialize, Serialize};
+
+use crate::seam::Reduction;
+use crate::{Algorithm, Route};
+
+/// What a provider is asked about.
+pub(crate) const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
+/// On a fuller host an all-reduce prefers the chain, in which a rank has two peers.
+const DIRECT_RANKS_MAX: usize = 8;
+
+pub(crate) fn reduction_bit(datatype: DataType, op: ReduceOp) -> u64 {
+    1 << (datatype.code() * OPS.len() as u32 + op.code())
+}
+
+/// What one rank's provider can do, for the other ranks to hear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub(crate) device: usize,
+    /// A [`reduction_bit`] for each pair that it supports.
+    pub(crate) reductions: u64,
+    pub(crate) has_windows: bool,
+    pub(crate) bytes_max: usize,
+}
+
+/// A head's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Seat {
+    /// Its place among the heads of its host, which is the number of its group.
+    pub group: usize,
+    /// Its place in the group, which is the number of its host.
+    pub member: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Host {
+    pub(crate) ranks: Vec<usize>,
+    pub(crate) heads: Vec<usize>,
+}
+
+/// One rank's view of a communicator's heads. All ranks make the same choices with it.
+#[derive(Debug)]
+pub struct Layout {
+    pub(crate) rank: usize,
+    /// In the order of their lowest ranks.
+    pub(crate) hosts: Vec<Host>,
+    /// The number of this rank's host.
+    pub(crate) home: usize,
+    ranks: usize,
+    /// What every head can do.
+    pub(crate) common: Offer,
+}
+
+impl Layout {
+    /// `offers` has each rank's host and offer. On each host the lowest rank of each device is a head, up to as many as
+    /// the host with the fewest has.
+    ///
+    /// # Panics
+    /// If `rank` has no entry.
+    pub fn new(rank: usize, offers: &[(u64, Offer)]) -> Self {
+        let mut by_host = BTreeMap::<u64, Host>::new();
+        for (rank, (host, offer)) in offers.iter().enumerate() {
+            let host = by_host.entry(*host).or_insert(Host { ranks: Vec::new(), heads: Vec::new() });
+            host.ranks.push(rank);
+            if host.heads.iter().all(|&head| offers[head].1.device != offer.device) {
+                host.heads.push(rank);
+            }
+        }
+        let mut hosts: Vec<_> = by_host.into_values().collect();
+        hosts.sort_by_key(|host| host.ranks[0]);
+        let groups = hosts.iter().map(|host| host.heads.len()).min().unwrap_or_default();
+        hosts.iter_mut().for_each(|host| host.heads.truncate(groups));
+
+        let heads = hosts.iter().flat_map(|host| &host.heads).map(|&head| offers[head].1);
+        let common = heads.fold(offers[0].1, |common, offer| Offer {
+            reductions: common.reductions & offer.reductions,
+            has_windows: common.has_windows && offer.has_windows,
+            bytes_max: common.bytes_max.min(offer.bytes_max),
+            ..common
+        });
+        let home = hosts.iter().position(|host| host.ranks.contains(&rank)).expect("the rank has an entry");
+        Self { rank, hosts, home, ranks: offers.len(), common }
+    }
+
+    /// The peer that stands for the network in a schedule: the number of ranks.
+    pub fn network(&self) -> usize {
+        self.ranks
+    }
+
+    /// How many heads each host has.
+    pub fn groups(&self) -> usize {
+        self.hosts[0].heads.len()
+    }
+
+    /// This rank's place, if it is a head.
+    pub fn seat(&self) -> Option<Seat> {
+        let group = self.hosts[self.home].heads.iter().position(|&head| head == self.rank)?;
+        Some(Seat { group, member: self.home })
+    }
+
+    /// Whether this rank is the only one of its host.
+    pub fn is_alone(&self) -> bool {
+        self.hosts[self.home].ranks.len() == 1
+    }
+
+    /// The ranks of a group, in its own order.
+    pub fn members(&self, group: usize) -> Vec<usize> {
+        self.hosts.iter().map(|host| host.heads[group]).collect()
+    }
+
+    /// How a collective goes through the network, if it can with an algorithm that `allows` lets it use.
+    pub fn route(
+        &self,
+        collective: Collective,
+        count: usize,
+        Reduction { datatype, op }: Reduction,
+        allows: impl Fn(Algorithm) -> bool,
+    ) -> Option<Route<'_>> {
+        // The ranks scale their inputs, or the heads divide the result.
+        let is_plain = OPS.contains(&op) || !collective.reduces();
+        let op = if OPS.contains(&op) { op } else { ReduceOp::Sum };
+        let reduces = self.common.reductions & reduction_bit(datatype, op) != 0;
+        let is_crowded = self.hosts.iter().any(|host| host.ranks.len() > DIRECT_RANKS_MAX);
+        let choices: &[Algorithm] = match collective {
+            Collective::AllReduce if reduces && is_crowded => &[Algorithm::Chain, Algorithm::Direct],
+            Collective::AllReduce if reduces => &[Algorithm::Direct, Algorithm::Chain],
+            Collective::AllGather if self.common.has_windows => &[Algorithm::Direct],
+            Collective::ReduceScatter if reduces && self.common.has_windows => &[Algorithm::Direct],
+            _ => &[],
+        };
+        let algorithm = choices.iter().copied().find(|&algorithm| allows(algorithm))?;
+        let reduction = Reduction { datatype, op };
+        let route = Route { layout: self, collective, count, reduction, is_plain, algorithm };
+        (count > 0 && datatype.size_bytes() <= self.common.bytes_max).then_some(route)
+    }
+}

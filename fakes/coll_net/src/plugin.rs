@@ -1,0 +1,229 @@
+//! The plugin, its context, and the way to a group.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_coll_net::seam::{
+    CollComm, CollNet, Connect, ListenComm, ListenHandle, MemorySupport, Properties, Provider, Reduction,
+};
+use ringlab_fake_machine::description::{Nic, NicKind};
+use ringlab_fake_machine::{Call, Process, Resource, Status};
+use ringlab_reduce::{DataType, ReduceOp};
+
+use crate::calls::{CLOSE_LISTEN, CONNECT, Caller, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, REDUCE_SUPPORT};
+use crate::comm::Comm;
+use crate::switch::{Fabric, Name, Presence, Switch};
+
+/// A handle's words: this mark, the listener's number, and its process.
+const MARK: [u8; 8] = *b"fake-col";
+
+/// The fake plugin of one process. Its name is `Fake`.
+pub struct FakeCollNet(Caller);
+
+impl FakeCollNet {
+    /// The plugin as this process sees it.
+    pub fn new(process: &Process) -> Self {
+        Self(Caller(process.clone()))
+    }
+}
+
+impl Provider for FakeCollNet {
+    fn name(&self) -> &str {
+        "Fake"
+    }
+
+    fn init(&self, _context: &Context, _comm_id: u64) -> Result<Box<dyn CollNet>> {
+        self.0.enter(&INIT)?;
+        Ok(Box::new(Session(Held::new(&self.0, "CollNet context", &Arc::default()))))
+    }
+}
+
+/// Something in the ledger that belongs to one context.
+pub(crate) struct Held {
+    pub(crate) caller: Caller,
+    resource: Resource,
+    /// Has a reference for each thing of the context that is open.
+    family: Arc<()>,
+}
+
+impl Held {
+    fn new(caller: &Caller, kind: &'static str, family: &Arc<()>) -> Self {
+        Self { caller: caller.clone(), resource: caller.0.acquire(kind), family: family.clone() }
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.resource.serial()
+    }
+
+    pub(crate) fn close(&self, call: &Call) -> Result<()> {
+        let outcome = self.caller.enter(call);
+        self.caller.0.release(self.resource);
+        outcome
+    }
+}
+
+impl Caller {
+    pub(crate) fn memory(&self) -> MemorySupport {
+        let device = self.nic().gpu_memory && self.0.machine().software.peer_memory;
+        MemorySupport { host: true, device, dma_buf: self.nic().dma_buf }
+    }
+
+    pub(crate) fn reduces(&self, Reduction { datatype, op }: Reduction) -> bool {
+        let is_known = matches!(op, ReduceOp::Prod | ReduceOp::Max | ReduceOp::Min) && !self.traits().sum_only;
+        (op == ReduceOp::Sum || is_known) && datatype.size_bytes() >= self.traits().element_bytes_min.into()
+    }
+
+    fn cards(&self) -> impl Iterator<Item = &Nic> {
+        self.0.machine().nics.iter().filter(|card| self.traits().present && card.up && card.kind != NicKind::Ethernet)
+    }
+
+    fn card(&self, call: &Call, device: usize) -> Result<&Nic> {
+        self.enter(call)?;
+        self.cards().nth(device).ok_or_else(|| self.breach(call, format_args!("there is no device {device}")))
+    }
+}
+
+struct Session(Held);
+
+impl CollNet for Session {
+    fn devices(&self) -> Result<usize> {
+        self.0.caller.enter(&DEVICES).map(|()| self.0.caller.cards().count())
+    }
+
+    fn properties(&self, device: usize) -> Result<Properties> {
+        let caller = &self.0.caller;
+        let (card, mut properties) = (caller.card(&GET_PROPERTIES, device)?, Properties::default());
+        (properties.name, properties.pci_path) = (card.name.clone(), Some(card.pci_path().into()));
+        (properties.memory, properties.force_flush) = (caller.memory(), caller.nic().force_flush);
+        properties.speed_mbps = card.speed_mbps.try_into().unwrap_or(i32::MAX);
+        properties.max_coll_bytes = caller.traits().operation_bytes_max;
+        Ok(properties)
+    }
+
+    fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
+        self.0.caller.card(&LISTEN, device)?;
+        let held = Held::new(&self.0.caller, "CollNet listen comm", &self.0.family);
+        let words = [MARK, held.number().to_le_bytes(), (held.caller.0.rank() as u64).to_le_bytes()];
+        handle[..size_of_val(&words)].copy_from_slice(words.as_flattened());
+        Ok(Box::new(Listener(held)))
+    }
+
+    fn supports(&self, datatype: DataType, op: ReduceOp) -> Result<bool> {
+        self.0.caller.enter(&REDUCE_SUPPORT).map(|()| self.0.caller.reduces(Reduction { datatype, op }))
+    }
+
+    fn has_windows(&self) -> bool {
+        self.0.caller.traits().windows
+    }
+
+    fn finalize(self: Box<Self>) -> Result<()> {
+        let (outcome, open) = (self.0.close(&FINALIZE), Arc::strong_count(&self.0.family) - 1);
+        self.0.caller.require(&FINALIZE, open == 0, format_args!("comms are still open: {open}")).and(outcome)
+    }
+}
+
+struct Listener(Held);
+
+impl ListenComm for Listener {
+    fn connect(self: Box<Self>, handles: &[ListenHandle], rank: usize) -> Box<dyn Connect> {
+        let read = |handle: &ListenHandle| match handle.as_chunks().0 {
+            [MARK, number, process, ..] => Some((u64::from_le_bytes(*number), u64::from_le_bytes(*process) as usize)),
+            _ => None,
+        };
+        let names = handles.iter().map(read).collect::<Option<_>>().unwrap_or_default();
+        Box::new(Job { listener: self.0, names, member: rank, has_begun: false, seat: None })
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        self.0.close(&CLOSE_LISTEN)
+    }
+}
+
+/// A member's place in a group. The others find it gone once it is dropped, unless its process is frozen.
+pub(crate) struct Seat {
+    caller: Caller,
+    pub(crate) switch: Arc<Mutex<Switch>>,
+    pub(crate) member: usize,
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if self.caller.0.status() != Status::Hung {
+            let mut switch = self.switch.lock();
+            switch.presence[self.member] = Presence::Gone;
+            switch.wake_all(&self.caller);
+        }
+    }
+}
+
+struct Job {
+    listener: Held,
+    /// It is empty if any handle did not come from `listen`.
+    names: Vec<Name>,
+    member: usize,
+    has_begun: bool,
+    /// From the start of the call to its end.
+    seat: Option<Seat>,
+}
+
+impl Job {
+    fn begin(&self) -> Result<Seat> {
+        let (caller, member) = (&self.listener.caller, self.member);
+        caller.enter(&CONNECT)?;
+        let is_own = self.names.get(member).is_some_and(|&(number, _)| number == self.listener.number());
+        caller.require(&CONNECT, is_own, "the handles are not the members' own, in order")?;
+        let new = || {
+            let reports_loss = caller.traits().reports_loss.unwrap_or_else(|| caller.0.one_in(2));
+            Arc::new(Mutex::new(Switch::new(self.names.iter().map(|&(_, rank)| rank).collect(), reports_loss)))
+        };
+        let fabric = caller.0.lab().shared::<Fabric>();
+        let shared = fabric.0.lock().entry(self.names.clone()).or_insert_with(new).clone();
+        let mut switch = shared.lock();
+        switch.presence[member] = Presence::Joined;
+        if switch.presence.iter().all(|&presence| presence == Presence::Joined) {
+            switch.formed_at = switch.wake_all(caller);
+            fabric.0.lock().remove(&self.names);
+        }
+        Ok(Seat { caller: caller.clone(), switch: shared.clone(), member })
+    }
+}
+
+impl Connect for Job {
+    fn blocks(&self) -> bool {
+        false
+    }
+
+    fn advance(&mut self) -> Result<Option<Box<dyn CollComm>>> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.seat = Some(self.begin()?);
+        }
+        let Held { caller, family, .. } = &self.listener;
+        let seat = self.seat.take().ok_or_else(|| caller.breach(&CONNECT, "the call has ended"))?;
+        let (formed_at, has_lost) = {
+            let switch = seat.switch.lock();
+            (
+                switch.formed_at.get(self.member).copied(),
+                switch.reports_loss && switch.presence.contains(&Presence::Gone),
+            )
+        };
+        match formed_at {
+            Some(time) if time <= caller.0.now() => {
+                Ok(Some(Box::new(Comm::new(Held::new(caller, "CollNet comm", family), seat))))
+            }
+            None if has_lost => Err(gone()),
+            _ => {
+                self.seat = Some(seat);
+                Ok(None)
+            }
+        }
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        self.listener.close(&CLOSE_LISTEN)
+    }
+}
+
+pub(crate) fn gone() -> Error {
+    Error::new(ErrorKind::Remote, "a member of the CollNet group is gone")
+}

@@ -1,0 +1,1 @@
+//! Microtests of ringlab-coll-net and its fake.

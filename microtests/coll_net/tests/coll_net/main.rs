@@ -1,0 +1,11 @@
+//! Microtests of the CollNet transport and its fake.
+
+mod device;
+mod fake;
+mod layout;
+mod plugin;
+mod progress;
+mod ranks;
+mod setup;
+mod user;
+mod world;

@@ -1,0 +1,181 @@
+//! Users' GPU buffers that the provider reads and writes in place.
+
+use ringlab_coll_net::seam::{Buffer, Reduction};
+use ringlab_coll_net::{Layout, Proxy, Registration};
+use ringlab_gpu::{DeviceMemory, Placement};
+use ringlab_reduce::ReduceOp;
+use ringlab_schedule::Collective::{self, AllGather, AllReduce, ReduceScatter};
+
+use crate::device::{Head, heads, world};
+use crate::ranks::Door;
+use crate::world::{SLOT_BYTES, SUM, World, cause, offer};
+
+const COUNT: usize = 50;
+/// An input, and then an output, each with room for two blocks.
+const HALF_BYTES: usize = 2 * COUNT * 4;
+const BYTES: usize = 2 * HALF_BYTES;
+
+struct Rank {
+    registration: Option<Registration>,
+    head: Head,
+    memory: DeviceMemory,
+    layout: Layout,
+}
+
+/// Element `index` of rank `r`'s input is `index + 1000 * r`.
+fn ranks(world: &World) -> Vec<Rank> {
+    let equip = |(rank, (layout, head)): (usize, (Layout, Option<Head>))| {
+        let head = head.unwrap();
+        let memory = head.gpu.allocate(BYTES, Placement::Ordinary).unwrap();
+        let input = (0..2 * COUNT).flat_map(|index| ((index + 1000 * rank) as i32).to_ne_bytes());
+        head.fake.poke(memory.address(), &input.chain([0; HALF_BYTES]).collect::<Vec<_>>());
+        let mut rank = Rank { registration: None, head, memory, layout };
+        rank.registration = rank.register(0, BYTES);
+        rank
+    };
+    heads(world).unwrap().into_iter().enumerate().map(equip).collect()
+}
+
+impl Rank {
+    fn at(&self, offset: usize, bytes: usize) -> Buffer {
+        Buffer { address: self.memory.address().0 as usize + offset, bytes }
+    }
+
+    fn register(&self, offset: usize, bytes: usize) -> Option<Registration> {
+        // SAFETY: a registration goes before its rank's memory.
+        unsafe { self.head.proxy.register(self.at(offset, bytes)) }
+    }
+
+    /// Whether the buffers are used in place.
+    fn plan(&self, collective: Collective, reduction: Reduction) -> bool {
+        let route = self.layout.route(collective, COUNT, reduction, |_| true).unwrap();
+        let steps = self.head.proxy.plan(&route, [0, HALF_BYTES].map(|at| self.at(at, HALF_BYTES)), SLOT_BYTES);
+        let ends: Vec<_> = steps.iter().map(|step| (step.count, step.send, step.recv)).collect();
+        assert!(steps == route.steps(SLOT_BYTES) || ends == [(0, Some(2), None), (0, None, Some(2))]);
+        steps[0].count == 0
+    }
+
+    /// Starts what was planned, and lets the stream come to it.
+    fn start(&mut self, collective: Collective) {
+        self.head.proxy.start(&self.layout.route(collective, COUNT, SUM, |_| true).unwrap(), true);
+        assert!(!self.head.proxy.progress().unwrap() && self.head.has_room());
+        self.head.end_turn(0);
+    }
+
+    fn output(&self, count: usize) -> Vec<i32> {
+        let bytes = self.head.fake.peek(self.memory.address() + HALF_BYTES, count * 4);
+        bytes.as_chunks().0.iter().map(|bytes| i32::from_ne_bytes(*bytes)).collect()
+    }
+}
+
+/// The stream is let go when the proxy is idle, and not before.
+fn finish(world: &World, ranks: &mut [Rank]) {
+    let step = |rank: &mut Rank| {
+        rank.head.proxy.progress().unwrap();
+        assert_eq!(rank.head.has_mail(), rank.head.proxy.is_idle());
+        usize::from(rank.head.proxy.is_idle())
+    };
+    world.until(|| Ok((ranks.iter_mut().map(step).sum::<usize>() == 2).then_some(()))).unwrap();
+    ranks.iter_mut().for_each(|rank| rank.head.end_turn(1));
+}
+
+#[test]
+fn each_collective_is_right_in_place_whatever_the_plugin_does() {
+    for seed in 0..4 {
+        let world = World::seeded(&[0, 1], seed, |machine| {
+            machine.network.coll_net.operation_bytes_max = [64, 12][seed as usize % 2];
+        });
+        let mut ranks = ranks(&world);
+        let order = [AllReduce, AllGather, ReduceScatter];
+        assert!(order.into_iter().all(|collective| ranks.iter().all(|rank| rank.plan(collective, SUM))));
+        let sums = |first: i32| (first..first + 50).map(|index| 2 * index + 1000).collect::<Vec<_>>();
+        let gathered: Vec<_> = (0..50).chain(1000..1050).collect();
+        for (collective, expected) in order.into_iter().zip([sums(0), gathered, sums(50)]) {
+            ranks.iter_mut().for_each(|rank| rank.start(collective));
+            finish(&world, &mut ranks);
+            assert_eq!(ranks[1].output(expected.len()), expected);
+        }
+        assert!(world.logged(0, "a collective uses registered buffers in place"));
+        drop(ranks);
+        world.lab.assert_clean();
+    }
+}
+
+#[test]
+fn the_pool_serves_unless_both_buffers_are_registered_and_the_rank_has_nothing_else_to_do() {
+    let world = World::pair();
+    let mut rank = ranks(&world).swap_remove(0);
+    let average = Reduction { op: ReduceOp::Avg, ..SUM };
+    assert!(rank.plan(AllReduce, SUM) && !rank.plan(AllReduce, average) && rank.plan(AllGather, average));
+    rank.registration = rank.register(0, BYTES - 1);
+    assert!(!rank.plan(AllReduce, SUM));
+    let output = rank.register(HALF_BYTES, HALF_BYTES);
+    assert!(output.is_some() && rank.plan(AllReduce, SUM));
+    rank.layout = Layout::new(0, &[0, 0, 1].map(|host| (host, offer(0, u64::MAX, true, 64))));
+    assert!(!rank.plan(AllReduce, SUM));
+    rank.head.ports[0].abort();
+}
+
+#[test]
+fn a_buffer_is_not_registered_without_gdr_both_ways_or_past_its_allocation_or_if_the_provider_refuses() {
+    for setting in [("NCCL_NET_GDR_LEVEL", "LOC"), ("NCCL_NET_GDR_READ", "0")] {
+        assert!(ranks(&world(&[setting], |_| ()))[0].registration.is_none());
+    }
+    let world = world(&[], |machine| machine.network.net.dma_buf = false);
+    let ranks = ranks(world.fault("coll_net.regMr@1#4=error"));
+    assert!(ranks[0].registration.is_some() && ranks[0].register(1, BYTES).is_none());
+    assert!(ranks[1].registration.is_none() && world.logged(1, "goes through the pool: coll_net.regMr failed"));
+    let without_ports: Proxy = World::pair().connect(1).unwrap().swap_remove(0).1.unwrap();
+    // SAFETY: it is refused.
+    assert!(unsafe { without_ports.register(ranks[0].at(0, 4)) }.is_none());
+}
+
+#[test]
+fn a_buffer_that_is_withdrawn_stays_registered_until_its_collective_ends_and_serves_no_other() {
+    let world = World::pair();
+    let mut ranks = ranks(&world);
+    assert!(ranks.iter().all(|rank| rank.plan(AllReduce, SUM)));
+    ranks[0].registration.take().unwrap().close().unwrap();
+    assert!(!ranks[0].plan(AllReduce, SUM) && world.count(0, "coll_net.deregMr") == 0);
+    ranks.iter_mut().for_each(|rank| rank.start(AllReduce));
+    finish(&world, &mut ranks);
+    assert_eq!([0, 1].map(|rank| world.count(rank, "coll_net.deregMr")), [1, 0]);
+}
+
+#[test]
+fn an_abort_lets_go_of_the_buffers_of_collectives_that_will_never_end() {
+    let world = World::pair();
+    let mut ranks = ranks(&world);
+    let rank = &mut ranks[0];
+    assert!(rank.plan(AllReduce, SUM) && rank.plan(AllReduce, SUM));
+    rank.start(AllReduce);
+    assert!(rank.head.proxy.progress().unwrap());
+    rank.registration = rank.register(0, BYTES);
+    assert_eq!(world.calls_during(|| rank.head.ports[0].abort()), ["deregMr"]);
+    assert!(!rank.plan(AllReduce, SUM));
+    drop(ranks);
+    world.lab.assert_clean();
+}
+
+#[test]
+fn a_deregistration_that_fails_is_the_result_of_close_or_else_a_warning() {
+    let world = World::pair();
+    let mut ranks = ranks(world.fault("coll_net.deregMr#1=error"));
+    assert_eq!(cause(ranks[0].registration.take().unwrap().close()), "coll_net.deregMr failed with an injected fault");
+    drop(ranks);
+    assert!(!world.logged(0, "WARN") && world.logged(1, "COLLNET/Fake: coll_net.deregMr failed"));
+    world.lab.assert_clean();
+}
+
+#[test]
+fn a_registration_may_outlive_its_group_and_its_proxy() {
+    let world = World::pair();
+    let Rank { registration, head, memory, .. } = ranks(&world).swap_remove(0);
+    // SAFETY: the group is closed before the memory goes.
+    let second = unsafe { head.proxy.register(Buffer { address: memory.address().0 as usize, bytes: 4 }) };
+    head.proxy.clone().close().unwrap();
+    assert!(world.calls_during(|| second.unwrap().close().unwrap()).is_empty());
+    drop((head, memory));
+    registration.unwrap().close().unwrap();
+    world.lab.assert_clean();
+}
