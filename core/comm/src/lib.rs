@@ -5,6 +5,7 @@
 
 mod abort;
 mod bootstrap;
+mod coll_net;
 mod connections;
 mod control;
 mod deadline;
@@ -24,12 +25,13 @@ mod signature;
 
 pub use abort::AbortFlag;
 pub use bootstrap::RANKS_MAX;
+pub use coll_net::Registration;
 pub use driver::{Communicator, Progress};
 pub use id::UniqueId;
 pub use operation::{Buffers, Operation, Spec};
 pub use platform::Platform;
 pub use ringlab_base::{Error, ErrorKind, Result};
-pub use ringlab_net::{Lifetime, Registration};
+pub use ringlab_net::Lifetime;
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
 pub use settings::COMM_BLOCKING;
@@ -53,6 +55,7 @@ pub fn parameters() -> Vec<Param> {
         ringlab_net::plugin::PARAMETERS,
         ringlab_rocmwrap::PARAMETERS,
         ringlab_roctx::PARAMETERS,
+        coll_net::PARAMETERS,
         settings::PARAMETERS,
     ]
     .concat();

@@ -121,7 +121,8 @@ impl Member {
         }
         self.leave(false).await;
         let (platform, rank) = (self.platform, self.control.roster.rank);
-        self.connections.close().map_err(|error| report(platform.context(), rank, "destroy", error))
+        let closed = self.executor.close().and(self.connections.close());
+        closed.map_err(|error| report(platform.context(), rank, "destroy", error))
     }
 
     /// Like [`Self::destroy`], but ranks that wait for this one are told that it aborted. It cannot fail.
@@ -161,9 +162,11 @@ impl Member {
         self.drive(operations).await
     }
 
-    /// Waits until the connections that have been asked for stand.
+    /// Waits until the connections that have been asked for stand, and then CollNet if it is wanted.
     pub(crate) async fn settle(&mut self) -> Result<()> {
-        self.drive(&[]).await
+        self.drive(&[]).await?;
+        let Some(wish) = self.connections.network().coll_net.clone() else { return Ok(()) };
+        Box::pin(self.start_coll_net(wish)).await
     }
 
     /// Serves the control plane until the communicator fails.

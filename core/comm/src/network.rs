@@ -10,6 +10,7 @@ use ringlab_net::{Accepting, Connecting, GpuTransport, Handle, Setup, Traffic, T
 use ringlab_schedule::{Algorithm, Collective, Step};
 use ringlab_topo::NetDevice;
 
+use crate::coll_net::Wish;
 use crate::connections::Channel;
 use crate::platform::Platform;
 use crate::roster::Roster;
@@ -17,6 +18,7 @@ use crate::settings::Settings;
 
 pub(crate) struct Network {
     transport: Transport,
+    pub(crate) coll_net: Option<Wish>,
     /// The provider's device that serves this rank.
     device: usize,
     protocol: Protocol,
@@ -32,9 +34,9 @@ impl Network {
         let plugins = platform.plugins().candidates(platform.context());
         let providers = [plugins.providers(), platform.nets().to_vec()].concat();
         let transport = Transport::open(platform.context(), &providers, config)?;
-        plugins.settle(transport.name());
+        let coll_net = Wish::read(platform, plugins.settle(transport.name()).as_deref());
         let device = choose_device(platform, &transport);
-        Ok(Self { transport, device, protocol: settings.net_protocol, slot_bytes: settings.slot_bytes })
+        Ok(Self { transport, coll_net, device, protocol: settings.net_protocol, slot_bytes: settings.slot_bytes })
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -13,6 +13,8 @@ use ringlab_rocmwrap::Rocm;
 use ringlab_roctx::Ranges;
 use ringlab_topo::{Seams, Topology};
 
+use crate::coll_net::Sources;
+
 type StartRuntime = dyn Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Sync;
 
 /// The seams of one process. Make one, and give it or its clones to each of the process's communicators.
@@ -21,6 +23,7 @@ pub struct Platform {
     context: Context,
     plugins: Plugins,
     nets: Vec<Arc<dyn Provider>>,
+    coll_net: Sources,
     ranges: Ranges,
     start_runtime: Arc<StartRuntime>,
     runtime: Arc<OnceLock<Result<Arc<dyn GpuRuntime>>>>,
@@ -38,6 +41,7 @@ impl Platform {
             context,
             plugins: Plugins::default(),
             nets: Vec::new(),
+            coll_net: Sources::default(),
             start_runtime: Arc::new(|_| Err(Error::new(ErrorKind::InvalidUsage, "this platform has no GPU runtime"))),
             runtime: Arc::default(),
             amd_smi: None,
@@ -56,6 +60,13 @@ impl Platform {
     #[must_use]
     pub fn with_net(mut self, provider: Arc<dyn Provider>) -> Self {
         self.nets.push(provider);
+        self
+    }
+
+    /// Sets the CollNet provider, for when no plugin brings one. It is used only under `NCCL_COLLNET_ENABLE=1`.
+    #[must_use]
+    pub fn with_coll_net(mut self, provider: Arc<dyn ringlab_coll_net::seam::Provider>) -> Self {
+        self.coll_net.provider = Some(provider);
         self
     }
 
@@ -133,6 +144,10 @@ impl Platform {
 
     pub(crate) fn nets(&self) -> &[Arc<dyn Provider>] {
         &self.nets
+    }
+
+    pub(crate) fn coll_net(&self) -> &Sources {
+        &self.coll_net
     }
 
     pub(crate) fn net_config(&self) -> Config {

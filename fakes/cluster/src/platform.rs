@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use ringlab_comm::Platform;
 use ringlab_fake_amdsmi::FakeAmdSmi;
 use ringlab_fake_base::FakeOs;
+use ringlab_fake_coll_net::FakeCollNet;
 use ringlab_fake_machine::{Call, Fault, Process};
 use ringlab_fake_net::FakeNet;
 use ringlab_fake_rocmwrap::FakeRocm;
@@ -18,7 +19,7 @@ use crate::{Device, Network, Scenario};
 pub fn calls() -> &'static [Call] {
     static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
         let platform = [ringlab_fake_rocmwrap::CALLS, ringlab_fake_amdsmi::CALLS, ringlab_fake_roctx::CALLS];
-        [ringlab_fake_base::CALLS, ringlab_fake_net::CALLS, &platform.concat()].concat()
+        [ringlab_fake_base::CALLS, ringlab_fake_net::CALLS, ringlab_fake_coll_net::CALLS, &platform.concat()].concat()
     });
     &CALLS
 }
@@ -51,7 +52,8 @@ pub(crate) fn assemble(scenario: &Scenario, os: &FakeOs) -> Platform {
         platform = platform.with_amd_smi(amd_smi);
     }
     if scenario.network == Network::Plugin {
-        platform = platform.with_net(Arc::new(FakeNet::new(process)));
+        platform =
+            platform.with_net(Arc::new(FakeNet::new(process))).with_coll_net(Arc::new(FakeCollNet::new(process)));
     }
     platform.on_device(process.rank() % scenario.machine.gpu_count())
 }

@@ -16,6 +16,7 @@ use ringlab_base::{Context, Result, interface};
 
 pub use root::{Root, unique_id};
 
+use crate::coll_net::Wish;
 use crate::control::{Credentials, Hub};
 use crate::network::Network;
 use crate::platform::Platform;
@@ -59,7 +60,8 @@ impl Kit {
 
     /// The settings on which all ranks must agree.
     fn terms(&self) -> Vec<String> {
-        self.settings.terms.iter().cloned().chain([format!("the network {}", self.network.name())]).collect()
+        let networks = [format!("the network {}", self.network.name()), Wish::term(self.network.coll_net.as_ref())];
+        self.settings.terms.iter().cloned().chain(networks).collect()
     }
 }
 

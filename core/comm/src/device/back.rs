@@ -9,9 +9,10 @@ use futures_lite::future::zip;
 use parking_lot::Mutex;
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_gpu::Link;
-use ringlab_net::{Lifetime, Registration};
+use ringlab_net::Lifetime;
 
 use super::{Desk, Device, Front, HostPart, dial};
+use crate::coll_net::Registration;
 use crate::connections::{Connections, Trouble};
 use crate::control::{Control, Wait};
 use crate::deadline::{after, has_come, rest};
@@ -131,7 +132,7 @@ impl Member {
         desk.relay.check()
     }
 
-    /// Lets sends and receives between hosts move a GPU buffer with no copy, while the result lives. `None` means that
+    /// Lets sends and receives between hosts, and CollNet, move a GPU buffer with no copy, while the result lives. `None` means that
     /// it is copied as before.
     ///
     /// # Safety
@@ -153,7 +154,7 @@ impl Member {
         if let Some(device) = &self.device {
             return Ok(device.front.clone());
         }
-        let front = Front::open(&self.platform, &self.control.roster, self.executor.shape(), &self.connections);
+        let front = Front::open(&self.platform, &self.control.roster, &self.executor, &self.connections);
         let front = front.map_err(|error| self.control.fail(error))?;
         let device = Device { back: Back::new(front.desk().clone()), front: Arc::new(Mutex::new(front)) };
         Ok(self.device.insert(Box::new(device)).front.clone())

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 use ringlab_base::log::Subsystem;
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_gpu::{DeviceAddress, DeviceIndex, Feeder, Gpu, Mode, Settings, Stream, Task};
-use ringlab_net::{Lifetime, Registration};
-use ringlab_schedule::Shape;
+use ringlab_net::Lifetime;
 
 use super::dial::Dialler;
 use super::plan::Planner;
 use super::{Desk, HostPart};
+use crate::coll_net::Registration;
 use crate::connections::Connections;
+use crate::executor::Executor;
 use crate::job::Job;
 use crate::operation::{Operation, name_of};
 use crate::platform::Platform;
@@ -45,7 +46,13 @@ impl Drop for Accepted {
 }
 
 impl Front {
-    pub(crate) fn open(platform: &Platform, roster: &Roster, shape: &Shape, connections: &Connections) -> Result<Self> {
+    pub(crate) fn open(
+        platform: &Platform,
+        roster: &Roster,
+        executor: &Executor,
+        connections: &Connections,
+    ) -> Result<Self> {
+        let (shape, coll_net) = (executor.shape(), executor.coll_net().cloned());
         let (context, runtime, rank) = (platform.context(), platform.gpu_runtime()?, roster.rank);
         let index = platform.device().map_or_else(|| runtime.current_device(), |device| Ok(DeviceIndex(device)))?;
         let gpu = Gpu::new(context, runtime, index)?;
@@ -60,9 +67,11 @@ impl Front {
         let (transport, commons) =
             (connections.network().for_gpu(platform, index)?, Arc::<ringlab_gpu::Commons>::default());
         let feeder = Feeder::new(&gpu, &commons, settings)?;
+        coll_net.iter().try_for_each(|coll_net| coll_net.serve(feeder.relay(), &gpu, &settings))?;
         let dialler = Dialler::new(gpu, settings, transport, commons, rank, shares_memory);
         let (shape, algorithms) = (shape.clone(), connections.settings().algorithms);
-        let planner = Planner { rank, shape, algorithms, settings, collectives: 0, transfers: Default::default() };
+        let planner =
+            Planner { rank, shape, algorithms, settings, coll_net, collectives: 0, transfers: Default::default() };
         Ok(Self { parts: Some((Desk::new(feeder.relay()), dialler)), planner, feeder })
     }
 
@@ -83,7 +92,11 @@ impl Front {
         lifetime: Lifetime,
     ) -> Result<Option<Registration>> {
         // SAFETY: the contracts are the same.
-        unsafe { self.parts().1.transport.register(DeviceAddress::of(address), bytes, lifetime) }
+        unsafe {
+            let net = self.parts().1.transport.register(DeviceAddress::of(address), bytes, lifetime)?;
+            let buffer = ringlab_net::seam::Buffer { address: address.addr(), bytes };
+            Ok(net.map(|net| Registration::new(net, self.planner.coll_net.as_ref(), buffer)))
+        }
     }
 
     /// Checks a group. After an error nothing has happened.

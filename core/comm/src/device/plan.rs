@@ -10,6 +10,7 @@ use ringlab_base::Result;
 use ringlab_gpu::{DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order};
 use ringlab_schedule::{Request, Schedule, Selection, Shape};
 
+use crate::coll_net::CollNet;
 use crate::executor::transfer::{check_own_pairs, own_pairs, step_of};
 use crate::job::{Job, invalid};
 use crate::operation::{Buffer, Buffers, Call, Direction, Operation};
@@ -34,6 +35,7 @@ pub(super) struct Planner {
     pub(super) shape: Shape,
     pub(super) algorithms: Selection,
     pub(super) settings: Settings,
+    pub(super) coll_net: Option<CollNet>,
     /// How many collectives have been tasks.
     pub(super) collectives: u32,
     /// How many transfers have, by peer and by whether they send.
@@ -129,6 +131,11 @@ impl Planner {
                 let mut schedule = Schedule::default();
                 schedule.build_all_to_all_v(&self.shape, self.rank, send, recv);
                 in_stream_order(&schedule)
+            }
+            _ if let Some(steps) =
+                self.coll_net.as_ref().and_then(|it| it.steps_on_stream(job, self.settings.slot_bytes)) =>
+            {
+                steps
             }
             _ => {
                 let request =

@@ -5,11 +5,12 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_gpu::{DeviceAddress, DeviceIndex, Residence};
-use ringlab_net::{Lifetime, Registration};
+use ringlab_net::Lifetime;
 
 use super::wait::{block_on, block_on_all};
 use super::worker::{Shared, without_panic};
 use super::{Communicator, in_one_order};
+use crate::coll_net::Registration;
 use crate::device::{Desk, Front};
 use crate::job::invalid;
 use crate::member::{open_ranges, report};

@@ -12,7 +12,8 @@ use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_roctx::{Lifecycle, Payload};
 
 use self::wait::{block_on, block_on_all};
-use self::worker::{Shared, spawn, without_panic};
+pub(crate) use self::worker::spawn;
+use self::worker::{Shared, without_panic};
 use crate::abort::AbortFlag;
 use crate::bootstrap;
 use crate::id::UniqueId;

@@ -4,6 +4,7 @@
 //! moves what can be moved, and notes whom the rest is waiting for.
 
 mod agreement;
+mod coll_net;
 mod collective;
 mod step;
 pub(crate) mod transfer;
@@ -14,9 +15,11 @@ use ringlab_base::Result;
 use ringlab_reduce::Reducer;
 use ringlab_schedule::{Place, Request, Schedule, Shape, Step, choose};
 
+use self::coll_net::{Detour, GATE};
 use self::collective::Lanes;
 use self::step::Work;
 use self::transfer::Transfer;
+use crate::coll_net::CollNet;
 use crate::connections::{Channel, Connections, Trouble};
 use crate::control::Wait;
 use crate::job::Job;
@@ -34,6 +37,7 @@ pub(crate) struct Executor {
     job_next: usize,
     collective: Option<Work>,
     lanes: Lanes,
+    detour: Option<Box<Detour>>,
     transfers: Vec<Transfer>,
     scratch: Vec<u8>,
     /// What a barrier reduces. It is on the heap so that it stays in place.
@@ -50,6 +54,7 @@ impl Executor {
             job_next: 0,
             collective: None,
             lanes: Lanes::default(),
+            detour: None,
             transfers: Vec::new(),
             scratch: Vec::new(),
             barrier_byte: Box::default(),
@@ -58,6 +63,19 @@ impl Executor {
 
     pub(crate) fn shape(&self) -> &Shape {
         &self.shape
+    }
+
+    /// Ends the setup of CollNet, whose collectives were not the caller's and do not count.
+    pub(crate) fn begin_with(&mut self, coll_net: Option<CollNet>) {
+        (self.sequence, self.detour) = (0, coll_net.map(Detour::new));
+    }
+
+    pub(crate) fn coll_net(&self) -> Option<&CollNet> {
+        self.detour.as_ref().map(|detour| &detour.coll_net)
+    }
+
+    pub(crate) fn close(self) -> Result<()> {
+        self.detour.map_or(Ok(()), |detour| detour.coll_net.close())
     }
 
     /// Checks a whole group, and then starts it. After an error nothing has happened.
@@ -103,7 +121,12 @@ impl Executor {
         if let Some(work) = &self.collective {
             moved |= self.lanes.advance(work, connections, waits)?;
             if self.lanes.is_done() {
-                self.collective = None;
+                if let Some(detour) = &mut self.detour {
+                    moved |= detour.advance(work, connections, waits)?;
+                }
+                if self.detour.as_ref().is_none_or(|detour| detour.is_done()) {
+                    self.collective = None;
+                }
             }
         }
         if !self.transfers.is_empty() {
@@ -149,9 +172,12 @@ impl Executor {
     #[inline]
     fn start_collective(&mut self, job: &Job, call: &Call<'_>, connections: &mut Connections) {
         let (settings, schedule, spec) = (connections.settings(), &mut self.lanes.schedule, job.spec);
-        let mut method = None;
+        let (mut method, is_gated) = (None, self.detour.as_mut().is_some_and(|detour| detour.accepts(job)));
         if let Call::AllToAllV { send, recv, .. } = call {
             schedule.build_all_to_all_v(&self.shape, self.rank, send, recv);
+        } else if is_gated {
+            let allowed = settings.algorithms.algorithms(GATE.collective);
+            schedule.build(&self.shape, self.rank, &GATE, choose(GATE.collective, GATE.count, &self.shape, allowed));
         } else if job.is_shadow {
             *schedule = Schedule::default();
         } else {
@@ -167,6 +193,9 @@ impl Executor {
         }
         self.sequence = self.sequence.wrapping_add(1);
         let mut work = Work::new(job, self.sequence, &self.shape, settings);
+        if is_gated {
+            work.element_bytes = 0;
+        }
         let scratch_bytes = schedule.scratch_chunks() * settings.slot_bytes;
         if self.scratch.len() < scratch_bytes {
             self.scratch = vec![0; scratch_bytes];

@@ -2,6 +2,7 @@
 
 mod campaign;
 mod checkers;
+mod coll_net;
 mod files;
 mod net;
 mod scenarios;

@@ -4,6 +4,7 @@ mod agreement;
 mod arguments;
 mod bootstrap;
 mod cluster;
+mod coll_net;
 mod collectives;
 mod device;
 mod liveness;
