@@ -132,7 +132,10 @@ impl Plain {
     fn join(&self) -> (Joining, Box<dyn FnOnce() + Send>) {
         let session = Session::open(&World::pair().os[0].context(), self, 0, None).unwrap();
         let spawned = RefCell::new(None);
-        let joining = session.listen().unwrap().0.connect(&[], 0, &|job| Ok(drop(spawned.replace(Some(job)))));
+        let joining = session.listen().unwrap().0.connect(&[], 0, &|job| {
+            spawned.replace(Some(job));
+            Ok(())
+        });
         (joining.unwrap(), spawned.take().unwrap())
     }
 }
