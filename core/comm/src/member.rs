@@ -251,15 +251,13 @@ impl Member {
         news
     }
 
-    /// Serves the control plane, unless that was done a moment ago, and says whether there is news.
-    pub(crate) fn service_if_due(&mut self) -> bool {
+    /// Serves the control plane, unless that was done a moment ago.
+    pub(crate) fn service_if_due(&mut self) {
         let now = self.platform.context().os().clock.now();
-        let is_due = now >= self.service_due;
-        let news = is_due && self.control.service();
-        if is_due && !news {
+        if now >= self.service_due {
+            self.control.service();
             self.service_due = now + SERVICE_INTERVAL;
         }
-        news
     }
 
     /// The number by which profilers tell communicators apart.

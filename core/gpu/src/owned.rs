@@ -57,11 +57,9 @@ impl Gpu {
         Ok(DeviceMemory { gpu: self.clone(), address, bytes })
     }
 
-    /// Zeroed pinned host memory.
+    /// Pinned host memory with unspecified contents.
     pub fn allocate_pinned(&self, bytes: usize) -> Result<PinnedMemory> {
         let memory = self.runtime().allocate_pinned(self.index(), bytes)?;
-        // SAFETY: the runtime has just given out this many bytes.
-        unsafe { memory.write_bytes(0, bytes) };
         Ok(PinnedMemory { gpu: self.clone(), address: DeviceAddress::of(memory.as_ptr()), bytes })
     }
 

@@ -195,14 +195,11 @@ impl Member {
         self.check().map_err(Trouble::Own)?;
         let Self { device, executor, connections, control, waits, .. } = self;
         let back = &mut device.as_mut().expect("only a GPU path is relayed").back;
-        let moved = back.pass(executor, connections, control, waits)?;
-        if moved || !back.dialling.is_empty() {
-            back.stalled_since = back.stalled_since.filter(|_| !moved);
-            if self.service_if_due() || moved {
-                return Ok(true);
-            }
+        if back.pass(executor, connections, control, waits)? {
+            back.stalled_since = None;
+            self.service_if_due();
+            return Ok(true);
         }
-        let back = &self.device.as_ref().expect("only a GPU path is relayed").back;
         let (mut since, name) = (back.stalled_since, (!back.has_started).then_some(back.name));
         let news = self.supervise(&mut since, name);
         self.device.iter_mut().for_each(|device| device.back.stalled_since = since);
