@@ -1,0 +1,78 @@
+use std::sync::Arc;
+
+use ringlab_base::{Error, ErrorKind};
+use ringlab_fake_machine::{Lab, Machine};
+use ringlab_gpu::Commons;
+
+use crate::rig::{Rank, Rig, pattern, poll, process, recv, send};
+
+fn cause(text: &str) -> Error {
+    Error::new(ErrorKind::Remote, text)
+}
+
+#[test]
+fn a_halt_keeps_the_first_error_releases_the_stream_and_refuses_more() {
+    let mut rig = Rig::new(2, "");
+    rig.connect(1, 0, true);
+    let (rank, relay) = (&mut rig.ranks[0], rig.works.0[0].0.clone());
+    let to = rank.buffer(&[0; 600]);
+    assert!(poll(&mut rank.call(vec![recv(1, &to)])).is_ready());
+    rig.works.turn();
+    let mut awaited = Vec::new();
+    assert_eq!(
+        (relay.progress(|peer| awaited.push(peer)).unwrap(), awaited, relay.has_run_out()),
+        (false, vec![1], false)
+    );
+    ["first", "second"].into_iter().for_each(|text| relay.halt(cause(text)));
+    rank.stream.synchronize().unwrap();
+    assert_eq!((relay.has_run_out(), relay.check().unwrap_err().cause()), (true, "first"));
+    assert!(matches!(poll(&mut rank.call(vec![recv(1, &to)])), std::task::Poll::Ready(Err(_))));
+    assert!(!relay.progress(drop).unwrap());
+}
+
+#[test]
+fn what_a_released_stream_makes_never_reaches_a_peer() {
+    let mut rig = Rig::new(2, "");
+    rig.connect(0, 1, true);
+    rig.connect(1, 0, true);
+    let (through, to) = (rig.ranks[0].buffer(&[0; 8]), rig.ranks[1].buffer(&[1; 8]));
+    for (rank, task) in [(0, recv(1, &through)), (0, send(1, &through)), (1, recv(0, &to))] {
+        assert!(poll(&mut rig.ranks[rank].call(vec![task])).is_ready());
+    }
+    rig.works.0[0].0.halt(cause("halted"));
+    (0..5).for_each(|_| rig.works.turn());
+    assert_eq!((rig.works.0[0].0.has_run_out(), rig.works.0[1].0.has_run_out()), (true, false));
+    rig.works.0[1].0.halt(cause("over"));
+}
+
+/// The slots are full of messages that the peer has been told of, and its stream has yet to read them.
+#[test]
+fn a_released_sender_does_not_overwrite_what_its_peer_has_yet_to_read() {
+    let mut rig = Rig::new(2, "");
+    rig.connect(0, 1, true);
+    let data = pattern(4096, 3);
+    let (from, to) = (rig.ranks[0].buffer(&data), rig.ranks[1].buffer(&[0; 2048]));
+    assert!(poll(&mut rig.ranks[0].call(vec![send(1, &from)])).is_ready());
+    rig.works.turn();
+    rig.works.0[0].0.halt(cause("halted"));
+    rig.works.turn();
+    assert!(poll(&mut rig.ranks[1].call(vec![recv(0, &to)])).is_ready());
+    (0..2).for_each(|_| rig.works.turn());
+    assert_eq!(rig.ranks[1].read(&to), data[..2048]);
+}
+
+#[test]
+fn nothing_is_freed_while_another_communicators_stream_waits() {
+    let lab = Lab::new(Machine::default(), 0);
+    let ((os, gpu), commons) = (process(&lab, "", 0), Arc::<Commons>::default());
+    let [mut waiting, other] = [0, 1].map(|_| Rank::new(os.clone(), gpu.clone(), commons.clone()));
+    let chores = &mut || Ok(false);
+    let mut program = unsafe { waiting.feeder.begin(waiting.stream.stream().raw, chores) };
+    assert!(poll(&mut Box::pin(program.await_host())).is_ready());
+    drop((program, other));
+    assert_eq!((lab.calls(0)["hipModuleLoadData"], lab.calls(0).get("hipFree")), (1, None));
+    waiting.feeder.relay().release(1);
+    waiting.stream.synchronize().unwrap();
+    drop((waiting, gpu));
+    lab.assert_clean();
+}

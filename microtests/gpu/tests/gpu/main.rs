@@ -1,0 +1,11 @@
+//! Microtests of stream programs, their relay and ports, and of the fake GPU.
+
+#![allow(clippy::undocumented_unsafe_blocks, reason = "the fake checks every handle and address")]
+
+mod abort;
+mod collectives;
+mod fake;
+mod feeder;
+mod ports;
+mod rig;
+mod seam;
