@@ -80,6 +80,11 @@ impl Dialler {
         Ok(moved)
     }
 
+    /// What must not be freed while a stream waits. The commons may come to hold it, so it must not hold them.
+    pub(super) fn into_remains(self) -> impl Send {
+        (self.stages, self.transport)
+    }
+
     fn publish(&self, desk: &Desk) {
         desk.post(|mail| mail.dialling = self.stages.keys().copied().collect());
     }

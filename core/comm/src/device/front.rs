@@ -162,6 +162,6 @@ impl Front {
 
 impl Drop for Front {
     fn drop(&mut self) {
-        self.feeder.keep(Box::new(self.parts.take()));
+        self.feeder.keep(Box::new(self.parts.take().map(|(desk, dialler)| (desk, dialler.into_remains()))));
     }
 }
