@@ -1,1 +1,4 @@
 //! GPU buffers.
+
+mod loopback;
+mod polled;

@@ -1,0 +1,136 @@
+//! GPU buffers, through the thread driver. The ranks are threads on the real operating system, with fake GPUs.
+
+#![allow(clippy::undocumented_unsafe_blocks, reason = "buffers outlive their streams' work, and the fake checks that")]
+
+use std::sync::Arc;
+
+use ringlab_base::Context;
+use ringlab_base::os::Os;
+use ringlab_comm::{Buffers, Collective, Communicator, DataType, ErrorKind, Operation, Platform, Progress, Spec};
+use ringlab_fake_base::FakeOs;
+use ringlab_fake_gpu::Engine;
+use ringlab_fake_machine::{Lab, Machine};
+use ringlab_fake_rocmwrap::FakeRocm;
+use ringlab_gpu::{DeviceIndex, DeviceMemory, Gpu, OwnedStream, Placement};
+use rstest::rstest;
+
+const BYTES: usize = 100_000;
+
+/// A simulated process on GPU 0, with a buffer that holds its rank plus 1.
+struct Rank {
+    communicator: Communicator,
+    stream: OwnedStream,
+    buffer: DeviceMemory,
+    rocm: FakeRocm,
+    _engine: Engine,
+}
+
+fn ranks(settings: &[(&str, &str)]) -> [Rank; 2] {
+    let lab = Lab::new(Machine::default().with_gpus(1), 0);
+    let seams = [0, 1].map(|_| {
+        let os = FakeOs::new(&lab.spawn(0));
+        let usual = [("NCCL_SOCKET_IFNAME", "=lo"), ("RINGLAB_TIMEOUT", "60"), ("RINGLAB_GPU_MODE", "stream")];
+        usual.iter().chain(settings).for_each(|(name, value)| _ = os.set_variable(*name, *value));
+        let context = Context::new(Os { environment: os.os().environment, ..Os::real() });
+        let rocm = FakeRocm::new(os.process(), &*context.os().environment);
+        let for_platform = rocm.clone();
+        (Platform::new(context).with_gpu_runtime(move |context| for_platform.start(context)), rocm)
+    });
+    let id = Communicator::unique_id(&seams[0].0).unwrap();
+    let ranks = [0, 1].map(|rank| {
+        let (platform, rocm) = seams[rank].clone();
+        let gpu = Gpu::new(platform.context(), Arc::clone(&platform.gpu_runtime().unwrap()), DeviceIndex(0)).unwrap();
+        let buffer = gpu.allocate(BYTES, Placement::Ordinary).unwrap();
+        rocm.gpu().poke(buffer.address(), &[rank as u8 + 1; BYTES]);
+        let communicator = Communicator::start_init(&platform, &id, rank, 2).unwrap();
+        Rank { communicator, stream: gpu.create_stream().unwrap(), buffer, _engine: rocm.gpu().start_engine(), rocm }
+    });
+    ranks.iter().for_each(|rank| rank.communicator.wait().unwrap());
+    ranks
+}
+
+impl Rank {
+    fn sum(&self, count: usize) -> [Operation<'static>; 1] {
+        let (spec, start) = (Spec::new(Collective::AllReduce, count, DataType::U8), self.buffer.address());
+        [Operation::collective(spec, unsafe { Buffers::raw(start.as_ptr(), start.as_ptr()) })]
+    }
+
+    fn launch(&self, operations: &[Operation<'_>]) -> ringlab_comm::Result<()> {
+        unsafe { self.communicator.launch(operations, self.stream.stream().raw) }
+    }
+
+    fn result(&self) -> Vec<u8> {
+        self.stream.synchronize().unwrap();
+        self.rocm.gpu().peek(self.buffer.address(), BYTES)
+    }
+}
+
+fn together(ranks: &[Rank; 2], counts: [usize; 2]) -> ringlab_comm::Result<()> {
+    let operations = [0, 1].map(|rank| ranks[rank].sum(counts[rank]));
+    let groups = [0, 1].map(|rank| (&ranks[rank].communicator, &operations[rank][..], ranks[rank].stream.stream().raw));
+    unsafe { Communicator::launch_together(&groups) }
+}
+
+#[rstest]
+#[case::through_the_host(&[])]
+#[case::in_windows(&[("RINGLAB_GPU_HOST_BYTES", "0"), ("RINGLAB_GPU_SLOT_BYTES", "512")])]
+#[case::over_sockets(&[("RINGLAB_GPU_HOST_BYTES", "0"), ("NCCL_SHM_DISABLE", "1")])]
+#[case::staged(&[("RINGLAB_GPU_MODE", "staged")])]
+fn one_thread_drives_two_ranks_on_one_gpu(#[case] settings: &[(&str, &str)]) {
+    let ranks = ranks(settings);
+    (0..3).for_each(|_| together(&ranks, [BYTES; 2]).unwrap());
+    assert!(ranks.iter().all(|rank| rank.result() == [12; BYTES]));
+    for Rank { communicator, .. } in ranks {
+        communicator.destroy().unwrap();
+    }
+}
+
+#[rstest]
+fn a_call_returns_before_its_peer_comes_and_an_abort_releases_its_stream(#[values("0", "262144")] host: &str) {
+    let ranks = ranks(&[("RINGLAB_GPU_HOST_BYTES", host)]);
+    together(&ranks, [BYTES; 2]).unwrap();
+    ranks[0].launch(&ranks[0].sum(BYTES)).unwrap();
+    assert_eq!((ranks[0].stream.is_idle().unwrap(), ranks[0].communicator.status().unwrap()), (false, Progress::Idle));
+    ranks[1].result();
+    ranks[1].communicator.abort();
+    ranks[0].result();
+    let error = ranks[0].communicator.status().unwrap_err();
+    assert_eq!((error.kind(), error.cause()), (ErrorKind::Remote, "rank 1 aborted the communicator"));
+    assert!(ranks.iter().all(|rank| rank.launch(&rank.sum(1)).is_err()));
+}
+
+#[test]
+fn ranks_that_disagree_have_the_error_by_the_time_their_streams_end() {
+    let ranks = ranks(&[("RINGLAB_GPU_HOST_BYTES", "8")]);
+    let _ = together(&ranks, [8, 9]);
+    for rank in &ranks {
+        rank.result();
+        let error = rank.communicator.status().unwrap_err().to_string();
+        assert!(error.contains("rank 1 called all-reduce #1 (count 9, uint8, sum, on a GPU stream)"), "{error}");
+    }
+}
+
+#[test]
+fn a_refused_call_leaves_the_communicator_usable() {
+    let ranks = ranks(&[]);
+    let (rank, mut host) = (&ranks[0], [0; 4]);
+    let refusal = |datatype, input: *const u8, output| {
+        let operation = Operation::collective(Spec::new(Collective::AllReduce, 1, datatype), unsafe {
+            Buffers::raw(input, output)
+        });
+        rank.launch(&[operation]).unwrap_err().cause().to_owned()
+    };
+    let (start, askew) = (rank.buffer.address().as_ptr(), (rank.buffer.address() + 9).as_ptr());
+    assert_eq!(
+        refusal(DataType::U8, start, host.as_mut_ptr()),
+        "the buffers mix ordinary host memory with memory of a GPU"
+    );
+    assert_eq!(refusal(DataType::F32, start, askew), "a GPU buffer is not aligned for float32");
+    rank.rocm.set_capturing(rank.stream.stream().raw, true);
+    assert!(refusal(DataType::U8, start, askew).starts_with("the stream is being captured"));
+    rank.rocm.set_capturing(rank.stream.stream().raw, false);
+    rank.launch(&rank.sum(4)).unwrap();
+    let spec = Spec::new(Collective::AllReduce, 4, DataType::U8);
+    ranks[1].launch(&[Operation::collective(spec, Buffers::in_place(&mut host))]).unwrap();
+    assert_eq!((host, &rank.result()[..5]), ([1; 4], &[1; 5][..]));
+}
