@@ -1,6 +1,7 @@
 //! The real bindings of the operating-system seams, for Linux.
 
 mod files;
+mod fork;
 mod libraries;
 mod memory;
 mod process;

@@ -13,6 +13,7 @@ use rustix::net::{
 };
 use socket2::{SockAddr, Socket, Type};
 
+use super::fork::Private;
 use super::memory::descriptor_of;
 use crate::os::{Address, Descriptor, Interface, Listener, Segment, Sockets, Stream, Watch};
 
@@ -77,16 +78,16 @@ fn question(watch: &Watch) -> libc::pollfd {
     libc::pollfd { fd: watch.descriptor.0, events, revents: 0 }
 }
 
-fn open(address: &Address) -> io::Result<(Socket, SockAddr)> {
+fn open(address: &Address) -> io::Result<(Private, SockAddr)> {
     let raw = match address {
         Address::Tcp(address) => SockAddr::from(*address),
         Address::Local(name) => SockAddr::unix(format!("\0{name}"))?,
     };
-    Ok((Socket::new(raw.domain(), Type::STREAM.nonblocking(), None)?, raw))
+    Ok((Private::new(Socket::new(raw.domain(), Type::STREAM.nonblocking(), None)?), raw))
 }
 
 struct HostListener {
-    socket: Socket,
+    socket: Private,
     address: Address,
 }
 
@@ -96,7 +97,7 @@ impl Listener for HostListener {
     }
 
     fn accept(&mut self) -> io::Result<Box<dyn Stream>> {
-        let (socket, _) = self.socket.accept()?;
+        let socket = Private::new(self.socket.accept()?.0);
         socket.set_nonblocking(true)?;
         HostStream::wrap(socket, &self.address)
     }
@@ -107,13 +108,13 @@ impl Listener for HostListener {
 }
 
 struct HostStream {
-    socket: Socket,
+    socket: Private,
     /// Segments that have arrived. `None` on TCP, which carries none.
     segments: Option<VecDeque<OwnedFd>>,
 }
 
 impl HostStream {
-    fn wrap(socket: Socket, address: &Address) -> io::Result<Box<dyn Stream>> {
+    fn wrap(socket: Private, address: &Address) -> io::Result<Box<dyn Stream>> {
         let segments = match address {
             Address::Tcp(_) => socket.set_tcp_nodelay(true).map(|()| None)?,
             Address::Local(_) => Some(VecDeque::new()),
@@ -135,7 +136,7 @@ impl Stream for HostStream {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        Ok(rustix::net::sendmsg(&self.socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
+        Ok(rustix::net::sendmsg(&*self.socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
     }
 
     fn recv(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -143,7 +144,7 @@ impl Stream for HostStream {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let parts = &mut [IoSliceMut::new(buffer)];
-        let received = rustix::net::recvmsg(&self.socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        let received = rustix::net::recvmsg(&*self.socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC)?;
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(descriptors) = message {
                 segments.extend(descriptors);

@@ -18,7 +18,7 @@ fn lose(settings: &[&str], how: &str, when: &str, victim: &str) {
 
 #[rstest]
 fn f1_f3_a_rank_that_goes_is_named_without_any_timeout(
-    #[values("abort", "kill", "exit", "exec", "destroy", "comm-abort")] how: &str,
+    #[values("abort", "kill", "exit", "exec", "destroy", "comm-abort", "leave-a-fork")] how: &str,
     #[values(SHM, SOCKETS)] transport: &str,
 ) {
     lose(&[transport], how, "between-calls", "1");
@@ -37,7 +37,6 @@ fn f1_a_death_within_a_call_reaches_blocking_and_polling_ranks(
 #[case::frozen("freeze", "between-calls", SHM)]
 #[case::frozen_within_a_call("freeze", "within-a-call", SOCKETS)]
 #[case::absent("idle", "between-calls", SHM)]
-#[case::dead_with_its_sockets_held_by_a_child("leave-a-fork", "between-calls", SHM)]
 #[case::dead_before_init("kill", "before-init", SHM)]
 fn f1_f3_a_rank_that_falls_silent_is_named_at_the_timeout(#[case] how: &str, #[case] when: &str, #[case] net: &str) {
     lose(&[net, "RINGLAB_TIMEOUT=2"], how, when, "2");
