@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use ringlab_amdsmi::AmdSmi;
 use ringlab_base::os::Os;
 use ringlab_base::{Context, Error, ErrorKind, Result};
-use ringlab_gpu::{DeviceIndex, GpuRuntime};
+use ringlab_gpu::{Commons, DeviceIndex, GpuRuntime};
 use ringlab_net::Config;
 use ringlab_net::plugin::Plugins;
 use ringlab_net::seam::Provider;
@@ -27,6 +27,7 @@ pub struct Platform {
     ranges: Ranges,
     start_runtime: Arc<StartRuntime>,
     runtime: Arc<OnceLock<Result<Arc<dyn GpuRuntime>>>>,
+    gpu_commons: Arc<Commons>,
     amd_smi: Option<Arc<dyn AmdSmi>>,
     topology: Arc<OnceLock<Arc<Topology>>>,
     device: Option<usize>,
@@ -44,6 +45,7 @@ impl Platform {
             coll_net: Sources::default(),
             start_runtime: Arc::new(|_| Err(Error::new(ErrorKind::InvalidUsage, "this platform has no GPU runtime"))),
             runtime: Arc::default(),
+            gpu_commons: Arc::default(),
             amd_smi: None,
             topology: Arc::default(),
             device: None,
@@ -140,6 +142,11 @@ impl Platform {
             Ok(info) => topology.gpu_at(info.bus_id.parse().ok()?),
             Err(_) => topology.visible().get(device).copied(),
         }
+    }
+
+    /// What the GPU paths of this process's communicators share.
+    pub(crate) fn gpu_commons(&self) -> Arc<Commons> {
+        self.gpu_commons.clone()
     }
 
     pub(crate) fn nets(&self) -> &[Arc<dyn Provider>] {

@@ -64,8 +64,7 @@ impl Front {
             .log()
             .info(Subsystem::Init, format_args!("rank {rank} uses {vendor} {index} ({name}); calls run {way}"));
 
-        let (transport, commons) =
-            (connections.network().for_gpu(platform, index)?, Arc::<ringlab_gpu::Commons>::default());
+        let (transport, commons) = (connections.network().for_gpu(platform, index)?, platform.gpu_commons());
         let feeder = Feeder::new(&gpu, &commons, settings)?;
         coll_net.iter().try_for_each(|coll_net| coll_net.serve(feeder.relay(), &gpu, &settings))?;
         let dialler = Dialler::new(gpu, settings, transport, commons, rank, shares_memory);
