@@ -2,9 +2,9 @@ test_categories:
   quick:
     description: Host-only microtests of comm.
     test_patterns: ["*"]
-    exclude: ["loopback.*"]
+    exclude: ["*loopback.*"]
     labels: [quick, standard, microtest]
   loopback:
     description: The thread driver on the real operating system, on loopback.
-    test_patterns: ["loopback.*"]
+    test_patterns: ["*loopback.*"]
     labels: [standard, loopback]

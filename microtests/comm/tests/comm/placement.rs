@@ -19,8 +19,8 @@ fn with_every_library(os: &FakeOs) -> Platform {
 }
 
 #[rstest]
-#[case::all_visible("", "GPU 2 at 0000:1e:00.0 uses NET/Fake/fake2")]
-#[case::some_hidden("1,3,5", "GPU 5 at 0000:af:00.0 uses NET/Fake/fake5")]
+#[case::all_visible("", "GPU 2 at 0000:1e:00.0 uses NET/Fake/mlx5_2")]
+#[case::some_hidden("1,3,5", "GPU 5 at 0000:af:00.0 uses NET/Fake/mlx5_5")]
 fn a_rank_uses_the_nic_beside_its_gpu(
     #[case] visible: &str,
     #[case] line: &str,
