@@ -107,8 +107,9 @@ impl Draw {
         let machine = machine[gpus.min(machine.len()) - 1].clone();
         let mut scenario = Scenario::new(machine, self.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 5]));
         scenario.network = self.pick(&[Network::Plugin, Network::Plugin, Network::Socket]);
-        let settings: [(&str, u8, &[&str]); 7] = [
-            ("NCCL_ALGO", 2, &["Ring", "Tree", "Direct"]),
+        let settings: [(&str, u8, &[&str]); 8] = [
+            ("NCCL_COLLNET_ENABLE", 3, &["1"]),
+            ("NCCL_ALGO", 2, &["Ring", "Tree", "Direct", "CollNetChain", "Tree,CollNetDirect"]),
             ("NCCL_PROTO", 2, &["Simple", "LL", "LL128"]),
             ("NCCL_BUFFSIZE", 2, &["512", "1024", "4096", "12288", "65536"]),
             ("NCCL_SHM_DISABLE", 5, &["1"]),

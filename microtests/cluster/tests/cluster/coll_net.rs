@@ -1,6 +1,6 @@
 //! Whole clusters whose network computes.
 
-use ringlab_fake_cluster::{Campaign, Effect, Options, Outcome, Report, Scenario, Simulation, Source};
+use ringlab_fake_cluster::{BuiltIn, Campaign, Effect, Options, Outcome, Report, Scenario, Simulation, Source};
 use rstest::rstest;
 
 use crate::{expect, run};
@@ -65,4 +65,16 @@ fn a_result_that_the_network_damages_is_wrong_data() {
         &run(&format!("{ON}\nfaults: ['coll_net.iallreduce@2#1=corrupt']\nsteps: [{{do: all-reduce}}]")),
         Outcome::WrongData,
     );
+}
+
+#[test]
+fn random_scenarios_draw_it() {
+    let source = Source::from(BuiltIn::Random);
+    let mut options = Options::default();
+    options.bytes = Some(512);
+    let draws = (0..40).map(|seed| (source.scenario(&options, seed).unwrap(), seed));
+    let drawn = draws.filter(|(scenario, _)| scenario.environment.contains_key("NCCL_COLLNET_ENABLE"));
+    let reports: Vec<_> = drawn.map(|(scenario, seed)| Simulation::new(&scenario, seed).run().unwrap()).collect();
+    assert!(reports.iter().all(|report| report.outcome.is_ok()));
+    assert!(reports.iter().any(|report| uses(report, "coll_net.iallreduce") > 0));
 }
