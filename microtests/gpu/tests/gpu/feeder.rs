@@ -140,8 +140,11 @@ fn a_call_on_another_stream_runs_after_the_last_and_keeps_its_staging_memory() {
     drop(program);
     assert_eq!(rank.fake().peek(larger, 1), [5]);
     rank.feeder.keep(Box::new(second));
-    rank.feeder.staging(4 << 20).unwrap();
-    assert!(rank.fake().allocation_at(first).is_none());
+    let largest = rank.feeder.staging(4 << 20).unwrap();
+    // The system may give the addresses of what was freed to the new memory.
+    let [old, new] = [first, largest].map(|address| rank.fake().allocation_at(address).map(|found| found.bytes));
+    assert_eq!(new, Some(4 << 20));
+    assert!(old.is_none() || old == new, "the outgrown memory is still there: {old:?}");
 }
 
 /// Moves the user's buffer itself, as a port with a registration does.
