@@ -220,10 +220,10 @@ impl FakeGpu {
     }
 
     pub(crate) fn blocks_on(&self, gpu: usize) -> Vec<Arc<Block>> {
-        let mut blocks = self.world.blocks.lock();
-        blocks.retain(|_, block| block.strong_count() > 0);
-        let here = |block: &Arc<Block>| (block.node, block.gpu) == (self.process.node(), Some(gpu));
-        blocks.values().filter_map(Weak::upgrade).filter(here).collect()
+        let mut all = self.world.blocks_by_gpu.lock();
+        let blocks = all.entry((self.process.node(), gpu)).or_default();
+        blocks.retain(|block| block.strong_count() > 0);
+        blocks.iter().filter_map(Weak::upgrade).collect()
     }
 
     pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize) -> Answer<Arc<Block>> {
@@ -242,8 +242,9 @@ impl FakeGpu {
         let serial = self.world.block_count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
         let (is_exported, posted) = Default::default();
         let block = Arc::new(Block { storage: storage.into(), serial, rank, node, gpu, bytes, is_exported, posted });
-        if gpu.is_some() {
+        if let Some(gpu) = gpu {
             self.world.blocks.lock().insert(serial, Arc::downgrade(&block));
+            self.world.blocks_by_gpu.lock().entry((node, gpu)).or_default().push(Arc::downgrade(&block));
         }
         Ok(block)
     }

@@ -35,11 +35,15 @@ pub enum Refusal {
 
 pub(crate) type Answer<T> = Result<T, Refusal>;
 
+type Blocks = Vec<Weak<Block>>;
+
 #[derive(Default)]
 pub(crate) struct World {
     spaces: Mutex<BTreeMap<usize, Arc<Mutex<Space>>>>,
-    /// Every block of device memory, by its serial number, for as long as anything holds it.
+    /// Every block of device memory, by its serial number. One that nothing holds any more does not upgrade.
     pub(crate) blocks: Mutex<BTreeMap<u64, Weak<Block>>>,
+    /// The same by node and GPU, so that a flush costs no more on a large cluster.
+    pub(crate) blocks_by_gpu: Mutex<BTreeMap<(usize, usize), Blocks>>,
     pub(crate) block_count: AtomicU64,
     pub(crate) write_count: AtomicU64,
 }
