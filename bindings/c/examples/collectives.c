@@ -1,4 +1,4 @@
-/* Runs every collective and checks the results. It compiles against NVIDIA's nccl.h too.
+/* Runs every collective on host buffers and checks the results. It compiles against NVIDIA's nccl.h too.
  *
  *   cc collectives.c -I"$(ringlab libs --include)" -L"$(ringlab libs)" -lnccl -o collectives
  *   ringlab run -n 4 --shared-id -- ./collectives
@@ -35,8 +35,9 @@ int main(void) {
   rank = atoi(getenv("RANK"));
   ranks = atoi(getenv("WORLD_SIZE"));
   int root = ranks - 1, next = (rank + 1) % ranks, previous = (rank + root) % ranks, all = COUNT * ranks;
-  check(ncclMemAlloc((void**)&input, all * sizeof(int)));
-  check(ncclMemAlloc((void**)&output, all * sizeof(int)));
+  input = (int*)malloc(all * sizeof(int));
+  output = (int*)malloc(all * sizeof(int));
+  if (!input || !output) return 1;
   for (int i = 0; i < all; i++) input[i] = value(rank, i);
 
   ncclUniqueId id;
@@ -75,8 +76,8 @@ int main(void) {
   check(ncclCommDestroy(half));
   check(ncclCommFinalize(comm));
   check(ncclCommDestroy(comm));
-  check(ncclMemFree(input));
-  check(ncclMemFree(output));
+  free(input);
+  free(output);
   puts("ok");
   return 0;
 }

@@ -1,6 +1,7 @@
 /* ringlab's declarations of the NCCL 2.28 host API and of RCCL's additions. It needs no CUDA or HIP header.
  *
  * With host buffers the stream is NULL, and a call on a blocking communicator returns when its result is there.
+ * With GPU buffers it returns when the work is on the stream.
  * Every function also has a twin for profilers, whose name starts with p. */
 #ifndef NCCL_H_
 #define NCCL_H_
@@ -216,7 +217,7 @@ RINGLAB_API(ncclResult_t, ncclRedOpCreatePreMulSum,
             (ncclRedOp_t* op, void* scalar, ncclDataType_t type, ncclScalarResidence_t residence, ncclComm_t comm))
 RINGLAB_API(ncclResult_t, ncclRedOpDestroy, (ncclRedOp_t op, ncclComm_t comm))
 
-/* Memory. Registering changes neither results nor speed, but its handles are checked. */
+/* Memory of the thread's GPU, or of the host if there is none. Registering never changes a result. */
 RINGLAB_API(ncclResult_t, ncclMemAlloc, (void** memory, size_t bytes))
 RINGLAB_API(ncclResult_t, ncclMemFree, (void* memory))
 RINGLAB_API(ncclResult_t, ncclCommRegister, (const ncclComm_t comm, void* memory, size_t bytes, void** handle))

@@ -1,21 +1,25 @@
 //! What a `ncclComm_t` stands for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ringlab_comm::{Communicator, Operation, Progress, Result};
+use ringlab_comm::{Communicator, Operation, Progress, Registration, Result};
 
 use crate::arguments::{invalid, misuse};
 use crate::config::Options;
+use crate::gpu::Queue;
 use crate::handle::Handle;
-use crate::work::Operator;
+use crate::work::{Operator, Stream};
 
 /// How often a destroy looks whether other threads' calls have returned.
 const DESTROY_POLL: Duration = Duration::from_micros(200);
+
+/// Registered buffers. Only GPU buffers that the network can use in place have anything to hold.
+pub(crate) type Registrations = Mutex<BTreeMap<Handle, Option<Registration>>>;
 
 /// A communicator, and what the C API adds to it.
 pub(crate) struct Comm {
@@ -23,8 +27,8 @@ pub(crate) struct Comm {
     pub(crate) options: Options,
     pub(crate) device: c_int,
     pub(crate) operators: Mutex<BTreeMap<c_int, Operator>>,
-    pub(crate) registrations: Mutex<BTreeSet<Handle>>,
-    pub(crate) windows: Mutex<BTreeSet<Handle>>,
+    pub(crate) registrations: Registrations,
+    pub(crate) windows: Registrations,
     pub(crate) failure_logged: AtomicBool,
     finalized: AtomicBool,
 }
@@ -63,10 +67,35 @@ impl Comm {
         self.core.identity().map_or(Ok(()), |(rank, ranks)| operation.check(rank, ranks))
     }
 
-    /// Queues operations for the communicator's own thread.
-    pub(crate) fn submit(&self, operations: Vec<Operation<'static>>) -> Result<Progress> {
+    pub(crate) fn queue(&self, stream: Stream) -> Queue<'_> {
+        Queue { gpu: self.options.gpu.as_ref(), stream: stream.expose_provenance() }
+    }
+
+    /// Runs operations on host buffers, or puts those on GPU buffers on the stream.
+    ///
+    /// # Safety
+    /// As for [`Communicator::launch`].
+    #[inline]
+    pub(crate) unsafe fn run(&self, operations: &[Operation<'_>], stream: usize) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        if self.options.gpu.is_some() {
+            unsafe { self.core.launch(operations, stream) }
+        } else {
+            self.core.run(operations)
+        }
+    }
+
+    /// As [`Self::run`], in the background.
+    ///
+    /// # Safety
+    /// As for [`Communicator::start_launch`].
+    pub(crate) unsafe fn submit(&self, operations: Vec<Operation<'static>>, stream: usize) -> Result<Progress> {
         self.core.status()?;
-        self.core.submit(operations);
+        match self.options.gpu {
+            // SAFETY: the contracts are the same.
+            Some(_) => unsafe { self.core.start_launch(operations, stream) }?,
+            None => self.core.submit(operations),
+        }
         Ok(Progress::InProgress)
     }
 
@@ -82,11 +111,25 @@ impl Comm {
         self.settle()
     }
 
+    /// Ends every call, and releases everything.
+    pub(crate) fn abort(&self) {
+        self.deregister_all();
+        self.core.abort();
+    }
+
+    /// The network must forget the buffers before it closes.
+    fn deregister_all(&self) {
+        [&self.registrations, &self.windows].into_iter().for_each(|live| live.lock().clear());
+    }
+
     /// Destroys it once every other thread's call on it has returned.
     pub(crate) fn destroy(mut self: Arc<Self>) -> Result<()> {
         loop {
             match Arc::try_unwrap(self) {
-                Ok(comm) => return comm.core.destroy(),
+                Ok(comm) => {
+                    comm.deregister_all();
+                    return comm.core.destroy();
+                }
                 Err(shared) => self = shared,
             }
             std::thread::sleep(DESTROY_POLL);

@@ -3,9 +3,10 @@
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use ringlab_comm::{COMM_BLOCKING, Platform, Result};
+use ringlab_gpu::Gpu;
 
-use crate::PLATFORM;
 use crate::arguments::invalid;
+use crate::{PLATFORM, gpu};
 
 const MAGIC: c_uint = 0xcafe_beef;
 const TRAFFIC_CLASS_SINCE: c_uint = 22600;
@@ -48,10 +49,11 @@ impl Default for Config {
     }
 }
 
-/// What a configuration asks for.
+/// What a configuration asks for, and the GPU of the thread that gave it.
 #[derive(Clone)]
 pub(crate) struct Options {
     pub(crate) blocking: bool,
+    pub(crate) gpu: Option<Gpu>,
     net_name: Option<String>,
     traffic_class: Option<c_int>,
 }
@@ -72,12 +74,26 @@ impl Options {
         // SAFETY: the caller vouches for the text that its configuration points to.
         let net_name = (!config.net_name.is_null()).then(|| unsafe { CStr::from_ptr(config.net_name) });
         let net_name = net_name.map(|name| name.to_string_lossy().into_owned());
-        Ok(Self { blocking, net_name, traffic_class: Some(config.traffic_class).filter(|&class| class >= 0) })
+        let traffic_class = Some(config.traffic_class).filter(|&class| class >= 0);
+        Ok(Self { blocking, gpu: gpu::current()?, net_name, traffic_class })
+    }
+
+    /// The options of a split or a shrink, which stays on its parent's GPU.
+    ///
+    /// # Safety
+    /// As for [`Self::read`].
+    pub(crate) unsafe fn for_child(&self, config: *const Config) -> Result<Self> {
+        if config.is_null() {
+            return Ok(self.clone());
+        }
+        // SAFETY: the caller vouches for it.
+        Ok(Self { gpu: self.gpu.clone(), ..unsafe { Self::read(config) }? })
     }
 
     /// The platform on which to make a communicator with these options.
     pub(crate) fn platform(&self) -> Platform {
-        PLATFORM.on_network(self.net_name.clone(), self.traffic_class)
+        let platform = PLATFORM.on_network(self.net_name.clone(), self.traffic_class);
+        self.gpu.iter().fold(platform, |platform, gpu| platform.on_device(gpu.index().0))
     }
 }
 

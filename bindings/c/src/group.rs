@@ -10,6 +10,7 @@ use ringlab_comm::{Communicator, Error, Operation, Progress, Result};
 
 use crate::arguments::misuse;
 use crate::comm::Comm;
+use crate::gpu::Queue;
 use crate::handle::Handle;
 
 /// It holds handles and not communicators, so that an open group keeps none from being destroyed.
@@ -31,6 +32,10 @@ pub(crate) struct Group {
 struct Batch {
     handle: Handle,
     operations: Vec<Operation<'static>>,
+    /// All run on the first operation's stream.
+    stream: usize,
+    /// The other operations' streams. The group starts after their work so far, and their later work after the group.
+    other_streams: Vec<usize>,
 }
 
 thread_local! {
@@ -75,14 +80,19 @@ pub(crate) fn end() -> Result<Progress> {
 }
 
 impl Group {
-    pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>) {
+    pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>, stream: usize) {
         // The batches in use come first.
         match self.batches.iter_mut().find(|batch| batch.handle == handle || batch.operations.is_empty()) {
             Some(batch) => {
-                batch.handle = handle;
+                if batch.operations.is_empty() {
+                    (batch.handle, batch.stream) = (handle, stream);
+                    batch.other_streams.clear();
+                } else if stream != batch.stream && !batch.other_streams.contains(&stream) {
+                    batch.other_streams.push(stream);
+                }
                 batch.operations.push(operation);
             }
-            None => self.batches.push(Batch { handle, operations: vec![operation] }),
+            None => self.batches.push(Batch { handle, operations: vec![operation], stream, other_streams: Vec::new() }),
         }
     }
 
@@ -112,25 +122,36 @@ impl Group {
         result
     }
 
+    #[allow(clippy::undocumented_unsafe_blocks, reason = "each operation's caller vouched for its stream and buffers")]
     fn run(&mut self) -> Result<Progress> {
         let used = self.batches.partition_point(|batch| !batch.operations.is_empty());
         let batches = &mut self.batches[..used];
         if let [only] = batches
+            && only.other_streams.is_empty()
             && let comm = only.handle.comm()?
             && comm.options.blocking
         {
-            return comm.core.run(&only.operations).map(|()| Progress::Idle);
+            return unsafe { comm.run(&only.operations, only.stream) }.map(|()| Progress::Idle);
         }
         let comms: Vec<Arc<Comm>> = batches.iter().map(|batch| batch.handle.comm()).collect::<Result<_>>()?;
+        let order = |batches: &[Batch], pair: fn(usize, usize) -> (usize, usize)| {
+            comms.iter().zip(batches).try_for_each(|(comm, batch)| {
+                batch.other_streams.iter().map(|&other| pair(batch.stream, other)).try_for_each(
+                    |(stream, first)| unsafe { Queue { gpu: comm.options.gpu.as_ref(), stream }.follow(first) },
+                )
+            })
+        };
+        order(batches, |own, other| (own, other))?;
         let (mut result, mut here) = (Ok(Progress::Idle), Vec::new());
-        for (comm, batch) in comms.iter().zip(batches) {
-            if comm.options.blocking {
-                here.push((&comm.core, batch.operations.as_slice()));
+        for (comm, batch) in comms.iter().zip(batches.iter_mut()) {
+            if comm.options.blocking || !batch.other_streams.is_empty() {
+                here.push((&comm.core, batch.operations.as_slice(), batch.stream));
             } else {
-                result = both(result, comm.submit(std::mem::take(&mut batch.operations)));
+                result = both(result, unsafe { comm.submit(std::mem::take(&mut batch.operations), batch.stream) });
             }
         }
-        both(result, Communicator::run_together(&here).map(|()| Progress::Idle))
+        let launched = unsafe { Communicator::launch_together(&here) };
+        both(result, launched.and_then(|()| order(batches, |own, other| (other, own))).map(|()| Progress::Idle))
     }
 }
 

@@ -8,6 +8,7 @@ mod arguments;
 mod boundary;
 mod comm;
 mod config;
+mod gpu;
 mod group;
 mod handle;
 mod launcher;

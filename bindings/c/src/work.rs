@@ -5,8 +5,9 @@ use std::ffi::{c_int, c_void};
 use ringlab_comm::{Block, Buffers, DataType, Operation, ReduceOp, Result, Scalar, Spec};
 use ringlab_reduce::{Local, Reducer};
 
-use crate::arguments::{array, invalid, misuse};
+use crate::arguments::{invalid, non_null};
 use crate::comm::Comm;
+use crate::gpu;
 
 /// `cudaStream_t` or `hipStream_t`.
 pub(crate) type Stream = *mut c_void;
@@ -31,9 +32,9 @@ impl Place {
     /// # Safety
     /// As for [`Buffers::raw`].
     #[inline]
-    pub(crate) unsafe fn operation(self, request: Request) -> Result<Operation<'static>> {
-        if !self.stream.is_null() {
-            return Err(misuse("streams are not supported: pass host buffers and a null stream"));
+    pub(crate) unsafe fn operation(self, comm: &Comm, request: Request) -> Result<Operation<'static>> {
+        if !self.stream.is_null() && comm.options.gpu.is_none() {
+            return Err(gpu::absence());
         }
         let (input, output) = (self.input.cast(), self.output.cast());
         // SAFETY: the caller vouches for the buffers.
@@ -49,24 +50,28 @@ impl Place {
         })
     }
 
-    /// Runs an all-reduce, and then reduces the bias into the result, with neither scaling nor averaging.
+    /// Runs an all-reduce, and then the host reduces the bias into the result, with neither scaling nor averaging.
     ///
     /// # Safety
     /// As for [`Self::operation`], and `bias` is null or as long as the output.
     pub(crate) unsafe fn run_with_bias(self, comm: &Comm, spec: Spec, bias: *const c_void) -> Result<()> {
         // SAFETY: the caller vouches for the buffers.
-        let operation = unsafe { self.operation(Request::Collective(spec))? };
+        let operation = unsafe { self.operation(comm, Request::Collective(spec))? };
         comm.check(&operation)?;
-        let bytes = spec.count * spec.datatype.size_bytes();
-        // SAFETY: the caller vouches for it. It is copied because it may be the output.
-        let bias = unsafe { array("the bias", bias.cast::<u8>(), bytes)? }.to_vec();
-        comm.core.run(&[operation])?;
-        if bytes > 0 {
-            // SAFETY: the operation has just written it.
-            let output = unsafe { std::slice::from_raw_parts_mut(self.output.cast(), bytes) };
-            Reducer::new(spec.datatype, spec.op, 1).combine(output, &bias, Local::PartialInPlace);
+        let (queue, bytes) = (comm.queue(self.stream), spec.count * spec.datatype.size_bytes());
+        let (mut addend, mut result) = (vec![0; bytes], vec![0; bytes]);
+        // SAFETY: the caller vouches for the buffers and the stream. The bias is read first, as it may be the output.
+        unsafe {
+            if bytes == 0 {
+                return comm.run(&[operation], queue.stream);
+            }
+            queue.copy_now(addend.as_mut_ptr(), non_null("the bias", bias)?.as_ptr().cast(), bytes)?;
+            comm.run(&[operation], queue.stream)?;
+            queue.copy_now(result.as_mut_ptr(), self.output.cast(), bytes)?;
+            Reducer::new(spec.datatype, spec.op, 1).combine(&mut result, &addend, Local::PartialInPlace);
+            queue.copy_now(self.output.cast(), result.as_ptr(), bytes)?;
         }
-        Ok(())
+        comm.core.status().map(drop)
     }
 }
 
@@ -85,16 +90,20 @@ pub(crate) enum Factor {
 }
 
 /// # Safety
-/// `address` is that of one element.
-pub(crate) unsafe fn read_scalar(address: usize, datatype: DataType) -> Scalar {
-    let start = std::ptr::with_exposed_provenance(address);
-    // SAFETY: the caller vouches for it.
-    Scalar::from_bytes(unsafe { std::slice::from_raw_parts(start, datatype.size_bytes()) })
+/// `address` is that of one element, and the stream is the GPU's.
+pub(crate) unsafe fn read_scalar(queue: gpu::Queue<'_>, address: usize, datatype: DataType) -> Result<Scalar> {
+    let (mut element, bytes) = ([0; 8], datatype.size_bytes());
+    // SAFETY: the caller vouches for it, and no element is larger.
+    unsafe { queue.copy_now(element.as_mut_ptr(), std::ptr::with_exposed_provenance(address), bytes) }?;
+    Ok(Scalar::from_bytes(&element[..bytes]))
 }
 
 /// The reduction that a `ncclRedOp_t` stands for on this communicator.
+///
+/// # Safety
+/// The stream is null or one of the communicator's GPU.
 #[inline]
-pub(crate) fn reduction(comm: &Comm, code: c_int, datatype: DataType) -> Result<ReduceOp> {
+pub(crate) unsafe fn reduction(comm: &Comm, code: c_int, datatype: DataType, stream: Stream) -> Result<ReduceOp> {
     if let Some(op) = ReduceOp::from_code(code.cast_unsigned()) {
         return Ok(op);
     }
@@ -106,6 +115,6 @@ pub(crate) fn reduction(comm: &Comm, code: c_int, datatype: DataType) -> Result<
     Ok(ReduceOp::PreMulSum(match operator.factor {
         Factor::Value(scalar) => scalar,
         // SAFETY: whoever created the operator keeps its scalar alive while it is used.
-        Factor::At(address) => unsafe { read_scalar(address, datatype) },
+        Factor::At(address) => unsafe { read_scalar(comm.queue(stream), address, datatype) }?,
     }))
 }

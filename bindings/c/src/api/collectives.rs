@@ -94,7 +94,7 @@ export! {
     ) {
         let arrays = [(input_counts, input_offsets), (output_counts, output_offsets)];
         // SAFETY: the caller vouches for the buffers and the arrays.
-        unsafe { issue(comm, Place { input, output, stream }, |comm| all_to_all_v(comm, arrays, code)) }
+        unsafe { issue(comm, Place { input, output, stream }, |comm, _| all_to_all_v(comm, arrays, code)) }
     }
 
     /// RCCL's older spelling of [`ncclAlltoAllv()`].
@@ -105,7 +105,7 @@ export! {
     ) {
         let arrays = [(input_counts, input_offsets), (output_counts, output_offsets)];
         // SAFETY: the caller vouches for the buffers and the arrays.
-        unsafe { issue(comm, Place { input, output, stream }, |comm| all_to_all_v(comm, arrays, code)) }
+        unsafe { issue(comm, Place { input, output, stream }, |comm, _| all_to_all_v(comm, arrays, code)) }
     }
 
     /// An all-reduce with which each rank then reduces a `bias` of its own.
@@ -119,22 +119,24 @@ export! {
                 return Err(misuse("a bias is not supported in a group or on a non-blocking communicator"));
             }
             let spec = Spec::new(Collective::AllReduce, count, datatype(code)?);
-            let spec = spec.with_op(reduction(&comm, op, spec.datatype)?);
-            // SAFETY: the caller vouches for the buffers.
-            unsafe { Place { input, output, stream }.run_with_bias(&comm, spec, bias) }
+            // SAFETY: the caller vouches for the stream and the buffers.
+            unsafe {
+                let spec = spec.with_op(reduction(&comm, op, spec.datatype, stream)?);
+                Place { input, output, stream }.run_with_bias(&comm, spec, bias)
+            }
         })
     }
 
     /// Sends to a peer's next receive from this rank.
     fn ncclSend(input: Input, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) {
-        let request = |_: &Comm| Ok(Request::Send { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
+        let request = |_: &Comm, _| Ok(Request::Send { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
         // SAFETY: the caller vouches for the buffer.
         unsafe { issue(comm, Place { input, output: null_mut(), stream }, request) }
     }
 
     /// Receives a peer's next send to this rank.
     fn ncclRecv(output: Output, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) {
-        let request = |_: &Comm| Ok(Request::Recv { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
+        let request = |_: &Comm, _| Ok(Request::Recv { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
         // SAFETY: the caller vouches for the buffer.
         unsafe { issue(comm, Place { input: null(), output, stream }, request) }
     }
@@ -145,35 +147,45 @@ export! {
 /// # Safety
 /// As for [`Place::operation`].
 #[inline]
-unsafe fn issue(handle: Handle, place: Place, request: impl FnOnce(&Comm) -> Result<Request>) -> Result<Progress> {
+unsafe fn issue(
+    handle: Handle,
+    place: Place,
+    request: impl FnOnce(&Comm, Stream) -> Result<Request>,
+) -> Result<Progress> {
     group::member(|| {
         let comm = handle.comm()?;
         comm.check_open()?;
         // SAFETY: the caller vouches for the buffers.
-        let operation = unsafe { place.operation(request(&comm)?)? };
+        let operation = unsafe { place.operation(&comm, request(&comm, place.stream)?)? };
+        let stream = place.stream.expose_provenance();
         if comm.options.blocking && !group::is_open() {
-            return comm.core.run(&[operation]).map(|()| Progress::Idle);
+            // SAFETY: the caller vouches for the stream too.
+            return unsafe { comm.run(&[operation], stream) }.map(|()| Progress::Idle);
         }
         comm.check(&operation)?;
         if group::is_open() {
-            group::with_open(|group| group.push(handle, operation));
+            group::with_open(|group| group.push(handle, operation, stream));
             return Ok(Progress::Idle);
         }
-        comm.submit(vec![operation])
+        // SAFETY: as above.
+        unsafe { comm.submit(vec![operation], stream) }
     })
 }
 
+/// # Safety
+/// The result is called only with a stream that is null or one of the communicator's GPU.
 #[inline]
-fn spec(
+unsafe fn spec(
     collective: Collective,
     count: usize,
     code: c_int,
     op: c_int,
     root: c_int,
-) -> impl Fn(&Comm) -> Result<Request> {
-    move |comm| {
+) -> impl Fn(&Comm, Stream) -> Result<Request> {
+    move |comm, stream| {
         let spec = Spec::new(collective, count, datatype(code)?).with_root(natural("the root", root)?);
-        Ok(Request::Collective(spec.with_op(reduction(comm, op, spec.datatype)?)))
+        // SAFETY: the caller vouches for the stream.
+        Ok(Request::Collective(spec.with_op(unsafe { reduction(comm, op, spec.datatype, stream) }?)))
     }
 }
 

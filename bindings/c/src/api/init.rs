@@ -9,7 +9,7 @@ use crate::boundary::export;
 use crate::comm::Comm;
 use crate::config::{Config, Options};
 use crate::handle::Handle;
-use crate::{PLATFORM, group};
+use crate::{PLATFORM, gpu, group};
 
 const NO_COLOR: c_int = -1;
 
@@ -68,7 +68,7 @@ export! {
             let (out, parent) = (unsafe { new_handle(child)? }, comm.comm()?);
             parent.check_open()?;
             // SAFETY: the caller vouches for the pointer.
-            let options = if config.is_null() { parent.options.clone() } else { unsafe { Options::read(config)? } };
+            let options = unsafe { parent.options.for_child(config)? };
             // NCCL takes any other negative number for a colour.
             let color = (color != NO_COLOR).then_some(color.cast_unsigned());
             let core = match parent.options.blocking && !group::is_open() {
@@ -93,7 +93,7 @@ export! {
             // SAFETY: the caller vouches for the array.
             let excluded = unsafe { array("the list of excluded ranks", excluded, excluded_count)? };
             // SAFETY: the caller vouches for the pointer.
-            let options = if config.is_null() { parent.options.clone() } else { unsafe { Options::read(config)? } };
+            let options = unsafe { parent.options.for_child(config)? };
             let core = crate::shrink::shrink(&parent, excluded, flags, &options)?;
             publish(&out, core, options, parent.device);
             Ok(())
@@ -122,7 +122,8 @@ fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, options: Options) 
     let (rank, ranks) = (natural("the rank", rank)?, natural("the number of ranks", ranks)?);
     let (waits, deferred) = (options.blocking && !group::is_open(), group::is_open());
     let init = if waits { Communicator::init } else { Communicator::start_init };
-    publish(out, init(&options.platform(), &UniqueId::from_bytes(id.0), rank, ranks)?, options, 0);
+    let device = options.gpu.as_ref().map_or(0, |gpu| gpu.index().0 as c_int);
+    publish(out, init(&options.platform(), &UniqueId::from_bytes(id.0), rank, ranks)?, options, device);
     Ok(if waits || deferred { Progress::Idle } else { Progress::InProgress })
 }
 
@@ -136,14 +137,23 @@ unsafe fn init_all(comms: *mut Handle, ranks: usize, devices: *const c_int) -> R
     let outs: Vec<_> = (0..ranks).map(|rank| unsafe { new_handle(comms.wrapping_add(rank)) }).collect::<Result<_>>()?;
     // SAFETY: the caller vouches for the array.
     let devices = unsafe { array("the devices", devices, if devices.is_null() { 0 } else { ranks })? };
-    devices.iter().try_for_each(|&device| natural("a device", device).map(drop))?;
-    // SAFETY: null is allowed.
-    let (options, id) = (unsafe { Options::read(std::ptr::null())? }, Communicator::unique_id(&PLATFORM)?);
-    let cores = (0..ranks).map(|rank| Communicator::start_init(&PLATFORM, &id, rank, ranks));
+    let gpus = gpu::count();
+    let seats = (0..ranks).map(|rank| {
+        // With no list, more ranks than GPUs share them.
+        let unlisted = || Ok(rank.checked_rem(gpus).unwrap_or(rank));
+        let device = devices.get(rank).map_or_else(unlisted, |&device| natural("a device", device))?;
+        // SAFETY: null is allowed.
+        let mut options = unsafe { Options::read(std::ptr::null())? };
+        options.gpu = (gpus > 0).then(|| gpu::open(device)).transpose()?;
+        Ok((options, device as c_int))
+    });
+    let (seats, id): (Vec<_>, _) = (seats.collect::<Result<_>>()?, Communicator::unique_id(&PLATFORM)?);
+    let cores =
+        seats.iter().enumerate().map(|(rank, seat)| Communicator::start_init(&seat.0.platform(), &id, rank, ranks));
     let cores: Vec<_> = cores.collect::<Result<_>>()?;
     cores.iter().try_for_each(Communicator::wait)?;
-    for (rank, (out, core)) in outs.iter().zip(cores).enumerate() {
-        publish(out, core, options.clone(), devices.get(rank).copied().unwrap_or(rank as c_int));
+    for ((out, core), (options, device)) in outs.iter().zip(cores).zip(seats) {
+        publish(out, core, options, device);
     }
     Ok(())
 }

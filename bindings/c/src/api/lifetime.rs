@@ -54,7 +54,7 @@ export! {
 
     /// Ends every call on the communicator, on any thread, and releases everything. A group does not put it off.
     fn ncclCommAbort(comm: Handle) {
-        if comm == Handle::NULL { Ok(()) } else { comm.retire().map(|comm| comm.core.abort()) }
+        if comm == Handle::NULL { Ok(()) } else { comm.retire().map(|comm| comm.abort()) }
     }
 }
 

@@ -1,55 +1,57 @@
 //! Memory, registrations and created reductions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use ringlab_base::os::Mapping;
-use ringlab_comm::{Error, ReduceOp, Result};
+use ringlab_comm::{Error, Lifetime, ReduceOp, Result};
+use ringlab_gpu::{DeviceAddress, Placement, Residence};
 
-use crate::PLATFORM;
 use crate::arguments::{Out, datatype, invalid, non_null};
 use crate::boundary::export;
+use crate::comm::{Comm, Registrations};
 use crate::handle::Handle;
 use crate::work::{Factor, Operator, read_scalar};
+use crate::{PLATFORM, gpu};
 
 const SCALAR_ON_DEVICE: c_int = 0;
 const SCALAR_IMMEDIATE: c_int = 1;
+/// A GPU runtime hands out smaller allocations from within one page, at less than a window's alignment.
+const GPU_PAGE_BYTES: usize = 2_097_152;
 /// `NCCL_WIN_COLL_SYMMETRIC` and `NCCL_WIN_STRICT_ORDERING`.
 const WINDOW_FLAGS: c_int = 3;
 
-static ALLOCATIONS: Mutex<BTreeMap<usize, Arc<dyn Mapping>>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<usize, Box<dyn Send>>> = Mutex::new(BTreeMap::new());
 /// Counted over all communicators, so that one's reduction is refused by another.
 static OPERATORS_CREATED: AtomicU32 = AtomicU32::new(0);
 
 export! {
-    /// Allocates whole pages of host memory. No bytes give a null pointer.
+    /// Allocates whole pages of the thread's GPU, or of the host if there is none. No bytes give a null pointer.
     fn ncclMemAlloc(memory: *mut *mut c_void, bytes: usize) {
         // SAFETY: the caller vouches for the pointer.
         let out = unsafe { Out::new("the place for the address", memory)? };
         out.set(std::ptr::null_mut());
         if bytes > 0 {
-            let mapping = PLATFORM.context().os().memory.allocate(bytes);
-            let mapping = mapping.map_err(|error| Error::system(format_args!("allocating {bytes} bytes"), error))?;
-            let start = mapping.bytes().as_ptr();
-            ALLOCATIONS.lock().insert(start.addr(), mapping);
-            out.set(start.cast());
+            let (start, owner) = allocate(bytes)?;
+            ALLOCATIONS.lock().insert(start.addr(), owner);
+            out.set(start);
         }
         Ok(())
     }
 
     /// Frees what `ncclMemAlloc` gave.
     fn ncclMemFree(memory: *mut c_void) {
-        let known = memory.is_null() || ALLOCATIONS.lock().remove(&memory.addr()).is_some();
+        // Freeing may wait for the GPU, so it comes after the lock has gone.
+        let owner = ALLOCATIONS.lock().remove(&memory.addr());
+        let known = memory.is_null() || owner.is_some();
         if known { Ok(()) } else { Err(invalid(format_args!("{memory:p} is not from ncclMemAlloc, or is free already"))) }
     }
 
-    /// Notes a buffer. Results do not depend on it.
+    /// Lets the network use a GPU buffer in place. Results do not depend on it.
     fn ncclCommRegister(comm: Handle, memory: *mut c_void, bytes: usize, handle: *mut Handle) {
         // SAFETY: the caller vouches for the pointer.
-        unsafe { register(&comm.comm()?.registrations, memory, bytes, handle) }
+        unsafe { register(&*comm.comm()?, |comm| &comm.registrations, memory, bytes, handle) }
     }
 
     /// Forgets a buffer.
@@ -57,13 +59,13 @@ export! {
         deregister(&comm.comm()?.registrations, handle)
     }
 
-    /// Notes a window. Results do not depend on it.
+    /// As [`ncclCommRegister()`].
     fn ncclCommWindowRegister(comm: Handle, memory: *mut c_void, bytes: usize, window: *mut Handle, flags: c_int) {
         if flags & !WINDOW_FLAGS != 0 {
             return Err(invalid(format_args!("{flags:#x} holds unknown window flags")));
         }
         // SAFETY: the caller vouches for the pointer.
-        unsafe { register(&comm.comm()?.windows, memory, bytes, window) }
+        unsafe { register(&*comm.comm()?, |comm| &comm.windows, memory, bytes, window) }
     }
 
     /// Forgets a window.
@@ -79,7 +81,7 @@ export! {
         let factor = match residence {
             SCALAR_ON_DEVICE => Factor::At(address),
             // SAFETY: the caller vouches for the scalar.
-            SCALAR_IMMEDIATE => Factor::Value(unsafe { read_scalar(address, datatype) }),
+            SCALAR_IMMEDIATE => Factor::Value(unsafe { read_scalar(gpu::Queue { gpu: None, stream: 0 }, address, datatype) }?),
             _ => return Err(invalid(format_args!("{residence} is no scalar residence"))),
         };
         let first = ReduceOp::BUILT_IN.len() as u32;
@@ -97,10 +99,22 @@ export! {
     }
 }
 
+fn allocate(bytes: usize) -> Result<(*mut c_void, Box<dyn Send>)> {
+    if let Some(gpu) = gpu::current()? {
+        let memory =
+            gpu.allocate(bytes.checked_next_multiple_of(GPU_PAGE_BYTES).unwrap_or(bytes), Placement::Ordinary)?;
+        return Ok((memory.address().as_ptr(), Box::new(memory)));
+    }
+    let mapping = PLATFORM.context().os().memory.allocate(bytes);
+    let mapping = mapping.map_err(|error| Error::system(format_args!("allocating {bytes} bytes"), error))?;
+    Ok((mapping.bytes().as_ptr().cast(), Box::new(mapping)))
+}
+
 /// # Safety
-/// As for [`Out::new`].
+/// As for [`Out::new`]. The buffer lives until it has been deregistered, and the calls that use it have run.
 unsafe fn register(
-    live: &Mutex<BTreeSet<Handle>>,
+    comm: &Comm,
+    list: fn(&Comm) -> &Registrations,
     memory: *mut c_void,
     bytes: usize,
     place: *mut Handle,
@@ -109,15 +123,26 @@ unsafe fn register(
     let out = unsafe { Out::new("the place for the handle", place)? };
     out.set(Handle::NULL);
     if bytes > 0 {
-        non_null("the buffer", memory)?;
+        let address = DeviceAddress::of(non_null("the buffer", memory)?.as_ptr());
+        let registration = match &comm.options.gpu {
+            // SAFETY: the caller vouches for the buffer.
+            Some(gpu) if gpu.runtime().residence(address)? == Residence::Device(gpu.index()) => unsafe {
+                comm.core.register(address.as_ptr(), bytes, Lifetime::Local)?
+            },
+            _ => None,
+        };
         let handle = Handle::fresh();
-        live.lock().insert(handle);
+        list(comm).lock().insert(handle, registration);
         out.set(handle);
     }
     Ok(())
 }
 
-fn deregister(live: &Mutex<BTreeSet<Handle>>, handle: Handle) -> Result<()> {
-    let known = handle == Handle::NULL || live.lock().remove(&handle);
-    if known { Ok(()) } else { Err(invalid("the handle is not registered with this communicator")) }
+fn deregister(live: &Registrations, handle: Handle) -> Result<()> {
+    let found = live.lock().remove(&handle);
+    match found {
+        Some(Some(registration)) => registration.close(),
+        None if handle != Handle::NULL => Err(invalid("the handle is not registered with this communicator")),
+        _ => Ok(()),
+    }
 }

@@ -1,14 +1,15 @@
 //! Calls on GPU buffers, with real threads. The caller enqueues, and the communicator's own thread relays.
 
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use ringlab_base::{Error, ErrorKind, Result};
-use ringlab_gpu::{DeviceAddress, DeviceIndex, Residence};
+use ringlab_base::{Error, ErrorKind, Result, task};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, Residence, Stream};
 use ringlab_net::Lifetime;
 
 use super::wait::{block_on, block_on_all};
-use super::worker::{Shared, without_panic};
+use super::worker::{Shared, spawn, without_panic};
 use super::{Communicator, in_one_order};
 use crate::coll_net::Registration;
 use crate::device::{Desk, Front};
@@ -16,6 +17,18 @@ use crate::job::invalid;
 use crate::member::{open_ranges, report};
 use crate::operation::{Operation, name_of};
 use crate::platform::Platform;
+
+/// `cudaStreamPerThread` and `hipStreamPerThread`, which mean another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
+
+/// Who moves a group's data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Host,
+    /// The host, once the caller's stream has run out.
+    HostAfter(Stream),
+    Stream,
+}
 
 /// The ways to a member's GPU path that do not need the member, which its own thread holds while it relays.
 pub(super) struct Doors {
@@ -32,8 +45,8 @@ pub(super) fn on_current_device(platform: &Platform) -> Platform {
 impl Communicator {
     /// Runs a group of operations as NCCL's C API would, on whichever memory its buffers are.
     ///
-    /// On ordinary host memory that is [`Self::run`], and the stream plays no part. On memory that the rank's GPU can use
-    /// it returns once the group is on the stream; see [`Member::enqueue`](crate::polled::Member::enqueue). An error that
+    /// On ordinary host memory, and on pinned memory with no stream, it waits for the stream and is then [`Self::run`].
+    /// Otherwise it returns once the group is on the stream; see [`Member::enqueue`](crate::polled::Member::enqueue). An error that
     /// comes later shows in [`Self::status`] before the stream goes on.
     ///
     /// # Safety
@@ -42,6 +55,40 @@ impl Communicator {
         self.shared.wait();
         // SAFETY: the contracts are the same.
         block_on(unsafe { self.shared.launch(operations, stream) })
+    }
+
+    /// As [`Self::launch`], in the background. The group is on the stream once [`Self::status`] says that nothing is in
+    /// progress. A group on GPU buffers waits for earlier background work, and is refused before init has ended.
+    ///
+    /// # Safety
+    /// As for `launch`.
+    pub unsafe fn start_launch(&self, operations: Vec<Operation<'static>>, stream: usize) -> Result<()> {
+        let mut feeder = self.shared.feeder.lock();
+        // Its result has been settled.
+        let _ = feeder.take().map(JoinHandle::join);
+        if self.shared.origin.get().is_none() {
+            self.submit_after(operations, move |shared, operations| match shared.way(operations, stream)? {
+                Way::Stream => Err(Error::new(ErrorKind::InvalidUsage, "GPU buffers were given before init had ended")),
+                _ => Ok(()),
+            });
+            return Ok(());
+        }
+        if self.shared.way(&operations, stream)? == Way::Host {
+            self.submit(operations);
+            return Ok(());
+        }
+        if stream == PER_THREAD_STREAM {
+            // SAFETY: the contracts are the same.
+            return unsafe { self.launch(&operations, stream) };
+        }
+        // The communicator's own thread must stay out of the GPU runtime, so this takes another.
+        self.shared.wait();
+        self.shared.promise();
+        let shared = self.shared.clone();
+        // SAFETY: the contracts are the same.
+        let feed = move || shared.settle(without_panic(|| block_on(unsafe { shared.launch(&operations, stream) })));
+        *feeder = Some(spawn("ringlab-feeder", feed).inspect_err(|_| self.shared.settle(Ok(())))?);
+        Ok(())
     }
 
     /// As [`Self::launch`] on several communicators, in rotation, so that one thread can drive several ranks.
@@ -93,8 +140,17 @@ impl Shared {
         let Some((platform, comm)) = self.origin.get() else { return self.call(operations).await };
         let rank = self.identity.get().map_or(0, |identity| identity.0);
         let refused = |error| report(&self.context, rank, name_of(operations), error);
-        if !self.is_for_gpu(platform, operations, stream).map_err(refused)? {
-            return self.call(operations).await;
+        match self.way(operations, stream).map_err(refused)? {
+            Way::Stream => {}
+            Way::Host => return self.call(operations).await,
+            Way::HostAfter(stream) => {
+                // SAFETY: the caller vouches for the stream.
+                while !unsafe { platform.gpu_runtime()?.is_idle(stream) }.map_err(refused)? {
+                    self.abort.check().map_err(refused)?;
+                    task::pause().await;
+                }
+                return self.call(operations).await;
+            }
         }
         self.error.get().map_or(Ok(()), |error| Err(error.clone()))?;
         let _ranges = open_ranges(platform, *comm, operations);
@@ -106,26 +162,30 @@ impl Shared {
         front.feed(operations, accepted).await
     }
 
-    /// Whether a group goes on a stream. One with no buffers does if the communicator or the caller has a stream in use.
-    fn is_for_gpu(&self, platform: &Platform, operations: &[Operation<'_>], stream: usize) -> Result<bool> {
-        let Some(own) = platform.device().map(DeviceIndex) else { return Ok(false) };
-        let Ok(runtime) = platform.gpu_runtime() else { return Ok(false) };
+    /// A group with no buffers goes on a stream if the communicator or the caller has one in use.
+    fn way(&self, operations: &[Operation<'_>], stream: usize) -> Result<Way> {
+        let Some((platform, _)) = self.origin.get() else { return Ok(Way::Host) };
+        let Some(own) = platform.device().map(DeviceIndex) else { return Ok(Way::Host) };
+        let Ok(runtime) = platform.gpu_runtime() else { return Ok(Way::Host) };
         let (rank, ranks) = self.identity.get().copied().unwrap_or_default();
-        let (mut on_host, mut on_gpu) = (false, false);
+        let (mut on_host, mut pinned, mut on_gpu) = (false, false, false);
         for start in operations.iter().flat_map(|operation| operation.used_buffers(rank, ranks)) {
             match runtime.residence(DeviceAddress::of(start))? {
                 Residence::Host => on_host = true,
+                Residence::Pinned => pinned = true,
                 Residence::Device(other) if other != own => {
                     return Err(invalid(format_args!("a buffer is on {other}, but the communicator is on {own}")));
                 }
                 _ => on_gpu = true,
             }
         }
-        match (on_host, on_gpu) {
-            (true, true) => Err(invalid("the buffers mix ordinary host memory with memory of a GPU")),
-            (false, false) => Ok(stream != 0 || self.doors.get().is_some()),
-            _ => Ok(on_gpu),
-        }
+        Ok(match (on_host, pinned, on_gpu, stream != 0) {
+            (true, _, true, _) => return Err(invalid("the buffers mix ordinary host memory with memory of a GPU")),
+            (false, _, true, _) | (false, _, false, true) => Way::Stream,
+            (false, false, false, false) if self.doors.get().is_some() => Way::Stream,
+            (_, false, false, false) => Way::Host,
+            (true, _, false, true) | (_, true, false, false) => Way::HostAfter(Stream { device: own, raw: stream }),
+        })
     }
 
     fn front(&self) -> Result<Arc<Mutex<Front>>> {

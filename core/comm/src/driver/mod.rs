@@ -135,13 +135,7 @@ impl Communicator {
     /// Queues a group of operations for the communicator's own thread. Any error, a refused argument too, fails the
     /// communicator, as nobody is there to try again.
     pub fn submit(&self, operations: Vec<Operation<'static>>) {
-        self.shared.submit(Box::new(move |shared| {
-            shared.run(&operations).inspect_err(|error| {
-                if let Ok(mut member) = shared.lock() {
-                    member.control.fail(error.clone());
-                }
-            })
-        }));
+        self.submit_after(operations, |_, _| Ok(()));
     }
 
     /// Makes one communicator for each colour, whose ranks are ordered by key and then by their rank here.
@@ -186,6 +180,21 @@ impl Communicator {
     /// Waits for the work in the background, then leaves and releases everything. It waits for no other rank to leave.
     pub fn destroy(self) -> Result<()> {
         self.stop().map_or(Ok(()), |member| block_on(member.destroy()))
+    }
+
+    /// Queues a group that runs only if `check` has passed it, when its turn has come.
+    fn submit_after(
+        &self,
+        operations: Vec<Operation<'static>>,
+        check: impl FnOnce(&Shared, &[Operation<'_>]) -> Result<()> + Send + 'static,
+    ) {
+        self.shared.submit(Box::new(move |shared| {
+            check(shared, &operations).and_then(|()| shared.run(&operations)).inspect_err(|error| {
+                if let Ok(mut member) = shared.lock() {
+                    member.control.fail(error.clone());
+                }
+            })
+        }));
     }
 
     fn empty(context: &ringlab_base::Context) -> Result<Self> {

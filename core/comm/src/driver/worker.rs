@@ -31,6 +31,8 @@ pub(super) struct Shared {
     /// The member's platform and its number for profilers, where they can be read while a call holds the member.
     pub(super) origin: OnceLock<(Platform, u64)>,
     pub(super) doors: OnceLock<Doors>,
+    /// The thread that last put a group on a stream in the background.
+    pub(super) feeder: Mutex<Option<JoinHandle<()>>>,
     /// The first failure, where it can be read while a call holds the member.
     pub(super) error: OnceLock<Error>,
     /// Jobs that have been promised and have not ended.
@@ -67,6 +69,7 @@ impl Shared {
             identity: OnceLock::new(),
             origin: OnceLock::new(),
             doors: OnceLock::new(),
+            feeder: Mutex::new(None),
             error: OnceLock::new(),
             outstanding: AtomicUsize::new(0),
             queue: Mutex::default(),

@@ -48,6 +48,8 @@ fn run(ranks: usize, settings: &[&str], words: &[&str]) -> Run {
     let commands = (0..ranks).map(|rank| {
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(&folder).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        // These programs are written for a machine with no GPU.
+        command.env("RINGLAB_GPU_RUNTIME", "none");
         rendezvous.enrol(&mut command, rank);
         use_libraries(&mut command, &library_folder(), &[LIBRARY]);
         for (name, value) in settings.iter().map(|setting| setting.split_once('=').unwrap()) {

@@ -11,7 +11,7 @@ use ringlab_fake_base::FakeOs;
 use ringlab_fake_gpu::Engine;
 use ringlab_fake_machine::{Lab, Machine};
 use ringlab_fake_rocmwrap::FakeRocm;
-use ringlab_gpu::{DeviceIndex, DeviceMemory, Gpu, OwnedStream, Placement};
+use ringlab_gpu::{DeviceIndex, DeviceMemory, Gpu, OwnedStream, Placement, Stream};
 use rstest::rstest;
 
 const BYTES: usize = 100_000;
@@ -21,6 +21,7 @@ struct Rank {
     communicator: Communicator,
     stream: OwnedStream,
     buffer: DeviceMemory,
+    gpu: Gpu,
     rocm: FakeRocm,
     _engine: Engine,
 }
@@ -43,7 +44,8 @@ fn ranks(settings: &[(&str, &str)]) -> [Rank; 2] {
         let buffer = gpu.allocate(BYTES, Placement::Ordinary).unwrap();
         rocm.gpu().poke(buffer.address(), &[rank as u8 + 1; BYTES]);
         let communicator = Communicator::start_init(&platform, &id, rank, 2).unwrap();
-        Rank { communicator, stream: gpu.create_stream().unwrap(), buffer, _engine: rocm.gpu().start_engine(), rocm }
+        let (stream, _engine) = (gpu.create_stream().unwrap(), rocm.gpu().start_engine());
+        Rank { communicator, stream, buffer, gpu, rocm, _engine }
     });
     ranks.iter().for_each(|rank| rank.communicator.wait().unwrap());
     ranks
@@ -133,4 +135,45 @@ fn a_refused_call_leaves_the_communicator_usable() {
     let spec = Spec::new(Collective::AllReduce, 4, DataType::U8);
     ranks[1].launch(&[Operation::collective(spec, Buffers::in_place(&mut host))]).unwrap();
     assert_eq!((host, &rank.result()[..5]), ([1; 4], &[1; 5][..]));
+}
+
+#[test]
+fn a_launch_in_the_background_returns_before_the_ranks_have_met() {
+    let ranks = ranks(&[("RINGLAB_GPU_HOST_BYTES", "0")]);
+    let start =
+        |rank: &Rank| unsafe { rank.communicator.start_launch(rank.sum(BYTES).into(), rank.stream.stream().raw) };
+    start(&ranks[0]).unwrap();
+    assert_eq!(ranks[0].communicator.status().unwrap(), Progress::InProgress);
+    for rank in [1, 0, 1] {
+        start(&ranks[rank]).unwrap();
+    }
+    ranks.iter().for_each(|rank| rank.communicator.wait().unwrap());
+    assert!(ranks.iter().all(|rank| rank.result() == [6; BYTES]));
+}
+
+#[test]
+fn an_abort_ends_a_launch_in_the_background() {
+    let [rank, _peer] = ranks(&[("RINGLAB_GPU_HOST_BYTES", "0")]);
+    unsafe { rank.communicator.start_launch(rank.sum(BYTES).into(), rank.stream.stream().raw) }.unwrap();
+    rank.communicator.abort();
+    assert_eq!(rank.communicator.status().unwrap_err().kind(), ErrorKind::InvalidUsage);
+    rank.stream.synchronize().unwrap();
+}
+
+#[rstest]
+fn pinned_buffers_with_no_stream_are_the_hosts_once_the_default_stream_has_run(#[values(false, true)] later: bool) {
+    let ranks = ranks(&[]);
+    let pinned = ranks[0].gpu.allocate_pinned(4).unwrap();
+    let (default, start) = (Stream { device: DeviceIndex(0), raw: 0 }, pinned.address());
+    unsafe { ranks[0].gpu.runtime().copy(default, start, ranks[0].buffer.address(), 4) }.unwrap();
+    let (spec, mut host) = (Spec::new(Collective::AllReduce, 4, DataType::U8), [5; 4]);
+    let on_host = Operation::collective(spec, unsafe { Buffers::raw(host.as_ptr(), host.as_mut_ptr()) });
+    unsafe { ranks[1].communicator.start_launch(vec![on_host], 0) }.unwrap();
+    let on_pinned = [Operation::collective(spec, unsafe { Buffers::raw(start.as_ptr(), start.as_ptr()) })];
+    match later {
+        true => unsafe { ranks[0].communicator.start_launch(on_pinned.into(), 0) }.unwrap(),
+        false => unsafe { ranks[0].communicator.launch(&on_pinned, 0) }.unwrap(),
+    }
+    ranks.iter().for_each(|rank| rank.communicator.wait().unwrap());
+    assert_eq!((unsafe { pinned.bytes().as_ref() }, host), (&[6; 4][..], [6; 4]));
 }
