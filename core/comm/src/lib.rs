@@ -22,6 +22,7 @@ mod roster;
 mod secret;
 mod settings;
 mod signature;
+mod vendor;
 
 pub use abort::AbortFlag;
 pub use bootstrap::RANKS_MAX;
@@ -35,6 +36,7 @@ pub use ringlab_net::Lifetime;
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
 pub use settings::COMM_BLOCKING;
+pub use vendor::load as load_gpu_runtime;
 
 use ringlab_base::params::Param;
 
@@ -49,6 +51,7 @@ pub fn parameters() -> Vec<Param> {
     let mut all = [
         ringlab_amdsmi::PARAMETERS,
         ringlab_base::params::PARAMETERS,
+        ringlab_cudawrap::PARAMETERS,
         ringlab_gpu::PARAMETERS,
         ringlab_topo::PARAMETERS,
         ringlab_net::PARAMETERS,
@@ -57,6 +60,7 @@ pub fn parameters() -> Vec<Param> {
         ringlab_roctx::PARAMETERS,
         coll_net::PARAMETERS,
         settings::PARAMETERS,
+        vendor::PARAMETERS,
     ]
     .concat();
     all.sort_by_key(Param::name);

@@ -9,11 +9,11 @@ use ringlab_gpu::{Commons, DeviceIndex, GpuRuntime};
 use ringlab_net::Config;
 use ringlab_net::plugin::Plugins;
 use ringlab_net::seam::Provider;
-use ringlab_rocmwrap::Rocm;
 use ringlab_roctx::Ranges;
 use ringlab_topo::{Seams, Topology};
 
 use crate::coll_net::Sources;
+use crate::vendor;
 
 type StartRuntime = dyn Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Sync;
 
@@ -55,7 +55,7 @@ impl Platform {
 
     /// The machine that this process runs on. Vendor libraries are loaded when they are first needed.
     pub fn real() -> Self {
-        Self::new(Context::new(Os::real())).with_gpu_runtime(|context| Ok(Arc::new(Rocm::load(context)?)))
+        Self::new(Context::new(Os::real())).with_gpu_runtime(vendor::load)
     }
 
     /// Adds a network provider. They are tried after any plugin, in the order of adding, and before sockets.

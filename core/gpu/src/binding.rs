@@ -1,4 +1,4 @@
-//! Turns a list of C functions into a seam and its binding.
+//! Turns a list of a vendor's C functions into a seam and its binding.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use ringlab_base::{Error, Result};
 
 /// Declares the trait `$seam`, with a method for each function, and `$binding`, which calls them in a loaded library.
 /// A function that the library lacks returns `$absent`.
+#[macro_export]
 macro_rules! seam_and_binding {
     (
         $(#[$seam_doc:meta])* $seam:ident { $($provided:item)* }, $(#[$binding_doc:meta])* $binding:ident, $absent:expr;
@@ -62,10 +63,10 @@ macro_rules! seam_and_binding {
     };
 }
 
-pub(crate) use seam_and_binding;
+pub use seam_and_binding;
 
 /// Opens the first of `names` that exports `needed`. The error says what was wrong with each.
-pub(crate) fn open_first(
+pub fn open_first(
     libraries: &dyn Libraries,
     what: &str,
     names: impl IntoIterator<Item = String>,
@@ -83,7 +84,7 @@ pub(crate) fn open_first(
 }
 
 /// Says that a call failed, with its status by name where `names` has it.
-pub(crate) fn failure(call: &str, status: i32, names: &[(&str, i32)]) -> String {
+pub fn failure(call: &str, status: i32, names: &[(&str, i32)]) -> String {
     match names.iter().find(|(_, code)| *code == status) {
         Some((name, _)) => format!("{call} failed with {name} ({status})"),
         None => format!("{call} failed with status {status}"),

@@ -15,6 +15,11 @@ use ringlab_reduce::{DataType, ReduceOp, Reducer};
 
 use crate::DeviceAddress;
 
+/// The kernels as PTX, which NVIDIA's driver compiles for any GPU from Volta on.
+pub const PTX: &str = include_str!("../device/reduce.ptx");
+/// The kernels as an offload bundle, with a code object for each AMD target that `scripts/device-code` lists.
+pub static AMD_BUNDLE: &[u8] = include_bytes!("../device/reduce.hipfb");
+
 /// What an abort writes to the words that a stream waits on. It is above every value that is waited for.
 pub const RELEASED: u64 = 1 << 62;
 

@@ -7,6 +7,7 @@
 //! own rank, and the progress thread carries those to and from the peers through the [`Relay`], with no call of the
 //! runtime. Each direction of a connection is a [`Port`]: [`near`] makes them within a host.
 
+pub mod binding;
 mod commons;
 mod handle;
 pub mod kernel;
@@ -25,4 +26,4 @@ pub use port::{Link, Mark, Port, Turn};
 pub use program::{Feeder, Program, Task, WINDOW_COMMANDS, collective_steps, in_stream_order};
 pub use relay::Relay;
 pub use runtime::{DeviceInfo, Export, Exporter, Features, GpuRuntime, Placement, Residence};
-pub use settings::{Mode, PARAMETERS, Settings};
+pub use settings::{DMABUF_ENABLE, LAUNCH_BLOCKING, Mode, PARAMETERS, Settings};

@@ -177,7 +177,7 @@ pub trait GpuRuntime: Send + Sync {
     /// Holds a stream's later work until the work that an event stands for now has run.
     unsafe fn wait_event(&self, stream: Stream, event: EventHandle) -> Result<()>;
 
-    /// Copies between ranges of device or pinned memory that do not overlap.
+    /// Copies between ranges that do not overlap. With ordinary host memory it may wait for the stream.
     unsafe fn copy(&self, stream: Stream, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()>;
     /// Sets every byte of a range of device memory.
     unsafe fn fill(&self, stream: Stream, to: DeviceAddress, byte: u8, bytes: usize) -> Result<()>;

@@ -8,6 +8,13 @@ use crate::Gpu;
 /// The parameters that this crate reads.
 pub const PARAMETERS: &[Param] = &[MODE, HOST_BYTES, SLOT_BYTES, P2P_DISABLE];
 
+/// Every runtime reads it, for [`Features::dmabuf`](crate::Features::dmabuf).
+pub const DMABUF_ENABLE: Param =
+    Param::integer("NCCL_DMABUF_ENABLE", 1, "0 turns DMA-BUF off, unless cuMem is on or it is forced");
+/// Every runtime reads it, for [`Features::launch_blocking`](crate::Features::launch_blocking).
+pub const LAUNCH_BLOCKING: Param =
+    Param::text("CUDA_LAUNCH_BLOCKING", "Other than 0 makes a call on GPU buffers return only when it has run");
+
 const MODE: Param = Param::text("RINGLAB_GPU_MODE", "stream (CUDA's default) or staged (HIP's): how GPU buffers move");
 const HOST_BYTES: Param =
     Param::integer("RINGLAB_GPU_HOST_BYTES", 262_144, "A stream program leaves calls up to this size to the host");

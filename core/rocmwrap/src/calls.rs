@@ -5,9 +5,9 @@ use std::ffi::{CStr, c_int};
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_gpu::{DeviceIndex, Export};
 
-use crate::binding::failure;
 use crate::hip::{self, DeviceProperties, Hip};
 use crate::rocr::{self, Rocr};
+use ringlab_gpu::binding::failure;
 
 /// Calls a HIP function, and gives a `Result<()>`. It needs an `unsafe` block.
 macro_rules! hip_call {

@@ -3,7 +3,6 @@
 //! [`hip::Hip`] and [`rocr::Rocr`] are the seams, and mirror the C interfaces. [`Rocm`] runs the gates over them once,
 //! and is the [`GpuRuntime`](ringlab_gpu::GpuRuntime). [`kernel`] needs neither library.
 
-mod binding;
 mod calls;
 mod cumem;
 mod dmabuf;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ringlab_base::log::Subsystem;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_gpu::Features;
+use ringlab_gpu::kernel::AMD_BUNDLE;
 
 use crate::calls::hip_says;
 use crate::hip::{self, Hip, HipLibrary};
@@ -40,7 +41,7 @@ impl Rocm {
     pub fn load(context: &Context) -> Result<Self> {
         let hip = Arc::new(HipLibrary::load(&*context.os().libraries)?);
         let rocr = RocrLibrary::load(context).inspect_err(|error| context.log().warn(error)).ok();
-        Self::new(context, Seams { hip, rocr: rocr.map(|rocr| Arc::new(rocr) as _), code_object: None })
+        Self::new(context, Seams { hip, rocr: rocr.map(|rocr| Arc::new(rocr) as _), code_object: Some(AMD_BUNDLE) })
     }
 
     /// Starts HIP and runs the gates on the calling thread's device. A gate that fails costs only its feature.

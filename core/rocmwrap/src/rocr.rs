@@ -4,8 +4,8 @@ pub use std::ffi::{c_int, c_void};
 
 use ringlab_base::{Context, Result};
 
-use crate::binding::{open_first, seam_and_binding};
 use crate::params;
+use ringlab_gpu::binding::{open_first, seam_and_binding};
 
 /// The files that may hold ROCr, in the order in which they are tried.
 pub const LIBRARY_NAMES: [&str; 2] = ["libhsa-runtime64.so.1", "libhsa-runtime64.so"];

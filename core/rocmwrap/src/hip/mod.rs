@@ -9,7 +9,7 @@ use ringlab_base::os::Libraries;
 pub use ringlab_gpu::IpcHandle;
 pub use types::*;
 
-use crate::binding::{open_first, seam_and_binding};
+use ringlab_gpu::binding::{open_first, seam_and_binding};
 
 /// The files that may hold HIP, in the order in which they are tried.
 pub const LIBRARY_NAMES: [&str; 3] = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"];
