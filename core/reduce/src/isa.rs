@@ -8,7 +8,7 @@ use crate::kernel::Kernels;
 /// Declares a [`crate::kernel::Target`] and the table of its kernels.
 macro_rules! target {
     ($table:ident, $name:ident, $float16:ty $(, $features:literal)?) => {
-        static $table: [$crate::kernel::Kernels; 12] = $crate::kernel::table::<$name>();
+        static $table: [$crate::kernel::Kernels; 12] = $crate::kernel::Table::<$name>::ALL;
 
         struct $name;
 

@@ -50,39 +50,44 @@ pub(crate) trait Target {
     );
 }
 
-/// A target's kernels, indexed by [`crate::DataType::code`].
-pub(crate) const fn table<T: Target>() -> [Kernels; 12] {
-    [
-        integer::<T, i8, u8>(),
-        integer::<T, u8, u8>(),
-        integer::<T, i32, u32>(),
-        integer::<T, u32, u32>(),
-        integer::<T, i64, u64>(),
-        integer::<T, u64, u64>(),
-        kernels::<T, T::Float16, T::Float16>(None),
-        kernels::<T, f32, f32>(None),
-        kernels::<T, f64, f64>(None),
-        kernels::<T, Bfloat16, Bfloat16>(None),
-        kernels::<T, Float8E4M3, Float8E4M3>(None),
-        kernels::<T, Float8E5M2, Float8E5M2>(None),
-    ]
+/// The kernels of `T`, as constants.
+pub(crate) struct Table<T>(PhantomData<T>);
+
+impl<T: Target> Table<T> {
+    /// Indexed by [`crate::DataType::code`].
+    pub(crate) const ALL: [Kernels; 12] = [
+        Row::<T, i8, u8>::INTEGER,
+        Row::<T, u8>::INTEGER,
+        Row::<T, i32, u32>::INTEGER,
+        Row::<T, u32>::INTEGER,
+        Row::<T, i64, u64>::INTEGER,
+        Row::<T, u64>::INTEGER,
+        Row::<T, T::Float16>::NUMBER,
+        Row::<T, f32>::NUMBER,
+        Row::<T, f64>::NUMBER,
+        Row::<T, Bfloat16>::NUMBER,
+        Row::<T, Float8E4M3>::NUMBER,
+        Row::<T, Float8E5M2>::NUMBER,
+    ];
 }
 
-const fn integer<T: Target, E: Integer, Unsigned: Element>() -> Kernels {
-    kernels::<T, E, Unsigned>(Some(T::kernel::<E, Divide>))
-}
+/// The kernels of `E`. Sums and products are those of `Arithmetic`, so that signed and unsigned integers share code.
+struct Row<T, E, Arithmetic = E>(PhantomData<(T, E, Arithmetic)>);
 
-/// Sums and products are those of `Arithmetic`, so that signed and unsigned integers share code.
-const fn kernels<T: Target, E: Element, Arithmetic: Element>(divide: Option<Kernel>) -> Kernels {
-    Kernels {
+impl<T: Target, E: Element, Arithmetic: Element> Row<T, E, Arithmetic> {
+    const NUMBER: Kernels = Kernels {
         sum: T::kernel::<Arithmetic, Pairwise<Sum>>,
         product: T::kernel::<Arithmetic, Pairwise<Product>>,
         max: T::kernel::<E, Pairwise<Max>>,
         min: T::kernel::<E, Pairwise<Min>>,
         scale: T::kernel::<Arithmetic, Scale>,
         scaled_sum: T::kernel::<Arithmetic, ScaledSum>,
-        divide,
-    }
+        divide: None,
+    };
+}
+
+impl<T: Target, E: Integer, Unsigned: Element> Row<T, E, Unsigned> {
+    const INTEGER: Kernels = Kernels { divide: Some(T::kernel::<E, Divide>), ..Self::NUMBER };
 }
 
 /// # Safety
