@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cargo_metadata::diagnostic::DiagnosticLevel;
-use cargo_metadata::{Artifact, Message, Package};
+use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
+use cargo_metadata::{Artifact, Message, Package, Target};
 
 use crate::binary::{Binary, Framework};
 use crate::console;
@@ -44,30 +44,39 @@ pub(crate) fn require_plugin(name: &str) -> Result<()> {
 pub(crate) fn test_build(root: &Path, packages: &[&Package]) -> Command {
     let mut build = command(root);
     build.args(["test", "--no-run", "--message-format=json", "--color=never"]);
-    if packages.is_empty() {
+    // Cargo picks features by the packages that are named. Naming all, where that builds no more, shares one build of
+    // each dependency among the units and `cargo test`.
+    let targets = || packages.iter().flat_map(|package| &package.targets);
+    let plain = |target: &Target| match target.is_test() {
+        true => target.test && target.required_features.is_empty(),
+        false => !target.test && !target.is_example(),
+    };
+    if targets().all(plain) && packages.iter().all(|package| package.targets.iter().any(Target::is_test)) {
         build.arg("--workspace");
+        build.args(targets().filter(|target| target.is_test()).map(|target| format!("--test={}", target.name)));
+    } else {
+        build.args(packages.iter().map(|package| format!("--package={}@{}", package.name, package.version)));
     }
-    build.args(packages.iter().map(|package| format!("--package={}@{}", package.name, package.version)));
     build
 }
 
 pub(crate) struct Built {
     pub(crate) ending: Ending,
-    /// Whether the compiler found fault with the source, as against a full disk or a broken linker.
-    pub(crate) rejected: bool,
+    /// The faults that the compiler found in the source, as against a full disk or a broken linker.
+    pub(crate) rejections: Vec<Diagnostic>,
     pub(crate) errors: String,
-    executables: Vec<Artifact>,
+    artifacts: Vec<Artifact>,
 }
 
 /// Runs a [`test_build`].
 pub(crate) fn build(command: Command, watch: Watch, on_crate: impl Fn(&str)) -> Result<Built> {
-    let (mut executables, mut errors, mut rejected) = (Vec::new(), Excerpt::default(), false);
+    let (mut artifacts, mut errors, mut rejections) = (Vec::new(), Excerpt::default(), Vec::new());
     let ending = process::run(command, watch, |line| {
         match serde_json::from_str(line) {
-            Ok(Message::CompilerArtifact(artifact)) if artifact.executable.is_some() => executables.push(artifact),
+            Ok(Message::CompilerArtifact(artifact)) => artifacts.push(artifact),
             Ok(Message::CompilerMessage(said)) if said.message.level == DiagnosticLevel::Error => {
-                rejected |= !said.message.spans.is_empty();
-                errors.push(&said.message.rendered.unwrap_or(said.message.message));
+                errors.push(said.message.rendered.as_ref().unwrap_or(&said.message.message));
+                rejections.extend(Some(said.message).filter(|error| !error.spans.is_empty()));
             }
             Ok(_) => {}
             Err(_) => match line.trim_start().split_once(' ') {
@@ -77,7 +86,7 @@ pub(crate) fn build(command: Command, watch: Watch, on_crate: impl Fn(&str)) -> 
         }
         ControlFlow::Continue(())
     })?;
-    Ok(Built { ending, rejected, errors: errors.take(), executables })
+    Ok(Built { ending, rejections, errors: errors.take(), artifacts })
 }
 
 /// Runs a [`test_build`] that must succeed, showing what it is doing.
@@ -92,11 +101,20 @@ pub(crate) fn build_or_fail(command: Command) -> Result<Built> {
 }
 
 impl Built {
+    fn artifacts_in(&self, folder: &Path) -> impl Iterator<Item = &Artifact> {
+        self.artifacts.iter().filter(move |built| built.manifest_path.parent().is_some_and(|own| own == folder))
+    }
+
+    /// What the compiler names its files for the library in `package_folder`, less their extensions.
+    pub(crate) fn library_stem(&self, package_folder: &Path) -> Option<PathBuf> {
+        let mut files = self.artifacts_in(package_folder).flat_map(|built| &built.filenames);
+        let metadata = files.find(|file| file.extension() == Some("rmeta"))?;
+        Some(metadata.with_file_name(metadata.file_stem()?.strip_prefix("lib")?).into())
+    }
+
     /// The test binaries of the package named `package`, by name, set up as `cargo test` would run them under `root`.
     pub(crate) fn tests_of(&self, package: &Package, root: &Path, package_folder: &Path) -> Vec<Binary> {
-        let own = || {
-            self.executables.iter().filter(|built| built.manifest_path.parent().is_some_and(|p| p == package_folder))
-        };
+        let own = || self.artifacts_in(package_folder).filter(|built| built.executable.is_some());
         let path = |built: &Artifact| built.executable.clone().expect("only executables are kept").into_std_path_buf();
         let mut environment = vec![
             ("CARGO".to_owned(), program().display().to_string()),

@@ -15,6 +15,7 @@ mod keys;
 mod list;
 mod mutants;
 mod precheckin;
+mod private_build;
 mod process;
 mod report;
 mod stop;

@@ -1,5 +1,6 @@
 //! Child processes: each in its own group, with a log and a time limit, and nothing of it left afterwards.
 
+use std::cell::Cell;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, PipeReader, Read, Write};
@@ -65,6 +66,15 @@ pub(crate) struct Watch<'a> {
     pub(crate) log: Option<&'a Path>,
     pub(crate) deadline: Option<Instant>,
     pub(crate) memory_bytes_max: Option<u64>,
+    pub(crate) meter: Option<&'a Meter>,
+}
+
+/// Adds up the processor time of commands. Unlike the time on the clock, it does not grow on a busy machine.
+#[derive(Default)]
+pub(crate) struct Meter {
+    pub(crate) used: Cell<Duration>,
+    /// A command times out once the total passes this.
+    pub(crate) limit: Option<Duration>,
 }
 
 /// The moment when `limit` runs out. A limit too far off to represent is none.
@@ -91,8 +101,12 @@ pub(crate) fn run(
     }
 
     let mut output = Output { pipe, log, logged_bytes: 0, pending: Vec::new(), closed: false };
+    let used_before = watch.meter.map_or(Duration::ZERO, |meter| meter.used.get());
     loop {
         let exited = group.exited()?;
+        if let Some(meter) = watch.meter {
+            meter.used.set(used_before + group.processor_time().unwrap_or_default());
+        }
         if exited {
             group.signal(Signal::KILL);
         }
@@ -105,7 +119,8 @@ pub(crate) fn run(
             return Ok(Ending::Exited(group.reap()?));
         }
         check_interrupt()?;
-        if watch.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        let overspent = watch.meter.is_some_and(|meter| meter.limit.is_some_and(|limit| meter.used.get() > limit));
+        if overspent || watch.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Ok(Ending::TimedOut);
         }
     }
@@ -208,6 +223,14 @@ impl Group {
     fn exited(&self) -> io::Result<bool> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Ok(os::waitid(WaitId::Pid(self.id()), options)?.is_some())
+    }
+
+    /// Of the leader and the children that it has waited for: fields 14 to 17 in proc_pid_stat(5).
+    fn processor_time(&self) -> Option<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.leader.id())).ok()?;
+        let fields = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4);
+        let ticks: u64 = fields.filter_map(|field| field.parse::<u64>().ok()).sum();
+        Some(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
     // These two fail only if the processes are gone already, or are under a tighter limit.

@@ -29,9 +29,11 @@ pub(super) fn parse(tracefile: &str) -> BTreeMap<PathBuf, Trace> {
     traces
 }
 
-/// The section for a file that was never compiled: every line that holds something, unrun.
+/// The section for a file that was never compiled: all its lines unrun, but for comments, attributes and imports.
 pub(super) fn unrun_section(path: &std::path::Path, source: &str) -> String {
-    let holds_code = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with("//");
+    let holds_code = |line: &str| {
+        !line.trim().is_empty() && !["//", "#[", "use "].iter().any(|start| line.trim_start().starts_with(start))
+    };
     let lines: Vec<_> =
         (1..).zip(source.lines()).filter(|(_, line)| holds_code(line)).map(|(n, _)| format!("DA:{n},0\n")).collect();
     format!("SF:{}\n{}LF:{}\nLH:0\nend_of_record\n", path.display(), lines.concat(), lines.len())

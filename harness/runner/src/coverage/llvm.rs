@@ -1,13 +1,16 @@
-//! cargo-llvm-cov: it instruments the build, and turns one unit's profiles into lcov and HTML.
+//! The instrumented build, and cargo-llvm-cov, which turns one unit's profiles into lcov and HTML.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cargo_metadata::Package;
+use ringlab_input::shell_join;
 use ringlab_testkit::{Missing, need};
 
-use crate::binary::Binary;
 use crate::cargo::{self, Built};
+use crate::private_build::PrivateBuild;
 use crate::process;
 use crate::stop::{AtPath, Result};
 use crate::workspace::{self, Unit, Workspace};
@@ -36,54 +39,41 @@ impl<'a> Llvm<'a> {
         Ok(Self { workspace, tools: vec![find("LLVM_COV", "llvm-cov")?, find("LLVM_PROFDATA", "llvm-profdata")?] })
     }
 
-    fn command(&self, target: &Path) -> Command {
-        let mut command = cargo::command(&self.workspace.root);
-        command.arg("llvm-cov").envs(self.tools.iter().cloned());
-        command
-            .env("CARGO_TARGET_DIR", target)
-            .env("CARGO_LLVM_COV_TARGET_DIR", target)
-            .env("CARGO_LLVM_COV_BUILD_DIR", target);
-        command
-    }
-
-    /// Builds the microtests and, as a test binary, each core crate by itself. That binary never runs: it is there to
-    /// hold every function, including those that the linker drops from the microtests as uncalled.
-    pub(super) fn build(&self, units: &[Unit]) -> Result<Built> {
-        let target = self.workspace.output("coverage-build");
-        let flags = ["show-env", "--branch", "--no-cfg-coverage", "--no-cfg-coverage-nightly"];
+    /// Builds the microtests. Each core crate also leaves an object file, which holds every function, including those
+    /// that the linker drops from the microtests as uncalled.
+    pub(super) fn build(&self, microtests: &[&Package]) -> Result<Built> {
         // Counting branches is an unstable feature of the compiler.
-        let settings = process::stdout_of(self.command(&target).args(flags).env("RUSTC_BOOTSTRAP", "1"))?;
-        let settings = shlex::split(&settings).unwrap_or_default();
-
-        let packages: Vec<&Package> =
-            units.iter().flat_map(|unit| [Some(unit.core), unit.microtests]).flatten().collect();
-        let mut build = cargo::test_build(&self.workspace.root, &packages);
-        build.args(["--lib", "--tests", "--target-dir"]).arg(&target).env("RUSTC_BOOTSTRAP", "1");
-        // The folders matter only to reports, and would spoil the keys of a compiler cache.
-        build.envs(
-            settings.iter().filter_map(|setting| setting.split_once('=')).filter(|(name, _)| !name.ends_with("_DIR")),
-        );
-        // Build scripts are instrumented too, and their profiles are of no interest.
+        let script = r#"case $CARGO_MANIFEST_DIR/$CARGO_CRATE_NAME in
+*/build_script_build) exec "$@" ;;
+CORE/*) set -- "$@" --emit=obj -Ccodegen-units=1 ;;
+esac
+RUSTC_BOOTSTRAP=1 exec "$@" -Cinstrument-coverage -Zcoverage-options=branch -Cdebuginfo=0 -Copt-level=0"#;
+        let script = script.replace("CORE", &shell_join([self.workspace.root.join("core")]));
+        let mut build = cargo::test_build(&self.workspace.root, microtests);
+        PrivateBuild::new(self.workspace, self.workspace.output("coverage-build"), &script)?.apply(&mut build);
+        // Macros run instrumented too, and their profiles are of no interest.
         build.env("LLVM_PROFILE_FILE", "/dev/null");
         cargo::build_or_fail(build)
     }
 
-    /// Writes `folder/html` and gives the lcov tracefile, from the profiles in `scratch` and just these `binaries`.
-    pub(super) fn report(&self, unit: Unit, binaries: &[Binary], scratch: &Path, folder: &Path) -> Result<String> {
-        // The tool reads every binary in its target folder. Other units' may be stale, and would add phantom lines.
-        let objects = workspace::emptied(scratch.join("debug/deps"))?;
-        for binary in binaries {
-            let link = objects.join(binary.path.file_name().unwrap_or_default());
-            std::fs::hard_link(&binary.path, &link)
-                .or_else(|_| std::fs::copy(&binary.path, &link).map(drop))
-                .at(&link)?;
+    /// Writes `folder/html` and gives the lcov tracefile, from the profiles in `scratch` and just these `objects`.
+    pub(super) fn report(&self, unit: Unit, objects: &[PathBuf], scratch: &Path, folder: &Path) -> Result<String> {
+        // The tool reads every program in its target folder. Other units' may be stale, and would add phantom lines.
+        let programs = workspace::emptied(scratch.join("debug/deps"))?;
+        for object in objects {
+            let copy = programs.join(object.file_stem().unwrap_or_default());
+            fs::copy(object, &copy)
+                .and_then(|_| fs::set_permissions(&copy, Permissions::from_mode(0o755)))
+                .at(object)?;
         }
         let others = self.workspace.packages.iter().filter(|package| package.id != unit.core.id);
         let others = others.map(workspace::folder).filter(|other| !workspace::folder(unit.core).starts_with(other));
         let ignored: Vec<_> = others.map(|other| format!("^{}/", escape_regex(&other.to_string_lossy()))).collect();
         let report = || {
-            let mut command = self.command(scratch);
-            command.args(["report", "--ignore-filename-regex", &ignored.join("|")]);
+            let mut command = cargo::command(&self.workspace.root);
+            let folders = ["CARGO_TARGET_DIR", "CARGO_LLVM_COV_TARGET_DIR", "CARGO_LLVM_COV_BUILD_DIR"];
+            command.envs(self.tools.iter().cloned()).envs(folders.map(|name| (name, scratch)));
+            command.args(["llvm-cov", "report", "--ignore-filename-regex", &ignored.join("|")]);
             command
         };
         process::stdout_of(report().args(["--html", "--output-dir"]).arg(folder))?;

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use ringlab_input::{read_text, write_atomically};
 use serde::Serialize;
 
-use crate::binary::Binary;
 use crate::cargo::Built;
 use crate::change::Change;
 use crate::console::{self, show_percent};
@@ -98,14 +97,15 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
         return Ok(Summary::default());
     }
     let llvm = Llvm::find(&workspace)?;
-    let built = llvm.build(&units)?;
+    let microtests: Vec<_> = units.iter().filter_map(|unit| unit.microtests).collect();
+    let built = (!microtests.is_empty()).then(|| llvm.build(&microtests)).transpose()?;
 
     let bar = console::progress("coverage", units.len());
     let (mut summary, mut tracefiles) = (Summary::default(), String::new());
     for unit in bar.wrap_iter(units.into_iter()) {
         bar.set_message(unit.name.to_owned());
         let folder = workspace::emptied(workspace.output("coverage").join(unit.name))?;
-        let mut measured = match trace(&workspace, &llvm, &built, unit, &folder) {
+        let mut measured = match trace(&workspace, &llvm, built.as_ref(), unit, &folder) {
             Ok(tracefile) => {
                 tracefiles += &tracefile;
                 Measured { html: Some(folder.join("html/index.html")), ..Measured::of(&workspace, unit, &tracefile) }
@@ -128,10 +128,12 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
 }
 
 /// Runs every category of the unit's own microtests, loopback included, and gives the tracefile.
-fn trace(workspace: &Workspace, llvm: &Llvm, built: &Built, unit: Unit, folder: &Path) -> Result<String> {
-    let tests_of = |package| built.tests_of(package, &workspace.root, workspace::folder(package));
+fn trace(workspace: &Workspace, llvm: &Llvm, built: Option<&Built>, unit: Unit, folder: &Path) -> Result<String> {
+    let (microtests, built) = (unit.required_microtests()?, built.expect("all microtests were built"));
+    let unused = || Stop::Failed(format!("the microtests of {} do not depend on it", unit.name));
+    let library = built.library_stem(workspace::folder(unit.core)).ok_or_else(unused)?;
     let scratch = tempfile::tempdir_in(folder).at(folder)?;
-    let mut binaries = tests_of(unit.required_microtests()?);
+    let mut binaries = built.tests_of(microtests, &workspace.root, workspace::folder(microtests));
     for binary in &mut binaries {
         binary
             .environment
@@ -141,24 +143,20 @@ fn trace(workspace: &Workspace, llvm: &Llvm, built: &Built, unit: Unit, folder: 
     let runs = test::run_baseline(unit.name, &jobs, Execution::logged_in(&folder.join("tests.log")))?;
     report::record_tests(workspace, &runs)?;
 
-    let whole = tests_of(unit.core);
-    binaries.extend(whole.iter().cloned());
-    let mut tracefile = llvm.report(unit, &binaries, scratch.path(), folder)?;
-    for path in uncompiled(workspace, unit, &whole)? {
+    let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain([library.with_extension("o")]).collect();
+    let mut tracefile = llvm.report(unit, &objects, scratch.path(), folder)?;
+    for path in uncompiled(workspace, unit, &read_text(library.with_extension("d"))?)? {
         tracefile += &lcov::unrun_section(&path, &read_text(&path)?);
     }
     write_atomically(folder.join("lcov.info"), &tracefile)?;
     Ok(tracefile)
 }
 
-/// The unit's source files that the compiler never read, going by the dependency files beside its `binaries`.
-fn uncompiled(workspace: &Workspace, unit: Unit, binaries: &[Binary]) -> Result<Vec<PathBuf>> {
-    let mut read = BTreeSet::new();
-    for binary in binaries {
-        let rules = read_text(binary.path.with_extension("d"))?;
-        let sources = rules.lines().filter_map(|rule| rule.strip_suffix(':'));
-        read.extend(sources.filter_map(|source| workspace.root.join(source.replace("\\ ", " ")).canonicalize().ok()));
-    }
+/// The unit's source files that the compiler never read, going by the `rules` of its dependency file.
+fn uncompiled(workspace: &Workspace, unit: Unit, rules: &str) -> Result<Vec<PathBuf>> {
+    let sources = rules.lines().filter_map(|rule| rule.strip_suffix(':'));
+    let read: BTreeSet<_> =
+        sources.filter_map(|source| workspace.root.join(source.replace("\\ ", " ")).canonicalize().ok()).collect();
     let core = workspace::folder(unit.core);
     let files = workspace::files_under(core, "src".as_ref()).at(core)?.into_iter().map(|path| core.join(path));
     let rust = files.filter(|path| path.extension().is_some_and(|kind| kind == "rs"));

@@ -26,6 +26,8 @@ struct Written {
     mutant: Spanned<String>,
     line: String,
     occurrence: Option<usize>,
+    /// The one architecture on which the entry holds, as Rust names it.
+    only_on: Option<String>,
     reason: Option<String>,
 }
 
@@ -44,7 +46,9 @@ pub(super) fn path(unit: &str) -> PathBuf {
 pub(super) fn read(root: &Path, unit: &str) -> Result<Vec<Equivalent>> {
     let path = path(unit);
     let file: File = keys::read_if_present(&root.join(&path))?;
-    let entries = file.equivalent.into_iter().flatten().map(|Written { file, mutant, line, occurrence, reason }| {
+    let here = |entry: &Written| entry.only_on.as_deref().is_none_or(|name| name.trim() == std::env::consts::ARCH);
+    let written = file.equivalent.into_iter().flatten().filter(here);
+    let entries = written.map(|Written { file, mutant, line, occurrence, reason, .. }| {
         let reason = reason.as_deref().unwrap_or_default().trim().to_owned();
         if reason.is_empty() {
             return Err(yaml::invalid_at(&mutant, "this entry needs a `reason`").in_file(path.display()).into());

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::lab::Fate;
 use super::mutant::Key;
+use super::trial::Fate;
 use crate::stop::{AtPath, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +52,14 @@ impl Journal {
 
     pub(super) fn last_survived(&self, key: &Key) -> bool {
         self.latest.get(key) == Some(&Fate::Survived)
+    }
+
+    /// The test that caught the mutant last time, whatever the sources were then.
+    pub(super) fn last_killer(&self, key: &Key) -> Option<String> {
+        match self.latest.get(key)? {
+            Fate::Caught(test) => Some(test.clone()),
+            _ => None,
+        }
     }
 
     pub(super) fn forget(&mut self, key: &Key) {

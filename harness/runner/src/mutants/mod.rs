@@ -1,32 +1,35 @@
 //! `ringlab mutants`.
 //!
-//! cargo-mutants finds the mutants. They are built and tested here, because the gate needs what its own runner lacks:
-//! a baseline of the unit's microtests, a build that stays warm, a stop at the first failure, a time budget and patches.
+//! cargo-mutants finds the mutants. They are built and tested here, because its own runner builds once for each. Here a
+//! unit is built once with all its mutants in it ([`schema`]), and each meets only the tests that reach it ([`trial`]).
 
 mod equivalents;
 mod journal;
 mod lab;
 mod mutant;
+mod run;
+mod schema;
+mod sites;
 mod snapshot;
 mod summary;
+mod switch;
+mod trial;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
 
 use ringlab_input::{Shard, Span};
 
 use crate::change::Change;
 use crate::floors::{Floor, Floors};
 use crate::stop::{Result, Stop};
-use crate::workspace::{self, Unit, Workspace};
-use crate::{cargo, console, process, report};
+use crate::workspace::{Unit, Workspace};
+use crate::{cargo, console, report};
 use equivalents::Equivalent;
 use journal::Journal;
-use lab::{Fate, Lab};
 use mutant::Mutant;
+use run::Run;
 use snapshot::Snapshot;
 use summary::{Judged, Summary};
 
@@ -61,10 +64,13 @@ pub struct Options {
     /// Test again what an earlier run of the same sources has settled
     #[arg(long)]
     fresh: bool,
-    /// The time limit of a mutant's tests [default: 10s more than four times the baseline]
+    /// Build each mutant by itself and run every test on it. It is slow, and checks the quick way's verdicts
+    #[arg(long)]
+    one_by_one: bool,
+    /// The time limit of a mutant's tests [default: five times the baseline, plus 1s of processor time or 15s in all]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
-    /// How many mutants are tested at once, each in its own build [default: one for each core; 1 with --budget]
+    /// How many mutants are tested at once [default: one for each core]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Print the selected mutants, one a line, and test nothing
@@ -103,13 +109,13 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
             Some(campaigns.iter().flat_map(Campaign::selection).map(|mutant| mutant.name.clone()).collect());
         return Ok(summary);
     }
-    let mut run = Run { options, workspace: &workspace, snapshot: &snapshot, start: OnceLock::new(), units_left: 0 };
     if options.budget.is_some() {
         let mut random = fastrand::Rng::with_seed(options.seed);
         random.shuffle(&mut campaigns);
         campaigns.iter_mut().for_each(|campaign| random.shuffle(&mut campaign.selected));
     }
-    run.units_left = campaigns.iter().filter(|campaign| !campaign.selected.is_empty()).count() as u32;
+    let busy = campaigns.iter().filter(|campaign| campaign.pending().next().is_some()).count();
+    let mut run = Run::new(options, &workspace, &snapshot, busy);
     for mut campaign in campaigns {
         summary.resumed += campaign.selection().filter(|mutant| campaign.journal.fate(&mutant.key).is_some()).count();
         let failure = match run.test(&mut campaign) {
@@ -198,6 +204,11 @@ impl<'a> Campaign<'a> {
         self.selected.iter().map(|&index| &self.mutants[index])
     }
 
+    /// The selected mutants that the journal has not settled.
+    fn pending(&self) -> impl Iterator<Item = usize> {
+        self.selected.iter().copied().filter(|&index| self.journal.fate(&self.mutants[index].key).is_none())
+    }
+
     fn judge<'m>(
         &self,
         mutants: impl Iterator<Item = &'m Mutant>,
@@ -216,66 +227,5 @@ impl<'a> Campaign<'a> {
             );
         }
         judged.conclude(floor)
-    }
-}
-
-struct Run<'a> {
-    options: &'a Options,
-    workspace: &'a Workspace,
-    snapshot: &'a Snapshot,
-    /// When the first baseline passed. The budget runs from then, as a cold build could use all of it.
-    start: OnceLock<Instant>,
-    units_left: u32,
-}
-
-impl<'a> Run<'a> {
-    fn spent(&self) -> Duration {
-        self.start.get().map_or(Duration::ZERO, Instant::elapsed)
-    }
-
-    /// Tests the selected mutants that the journal has not settled, for as long as this unit's part of the budget lasts.
-    fn test(&mut self, campaign: &mut Campaign<'a>) -> Result<()> {
-        if campaign.selected.is_empty() {
-            return Ok(());
-        }
-        let Options { budget, jobs, timeout, .. } = self.options;
-        let remaining = budget.map_or(Duration::MAX, |budget| budget.0.saturating_sub(self.spent()));
-        let allowed = self.spent().saturating_add(remaining / self.units_left);
-        self.units_left -= 1;
-        if remaining.is_zero() && self.start.get().is_some() {
-            return Ok(());
-        }
-
-        let Campaign { unit, mutants, selected, journal, folder, .. } = campaign;
-        let pending: Vec<_> =
-            selected.iter().copied().filter(|&index| journal.fate(&mutants[index].key).is_none()).collect();
-        let bar = console::progress(unit.name, pending.len());
-        let journal = Mutex::new(journal);
-        let workers = process::workers(jobs.or(budget.and(NonZeroUsize::new(1))));
-        process::in_parallel(workers, pending, |queue| {
-            let lab = Lab::open(self.workspace, self.snapshot, *unit, timeout.map(|limit| limit.0))?;
-            self.start.get_or_init(Instant::now);
-            for index in queue {
-                let mutant = &mutants[index];
-                bar.set_message(mutant.name.clone());
-                let name = mutant.name.rsplit_once(".rs:").map_or(&*mutant.name, |(_, rest)| rest);
-                let fate = lab.test(mutant, &folder.join(workspace::file_name(&format!("{index}-{name}")) + ".log"))?;
-                bar.inc(1);
-                if bar.is_hidden() || fate == Fate::Survived {
-                    console::say(format!(
-                        "[{}/{}] {} {}",
-                        bar.position(),
-                        bar.length().unwrap_or_default(),
-                        fate.word(),
-                        mutant.name
-                    ));
-                }
-                journal.lock().expect("adding cannot panic").add(&mutant.key, fate)?;
-                if self.spent() >= allowed {
-                    break;
-                }
-            }
-            Ok(())
-        })
     }
 }

@@ -1,7 +1,7 @@
 //! The changes to try: cargo-mutants' own, and bugs that are kept as patches.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -28,13 +28,36 @@ pub(super) struct Mutant {
     pub(super) name: String,
     pub(super) key: Key,
     pub(super) diff: String,
-    edit: Option<Edit>,
+    /// A bug has none: it is a patch.
+    pub(super) edit: Option<Edit>,
 }
 
-#[derive(Deserialize)]
-struct Edit {
-    span: Span,
-    replacement: String,
+pub(super) struct Edit {
+    pub(super) genre: Genre,
+    pub(super) bytes: Range<usize>,
+    lines: RangeInclusive<usize>,
+    pub(super) replacement: String,
+}
+
+/// What an edit replaces, in cargo-mutants' words.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+pub(super) enum Genre {
+    FnValue,
+    BinaryOperator,
+    UnaryOperator,
+    MatchArm,
+    MatchArmGuard,
+    StructField,
+    #[serde(other)]
+    Other,
+}
+
+impl Edit {
+    /// The `part` of `source` that holds the edit, with the edit made.
+    pub(super) fn applied(&self, source: &str, part: Range<usize>) -> String {
+        // The space keeps a new operator from joining the next one.
+        [&source[part.start..self.bytes.start], &self.replacement, " ", &source[self.bytes.end..part.end]].concat()
+    }
 }
 
 #[derive(Deserialize)]
@@ -64,22 +87,29 @@ pub(super) fn generated(workspace: &Workspace, unit: Unit, snapshot: &Snapshot) 
         name: String,
         file: String,
         diff: String,
-        #[serde(flatten)]
-        edit: Edit,
+        genre: Genre,
+        span: Span,
+        replacement: String,
     }
 
     let mut list = cargo::command(&workspace.root);
     list.args(["mutants", "--list", "--json", "--no-config", "--no-shuffle", "--package", &unit.core.name]);
     let listed: Vec<Listed> = serde_json::from_str(&process::stdout_of(&mut list)?)?;
     let mut seen = HashMap::new();
-    let mutants = listed.into_iter().map(|Listed { name, file, diff, edit }| {
-        let line = snapshot.text(&file).lines().nth(edit.span.start.line - 1).unwrap_or_default().trim().to_owned();
+    let mutants = listed.into_iter().map(|Listed { name, file, diff, genre, span, replacement }| {
+        let source = snapshot.text(&file);
+        if source.is_empty() {
+            return Err(Stop::unusable(format!("{file} is not a file of this workspace")));
+        }
+        let (bytes, lines) = (span.start.offset(source)..span.end.offset(source), span.start.line..=span.end.line);
+        let edit = Edit { genre, bytes, lines, replacement };
+        let line = source.lines().nth(span.start.line - 1).unwrap_or_default().trim().to_owned();
         let mutant = name.split_once(": ").map_or(&*name, |(_, change)| change).to_owned();
         let count =
             seen.entry((file.clone(), mutant.clone(), line.clone())).and_modify(|count| *count += 1).or_insert(1);
-        Mutant { name, key: Key { file, mutant, line, occurrence: *count }, diff, edit: Some(edit) }
+        Ok(Mutant { name, key: Key { file, mutant, line, occurrence: *count }, diff, edit: Some(edit) })
     });
-    Ok(mutants.collect())
+    mutants.collect()
 }
 
 /// The patches in the `bugs` folder of the unit's microtests. Each puts back a bug that somebody once had.
@@ -106,14 +136,12 @@ impl Mutant {
     }
 
     pub(super) fn overlaps(&self, lines: &RangeInclusive<usize>) -> bool {
-        self.edit
-            .as_ref()
-            .is_some_and(|Edit { span, .. }| span.start.line <= *lines.end() && *lines.start() <= span.end.line)
+        self.edit.as_ref().is_some_and(|edit| edit.lines.start() <= lines.end() && lines.start() <= edit.lines.end())
     }
 
     /// Makes the change in `tree`, a copy of `snapshot`, and says whether it fitted.
     pub(super) fn apply(&self, snapshot: &Snapshot, tree: &Path) -> Result<bool> {
-        let Some(Edit { span, replacement }) = &self.edit else {
+        let Some(edit) = &self.edit else {
             let mut git = Command::new("git");
             // Within a repository, git takes paths from its root and passes over those outside this folder.
             git.current_dir(tree).env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree)).env_remove("GIT_DIR");
@@ -121,14 +149,8 @@ impl Mutant {
             return Ok(process::run_for_excerpt(git, process::Watch::default())?.0.success());
         };
         let source = snapshot.text(&self.key.file);
-        if source.is_empty() {
-            return Err(Stop::unusable(format!("{} is not a file of this workspace", self.key.file)));
-        }
-        // The space keeps a new operator from joining the next one.
-        let mutated =
-            [&source[..span.start.offset(source)], replacement, " ", &source[span.end.offset(source)..]].concat();
         let path = tree.join(&self.key.file);
-        std::fs::write(&path, mutated).at(&path)?;
+        std::fs::write(&path, edit.applied(source, 0..source.len())).at(&path)?;
         Ok(true)
     }
 }

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use crate::stop::{AtPath, Result};
 use crate::workspace::files_under;
 
+#[derive(Clone)]
 pub(super) struct Snapshot(BTreeMap<PathBuf, File>);
 
-#[derive(PartialEq, Hash)]
+#[derive(Clone, PartialEq, Hash)]
 enum File {
     Plain { bytes: Vec<u8>, executable: bool },
     Link(PathBuf),
@@ -53,6 +54,11 @@ impl Snapshot {
             Some(File::Plain { bytes, .. }) => str::from_utf8(bytes).unwrap_or_default(),
             _ => "",
         }
+    }
+
+    /// Puts `text` in the place of a source file.
+    pub(super) fn replace(&mut self, path: &str, text: String) {
+        self.0.insert(path.into(), File::Plain { bytes: text.into_bytes(), executable: false });
     }
 
     /// A hash of the files at or below `inputs`, but for those that `ignored` picks.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::equivalents::{self, Equivalent};
-use super::lab::Fate;
 use super::mutant::Mutant;
+use super::trial::Fate;
 use crate::Findings;
 use crate::console::{self, show_percent};
 

@@ -9,7 +9,7 @@ use ringlab_input::Span;
 
 use super::plan::Job;
 use crate::binary::{Batch, Case, Remains, Verdict};
-use crate::process::{self, Ending, Watch};
+use crate::process::{self, Ending, Meter, Watch};
 use crate::stop::Result;
 
 /// Linux takes 128 KiB in one argument; more names than fit in this go to another process.
@@ -22,6 +22,7 @@ pub(crate) struct Execution<'a> {
     pub(crate) log: &'a Path,
     pub(crate) shuffle_seed: Option<u32>,
     pub(crate) memory_bytes_max: Option<u64>,
+    pub(crate) meter: Option<&'a Meter>,
     /// Told of each result as it arrives. It may end the job early.
     pub(crate) on_case: &'a dyn Fn(&Case) -> ControlFlow<()>,
 }
@@ -33,7 +34,7 @@ pub(crate) struct Outcome {
 
 impl<'a> Execution<'a> {
     pub(crate) fn logged_in(log: &'a Path) -> Self {
-        Self { log, shuffle_seed: None, memory_bytes_max: None, on_case: &|_| ControlFlow::Continue(()) }
+        Self { log, shuffle_seed: None, memory_bytes_max: None, meter: None, on_case: &|_| ControlFlow::Continue(()) }
     }
 
     /// A test that takes its process down fails, and the rest go on in a new one, within the same time limit.
@@ -42,6 +43,7 @@ impl<'a> Execution<'a> {
             log: Some(self.log),
             deadline: process::deadline(job.timeout),
             memory_bytes_max: self.memory_bytes_max,
+            meter: self.meter,
         };
         let mut cases = Vec::new();
         let mut pending = job.tests.clone();

@@ -286,7 +286,12 @@ fn log_names(jobs: &[Job]) -> Vec<String> {
 /// Runs every category of a unit's microtests, which must run some test and fail none.
 pub(crate) fn run_baseline<'a>(unit: &str, jobs: &'a [Job], execution: Execution) -> Result<Vec<Run<'a>>> {
     let runs = jobs.iter().map(|job| Run::of(job, execution)).collect::<Result<Vec<_>>>()?;
-    let tally = Tally::of(&runs);
+    judge_baseline(unit, &runs).map(|()| runs)
+}
+
+/// As [`run_baseline`], for `runs` that are over.
+pub(crate) fn judge_baseline(unit: &str, runs: &[Run]) -> Result<()> {
+    let tally = Tally::of(runs);
     if tally.failed > 0 {
         console::say(tally.failures_text());
         return Err(Stop::Failed(format!("the microtests of {unit} fail: {}", tally.counts())));
@@ -294,7 +299,7 @@ pub(crate) fn run_baseline<'a>(unit: &str, jobs: &'a [Job], execution: Execution
     if tally.passed + tally.known_bugs == 0 {
         return Err(Stop::Failed(format!("the microtests of {unit} run no test: {}", tally.counts())));
     }
-    Ok(runs)
+    Ok(())
 }
 
 /// Every category of a unit's `binaries`, whose files lie under `root`.

@@ -21,13 +21,13 @@ fn a_fall_in_coverage_is_refused_wherever_the_untested_code_lies() {
     sandbox.replace(MICROTESTS, r#"[true, false].map(toy_ring::idle), ["no", "yes"]"#, r#"toy_ring::idle(true), "no""#);
     sandbox.append(CORE, "pub mod uncalled;\n");
     sandbox.write("core/ring/src/uncalled.rs", "pub fn same<T>(value: T) -> T {\n    value\n}\n");
-    sandbox.write("core/ring/src/unloaded.rs", "// A comment.\n\nfn nothing() {}\n");
+    sandbox.write("core/ring/src/unloaded.rs", "// A comment.\nuse std::fs;\n\n#[inline]\nfn nothing() {}\n");
     let ran = sandbox
         .ringlab("coverage --json ring")
         .exits(1)
         .says("ring covers 58.33% of its lines, below its floor of 95%");
     let unit = &ran.json()["units"][0];
-    assert_eq!(each(&unit["files"], "uncovered_lines"), ["9", "1-3", "3"]);
+    assert_eq!(each(&unit["files"], "uncovered_lines"), ["9", "1-3", "5"]);
     assert_eq!(unit["branches_percent"], 50.0);
     assert!(sandbox.read("target/ringlab/report.html").contains("58.33%"));
 

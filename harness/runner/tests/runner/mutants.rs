@@ -1,5 +1,7 @@
 //! Mutation testing.
 
+use std::collections::BTreeMap;
+
 use ringlab_testkit::require;
 
 use crate::sandbox::{CORE, MICROTESTS, Ran, Sandbox, cargo_plugin, each, git};
@@ -37,6 +39,9 @@ fn a_survivor_is_refused_until_it_is_listed_and_the_entry_must_stay_true() {
     sandbox.ringlab("mutants").exits(1).says("catch 80.00% of mutants, below the floor of 95%");
     sandbox.write("ci/floors.yaml", "version: 1\nunits: {ring: {mutants: 80}}");
     assert_eq!(counts(sandbox.ringlab("mutants --json").exits(0)), [4, 0, 1, 0, 5]);
+
+    sandbox.append(LIST, "      only_on: s390x\n").ringlab("mutants").exits(1).says("1 mutant of ring survived");
+    sandbox.replace(LIST, "s390x", std::env::consts::ARCH).ringlab("mutants").exits(0);
 
     sandbox.replace(MICROTESTS, "is_first(0)", "is_first(0) && !toy_ring::is_first(1)");
     sandbox
@@ -96,4 +101,37 @@ fn a_kept_bug_must_apply_and_be_caught_after_a_sound_baseline() {
     );
     sandbox.write(MICROTESTS, r#"#[test] fn skips() { ringlab_testkit::skip!("no GPU") }"#);
     sandbox.ringlab("mutants -j1").exits(1).says("the microtests of ring run no test");
+}
+
+/// Each line of `data/forms.txt` that ends in a comment names the fates of its mutants, in cargo-mutants' order.
+#[test]
+fn mutants_that_share_a_build_meet_the_fates_that_they_meet_alone() {
+    require!(cargo_plugin("mutants"));
+    let sandbox = Sandbox::workspace();
+    let (source, tests) = include_str!("data/forms.txt").split_once("// Tests\n").unwrap();
+    sandbox.write(CORE, source).write(MICROTESTS, tests);
+    let fates = |line: &str, builds: &str| {
+        let ran = sandbox.ringlab(line).exits(1).says(builds);
+        let reported = ran.stderr.lines().filter_map(|line| line.split_once("] ")?.1.split_once(" core/"));
+        reported.map(|(fate, name)| (format!("core/{name}"), fate.to_owned())).collect::<BTreeMap<_, _>>()
+    };
+    let together = fates("mutants", "and 4 need builds of their own");
+
+    let mut found = BTreeMap::<usize, Vec<&str>>::new();
+    for name in sandbox.ringlab("mutants --list").exits(0).lines() {
+        found.entry(name.split(':').nth(1).unwrap().parse().unwrap()).or_default().push(&together[name]);
+    }
+    let noted = (1..).zip(source.lines()).filter_map(|(number, line)| Some((number, line.split_once(" // ")?.1)));
+    assert_eq!(found, noted.map(|(number, fates)| (number, fates.split(", ").collect())).collect());
+    assert_eq!(together, fates("mutants --one-by-one --fresh", "ring: 0 mutants share one build"));
+}
+
+#[test]
+fn a_unit_whose_tests_notice_the_switches_gets_a_build_for_each_mutant() {
+    require!(cargo_plugin("mutants"));
+    let sandbox = Sandbox::workspace();
+    sandbox.write(CORE, "pub fn column() -> u32 {\n    column!()\n}\n");
+    sandbox.write(MICROTESTS, "#[test] fn is_5() { assert_eq!(toy_ring::column(), 5) }");
+    let ran = sandbox.ringlab("mutants --json").exits(0).says("ring passes only without switches in it");
+    assert_eq!(counts(ran), [2, 0, 0, 0, 0]);
 }

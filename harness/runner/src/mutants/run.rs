@@ -1,0 +1,139 @@
+//! Takes each unit's pending mutants to their fates, within the budget.
+
+use std::fs;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+
+use super::journal::Journal;
+use super::lab::{Alone, Lab};
+use super::mutant::Mutant;
+use super::schema::Schema;
+use super::snapshot::Snapshot;
+use super::trial::{Baseline, Fate};
+use super::{Campaign, Options};
+use crate::stop::{AtPath, Result, Stop};
+use crate::workspace::{self, Workspace};
+use crate::{console, process};
+
+pub(super) struct Run<'a> {
+    options: &'a Options,
+    workspace: &'a Workspace,
+    snapshot: &'a Snapshot,
+    /// When the first baseline passed. The budget runs from then, as a cold build could use all of it.
+    start: OnceLock<Instant>,
+    units_left: usize,
+}
+
+impl<'a> Run<'a> {
+    /// A run of this many `units` with mutants pending.
+    pub(super) fn new(options: &'a Options, workspace: &'a Workspace, snapshot: &'a Snapshot, units: usize) -> Self {
+        Self { options, workspace, snapshot, start: OnceLock::new(), units_left: units }
+    }
+
+    fn spent(&self) -> Duration {
+        self.start.get().map_or(Duration::ZERO, Instant::elapsed)
+    }
+
+    /// Tests the campaign's pending mutants, for as long as this unit's part of the budget lasts.
+    pub(super) fn test(&mut self, campaign: &mut Campaign<'a>) -> Result<()> {
+        let pending: Vec<_> = campaign.pending().collect();
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let Options { budget, jobs, timeout, one_by_one, .. } = *self.options;
+        let remaining = budget.map_or(Duration::MAX, |budget| budget.0.saturating_sub(self.spent()));
+        let share = remaining / self.units_left as u32;
+        self.units_left -= 1;
+        if remaining.is_zero() && self.start.get().is_some() {
+            return Ok(());
+        }
+
+        let Campaign { unit, mutants, journal, folder, .. } = campaign;
+        let (lab, workers) = (Lab::open(self.workspace, self.snapshot, *unit)?, process::workers(jobs));
+        let (together, alone) = if one_by_one { (&[][..], &pending[..]) } else { (&pending[..], &[][..]) };
+        let mut schema = Schema::new(self.snapshot, together.iter().map(|&number| (number, &mutants[number])));
+        schema.apart.extend(alone);
+        let (timeout, logs) = (timeout.map(|limit| limit.0), folder.join("baseline"));
+        let measure = |schema: &mut Schema| {
+            Baseline::measure(unit.name, lab.build_schema(schema)?, mutants.len(), workers, timeout, &logs)
+        };
+        let baseline = match measure(&mut schema) {
+            Err(Stop::Failed(_)) if !schema.is_empty() => {
+                schema.disband();
+                let baseline = measure(&mut schema)?;
+                console::warn(format!(
+                    "{} passes only without switches in it, so each mutant needs a build",
+                    unit.name
+                ));
+                baseline
+            }
+            other => other?,
+        };
+        self.start.get_or_init(Instant::now);
+        // A unit that has been built gets its share, however long the build took.
+        let allowed = self.spent().saturating_add(share);
+
+        console::say(format!("{}: {schema}", unit.name));
+        let bar = console::progress(unit.name, pending.len());
+        let clerk = Clerk { mutants, journal: Mutex::new(journal), folder, bar };
+        for (&number, why) in &schema.unviable {
+            clerk.settle(number, |log| refuse(log, why))?;
+        }
+        let in_time = || clerk.bar.position() == 0 || self.spent() < allowed;
+        let try_mutant = |number: usize, switch, log: &Path| {
+            let suspect = clerk.journal().last_killer(&mutants[number].key);
+            baseline.try_mutant(switch, suspect.as_deref(), log)
+        };
+        let switched = pending.iter().copied().filter(|&number| schema.holds(number)).collect();
+        process::in_parallel(workers, switched, |queue| {
+            let mut numbers = queue.take_while(|_| in_time());
+            numbers.try_for_each(|number| clerk.settle(number, |log| try_mutant(number, Some(number), log)))
+        })?;
+        for &number in pending.iter().filter(|number| schema.apart.contains(number)).take_while(|_| in_time()) {
+            clerk.settle(number, |log| match lab.build_alone(&mutants[number])? {
+                Alone::Built => try_mutant(number, None, log),
+                Alone::Unviable(why) => refuse(log, &why),
+                Alone::TimedOut => Ok(Fate::TimedOut),
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn refuse(log: &Path, why: &str) -> Result<Fate> {
+    let text = fs::read_to_string(log).at(log)?;
+    fs::write(log, format!("{text}\n{why}\n")).at(log).map(|()| Fate::Unviable)
+}
+
+/// Keeps the logs, the journal and the progress bar of one unit.
+struct Clerk<'a> {
+    mutants: &'a [Mutant],
+    journal: Mutex<&'a mut Journal>,
+    folder: &'a Path,
+    bar: ProgressBar,
+}
+
+impl<'a> Clerk<'a> {
+    fn journal(&self) -> MutexGuard<'_, &'a mut Journal> {
+        self.journal.lock().expect("the journal cannot panic")
+    }
+
+    /// Records the fate that `test` finds. It is given the mutant's log, which starts with the diff.
+    fn settle(&self, number: usize, test: impl FnOnce(&Path) -> Result<Fate>) -> Result<()> {
+        let Mutant { name, key, diff, .. } = &self.mutants[number];
+        self.bar.set_message(name.clone());
+        let brief = name.rsplit_once(".rs:").map_or(&**name, |(_, rest)| rest);
+        let log = self.folder.join(workspace::file_name(&format!("{number}-{brief}")) + ".log");
+        fs::write(&log, diff).at(&log)?;
+        let fate = test(&log)?;
+        self.bar.inc(1);
+        if self.bar.is_hidden() || fate == Fate::Survived {
+            let (done, all) = (self.bar.position(), self.bar.length().unwrap_or_default());
+            console::say(format!("[{done}/{all}] {} {name}", fate.word()));
+        }
+        self.journal().add(key, fate)
+    }
+}
