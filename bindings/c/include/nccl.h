@@ -107,7 +107,7 @@ typedef enum {
   ncclScalarHostImmediate = 1 /* Read when the operator is created. */
 } ncclScalarResidence_t;
 
-/* Start from NCCL_CONFIG_INITIALIZER. ringlab acts on blocking, netName and trafficClass, and ignores the rest. */
+/* Start from NCCL_CONFIG_INITIALIZER. ringlab acts on blocking, netName, trafficClass and collnetEnable only. */
 typedef struct ncclConfig_v22800 {
   size_t size;
   unsigned int magic, version;

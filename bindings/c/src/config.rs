@@ -29,6 +29,8 @@ pub struct Config {
     pub net_name: *const c_char,
     split_share: c_int,
     traffic_class: c_int,
+    comm_name: *const c_char,
+    collnet_enable: c_int,
 }
 
 impl Default for Config {
@@ -45,6 +47,8 @@ impl Default for Config {
             net_name: std::ptr::null(),
             split_share: UNSET,
             traffic_class: UNSET,
+            comm_name: std::ptr::null(),
+            collnet_enable: UNSET,
         }
     }
 }
@@ -56,6 +60,7 @@ pub(crate) struct Options {
     pub(crate) gpu: Option<Gpu>,
     net_name: Option<String>,
     traffic_class: Option<c_int>,
+    uses_coll_net: bool,
 }
 
 impl Options {
@@ -64,8 +69,10 @@ impl Options {
     pub(crate) unsafe fn read(config: *const Config) -> Result<Self> {
         // SAFETY: the caller vouches for it.
         let config = if config.is_null() { Config::default() } else { unsafe { Config::copy(config)? } };
-        if ![UNSET, 0, 1].contains(&config.blocking) {
-            return Err(invalid(format_args!("blocking is {} in the configuration, not 0 or 1", config.blocking)));
+        for (field, value) in [("blocking", config.blocking), ("collnetEnable", config.collnet_enable)] {
+            if ![UNSET, 0, 1].contains(&value) {
+                return Err(invalid(format_args!("{field} is {value} in the configuration, not 0 or 1")));
+            }
         }
         let blocking = match PLATFORM.context().integer(&COMM_BLOCKING) {
             forced @ (0 | 1) => forced == 1,
@@ -75,7 +82,7 @@ impl Options {
         let net_name = (!config.net_name.is_null()).then(|| unsafe { CStr::from_ptr(config.net_name) });
         let net_name = net_name.map(|name| name.to_string_lossy().into_owned());
         let traffic_class = Some(config.traffic_class).filter(|&class| class >= 0);
-        Ok(Self { blocking, gpu: gpu::current()?, net_name, traffic_class })
+        Ok(Self { blocking, gpu: gpu::current()?, net_name, traffic_class, uses_coll_net: config.collnet_enable == 1 })
     }
 
     /// The options of a split or a shrink, which stays on its parent's GPU.
@@ -92,7 +99,8 @@ impl Options {
 
     /// The platform on which to make a communicator with these options.
     pub(crate) fn platform(&self) -> Platform {
-        let platform = PLATFORM.on_network(self.net_name.clone(), self.traffic_class);
+        let platform =
+            PLATFORM.on_network(self.net_name.clone(), self.traffic_class).using_coll_net(self.uses_coll_net);
         self.gpu.iter().fold(platform, |platform, gpu| platform.on_device(gpu.index().0))
     }
 }

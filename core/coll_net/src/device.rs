@@ -3,19 +3,15 @@
 //! Under GDR a direction's slots lie in GPU memory, and otherwise in pinned host memory.
 
 use std::ptr::NonNull;
-use std::sync::atomic::{Ordering, fence};
 
-use ringlab_base::{Context, Result};
+use ringlab_base::Result;
 use ringlab_gpu::kernel::RELEASED;
 use ringlab_gpu::{DeviceAddress, Exporter, Gpu, Mark, Placement, Port, Turn, Word};
-use ringlab_net::gdr::{PAGE_BYTES, Way};
+use ringlab_net::gdr::{self, Hdp, PAGE_BYTES, Way};
 
 use crate::pool::{RECV, Ring, SEND};
 use crate::seam::{Buffer, MemoryKind, MemorySupport, Mr, Region, Request};
 use crate::{Group, Proxy, SLOTS};
-
-/// GPUs whose writes reach a NIC with no flush of the host data path.
-const COHERENT: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1250"];
 
 enum Flush {
     None,
@@ -36,8 +32,7 @@ pub(crate) struct DevicePool {
     /// How the NIC can be given GPU memory, best first.
     ways: Vec<Way>,
     flush: Flush,
-    /// The register that flushes the GPU's host data path, where the NIC would not see the stream's writes without.
-    hdp: Option<NonNull<u32>>,
+    hdp: Hdp,
     pub(crate) is_aborted: bool,
     memory: Vec<Box<dyn Send>>,
 }
@@ -56,7 +51,7 @@ impl DevicePool {
             by_proxy: [gpu.allocate_word()?, gpu.allocate_word()?],
             ways: Vec::new(),
             flush: Flush::None,
-            hdp: None,
+            hdp: Hdp::default(),
             is_aborted: false,
             memory: Vec::new(),
         })
@@ -73,11 +68,10 @@ impl DevicePool {
             let place = unsafe { self.allocate_ring(group, direction, is_gdr[direction]) }?;
             session.log(format_args!("{name} slots for GPU buffers lie in {place}"));
         }
-        if is_gdr[SEND] && !COHERENT.contains(&&*self.gpu.info().architecture) {
-            self.hdp = self.gpu.runtime().hdp_flush_register(self.gpu.index())?;
+        if is_gdr[SEND] {
+            self.hdp = Hdp::of_sender(&self.gpu)?;
         }
-        let is_forced = session.properties.force_flush || is_set(&session.context, "NCCL_NET_FORCE_FLUSH");
-        if is_gdr[RECV] && (is_forced || self.gpu.info().needs_flush) {
+        if is_gdr[RECV] && gdr::needs_flush(&self.gpu, &session.properties) {
             self.flush = self.choose_flush()?;
         }
         Ok(())
@@ -94,11 +88,7 @@ impl DevicePool {
     }
 
     pub(crate) fn before_send(&self) {
-        if let Some(register) = self.hdp {
-            // SAFETY: the runtime gave this register, for this write.
-            unsafe { register.write_volatile(1) };
-            fence(Ordering::SeqCst);
-        }
+        self.hdp.flush();
     }
 
     /// Makes what the NIC has written visible to the GPU, or gives the request that will.
@@ -160,8 +150,7 @@ impl DevicePool {
     }
 
     fn choose_flush(&mut self) -> Result<Flush> {
-        let wants = ["NCCL_GDRCOPY_ENABLE", "NCCL_GDRCOPY_FLUSH_ENABLE"].map(|name| is_set(self.gpu.context(), name));
-        if wants != [true; 2] || !self.gpu.info().cpu_mapping {
+        if !gdr::flushes_by_read(&self.gpu) {
             return Ok(Flush::Provider);
         }
         let page = self.gpu.allocate(PAGE_BYTES, Placement::CpuMapped)?;
@@ -183,11 +172,6 @@ fn describe(way: Way) -> &'static str {
         Way::Export(_) => "GPU memory, as a DMA-BUF from cuMem",
         Way::Address => "GPU memory, by address",
     }
-}
-
-/// Reads one of the NET transport's switches, which hold here too.
-fn is_set(context: &Context, name: &str) -> bool {
-    ringlab_net::PARAMETERS.iter().any(|param| param.name() == name && context.enabled(param))
 }
 
 pub(crate) fn ports(proxy: &Proxy, slot_bytes: usize) -> [Box<dyn Port>; 2] {

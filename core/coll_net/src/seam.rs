@@ -6,7 +6,7 @@
 
 use ringlab_base::{Context, Error, ErrorKind, Result};
 pub use ringlab_net::seam::{
-    Buffer, DmaBuf, HANDLE_BYTES, ListenHandle, MemoryKind, MemorySupport, Mr, Properties, Request,
+    Buffer, DmaBuf, HANDLE_BYTES, ListenHandle, MemoryKind, MemorySupport, Mr, Properties, Registrar, Request,
 };
 use ringlab_reduce::{DataType, ReduceOp};
 
@@ -70,27 +70,7 @@ pub trait Connect: Send {
 }
 
 /// One member's end of a group. All members start the same collectives in the same order.
-pub trait CollComm: Send {
-    /// Makes a buffer usable in this comm's collectives: `regMr`.
-    ///
-    /// # Safety
-    /// The buffer is memory of that kind, and stays allocated until it is deregistered.
-    unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr>;
-
-    /// The same through a DMA-BUF: `regMrDmaBuf`. A device that offers [`MemorySupport::dma_buf`] has it.
-    ///
-    /// # Safety
-    /// As [`CollComm::register`], and `dma_buf` is an export of that buffer.
-    unsafe fn register_dma_buf(&mut self, _buffer: Buffer, _kind: MemoryKind, _dma_buf: DmaBuf) -> Result<Mr> {
-        Err(absent("regMrDmaBuf"))
-    }
-
-    /// Ends a registration of either kind, even if it fails: `deregMr`.
-    ///
-    /// # Safety
-    /// `mr` is a live registration of this comm. If a request that uses it is pending, none is tested again.
-    unsafe fn deregister(&mut self, mr: Mr) -> Result<()>;
-
+pub trait CollComm: Registrar {
     /// Starts to reduce every member's `send` into every member's `recv`. Both are the same whole number of elements.
     ///
     /// # Safety

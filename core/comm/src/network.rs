@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ringlab_base::Result;
 use ringlab_base::log::Subsystem;
 use ringlab_fifo::Protocol;
-use ringlab_gpu::DeviceIndex;
+use ringlab_gpu::Gpu;
 use ringlab_net::{Accepting, Connecting, GpuTransport, Handle, Setup, Traffic, Transport};
 use ringlab_schedule::{Algorithm, Collective, Step};
 use ringlab_topo::NetDevice;
@@ -51,20 +51,14 @@ impl Network {
         self.transport.connect(&self.setup(roster, peer, channel), handle)
     }
 
-    pub(crate) fn for_gpu(&self, platform: &Platform, device: DeviceIndex) -> Result<GpuTransport> {
-        self.transport.for_gpu(platform.topology().clone(), platform.gpu_runtime()?, device)
+    pub(crate) fn for_gpu(&self, platform: &Platform, gpu: &Gpu) -> GpuTransport {
+        self.transport.for_gpu(platform.topology().clone(), gpu)
     }
 
-    /// Tells the provider about a collective that is about to start.
+    /// Tells the provider about an operation that is about to start.
     pub(crate) fn hint(&self, collective: Collective, algorithm: Option<Algorithm>, steps: &[Step]) {
-        let peers = |end: fn(&Step) -> Option<usize>| {
-            let mut peers: Vec<_> = steps.iter().filter_map(end).collect();
-            peers.sort_unstable();
-            peers.dedup();
-            peers.len()
-        };
-        let mut traffic = Traffic::new(collective, peers(|step| step.send), peers(|step| step.recv));
-        traffic.method = algorithm.map(|algorithm| (algorithm, self.protocol));
+        let mut traffic = traffic(collective, steps.iter());
+        traffic.method = algorithm.map(|algorithm| (Some(algorithm), self.protocol));
         self.transport.hint(&traffic);
     }
 
@@ -79,6 +73,17 @@ impl Network {
         setup.is_p2p = channel == Channel::PointToPoint;
         setup
     }
+}
+
+/// An operation of these steps, with no method.
+pub(crate) fn traffic<'a>(collective: Collective, steps: impl Iterator<Item = &'a Step> + Clone) -> Traffic {
+    let peers = |end: fn(&Step) -> Option<usize>| {
+        let mut peers: Vec<_> = steps.clone().filter_map(end).collect();
+        peers.sort_unstable();
+        peers.dedup();
+        peers.len()
+    };
+    Traffic::new(collective, peers(|step| step.send), peers(|step| step.recv))
 }
 
 /// The best device for the rank's GPU, or the provider's first if the rank has no GPU.

@@ -65,7 +65,7 @@ impl Platform {
         self
     }
 
-    /// Sets the CollNet provider, for when no plugin brings one. It is used only under `NCCL_COLLNET_ENABLE=1`.
+    /// Sets the CollNet provider, for when no plugin brings one. It is used only where CollNet is turned on.
     #[must_use]
     pub fn with_coll_net(mut self, provider: Arc<dyn ringlab_coll_net::seam::Provider>) -> Self {
         self.coll_net.provider = Some(provider);
@@ -105,6 +105,13 @@ impl Platform {
         let mut platform = self.clone();
         (platform.net_config.net_name, platform.net_config.traffic_class) = (name, traffic_class);
         platform
+    }
+
+    /// The same platform, for ranks that use CollNet or do not. `NCCL_COLLNET_ENABLE` overrides it.
+    #[must_use]
+    pub fn using_coll_net(mut self, is_wanted: bool) -> Self {
+        self.coll_net.is_wanted = is_wanted;
+        self
     }
 
     /// The operating system, settings and log.

@@ -27,15 +27,26 @@ impl Commons {
     pub fn dispose(&self, remains: Box<dyn Send>) {
         let mut all = std::mem::take(&mut *self.remains.lock());
         all.push(remains);
-        let relays: Vec<_> = self.relays.lock().iter().filter_map(Weak::upgrade).collect();
-        if !relays.iter().all(|relay| relay.has_run_out()) {
+        if self.is_running() {
             self.remains.lock().append(&mut all);
         }
     }
 
+    /// Drops one thing now, or else with what [`Self::dispose`] next frees.
+    pub(crate) fn put_off(&self, value: impl Send + 'static) {
+        if self.is_running() {
+            self.remains.lock().push(Box::new(value));
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        let relays: Vec<_> = self.relays.lock().iter().filter_map(Weak::upgrade).collect();
+        !relays.iter().all(|relay| relay.has_run_out())
+    }
+
     pub(crate) fn watch(&self, relay: &Arc<Relay>) {
         let mut relays = self.relays.lock();
-        relays.retain(|relay| relay.upgrade().is_some());
+        relays.retain(|relay| relay.strong_count() != 0);
         relays.push(Arc::downgrade(relay));
     }
 

@@ -1,21 +1,24 @@
 //! One device, and values that own its resources.
 //!
 //! A release that fails cannot be retried, and must not hide the error that may have caused it. So it is logged.
+//!
+//! Freeing memory waits for every stream of the device, and a stream program may be waiting for the very thread that
+//! frees. So on a device that [defers](Gpu::deferring_to), memory can be dropped anywhere, as on the way out of an error.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use ringlab_base::{Context, Result};
 
 use crate::{
-    DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, IpcHandle, KernelsHandle,
-    Placement, Stream, WordHandle,
+    Commons, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, IpcHandle,
+    KernelsHandle, Placement, Stream, WordHandle,
 };
 
 /// One device of a runtime. Clones are the same device.
 #[derive(Clone)]
-pub struct Gpu(Arc<Shared>);
+pub struct Gpu(Arc<Shared>, Weak<Commons>);
 
 struct Shared {
     context: Context,
@@ -28,7 +31,18 @@ impl Gpu {
     /// Opens a device.
     pub fn new(context: &Context, runtime: Arc<dyn GpuRuntime>, index: DeviceIndex) -> Result<Self> {
         let info = runtime.device_info(index)?;
-        Ok(Self(Arc::new(Shared { context: context.clone(), runtime, index, info })))
+        Ok(Self(Arc::new(Shared { context: context.clone(), runtime, index, info }), Weak::new()))
+    }
+
+    /// The same device, whose memory is not freed while a stream program of these commons runs.
+    #[must_use]
+    pub fn deferring_to(self, commons: &Arc<Commons>) -> Self {
+        Self(self.0, Arc::downgrade(commons))
+    }
+
+    /// Opens another device of the runtime, which defers as this one does.
+    pub fn sibling(&self, index: DeviceIndex) -> Result<Self> {
+        Ok(Self(Self::new(self.context(), self.0.runtime.clone(), index)?.0, self.1.clone()))
     }
 
     /// The process that uses it.
@@ -93,10 +107,28 @@ impl Gpu {
         Ok(Kernels { handle: self.runtime().load_kernels(self.index())?, gpu: self.clone() })
     }
 
+    /// Makes a call that waits for the device, as soon as no stream program could hold it up.
+    fn free(&self, call: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
+        let due = Due { gpu: self.clone(), call: Some(call) };
+        self.1.upgrade().inspect(|commons| commons.put_off(due));
+    }
+
     fn released(&self, result: Result<()>) {
         if let Err(error) = result {
             self.context().log().warn(format_args!("{}: {error}", self.index()));
         }
+    }
+}
+
+/// A release that is made when this is dropped.
+struct Due<F: FnOnce(&Gpu) -> Result<()>> {
+    gpu: Gpu,
+    call: Option<F>,
+}
+
+impl<F: FnOnce(&Gpu) -> Result<()>> Drop for Due<F> {
+    fn drop(&mut self) {
+        self.gpu.released(self.call.take().map_or(Ok(()), |call| call(&self.gpu)));
     }
 }
 
@@ -133,8 +165,9 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
+        let address = self.address;
         // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
-        self.gpu.released(unsafe { self.gpu.runtime().free(self.gpu.index(), self.address) });
+        self.gpu.free(move |gpu| unsafe { gpu.runtime().free(gpu.index(), address) });
     }
 }
 
@@ -153,15 +186,19 @@ impl PinnedMemory {
 
     /// Its bytes. Streams may be using them, so the caller must know whose turn it is.
     pub fn bytes(&self) -> NonNull<[u8]> {
-        let start = NonNull::new(self.address.as_ptr()).expect("the runtime gave a pointer that is not null");
-        NonNull::slice_from_raw_parts(start, self.bytes)
+        NonNull::slice_from_raw_parts(on_host(self.address), self.bytes)
     }
+}
+
+fn on_host(pinned: DeviceAddress) -> NonNull<u8> {
+    NonNull::new(pinned.as_ptr()).expect("the runtime gave a pointer that is not null")
 }
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
+        let address = self.address;
         // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
-        self.gpu.released(unsafe { self.gpu.runtime().free_pinned(self.gpu.index(), self.bytes().cast()) });
+        self.gpu.free(move |gpu| unsafe { gpu.runtime().free_pinned(gpu.index(), on_host(address)) });
     }
 }
 
@@ -195,8 +232,9 @@ impl Word {
 
 impl Drop for Word {
     fn drop(&mut self) {
+        let handle = self.handle;
         // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
-        self.gpu.released(unsafe { self.gpu.runtime().free_word(self.gpu.index(), self.handle) });
+        self.gpu.free(move |gpu| unsafe { gpu.runtime().free_word(gpu.index(), handle) });
     }
 }
 
@@ -215,8 +253,9 @@ impl PeerMemory {
 
 impl Drop for PeerMemory {
     fn drop(&mut self) {
+        let address = self.address;
         // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
-        self.gpu.released(unsafe { self.gpu.runtime().ipc_close(self.gpu.index(), self.address) });
+        self.gpu.free(move |gpu| unsafe { gpu.runtime().ipc_close(gpu.index(), address) });
     }
 }
 

@@ -37,7 +37,7 @@ impl Listener {
         let accepted = self.comm.as_mut().expect("a connection is made once").accept(self.offload.as_deref_mut());
         let Some(comm) = accepted.map_err(|error| self.setup.blame("net.accept", error))? else { return Ok(None) };
         let mut link = Link::new(&self.transport, &self.setup, comm);
-        link.keep(self.offload.take());
+        link.offload = self.offload.take();
         self.stop().map(|()| Some(link))
     }
 

@@ -1,13 +1,18 @@
-//! GPU-direct RDMA: the ways in which a NIC can be given GPU memory.
+//! GPU-direct RDMA: the ways in which a NIC can be given GPU memory, and what each must do to see the other's writes.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{Ordering, fence};
 
 use ringlab_base::Result;
 use ringlab_gpu::{DeviceAddress, Exporter, Gpu};
 
-use crate::Path;
-use crate::seam::{Buffer, DmaBuf, MemorySupport, Mr};
+use crate::seam::{Buffer, DmaBuf, MemorySupport, Mr, Properties};
+use crate::{Path, params};
 
 /// Exports are made of whole pages.
 pub const PAGE_BYTES: usize = 4096;
+/// GPUs whose writes reach a NIC with no flush of the host data path.
+const COHERENT: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1250"];
 
 /// One way to register GPU memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,5 +64,50 @@ impl Way {
             Self::Export(Exporter::Hsa) => Path::DmaBufHsa,
             Self::Address => Path::PeerMemory,
         }
+    }
+}
+
+/// Whether what this NIC writes to the GPU's memory is flushed before the GPU reads it.
+pub fn needs_flush(gpu: &Gpu, nic: &Properties) -> bool {
+    nic.force_flush || gpu.context().enabled(&params::FORCE_FLUSH) || gpu.info().needs_flush
+}
+
+/// Whether that flush is a read of the GPU's memory by the CPU.
+pub fn flushes_by_read(gpu: &Gpu) -> bool {
+    has_gdrcopy(gpu) && gpu.context().enabled(&params::GDRCOPY_FLUSH)
+}
+
+pub(crate) fn has_gdrcopy(gpu: &Gpu) -> bool {
+    gpu.context().enabled(&params::GDRCOPY) && gpu.info().cpu_mapping
+}
+
+/// The register that flushes a GPU's host data path. The default is none, and does nothing.
+#[derive(Default)]
+pub struct Hdp(Option<NonNull<u32>>);
+
+// SAFETY: the register is mapped for the whole process.
+unsafe impl Send for Hdp {}
+
+impl Hdp {
+    /// The register, if a NIC would not see this GPU's writes without it.
+    pub fn of_sender(gpu: &Gpu) -> Result<Self> {
+        Self::new(gpu, !COHERENT.contains(&&*gpu.info().architecture))
+    }
+
+    pub(crate) fn of_receiver(gpu: &Gpu) -> Result<Self> {
+        Self::new(gpu, gpu.context().enabled(&params::HDP_FLUSH))
+    }
+
+    /// Flushes, and says whether there was anything to flush with.
+    pub fn flush(&self) -> bool {
+        let Some(register) = self.0 else { return false };
+        // SAFETY: the runtime gave this register, for this write.
+        unsafe { register.write_volatile(1) };
+        fence(Ordering::SeqCst);
+        true
+    }
+
+    fn new(gpu: &Gpu, is_needed: bool) -> Result<Self> {
+        if is_needed { gpu.runtime().hdp_flush_register(gpu.index()).map(Self) } else { Ok(Self(None)) }
     }
 }

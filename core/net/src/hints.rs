@@ -16,8 +16,8 @@ const COLLECTIVE_PEERS_MAX: usize = 4;
 pub struct Traffic {
     /// The operation. Sends and receives are [`Collective::SendRecv`].
     pub collective: Collective,
-    /// How a collective is carried out.
-    pub method: Option<(Algorithm, Protocol)>,
+    /// How a collective is carried out. The algorithm may be unknown.
+    pub method: Option<(Option<Algorithm>, Protocol)>,
     /// How many ranks this one sends to.
     pub send_peers: usize,
     /// How many it receives from.
@@ -41,9 +41,9 @@ impl Traffic {
         if let Some((algorithm, protocol)) = self.method {
             attributes.proto = 1 << protocol as u32;
             attributes.algo = match algorithm {
-                Algorithm::Tree => 1,
-                Algorithm::Ring => 2,
-                Algorithm::Direct => Attributes::UNKNOWN.algo,
+                Some(Algorithm::Tree) => 1,
+                Some(Algorithm::Ring) => 2,
+                _ => Attributes::UNKNOWN.algo,
             };
         }
         attributes

@@ -7,7 +7,7 @@ use ringlab_gpu::Gpu;
 
 use crate::Setup;
 use crate::gdr::Way;
-use crate::seam::{Buffer, Comm, MemoryKind, Mr};
+use crate::seam::{Buffer, Comm, DeviceHandle, MemoryKind, Mr};
 use crate::transport::Shared;
 
 /// A comm with its registrations.
@@ -18,6 +18,8 @@ pub(crate) struct Link<C: Comm + ?Sized> {
     own: Vec<Mr>,
     /// Those of users' buffers, by the buffer's number. `None` is a refusal.
     pub(crate) users: Vec<(u64, Option<Mr>)>,
+    /// What the provider filled in for device code, if it has offload. It is kept until after the comm is closed.
+    pub(crate) offload: Option<Box<DeviceHandle>>,
     /// Memory that the provider may touch for as long as the comm is open, since requests may be pending.
     kept: Vec<Box<dyn Send>>,
     pub(crate) transport: Arc<Shared>,
@@ -26,7 +28,7 @@ pub(crate) struct Link<C: Comm + ?Sized> {
 impl<C: Comm + ?Sized> Link<C> {
     pub(crate) fn new(transport: &Arc<Shared>, setup: &Setup, comm: Box<C>) -> Self {
         let (own, users, kept) = Default::default();
-        Self { setup: setup.clone(), comm: Some(comm), own, users, kept, transport: transport.clone() }
+        Self { setup: setup.clone(), comm: Some(comm), own, users, offload: None, kept, transport: transport.clone() }
     }
 
     pub(crate) fn comm(&mut self) -> &mut C {
@@ -60,7 +62,14 @@ impl<C: Comm + ?Sized> Link<C> {
                 None => self.comm().register(buffer, MemoryKind::Host),
             }
         };
-        mr.inspect(|&mr| self.own.push(mr)).map_err(|error| self.setup.blame("net.regMr", error))
+        let mr = mr.map_err(|error| self.setup.blame("net.regMr", error))?;
+        self.own.push(mr);
+        if self.offload.is_some() {
+            // No device code takes the result, but a plugin may finish its registration here.
+            // SAFETY: the registration is live.
+            unsafe { self.comm().device_mr(mr) }.map_err(|error| self.setup.blame("net.getDeviceMr", error))?;
+        }
+        Ok(mr)
     }
 
     /// Registers GPU memory, and leaves it to the caller to track the result.

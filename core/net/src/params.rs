@@ -9,6 +9,7 @@ pub const PARAMETERS: &[Param] = &[
     AINIC_ROCE,
     SHARED_BUFFERS,
     SHARED_COMMS,
+    P2P_CHUNK_BYTES,
     CONTIGUOUS_MEM,
     FORCE_FLUSH,
     HDP_FLUSH,
@@ -30,6 +31,8 @@ pub(crate) const SHARED_BUFFERS: Param =
     Param::integer("NCCL_NET_SHARED_BUFFERS", -2, "0 gives each GPU send and receive connection its own slots");
 pub(crate) const SHARED_COMMS: Param =
     Param::integer("NCCL_NET_SHARED_COMMS", 1, "0 receives a GPU step's header and payload with two requests");
+pub(crate) const P2P_CHUNK_BYTES: Param =
+    Param::integer("NCCL_P2P_NET_CHUNKSIZE", 0, "The slot size of GPU sends between hosts; 0 is that of collectives");
 pub(crate) const CONTIGUOUS_MEM: Param =
     Param::integer("RCCL_NET_CONTIGUOUS_MEM", 0, "1 makes slots in GPU memory physically contiguous");
 pub(crate) const FORCE_FLUSH: Param = Param::integer("NCCL_NET_FORCE_FLUSH", 0, "1 flushes every receive under GDR");

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use ringlab_base::log::{Level, Subsystem};
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_fifo::Layout;
-use ringlab_gpu::{DeviceIndex, GpuRuntime};
+use ringlab_gpu::Gpu;
 use ringlab_topo::Topology;
 
 use crate::connect::{Dialler, Listener};
@@ -99,18 +99,13 @@ impl Transport {
     }
 
     /// Prepares for the buffers of one GPU.
-    pub fn for_gpu(
-        &self,
-        topology: Arc<Topology>,
-        runtime: Arc<dyn GpuRuntime>,
-        device: DeviceIndex,
-    ) -> Result<GpuTransport> {
-        GpuTransport::new(&self.0, topology, runtime, device)
+    pub fn for_gpu(&self, topology: Arc<Topology>, gpu: &Gpu) -> GpuTransport {
+        GpuTransport::new(&self.0, topology, gpu)
     }
 
     /// Tells the provider about an operation that is about to start, if that is news to it.
     pub fn hint(&self, traffic: &Traffic) {
-        self.0.hint(|last| Some(traffic.apply(last)).filter(|next| *next != last));
+        self.0.hint_at_transfer(traffic);
     }
 
     /// The optional paths that have been taken so far. The first use of each is logged too.
@@ -168,6 +163,10 @@ impl Shared {
     /// Hints belong to the whole context, so each attempt to connect repeats its own.
     pub(crate) fn hint_at_connect(&self, setup: &Setup) {
         self.hint(|_| Some(hints::at_connect(setup.ranks, setup.is_p2p)));
+    }
+
+    pub(crate) fn hint_at_transfer(&self, traffic: &Traffic) {
+        self.hint(|last| Some(traffic.apply(last)).filter(|next| *next != last));
     }
 
     fn hint(&self, change: impl FnOnce(Attributes) -> Option<Attributes>) {

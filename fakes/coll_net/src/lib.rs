@@ -8,6 +8,8 @@
 //! A member that closed or crashed gives the others a remote error or silence, and one that hangs gives silence.
 //! `corrupt` on a collective damages the result that this member gets. `connect` is polled, so that one thread can run
 //! every member. Bandwidth and virtual devices are not modelled.
+//!
+//! With `FAKE_NET_IGNORE` set to `coll_net.iflush` or `coll_net.deregMr`, that call does nothing.
 
 mod calls;
 mod comm;

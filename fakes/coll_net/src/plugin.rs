@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ringlab_base::{Context, Error, ErrorKind, Result};
-use ringlab_coll_net::seam::{
-    CollComm, CollNet, Connect, ListenComm, ListenHandle, MemorySupport, Properties, Provider, Reduction,
-};
-use ringlab_fake_machine::description::{Nic, NicKind};
+use ringlab_coll_net::seam::{CollComm, CollNet, Connect, ListenComm, ListenHandle, Properties, Provider, Reduction};
+use ringlab_fake_machine::description::network::CollNetTraits;
+use ringlab_fake_machine::description::{Nic as Card, NicKind};
 use ringlab_fake_machine::{Call, Process, Resource, Status};
+use ringlab_fake_net::parts::Nic;
 use ringlab_reduce::{DataType, ReduceOp};
 
-use crate::calls::{CLOSE_LISTEN, CONNECT, Caller, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, REDUCE_SUPPORT};
+use crate::calls::{CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, REDUCE_SUPPORT};
 use crate::comm::Comm;
 use crate::switch::{Fabric, Name, Presence, Switch};
 
@@ -19,12 +19,12 @@ use crate::switch::{Fabric, Name, Presence, Switch};
 const MARK: [u8; 8] = *b"fake-col";
 
 /// The fake plugin of one process. Its name is `Fake`.
-pub struct FakeCollNet(Caller);
+pub struct FakeCollNet(Nic);
 
 impl FakeCollNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        Self(Caller(process.clone()))
+        Self(Nic::new(process))
     }
 }
 
@@ -33,23 +33,22 @@ impl Provider for FakeCollNet {
         "Fake"
     }
 
-    fn init(&self, _context: &Context, _comm_id: u64) -> Result<Box<dyn CollNet>> {
-        self.0.enter(&INIT)?;
-        Ok(Box::new(Session(Held::new(&self.0, "CollNet context", &Arc::default()))))
+    fn init(&self, context: &Context, _comm_id: u64) -> Result<Box<dyn CollNet>> {
+        Ok(Box::new(Session(Held::new(&self.0.init(context, &INIT)?, "CollNet context", &Arc::default()))))
     }
 }
 
 /// Something in the ledger that belongs to one context.
 pub(crate) struct Held {
-    pub(crate) caller: Caller,
+    pub(crate) nic: Nic,
     resource: Resource,
     /// Has a reference for each thing of the context that is open.
     family: Arc<()>,
 }
 
 impl Held {
-    fn new(caller: &Caller, kind: &'static str, family: &Arc<()>) -> Self {
-        Self { caller: caller.clone(), resource: caller.0.acquire(kind), family: family.clone() }
+    fn new(nic: &Nic, kind: &'static str, family: &Arc<()>) -> Self {
+        Self { nic: nic.clone(), resource: nic.process.acquire(kind), family: family.clone() }
     }
 
     pub(crate) fn number(&self) -> u64 {
@@ -57,69 +56,66 @@ impl Held {
     }
 
     pub(crate) fn close(&self, call: &Call) -> Result<()> {
-        let outcome = self.caller.enter(call);
-        self.caller.0.release(self.resource);
+        let outcome = self.nic.enter(call);
+        self.nic.process.release(self.resource);
         outcome
     }
 }
 
-impl Caller {
-    pub(crate) fn memory(&self) -> MemorySupport {
-        let device = self.nic().gpu_memory && self.0.machine().software.peer_memory;
-        MemorySupport { host: true, device, dma_buf: self.nic().dma_buf }
-    }
+pub(crate) fn traits(nic: &Nic) -> &CollNetTraits {
+    &nic.process.machine().network.coll_net
+}
 
-    pub(crate) fn reduces(&self, Reduction { datatype, op }: Reduction) -> bool {
-        let is_known = matches!(op, ReduceOp::Prod | ReduceOp::Max | ReduceOp::Min) && !self.traits().sum_only;
-        (op == ReduceOp::Sum || is_known) && datatype.size_bytes() >= self.traits().element_bytes_min.into()
-    }
+pub(crate) fn reduces(nic: &Nic, Reduction { datatype, op }: Reduction) -> bool {
+    let is_known = matches!(op, ReduceOp::Prod | ReduceOp::Max | ReduceOp::Min) && !traits(nic).sum_only;
+    (op == ReduceOp::Sum || is_known) && datatype.size_bytes() >= traits(nic).element_bytes_min.into()
+}
 
-    fn cards(&self) -> impl Iterator<Item = &Nic> {
-        self.0.machine().nics.iter().filter(|card| self.traits().present && card.up && card.kind != NicKind::Ethernet)
-    }
+fn cards(nic: &Nic) -> impl Iterator<Item = &Card> {
+    nic.process.machine().nics.iter().filter(|card| traits(nic).present && card.up && card.kind != NicKind::Ethernet)
+}
 
-    fn card(&self, call: &Call, device: usize) -> Result<&Nic> {
-        self.enter(call)?;
-        self.cards().nth(device).ok_or_else(|| self.breach(call, format_args!("there is no device {device}")))
-    }
+fn card<'a>(nic: &'a Nic, call: &Call, device: usize) -> Result<&'a Card> {
+    nic.enter(call)?;
+    cards(nic).nth(device).ok_or_else(|| nic.misuse(call, format_args!("there is no device {device}")))
 }
 
 struct Session(Held);
 
 impl CollNet for Session {
     fn devices(&self) -> Result<usize> {
-        self.0.caller.enter(&DEVICES).map(|()| self.0.caller.cards().count())
+        self.0.nic.enter(&DEVICES).map(|()| cards(&self.0.nic).count())
     }
 
     fn properties(&self, device: usize) -> Result<Properties> {
-        let caller = &self.0.caller;
-        let (card, mut properties) = (caller.card(&GET_PROPERTIES, device)?, Properties::default());
+        let nic = &self.0.nic;
+        let (card, mut properties) = (card(nic, &GET_PROPERTIES, device)?, Properties::default());
         (properties.name, properties.pci_path) = (card.name.clone(), Some(card.pci_path().into()));
-        (properties.memory, properties.force_flush) = (caller.memory(), caller.nic().force_flush);
+        (properties.memory, properties.force_flush) = (nic.memory(), nic.traits().force_flush);
         properties.speed_mbps = card.speed_mbps.try_into().unwrap_or(i32::MAX);
-        properties.max_coll_bytes = caller.traits().operation_bytes_max;
+        properties.max_coll_bytes = traits(nic).operation_bytes_max;
         Ok(properties)
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
-        self.0.caller.card(&LISTEN, device)?;
-        let held = Held::new(&self.0.caller, "CollNet listen comm", &self.0.family);
-        let words = [MARK, held.number().to_le_bytes(), (held.caller.0.rank() as u64).to_le_bytes()];
+        card(&self.0.nic, &LISTEN, device)?;
+        let held = Held::new(&self.0.nic, "CollNet listen comm", &self.0.family);
+        let words = [MARK, held.number().to_le_bytes(), (held.nic.process.rank() as u64).to_le_bytes()];
         handle[..size_of_val(&words)].copy_from_slice(words.as_flattened());
         Ok(Box::new(Listener(held)))
     }
 
     fn supports(&self, datatype: DataType, op: ReduceOp) -> Result<bool> {
-        self.0.caller.enter(&REDUCE_SUPPORT).map(|()| self.0.caller.reduces(Reduction { datatype, op }))
+        self.0.nic.enter(&REDUCE_SUPPORT).map(|()| reduces(&self.0.nic, Reduction { datatype, op }))
     }
 
     fn has_windows(&self) -> bool {
-        self.0.caller.traits().windows
+        traits(&self.0.nic).windows
     }
 
     fn finalize(self: Box<Self>) -> Result<()> {
         let (outcome, open) = (self.0.close(&FINALIZE), Arc::strong_count(&self.0.family) - 1);
-        self.0.caller.require(&FINALIZE, open == 0, format_args!("comms are still open: {open}")).and(outcome)
+        self.0.nic.require(&FINALIZE, open == 0, format_args!("comms are still open: {open}")).and(outcome)
     }
 }
 
@@ -142,17 +138,17 @@ impl ListenComm for Listener {
 
 /// A member's place in a group. The others find it gone once it is dropped, unless its process is frozen.
 pub(crate) struct Seat {
-    caller: Caller,
+    nic: Nic,
     pub(crate) switch: Arc<Mutex<Switch>>,
     pub(crate) member: usize,
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        if self.caller.0.status() != Status::Hung {
+        if self.nic.process.status() != Status::Hung {
             let mut switch = self.switch.lock();
             switch.presence[self.member] = Presence::Gone;
-            switch.wake_all(&self.caller);
+            switch.wake_all(&self.nic);
         }
     }
 }
@@ -169,23 +165,23 @@ struct Job {
 
 impl Job {
     fn begin(&self) -> Result<Seat> {
-        let (caller, member) = (&self.listener.caller, self.member);
-        caller.enter(&CONNECT)?;
+        let (nic, member) = (&self.listener.nic, self.member);
+        nic.enter(&CONNECT)?;
         let is_own = self.names.get(member).is_some_and(|&(number, _)| number == self.listener.number());
-        caller.require(&CONNECT, is_own, "the handles are not the members' own, in order")?;
+        nic.require(&CONNECT, is_own, "the handles are not the members' own, in order")?;
         let new = || {
-            let reports_loss = caller.traits().reports_loss.unwrap_or_else(|| caller.0.one_in(2));
+            let reports_loss = traits(nic).reports_loss.unwrap_or_else(|| nic.process.one_in(2));
             Arc::new(Mutex::new(Switch::new(self.names.iter().map(|&(_, rank)| rank).collect(), reports_loss)))
         };
-        let fabric = caller.0.lab().shared::<Fabric>();
+        let fabric = nic.process.lab().shared::<Fabric>();
         let shared = fabric.0.lock().entry(self.names.clone()).or_insert_with(new).clone();
         let mut switch = shared.lock();
         switch.presence[member] = Presence::Joined;
         if switch.presence.iter().all(|&presence| presence == Presence::Joined) {
-            switch.formed_at = switch.wake_all(caller);
+            switch.formed_at = switch.wake_all(nic);
             fabric.0.lock().remove(&self.names);
         }
-        Ok(Seat { caller: caller.clone(), switch: shared.clone(), member })
+        Ok(Seat { nic: nic.clone(), switch: shared.clone(), member })
     }
 }
 
@@ -198,8 +194,8 @@ impl Connect for Job {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.seat = Some(self.begin()?);
         }
-        let Held { caller, family, .. } = &self.listener;
-        let seat = self.seat.take().ok_or_else(|| caller.breach(&CONNECT, "the call has ended"))?;
+        let Held { nic, family, .. } = &self.listener;
+        let seat = self.seat.take().ok_or_else(|| nic.misuse(&CONNECT, "the call has ended"))?;
         let (formed_at, has_lost) = {
             let switch = seat.switch.lock();
             (
@@ -208,8 +204,8 @@ impl Connect for Job {
             )
         };
         match formed_at {
-            Some(time) if time <= caller.0.now() => {
-                Ok(Some(Box::new(Comm::new(Held::new(caller, "CollNet comm", family), seat))))
+            Some(time) if time <= nic.process.now() => {
+                Ok(Some(Box::new(Comm::new(Held::new(nic, "CollNet comm", family), seat))))
             }
             None if has_lost => Err(gone()),
             _ => {

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_coll_net::seam::{Reduction, Window};
+use ringlab_fake_net::parts::Nic;
 use ringlab_reduce::{Local, Reducer};
-
-use crate::calls::Caller;
 
 /// The groups that are being formed, by their members' listeners.
 #[derive(Default)]
@@ -60,8 +59,8 @@ impl Switch {
     }
 
     /// Wakes every member, and says when.
-    pub(crate) fn wake_all(&self, caller: &Caller) -> Vec<Duration> {
-        self.ranks.iter().map(|&rank| caller.wake_soon(rank)).collect()
+    pub(crate) fn wake_all(&self, nic: &Nic) -> Vec<Duration> {
+        self.ranks.iter().map(|&rank| nic.wake_soon(rank)).collect()
     }
 
     /// The meeting of this number, which is opened with this order if it is new.
@@ -72,12 +71,12 @@ impl Switch {
     }
 
     /// Takes a member's input, and computes the result once it has them all.
-    pub(crate) fn give(&mut self, caller: &Caller, number: u64, order: Order, member: usize, input: Vec<u8>) {
+    pub(crate) fn give(&mut self, nic: &Nic, number: u64, order: Order, member: usize, input: Vec<u8>) {
         let meeting = self.meeting(number, order);
         meeting.inputs[member] = Some(input);
         if meeting.inputs.iter().all(Option::is_some) {
             meeting.result = compute(order, meeting.inputs.iter().flatten());
-            self.meeting(number, order).due = self.wake_all(caller);
+            self.meeting(number, order).due = self.wake_all(nic);
         }
     }
 

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use ringlab_base::Result;
 use ringlab_fake_gpu::Pin;
 use ringlab_fake_machine::{Call, Resource};
-use ringlab_gpu::DeviceAddress;
-use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr, Part, Request};
+use ringlab_net::seam::{Buffer, Comm, DmaBuf, MemoryKind, Mr, Part, Registrar, Request};
 
-use crate::calls::{DEREG_MR, REG_MR, REG_MR_DMA_BUF};
+use crate::calls::{GET_DEVICE_MR, REGISTRATION, TEST};
 use crate::nic::Nic;
+use crate::registrations::Registrations;
 use crate::wire::Wire;
 
 /// Something that must be closed before its context is finalised.
@@ -52,29 +52,33 @@ impl Member {
     }
 }
 
-struct Registration {
-    mr: Mr,
-    buffer: Buffer,
-    pin: Option<Pin>,
-    resource: Resource,
+/// What sets a sending end apart from a receiving one.
+pub(crate) trait Side: Default + Send {
+    const CLOSE: Call;
+
+    /// `test`, once it has been counted.
+    fn test(end: &mut End<Self>, request: Request, sizes: Option<&mut [usize]>) -> Result<bool>;
+
+    /// Tells the other end that this one is gone.
+    fn hang_up(nic: &Nic, wire: &mut Wire);
 }
 
 /// One end of a connection.
-pub(crate) struct End {
+pub(crate) struct End<S: Side> {
     pub(crate) member: Member,
     pub(crate) wire: Arc<Mutex<Wire>>,
     pub(crate) retry_at: Option<Duration>,
-    gives_null_handles: bool,
-    registrations: Vec<Registration>,
+    pub(crate) registrations: Registrations,
     request_last: NonZeroUsize,
+    pub(crate) side: S,
 }
 
-impl End {
+impl<S: Side> End<S> {
     pub(crate) fn new(member: Member, wire: Arc<Mutex<Wire>>) -> Self {
-        let gives_null_handles = member.nic.choose(member.nic.traits().null_handles);
+        let registrations = Registrations::new(&member.nic, &REGISTRATION, "net registration");
         // Each comm has its own range of requests, so that one comm's is never taken for another's.
         let request_last = NonZeroUsize::MIN.saturating_add((member.number() as usize) << 32);
-        Self { member, wire, retry_at: None, gives_null_handles, registrations: Vec::new(), request_last }
+        Self { member, wire, retry_at: None, registrations, request_last, side: S::default() }
     }
 
     pub(crate) fn nic(&self) -> &Nic {
@@ -86,55 +90,49 @@ impl End {
         Request(self.request_last)
     }
 
-    pub(crate) fn register(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Mr> {
-        let (nic, call) = (self.nic(), if dma_buf.is_some() { &REG_MR_DMA_BUF } else { &REG_MR });
-        nic.enter(call)?;
-        let pin = pin(nic, buffer, kind, dma_buf).map_err(|breach| nic.misuse(call, breach))?;
-        let is_null = if pin.is_some() { nic.traits().null_handles == Some(true) } else { self.gives_null_handles };
-        let resource = nic.process.acquire("net registration");
-        let mr = if is_null { Mr::NULL } else { Mr(resource.serial() as usize) };
-        self.registrations.push(Registration { mr, buffer, pin, resource });
-        Ok(mr)
-    }
-
-    pub(crate) fn deregister(&mut self, mr: Mr) -> Result<()> {
-        let outcome = self.nic().enter(&DEREG_MR);
-        if self.nic().ignores(&DEREG_MR) {
-            return outcome;
-        }
-        let position = self.registrations.iter().rposition(|registration| registration.mr == mr);
-        let position = position.ok_or_else(|| self.nic().misuse(&DEREG_MR, "the handle is not live on this comm"))?;
-        let registration = self.registrations.remove(position);
-        self.nic().process.release(registration.resource);
-        outcome
-    }
-
     /// Checks that a part is registered, and gives the way to it if it is GPU memory.
     pub(crate) fn check(&self, call: &Call, part: &Part) -> Result<Option<&Pin>> {
-        let found = self.registrations.iter().find(|own| own.mr == part.mr && own.buffer.contains(part.buffer));
-        let unknown = || self.nic().misuse(call, "the buffer is not registered on this comm under that handle");
-        Ok(found.ok_or_else(unknown)?.pin.as_ref())
-    }
-
-    /// A registration that is left stays in the ledger, as a leak.
-    pub(crate) fn close(&mut self, call: &Call) -> Result<()> {
-        self.member.close(call)
+        self.registrations.find(call, part.buffer, part.mr)
     }
 }
 
-pub(crate) fn on_gpu(buffer: Buffer) -> DeviceAddress {
-    DeviceAddress(buffer.address as u64)
+impl<S: Side> Registrar for End<S> {
+    unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
+        self.registrations.add(buffer, kind, None)
+    }
+
+    unsafe fn register_dma_buf(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: DmaBuf) -> Result<Mr> {
+        self.registrations.add(buffer, kind, Some(dma_buf))
+    }
+
+    unsafe fn deregister(&mut self, mr: Mr) -> Result<()> {
+        self.registrations.remove(mr)
+    }
 }
 
-fn pin(nic: &Nic, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Option<Pin>, String> {
-    let (address, memory) = (on_gpu(buffer), nic.memory());
-    match (kind, dma_buf) {
-        (MemoryKind::Host, None) if nic.dma.is_device(address) => Err("GPU memory is not host memory".into()),
-        (MemoryKind::Host, None) => Ok(None),
-        (MemoryKind::Device, None) if memory.device => nic.dma.pin(address, buffer.bytes).map(Some),
-        (MemoryKind::Device, Some(DmaBuf { descriptor, offset })) if memory.dma_buf => {
-            nic.dma.pin_dmabuf(descriptor, offset, address, buffer.bytes).map(Some)
+impl<S: Side> Comm for End<S> {
+    unsafe fn device_mr(&mut self, mr: Mr) -> Result<Option<Mr>> {
+        if !self.nic().traits().unpack {
+            return Ok(None);
         }
-        _ => Err("the device does not offer that kind of memory".into()),
+        self.nic().enter(&GET_DEVICE_MR)?;
+        self.registrations.position(&GET_DEVICE_MR, mr).map(|_| Some(mr))
+    }
+
+    unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
+        self.nic().enter(&TEST)?;
+        S::test(self, request, sizes)
+    }
+
+    fn close(mut self: Box<Self>) -> Result<()> {
+        self.member.close(&S::CLOSE)
+    }
+}
+
+impl<S: Side> Drop for End<S> {
+    fn drop(&mut self) {
+        if self.member.hangs_up() {
+            S::hang_up(self.nic(), &mut self.wire.lock());
+        }
     }
 }

@@ -17,8 +17,16 @@ mod end;
 mod net;
 mod nic;
 mod recv;
+mod registrations;
 mod send;
 mod wire;
 
 pub use calls::CALLS;
 pub use net::FakeNet;
+
+/// What the fake CollNet plugin is built from too.
+pub mod parts {
+    pub use crate::calls::plugin_call;
+    pub use crate::nic::Nic;
+    pub use crate::registrations::Registrations;
+}

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_base::{Context, Result};
-use ringlab_fake_gpu::Dma;
 use ringlab_fake_machine::{Call, Process, Resource};
 use ringlab_net::seam::{
     Attributes, Buffer, DeviceHandle, InitConfig, ListenComm, ListenHandle, Net, Offload, Properties, Provider,
@@ -15,9 +14,9 @@ use ringlab_net::seam::{
 
 use crate::calls::{ACCEPT, CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, SET_NET_ATTR};
 use crate::devices;
-use crate::end::{End, Member};
+use crate::end::{Member, Side};
 use crate::nic::{Nic, gone};
-use crate::recv::Receiver;
+use crate::recv::{Receiver, Receives};
 use crate::send::Sender;
 use crate::wire::{Fabric, Wire};
 
@@ -33,8 +32,7 @@ pub struct FakeNet {
 impl FakeNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        let nic = Nic { process: process.clone(), dma: Dma::new(process), ignored: None };
-        Self { nic, hints: Arc::new(Mutex::new(Attributes::UNKNOWN)) }
+        Self { nic: Nic::new(process), hints: Arc::new(Mutex::new(Attributes::UNKNOWN)) }
     }
 
     /// What it was last told through `setNetAttr`.
@@ -49,9 +47,7 @@ impl Provider for FakeNet {
     }
 
     fn init(&self, context: &Context, _config: &InitConfig) -> Result<Box<dyn Net>> {
-        let ignored = context.os().environment.variable("FAKE_NET_IGNORE").map(Arc::from);
-        let nic = Nic { ignored, ..self.nic.clone() };
-        nic.enter(&INIT)?;
+        let nic = self.nic.init(context, &INIT)?;
         let (resource, fabric) = (nic.process.acquire("net context"), nic.process.lab().shared());
         let (device_count, hints) = (devices::cards(&nic).len(), self.hints.clone());
         Ok(Box::new(Session { nic, device_count, hints, resource, fabric, open: Arc::default() }))
@@ -124,8 +120,7 @@ impl Net for Session {
             return Ok(None);
         }
         wire.connected_at = Some(nic.wake_soon(wire.receiver));
-        let end = End::new(Member::new(nic, &self.open, "net send comm"), shared.clone());
-        Ok(Some(Box::new(Sender::new(end))))
+        Ok(Some(Box::new(Sender::new(Member::new(nic, &self.open, "net send comm"), shared.clone()))))
     }
 
     fn takes_attributes(&self) -> bool {
@@ -191,9 +186,9 @@ impl ListenComm for Listener {
             return Ok(None);
         }
         drop(wire);
-        let end = End::new(self.member.sibling("net receive comm"), shared.clone());
+        let receiver = Receiver::new(self.member.sibling("net receive comm"), shared.clone());
         self.wire = None;
-        Ok(Some(Box::new(Receiver::new(end))))
+        Ok(Some(Box::new(receiver)))
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
@@ -208,7 +203,7 @@ impl Drop for Listener {
         }
         self.fabric.0.lock().remove(&self.member.number());
         if let Some(wire) = &self.wire {
-            crate::recv::hang_up(&self.member.nic, &mut wire.lock());
+            Receives::hang_up(&self.member.nic, &mut wire.lock());
         }
     }
 }

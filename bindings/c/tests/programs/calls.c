@@ -129,6 +129,10 @@ static void configurations_of_any_release_are_read(void) {
   alone(&config.known, ncclInvalidArgument);
   CHECK(strstr(ncclGetLastError(NULL), "NCCL_CONFIG_INITIALIZER"));
   config.known = (ncclConfig_t)NCCL_CONFIG_INITIALIZER;
+  config.known.collnetEnable = 2;
+  alone(&config.known, ncclInvalidArgument);
+  CHECK(strstr(ncclGetLastError(NULL), "collnetEnable is 2"));
+  config.known.collnetEnable = 1;
   config.known.netName = "socket";
   alone(&config.known, ncclSuccess);
   config.known.netName = "Pigeon";

@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use ringlab_base::{Context, Result};
-use ringlab_net::plugin::abi::{Pointer, Slot};
+use ringlab_net::plugin::PluginComm;
+use ringlab_net::plugin::abi::Slot;
 use ringlab_net::plugin::raw::Session;
 use ringlab_reduce::{DataType, ReduceOp};
 
 use super::{CollNetPlugin, raw};
 use crate::seam::{
-    Buffer, CollComm, CollNet, Connect, DmaBuf, ListenComm, ListenHandle, MemoryKind, Mr, Properties, Provider,
-    Reduction, Region, Request, Window,
+    CollComm, CollNet, Connect, ListenComm, ListenHandle, Properties, Provider, Reduction, Region, Request, Window,
 };
 
 impl Provider for CollNetPlugin {
@@ -42,9 +42,7 @@ impl CollNet for PluginCollNet {
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
-        // SAFETY: see the module.
-        let comm = unsafe { self.0.table().listen(self.0.context(), device, handle.as_mut_ptr()) }?;
-        Ok(Box::new(End { session: self.0.clone(), comm }))
+        Ok(<PluginComm>::listen(&self.0, device, handle)?)
     }
 
     fn supports(&self, datatype: DataType, op: ReduceOp) -> Result<bool> {
@@ -70,34 +68,18 @@ impl CollNet for PluginCollNet {
     }
 }
 
-/// A listen comm or a collective comm.
-struct End {
-    session: Arc<Session>,
-    comm: Pointer,
-}
-
-// SAFETY: the contract lets any thread use a comm.
-unsafe impl Send for End {}
-
-impl End {
-    fn close(self, closer: Slot) -> Result<()> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().close(closer, self.comm) }?)
-    }
-}
-
-impl ListenComm for End {
+impl ListenComm for PluginComm {
     fn connect(self: Box<Self>, handles: &[ListenHandle], rank: usize) -> Box<dyn Connect> {
         Box::new(Job { listener: *self, handles: handles.to_vec(), rank })
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        End::close(*self, Slot::CloseListen)
+        self.end()
     }
 }
 
 struct Job {
-    listener: End,
+    listener: PluginComm,
     handles: Vec<ListenHandle>,
     rank: usize,
 }
@@ -108,42 +90,29 @@ impl Connect for Job {
     }
 
     fn advance(&mut self) -> Result<Option<Box<dyn CollComm>>> {
-        let End { session, comm: listener } = &self.listener;
+        let listener = &self.listener;
         let mut handles: Vec<_> = self.handles.iter_mut().map(|handle| handle.as_mut_ptr()).collect();
         // SAFETY: see the module.
-        let comm = unsafe { raw::connect(session.table(), &mut handles, self.rank, *listener) }?;
-        Ok(Some(Box::new(End { session: session.clone(), comm })))
+        unsafe {
+            let comm = raw::connect(listener.table(), &mut handles, self.rank, listener.pointer())?;
+            Ok(Some(<PluginComm>::new(listener.session(), comm, Slot::CloseColl)))
+        }
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        self.listener.close(Slot::CloseListen)
+        self.listener.end()
     }
 }
 
-impl CollComm for End {
-    unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().register(self.comm, buffer, kind) }?)
-    }
-
-    unsafe fn register_dma_buf(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: DmaBuf) -> Result<Mr> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().register_dma_buf(self.comm, buffer, kind, dma_buf) }?)
-    }
-
-    unsafe fn deregister(&mut self, mr: Mr) -> Result<()> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().deregister(self.comm, mr) }?)
-    }
-
+impl CollComm for PluginComm {
     unsafe fn iallreduce(&mut self, send: Region, recv: Region, reduction: Reduction) -> Result<Option<Request>> {
         // SAFETY: see the module.
-        Ok(unsafe { raw::iallreduce(self.session.table(), self.comm, send, recv, reduction) }?)
+        Ok(unsafe { raw::iallreduce(self.table(), self.pointer(), send, recv, reduction) }?)
     }
 
     unsafe fn iallgather(&mut self, send: Region, recv: &[Region], window: Window) -> Result<Option<Request>> {
         // SAFETY: see the module.
-        Ok(unsafe { raw::iallgather(self.session.table(), self.comm, send, recv, window) }?)
+        Ok(unsafe { raw::iallgather(self.table(), self.pointer(), send, recv, window) }?)
     }
 
     unsafe fn ireducescatter(
@@ -154,22 +123,22 @@ impl CollComm for End {
         reduction: Reduction,
     ) -> Result<Option<Request>> {
         // SAFETY: see the module.
-        Ok(unsafe { raw::ireducescatter(self.session.table(), self.comm, send, recv, window, reduction) }?)
+        Ok(unsafe { raw::ireducescatter(self.table(), self.pointer(), send, recv, window, reduction) }?)
     }
 
     unsafe fn iflush(&mut self, region: Region) -> Result<Option<Request>> {
         // SAFETY: see the module.
-        Ok(unsafe { raw::iflush(self.session.table(), self.comm, region) }?)
+        Ok(unsafe { raw::iflush(self.table(), self.pointer(), region) }?)
     }
 
     unsafe fn test(&mut self, request: Request) -> Result<bool> {
         let (mut done, mut size) = (0, 0);
         // SAFETY: see the module.
-        unsafe { self.session.table().test(request.pointer(), &mut done, &raw mut size) }?;
+        unsafe { self.table().test(request.pointer(), &mut done, &raw mut size) }?;
         Ok(done != 0)
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        End::close(*self, Slot::CloseColl)
+        self.end()
     }
 }

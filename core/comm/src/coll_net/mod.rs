@@ -37,7 +37,8 @@ impl Wish {
     /// `plugin` is the net plugin that serves the communicator, if one does.
     pub(crate) fn read(platform: &Platform, plugin: Option<&Plugin>) -> Option<Self> {
         let (context, sources) = (platform.context(), platform.coll_net());
-        context.enabled(&ENABLE).then(|| {
+        let is_wanted = if context.text(&ENABLE).is_some() { context.enabled(&ENABLE) } else { sources.is_wanted };
+        is_wanted.then(|| {
             let beside = plugin.and_then(|plugin| sources.plugins.beside(plugin));
             let provider = beside.map(|plugin| Arc::new(plugin) as _).or_else(|| sources.provider.clone());
             let slots = ringlab_gpu::PARAMETERS.iter().find(|param| param.name() == GPU_SLOT_BYTES);
@@ -57,6 +58,8 @@ impl Wish {
 #[derive(Clone, Default)]
 pub(crate) struct Sources {
     pub(crate) provider: Option<Arc<dyn Provider>>,
+    /// What holds where the variable is not set.
+    pub(crate) is_wanted: bool,
     plugins: ringlab_coll_net::plugin::CollNetPlugins,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_fifo::Protocol;
 use ringlab_gpu::{Commons, Gpu, IpcHandle, Link, Settings, near};
-use ringlab_net::{GpuTransport, PendingPort, Setup};
+use ringlab_net::{GpuTransport, PendingPort, Setup, Traffic};
 use serde::{Deserialize, Serialize};
 
 use super::Desk;
@@ -43,7 +43,11 @@ pub(super) struct Dialler {
     rank: usize,
     /// By rank.
     shares_memory: Vec<bool>,
+    /// By rank, where sends and receives have slots of another size.
+    pub(super) p2p_slot_bytes: Vec<Option<usize>>,
     stages: BTreeMap<Link, Stage>,
+    /// The hints of the current call. Each attempt to connect replaces them, so they wait until its links stand.
+    traffic: Option<Traffic>,
 }
 
 impl Dialler {
@@ -55,17 +59,22 @@ impl Dialler {
         rank: usize,
         shares_memory: Vec<bool>,
     ) -> Self {
-        Self { gpu, settings, transport, commons, rank, shares_memory, stages: BTreeMap::new() }
+        let over_net = transport.p2p_slot_bytes();
+        let p2p_slot_bytes = shares_memory.iter().map(|&is_near| over_net.filter(|_| !is_near)).collect();
+        let (stages, traffic) = Default::default();
+        Self { gpu, settings, transport, commons, rank, shares_memory, p2p_slot_bytes, stages, traffic }
     }
 
     /// Starts on those of the links that have no port.
-    pub(super) fn dial(&mut self, desk: &Desk, links: impl Iterator<Item = Link>) {
+    pub(super) fn dial(&mut self, desk: &Desk, links: impl Iterator<Item = Link>, traffic: Option<Traffic>) {
         for link in links.filter(|&link| !desk.relay.is_connected(link)) {
             self.stages.entry(link).or_insert(if link.receives { Stage::New } else { Stage::AwaitingTerms });
         }
         if !self.stages.is_empty() {
             self.publish(desk);
         }
+        self.traffic = traffic;
+        self.hint();
     }
 
     /// Moves every link on, and says whether any moved.
@@ -76,6 +85,7 @@ impl Dialler {
         }
         if moved {
             self.publish(desk);
+            self.hint();
         }
         Ok(moved)
     }
@@ -83,6 +93,12 @@ impl Dialler {
     /// What must not be freed while a stream waits. The commons may come to hold it, so it must not hold them.
     pub(super) fn into_remains(self) -> impl Send {
         (self.stages, self.transport)
+    }
+
+    fn hint(&mut self) {
+        if let Some(traffic) = self.traffic.take_if(|_| self.stages.is_empty()) {
+            self.transport.hint(&traffic);
+        }
     }
 
     fn publish(&self, desk: &Desk) {
@@ -154,8 +170,9 @@ impl Dialler {
     }
 
     fn setup(&self, link: Link) -> Setup {
-        let mut setup = Setup::new(self.rank, link.peer, Protocol::Simple, self.settings.slot_bytes);
-        setup.is_p2p = link.is_p2p;
+        let slot_bytes = self.p2p_slot_bytes[link.peer].filter(|_| link.is_p2p).unwrap_or(self.settings.slot_bytes);
+        let mut setup = Setup::new(self.rank, link.peer, Protocol::Simple, slot_bytes);
+        (setup.is_p2p, setup.ranks) = (link.is_p2p, Some(self.shares_memory.len()));
         setup
     }
 }

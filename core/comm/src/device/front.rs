@@ -55,7 +55,8 @@ impl Front {
         let (shape, coll_net) = (executor.shape(), executor.coll_net().cloned());
         let (context, runtime, rank) = (platform.context(), platform.gpu_runtime()?, roster.rank);
         let index = platform.device().map_or_else(|| runtime.current_device(), |device| Ok(DeviceIndex(device)))?;
-        let gpu = Gpu::new(context, runtime, index)?;
+        let commons = platform.gpu_commons();
+        let gpu = Gpu::new(context, runtime, index)?.deferring_to(&commons);
         let shares_memory: Vec<_> = (0..shape.ranks()).map(|peer| roster.shares_memory_with(peer)).collect();
         let settings = Settings::read(&gpu, shares_memory.iter().all(|&shares| shares).then_some(shape.ranks()))?;
         let way = if settings.mode == Mode::Stream { "as stream programs" } else { "staged through the host" };
@@ -64,13 +65,14 @@ impl Front {
             .log()
             .info(Subsystem::Init, format_args!("rank {rank} uses {vendor} {index} ({name}); calls run {way}"));
 
-        let (transport, commons) = (connections.network().for_gpu(platform, index)?, platform.gpu_commons());
+        let transport = connections.network().for_gpu(platform, &gpu);
         let feeder = Feeder::new(&gpu, &commons, settings)?;
         coll_net.iter().try_for_each(|coll_net| coll_net.serve(feeder.relay(), &gpu, &settings))?;
         let dialler = Dialler::new(gpu, settings, transport, commons, rank, shares_memory);
         let (shape, algorithms) = (shape.clone(), connections.settings().algorithms);
+        let (p2p_slot_bytes, transfers) = (dialler.p2p_slot_bytes.clone(), Default::default());
         let planner =
-            Planner { rank, shape, algorithms, settings, coll_net, collectives: 0, transfers: Default::default() };
+            Planner { rank, shape, algorithms, settings, p2p_slot_bytes, coll_net, collectives: 0, transfers };
         Ok(Self { parts: Some((Desk::new(feeder.relay()), dialler)), planner, feeder })
     }
 
@@ -133,7 +135,7 @@ impl Front {
         let (desk, dialler) = self.parts.as_mut().expect("the parts go last");
         let is_blocking = dialler.gpu.runtime().features().launch_blocking;
         let plan = self.planner.plan(operations, &accepted.jobs, self.feeder.staging(accepted.staging_bytes)?);
-        dialler.dial(desk, plan.tasks.iter().flat_map(Task::links));
+        dialler.dial(desk, plan.tasks.iter().flat_map(Task::links), plan.traffic);
         let chores = &mut || dialler.poll(desk);
         // SAFETY: the caller of `accept` vouched for the stream and the buffers, and the rest is the feeder's own memory.
         let mut program = unsafe { self.feeder.begin(accepted.stream, chores) };

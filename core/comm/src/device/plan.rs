@@ -7,12 +7,15 @@
 use std::collections::BTreeMap;
 
 use ringlab_base::Result;
+use ringlab_fifo::Protocol;
 use ringlab_gpu::{DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order};
+use ringlab_net::Traffic;
 use ringlab_schedule::{Request, Schedule, Selection, Shape};
 
 use crate::coll_net::CollNet;
 use crate::executor::transfer::{check_own_pairs, own_pairs, step_of};
 use crate::job::{Job, invalid};
+use crate::network::traffic;
 use crate::operation::{Buffer, Buffers, Call, Direction, Operation};
 use crate::signature::{Kind, Signature};
 
@@ -26,6 +29,8 @@ pub(super) type Copy = (DeviceAddress, DeviceAddress, usize);
 pub(super) struct Plan {
     pub(super) before: Vec<Copy>,
     pub(super) tasks: Vec<Task>,
+    /// What the network is told of the tasks.
+    pub(super) traffic: Option<Traffic>,
     pub(super) on_host: Vec<Operation<'static>>,
     pub(super) after: Vec<Copy>,
 }
@@ -35,6 +40,8 @@ pub(super) struct Planner {
     pub(super) shape: Shape,
     pub(super) algorithms: Selection,
     pub(super) settings: Settings,
+    /// By peer, where sends and receives have slots of another size.
+    pub(super) p2p_slot_bytes: Vec<Option<usize>>,
     pub(super) coll_net: Option<CollNet>,
     /// How many collectives have been tasks.
     pub(super) collectives: u32,
@@ -99,6 +106,12 @@ impl Planner {
             // SAFETY: the staging memory outlives the call, and the stream leaves it alone until the host has done its part.
             plan.on_host.push(operation.on(job, unsafe { Buffers::raw(input.as_ptr(), output.as_ptr()) }));
         }
+        let first = jobs.iter().find(|job| !self.is_own(job) && !self.is_hosted(job));
+        plan.traffic = first.filter(|_| self.shape.hosts() > 1).map(|job| {
+            let mut traffic = traffic(job.spec.collective, plan.tasks.iter().flat_map(|task| &task.steps));
+            traffic.method = (job.kind != Kind::Transfer).then_some((None, Protocol::Simple));
+            traffic
+        });
         plan
     }
 
@@ -152,7 +165,18 @@ impl Planner {
         *count = count.wrapping_add(1);
         let tag = Signature::new(*count, job.kind, spec.count, spec.datatype, spec.op, spec.root).tag().0;
         let (input, output) = (address(job.input), address(job.output));
-        Task { steps, is_p2p, tag, datatype: spec.datatype, op: spec.op, ranks: self.shape.ranks(), input, output }
+        let slot_bytes = is_p2p.then(|| self.p2p_slot_bytes[spec.root]).flatten();
+        Task {
+            steps,
+            is_p2p,
+            slot_bytes,
+            tag,
+            datatype: spec.datatype,
+            op: spec.op,
+            ranks: self.shape.ranks(),
+            input,
+            output,
+        }
     }
 }
 

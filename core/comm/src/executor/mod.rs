@@ -167,6 +167,13 @@ impl Executor {
             let work = Work::new(job, number, &self.shape, connections.settings());
             self.transfers.push(Transfer::start(job, work, connections));
         }
+        if self.shape.hosts() > 1 && !self.transfers.is_empty() {
+            let moved = self.jobs.iter().filter(|job| job.kind == Kind::Transfer && !job.is_shadow);
+            let steps: Vec<_> = moved.filter(|job| job.spec.root != rank).map(transfer::step_of).collect();
+            if !steps.is_empty() {
+                connections.network().hint(ringlab_schedule::Collective::SendRecv, None, &steps);
+            }
+        }
     }
 
     #[inline]

@@ -21,6 +21,8 @@ pub struct Task {
     pub steps: Vec<Step>,
     /// Whether it is a send or a receive.
     pub is_p2p: bool,
+    /// The most bytes in one message of a send or a receive, if its link has slots of another size than the rest.
+    pub slot_bytes: Option<usize>,
     /// What goes with each message, and must be the same at the other end.
     pub tag: [u64; 2],
     /// The type of the elements.
@@ -94,6 +96,7 @@ pub(super) fn lanes(tasks: Vec<Task>, slot_bytes: usize) -> Vec<Lane> {
         by_link.entry(link).or_default().push_back(task);
     }
     let lane = |(link, tasks): (Option<Link>, VecDeque<Task>)| {
+        let slot_bytes = tasks[0].slot_bytes.unwrap_or(slot_bytes);
         let messages = tasks.iter().flat_map(|task| task.clone().chunks(slot_bytes));
         let can_wait = link.is_some_and(|link| link.receives) && messages.take(DEPTH + 1).count() <= DEPTH;
         let first: Box<dyn Iterator<Item = _>> = Box::new(tasks[0].clone().chunks(slot_bytes));

@@ -15,7 +15,7 @@ use super::home::Home;
 use super::pool::{Pool, Slot};
 use super::registry::Record;
 use super::word::Signal;
-use crate::gdr::Way;
+use crate::gdr::{Hdp, Way};
 use crate::link::Link;
 use crate::seam::{Buffer, Comm, Mr, Part};
 use crate::transport::Shared;
@@ -104,6 +104,12 @@ impl<C: Comm + ?Sized + 'static> End<C> {
     pub(super) unsafe fn register(&self, buffer: Buffer) -> Result<Mr> {
         // SAFETY: the caller vouches for the memory.
         unsafe { self.link.lock().register(buffer, self.home.registration()) }
+    }
+
+    pub(super) fn flush_host_data_path(&self, hdp: &Hdp) {
+        if hdp.flush() {
+            self.transport.take(Path::HdpFlush);
+        }
     }
 
     /// The number of the next step to be planned.

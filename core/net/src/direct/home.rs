@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use ringlab_base::Result;
 use ringlab_base::log::Subsystem;
-use ringlab_gpu::{Gpu, GpuRuntime};
+use ringlab_gpu::Gpu;
 use ringlab_topo::{Direction, NetDevice, Network, Topology};
 
-use crate::gdr::Way;
+use crate::Path;
+use crate::gdr::{self, Hdp, Way};
 use crate::seam::{Offload, Properties};
 use crate::transport::Shared;
-use crate::{Path, params};
 
 #[derive(Clone)]
 pub(super) struct Home {
@@ -36,7 +36,12 @@ impl Home {
 
     /// Whether the CPU may map memory of the GPU whose streams use the connection.
     pub(super) fn has_gdrcopy(&self) -> bool {
-        self.gpu.context().enabled(&params::GDRCOPY) && self.gpu.info().cpu_mapping && !self.is_relay
+        gdr::has_gdrcopy(&self.gpu) && !self.is_relay
+    }
+
+    /// The register that `choose` gives, if the slots lie in GPU memory.
+    pub(super) fn hdp(&self, choose: fn(&Gpu) -> Result<Hdp>) -> Result<Hdp> {
+        if self.is_gdr() { choose(&self.gpu) } else { Ok(Hdp::default()) }
     }
 
     pub(super) fn path(&self) -> Path {
@@ -54,11 +59,10 @@ pub(super) struct Router {
     number: Option<usize>,
     network: Network,
     topology: Arc<Topology>,
-    runtime: Arc<dyn GpuRuntime>,
 }
 
 impl Router {
-    pub(super) fn new(transport: &Shared, topology: Arc<Topology>, runtime: Arc<dyn GpuRuntime>, gpu: &Gpu) -> Self {
+    pub(super) fn new(transport: &Shared, topology: Arc<Topology>, gpu: &Gpu) -> Self {
         let describe = |nic: &Properties| NetDevice {
             pci_path: nic.pci_path.clone(),
             speed_mbps: nic.speed_mbps.try_into().unwrap_or(0),
@@ -66,7 +70,7 @@ impl Router {
         };
         let network = Network::new(topology.clone(), transport.devices.iter().map(describe));
         let number = gpu.info().bus_id.parse().ok().and_then(|address| topology.gpu_at(address));
-        Self { gpu: gpu.clone(), number, network, topology, runtime }
+        Self { gpu: gpu.clone(), number, network, topology }
     }
 
     pub(super) fn to_receive(&self, nics: &[Properties]) -> Home {
@@ -86,12 +90,12 @@ impl Router {
         let Some(relay) = self.number.and_then(|gpu| self.network.proxy_for(gpu, device, others)) else {
             return Ok(own);
         };
-        let relay = self.runtime.device_at(&self.topology.gpus()[relay].address.to_string())?;
-        if !self.runtime.enable_peer_access(self.gpu.index(), relay)? {
+        let relay = self.gpu.runtime().device_at(&self.topology.gpus()[relay].address.to_string())?;
+        if !self.gpu.runtime().enable_peer_access(self.gpu.index(), relay)? {
             self.log(format_args!("no PXN, as {} cannot reach the memory of {relay}", self.gpu.index()));
             return Ok(own);
         }
-        let gpu = Gpu::new(self.gpu.context(), self.runtime.clone(), relay)?;
+        let gpu = self.gpu.sibling(relay)?;
         Ok(Home { device, ways: Way::all(&gpu, nics[device].memory), gpu, is_relay: true })
     }
 

@@ -18,17 +18,17 @@ use std::sync::Arc;
 
 pub(crate) use header::HEADER_BYTES;
 use home::{Home, Router};
-use pool::Pools;
+use pool::{Pools, SLOT_ALIGN};
 use registry::Registry;
 pub use registry::{Lifetime, Registration};
 use ringlab_base::Result;
-use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, GpuRuntime, Port};
+use ringlab_gpu::{DeviceAddress, Gpu, Port};
 use ringlab_topo::Topology;
 
 use crate::connect::{Dialler, Listener};
 use crate::setup::{Cargo, Offer};
 use crate::transport::Shared;
-use crate::{Handle, Setup};
+use crate::{Handle, Setup, Traffic, params};
 
 /// The maker of connections for one GPU's buffers. The topology picks each one's device, whatever its [`Setup`] says.
 pub struct GpuTransport {
@@ -45,16 +45,20 @@ struct Common {
 }
 
 impl GpuTransport {
-    pub(crate) fn new(
-        transport: &Arc<Shared>,
-        topology: Arc<Topology>,
-        runtime: Arc<dyn GpuRuntime>,
-        device: DeviceIndex,
-    ) -> Result<Self> {
-        let gpu = Gpu::new(&transport.context, runtime.clone(), device)?;
-        let router = Router::new(transport, topology, runtime, &gpu);
-        let common = Arc::new(Common { gpu, pools: Pools::default(), registry: Arc::default() });
-        Ok(Self { transport: transport.clone(), router, common })
+    pub(crate) fn new(transport: &Arc<Shared>, topology: Arc<Topology>, gpu: &Gpu) -> Self {
+        let common = Arc::new(Common { gpu: gpu.clone(), pools: Pools::default(), registry: Arc::default() });
+        Self { transport: transport.clone(), router: Router::new(transport, topology, gpu), common }
+    }
+
+    /// The size of a slot for send and receive, if `NCCL_P2P_NET_CHUNKSIZE` sets one. It holds whole elements.
+    pub fn p2p_slot_bytes(&self) -> Option<usize> {
+        let bytes = usize::try_from(self.transport.context.integer(&params::P2P_CHUNK_BYTES)).ok();
+        bytes.filter(|&bytes| bytes != 0).map(|bytes| bytes.next_multiple_of(SLOT_ALIGN))
+    }
+
+    /// As [`Transport::hint`](crate::Transport::hint).
+    pub fn hint(&self, traffic: &Traffic) {
+        self.transport.hint_at_transfer(traffic);
     }
 
     /// Starts the receiving end of a connection. The handle is for the sender's [`GpuTransport::connect`].

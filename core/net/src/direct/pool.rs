@@ -15,7 +15,7 @@ use crate::seam::Buffer;
 /// `NCCL_SHARED_STEPS`: how many slots a shared pool grows by.
 const SHARED_STEPS: usize = 16;
 /// What the runtime aligns allocations to, and so what kernels may expect of a slot.
-const SLOT_ALIGN: usize = 256;
+pub(super) const SLOT_ALIGN: usize = 256;
 
 /// The shared pools of a GPU. Each lives for as long as a connection uses it.
 #[derive(Default)]

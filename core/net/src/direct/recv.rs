@@ -12,9 +12,10 @@ use ringlab_gpu::{DeviceAddress, Port, Turn};
 
 use super::Common;
 use super::end::End;
-use super::flush::{Flush, Hdp};
+use super::flush::Flush;
 use super::header::{HEADER_BYTES, Header};
 use super::home::Home;
+use crate::gdr::Hdp;
 use crate::link::Link;
 use crate::seam::{Completion, RecvComm, Request};
 use crate::{Path, Setup, params};
@@ -22,7 +23,7 @@ use crate::{Path, Setup, params};
 pub(super) fn open(link: Link<dyn RecvComm>, home: &Home, common: &Arc<Common>) -> Result<Box<dyn Port>> {
     let nic = &link.transport.devices[link.setup.device];
     let is_grouped = nic.max_recvs > 1 && home.gpu.context().enabled(&params::SHARED_COMMS);
-    let (hdp, end) = (Hdp::of_receiver(home)?, End::new(link, home, common)?);
+    let (hdp, end) = (home.hdp(Hdp::of_receiver)?, End::new(link, home, common)?);
     let flush = Flush::choose(&end)?;
     let (Setup { rank, peer, device, .. }, net, slots) = (&end.setup, &end.transport.name, end.home.path());
     let method = flush.name();
@@ -148,14 +149,14 @@ impl Receiver {
             Flush::None => {}
             Flush::Flag(..) => transport.take(Path::FlushFlag),
             Flush::Read(word) => {
-                self.hdp.flush(transport);
+                self.end.flush_host_data_path(&self.hdp);
                 // SAFETY: the word is mapped memory of that GPU.
                 unsafe { gpu.runtime().flush_by_read(word.host()) }
                     .map_err(|error| self.end.setup.blame("flushing", error))?;
                 transport.take(Path::GdrcopyFlush);
             }
             Flush::Provider => {
-                self.hdp.flush(transport);
+                self.end.flush_host_data_path(&self.hdp);
                 transport.take(Path::ProviderFlush);
                 // SAFETY: the part is registered.
                 return self.end.call("net.iflush", |comm| unsafe { comm.iflush(&[part]) });

@@ -10,15 +10,15 @@ use ringlab_gpu::{DeviceAddress, Port, Turn};
 
 use super::Common;
 use super::end::End;
-use super::flush::Hdp;
 use super::header::Header;
 use super::home::Home;
 use crate::Setup;
+use crate::gdr::Hdp;
 use crate::link::Link;
 use crate::seam::{Completion, Request, SendComm};
 
 pub(super) fn open(link: Link<dyn SendComm>, home: &Home, common: &Arc<Common>) -> Result<Box<dyn Port>> {
-    let (hdp, end) = (Hdp::of_sender(home)?, End::new(link, home, common)?);
+    let (hdp, end) = (home.hdp(Hdp::of_sender)?, End::new(link, home, common)?);
     let (Setup { rank, peer, device, .. }, net, slots) = (&end.setup, &end.transport.name, end.home.path());
     let text = format_args!("NET: rank {rank} sends to rank {peer} via {net}/{device} with {slots}");
     end.transport.context.log().info(Subsystem::Net, text);
@@ -39,7 +39,7 @@ impl Sender {
     fn post(&mut self) -> Result<bool> {
         let (before, filled) = (self.posted, self.end.reached());
         if std::mem::replace(&mut self.filled, filled) != filled {
-            self.hdp.flush(&self.end.transport);
+            self.end.flush_host_data_path(&self.hdp);
         }
         while let number = self.posted / 2
             && number < filled

@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use ringlab_base::{Context, Result};
 
-use super::Plugin;
 use super::abi::{self, CommConfig, OPTIONAL_COMPLETION, Pointer, Slot};
 use super::raw::{Failure, Outcome, Receive, Session};
+use super::{Plugin, PluginComm};
 use crate::seam::{
-    Attributes, Buffer, Comm, Completion, DeviceHandle, DmaBuf, InitConfig, ListenComm, ListenHandle, Load, MemoryKind,
-    Mr, Net, Offload, Part, Properties, Provider, RecvComm, Request, SendComm,
+    Attributes, Buffer, Comm, Completion, DeviceHandle, InitConfig, ListenComm, ListenHandle, Load, Mr, Net, Offload,
+    Part, Properties, Provider, RecvComm, Request, SendComm,
 };
 
 impl Provider for Plugin {
@@ -60,9 +60,7 @@ impl Net for PluginNet {
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
-        // SAFETY: see the module.
-        let comm = unsafe { self.session.table().listen(self.session.context(), device, handle.as_mut_ptr()) }?;
-        Ok(End::new(&self.session, comm, Slot::CloseListen))
+        Ok(End::listen(&self.session, device, handle)?)
     }
 
     fn connect(
@@ -74,7 +72,8 @@ impl Net for PluginNet {
         let (table, own, mut comm) = (self.session.table(), (self.session.context(), self.config), null_mut());
         // SAFETY: see the module.
         let outcome = lend(offload, |lent| unsafe { table.connect(own, device, handle.as_mut_ptr(), &mut comm, lent) });
-        let end = (!comm.is_null()).then(|| End::new(&self.session, comm, Slot::CloseSend));
+        // SAFETY: the plugin has just made it.
+        let end = (!comm.is_null()).then(|| unsafe { End::new(&self.session, comm, Slot::CloseSend) });
         if let Err(failure) = outcome {
             // The first failure is the one to report.
             let _ = end.map(Comm::close);
@@ -133,25 +132,22 @@ fn lend(offload: Option<&mut DeviceHandle>, call: impl FnOnce(*mut *mut abi::Dev
 }
 
 /// A comm of any of the three kinds.
-struct End {
-    session: Arc<Session>,
-    comm: Pointer,
-    closer: Slot,
+type End = PluginComm<Room>;
+
+/// Where the arrays of a call are put together.
+#[derive(Default)]
+struct Room {
     arrays: Receive,
-    /// Room for `test` to report on the widest request so far. Some plugins write there without looking for null.
+    /// For `test` to report on the widest request so far. Some plugins write there without looking for null.
     sizes: Vec<c_int>,
 }
 
-// SAFETY: the contract lets any thread use a comm, and the arrays only carry arguments during a call.
-unsafe impl Send for End {}
+// SAFETY: the arrays only carry arguments during a call.
+unsafe impl Send for Room {}
 
-impl End {
-    fn new(session: &Arc<Session>, comm: Pointer, closer: Slot) -> Box<Self> {
-        Box::new(Self { session: session.clone(), comm, closer, arrays: Receive::default(), sizes: vec![0] })
-    }
-
-    fn make_room(&mut self, parts: &[Part]) {
-        self.sizes.resize(self.sizes.len().max(parts.len()), 0);
+impl Room {
+    fn fit(&mut self, parts: usize) {
+        self.sizes.resize(self.sizes.len().max(parts), 0);
     }
 }
 
@@ -163,44 +159,31 @@ impl ListenComm for End {
     fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
         let mut comm = null_mut();
         // SAFETY: see the module.
-        lend(offload, |lent| unsafe { self.session.table().accept(self.comm, &mut comm, lent) })?;
-        Ok((!comm.is_null()).then(|| Self::new(&self.session, comm, Slot::CloseRecv) as _))
+        lend(offload, |lent| unsafe { self.table().accept(self.pointer(), &mut comm, lent) })?;
+        // SAFETY: the plugin has just made it.
+        Ok((!comm.is_null()).then(|| unsafe { Self::new(self.session(), comm, Slot::CloseRecv) } as _))
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        Comm::close(self)
+        self.end()
     }
 }
 
 impl Comm for End {
-    unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().register(self.comm, buffer, kind) }?)
-    }
-
-    unsafe fn register_dma_buf(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: DmaBuf) -> Result<Mr> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().register_dma_buf(self.comm, buffer, kind, dma_buf) }?)
-    }
-
-    unsafe fn deregister(&mut self, mr: Mr) -> Result<()> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().deregister(self.comm, mr) }?)
-    }
-
     unsafe fn device_mr(&mut self, mr: Mr) -> Result<Option<Mr>> {
-        let table = self.session.table();
+        let table = self.table();
         // SAFETY: see the module.
-        Ok(table.has(Slot::GetDeviceMr).then(|| unsafe { table.device_mr(self.comm, mr) }).transpose()?)
+        Ok(table.has(Slot::GetDeviceMr).then(|| unsafe { table.device_mr(self.pointer(), mr) }).transpose()?)
     }
 
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
-        let mut done = 0;
-        self.sizes.fill(0);
+        let ((table, _, room), mut done) = (self.parts(), 0);
+        room.fit(1);
+        room.sizes.fill(0);
         // SAFETY: see the module. No request of this comm has more parts than there are sizes.
-        unsafe { self.session.table().test(request.pointer(), &mut done, self.sizes.as_mut_ptr()) }?;
+        unsafe { table.test(request.pointer(), &mut done, room.sizes.as_mut_ptr()) }?;
         if done != 0 {
-            for (size, &given) in sizes.into_iter().flatten().zip(&self.sizes) {
+            for (size, &given) in sizes.into_iter().flatten().zip(&room.sizes) {
                 *size = given.try_into().map_err(|_| Failure::gave(Slot::Test, format_args!("the size {given}")))?;
             }
         }
@@ -208,8 +191,7 @@ impl Comm for End {
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().close(self.closer, self.comm) }?)
+        self.end()
     }
 }
 
@@ -217,7 +199,7 @@ impl SendComm for End {
     unsafe fn isend(&mut self, part: Part, completion: Completion) -> Result<Option<Request>> {
         let mut request = preset(completion);
         // SAFETY: see the module.
-        unsafe { self.session.table().isend(self.comm, part, &mut request) }?;
+        unsafe { self.table().isend(self.pointer(), part, &mut request) }?;
         Ok(Request::from_pointer(request))
     }
 }
@@ -225,24 +207,26 @@ impl SendComm for End {
 impl RecvComm for End {
     unsafe fn irecv(&mut self, parts: &[Part], completion: Completion) -> Result<Option<Request>> {
         let mut request = preset(completion);
-        self.make_room(parts);
+        let (table, comm, room) = self.parts();
+        room.fit(parts.len());
         // SAFETY: see the module.
-        unsafe { self.session.table().irecv(self.comm, parts, &mut self.arrays, &mut request) }?;
+        unsafe { table.irecv(comm, parts, &mut room.arrays, &mut request) }?;
         Ok(Request::from_pointer(request))
     }
 
     unsafe fn iflush(&mut self, parts: &[Part]) -> Result<Option<Request>> {
         let mut request = null_mut();
-        self.make_room(parts);
+        let (table, comm, room) = self.parts();
+        room.fit(parts.len());
         // SAFETY: see the module.
-        unsafe { self.session.table().iflush(self.comm, parts, &mut self.arrays, &mut request) }?;
+        unsafe { table.iflush(comm, parts, &mut room.arrays, &mut request) }?;
         Ok(Request::from_pointer(request))
     }
 
     unsafe fn irecv_consumed(&mut self, parts: usize, request: Request) -> Result<()> {
-        if self.session.table().has(Slot::IrecvConsumed) {
+        if self.table().has(Slot::IrecvConsumed) {
             // SAFETY: see the module.
-            unsafe { self.session.table().irecv_consumed(self.comm, parts, request.pointer()) }?;
+            unsafe { self.table().irecv_consumed(self.pointer(), parts, request.pointer()) }?;
         }
         Ok(())
     }

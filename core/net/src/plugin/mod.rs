@@ -5,10 +5,12 @@
 
 pub mod abi;
 mod adapter;
+mod comm;
 mod discovery;
 mod library;
 mod logger;
 pub mod raw;
 
+pub use comm::PluginComm;
 pub use discovery::{Candidates, PARAMETERS, Plugins};
 pub use library::{Plugin, open_library};

@@ -71,18 +71,20 @@ pub trait ListenComm: Send {
     fn close(self: Box<Self>) -> Result<()>;
 }
 
-/// What both ends of a connection can do.
-pub trait Comm: Send {
+/// Registration, which NET's comms and CollNet's have in common. The defaults suit a provider of host memory alone.
+pub trait Registrar: Send {
     /// Makes a buffer usable in this comm's transfers: `regMr`.
     ///
     /// # Safety
     /// The buffer is memory of that kind, and stays allocated until it is deregistered.
-    unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind) -> Result<Mr>;
+    unsafe fn register(&mut self, _buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
+        if kind == MemoryKind::Host { Ok(Mr::NULL) } else { Err(absent("way to GPU memory")) }
+    }
 
     /// The same through a DMA-BUF: `regMrDmaBuf`. A device that offers [`MemorySupport::dma_buf`] has it.
     ///
     /// # Safety
-    /// As [`Comm::register`], and `dma_buf` is an export of that buffer.
+    /// As [`Registrar::register`], and `dma_buf` is an export of that buffer.
     unsafe fn register_dma_buf(&mut self, _buffer: Buffer, _kind: MemoryKind, _dma_buf: DmaBuf) -> Result<Mr> {
         Err(absent("regMrDmaBuf"))
     }
@@ -91,8 +93,13 @@ pub trait Comm: Send {
     ///
     /// # Safety
     /// `mr` is a live registration of this comm. If a request that uses it is pending, none is tested again.
-    unsafe fn deregister(&mut self, mr: Mr) -> Result<()>;
+    unsafe fn deregister(&mut self, _mr: Mr) -> Result<()> {
+        Ok(())
+    }
+}
 
+/// What both ends of a connection can do.
+pub trait Comm: Registrar {
     /// The form of a registration that device code uses: `getDeviceMr`. `None` if the provider has no such call.
     ///
     /// # Safety

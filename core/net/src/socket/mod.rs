@@ -19,8 +19,7 @@ use ringlab_base::os::Interface;
 use ringlab_base::{Context, Error, ErrorKind, Result, interface};
 
 use crate::seam::{
-    DeviceHandle, InitConfig, ListenComm, ListenHandle, MemoryKind, MemorySupport, Mr, Net, Properties, Provider,
-    SendComm,
+    DeviceHandle, InitConfig, ListenComm, ListenHandle, MemorySupport, Net, Properties, Provider, SendComm,
 };
 
 const HEADER_BYTES: usize = size_of::<u32>();
@@ -98,13 +97,6 @@ impl Net for SocketNet {
 
     fn finalize(self: Box<Self>) -> Result<()> {
         Ok(())
-    }
-}
-
-fn register(kind: MemoryKind) -> Result<Mr> {
-    match kind {
-        MemoryKind::Host => Ok(Mr::NULL),
-        MemoryKind::Device => Err(Error::new(ErrorKind::Internal, "Socket moves only host memory")),
     }
 }
 

@@ -7,7 +7,7 @@ use ringlab_base::{Error, ErrorKind, Result};
 
 use super::queue::Queue;
 use super::{HEADER_BYTES, attempt};
-use crate::seam::{Buffer, Comm, Completion, MemoryKind, Mr, Part, RecvComm, Request};
+use crate::seam::{Comm, Completion, Part, RecvComm, Registrar, Request};
 
 /// A header is read with what follows it, up to this many bytes: copying them costs less than a second system call.
 const AHEAD_BYTES: usize = 8192;
@@ -72,15 +72,9 @@ fn receive(stream: &mut dyn Stream, room: &mut [u8]) -> Result<Option<usize>> {
     }
 }
 
+impl Registrar for Receiver {}
+
 impl Comm for Receiver {
-    unsafe fn register(&mut self, _buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
-        super::register(kind)
-    }
-
-    unsafe fn deregister(&mut self, _mr: Mr) -> Result<()> {
-        Ok(())
-    }
-
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
         self.queue.test(request, sizes, |buffer| match buffer.bytes {
             0 => self.reader.read(&mut []),

@@ -7,7 +7,7 @@ use ringlab_base::{Error, ErrorKind, Result};
 
 use super::queue::Queue;
 use super::{HEADER_BYTES, attempt};
-use crate::seam::{Buffer, Comm, Completion, MemoryKind, Mr, Part, Request, SendComm};
+use crate::seam::{Comm, Completion, Part, Registrar, Request, SendComm};
 
 /// What the properties give as `max_p2p_bytes`.
 const MESSAGE_BYTES_MAX: usize = 1 << 30;
@@ -43,15 +43,9 @@ impl Writer {
     }
 }
 
+impl Registrar for Sender {}
+
 impl Comm for Sender {
-    unsafe fn register(&mut self, _buffer: Buffer, kind: MemoryKind) -> Result<Mr> {
-        super::register(kind)
-    }
-
-    unsafe fn deregister(&mut self, _mr: Mr) -> Result<()> {
-        Ok(())
-    }
-
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
         self.queue.test(request, sizes, |buffer| match buffer.bytes {
             0 => self.writer.write(&[]),

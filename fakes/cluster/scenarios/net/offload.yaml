@@ -2,7 +2,7 @@ version: 1
 description: A plugin with UNPACK gets its device handle, and receives into host memory.
 gpus: 1
 device: gpu
-machine: machines/unpack.yaml
+plugin: {unpack: true}
 environment:
   NCCL_DEBUG: INFO
   NCCL_DEBUG_SUBSYS: NET

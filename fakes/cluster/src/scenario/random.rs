@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use fastrand::Rng;
+use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_fake_machine::{Effect, Fault, Machine, Uses};
 use ringlab_input::Invalid;
 use ringlab_reduce::DataType;
@@ -47,7 +48,7 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
 }
 
 /// A variable, the odds against setting it, and its values. Together they reach every path of GPU buffers.
-const GPU_SETTINGS: [(&str, u8, &[&str]); 14] = [
+const GPU_SETTINGS: [(&str, u8, &[&str]); 15] = [
     ("RINGLAB_GPU_MODE", 6, &["staged"]),
     ("RINGLAB_GPU_HOST_BYTES", 2, &["0", "4096", "262144"]),
     ("RINGLAB_GPU_SLOT_BYTES", 2, &["1024", "4096", "65536"]),
@@ -62,15 +63,27 @@ const GPU_SETTINGS: [(&str, u8, &[&str]); 14] = [
     ("RCCL_NET_HDP_FLUSH", 4, &["1"]),
     ("NCCL_NET_SHARED_BUFFERS", 5, &["0"]),
     ("NCCL_NET_SHARED_COMMS", 5, &["0"]),
+    ("NCCL_P2P_NET_CHUNKSIZE", 4, &["2048", "131072"]),
 ];
 
 /// Each preset that has a GPU, the default first, with 1, 2 and up to 8 of them. Runs share each machine's files.
+///
+/// After them comes the default again, with plugins that make other choices.
 fn machines() -> &'static [Vec<Arc<Machine>>] {
     static MACHINES: LazyLock<Vec<Vec<Arc<Machine>>>> = LazyLock::new(|| {
         let presets = Machine::preset_names().map(|name| Machine::load(name).expect("a preset loads by its name"));
         let sizes =
             |whole: Machine| (1..=whole.gpu_count().min(8)).map(|gpus| Arc::new(whole.with_gpus(gpus))).collect();
-        presets.filter(|preset| preset.gpu_count() > 0).map(sizes).collect()
+        let with_plugin = |change: fn(&mut NetTraits)| {
+            let mut machine = Machine::default();
+            change(&mut machine.network.net);
+            machine
+        };
+        let others = [
+            with_plugin(|plugin| plugin.unpack = true),
+            with_plugin(|plugin| (plugin.recvs_per_request, plugin.gpu_memory, plugin.hints) = (1, false, false)),
+        ];
+        presets.filter(|preset| preset.gpu_count() > 0).chain(others).map(sizes).collect()
     });
     &MACHINES
 }

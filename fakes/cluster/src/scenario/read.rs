@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::str::FromStr;
 
+use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_fake_machine::{Fault, Machine};
 use ringlab_input::yaml::{self, Spanned, invalid_at};
 use ringlab_input::{Invalid, Size, Span, pick, read_text};
@@ -33,6 +34,7 @@ struct RawScenario {
     gpus: Option<Spanned<usize>>,
     nodes: Option<Spanned<usize>>,
     network: Option<Text>,
+    plugin: Option<NetTraits>,
     device: Option<Text>,
     environment: Option<BTreeMap<String, String>>,
     faults: Option<Vec<Text>>,
@@ -186,7 +188,10 @@ fn machine(raw: &RawScenario, path: &Path) -> Result<Machine, Invalid> {
         let is_file = !is_preset && (beside.exists() || name.contains(['/', '.']));
         Machine::load(if is_file { beside.as_os_str() } else { name.as_ref() })
     };
-    let machine = raw.machine.as_ref().map(|name| at(name, load)).transpose()?.unwrap_or_default();
+    let mut machine = raw.machine.as_ref().map(|name| at(name, load)).transpose()?.unwrap_or_default();
+    if let Some(traits) = &raw.plugin {
+        machine.network.net = traits.clone();
+    }
     match &raw.gpus {
         Some(gpus) if (1..=machine.gpu_count()).contains(&gpus.value) => Ok(machine.with_gpus(gpus.value)),
         Some(gpus) => Err(invalid_at(gpus, format_args!("`gpus` is from 1 to the machine's {}", machine.gpu_count()))),

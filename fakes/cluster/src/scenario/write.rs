@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringlab_fake_machine::Fault;
+use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_input::{Size, Span};
 use serde_json::json;
 
@@ -21,6 +22,8 @@ impl Scenario {
             format!("device: {}", self.device.name()),
             format!("environment: {}", map(&self.environment)),
         ];
+        let traits = &self.machine.network.net;
+        lines.extend((*traits != NetTraits::default()).then(|| format!("plugin: {}", json!(traits))));
         for (key, faults) in [("faults", &self.faults), ("optional_faults", &self.optional_faults)] {
             let texts: Vec<_> = faults.iter().map(Fault::to_string).collect();
             lines.extend((!texts.is_empty()).then(|| format!("{key}: {}", json!(texts))));

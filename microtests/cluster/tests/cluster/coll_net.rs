@@ -32,6 +32,16 @@ fn a_shipped_scenario_takes_its_path(#[case] name: &str, #[case] line: &str) {
     }
 }
 
+#[rstest]
+#[case("coll-net-no-flush", Outcome::WrongData)]
+#[case("coll-net-no-deregistration", Outcome::Leak)]
+fn leaving_out_a_call_fails_the_simulation(#[case] name: &str, #[case] outcome: Outcome) {
+    let mut scenario = shipped(name);
+    expect(&Simulation::new(&scenario, 0).run().unwrap(), outcome);
+    scenario.environment.remove("FAKE_NET_IGNORE");
+    expect(&Simulation::new(&scenario, 0).run().unwrap(), Outcome::Correct);
+}
+
 #[test]
 fn it_is_off_unless_asked_for() {
     let report = run("steps: [{do: all-reduce}]");

@@ -70,3 +70,26 @@ fn a_sweep_with_gpu_buffers_finds_nothing(#[values("flush-flag", "graph-buffer")
         summary.failures.iter().map(|one| (one.fault.map(|f| f.to_string()), &one.report.findings)).collect();
     assert!(summary.is_ok() && summary.points >= 100, "{} points: {failures:#?}", summary.points);
 }
+
+#[test]
+fn a_connection_that_fails_while_the_stream_waits_frees_nothing_too_early() {
+    let text = "version: 1\nmachine: mi300a-4\ndevice: gpu\nfaults: ['net.regMr@0#2=error']\nsteps: [{do: all-reduce}]";
+    for seed in 0..4 {
+        let scenario = Scenario::from_yaml(text, "job.yaml").unwrap();
+        expect(&Simulation::new(&scenario, seed).run().unwrap(), Outcome::CleanError);
+    }
+}
+
+#[test]
+fn random_scenarios_draw_offload_and_can_be_saved_with_it() {
+    let (source, mut options) =
+        (ringlab_fake_cluster::Source::from(ringlab_fake_cluster::BuiltIn::Random), Options::default());
+    options.bytes = Some(512);
+    let draws = (0..300).map(|seed| (source.scenario(&options, seed).unwrap(), seed));
+    let mut with_offload = draws.filter(|(scenario, _)| scenario.machine.network.net.unpack);
+    assert!(with_offload.any(|(drawn, seed)| {
+        let saved = Scenario::from_yaml(&drawn.to_yaml(&drawn.machine.name), "job.yaml").unwrap();
+        let report = Simulation::new(&saved, seed).run().unwrap();
+        report.outcome.is_ok() && report.calls.iter().any(|calls| calls.contains_key("net.getDeviceMr"))
+    }));
+}

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_coll_net::seam::{
-    Buffer, CollComm, CollNet, Connect, DmaBuf, ListenComm, ListenHandle, MemoryKind, Mr, Properties, Provider,
-    Reduction, Region, Request, Window,
+    CollComm, CollNet, Connect, ListenComm, ListenHandle, Properties, Provider, Reduction, Region, Registrar, Request,
+    Window,
 };
 use ringlab_coll_net::{Joining, Session};
 use ringlab_fake_coll_net::FakeCollNet;
@@ -168,9 +168,8 @@ implement! {
         }
         fn close(self: Box<Self>) -> Result<()> { self.note("closeListen") }
     }
+    Registrar {}
     CollComm {
-        unsafe fn register(&mut self, _: Buffer, _: MemoryKind) -> Result<Mr> { Ok(Mr::NULL) }
-        unsafe fn deregister(&mut self, _: Mr) -> Result<()> { Ok(()) }
         unsafe fn iallreduce(&mut self, _: Region, _: Region, _: Reduction) -> Result<Option<Request>> { Ok(None) }
         unsafe fn iflush(&mut self, _: Region) -> Result<Option<Request>> { Ok(None) }
         unsafe fn test(&mut self, _: Request) -> Result<bool> { Ok(true) }
@@ -215,11 +214,10 @@ fn a_slot_that_a_provider_lacks_is_an_error_that_names_it() {
     let causes = unsafe {
         [
             cause(plain.make_virtual_device(&[])),
-            cause(plain.register_dma_buf(region.buffer, MemoryKind::Device, DmaBuf { descriptor: 0, offset: 0 })),
             cause(plain.iallgather(region, &[], window)),
             cause(plain.ireducescatter(&[], region, window, SUM)),
         ]
     };
-    let slots = ["makeVDevice", "regMrDmaBuf", "iallgather", "ireducescatter"];
+    let slots = ["makeVDevice", "iallgather", "ireducescatter"];
     assert_eq!(causes, slots.map(|slot| format!("the CollNet provider has no {slot}")));
 }

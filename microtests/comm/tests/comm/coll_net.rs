@@ -175,3 +175,11 @@ fn news_of_the_setup_that_is_damaged_fails_init_and_never_misleads() {
     let causes: Vec<_> = damaged.filter_map(Result::err).map(|error| error.cause().to_owned()).collect();
     assert!(causes.iter().any(|cause| cause.contains("said of CollNet was damaged on the way")), "{causes:?}");
 }
+
+#[rstest]
+#[case("", true)]
+#[case("0", false)]
+fn the_platform_can_ask_for_it_unless_the_variable_says_otherwise(#[case] variable: &str, #[case] expected: bool) {
+    let cluster = cluster(&NODES, |_| ()).using(|os| with_coll_net(os).using_coll_net(true));
+    assert_eq!(is_used(&cluster.set("NCCL_COLLNET_ENABLE", variable)), expected);
+}

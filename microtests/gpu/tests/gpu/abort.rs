@@ -76,3 +76,26 @@ fn nothing_is_freed_while_another_communicators_stream_waits() {
     drop((waiting, gpu));
     lab.assert_clean();
 }
+
+#[test]
+fn memory_that_is_dropped_while_a_stream_waits_is_freed_with_the_communicator() {
+    let lab = Lab::new(Machine::default(), 0);
+    let ((os, gpu), commons) = (process(&lab, "", 0), Arc::<Commons>::default());
+    let gpu = gpu.deferring_to(&commons);
+    let mut rank = Rank::new(os, gpu.clone(), commons);
+    let left_by_dropping = |gpu: &ringlab_gpu::Gpu| {
+        let (before, placement) = (lab.leaks().len(), ringlab_gpu::Placement::Ordinary);
+        drop((gpu.allocate(8, placement).unwrap(), gpu.allocate_pinned(8).unwrap(), gpu.allocate_word().unwrap()));
+        lab.leaks().len() - before
+    };
+    assert_eq!(left_by_dropping(&gpu), 0);
+    let chores = &mut || Ok(false);
+    let mut program = unsafe { rank.feeder.begin(rank.stream.stream().raw, chores) };
+    assert!(poll(&mut Box::pin(program.await_host())).is_ready());
+    drop(program);
+    assert_eq!([left_by_dropping(&gpu), left_by_dropping(&gpu.sibling(ringlab_gpu::DeviceIndex(1)).unwrap())], [3; 2]);
+    rank.feeder.relay().release(1);
+    rank.stream.synchronize().unwrap();
+    drop((rank, gpu));
+    lab.assert_clean();
+}

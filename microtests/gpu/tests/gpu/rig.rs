@@ -160,7 +160,17 @@ pub(crate) fn poll<T>(call: &mut Pin<Box<impl Future<Output = T> + ?Sized>>) -> 
 }
 
 pub(crate) fn task(steps: Vec<Step>, input: DeviceAddress, output: DeviceAddress) -> Task {
-    Task { steps, is_p2p: false, tag: [1, 2], datatype: DataType::U8, op: ReduceOp::Sum, ranks: 2, input, output }
+    Task {
+        steps,
+        is_p2p: false,
+        slot_bytes: None,
+        tag: [1, 2],
+        datatype: DataType::U8,
+        op: ReduceOp::Sum,
+        ranks: 2,
+        input,
+        output,
+    }
 }
 
 pub(crate) fn send(peer: usize, from: &DeviceMemory) -> Task {

@@ -59,11 +59,12 @@ fn an_operation_is_one_bit_of_ncclfunc() {
 }
 
 #[rstest]
-#[case(Algorithm::Tree, Protocol::Ll, 1, 1)]
-#[case(Algorithm::Ring, Protocol::Ll128, 2, 2)]
-#[case(Algorithm::Direct, Protocol::Simple, u32::MAX, 4)]
+#[case(Some(Algorithm::Tree), Protocol::Ll, 1, 1)]
+#[case(Some(Algorithm::Ring), Protocol::Ll128, 2, 2)]
+#[case(Some(Algorithm::Direct), Protocol::Simple, u32::MAX, 4)]
+#[case(None, Protocol::Simple, u32::MAX, 4)]
 fn a_transfer_changes_only_what_it_knows(
-    #[case] algorithm: Algorithm,
+    #[case] algorithm: Option<Algorithm>,
     #[case] protocol: Protocol,
     #[case] algo: u32,
     #[case] proto: u32,
@@ -92,8 +93,17 @@ fn only_a_receiver_with_unpack_gets_a_device_handle_and_keeps_it_across_retries(
     let world = World::on(machine(|machine| machine.network.net.unpack = unpack), 0);
     let pair = connect(&world).unwrap();
     assert!(world.count(RECEIVER, "net.accept") > 1);
+    assert_eq!([SENDER, RECEIVER].map(|rank| world.count(rank, "net.getDeviceMr")), [0, unpack.into()]);
     assert_eq!(pair.transports.each_ref().map(|own| own.paths().contains(&Path::Offload)), [false, unpack]);
     drop(pair);
+    world.lab.assert_clean();
+}
+
+#[test]
+fn a_registration_that_cannot_be_given_to_the_device_fails_the_connection_and_is_released() {
+    let world = World::prompt(|traits| traits.unpack = true);
+    let error = crate::support::failure(connect(world.fault("net.getDeviceMr=error")));
+    assert_eq!(error.to_string(), "rank 1: net.getDeviceMr: net.getDeviceMr failed with an injected fault");
     world.lab.assert_clean();
 }
 

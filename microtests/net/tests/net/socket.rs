@@ -349,8 +349,8 @@ fn what_sockets_cannot_do_is_an_internal_error() {
     assert!(errors.iter().all(|error| error.kind() == ErrorKind::Internal));
     let expected = [
         "a send of 1073741825 bytes is above the limit of 1073741824",
-        "Socket moves only host memory",
-        "Socket moves only host memory",
+        "the net provider has no way to GPU memory",
+        "the net provider has no way to GPU memory",
         "the net provider has no regMrDmaBuf",
         "Socket receives 1 buffer, not 2",
         "Socket moves only host memory, which needs no flush",

@@ -149,3 +149,50 @@ fn a_stream_that_has_failed_is_blamed_after_the_timeout() {
         "its GPU stream has failed or is stuck, after RINGLAB_TIMEOUT=10 s"
     );
 }
+
+fn round_the_ring(rank: &Rank, bytes: usize) -> impl Fn(*const u8, *mut u8) -> Vec<Operation<'static>> {
+    let (next, previous) = ((rank.rank + 1) % rank.ranks, (rank.rank + rank.ranks - 1) % rank.ranks);
+    move |input, output| unsafe {
+        vec![
+            Operation::send_raw(next, DataType::U8, input, bytes),
+            Operation::recv_raw(previous, DataType::U8, output, bytes),
+        ]
+    }
+}
+
+#[test]
+fn the_chunk_size_of_sends_holds_between_hosts_only() {
+    let copies = |settings| {
+        let cluster = cluster(&[0, 0, 0, 1], settings);
+        let results = work(&cluster, async |rank, member| compare(rank, member, &round_the_ring(rank, 4096)).await);
+        results.into_iter().for_each(Result::unwrap);
+        [1, 3].map(|rank| cluster.lab.calls(rank)["hipStreamWriteValue64"])
+    };
+    let ([near, far], [near_chunked, far_chunked]) = (copies(""), copies("NCCL_P2P_NET_CHUNKSIZE=256"));
+    // Rank 3 sends and receives 16 messages in place of 8.
+    assert!(near_chunked == near && far_chunked >= far + 16, "{near} {far} {near_chunked} {far_chunked}");
+}
+
+#[test]
+fn the_network_hears_of_calls_that_a_stream_runs_and_of_the_hosts_transfers() {
+    thread_local!(static NETS: std::cell::RefCell<Vec<std::sync::Arc<ringlab_fake_net::FakeNet>>> = Default::default());
+    let cluster = cluster(&[0, 1], "").using(|os| {
+        let rocm = FakeRocm::new(os.process(), &*os.os().environment);
+        let net = std::sync::Arc::new(ringlab_fake_net::FakeNet::new(os.process()));
+        NETS.with_borrow_mut(|nets| nets.push(net.clone()));
+        Platform::new(os.context()).with_net(net).with_gpu_runtime(move |context| rocm.start(context))
+    });
+    let results = work(&cluster, async |rank, member| {
+        let (gpu, hinted) = (FakeGpu::new(&rank.process), || NETS.with_borrow(|nets| nets[0].hints().op));
+        let start = gpu.allocate(0, 2 * HALF, Kind::Device).unwrap();
+        compare(rank, member, &round_the_ring(rank, 8)).await?;
+        compare(rank, member, &all_reduce(COUNT)).await?;
+        compare(rank, member, &round_the_ring(rank, 8)).await?;
+        let after_transfers = hinted();
+        unsafe { member.enqueue(&all_reduce(COUNT)(start.as_ptr(), (start + HALF).as_ptr()), 0).await }?;
+        member.relay().await?;
+        gpu.free(start, &[Kind::Device]).unwrap();
+        Ok([after_transfers, hinted()])
+    });
+    assert!(results.into_iter().any(|hints| hints.unwrap() == [1 << 5, 1 << 4]));
+}

@@ -155,3 +155,21 @@ fn a_null_handle_serves_for_slots() {
     assert!(rig.exercise().sender.took(Path::Gdr));
     rig.finish();
 }
+
+#[rstest]
+#[case("0", None)]
+#[case("-1", None)]
+#[case("1", Some(256))]
+#[case("131072", Some(131_072))]
+fn the_chunk_size_of_sends_is_rounded_up_to_whole_elements(#[case] setting: &str, #[case] expected: Option<usize>) {
+    let world = world(|_| {});
+    assert_eq!(Rig::new(world.set("NCCL_P2P_NET_CHUNKSIZE", setting)).sender.net.p2p_slot_bytes(), expected);
+}
+
+#[test]
+fn the_traffic_of_a_stream_is_hinted_like_any_other() {
+    let world = world(|_| {});
+    let (rig, traffic) = (Rig::new(&world), ringlab_net::Traffic::new(ringlab_schedule::Collective::Gather, 1, 1));
+    assert_eq!(world.calls_during(SENDER, || rig.sender.net.hint(&traffic)), ["net.setNetAttr"]);
+    assert!(world.calls_during(SENDER, || rig.sender.transport.hint(&traffic)).is_empty());
+}

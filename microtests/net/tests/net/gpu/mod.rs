@@ -56,8 +56,8 @@ impl Rank {
         let rocm = FakeRocm::new(world.process(rank), &*context.os().environment);
         let runtime = rocm.start(&context)?;
         let topology = Arc::new(Topology::discover(&context, &Seams { amd_smi: None, runtime: Some(runtime.clone()) }));
-        let (gpu, transport) = (Gpu::new(&context, runtime.clone(), device)?, world.open(rank, via)?);
-        let net = transport.for_gpu(topology, runtime, device)?;
+        let (gpu, transport) = (Gpu::new(&context, runtime, device)?, world.open(rank, via)?);
+        let net = transport.for_gpu(topology, &gpu);
         let (stream, buffer) = (gpu.create_stream()?, gpu.allocate(BUFFER_BYTES, Placement::Ordinary)?);
         rocm.gpu().poke(buffer.address(), &if rank == SENDER { data(BUFFER_BYTES) } else { vec![0; BUFFER_BYTES] });
         Ok(Self { net, transport, stream, buffer, gpu, fake: rocm.gpu().clone() })

@@ -1,7 +1,6 @@
 //! The choice of device, GDR and PXN.
 
 use ringlab_fake_machine::Machine;
-use ringlab_gpu::DeviceIndex;
 use ringlab_net::Path;
 use ringlab_topo::{Seams, Topology};
 use rstest::rstest;
@@ -112,8 +111,7 @@ fn a_relay_that_the_runtime_cannot_reach_is_not_used() {
     let seams = Seams { amd_smi: None, runtime: None };
     let topology = Topology::discover(&linked.set("NCCL_PXN_DISABLE", "0").os[SENDER].context(), &seams);
     let mut rig = Rig::between(&world, Via::Fake, [2, 5]);
-    let runtime = ringlab_fake_rocmwrap::runtime(world.process(SENDER), &world.os[SENDER].context());
-    rig.sender.net = rig.sender.transport.for_gpu(topology.into(), runtime, DeviceIndex(2)).unwrap();
+    rig.sender.net = rig.sender.transport.for_gpu(topology.into(), &rig.sender.gpu);
     rig.exercise();
     assert_eq!(route(&world, SENDER), "Fake/2 with gdr");
     assert!(world.logged(SENDER, "NET: no PXN, as GPU 2 cannot reach the memory of GPU 5"));

@@ -1,0 +1,120 @@
+//! The memory that a comm may use.
+
+use ringlab_base::Result;
+use ringlab_fake_gpu::{Dma, Pin};
+use ringlab_fake_machine::{Call, Resource};
+use ringlab_gpu::DeviceAddress;
+use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr};
+
+use crate::nic::Nic;
+
+struct Registration {
+    mr: Mr,
+    buffer: Buffer,
+    pin: Option<Pin>,
+    resource: Resource,
+}
+
+/// One comm's registrations. One that is left when the comm goes stays in the ledger, as a leak.
+pub struct Registrations {
+    nic: Nic,
+    /// `regMr`, `regMrDmaBuf` and `deregMr`.
+    calls: &'static [Call; 3],
+    /// Their name in the ledger.
+    kind: &'static str,
+    gives_null_handles: bool,
+    live: Vec<Registration>,
+}
+
+impl Registrations {
+    /// None yet. `calls` are the plugin's `regMr`, `regMrDmaBuf` and `deregMr`, and `kind` is the name in the ledger.
+    pub fn new(nic: &Nic, calls: &'static [Call; 3], kind: &'static str) -> Self {
+        let gives_null_handles = nic.choose(nic.traits().null_handles);
+        Self { nic: nic.clone(), calls, kind, gives_null_handles, live: Vec::new() }
+    }
+
+    /// `regMr`, or `regMrDmaBuf`.
+    pub fn add(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Mr> {
+        let (nic, call) = (&self.nic, &self.calls[usize::from(dma_buf.is_some())]);
+        nic.enter(call)?;
+        let pin = pin(nic, buffer, kind, dma_buf).map_err(|breach| nic.misuse(call, breach))?;
+        // Null handles cannot be told apart, which matters only where one is deregistered before the rest.
+        let is_null = if pin.is_some() { nic.traits().null_handles == Some(true) } else { self.gives_null_handles };
+        let resource = nic.process.acquire(self.kind);
+        let mr = if is_null { Mr::NULL } else { Mr(resource.serial() as usize) };
+        self.live.push(Registration { mr, buffer, pin, resource });
+        Ok(mr)
+    }
+
+    /// `deregMr`.
+    pub fn remove(&mut self, mr: Mr) -> Result<()> {
+        let call = &self.calls[2];
+        let outcome = self.nic.enter(call);
+        if !self.nic.ignores(call) {
+            let position = self.position(call, mr)?;
+            self.nic.process.release(self.live.remove(position).resource);
+        }
+        outcome
+    }
+
+    /// Checks that a buffer is registered, and gives the way to it if it is GPU memory.
+    pub fn find(&self, call: &Call, buffer: Buffer, mr: Mr) -> Result<Option<&Pin>> {
+        let found = self.live.iter().find(|own| own.mr == mr && own.buffer.contains(buffer));
+        let unknown = || self.nic.misuse(call, "the buffer is not registered on this comm under that handle");
+        Ok(found.ok_or_else(unknown)?.pin.as_ref())
+    }
+
+    /// Appends the bytes of a registered buffer to `data`.
+    ///
+    /// # Safety
+    /// The caller of the plugin has left the buffer to it.
+    pub unsafe fn read(&self, call: &Call, buffer: Buffer, mr: Mr, data: &mut Vec<u8>) -> Result<()> {
+        let start = data.len();
+        match self.find(call, buffer, mr)? {
+            _ if buffer.bytes == 0 => {}
+            Some(pin) => {
+                data.resize(start + buffer.bytes, 0);
+                pin.read(on_gpu(buffer), &mut data[start..]);
+            }
+            // SAFETY: it is registered host memory, and the caller vouches for the rest.
+            None => data.extend_from_slice(unsafe { std::slice::from_raw_parts(buffer.pointer(), buffer.bytes) }),
+        }
+        Ok(())
+    }
+
+    /// Writes to the start of a registered buffer.
+    ///
+    /// # Safety
+    /// As for [`Self::read`], and the data fits.
+    pub unsafe fn write(&self, call: &Call, buffer: Buffer, mr: Mr, data: &[u8]) -> Result<()> {
+        match self.find(call, buffer, mr)? {
+            _ if data.is_empty() => {}
+            Some(pin) => pin.write(on_gpu(buffer), data),
+            // SAFETY: it is registered host memory, and the caller vouches for the rest.
+            None => unsafe { buffer.pointer().copy_from_nonoverlapping(data.as_ptr(), data.len()) },
+        }
+        Ok(())
+    }
+
+    pub(crate) fn position(&self, call: &Call, mr: Mr) -> Result<usize> {
+        let position = self.live.iter().rposition(|own| own.mr == mr);
+        position.ok_or_else(|| self.nic.misuse(call, "the handle is not live on this comm"))
+    }
+}
+
+pub(crate) fn on_gpu(buffer: Buffer) -> DeviceAddress {
+    DeviceAddress(buffer.address as u64)
+}
+
+fn pin(nic: &Nic, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Option<Pin>, String> {
+    let (address, memory, dma) = (on_gpu(buffer), nic.memory(), Dma::new(&nic.process));
+    match (kind, dma_buf) {
+        (MemoryKind::Host, None) if dma.is_device(address) => Err("GPU memory is not host memory".into()),
+        (MemoryKind::Host, None) => Ok(None),
+        (MemoryKind::Device, None) if memory.device => dma.pin(address, buffer.bytes).map(Some),
+        (MemoryKind::Device, Some(DmaBuf { descriptor, offset })) if memory.dma_buf => {
+            dma.pin_dmabuf(descriptor, offset, address, buffer.bytes).map(Some)
+        }
+        _ => Err("the device does not offer that kind of memory".into()),
+    }
+}
