@@ -13,6 +13,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{self as os, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -65,16 +66,18 @@ pub(crate) struct Watch<'a> {
     /// The command and its output are added to this file.
     pub(crate) log: Option<&'a Path>,
     pub(crate) deadline: Option<Instant>,
-    pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) meter: Option<&'a Meter>,
 }
 
-/// Adds up the processor time of commands. Unlike the time on the clock, it does not grow on a busy machine.
+/// Keeps commands that may run wild within bounds. Processor time, unlike the clock's, does not grow on a busy machine.
 #[derive(Default)]
 pub(crate) struct Meter {
+    /// The processor time of all the commands.
     pub(crate) used: Cell<Duration>,
     /// A command times out once the total passes this.
     pub(crate) limit: Option<Duration>,
+    /// A command is killed once it holds more. Memory that is mapped and never touched does not count.
+    pub(crate) memory_bytes_max: Option<u64>,
 }
 
 /// The moment when `limit` runs out. A limit too far off to represent is none.
@@ -95,9 +98,8 @@ pub(crate) fn run(
     let mut group = Group { leader: child.map_err(|error| cannot_run(&command, &error))?, reaped: false };
     // The command holds the pipe's other end open.
     drop(command);
-    if let Some(bytes) = watch.memory_bytes_max {
-        group.limit(Resource::Data, bytes);
-        group.limit(Resource::Core, 0);
+    if watch.meter.is_some() {
+        group.forbid_core_dumps();
     }
 
     let mut output = Output { pipe, log, logged_bytes: 0, pending: Vec::new(), closed: false };
@@ -105,7 +107,11 @@ pub(crate) fn run(
     loop {
         let exited = group.exited()?;
         if let Some(meter) = watch.meter {
-            meter.used.set(used_before + group.processor_time().unwrap_or_default());
+            let (time, memory_bytes) = group.usage().unwrap_or_default();
+            meter.used.set(used_before + time);
+            if meter.memory_bytes_max.is_some_and(|most| memory_bytes > most) {
+                group.signal(Signal::KILL);
+            }
         }
         if exited {
             group.signal(Signal::KILL);
@@ -225,21 +231,23 @@ impl Group {
         Ok(os::waitid(WaitId::Pid(self.id()), options)?.is_some())
     }
 
-    /// Of the leader and the children that it has waited for: fields 14 to 17 in proc_pid_stat(5).
-    fn processor_time(&self) -> Option<Duration> {
+    /// The processor time of the leader and the children that it has waited for, and the leader's resident bytes.
+    fn usage(&self) -> Option<(Duration, u64)> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.leader.id())).ok()?;
-        let fields = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4);
-        let ticks: u64 = fields.filter_map(|field| field.parse::<u64>().ok()).sum();
-        Some(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        // Numbered as in proc_pid_stat(5).
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let ticks = (14..=17).map(field).sum::<Option<u64>>()?;
+        Some((Duration::from_millis(ticks * 1000 / clock_ticks_per_second()), field(24)? * page_size() as u64))
     }
 
-    // These two fail only if the processes are gone already, or are under a tighter limit.
+    // These two fail only if the processes are gone already.
     fn signal(&self, signal: Signal) {
         let _ = os::kill_process_group(self.id(), signal);
     }
 
-    fn limit(&self, resource: Resource, amount: u64) {
-        let _ = os::prlimit(Some(self.id()), resource, Rlimit { current: Some(amount), maximum: Some(amount) });
+    fn forbid_core_dumps(&self) {
+        let _ = os::prlimit(Some(self.id()), Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     }
 
     fn reap(&mut self) -> io::Result<ExitStatus> {

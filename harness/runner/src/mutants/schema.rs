@@ -138,7 +138,9 @@ impl<'a> Schema<'a> {
         }
         let file = self.members[&layout.sites[0].1[0]].file;
         let place = layout.source_offset(bytes.start);
-        Blame::Unclear(self.numbers(file, |site| site.function.contains(&place)))
+        // A match that is no longer exhaustive is the doing of a switch on one of its patterns.
+        let suspect = |site: &Site| site.function.contains(&place) && (code != "E0004" || site.form == Form::Pattern);
+        Blame::Unclear(self.numbers(file, suspect))
     }
 
     /// Where `span`, or else the macro call that it came from, lies in a file of the schema.

@@ -18,7 +18,7 @@ use crate::test::summary::Run;
 use crate::{test, workspace};
 
 /// A mutant that allocates without end must fail its tests, not the machine. The baseline has the same limit.
-const MEMORY_BYTES_MAX: u64 = 6 << 30;
+const MEMORY_BYTES_MAX: u64 = 4 << 30;
 /// Tests time out at this many times their baseline, plus a margin.
 const SLOWDOWN_MAX: u32 = 5;
 const PROCESSOR_MARGIN: Duration = Duration::from_secs(1);
@@ -88,7 +88,7 @@ impl Baseline {
         process::in_parallel(workers, alone.iter().collect(), |queue| {
             for (job, alone, reached) in queue {
                 fs::write(reached, vec![0; mutants]).at(reached)?;
-                let (log, meter) = (reached.with_extension("log"), Meter::default());
+                let (log, meter) = (reached.with_extension("log"), meter(None));
                 let run = Run::of(alone, execution(&log, &meter))?;
                 let (name, reached) = (alone.tests[0].clone(), fs::read(reached).at(reached)?);
                 let test = Measured { job: *job, name, processor_time: meter.used.get(), time: run.time, reached };
@@ -139,7 +139,7 @@ impl Baseline {
         let names = batch.iter().map(|test| test.name.clone()).collect();
         let mut job = part(&self.jobs[batch[0].job], names, switch::ACTIVE, number.unwrap_or(usize::MAX).to_string());
         job.timeout = limit(|test| test.time, CLOCK_MARGIN);
-        let meter = Meter { limit: limit(|test| test.processor_time, PROCESSOR_MARGIN), ..Meter::default() };
+        let meter = meter(limit(|test| test.processor_time, PROCESSOR_MARGIN));
         let on_case = |case: &Case| if case.failed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
         let outcome = Execution { on_case: &on_case, ..execution(log, &meter) }.run(&job)?;
         Ok(match outcome.cases.iter().find(|case| case.failed()) {
@@ -150,8 +150,12 @@ impl Baseline {
     }
 }
 
+fn meter(limit: Option<Duration>) -> Meter {
+    Meter { limit, memory_bytes_max: Some(MEMORY_BYTES_MAX), ..Meter::default() }
+}
+
 fn execution<'a>(log: &'a Path, meter: &'a Meter) -> Execution<'a> {
-    Execution { memory_bytes_max: Some(MEMORY_BYTES_MAX), meter: Some(meter), ..Execution::logged_in(log) }
+    Execution { meter: Some(meter), ..Execution::logged_in(log) }
 }
 
 /// The job that runs just `tests` of `job`, with one more variable.

@@ -21,7 +21,6 @@ pub(crate) const WHOLE_BINARY: &str = "(the binary)";
 pub(crate) struct Execution<'a> {
     pub(crate) log: &'a Path,
     pub(crate) shuffle_seed: Option<u32>,
-    pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) meter: Option<&'a Meter>,
     /// Told of each result as it arrives. It may end the job early.
     pub(crate) on_case: &'a dyn Fn(&Case) -> ControlFlow<()>,
@@ -34,17 +33,12 @@ pub(crate) struct Outcome {
 
 impl<'a> Execution<'a> {
     pub(crate) fn logged_in(log: &'a Path) -> Self {
-        Self { log, shuffle_seed: None, memory_bytes_max: None, meter: None, on_case: &|_| ControlFlow::Continue(()) }
+        Self { log, shuffle_seed: None, meter: None, on_case: &|_| ControlFlow::Continue(()) }
     }
 
     /// A test that takes its process down fails, and the rest go on in a new one, within the same time limit.
     pub(crate) fn run(&self, job: &Job) -> Result<Outcome> {
-        let watch = Watch {
-            log: Some(self.log),
-            deadline: process::deadline(job.timeout),
-            memory_bytes_max: self.memory_bytes_max,
-            meter: self.meter,
-        };
+        let watch = Watch { log: Some(self.log), deadline: process::deadline(job.timeout), meter: self.meter };
         let mut cases = Vec::new();
         let mut pending = job.tests.clone();
         // A crash among several running tests, until running them one at a time shows whose it was.

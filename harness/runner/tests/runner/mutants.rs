@@ -115,7 +115,7 @@ fn mutants_that_share_a_build_meet_the_fates_that_they_meet_alone() {
         let reported = ran.stderr.lines().filter_map(|line| line.split_once("] ")?.1.split_once(" core/"));
         reported.map(|(fate, name)| (format!("core/{name}"), fate.to_owned())).collect::<BTreeMap<_, _>>()
     };
-    let together = fates("mutants", "and 4 need builds of their own");
+    let together = fates("mutants", "and 5 need builds of their own");
 
     let mut found = BTreeMap::<usize, Vec<&str>>::new();
     for name in sandbox.ringlab("mutants --list").exits(0).lines() {

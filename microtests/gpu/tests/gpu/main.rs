@@ -6,6 +6,8 @@ mod abort;
 mod collectives;
 mod fake;
 mod feeder;
+mod loading;
 mod ports;
 mod rig;
 mod seam;
+mod thrift;
