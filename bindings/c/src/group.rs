@@ -80,6 +80,7 @@ pub(crate) fn end() -> Result<Progress> {
 }
 
 impl Group {
+    #[inline]
     pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>, stream: usize) {
         // The batches in use come first.
         match self.batches.iter_mut().find(|batch| batch.handle == handle || batch.operations.is_empty()) {

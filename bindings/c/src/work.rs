@@ -31,7 +31,7 @@ pub(crate) struct Place {
 impl Place {
     /// # Safety
     /// As for [`Buffers::raw`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn operation(self, comm: &Comm, request: Request) -> Result<Operation<'static>> {
         if !self.stream.is_null() && comm.options.gpu.is_none() {
             return Err(gpu::absence());
@@ -104,9 +104,14 @@ pub(crate) unsafe fn read_scalar(queue: gpu::Queue<'_>, address: usize, datatype
 /// The stream is null or one of the communicator's GPU.
 #[inline]
 pub(crate) unsafe fn reduction(comm: &Comm, code: c_int, datatype: DataType, stream: Stream) -> Result<ReduceOp> {
-    if let Some(op) = ReduceOp::from_code(code.cast_unsigned()) {
-        return Ok(op);
-    }
+    // SAFETY: the caller vouches for the stream.
+    ReduceOp::from_code(code.cast_unsigned()).map_or_else(|| unsafe { created(comm, code, datatype, stream) }, Ok)
+}
+
+/// # Safety
+/// As for [`reduction`].
+#[inline(never)]
+unsafe fn created(comm: &Comm, code: c_int, datatype: DataType, stream: Stream) -> Result<ReduceOp> {
     let found = comm.operators.lock().get(&code).copied();
     let operator = found.ok_or_else(|| invalid(format_args!("{code} is no reduction of this communicator")))?;
     if operator.datatype != datatype {

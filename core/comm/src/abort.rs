@@ -26,6 +26,12 @@ impl AbortFlag {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.is_raised() { Err(Error::new(ErrorKind::InvalidUsage, "the communicator was aborted")) } else { Ok(()) }
+        if self.is_raised() { Err(Self::error()) } else { Ok(()) }
+    }
+
+    /// What a call fails with once the flag is raised.
+    #[track_caller]
+    pub(crate) fn error() -> Error {
+        Error::new(ErrorKind::InvalidUsage, "the communicator was aborted")
     }
 }

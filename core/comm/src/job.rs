@@ -25,30 +25,32 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(operation: &Operation<'_>, rank: usize, ranks: usize) -> Result<Self> {
         let job = Self::of(&operation.call, &operation.buffers, rank, ranks)?;
         Ok(Self { is_shadow: operation.is_shadow, ..job })
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(call: &Call<'_>, buffers: &Buffers<'_>, rank: usize, ranks: usize) -> Result<Self> {
         let bytes = |collective, count| Spec::new(collective, count, DataType::U8);
-        match *call {
-            Call::Collective(spec) => Self::collective(Kind::Collective(spec.collective), spec, buffers, rank, ranks),
-            Call::Split { bytes_each } => {
-                Self::collective(Kind::Split, bytes(Collective::AllGather, bytes_each), buffers, rank, ranks)
-            }
+        let (kind, spec) = match *call {
+            Call::Collective(spec) => (Kind::Collective(spec.collective), spec),
+            Call::Split { bytes_each } => (Kind::Split, bytes(Collective::AllGather, bytes_each)),
             // The executor supplies the byte that a barrier reduces.
-            Call::Barrier => Ok(Self { in_place: true, ..Self::new(Kind::Barrier, bytes(Collective::AllReduce, 1)) }),
+            Call::Barrier => {
+                return Ok(Self { in_place: true, ..Self::new(Kind::Barrier, bytes(Collective::AllReduce, 1)) });
+            }
             Call::AllToAllV { datatype, ref send, ref recv } => {
-                Self::all_to_all_v(datatype, [send, recv], buffers, rank, ranks)
+                return Self::all_to_all_v(datatype, [send, recv], buffers, rank, ranks);
             }
             Call::Transfer { direction, peer, datatype, count } => {
                 check_rank("peer", peer, ranks)?;
-                Self::transfer(direction, Spec::new(Collective::SendRecv, 0, datatype).with_root(peer), count, buffers)
+                let spec = Spec::new(Collective::SendRecv, 0, datatype).with_root(peer);
+                return Self::transfer(direction, spec, count, buffers);
             }
-        }
+        };
+        Self::collective(kind, spec, buffers, rank, ranks)
     }
 
     fn new(kind: Kind, spec: Spec) -> Self {
@@ -63,7 +65,7 @@ impl Job {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn collective(kind: Kind, spec: Spec, buffers: &Buffers<'_>, rank: usize, ranks: usize) -> Result<Self> {
         let Spec { collective, count, datatype, root, .. } = spec;
         if collective.has_root() {
@@ -118,41 +120,50 @@ impl Job {
         Ok(Self { input, output, ..Self::new(Kind::AllToAllV, Spec::new(Collective::AllToAll, 0, datatype)) })
     }
 
+    #[inline(always)]
     fn transfer(direction: Direction, mut spec: Spec, count: Option<usize>, buffers: &Buffers<'_>) -> Result<Self> {
         let (name, buffer) = match direction {
             Direction::Send => ("input", buffers.input),
             Direction::Recv => ("output", buffers.output),
         };
-        let (datatype, given) = (spec.datatype, buffer.bytes.unwrap_or(0));
-        if !given.is_multiple_of(datatype.size_bytes()) {
-            return Err(invalid(format_args!("{given} bytes are no whole number of {datatype} elements")));
-        }
-        spec.count = count.unwrap_or(given / datatype.size_bytes());
+        let (datatype, given) = (spec.datatype, buffer.len());
+        spec.count = match count {
+            Some(count) => count,
+            None if given.is_multiple_of(datatype.size_bytes()) => given / datatype.size_bytes(),
+            None => return Err(invalid(format_args!("{given} bytes are no whole number of {datatype} elements"))),
+        };
         let buffer = buffer.part(name, 0, bytes_of(Some(spec.count), datatype)?)?;
         Ok(Self { direction: Some(direction), input: buffer, output: buffer, ..Self::new(Kind::Transfer, spec) })
     }
 }
 
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     fn part(self, name: &str, offset: usize, bytes: usize) -> Result<Self> {
         match self.bytes {
-            Some(given) if given < offset + bytes => {
-                Err(invalid(format_args!("the {name} has {given} bytes, and needs {}", offset + bytes)))
-            }
-            None if self.start.is_null() && bytes > 0 => Err(invalid(format_args!("the {name} is a null pointer"))),
+            Some(given) if given < offset + bytes => Err(unfit(name, Some(given), offset + bytes)),
+            None if self.start.is_null() && bytes > 0 => Err(unfit(name, None, bytes)),
             _ => Ok(self.at(offset, bytes)),
         }
     }
 
-    fn at(self, offset: usize, bytes: usize) -> Self {
+    #[inline]
+    pub(crate) fn at(self, offset: usize, bytes: usize) -> Self {
         Self { start: self.start.wrapping_add(offset), bytes: Some(bytes) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let end = |buffer: &Self| buffer.start.addr().saturating_add(buffer.bytes.unwrap_or(0));
+        let end = |buffer: &Self| buffer.start.addr().saturating_add(buffer.len());
         self.start.addr().max(other.start.addr()) < end(self).min(end(other))
+    }
+}
+
+#[cold]
+fn unfit(name: &str, given_bytes: Option<usize>, needed_bytes: usize) -> Error {
+    match given_bytes {
+        Some(given) => invalid(format_args!("the {name} has {given} bytes, and needs {needed_bytes}")),
+        None => invalid(format_args!("the {name} is a null pointer")),
     }
 }
 

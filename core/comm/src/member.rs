@@ -24,7 +24,7 @@ use crate::settings::Patience;
 /// How often a call that waits looks at the control plane, which costs a system call.
 const SERVICE_INTERVAL: Duration = Duration::from_millis(1);
 /// A call that never has to wait looks at it after this many passes.
-const BUSY_PASSES_MAX: u32 = 64;
+pub(crate) const BUSY_PASSES_MAX: u32 = 64;
 
 /// One rank of a communicator, for a driver that polls. Programs use [`Communicator`](crate::Communicator).
 ///
@@ -157,14 +157,37 @@ impl Member {
         if self.device.is_some() {
             Box::pin(self.relay()).await?;
         }
+        self.begin(operations)?;
+        self.drive(operations, None).await
+    }
+
+    /// Whether [`Self::run`] would come down to [`Self::begin`] and [`Self::drive`].
+    #[inline]
+    pub(crate) fn needs_only_passes(&self) -> bool {
+        !self.control.is_in_call() && self.device.is_none() && !self.platform.ranges().is_on()
+    }
+
+    /// Starts a call. After an error nothing has started.
+    #[inline]
+    pub(crate) fn begin(&mut self, operations: &[Operation<'_>]) -> Result<()> {
         self.check()?;
         self.executor.start(operations, &mut self.connections)?;
-        self.drive(operations).await
+        self.control.set_in_call(true);
+        Ok(())
+    }
+
+    /// Ends the call if the last pass left nothing to do, and says whether it did.
+    #[inline]
+    pub(crate) fn end_if_done(&mut self) -> bool {
+        let is_done = self.executor.is_done() && self.waits.is_empty();
+        self.control.set_in_call(!is_done);
+        is_done
     }
 
     /// Waits until the connections that have been asked for stand, and then CollNet if it is wanted.
     pub(crate) async fn settle(&mut self) -> Result<()> {
-        self.drive(&[]).await?;
+        self.control.set_in_call(true);
+        self.drive(&[], None).await?;
         let Some(wish) = self.connections.network().coll_net.clone() else { return Ok(()) };
         Box::pin(self.start_coll_net(wish)).await
     }
@@ -183,25 +206,28 @@ impl Member {
     /// Fails if the communicator has failed, or its flag is raised.
     #[inline]
     pub(crate) fn check(&mut self) -> Result<()> {
-        if let Err(error) = self.abort.check() {
-            let (rank, name) = (self.rank(), self.control.roster.name(self.rank()));
-            self.control.fail_with(
-                error,
-                Verdict::new(ErrorKind::Remote, Some(rank), format_args!("{name} aborted the communicator")),
-            );
+        if self.abort.is_raised() {
+            self.announce_abort();
         }
         self.control.check()
     }
 
-    async fn drive(&mut self, operations: &[Operation<'_>]) -> Result<()> {
-        self.control.set_in_call(true);
+    #[cold]
+    fn announce_abort(&mut self) {
+        let (rank, name) = (self.rank(), self.control.roster.name(self.rank()));
+        let verdict = Verdict::new(ErrorKind::Remote, Some(rank), format_args!("{name} aborted the communicator"));
+        self.control.fail_with(AbortFlag::error(), verdict);
+    }
+
+    /// Makes passes until the call that has begun ends. `trouble` is what the last pass met, if the driver made it.
+    pub(crate) async fn drive(&mut self, operations: &[Operation<'_>], mut trouble: Option<Trouble>) -> Result<()> {
         let (mut stalled_since, mut busy_passes) = (None, 0);
         let result = loop {
-            let moved = match self.pass(operations) {
+            let moved = match trouble.take().map_or_else(|| self.pass(operations), Err) {
                 Ok(moved) => moved,
                 Err(trouble) => break Err(self.get_to_the_bottom_of(trouble).await),
             };
-            if self.executor.is_done() && self.waits.is_empty() {
+            if self.end_if_done() {
                 task::moved().await;
                 break Ok(());
             }
@@ -225,7 +251,7 @@ impl Member {
 
     /// Moves whatever can be moved, says whether there was anything, and notes whom the rest waits for.
     #[inline]
-    fn pass(&mut self, operations: &[Operation<'_>]) -> Result<bool, Trouble> {
+    pub(crate) fn pass(&mut self, operations: &[Operation<'_>]) -> Result<bool, Trouble> {
         self.waits.clear();
         let moved = self.executor.advance(operations, &mut self.connections, &mut self.waits)?;
         Ok(self.connections.progress(&mut self.control, &mut self.waits)? || moved)

@@ -56,8 +56,7 @@ impl Network {
     }
 
     /// Tells the provider about an operation that is about to start.
-    pub(crate) fn hint(&self, collective: Collective, algorithm: Option<Algorithm>, steps: &[Step]) {
-        let mut traffic = traffic(collective, steps.iter());
+    pub(crate) fn hint(&self, mut traffic: Traffic, algorithm: Option<Algorithm>) {
         traffic.method = algorithm.map(|algorithm| (Some(algorithm), self.protocol));
         self.transport.hint(&traffic);
     }
@@ -77,13 +76,25 @@ impl Network {
 
 /// An operation of these steps, with no method.
 pub(crate) fn traffic<'a>(collective: Collective, steps: impl Iterator<Item = &'a Step> + Clone) -> Traffic {
-    let peers = |end: fn(&Step) -> Option<usize>| {
-        let mut peers: Vec<_> = steps.clone().filter_map(end).collect();
-        peers.sort_unstable();
-        peers.dedup();
-        peers.len()
-    };
-    Traffic::new(collective, peers(|step| step.send), peers(|step| step.recv))
+    PeerCounter::default().traffic(collective, steps.copied())
+}
+
+/// Room in which to count an operation's peers, so that doing so again allocates nothing.
+#[derive(Default)]
+pub(crate) struct PeerCounter(Vec<usize>);
+
+impl PeerCounter {
+    /// As [`traffic`].
+    pub(crate) fn traffic(&mut self, collective: Collective, steps: impl Iterator<Item = Step> + Clone) -> Traffic {
+        let mut peers = |end: fn(Step) -> Option<usize>| {
+            self.0.clear();
+            self.0.extend(steps.clone().filter_map(end));
+            self.0.sort_unstable();
+            self.0.dedup();
+            self.0.len()
+        };
+        Traffic::new(collective, peers(|step| step.send), peers(|step| step.recv))
+    }
 }
 
 /// The best device for the rank's GPU, or the provider's first if the rank has no GPU.

@@ -69,6 +69,28 @@ impl Buffer {
     pub(crate) fn writing(bytes: &mut [u8]) -> Self {
         Self { start: bytes.as_mut_ptr(), bytes: Some(bytes.len()) }
     }
+
+    /// The bytes that it is known to have.
+    #[inline]
+    pub(crate) fn len(self) -> usize {
+        self.bytes.unwrap_or(0)
+    }
+
+    /// # Safety
+    /// The bytes are borrowed for as long as the slice is used, and nothing writes them.
+    #[inline]
+    pub(crate) unsafe fn as_slice<'a>(self) -> &'a [u8] {
+        // SAFETY: the caller vouches for the bytes. Only an empty buffer may be null.
+        if self.len() == 0 { &[] } else { unsafe { std::slice::from_raw_parts(self.start, self.len()) } }
+    }
+
+    /// # Safety
+    /// The bytes are borrowed for writing for as long as the slice is used, and nothing else touches them.
+    #[inline]
+    pub(crate) unsafe fn as_mut_slice<'a>(self) -> &'a mut [u8] {
+        // SAFETY: the caller vouches for the bytes. Only an empty buffer may be null.
+        if self.len() == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.start, self.len()) } }
+    }
 }
 
 /// The input and output of a collective. A buffer may be longer than needed, and empty on a rank that does not use it.
@@ -118,6 +140,7 @@ pub struct Operation<'a> {
 }
 
 #[derive(Debug)]
+#[repr(u8)]
 pub(crate) enum Call<'a> {
     Collective(Spec),
     AllToAllV {

@@ -32,8 +32,8 @@ const BUFFSIZE_RANGE: std::ops::RangeInclusive<i64> = 512..=1_073_741_824;
 const PROTOCOL_NAMES: [&str; 3] = ["Simple", "LL128", "LL"];
 /// In the order of the names, which is that of preference for bulk data.
 const PROTOCOLS: [Protocol; 3] = [Protocol::Simple, Protocol::Ll128, Protocol::Ll];
-/// Up to here an LL message fills fewer cache lines than a Simple one with its doorbell.
-const LL_BYTES_MAX: usize = 40;
+/// Up to here an LL message fills one cache line. Further lines would cross between the cores only after the first.
+const LL_BYTES_MAX: usize = 8;
 
 /// How long a rank waits.
 #[derive(Clone, Copy)]

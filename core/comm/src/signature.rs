@@ -8,10 +8,13 @@ use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_schedule::Collective;
 
 use crate::control::Verdict;
+use crate::job::Job;
+use crate::operation::Spec;
 use crate::roster::Roster;
 
 /// Which call it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(crate) enum Kind {
     Collective(Collective),
     AllToAllV,
@@ -44,6 +47,7 @@ impl Kind {
         }
     }
 
+    #[inline]
     fn code(self) -> u8 {
         match self {
             Self::Collective(collective) => collective.code(),
@@ -78,11 +82,14 @@ const NIBBLE: u8 = 16;
 
 impl Signature {
     /// A root or a reduction that the call does not use must not count as a disagreement, so it is left out.
-    pub(crate) fn new(sequence: u32, kind: Kind, count: usize, datatype: DataType, op: ReduceOp, root: usize) -> Self {
+    #[inline]
+    pub(crate) fn of(job: &Job, sequence: u32) -> Self {
+        let (kind, Spec { count, datatype, op, root, .. }) = (job.kind, job.spec);
         let [s0, s1, s2, s3] = sequence.to_le_bytes();
         let [r0, r1] = if kind.collective().has_root() { (root as u16).to_le_bytes() } else { [0; 2] };
         let op = if kind.collective().reduces() { op.code() as u8 } else { 0 };
-        Self { count: count as u64, fields: [s0, s1, s2, s3, r0, r1, kind.code() + datatype.code() as u8 * NIBBLE, op] }
+        let (what, how) = (kind.code() + datatype.code() as u8 * NIBBLE, op + u8::from(job.is_shadow) * ON_STREAM);
+        Self { count: count as u64, fields: [s0, s1, s2, s3, r0, r1, what, how] }
     }
 
     /// The signature in a tag, and whether the message is only a token.
@@ -110,8 +117,8 @@ impl Signature {
     }
 
     #[inline]
-    pub(crate) fn on_stream(mut self, is_on_stream: bool) -> Self {
-        self.fields[7] += u8::from(is_on_stream) * ON_STREAM;
+    pub(crate) fn with_sequence(mut self, sequence: u32) -> Self {
+        self.fields[..size_of::<u32>()].copy_from_slice(&sequence.to_le_bytes());
         self
     }
 

@@ -4,6 +4,10 @@ use crate::ring::Reader;
 use crate::wire::{Staging, read_length, read_tag};
 use crate::{Corrupt, Damage, Layout, Memory, Protocol, Region, Span, Tag};
 
+const LINE_BYTES: usize = 64;
+/// Further on, the processor's own prefetcher has seen the pattern.
+const ANTICIPATED_BYTES_MAX: usize = 512;
+
 /// The oldest message that has not been released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,23 +50,45 @@ impl<M: Memory> Consumer<M> {
         &self.reader.ring.layout
     }
 
+    /// Starts to fetch the first lines of the next message, should it come by Simple with `bytes` of payload.
+    ///
+    /// Called before each [`Self::peek`], it makes them cross between the cores together with the doorbell, not after it.
+    #[inline]
+    pub fn anticipate(&self, bytes: usize) {
+        let ring = &self.reader.ring;
+        let wire_bytes = Protocol::Simple.wire_bytes(bytes).min(ANTICIPATED_BYTES_MAX);
+        let start = ring.layout.wire(Protocol::Simple, ring.step, wire_bytes).offset;
+        (0..wire_bytes.div_ceil(LINE_BYTES)).for_each(|line| ring.memory.prefetch(start + line * LINE_BYTES));
+    }
+
     /// The next message, if it has arrived. It is the same one until [`Self::release`], and is decoded only once.
     ///
     /// # Errors
     /// If its doorbell, length or flags are damaged. Tag and payload are not checked.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<Message<'_>>, Corrupt> {
-        if self.current.is_none() {
-            self.current = self.receive()?;
-        }
-        let ring = &self.reader.ring;
-        Ok(self.current.map(|Header { protocol, tag, payload_bytes }| {
-            let payload = match protocol {
-                Protocol::Simple => ring.memory.bytes(ring.layout.simple_payload(ring.step, payload_bytes)),
-                Protocol::Ll | Protocol::Ll128 => self.staging.payload(),
-            };
-            Message { protocol, tag, payload }
-        }))
+        self.poll()?;
+        Ok(self.current())
+    }
+
+    /// The first half of [`Self::peek`]: whether the next message has arrived. Apart, the halves compile to less.
+    ///
+    /// # Errors
+    /// As `peek`.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Result<bool, Corrupt> {
+        if self.current.is_some() { Ok(true) } else { self.receive() }
+    }
+
+    /// The second half of [`Self::peek`]: the message that has been found and not released.
+    #[inline(always)]
+    pub fn current(&self) -> Option<Message<'_>> {
+        let (Header { protocol, tag, payload_bytes }, ring) = (self.current?, &self.reader.ring);
+        let payload = match protocol {
+            Protocol::Simple => ring.memory.bytes(ring.layout.simple_payload(ring.step, payload_bytes)),
+            Protocol::Ll | Protocol::Ll128 => self.staging.payload(),
+        };
+        Some(Message { protocol, tag, payload })
     }
 
     /// Gives the slot of the message that [`Self::peek`] returned back to the other end.
@@ -76,20 +102,23 @@ impl<M: Memory> Consumer<M> {
         self.reader.release();
     }
 
-    #[inline]
-    fn receive(&mut self) -> Result<Option<Header>, Corrupt> {
-        for protocol in Protocol::ALL {
-            if self.layout().capacity_bytes(protocol) != 0
-                && let Some(span) = self.reader.poll(protocol)?
-            {
-                let header = self.decode(protocol, span);
-                return header.map(Some).map_err(|damage| self.reader.ring.corrupt(protocol, damage));
-            }
-        }
-        Ok(None)
+    /// Each protocol is named, so that the code for it is compiled with its constants.
+    fn receive(&mut self) -> Result<bool, Corrupt> {
+        Ok(self.receive_by(Protocol::Ll)? || self.receive_by(Protocol::Ll128)? || self.receive_by(Protocol::Simple)?)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn receive_by(&mut self, protocol: Protocol) -> Result<bool, Corrupt> {
+        if self.layout().capacity_bytes(protocol) == 0 {
+            return Ok(false);
+        }
+        let Some(span) = self.reader.poll(protocol)? else { return Ok(false) };
+        let header = self.decode(protocol, span).map_err(|damage| self.reader.ring.corrupt(protocol, damage))?;
+        self.current = Some(header);
+        Ok(true)
+    }
+
+    #[inline(always)]
     fn decode(&mut self, protocol: Protocol, span: Span) -> Result<Header, Damage> {
         let ring = &self.reader.ring;
         let wire = ring.memory.bytes(span);
@@ -97,12 +126,11 @@ impl<M: Memory> Consumer<M> {
         if payload_bytes > ring.layout.capacity_bytes(protocol) || protocol.wire_bytes(payload_bytes) != wire.len() {
             return Err(Damage::Length(payload_bytes));
         }
+        self.staging.start(payload_bytes);
         let tag = match protocol {
             Protocol::Simple => read_tag(wire),
-            Protocol::Ll | Protocol::Ll128 => {
-                self.staging.start(payload_bytes);
-                self.staging.decode(protocol, ring.flag(protocol), wire)?
-            }
+            Protocol::Ll => self.staging.decode_ll(ring.flag(protocol), wire)?,
+            Protocol::Ll128 => self.staging.decode_ll128(ring.flag(protocol), wire)?,
         };
         Ok(Header { protocol, tag, payload_bytes })
     }

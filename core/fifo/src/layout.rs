@@ -44,6 +44,7 @@ struct Buffer {
     offset: usize,
     stride: usize,
     capacity: usize,
+    wire_bytes_max: usize,
 }
 
 /// The shape of a FIFO. Both ends must be given equal ones.
@@ -70,8 +71,10 @@ impl Layout {
                 Protocol::Simple => (capacities.simple, 0),
             };
             assert!(capacity <= Self::CAPACITY_BYTES_MAX, "a slot of {capacity} bytes is too large");
-            let slot_bytes = if capacity == 0 { 0 } else { doorbell_bytes + protocol.wire_bytes(capacity) };
-            let buffer = Buffer { offset: end, stride: slot_bytes.next_multiple_of(SLOT_ALIGN), capacity };
+            let wire_bytes_max = protocol.wire_bytes(capacity);
+            let slot_bytes = if capacity == 0 { 0 } else { doorbell_bytes + wire_bytes_max };
+            let buffer =
+                Buffer { offset: end, stride: slot_bytes.next_multiple_of(SLOT_ALIGN), capacity, wire_bytes_max };
             end += STEPS * buffer.stride;
             buffer
         });
@@ -130,7 +133,7 @@ impl Layout {
 
     #[inline]
     pub(crate) fn wire_bytes_max(&self, protocol: Protocol) -> usize {
-        protocol.wire_bytes(self.capacity_bytes(protocol))
+        self.buffers[protocol as usize].wire_bytes_max
     }
 
     /// Where a Simple message's payload lies.

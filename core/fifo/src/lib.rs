@@ -8,17 +8,21 @@
 
 mod consumer;
 mod corrupt;
+mod filler;
 mod layout;
 mod memory;
 mod producer;
 mod proxy;
 mod ring;
+mod stores;
 mod wire;
 
 pub use consumer::{Consumer, Message};
 pub use corrupt::{Corrupt, Damage};
+pub use filler::Filler;
 pub use layout::{Capacities, Layout, STEPS, Span};
 pub use memory::{Memory, Region};
 pub use producer::{Producer, Slot};
 pub use proxy::{Inbound, Outbound};
+pub use stores::Stores;
 pub use wire::{Protocol, Tag};

@@ -1,4 +1,4 @@
-//! The block that a FIFO lies in. All of the crate's `unsafe` is here.
+//! The block that a FIFO lies in.
 
 use std::any::Any;
 use std::ptr::NonNull;
@@ -22,6 +22,8 @@ pub trait Memory {
     fn bytes(&self, span: Span) -> &[u8];
     /// Bytes that the other end is neither reading nor writing.
     fn bytes_mut(&mut self, span: Span) -> &mut [u8];
+    /// Hints that the cache line at `offset` will soon be read. It is no access, so the other end may be writing there.
+    fn prefetch(&self, _offset: usize) {}
 }
 
 /// A block at a fixed address: on the heap, or mapped into several processes. Clones view the same block.
@@ -99,5 +101,13 @@ impl Memory for Region {
     fn bytes_mut(&mut self, span: Span) -> &mut [u8] {
         // SAFETY: it is in bounds, and by `new`'s contract the caller holds the slot, so nobody else touches it.
         unsafe { slice::from_raw_parts_mut(self.address(span).as_ptr(), span.len) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prefetch(&self, offset: usize) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.base.as_ptr().wrapping_add(offset).cast()) }
     }
 }

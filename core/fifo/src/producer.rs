@@ -42,7 +42,7 @@ impl<M: Memory> Producer<M> {
     ///
     /// # Panics
     /// If the protocol is absent, or `bytes` is above its capacity.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, protocol: Protocol, bytes: usize) -> Option<Slot<'_, M>> {
         let capacity = self.layout().capacity_bytes(protocol);
         assert!(capacity != 0, "this FIFO has no {protocol} slots");
@@ -50,9 +50,7 @@ impl<M: Memory> Producer<M> {
         if !self.has_room() {
             return None;
         }
-        if protocol != Protocol::Simple {
-            self.staging.start(bytes);
-        }
+        self.staging.start(bytes);
         Some(Slot { producer: self, protocol, bytes })
     }
 
@@ -83,16 +81,27 @@ pub struct Slot<'a, M = Region> {
 
 impl<M: Memory> Slot<'_, M> {
     /// Sends the message.
-    #[inline]
+    #[inline(always)]
     pub fn commit(self, tag: Tag) {
-        let Self { producer: Producer { writer, staging }, protocol, bytes } = self;
+        // Each protocol is named, so that the code for it is compiled with its constants.
+        match self.protocol {
+            Protocol::Ll => self.commit_by(Protocol::Ll, tag),
+            Protocol::Ll128 => self.commit_by(Protocol::Ll128, tag),
+            Protocol::Simple => self.commit_by(Protocol::Simple, tag),
+        }
+    }
+
+    #[inline(always)]
+    fn commit_by(self, protocol: Protocol, tag: Tag) {
+        let Self { producer: Producer { writer, staging }, bytes, .. } = self;
         let ring = &mut writer.ring;
         let flag = ring.flag(protocol);
         let span = ring.layout.wire(protocol, ring.step, protocol.wire_bytes(bytes));
         let wire = ring.memory.bytes_mut(span);
         match protocol {
             Protocol::Simple => write_header(wire, bytes, tag),
-            Protocol::Ll | Protocol::Ll128 => staging.encode(protocol, flag, tag, wire),
+            Protocol::Ll => staging.encode_ll(flag, tag, wire),
+            Protocol::Ll128 => staging.encode_ll128(flag, tag, wire),
         }
         writer.publish(protocol, span.len);
     }

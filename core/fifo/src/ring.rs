@@ -79,7 +79,7 @@ impl<M: Memory> Writer<M> {
     }
 
     /// Hands the current step's slot to the reader.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(&mut self, protocol: Protocol, wire_bytes: usize) {
         let ring = &mut self.ring;
         let doorbell = join(u32::try_from(wire_bytes).unwrap_or(u32::MAX), ring.flag(protocol));
@@ -101,7 +101,7 @@ impl<M: Memory> Reader<M> {
     }
 
     /// The current step's wire bytes, if it has been published with `protocol`. They hold at least a header.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&self, protocol: Protocol) -> Result<Option<Span>, Corrupt> {
         let ring = &self.ring;
         let (wire_bytes, flag) = split(ring.memory.load(ring.layout.doorbell_offset(protocol, ring.step), Acquire));

@@ -4,6 +4,7 @@
 //! follows it with the payload. LL and LL128 cut header and payload into lines, and end each line with a flag.
 
 use std::fmt;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::layout::DOORBELL_BYTES;
 use crate::{Damage, Layout};
@@ -12,6 +13,7 @@ pub(crate) const HEADER_BYTES: usize = 20;
 const SIMPLE_HEADER_BYTES: usize = 64;
 const LL_DATA_BYTES: usize = 4;
 const LL_LINE_BYTES: usize = 8;
+const LL_HEADER_LINES: usize = HEADER_BYTES / LL_DATA_BYTES;
 const LL128_DATA_BYTES: usize = 120;
 const LL128_LINE_BYTES: usize = 128;
 
@@ -84,29 +86,24 @@ pub(crate) fn read_tag(header: &[u8]) -> Tag {
 }
 
 /// An end's private copy of one LL or LL128 message without its flags: header, payload, then padding.
+///
+/// LL is for the smallest messages, so its header goes straight between registers and the wire.
 #[derive(Debug)]
 pub(crate) struct Staging {
-    bytes: Vec<u8>,
+    bytes: Box<[u8]>,
     payload_bytes: usize,
 }
 
 impl Staging {
-    /// Allocates room for the largest message, but touches none of it.
+    /// Allocates room for the header, the largest payload and the padding of either protocol.
     pub(crate) fn new(layout: &Layout) -> Self {
         let capacity = layout.capacity_bytes(Protocol::Ll).max(layout.capacity_bytes(Protocol::Ll128));
-        Self { bytes: Vec::with_capacity(Self::room_bytes(capacity)), payload_bytes: 0 }
-    }
-
-    /// Enough for the header, the payload and the padding of either protocol.
-    #[inline]
-    fn room_bytes(payload_bytes: usize) -> usize {
-        Protocol::Ll128.wire_bytes(payload_bytes)
+        Self { bytes: vec![0; Protocol::Ll128.wire_bytes(capacity)].into(), payload_bytes: 0 }
     }
 
     #[inline]
     pub(crate) fn start(&mut self, payload_bytes: usize) {
         self.payload_bytes = payload_bytes;
-        self.bytes.resize(Self::room_bytes(payload_bytes).max(self.bytes.len()), 0);
     }
 
     #[inline]
@@ -121,42 +118,60 @@ impl Staging {
 
     /// Writes the staged message as `wire`. The first line goes last, since the reader is polling it.
     #[inline]
-    pub(crate) fn encode(&mut self, protocol: Protocol, flag: u32, tag: Tag, wire: &mut [u8]) {
+    pub(crate) fn encode_ll(&self, flag: u32, tag: Tag, wire: &mut [u8]) {
+        let flag = self.line_flag(flag);
+        let (header, lines) = wire.as_chunks_mut::<LL_LINE_BYTES>().0.split_at_mut(LL_HEADER_LINES);
+        for (line, data) in lines.iter_mut().zip(self.bytes[HEADER_BYTES..].as_chunks().0) {
+            keep_scalar();
+            *line = join(u32::from_le_bytes(*data), flag).to_le_bytes();
+        }
+        let [(first, second), (third, fourth)] = tag.0.map(split);
+        for (line, data) in header.iter_mut().zip([self.payload_bytes as u32, first, second, third, fourth]) {
+            *line = join(data, flag).to_le_bytes();
+        }
+    }
+
+    /// As [`Self::encode_ll`].
+    #[inline(never)]
+    pub(crate) fn encode_ll128(&mut self, flag: u32, tag: Tag, wire: &mut [u8]) {
         write_header(&mut self.bytes, self.payload_bytes, tag);
         let flag = self.line_flag(flag);
-        if protocol == Protocol::Ll {
-            let lines = wire.as_chunks_mut::<LL_LINE_BYTES>().0;
-            for (line, data) in lines.iter_mut().zip(self.bytes.as_chunks().0).rev() {
-                *line = join(u32::from_le_bytes(*data), flag).to_le_bytes();
-            }
-        } else {
-            let (first, lines) = wire.as_rchunks_mut::<LL128_LINE_BYTES>();
-            let (first_data, data) = self.bytes.split_at(LL128_DATA_BYTES - DOORBELL_BYTES);
-            for (line, data) in lines.iter_mut().zip(data.as_chunks::<LL128_DATA_BYTES>().0).rev() {
-                write_ll128_line(line, data, flag);
-            }
-            write_ll128_line(first, first_data, flag);
+        let (first, lines) = wire.as_rchunks_mut::<LL128_LINE_BYTES>();
+        let (first_data, data) = self.bytes.split_at(LL128_DATA_BYTES - DOORBELL_BYTES);
+        for (line, data) in lines.iter_mut().zip(data.as_chunks::<LL128_DATA_BYTES>().0).rev() {
+            write_ll128_line(line, data, flag);
         }
+        write_ll128_line(first, first_data, flag);
     }
 
     /// Stages the message in `wire`, whose size suits the length given to `start`, and checks every flag.
     #[inline]
-    pub(crate) fn decode(&mut self, protocol: Protocol, flag: u32, wire: &[u8]) -> Result<Tag, Damage> {
+    pub(crate) fn decode_ll(&mut self, flag: u32, wire: &[u8]) -> Result<Tag, Damage> {
+        let (flag, mut intact) = (self.line_flag(flag), true);
+        let mut read = |line: &[u8; LL_LINE_BYTES]| {
+            let (data, line_flag) = split(u64::from_le_bytes(*line));
+            intact &= line_flag == flag;
+            data
+        };
+        let (header, lines) = wire.as_chunks().0.split_at(LL_HEADER_LINES);
+        read(&header[0]);
+        let tag = Tag([join(read(&header[1]), read(&header[2])), join(read(&header[3]), read(&header[4]))]);
+        for (line, data) in lines.iter().zip(self.bytes[HEADER_BYTES..].as_chunks_mut().0) {
+            keep_scalar();
+            *data = read(line).to_le_bytes();
+        }
+        if intact { Ok(tag) } else { Err(Damage::Flag) }
+    }
+
+    /// As [`Self::decode_ll`].
+    #[inline(never)]
+    pub(crate) fn decode_ll128(&mut self, flag: u32, wire: &[u8]) -> Result<Tag, Damage> {
         let flag = self.line_flag(flag);
-        let mut intact = true;
-        if protocol == Protocol::Ll {
-            for (line, data) in wire.as_chunks().0.iter().zip(self.bytes.as_chunks_mut().0) {
-                let (low, high) = split(u64::from_le_bytes(*line));
-                *data = low.to_le_bytes();
-                intact &= high == flag;
-            }
-        } else {
-            let (first, lines) = wire.as_rchunks::<LL128_LINE_BYTES>();
-            let (first_data, data) = self.bytes.split_at_mut(LL128_DATA_BYTES - DOORBELL_BYTES);
-            intact = read_ll128_line(first, first_data, flag);
-            for (line, data) in lines.iter().zip(data.as_chunks_mut::<LL128_DATA_BYTES>().0) {
-                intact &= read_ll128_line(line, data, flag);
-            }
+        let (first, lines) = wire.as_rchunks::<LL128_LINE_BYTES>();
+        let (first_data, data) = self.bytes.split_at_mut(LL128_DATA_BYTES - DOORBELL_BYTES);
+        let mut intact = read_ll128_line(first, first_data, flag);
+        for (line, data) in lines.iter().zip(data.as_chunks_mut::<LL128_DATA_BYTES>().0) {
+            intact &= read_ll128_line(line, data, flag);
         }
         if intact { Ok(read_tag(&self.bytes)) } else { Err(Damage::Flag) }
     }
@@ -166,6 +181,12 @@ impl Staging {
     fn line_flag(&self, flag: u32) -> u32 {
         flag ^ self.payload_bytes as u32
     }
+}
+
+/// Emits nothing. It keeps a loop from being vectorised, as setting that up costs more than a small message takes.
+#[inline(always)]
+fn keep_scalar() {
+    compiler_fence(Ordering::SeqCst);
 }
 
 #[inline(always)]

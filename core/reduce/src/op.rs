@@ -6,6 +6,7 @@ use crate::DataType;
 
 /// The bytes of one element of any type, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(align(8))]
 pub struct Scalar([u8; 8]);
 
 impl Scalar {

@@ -138,7 +138,7 @@ impl Reducer {
     }
 
     /// A source that is `None` is `dst` itself.
-    #[inline]
+    #[inline(always)]
     fn run(&self, kernel: Kernel, dst: &mut [u8], received: Option<&[u8]>, local: Option<&[u8]>) {
         self.check(dst, received.unwrap_or(dst));
         self.check(dst, local.unwrap_or(dst));

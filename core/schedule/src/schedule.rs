@@ -102,6 +102,7 @@ impl Schedule {
     }
 
     /// The steps of all lanes, one lane after another.
+    #[inline]
     pub fn steps(&self) -> &[Step] {
         &self.steps
     }
@@ -111,7 +112,8 @@ impl Schedule {
         usize::from(self.steps.iter().any(|step| step.store == Some(Plan::SCRATCH)))
     }
 
-    fn clear(&mut self) {
+    /// Leaves no lane, and keeps the memory.
+    pub fn clear(&mut self) {
         self.steps.clear();
         self.lanes.clear();
     }

@@ -56,11 +56,13 @@ impl Shape {
     }
 
     /// The number of ranks.
+    #[inline]
     pub fn ranks(&self) -> usize {
         self.ring.len()
     }
 
     /// The number of hosts.
+    #[inline]
     pub fn hosts(&self) -> usize {
         self.host_starts.len() - 1
     }

@@ -5,10 +5,10 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
+use ringlab_base::task::Motion;
 use ringlab_fake_machine::{Lab, Process, Status};
 
 use crate::memory::Neighbours;
@@ -54,27 +54,14 @@ pub struct Executor<'a> {
     tasks: Vec<Vec<Task<'a>>>,
     frozen: Vec<Task<'a>>,
     unfinished: usize,
-    moved: Arc<Moved>,
-}
-
-#[derive(Default)]
-struct Moved(AtomicBool);
-
-impl Wake for Moved {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.0.store(true, Ordering::Relaxed);
-    }
+    motion: Motion,
 }
 
 impl<'a> Executor<'a> {
     /// An executor with no tasks.
     pub fn new(lab: &Lab) -> Self {
         let (tasks, frozen) = Default::default();
-        Self { lab: lab.clone(), neighbours: lab.shared(), tasks, frozen, unfinished: 0, moved: Arc::default() }
+        Self { lab: lab.clone(), neighbours: lab.shared(), tasks, frozen, unfinished: 0, motion: Motion::default() }
     }
 
     /// Gives a process one more task, which starts soon.
@@ -119,12 +106,13 @@ impl<'a> Executor<'a> {
     pub fn step(&mut self) -> Option<usize> {
         let process = self.lab.process(self.lab.next_to_run()?);
         let Some(tasks) = self.tasks.get_mut(process.rank()) else { return Some(process.rank()) };
-        let (waker, before) = (Waker::from(self.moved.clone()), tasks.len());
-        let context = &mut Context::from_waker(&waker);
-        tasks.retain_mut(|task| process.status() != Status::Running || task.as_mut().poll(context).is_pending());
+        let before = tasks.len();
+        let ((), moved) = self.motion.watch(|context| {
+            tasks.retain_mut(|task| process.status() != Status::Running || task.as_mut().poll(context).is_pending());
+        });
         let ended = before - tasks.len();
         self.unfinished -= ended;
-        if self.moved.0.swap(false, Ordering::Relaxed) || ended > 0 {
+        if moved || ended > 0 {
             process.set_alarm(soon(&process));
             self.neighbours.visit(process.rank(), |rank| self.lab.process(rank).set_alarm(soon(&process)));
         }

@@ -16,6 +16,7 @@
 //! }
 //! ```
 
+pub mod allocations;
 mod known_bug;
 pub mod need;
 mod note;

@@ -2,12 +2,13 @@
 
 use ringlab_base::log::Subsystem;
 use ringlab_base::{Error, ErrorKind, Result};
-use ringlab_fifo::{Consumer, Message};
+use ringlab_fifo::{Consumer, Corrupt, Message, Protocol};
 use ringlab_net::{Accepting, RecvProxy};
 
 use super::{Channel, Trouble, Workshop};
 use crate::control::{Control, Offer, Wait};
 use crate::roster::Roster;
+use crate::settings::Protocols;
 
 pub(crate) struct Inlet {
     peer: usize,
@@ -18,6 +19,7 @@ pub(crate) struct Inlet {
     pub(crate) turns: super::Turns,
 }
 
+#[repr(u8)]
 enum Stage {
     New,
     Accepting(Accepting),
@@ -40,17 +42,28 @@ impl Inlet {
         }
     }
 
-    /// The oldest message, if one has come.
+    /// Says that the next message should have so many bytes, just before a look for it.
     #[inline]
-    pub(crate) fn peek(&mut self) -> Result<Option<Message<'_>>, Trouble> {
-        let peer = self.peer;
-        self.consumer().map_or(Ok(None), Consumer::peek).map_err(|corrupt| {
-            let error = Error::new(ErrorKind::Remote, format_args!("a message from rank {peer} is damaged: {corrupt}"));
-            Trouble::Connection { peer, error }
-        })
+    pub(crate) fn anticipate(&self, protocols: Protocols, bytes: usize) {
+        if let (Protocol::Simple, Stage::InMemory(consumer)) = (protocols.for_bytes(bytes), &self.stage) {
+            consumer.anticipate(bytes);
+        }
     }
 
-    /// Gives back the slot of the message that [`Self::peek`] gave.
+    /// Looks whether a message has come.
+    #[inline(always)]
+    pub(crate) fn poll(&mut self) -> Result<bool, Trouble> {
+        let peer = self.peer;
+        self.consumer().map_or(Ok(false), |consumer| consumer.poll().map_err(|corrupt| damaged(peer, corrupt)))
+    }
+
+    /// The message that [`Self::poll`] has found.
+    #[inline(always)]
+    pub(crate) fn message(&mut self) -> Message<'_> {
+        self.consumer().and_then(|consumer| consumer.current()).expect("a message has come")
+    }
+
+    /// Gives back the slot of that message.
     #[inline]
     pub(crate) fn release(&mut self) {
         self.consumer().into_iter().for_each(Consumer::release);
@@ -125,6 +138,12 @@ impl Inlet {
         log.info(Subsystem::Init, format_args!("{channel:?} channel: rank {peer} -> rank {rank} via NET/{net}"));
         Ok((Stage::Accepting(accepting), Offer::Handle(handle)))
     }
+}
+
+#[cold]
+fn damaged(peer: usize, corrupt: Corrupt) -> Trouble {
+    let error = Error::new(ErrorKind::Remote, format_args!("a message from rank {peer} is damaged: {corrupt}"));
+    Trouble::Connection { peer, error }
 }
 
 fn open_in_memory(workshop: &Workshop) -> Result<(Stage, Offer)> {

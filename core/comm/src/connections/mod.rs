@@ -56,6 +56,13 @@ pub(crate) struct Turns {
     pub(crate) finished: u32,
 }
 
+impl Turns {
+    #[inline]
+    pub(crate) fn is_next(&self, turn: u32) -> bool {
+        self.finished.wrapping_add(1) == turn
+    }
+}
+
 /// What it takes to make a connection.
 struct Workshop {
     context: Context,
@@ -98,6 +105,12 @@ fn key(peer: usize, channel: Channel) -> usize {
     peer * 2 + usize::from(channel == Channel::PointToPoint)
 }
 
+#[cold]
+fn enlist<T>(polled: &mut Vec<usize>, peer: usize, channel: Channel, new: fn(usize, Channel) -> T) -> Box<T> {
+    polled.push(key(peer, channel));
+    Box::new(new(peer, channel))
+}
+
 impl Connections {
     pub(crate) fn new(context: &Context, settings: Settings, network: Network, ranks: usize) -> Self {
         Self {
@@ -124,19 +137,15 @@ impl Connections {
     /// The connection to `peer`, which starts to be made if it is new.
     #[inline]
     pub(crate) fn outlet(&mut self, peer: usize, channel: Channel) -> &mut Outlet {
-        self.outlets[key(peer, channel)].get_or_insert_with(|| {
-            self.polled_outlets.push(key(peer, channel));
-            Box::new(Outlet::new(peer, channel))
-        })
+        let make = || enlist(&mut self.polled_outlets, peer, channel, Outlet::new);
+        self.outlets[key(peer, channel)].get_or_insert_with(make)
     }
 
     /// The connection from `peer`, which starts to be made if it is new.
     #[inline]
     pub(crate) fn inlet(&mut self, peer: usize, channel: Channel) -> &mut Inlet {
-        self.inlets[key(peer, channel)].get_or_insert_with(|| {
-            self.polled_inlets.push(key(peer, channel));
-            Box::new(Inlet::new(peer, channel))
-        })
+        let make = || enlist(&mut self.polled_inlets, peer, channel, Inlet::new);
+        self.inlets[key(peer, channel)].get_or_insert_with(make)
     }
 
     /// The two ends of a step, among those that have been asked for before.
@@ -156,6 +165,17 @@ impl Connections {
     /// Moves new connections and proxies on, says whether anything moved, and notes whom they still wait for.
     #[inline]
     pub(crate) fn progress(&mut self, control: &mut Control, waits: &mut Vec<Wait>) -> Result<bool, Trouble> {
+        if self.are_all_in_memory() { Ok(false) } else { self.poll(control, waits) }
+    }
+
+    /// If so, none needs to be polled, nor to be told what to expect.
+    #[inline]
+    pub(crate) fn are_all_in_memory(&self) -> bool {
+        self.polled_outlets.is_empty() && self.polled_inlets.is_empty()
+    }
+
+    #[inline(never)]
+    fn poll(&mut self, control: &mut Control, waits: &mut Vec<Wait>) -> Result<bool, Trouble> {
         let mut moved = false;
         // Sends go first: a peer may be waiting for them, and nobody but this rank waits for its receives.
         for &key in &self.polled_outlets {

@@ -1,7 +1,10 @@
 //! The sending end of a connection.
 
+use std::sync::Arc;
+
 use ringlab_base::Result;
-use ringlab_fifo::{Producer, Slot};
+use ringlab_base::os::Clock;
+use ringlab_fifo::{Filler, Producer, Protocol, Slot, Tag};
 use ringlab_net::{Connecting, SendProxy};
 
 use super::{Channel, Trouble, Workshop};
@@ -15,11 +18,12 @@ pub(crate) struct Outlet {
     pub(crate) turns: super::Turns,
 }
 
+#[repr(u8)]
 enum Stage {
     AwaitingOffer,
     Connecting(Connecting),
-    InMemory(Producer),
-    OverNet(Producer, Box<SendProxy>),
+    InMemory(Producer, Filler, Arc<dyn Clock>),
+    OverNet(Producer, Protocol, Box<SendProxy>),
 }
 
 impl Outlet {
@@ -27,17 +31,46 @@ impl Outlet {
         Self { peer, channel, stage: Stage::AwaitingOffer, turns: super::Turns::default() }
     }
 
-    /// Room for a message, once the connection stands and has a free slot.
-    #[inline]
-    pub(crate) fn reserve(&mut self, protocols: Protocols, bytes: usize) -> Option<Slot<'_>> {
+    /// Whether the connection stands and has a free slot.
+    #[inline(always)]
+    pub(crate) fn has_room(&mut self) -> bool {
         match &mut self.stage {
-            Stage::InMemory(producer) => producer.reserve(protocols.for_bytes(bytes), bytes),
-            Stage::OverNet(producer, _) => {
-                let only_protocol = producer.layout().protocols().next()?;
-                producer.reserve(only_protocol, bytes)
-            }
-            Stage::AwaitingOffer | Stage::Connecting(_) => None,
+            Stage::InMemory(producer, ..) | Stage::OverNet(producer, ..) => producer.has_room(),
+            Stage::AwaitingOffer | Stage::Connecting(_) => false,
         }
+    }
+
+    /// Sends a copy of `payload`. There must be room.
+    #[inline(never)]
+    pub(crate) fn send(&mut self, protocols: Protocols, tag: Tag, payload: &[u8]) {
+        let Stage::InMemory(producer, filler, clock) = &mut self.stage else {
+            return self.send_made(protocols, tag, payload.len(), |slot| slot.copy_from_slice(payload));
+        };
+        let mut send_by = {
+            #[inline(always)]
+            |protocol| {
+                let mut slot = reserve(producer, protocol, payload.len());
+                filler.fill(&mut slot, payload, || clock.now());
+                slot.commit(tag);
+            }
+        };
+        // Naming LL compiles its code with its constants.
+        match protocols.for_bytes(payload.len()) {
+            Protocol::Ll => send_by(Protocol::Ll),
+            other => send_by(other),
+        }
+    }
+
+    /// Sends the `bytes` that `make` writes. There must be room.
+    #[inline(never)]
+    pub(crate) fn send_made(&mut self, protocols: Protocols, tag: Tag, bytes: usize, make: impl FnOnce(&mut [u8])) {
+        let mut slot = match &mut self.stage {
+            Stage::InMemory(producer, ..) => reserve(producer, protocols.for_bytes(bytes), bytes),
+            Stage::OverNet(producer, protocol, _) => reserve(producer, *protocol, bytes),
+            Stage::AwaitingOffer | Stage::Connecting(_) => unreachable!("a connection with room stands"),
+        };
+        make(&mut slot);
+        slot.commit(tag);
     }
 
     /// The wait of a step that found no room here.
@@ -46,7 +79,7 @@ impl Outlet {
     }
 
     pub(super) fn is_in_memory(&self) -> bool {
-        matches!(self.stage, Stage::InMemory(_))
+        matches!(self.stage, Stage::InMemory(..))
     }
 
     pub(super) fn awaits_offer(&self) -> bool {
@@ -56,8 +89,8 @@ impl Outlet {
     pub(super) fn is_idle(&self) -> bool {
         match &self.stage {
             Stage::AwaitingOffer | Stage::Connecting(_) => false,
-            Stage::InMemory(_) => true,
-            Stage::OverNet(_, proxy) => proxy.is_idle(),
+            Stage::InMemory(..) => true,
+            Stage::OverNet(.., proxy) => proxy.is_idle(),
         }
     }
 
@@ -69,7 +102,8 @@ impl Outlet {
                 None => return Ok(false),
                 Some(Offer::Segment(segment)) => {
                     let region = workshop.map(segment.as_ref()).map_err(Trouble::Own)?;
-                    Stage::InMemory(Producer::new(region, workshop.settings.layout))
+                    let clock = workshop.context.os().clock.clone();
+                    Stage::InMemory(Producer::new(region, workshop.settings.layout), Filler::default(), clock)
                 }
                 Some(Offer::Handle(handle)) => Stage::Connecting(
                     workshop.network.connect(&control.roster, peer, channel, &handle).map_err(broken)?,
@@ -77,18 +111,23 @@ impl Outlet {
             },
             Stage::Connecting(connecting) => match connecting.poll().map_err(broken)? {
                 None => return Ok(false),
-                Some((producer, proxy)) => Stage::OverNet(producer, Box::new(proxy)),
+                Some((producer, proxy)) => Stage::OverNet(producer, workshop.settings.net_protocol, Box::new(proxy)),
             },
-            Stage::InMemory(_) => return Ok(false),
-            Stage::OverNet(_, proxy) => return proxy.progress().map_err(broken),
+            Stage::InMemory(..) => return Ok(false),
+            Stage::OverNet(.., proxy) => return proxy.progress().map_err(broken),
         };
         Ok(true)
     }
 
     pub(super) fn close(self) -> Result<()> {
         match self.stage {
-            Stage::OverNet(_, proxy) => proxy.close(),
+            Stage::OverNet(.., proxy) => proxy.close(),
             _ => Ok(()),
         }
     }
+}
+
+#[inline(always)]
+fn reserve(producer: &mut Producer, protocol: Protocol, bytes: usize) -> Slot<'_> {
+    producer.reserve(protocol, bytes).expect("the caller has made sure of room")
 }

@@ -163,7 +163,7 @@ impl Planner {
             false => &mut self.collectives,
         };
         *count = count.wrapping_add(1);
-        let tag = Signature::new(*count, job.kind, spec.count, spec.datatype, spec.op, spec.root).tag().0;
+        let tag = Signature::of(job, *count).tag().0;
         let (input, output) = (address(job.input), address(job.output));
         let slot_bytes = is_p2p.then(|| self.p2p_slot_bytes[spec.root]).flatten();
         Task {

@@ -1,5 +1,6 @@
 //! The driver for real processes: the only part of the core that has threads, blocks or sleeps.
 
+mod dash;
 mod device;
 mod wait;
 mod worker;
@@ -239,15 +240,17 @@ impl Drop for Communicator {
 }
 
 impl Shared {
+    #[inline]
     fn lock(&self) -> Result<MappedMutexGuard<'_, Member>> {
-        MutexGuard::try_map(self.member.lock(), Option::as_mut).map_err(|_| {
-            let ended = || Error::new(ErrorKind::InvalidUsage, "the communicator was aborted");
-            self.error.get().cloned().unwrap_or_else(ended)
-        })
+        MutexGuard::try_map(self.member.lock(), Option::as_mut)
+            .map_err(|_| self.error.get().cloned().unwrap_or_else(AbortFlag::error))
     }
 
     fn run(&self, operations: &[Operation<'_>]) -> Result<()> {
-        block_on(self.call(operations))
+        let mut member = self.lock()?;
+        let result = dash::run(&mut member, operations);
+        self.hand_back(&mut member);
+        result
     }
 
     async fn call(&self, operations: &[Operation<'_>]) -> Result<()> {

@@ -110,6 +110,7 @@ impl Shared {
         self.outstanding.load(Ordering::Acquire) > 0
     }
 
+    #[inline]
     pub(super) fn wait(&self) {
         if self.is_busy() {
             self.settled.wait_while(&mut self.queue.lock(), |_| self.is_busy());
@@ -130,6 +131,7 @@ impl Shared {
     }
 
     /// Must follow each use of the member: the worker may be asleep on sockets that have changed.
+    #[inline]
     pub(super) fn hand_back(&self, member: &mut Member) {
         if member.control.take_stirred() {
             self.note_failure(member);

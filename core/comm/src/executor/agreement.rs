@@ -7,16 +7,16 @@
 //! ahead as a token.
 
 use ringlab_base::{Error, ErrorKind};
-use ringlab_fifo::Message;
-use ringlab_schedule::{Schedule, Shape, Step};
+use ringlab_fifo::{Message, Tag};
+use ringlab_schedule::{Schedule, Shape};
 
-use super::step::Work;
+use super::step::{Move, Work};
 use crate::connections::{Channel, Connections, Trouble};
 use crate::control::Wait;
 use crate::signature::{Disagreement, Signature};
 
 /// What is left to do of one collective's exchange with the ring neighbours.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Agreement {
     /// The next rank, until the token has gone to it.
     tell: Option<usize>,
@@ -27,18 +27,21 @@ pub(super) struct Agreement {
 }
 
 impl Agreement {
-    #[inline]
-    pub(super) fn start(schedule: &Schedule, shape: &Shape, rank: usize, connections: &mut Connections) -> Self {
+    pub(super) fn new(schedule: &Schedule, shape: &Shape, rank: usize) -> Self {
         if shape.ranks() == 1 {
             return Self::default();
         }
         let (next, previous) = (shape.ring_next(rank), shape.ring_prev(rank));
         let rides = schedule.lanes().any(|lane| lane[0].send == Some(next) && lane[0].recv.is_none());
         let hears_data = schedule.steps().iter().any(|step| step.recv == Some(previous));
-        if !hears_data {
+        Self { tell: (!rides).then_some(next), hear: Some(previous), hears_data }
+    }
+
+    /// Tells the previous rank's connection of the token, unless the schedule tells it of data.
+    pub(super) fn announce(&self, connections: &mut Connections) {
+        if let Some(previous) = self.hear.filter(|_| !self.hears_data) {
             connections.inlet(previous, Channel::Collective).expect(1);
         }
-        Self { tell: (!rides).then_some(next), hear: Some(previous), hears_data }
     }
 
     #[inline]
@@ -46,10 +49,22 @@ impl Agreement {
         self.tell.is_none() && self.hear.is_none()
     }
 
-    /// Whether a step must let a token pass first.
+    /// Whether a step must let the token go first.
     #[inline]
-    pub(super) fn holds_up(&self, step: &Step) -> bool {
-        (step.send.is_some() && step.send == self.tell) || (step.recv.is_some() && step.recv == self.hear)
+    pub(super) fn holds_up(&self, step: &Move) -> bool {
+        self.tell.is_some() && step.send == self.tell
+    }
+
+    /// Whether a step would meet the previous rank's first message. If that is not the step's, it is for [`Self::hear`].
+    #[inline]
+    pub(super) fn would_hear(&self, step: &Move) -> bool {
+        self.hear.is_some() && step.recv == self.hear
+    }
+
+    /// Records that a step has checked that message.
+    #[inline]
+    pub(super) fn note_heard(&mut self) {
+        self.hear = None;
     }
 
     /// Sends the token if it is due, and says whether it went.
@@ -57,16 +72,18 @@ impl Agreement {
     pub(super) fn tell(&mut self, work: &Work, connections: &mut Connections, waits: &mut Vec<Wait>) -> bool {
         let Some(next) = self.tell else { return false };
         let outlet = connections.outlet(next, Channel::Collective);
-        let sent = outlet.reserve(work.protocols, 0).map(|slot| slot.commit(work.signature.token()));
-        match sent {
-            Some(()) => self.tell = None,
-            None => waits.push(outlet.wait()),
+        let sent = outlet.has_room();
+        if sent {
+            outlet.send(work.protocols, work.signature.token(), &[]);
+            self.tell = None;
+        } else {
+            waits.push(outlet.wait());
         }
-        sent.is_some()
+        sent
     }
 
     /// Looks for the previous rank's signature, and says whether it has just come.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hear(
         &mut self,
         work: &Work,
@@ -75,11 +92,11 @@ impl Agreement {
     ) -> Result<bool, Trouble> {
         let Some(previous) = self.hear else { return Ok(false) };
         let inlet = connections.inlet(previous, Channel::Collective);
-        let Some(message) = inlet.peek()? else {
+        if !inlet.poll()? {
             waits.push(inlet.wait());
             return Ok(false);
-        };
-        let (theirs, is_token) = Signature::read(message.tag);
+        }
+        let (theirs, is_token) = Signature::read(inlet.message().tag);
         // A pair's own count is for the step that takes the message to check.
         let ours = if work.pairwise { work.signature.with_count(theirs.count) } else { work.signature };
         if theirs != ours {
@@ -95,15 +112,20 @@ impl Agreement {
 }
 
 /// Checks a message that a step is about to use.
-#[inline]
+#[inline(always)]
 pub(super) fn check(ours: Signature, peer: usize, message: &Message<'_>, bytes: usize) -> Result<(), Trouble> {
     if message.tag == ours.tag() && message.payload.len() == bytes {
         return Ok(());
     }
-    let (theirs, _) = Signature::read(message.tag);
+    Err(misfit(ours, peer, message.tag, message.payload.len(), bytes))
+}
+
+#[cold]
+fn misfit(ours: Signature, peer: usize, tag: Tag, has_bytes: usize, bytes: usize) -> Trouble {
+    let (theirs, _) = Signature::read(tag);
     if theirs != ours {
-        return Err(Trouble::Disagreement(Disagreement { ours, peer, theirs }));
+        return Trouble::Disagreement(Disagreement { ours, peer, theirs });
     }
-    let cause = format!("a message from rank {peer} is damaged: it has {} bytes, not {bytes}", message.payload.len());
-    Err(Trouble::Connection { peer, error: Error::new(ErrorKind::Remote, cause) })
+    let cause = format!("a message from rank {peer} is damaged: it has {has_bytes} bytes, not {bytes}");
+    Trouble::Connection { peer, error: Error::new(ErrorKind::Remote, cause) }
 }

@@ -10,7 +10,7 @@ use ringlab_base::log::Subsystem;
 use ringlab_coll_net::Proxy;
 use ringlab_schedule::{Collective, Place, Request, Step};
 
-use super::step::Work;
+use super::step::{Outcome, Role, Work};
 use crate::coll_net::CollNet;
 use crate::connections::{Channel, Connections, Trouble};
 use crate::control::Wait;
@@ -84,7 +84,7 @@ impl Passage {
         let steps = if job.is_shadow { Vec::new() } else { route.steps(connections.settings().slot_bytes) };
         for step in &steps {
             if let Some(peer) = step.recv.filter(|&peer| peer != network) {
-                connections.inlet(peer, Channel::Collective).expect(work.rounds(step));
+                connections.inlet(peer, Channel::Collective).expect(work.rounds(step.count * work.element_bytes));
             }
             if let Some(peer) = step.send.filter(|&peer| peer != network) {
                 connections.outlet(peer, Channel::Collective);
@@ -136,7 +136,7 @@ impl Passage {
             }
             self.step += 1;
         }
-        (self.step, self.done) = (0, self.done + self.work.chunk_count);
+        (self.step, self.done) = (0, self.done + self.work.chunk_bytes / self.work.element_bytes);
         Ok(true)
     }
 
@@ -154,14 +154,15 @@ impl Passage {
             let Some(slot) = proxy.and_then(if takes { Proxy::arrived } else { Proxy::vacant }) else {
                 return Ok(false);
             };
-            self.work.scratch = Buffer { start: slot.pointer(), bytes: Some(slot.bytes) };
+            self.work.buffers[Role::Scratch as usize] = Buffer { start: slot.pointer(), bytes: Some(slot.bytes) };
         }
         let own = match (takes, gives) {
             (true, _) => Step { recv: None, local: SLOT, ..step },
             (_, true) => Step { send: None, store: SLOT, ..step },
             _ => step,
         };
-        if let Some(wait) = self.work.run(&own, self.done, connections)? {
+        let (own, done) = (self.work.make_move(&own, None), self.done * self.work.element_bytes);
+        if let Outcome::Waits(wait) = self.work.run_any(&own, done, false, connections)? {
             waits.push(wait);
             return Ok(false);
         }

@@ -1,49 +1,70 @@
 //! Running one collective's schedule: all its lanes, a chunk at a time.
 
-use ringlab_schedule::{Schedule, Shape, Step};
+use ringlab_schedule::{Schedule, Shape};
 
 use super::agreement::Agreement;
-use super::step::Work;
-use crate::connections::{Connections, Trouble};
+use super::step::{Move, Outcome, Work};
+use crate::connections::{Channel, Connections, Trouble};
 use crate::control::Wait;
 
 /// How far a lane has come.
+#[derive(Clone, Copy)]
 struct Cursor {
-    lane: usize,
-    step: usize,
-    /// The elements of each step that earlier rounds have dealt with.
+    /// The lane's moves, and the next of them.
+    first: usize,
+    end: usize,
+    next: usize,
+    /// The bytes of each move that earlier rounds have dealt with.
     done: usize,
-    /// The largest count among the lane's steps.
-    count_max: usize,
+    /// Those of the lane's largest move.
+    bytes_max: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Lanes {
-    pub(super) schedule: Schedule,
+    /// One lane after another.
+    moves: Vec<Move>,
     /// Those that have not finished.
     cursors: Vec<Cursor>,
     agreement: Agreement,
+    /// Both, as each run of the schedule finds them.
+    at_start: (Vec<Cursor>, Agreement),
 }
 
 impl Lanes {
-    /// Starts on the schedule, which has just been built.
-    #[inline]
-    pub(super) fn start(&mut self, work: &Work, shape: &Shape, rank: usize, connections: &mut Connections) {
-        self.cursors.clear();
-        for (lane, steps) in self.schedule.lanes().enumerate() {
-            let mut count_max = 0;
-            for step in steps {
-                count_max = count_max.max(step.count);
-                if let Some(peer) = step.recv {
-                    connections.inlet(peer, work.channel).expect(work.rounds(step));
-                }
-                if let Some(peer) = step.send {
-                    connections.outlet(peer, work.channel);
-                }
-            }
-            self.cursors.push(Cursor { lane, step: 0, done: 0, count_max });
+    /// Takes on a new schedule.
+    pub(super) fn prepare(&mut self, schedule: &Schedule, work: &Work, shape: &Shape, rank: usize) {
+        let (cursors, agreement) = &mut self.at_start;
+        cursors.clear();
+        self.moves.clear();
+        for steps in schedule.lanes() {
+            let first = self.moves.len();
+            self.moves.extend(steps.iter().enumerate().map(|(index, step)| work.make_move(step, steps.get(index + 1))));
+            let bytes_max = self.moves[first..].iter().map(|step| step.bytes).max().unwrap_or(0);
+            cursors.push(Cursor { first, end: self.moves.len(), next: first, done: 0, bytes_max });
         }
-        self.agreement = Agreement::start(&self.schedule, shape, rank, connections);
+        *agreement = Agreement::new(schedule, shape, rank);
+    }
+
+    /// Asks for the schedule's connections, and tells them how many messages will come.
+    #[inline(never)]
+    pub(super) fn announce(&self, work: &Work, connections: &mut Connections) {
+        for step in &self.moves {
+            if let Some(peer) = step.recv {
+                connections.inlet(peer, Channel::Collective).expect(work.rounds(step.bytes));
+            }
+            if let Some(peer) = step.send {
+                connections.outlet(peer, Channel::Collective);
+            }
+        }
+        self.at_start.1.announce(connections);
+    }
+
+    #[inline]
+    pub(super) fn start(&mut self) {
+        self.cursors.clear();
+        self.cursors.extend(self.at_start.0.iter().copied());
+        self.agreement = self.at_start.1;
     }
 
     #[inline]
@@ -52,7 +73,7 @@ impl Lanes {
     }
 
     /// Gives each lane a turn of at most one round, and says whether any moved.
-    #[inline]
+    #[inline(never)]
     pub(super) fn advance(
         &mut self,
         work: &Work,
@@ -61,52 +82,34 @@ impl Lanes {
     ) -> Result<bool, Trouble> {
         // What a peer may be waiting for goes out before anything is looked at, as looking costs a cache miss.
         let mut moved = self.agreement.tell(work, connections, waits);
-        moved |= self.turn(work, connections, waits)?;
-        if self.agreement.hear(work, connections, waits)? {
-            self.turn(work, connections, waits)?;
-            moved = true;
-        }
-        Ok(moved)
-    }
-
-    #[inline]
-    fn turn(&mut self, work: &Work, connections: &mut Connections, waits: &mut Vec<Wait>) -> Result<bool, Trouble> {
-        let mut moved = false;
-        for cursor in &mut self.cursors {
-            let steps = self.schedule.lane(cursor.lane);
-            moved |= cursor.advance(steps, &self.agreement, work, connections, waits)?;
-        }
-        if moved {
-            self.cursors.retain(|cursor| cursor.done == 0 || cursor.done < cursor.count_max);
-        }
-        Ok(moved)
-    }
-}
-
-impl Cursor {
-    #[inline]
-    fn advance(
-        &mut self,
-        steps: &[Step],
-        agreement: &Agreement,
-        work: &Work,
-        connections: &mut Connections,
-        waits: &mut Vec<Wait>,
-    ) -> Result<bool, Trouble> {
-        let first = self.step;
-        while let Some(step) = steps.get(self.step) {
-            if self.done == 0 || self.done < step.count {
-                if agreement.holds_up(step) {
-                    return Ok(self.step != first);
+        let (mut unfinished, mut has_looked) = (0, false);
+        'lanes: for index in 0..self.cursors.len() {
+            self.cursors[unfinished] = self.cursors[index];
+            let cursor = &mut self.cursors[unfinished];
+            unfinished += 1;
+            for step in &self.moves[cursor.next..cursor.end] {
+                if cursor.done == 0 || cursor.done < step.bytes {
+                    if self.agreement.holds_up(step) {
+                        continue 'lanes;
+                    }
+                    let hears = self.agreement.would_hear(step);
+                    match work.run(step, cursor.done, hears, connections)? {
+                        Outcome::Ran if hears => self.agreement.note_heard(),
+                        Outcome::Ran => {}
+                        Outcome::MetOther => continue 'lanes,
+                        Outcome::Waits(wait) => {
+                            waits.push(wait);
+                            has_looked |= hears;
+                            continue 'lanes;
+                        }
+                    }
                 }
-                if let Some(wait) = work.run(step, self.done, connections)? {
-                    waits.push(wait);
-                    return Ok(self.step != first);
-                }
+                (cursor.next, moved) = (cursor.next + 1, true);
             }
-            self.step += 1;
+            (cursor.next, cursor.done) = (cursor.first, cursor.done + work.chunk_bytes);
+            unfinished -= usize::from(cursor.done >= cursor.bytes_max);
         }
-        (self.step, self.done) = (0, self.done + work.chunk_count);
-        Ok(true)
+        self.cursors.truncate(unfinished);
+        Ok((!has_looked && self.agreement.hear(work, connections, waits)?) || moved)
     }
 }

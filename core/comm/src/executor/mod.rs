@@ -6,26 +6,32 @@
 mod agreement;
 mod coll_net;
 mod collective;
+mod recipe;
 mod step;
 pub(crate) mod transfer;
 
 use std::fmt;
 
 use ringlab_base::Result;
+use ringlab_fifo::Stores;
 use ringlab_reduce::Reducer;
-use ringlab_schedule::{Place, Request, Schedule, Shape, Step, choose};
+use ringlab_schedule::{Collective, Shape};
 
-use self::coll_net::{Detour, GATE};
+use self::coll_net::Detour;
 use self::collective::Lanes;
-use self::step::Work;
+use self::recipe::{Order, Recipe};
+use self::step::{Role, Work};
 use self::transfer::Transfer;
 use crate::coll_net::CollNet;
-use crate::connections::{Channel, Connections, Trouble};
+use crate::connections::{Connections, Trouble};
 use crate::control::Wait;
 use crate::job::Job;
+use crate::network::PeerCounter;
 use crate::operation::{Buffer, Call, Operation};
 use crate::settings::Settings;
 use crate::signature::{Kind, Signature};
+
+const STREAMED_BYTES_MIN: usize = 8 << 20;
 
 pub(crate) struct Executor {
     rank: usize,
@@ -35,11 +41,15 @@ pub(crate) struct Executor {
     jobs: Vec<Job>,
     /// The position in the group from which to look for the next collective.
     job_next: usize,
-    collective: Option<Work>,
+    /// That of the last collective to start.
+    work: Option<Work>,
+    is_in_collective: bool,
+    recipe: Recipe,
     lanes: Lanes,
     detour: Option<Box<Detour>>,
     transfers: Vec<Transfer>,
     scratch: Vec<u8>,
+    peer_counter: PeerCounter,
     /// What a barrier reduces. It is on the heap so that it stays in place.
     barrier_byte: Box<[u8; 1]>,
 }
@@ -52,11 +62,14 @@ impl Executor {
             sequence: 0,
             jobs: Vec::new(),
             job_next: 0,
-            collective: None,
+            work: None,
+            is_in_collective: false,
+            recipe: Recipe::default(),
             lanes: Lanes::default(),
             detour: None,
             transfers: Vec::new(),
             scratch: Vec::new(),
+            peer_counter: PeerCounter::default(),
             barrier_byte: Box::default(),
         }
     }
@@ -89,8 +102,7 @@ impl Executor {
         }
         self.job_next = 0;
         if self.jobs.iter().any(|job| job.kind == Kind::Transfer) {
-            transfer::check_own_pairs(&self.jobs, rank)?;
-            self.start_transfers(connections);
+            self.start_transfers(connections)?;
         }
         Ok(())
     }
@@ -98,7 +110,7 @@ impl Executor {
     /// Whether every step has run. Proxies may still hold what was sent.
     #[inline]
     pub(crate) fn is_done(&self) -> bool {
-        self.job_next == self.jobs.len() && self.collective.is_none() && self.transfers.is_empty()
+        self.job_next == self.jobs.len() && !self.is_in_collective && self.transfers.is_empty()
     }
 
     /// Makes one pass over the group that was started, and says whether anything moved.
@@ -110,130 +122,120 @@ impl Executor {
         waits: &mut Vec<Wait>,
     ) -> Result<bool, Trouble> {
         let mut moved = false;
-        while self.collective.is_none() && self.job_next < self.jobs.len() {
-            let job = self.jobs[self.job_next];
-            if job.kind != Kind::Transfer {
-                self.start_collective(&job, &operations[self.job_next].call, connections);
+        while !self.is_in_collective && self.job_next < self.jobs.len() {
+            if self.jobs[self.job_next].kind != Kind::Transfer {
+                self.start_collective(&operations[self.job_next].call, connections);
             }
             self.job_next += 1;
             moved = true;
         }
-        if let Some(work) = &self.collective {
+        if let Some(work) = self.work.as_ref().filter(|_| self.is_in_collective) {
             moved |= self.lanes.advance(work, connections, waits)?;
             if self.lanes.is_done() {
                 if let Some(detour) = &mut self.detour {
                     moved |= detour.advance(work, connections, waits)?;
                 }
-                if self.detour.as_ref().is_none_or(|detour| detour.is_done()) {
-                    self.collective = None;
-                }
+                self.is_in_collective = self.detour.as_ref().is_some_and(|detour| !detour.is_done());
             }
         }
         if !self.transfers.is_empty() {
-            for transfer in &mut self.transfers {
-                moved |= transfer.advance(connections, waits)?;
-            }
-            self.transfers.retain(|transfer| !transfer.is_done());
+            moved |= self.advance_transfers(connections, waits)?;
         }
         Ok(moved)
     }
 
     /// What the group is busy with.
     pub(crate) fn current_call(&self) -> impl fmt::Display {
-        fmt::from_fn(move |f| match (&self.collective, self.transfers.first()) {
+        fmt::from_fn(move |f| match (self.work.as_ref().filter(|_| self.is_in_collective), self.transfers.first()) {
             (Some(work), _) => write!(f, "{}", work.signature.title()),
             (None, Some(transfer)) => f.write_str(&transfer.describe()),
             (None, None) => f.write_str(if self.jobs.is_empty() { "init" } else { "sending its last data" }),
         })
     }
 
-    fn start_transfers(&mut self, connections: &mut Connections) {
-        let rank = self.rank;
-        for (send, recv) in transfer::own_pairs(&self.jobs, rank) {
-            let work = Work { output: recv.output, ..Work::new(send, 0, &self.shape, connections.settings()) };
-            let copy = Step {
-                count: send.spec.count,
-                local: Some(Place::Input(0)),
-                store: Some(Place::Output(0)),
-                ..Step::default()
-            };
-            for done in (0..copy.count).step_by(work.chunk_count) {
-                let outcome = work.run(&copy, done, connections);
-                assert!(matches!(outcome, Ok(None)), "a copy needs no peer");
-            }
+    #[inline(never)]
+    fn start_transfers(&mut self, connections: &mut Connections) -> Result<()> {
+        let (rank, transfers) = (self.rank, || self.jobs.iter().filter(|job| job.kind == Kind::Transfer));
+        if transfers().any(|job| job.spec.root == rank) {
+            transfer::check_own_pairs(&self.jobs, rank)?;
+            transfer::copy_own_pairs(&self.jobs, rank);
         }
-        for job in self.jobs.iter().filter(|job| job.kind == Kind::Transfer && job.spec.root != rank) {
-            let number = Transfer::take_turn(job, connections);
-            let work = Work::new(job, number, &self.shape, connections.settings());
-            self.transfers.push(Transfer::start(job, work, connections));
+        for job in transfers().filter(|job| job.spec.root != rank) {
+            self.transfers.push(Transfer::start(job, connections));
         }
-        if self.shape.hosts() > 1 && !self.transfers.is_empty() {
-            let moved = self.jobs.iter().filter(|job| job.kind == Kind::Transfer && !job.is_shadow);
-            let steps: Vec<_> = moved.filter(|job| job.spec.root != rank).map(transfer::step_of).collect();
-            if !steps.is_empty() {
-                connections.network().hint(ringlab_schedule::Collective::SendRecv, None, &steps);
-            }
+        let moved = || transfers().filter(|job| job.spec.root != rank && !job.is_shadow);
+        if self.shape.hosts() > 1 && moved().next().is_some() {
+            let traffic = self.peer_counter.traffic(Collective::SendRecv, moved().map(transfer::step_of));
+            connections.network().hint(traffic, None);
         }
+        Ok(())
     }
 
-    #[inline]
-    fn start_collective(&mut self, job: &Job, call: &Call<'_>, connections: &mut Connections) {
-        let (settings, schedule, spec) = (connections.settings(), &mut self.lanes.schedule, job.spec);
-        let (mut method, is_gated) = (None, self.detour.as_mut().is_some_and(|detour| detour.accepts(job)));
-        if let Call::AllToAllV { send, recv, .. } = call {
-            schedule.build_all_to_all_v(&self.shape, self.rank, send, recv);
-        } else if is_gated {
-            let allowed = settings.algorithms.algorithms(GATE.collective);
-            schedule.build(&self.shape, self.rank, &GATE, choose(GATE.collective, GATE.count, &self.shape, allowed));
-        } else if job.is_shadow {
-            *schedule = Schedule::default();
-        } else {
-            let allowed = settings.algorithms.algorithms(spec.collective);
-            let algorithm = choose(spec.collective, spec.count * spec.datatype.size_bytes(), &self.shape, allowed);
-            let request =
-                Request { collective: spec.collective, count: spec.count, root: spec.root, in_place: job.in_place };
-            schedule.build(&self.shape, self.rank, &request, algorithm);
-            method = Some(algorithm);
+    #[inline(never)]
+    fn advance_transfers(&mut self, connections: &mut Connections, waits: &mut Vec<Wait>) -> Result<bool, Trouble> {
+        let mut moved = false;
+        for transfer in &mut self.transfers {
+            moved |= transfer.advance(connections, waits)?;
         }
-        if self.shape.hosts() > 1 && !job.is_shadow {
-            connections.network().hint(spec.collective, method, schedule.steps());
+        if moved {
+            self.transfers.retain(|transfer| !transfer.is_done());
         }
+        Ok(moved)
+    }
+
+    /// Starts the next job.
+    #[inline(never)]
+    fn start_collective(&mut self, call: &Call<'_>, connections: &mut Connections) {
+        let job = &mut self.jobs[self.job_next];
+        if job.kind == Kind::Barrier {
+            [job.input, job.output] = [Buffer::writing(&mut *self.barrier_byte); 2];
+        }
+        let order = Order::new(job, self.detour.as_mut().is_some_and(|detour| detour.accepts(job)));
+        let is_new = !self.recipe.is_for(&order);
+        if is_new {
+            self.prepare(order, call, connections.settings());
+        }
+        let (job, work) = (&self.jobs[self.job_next], self.work.as_mut().expect("a recipe comes with its work"));
         self.sequence = self.sequence.wrapping_add(1);
-        let mut work = Work::new(job, self.sequence, &self.shape, settings);
-        if is_gated {
-            work.element_bytes = 0;
+        work.signature = work.signature.with_sequence(self.sequence);
+        work.buffers[Role::Input as usize].start = job.input.start;
+        work.buffers[Role::Output as usize].start = job.output.start;
+        if let Some(traffic) = self.recipe.traffic {
+            connections.network().hint(traffic, self.recipe.method);
         }
-        let scratch_bytes = schedule.scratch_chunks() * settings.slot_bytes;
+        if is_new || !connections.are_all_in_memory() {
+            self.lanes.announce(work, connections);
+        }
+        self.lanes.start();
+        self.is_in_collective = true;
+    }
+
+    /// Works out how the next job is done, but for its buffers and its number.
+    #[inline(never)]
+    fn prepare(&mut self, order: Order, call: &Call<'_>, settings: &Settings) {
+        let job = &self.jobs[self.job_next];
+        self.recipe.write(order, call, &self.shape, self.rank, settings);
+        let scratch_bytes = self.recipe.schedule.scratch_chunks() * settings.slot_bytes;
         if self.scratch.len() < scratch_bytes {
             self.scratch = vec![0; scratch_bytes];
         }
-        work.scratch = Buffer::writing(&mut self.scratch);
-        if job.kind == Kind::Barrier {
-            work.input = Buffer::writing(&mut *self.barrier_byte);
-            work.output = work.input;
-        }
-        self.lanes.start(&work, &self.shape, self.rank, connections);
-        self.collective = Some(work);
+        let (spec, size) = (job.spec, job.spec.datatype.size_bytes());
+        let work = self.work.insert(Work {
+            signature: Signature::of(job, 0),
+            pairwise: job.kind == Kind::AllToAllV,
+            protocols: settings.protocols(spec.collective),
+            reducer: Reducer::new(spec.datatype, spec.op, self.shape.ranks()),
+            chunk_bytes: settings.slot_bytes,
+            // A shadow's message only carries the count to the peer.
+            element_bytes: if job.is_shadow || order.is_gated { 0 } else { size },
+            buffers: [job.input, job.output, Buffer::writing(&mut self.scratch)],
+        });
+        self.lanes.prepare(&self.recipe.schedule, work, &self.shape, self.rank);
     }
 }
 
-impl Work {
-    #[inline]
-    fn new(job: &Job, sequence: u32, shape: &Shape, settings: &Settings) -> Self {
-        let (spec, size) = (job.spec, job.spec.datatype.size_bytes());
-        Self {
-            channel: if job.kind == Kind::Transfer { Channel::PointToPoint } else { Channel::Collective },
-            signature: Signature::new(sequence, job.kind, spec.count, spec.datatype, spec.op, spec.root)
-                .on_stream(job.is_shadow),
-            pairwise: job.kind == Kind::AllToAllV,
-            protocols: settings.protocols(spec.collective),
-            reducer: Reducer::new(spec.datatype, spec.op, shape.ranks()),
-            // A shadow's step is one empty message, which carries the count to the peer.
-            chunk_count: if job.is_shadow { isize::MAX as usize } else { settings.slot_bytes >> size.ilog2() },
-            element_bytes: if job.is_shadow { 0 } else { size },
-            input: job.input,
-            output: job.output,
-            scratch: Buffer::NONE,
-        }
-    }
+/// An output that would push everything else out of the caches, and itself too, is written past them.
+#[inline]
+fn stores_for(output: Buffer) -> Stores {
+    if output.len() < STREAMED_BYTES_MIN { Stores::Cached } else { Stores::Streaming }
 }

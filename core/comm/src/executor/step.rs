@@ -1,92 +1,199 @@
-//! Running one step on one chunk of host memory. All access to the caller's buffers is here.
+//! Running one step on one chunk of host memory.
 
+use std::ptr::NonNull;
+
+use ringlab_fifo::Stores;
 use ringlab_reduce::{Local, Reducer};
 use ringlab_schedule::{Place, Step};
 
+use super::{agreement, stores_for};
 use crate::connections::{Channel, Connections, Trouble};
 use crate::control::Wait;
 use crate::operation::Buffer;
 use crate::settings::Protocols;
 use crate::signature::Signature;
 
-use super::agreement;
-
 /// What the steps of one call have in common.
+#[derive(Clone, Copy)]
 pub(super) struct Work {
-    pub(super) channel: Channel,
     pub(super) signature: Signature,
     /// Whether each pair of ranks has a count of its own, which is that of their steps.
     pub(super) pairwise: bool,
     pub(super) protocols: Protocols,
     pub(super) reducer: Reducer,
-    /// The elements in a whole chunk.
-    pub(super) chunk_count: usize,
-    /// What a message carries of each element.
+    pub(super) chunk_bytes: usize,
+    /// What a message carries of each element. With 0 a step is one empty message, and touches no buffer.
     pub(super) element_bytes: usize,
-    pub(super) input: Buffer,
-    pub(super) output: Buffer,
-    pub(super) scratch: Buffer,
+    /// By [`Role`].
+    pub(super) buffers: [Buffer; 3],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Input,
+    Output,
+    Scratch,
+}
+
+/// A step in bytes, with all decided that is the same for each chunk. It fits buffers as long as it was made for.
+pub(super) struct Move {
+    /// Over all rounds.
+    pub(super) bytes: usize,
+    pub(super) recv: Option<usize>,
+    pub(super) send: Option<usize>,
+    /// For the signature.
+    count: u64,
+    local: Option<(Role, usize)>,
+    store: Option<(Role, usize)>,
+    /// Whether the value is more than a copy of the message or of the operand.
+    computes: bool,
+    has_pre_op: bool,
+    has_post_op: bool,
+    /// For a value that is only copied.
+    stores: Stores,
+}
+
+/// What came of trying a move.
+pub(super) enum Outcome {
+    Ran,
+    Waits(Wait),
+    /// The message is not the step's, and the caller has said that it may not be.
+    MetOther,
 }
 
 impl Work {
-    /// How many messages a step makes.
-    #[inline]
-    pub(super) fn rounds(&self, step: &Step) -> usize {
-        if step.count <= self.chunk_count { 1 } else { step.count.div_ceil(self.chunk_count) }
+    /// `next` is the step that follows in the lane.
+    ///
+    /// # Panics
+    /// If the step reaches past the end of a buffer.
+    pub(super) fn make_move(&self, step: &Step, next: Option<&Step>) -> Move {
+        let (bytes, size) = (step.count * self.element_bytes, self.element_bytes);
+        let locate = |place: Option<Place>| {
+            let (role, offset, reach) = match place.filter(|_| bytes > 0)? {
+                Place::Input(offset) => (Role::Input, offset * size, bytes),
+                Place::Output(offset) => (Role::Output, offset * size, bytes),
+                Place::Scratch(index) => (Role::Scratch, index * self.chunk_bytes, bytes.min(self.chunk_bytes)),
+            };
+            assert!(offset + reach <= self.buffers[role as usize].len(), "{step} reaches past the end of a buffer");
+            Some((role, offset))
+        };
+        let has_pre_op = step.operand_is_input && self.reducer.pre_op_factor().is_some();
+        let has_post_op = step.finishes && self.reducer.has_post_op();
+        let is_read_next = next.is_some_and(|next| next.local == step.store);
+        Move {
+            bytes,
+            recv: step.recv,
+            send: step.send,
+            count: if self.pairwise { step.count as u64 } else { self.signature.count },
+            local: locate(step.local),
+            store: locate(step.store),
+            computes: bytes > 0 && (step.recv.is_some() && step.local.is_some() || has_pre_op || has_post_op),
+            has_pre_op,
+            has_post_op,
+            stores: if is_read_next { Stores::Cached } else { stores_for(self.buffers[Role::Output as usize]) },
+        }
     }
 
-    /// Runs `step` on the chunk that starts `done` elements into its range, or says whom it has to wait for.
-    ///
-    /// Its connections must have been asked for.
-    #[inline]
-    pub(super) fn run(&self, step: &Step, done: usize, connections: &mut Connections) -> Result<Option<Wait>, Trouble> {
-        let bytes = (step.count - done).min(self.chunk_count) * self.element_bytes;
-        let signature = if self.pairwise { self.signature.with_count(step.count as u64) } else { self.signature };
-        let (mut inlet, outlet) = connections.ends(step.recv, step.send, self.channel);
+    /// How many messages a move makes.
+    pub(super) fn rounds(&self, bytes: usize) -> usize {
+        bytes.div_ceil(self.chunk_bytes).max(1)
+    }
+
+    /// Tries a move on the chunk that starts `done` bytes into its range. Its connections must have been asked for.
+    #[inline(always)]
+    pub(super) fn run(
+        &self,
+        step: &Move,
+        done: usize,
+        may_meet_other: bool,
+        connections: &mut Connections,
+    ) -> Result<Outcome, Trouble> {
+        // The two commonest shapes are compiled on their own, which leaves out the other's branches.
+        match (step.recv, step.send) {
+            (None, Some(to)) => self.run_between(None, Some(to), step, done, false, connections),
+            (Some(from), None) => self.run_between(Some(from), None, step, done, may_meet_other, connections),
+            _ => self.run_any(step, done, may_meet_other, connections),
+        }
+    }
+
+    /// As [`Self::run`], in less code and more time.
+    #[inline(never)]
+    pub(super) fn run_any(
+        &self,
+        step: &Move,
+        done: usize,
+        may_meet_other: bool,
+        connections: &mut Connections,
+    ) -> Result<Outcome, Trouble> {
+        self.run_between(step.recv, step.send, step, done, may_meet_other, connections)
+    }
+
+    #[inline(always)]
+    fn run_between(
+        &self,
+        from: Option<usize>,
+        to: Option<usize>,
+        step: &Move,
+        done: usize,
+        may_meet_other: bool,
+        connections: &mut Connections,
+    ) -> Result<Outcome, Trouble> {
+        let (bytes, signature) = ((step.bytes - done).min(self.chunk_bytes), self.signature.with_count(step.count));
+        let (mut inlet, mut outlet) = connections.ends(from, to, Channel::Collective);
 
         let mut received = None;
-        if let (Some(inlet), Some(peer)) = (inlet.as_deref_mut(), step.recv) {
-            let wait = inlet.wait();
-            let Some(message) = inlet.peek()? else { return Ok(Some(wait)) };
+        if let (Some(inlet), Some(peer)) = (inlet.as_deref_mut(), from) {
+            inlet.anticipate(self.protocols, bytes);
+            if !inlet.poll()? {
+                return Ok(Outcome::Waits(inlet.wait()));
+            }
+            let message = inlet.message();
+            if may_meet_other && message.tag != signature.tag() {
+                return Ok(Outcome::MetOther);
+            }
             agreement::check(signature, peer, &message, bytes)?;
             received = Some(message.payload);
         }
-        let mut slot = None;
-        if let Some(outlet) = outlet {
-            let wait = outlet.wait();
-            slot = outlet.reserve(self.protocols, bytes);
-            if slot.is_none() {
-                return Ok(Some(wait));
-            }
+        if let Some(outlet) = &mut outlet
+            && !outlet.has_room()
+        {
+            return Ok(Outcome::Waits(outlet.wait()));
         }
 
-        if bytes > 0 {
-            self.compute(step, done, bytes, received, slot.as_deref_mut());
-        }
-        slot.into_iter().for_each(|slot| slot.commit(signature.tag()));
-        inlet.into_iter().for_each(|inlet| inlet.release());
-        Ok(None)
-    }
-
-    #[inline]
-    fn compute(&self, step: &Step, done: usize, bytes: usize, received: Option<&[u8]>, slot: Option<&mut [u8]>) {
-        let local = step.local.map(|place| self.locate(place, done, bytes));
-        let store = step.store.map(|place| self.locate(place, done, bytes));
-        // SAFETY: `locate` has checked that both ranges lie in buffers which the operation borrows, and a schedule
+        let (local, store) = (self.address(step.local, done), self.address(step.store, done));
+        // SAFETY: `make_move` has checked that both ranges lie in buffers which the operation borrows, and a schedule
         // stores only where the caller allows writing. Its operand and its destination are the same memory, and then
         // only one slice is made, or else they do not overlap. Neither slice outlives this step.
-        let (operand, store) = unsafe {
+        let (operand, mut store) = unsafe {
             (
-                local.filter(|_| local != store).map(|start| std::slice::from_raw_parts(start, bytes)),
-                store.map(|start| std::slice::from_raw_parts_mut(start, bytes)),
+                local.filter(|_| local != store).map(|start| std::slice::from_raw_parts(start.as_ptr(), bytes)),
+                store.map(|start| std::slice::from_raw_parts_mut(start.as_ptr(), bytes)),
             )
         };
-        let (value, copy) = match (store, slot) {
-            (Some(store), slot) => (store, slot),
-            (None, slot) => (slot.expect("a step stores or sends its value"), None),
-        };
-        match (received, operand, step.operand_is_input) {
-            (Some(received), None, _) if local.is_none() => value.copy_from_slice(received),
+        let copied = received.or(operand).filter(|_| !step.computes);
+        if let Some(store) = store.as_deref_mut().filter(|_| step.computes) {
+            self.compute(step, store, received, operand);
+        }
+        if let Some(outlet) = outlet {
+            let (protocols, tag) = (self.protocols, signature.tag());
+            if step.computes && store.is_none() {
+                outlet.send_made(protocols, tag, bytes, move |slot| self.compute(step, slot, received, operand));
+            } else {
+                outlet.send(protocols, tag, copied.or(store.as_deref()).unwrap_or_default());
+            }
+        }
+        if let (Some(store), Some(copied)) = (store, copied) {
+            step.stores.copy(store, copied);
+        }
+        inlet.into_iter().for_each(|inlet| inlet.release());
+        Ok(Outcome::Ran)
+    }
+
+    /// A local operand that is not `operand` lies in `value`.
+    #[inline(always)]
+    fn compute(&self, step: &Move, value: &mut [u8], received: Option<&[u8]>, operand: Option<&[u8]>) {
+        match (received, operand, step.has_pre_op) {
+            (Some(received), None, _) if step.local.is_none() => value.copy_from_slice(received),
             (Some(received), None, true) => self.reducer.combine(value, received, Local::InputInPlace),
             (Some(received), None, false) => self.reducer.combine(value, received, Local::PartialInPlace),
             (Some(received), Some(operand), true) => self.reducer.combine(value, received, Local::Input(operand)),
@@ -96,21 +203,16 @@ impl Work {
             (None, None, true) => self.reducer.prepare_in_place(value),
             (None, None, false) => {}
         }
-        if step.finishes {
+        if step.has_post_op {
             self.reducer.finish(value);
         }
-        copy.into_iter().for_each(|slot| slot.copy_from_slice(value));
     }
 
-    #[inline]
-    fn locate(&self, place: Place, done: usize, bytes: usize) -> *mut u8 {
-        let (buffer, element) = match place {
-            Place::Input(offset) => (self.input, offset + done),
-            Place::Output(offset) => (self.output, offset + done),
-            Place::Scratch(index) => (self.scratch, index * self.chunk_count),
-        };
-        let offset = element * self.reducer.datatype().size_bytes();
-        assert!(Some(offset + bytes) <= buffer.bytes, "a step reaches past the end of {place}");
-        buffer.start.wrapping_add(offset)
+    /// Scratch memory holds only the current chunk.
+    #[inline(always)]
+    fn address(&self, place: Option<(Role, usize)>, done: usize) -> Option<NonNull<u8>> {
+        let (role, offset) = place?;
+        let offset = if role == Role::Scratch { offset } else { offset + done };
+        NonNull::new(self.buffers[role as usize].start.wrapping_add(offset))
     }
 }

@@ -1,36 +1,45 @@
 //! Sends and receives. Those of one connection take turns, and all others run side by side.
 
 use ringlab_base::{Error, ErrorKind, Result};
-use ringlab_schedule::{Place, Step};
+use ringlab_schedule::{Collective, Place, Step};
 
-use super::step::Work;
-use crate::connections::{Channel, Connections, Trouble, Turns};
+use super::{agreement, stores_for};
+use crate::connections::{Channel, Connections, Trouble};
 use crate::control::Wait;
 use crate::job::{Job, invalid};
-use crate::operation::Direction;
+use crate::operation::{Buffer, Direction};
+use crate::signature::Signature;
 
+const CHANNEL: Channel = Channel::PointToPoint;
+
+#[derive(Clone, Copy)]
 pub(super) struct Transfer {
-    work: Work,
-    step: Step,
-    /// `None` once it has finished.
+    is_send: bool,
+    peer: usize,
+    /// Its sequence number is the transfer's turn on its connection.
+    signature: Signature,
+    /// It is empty for a shadow, whose one message only carries the count to the peer.
+    buffer: Buffer,
+    /// The bytes that have moved; `None` once it has finished.
     done: Option<usize>,
 }
 
 impl Transfer {
-    /// Takes the next turn on the job's connection, and gives its number.
-    pub(super) fn take_turn(job: &Job, connections: &mut Connections) -> u32 {
-        let turns = turns(&step_of(job), connections);
+    /// Takes the next turn on the job's connection.
+    #[inline]
+    pub(super) fn start(job: &Job, connections: &mut Connections) -> Self {
+        let (is_send, peer) = (job.direction == Some(Direction::Send), job.spec.root);
+        let buffer = if job.is_shadow { job.input.at(0, 0) } else { job.input };
+        let slot_bytes = connections.settings().slot_bytes;
+        let turns = if is_send {
+            &mut connections.outlet(peer, CHANNEL).turns
+        } else {
+            let inlet = connections.inlet(peer, CHANNEL);
+            inlet.expect(buffer.len().div_ceil(slot_bytes).max(1));
+            &mut inlet.turns
+        };
         turns.started = turns.started.wrapping_add(1);
-        turns.started
-    }
-
-    /// Starts a job whose signature holds the number of its turn.
-    pub(super) fn start(job: &Job, work: Work, connections: &mut Connections) -> Self {
-        let step = step_of(job);
-        if let Some(peer) = step.recv {
-            connections.inlet(peer, Channel::PointToPoint).expect(work.rounds(&step));
-        }
-        Self { work, step, done: Some(0) }
+        Self { is_send, peer, signature: Signature::of(job, turns.started), buffer, done: Some(0) }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -38,25 +47,60 @@ impl Transfer {
     }
 
     pub(super) fn describe(&self) -> String {
-        let (name, number) = (if self.step.send.is_some() { "send" } else { "recv" }, self.work.signature.sequence());
-        format!("{name} #{number}")
+        format!("{} #{}", if self.is_send { "send" } else { "recv" }, self.signature.sequence())
     }
 
     /// Moves at most one chunk, and says whether it did.
+    #[inline]
     pub(super) fn advance(&mut self, connections: &mut Connections, waits: &mut Vec<Wait>) -> Result<bool, Trouble> {
-        let number = self.work.signature.sequence();
-        let Some(done) = self.done.filter(|_| turns(&self.step, connections).finished.wrapping_add(1) == number) else {
-            return Ok(false);
+        let Some(done) = self.done else { return Ok(false) };
+        let (settings, turn) = (connections.settings(), self.signature.sequence());
+        let protocols = settings.protocols(Collective::SendRecv);
+        let chunk = self.buffer.at(done, settings.slot_bytes.min(self.buffer.len() - done));
+        let turns = if self.is_send {
+            let outlet = connections.outlet(self.peer, CHANNEL);
+            if !outlet.turns.is_next(turn) {
+                return Ok(false);
+            }
+            if !outlet.has_room() {
+                waits.push(outlet.wait());
+                return Ok(false);
+            }
+            // SAFETY: it is part of the input that the operation borrows.
+            outlet.send(protocols, self.signature.tag(), unsafe { chunk.as_slice() });
+            &mut outlet.turns
+        } else {
+            let inlet = connections.inlet(self.peer, CHANNEL);
+            if !inlet.turns.is_next(turn) {
+                return Ok(false);
+            }
+            inlet.anticipate(protocols, chunk.len());
+            if !inlet.poll()? {
+                waits.push(inlet.wait());
+                return Ok(false);
+            }
+            let message = inlet.message();
+            agreement::check(self.signature, self.peer, &message, chunk.len())?;
+            // SAFETY: it is part of the output that the operation borrows.
+            stores_for(self.buffer).copy(unsafe { chunk.as_mut_slice() }, message.payload);
+            inlet.release();
+            &mut inlet.turns
         };
-        if let Some(wait) = self.work.run(&self.step, done, connections)? {
-            waits.push(wait);
-            return Ok(false);
-        }
-        self.done = Some(done + self.work.chunk_count).filter(|&done| done < self.step.count);
+        self.done = Some(done + chunk.len()).filter(|&done| done < self.buffer.len());
         if self.is_done() {
-            turns(&self.step, connections).finished = number;
+            turns.finished = turn;
         }
         Ok(true)
+    }
+}
+
+/// Carries out a group's sends to the rank itself, which [`check_own_pairs`] has passed.
+pub(super) fn copy_own_pairs(jobs: &[Job], rank: usize) {
+    for (send, recv) in own_pairs(jobs, rank) {
+        if !send.is_shadow && send.input.start != recv.output.start {
+            // SAFETY: the operations borrow both, and two that do not start together do not overlap.
+            unsafe { stores_for(recv.output).copy(recv.output.as_mut_slice(), send.input.as_slice()) };
+        }
     }
 }
 
@@ -65,13 +109,6 @@ pub(crate) fn step_of(job: &Job) -> Step {
     match job.direction {
         Some(Direction::Send) => Step { count, local: Some(Place::Input(0)), send: peer, ..Step::default() },
         _ => Step { count, recv: peer, store: Some(Place::Output(0)), ..Step::default() },
-    }
-}
-
-fn turns<'a>(step: &Step, connections: &'a mut Connections) -> &'a mut Turns {
-    match (step.send, step.recv.unwrap_or_default()) {
-        (Some(to), _) => &mut connections.outlet(to, Channel::PointToPoint).turns,
-        (None, from) => &mut connections.inlet(from, Channel::PointToPoint).turns,
     }
 }
 

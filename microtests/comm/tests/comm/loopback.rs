@@ -1,6 +1,7 @@
 //! The thread driver, on the real operating system. Ranks are threads of the test.
 
 mod coll_net;
+mod warm;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -10,6 +10,7 @@ mod device;
 mod liveness;
 mod loopback;
 mod placement;
+mod repeats;
 mod settings;
 mod split;
 mod strangers;

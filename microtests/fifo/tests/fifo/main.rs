@@ -1,6 +1,7 @@
 //! Microtests of the step FIFO.
 
 mod damage;
+mod filler;
 mod layout;
 mod messages;
 mod ordering;

@@ -1,12 +1,12 @@
 //! What each call costs: the memory that it touches, and what it allocates.
 
-use std::alloc::{self, GlobalAlloc, System};
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use ringlab_fifo::Protocol::{self, Ll, Ll128, Simple};
 use ringlab_fifo::{Capacities, Consumer, Inbound, Layout, Memory, Outbound, Producer, Region, Span};
+use ringlab_testkit::allocations;
 use rstest::rstest;
 
 use crate::support::{block, mixed, pair, receive, send, tag};
@@ -51,6 +51,11 @@ impl Memory for Watched {
     fn bytes_mut(&mut self, span: Span) -> &mut [u8] {
         self.note("write", span.offset, span.len);
         self.region.bytes_mut(span)
+    }
+
+    fn prefetch(&self, offset: usize) {
+        self.note("prefetch", offset, 64);
+        self.region.prefetch(offset);
     }
 }
 
@@ -102,39 +107,48 @@ fn an_idle_consumer_reads_one_word_for_each_protocol_present() {
     assert_eq!(log.take(), ["load 256..264", "load 128..136"]);
 }
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+#[rstest]
+#[case(0, 1)]
+#[case(1, 2)]
+#[case(64, 2)]
+#[case(65, 3)]
+#[case(448, 8)]
+#[case(1000, 8)]
+fn anticipating_fetches_the_first_lines_of_the_next_slot(#[case] bytes: usize, #[case] lines: usize) {
+    let (mut producer, mut consumer, log) = watched(Layout::single(Simple, 1000));
+    assert!(send(&mut producer, Simple, 0, 8) && receive(&mut consumer, Simple, 0, 8));
+    log.take();
+    consumer.anticipate(bytes);
+    let starts = (256 + 1152..).step_by(64).take(lines);
+    assert_eq!(log.take(), Vec::from_iter(starts.map(|start| format!("prefetch {start}..{}", start + 64))));
 }
 
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller makes the same promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: alloc::Layout) {
-        // SAFETY: the caller makes the same promise.
-        unsafe { System.dealloc(address, layout) }
-    }
+#[test]
+fn a_message_is_current_from_the_poll_that_finds_it_to_its_release() {
+    let (mut producer, mut consumer, log) = watched(mixed());
+    assert_eq!(consumer.poll(), Ok(false));
+    assert!(send(&mut producer, Ll, 3, 8) && consumer.current().is_none());
+    assert_eq!(consumer.poll(), Ok(true));
+    log.take();
+    assert_eq!((consumer.poll(), consumer.current().map(|message| message.tag)), (Ok(true), Some(tag(3))));
+    assert!(log.take().is_empty());
+    consumer.release();
+    assert_eq!(consumer.current(), None);
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: allocations::Counting = allocations::Counting;
 
 #[rstest]
 fn no_message_allocates(#[values(Ll, Ll128, Simple)] protocol: Protocol) {
-    let at_start = ALLOCATIONS.get();
+    let at_start = allocations::count();
     let (mut producer, mut consumer, _) = pair(Layout::single(protocol, 4096));
-    let once_made = ALLOCATIONS.get();
+    let once_made = allocations::count();
     assert!(once_made > at_start, "the counter works");
     for len in [0, 8, 1000, 4096, 1] {
         assert!(producer.send(protocol, tag(0), &[7; 4096][..len]));
         assert_eq!(consumer.peek().unwrap().unwrap().payload.len(), len);
         consumer.release();
     }
-    assert_eq!(ALLOCATIONS.get(), once_made);
+    assert_eq!(allocations::count(), once_made);
 }

@@ -1,36 +1,15 @@
 //! `Schedule` as a container: reuse, access, fallbacks and refusals.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use ringlab_schedule::Algorithm::{self, *};
 use ringlab_schedule::Collective::{self, *};
 use ringlab_schedule::{Algorithms, Block, Request, Schedule, Shape, choose};
+use ringlab_testkit::allocations;
 use rstest::rstest;
 
 use crate::case::{Case, grid, pairings};
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-/// Counts each thread's allocations. Growing a vector counts too, since the default `realloc` calls `alloc`.
-struct Counting;
-
-// SAFETY: both calls go to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller has the same duties to us.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: `alloc` got the pointer from `System`, with this layout.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: allocations::Counting = allocations::Counting;
 
 fn request(collective: Collective, count: usize, root: usize) -> Request {
     Request { collective, count, root, in_place: false }
@@ -47,13 +26,13 @@ fn a_warm_schedule_is_chosen_and_rebuilt_without_allocating() {
     let (shape, blocks) = (Shape::new(&grid(2, 4)), [Block { offset: 0, count: 3 }; 8]);
     let mut schedule = Schedule::default();
     let mut allocations_of_a_pass = || {
-        let before = ALLOCATIONS.get();
+        let before = allocations::count();
         for (collective, algorithm) in pairings() {
             let chosen = choose(collective, 100, &shape, Algorithms::only(algorithm));
             schedule.build(&shape, 0, &request(collective, 100, 3), chosen);
         }
         schedule.build_all_to_all_v(&shape, 0, &blocks, &blocks);
-        ALLOCATIONS.get() - before
+        allocations::count() - before
     };
     assert_ne!(allocations_of_a_pass(), 0);
     assert_eq!(allocations_of_a_pass(), 0);
