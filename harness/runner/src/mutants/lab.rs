@@ -68,11 +68,24 @@ impl<'a> Lab<'a> {
         test::plan_all(&built.tests_of(self.microtests, &self.tree, &self.copy), &self.tree)
     }
 
-    /// Builds the tests again, in the same place, with no change but `mutant`.
-    pub(super) fn build_alone(&self, mutant: &Mutant) -> Result<Alone> {
-        self.snapshot.restore(&self.tree)?;
-        if !mutant.apply(self.snapshot, &self.tree)? {
-            return Ok(Alone::Unviable("the patch does not apply".to_owned()));
+    /// Builds the tests again, in the same place, with `mutant` in them for good.
+    ///
+    /// It goes into the `schema` that was built, where it can, as then the compiler has the least to do again.
+    pub(super) fn build_alone(&self, mutant: &Mutant, schema: &mut Schema) -> Result<Alone> {
+        let file = &mutant.key.file;
+        if let Some(edit) = &mutant.edit {
+            let written = schema.write(self.snapshot);
+            let (mut files, bytes) = match schema.position(file, &edit.bytes) {
+                Some(bytes) => (written, bytes),
+                None => (self.snapshot.clone(), edit.bytes.clone()),
+            };
+            files.replace(file, edit.applied(files.text(file), bytes));
+            files.restore(&self.tree)?;
+        } else {
+            self.snapshot.restore(&self.tree)?;
+            if !mutant.patch(&self.tree)? {
+                return Ok(Alone::Unviable("the patch does not apply".to_owned()));
+            }
         }
         let Built { ending, rejections, errors, .. } = cargo::build(self.command(), watch(), |_| {})?;
         match ending {

@@ -53,10 +53,10 @@ pub(super) enum Genre {
 }
 
 impl Edit {
-    /// The `part` of `source` that holds the edit, with the edit made.
-    pub(super) fn applied(&self, source: &str, part: Range<usize>) -> String {
+    /// `text` with the replacement in the place of its `bytes`.
+    pub(super) fn applied(&self, text: &str, bytes: Range<usize>) -> String {
         // The space keeps a new operator from joining the next one.
-        [&source[part.start..self.bytes.start], &self.replacement, " ", &source[self.bytes.end..part.end]].concat()
+        [&text[..bytes.start], &self.replacement, " ", &text[bytes.end..]].concat()
     }
 }
 
@@ -139,18 +139,12 @@ impl Mutant {
         self.edit.as_ref().is_some_and(|edit| edit.lines.start() <= lines.end() && lines.start() <= edit.lines.end())
     }
 
-    /// Makes the change in `tree`, a copy of `snapshot`, and says whether it fitted.
-    pub(super) fn apply(&self, snapshot: &Snapshot, tree: &Path) -> Result<bool> {
-        let Some(edit) = &self.edit else {
-            let mut git = Command::new("git");
-            // Within a repository, git takes paths from its root and passes over those outside this folder.
-            git.current_dir(tree).env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree)).env_remove("GIT_DIR");
-            git.args(["apply", "--", &self.key.file]);
-            return Ok(process::run_for_excerpt(git, process::Watch::default())?.0.success());
-        };
-        let source = snapshot.text(&self.key.file);
-        let path = tree.join(&self.key.file);
-        std::fs::write(&path, edit.applied(source, 0..source.len())).at(&path)?;
-        Ok(true)
+    /// Applies a bug's patch to `tree`, a copy of the workspace, and says whether it fitted.
+    pub(super) fn patch(&self, tree: &Path) -> Result<bool> {
+        let mut git = Command::new("git");
+        // Within a repository, git takes paths from its root and passes over those outside this folder.
+        git.current_dir(tree).env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree)).env_remove("GIT_DIR");
+        git.args(["apply", "--", &self.key.file]);
+        Ok(process::run_for_excerpt(git, process::Watch::default())?.0.success())
     }
 }

@@ -92,8 +92,10 @@ impl<'a> Run<'a> {
             let mut numbers = queue.take_while(|_| in_time());
             numbers.try_for_each(|number| clerk.settle(number, |log| try_mutant(number, Some(number), log)))
         })?;
-        for &number in pending.iter().filter(|number| schema.apart.contains(number)).take_while(|_| in_time()) {
-            clerk.settle(number, |log| match lab.build_alone(&mutants[number])? {
+        let mut apart: Vec<_> = pending.into_iter().filter(|number| schema.apart.contains(number)).collect();
+        apart.sort_by_key(|&number| mutants[number].is_bug());
+        for number in apart.into_iter().take_while(|_| in_time()) {
+            clerk.settle(number, |log| match lab.build_alone(&mutants[number], &mut schema)? {
                 Alone::Built => try_mutant(number, None, log),
                 Alone::Unviable(why) => refuse(log, &why),
                 Alone::TimedOut => Ok(Fate::TimedOut),

@@ -84,6 +84,14 @@ impl<'a> Schema<'a> {
         written
     }
 
+    /// Where `bytes` of a file's source are in what was last written, unless a switch is in them or repeats them.
+    pub(super) fn position(&self, file: &str, bytes: &Range<usize>) -> Option<Range<usize>> {
+        let Some(layout) = self.layouts.get(file) else { return Some(bytes.clone()) };
+        let repeated = self.numbers(file, |site| site.form == Form::Expression && covers(&site.bytes, bytes));
+        let (start, from) = layout.copies.iter().find(|(_, from)| covers(from, bytes) && repeated.is_empty())?;
+        Some(start + bytes.start - from.start..start + bytes.end - from.start)
+    }
+
     /// Takes out at least one mutant: those that are to blame for `errors` in what was last written.
     pub(super) fn repair(&mut self, errors: &[Diagnostic]) {
         let (mut unviable, mut apart, mut suspects) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
@@ -181,7 +189,10 @@ fn code(source: &str, edit: &Edit, site: &Site) -> Result<String, String> {
         Form::LetChain => return Err("`||` cannot join `let` to another condition".to_owned()),
         Form::Pattern => return Ok(String::new()),
         Form::Body | Form::OpaqueBody => edit.replacement.clone(),
-        Form::Expression => edit.applied(source, site.bytes.clone()),
+        Form::Expression => {
+            let within = edit.bytes.start - site.bytes.start..edit.bytes.end - site.bytes.start;
+            edit.applied(&source[site.bytes.clone()], within)
+        }
     };
     syn::parse_str::<syn::Expr>(&code).map(|_| code).map_err(|error| error.to_string())
 }

@@ -1,5 +1,7 @@
 //! The real bindings.
 
+use std::io::IoSlice;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -96,4 +98,69 @@ fn poll_with_no_timeout_waits_for_a_connection() {
         assert!(watches[0].ready);
         client.join().unwrap();
     });
+}
+
+#[test]
+fn a_watch_that_wants_room_wakes_for_room_and_for_data_but_not_for_neither() {
+    let _no_child = CHILDREN.read();
+    let sockets = Os::real().sockets;
+    let mut listener = sockets.listen(&Address::Local(format!("ringlab-room-{}", std::process::id()))).unwrap();
+    let (mut near, mut far) = (sockets.connect(&listener.address()).unwrap(), listener.accept().unwrap());
+    let mut watches = [Watch::new(near.descriptor(), true)];
+    let mut is_ready = || sockets.poll(&mut watches, Some(Duration::ZERO)).map(|()| watches[0].ready).unwrap();
+    assert!(is_ready());
+    assert!((0..10_000).any(|_| near.send(&[IoSlice::new(&[0; 65_536])]).is_err()));
+    assert!(!is_ready());
+    far.send(&[IoSlice::new(b"x")]).unwrap();
+    assert!(is_ready());
+}
+
+#[test]
+fn poll_passes_on_a_refusal() {
+    let _alone = CHILDREN.write();
+    let sockets = Os::real().sockets;
+    let listener = sockets.listen(&Address::Tcp("127.0.0.1:0".parse().unwrap())).unwrap();
+    // poll(2) takes no more entries than the process may have descriptors.
+    let refused = in_forked_child(|| {
+        let limit = libc::rlimit { rlim_cur: 1, rlim_max: 1 };
+        // SAFETY: the limit is read during the call, and binds only this child.
+        unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
+        let mut watches = [0, 1].map(|_| Watch::new(listener.descriptor(), false));
+        sockets.poll(&mut watches, Some(Duration::ZERO)).is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+    });
+    assert!(refused);
+}
+
+/// What `check` says in a child that is forked and never starts another program. It must take no lock.
+fn in_forked_child(check: impl FnOnce() -> bool) -> bool {
+    let mut status = -1;
+    // SAFETY: the child leaves by `_exit`, and is waited for.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit(i32::from(!check())),
+            child => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+        }
+    }
+    status == 0
+}
+
+fn socket_option(descriptor: i32, name: i32) -> Option<i32> {
+    let (mut value, mut length) = (0, size_of::<i32>() as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `value`.
+    (unsafe { libc::getsockopt(descriptor, libc::SOL_SOCKET, name, (&raw mut value).cast(), &mut length) } == 0)
+        .then_some(value)
+}
+
+#[test]
+fn a_forked_child_loses_our_sockets_and_keeps_whatever_has_their_numbers_later() {
+    let _alone = CHILDREN.write();
+    let listener = Os::real().sockets.listen(&Address::Tcp("127.0.0.1:0".parse().unwrap())).unwrap();
+    let ours = listener.descriptor().0;
+    assert!(in_forked_child(|| socket_option(ours, libc::SO_ACCEPTCONN) == Some(0)));
+    assert_eq!(socket_option(ours, libc::SO_ACCEPTCONN), Some(1));
+
+    drop(listener);
+    // The lowest free number is given out first, so one of these has the listener's.
+    let files: Vec<_> = (0..=ours).map(|_| std::fs::File::open("/dev/null").unwrap()).collect();
+    assert!(in_forked_child(|| files.iter().all(|file| socket_option(file.as_raw_fd(), libc::SO_TYPE).is_none())));
 }

@@ -9,7 +9,7 @@ use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::Machine;
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_gpu::{DeviceIndex, Gpu, Mark, Port, Turn};
-use ringlab_schedule::Collective::AllReduce;
+use ringlab_schedule::Collective::{AllReduce, ReduceScatter};
 
 use crate::ranks::{COLLECTIVES, Door, run};
 use crate::world::{SLOT_BYTES, SUM, World, cause};
@@ -268,4 +268,11 @@ fn a_port_has_nothing_to_relay_and_keeps_the_memory_after_the_group_is_closed() 
 fn a_second_pair_of_ports_is_refused() {
     let head = heads(&World::pair()).unwrap().swap_remove(0).1.unwrap();
     drop(head.proxy.ports(&head.gpu, SLOT_BYTES));
+}
+
+#[test]
+fn a_head_flushes_only_the_chunks_of_a_reduce_scatter_that_are_its_own() {
+    let world = World::pair();
+    assert!(run(&world, &mut heads(&world).unwrap(), (ReduceScatter, Direct), 4).unwrap());
+    assert_eq!(["coll_net.ireducescatter", "coll_net.iflush"].map(|call| world.count(0, call)), [2, 1]);
 }

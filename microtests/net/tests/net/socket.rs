@@ -264,6 +264,15 @@ fn accept_fails_only_for_trouble_on_its_own_host(#[case] fault: &str, #[case] st
 }
 
 #[test]
+fn a_caller_that_resets_its_connection_is_dropped_like_any_stranger() {
+    let world = World::new(0);
+    let mut door = Door::new(world.fault("recv#1=error:ECONNRESET"));
+    let _callers = [door.knock(b"bye"), door.knock(&door.cookie)];
+    assert!(door.accept().unwrap().is_some());
+    assert!(world.logged(RECEIVER, "dropped a caller that hung up"));
+}
+
+#[test]
 fn a_stream_may_be_cut_at_any_byte() {
     let messages = [pattern(1, 5), Vec::new(), pattern(2, 3)];
     let bytes: Vec<u8> = messages.iter().flat_map(|message| frame(message)).collect();
@@ -374,4 +383,10 @@ fn what_sockets_cannot_do_is_an_internal_error() {
 #[case(105, usize::MAX, false)]
 fn a_buffer_contains_only_what_lies_wholly_inside(#[case] address: usize, #[case] bytes: usize, #[case] inside: bool) {
     assert_eq!(Buffer { address: 100, bytes: 10 }.contains(Buffer { address, bytes }), inside);
+}
+
+#[test]
+fn the_buffer_of_a_slice_is_its_range() {
+    let bytes = [0; 3];
+    assert_eq!(Buffer::of(&bytes), Buffer { address: bytes.as_ptr().addr(), bytes: 3 });
 }

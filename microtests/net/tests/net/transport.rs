@@ -6,7 +6,7 @@ use ringlab_base::{Context, ErrorKind, Result};
 use ringlab_fake_machine::Machine;
 use ringlab_fifo::Protocol;
 use ringlab_net::seam::{
-    DeviceHandle, InitConfig, ListenComm, ListenHandle, Net, Offload, Properties, Provider, SendComm,
+    DeviceHandle, InitConfig, ListenComm, ListenHandle, Net, Offload, Properties, Provider, RecvComm, SendComm,
 };
 use ringlab_net::{Config, Setup, Transport};
 use rstest::rstest;
@@ -46,12 +46,12 @@ impl Net for Sketch {
 
     fn properties(&self, device: usize) -> Result<Properties> {
         let mut properties = Properties::default();
-        properties.offload = self.offloads[device];
+        (properties.offload, properties.max_p2p_bytes) = (self.offloads[device], 1 << 20);
         Ok(properties)
     }
 
     fn listen(&self, _: usize, _: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
-        unreachable!("no test connects through a sketch")
+        Ok(Box::new(self.clone()))
     }
 
     fn connect(
@@ -65,6 +65,17 @@ impl Net for Sketch {
 
     fn finalize(self: Box<Self>) -> Result<()> {
         self.calls.lock().unwrap().push("finalize".into());
+        Ok(())
+    }
+}
+
+impl ListenComm for Sketch {
+    fn accept(&mut self, handle: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
+        self.calls.lock().unwrap().push(format!("accept {:?}", handle.map(|handle| handle.offload)));
+        Ok(None)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
         Ok(())
     }
 }
@@ -238,4 +249,13 @@ fn the_parameters_have_upstreams_defaults() {
         ("NCCL_GRAPH_REGISTER", 1),
     ];
     assert_eq!(others, expected);
+}
+
+#[test]
+fn the_device_handle_that_is_lent_to_accept_names_its_offload() {
+    let (world, provider) = (World::new(0), sketch("Own", &[Offload::UNPACK]));
+    let transport = open(&world, &[provider.clone() as _], None).unwrap();
+    let (mut accepting, _) = transport.listen(&Setup::new(1, 0, Protocol::Simple, 64)).unwrap();
+    assert!(accepting.poll().unwrap().is_none());
+    assert_eq!(provider.calls.lock().unwrap()[1], format!("accept {:?}", Some(Offload::UNPACK)));
 }

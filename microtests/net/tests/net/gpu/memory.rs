@@ -173,3 +173,13 @@ fn the_traffic_of_a_stream_is_hinted_like_any_other() {
     assert_eq!(world.calls_during(SENDER, || rig.sender.net.hint(&traffic)), ["net.setNetAttr"]);
     assert!(world.calls_during(SENDER, || rig.sender.transport.hint(&traffic)).is_empty());
 }
+
+#[test]
+fn memory_that_was_registered_outlasts_the_comm_even_if_the_connection_is_never_made() {
+    let world = world(|machine| machine.network.net.unpack = true);
+    let rig = Rig::new(&world);
+    rig.fail_next(RECEIVER, "net.getDeviceMr");
+    let mut calls = world.calls_during(RECEIVER, || assert!(rig.connect(false).is_err()));
+    calls.retain(|call| ["net.deregMr", "net.closeRecv", "munmap"].contains(call));
+    assert_eq!(calls, ["net.deregMr", "net.closeRecv", "munmap"]);
+}
