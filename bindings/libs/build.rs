@@ -1,5 +1,6 @@
 //! Builds the shared libraries with one nested Cargo, and writes the table of files that `src/lib.rs` carries.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,11 +13,17 @@ enum Source {
     Package(&'static str),
     /// A C file, linked against a library that is listed before it.
     Forwarder { source: &'static str, to: &'static str },
+    /// The functions of a list in `fakes/dropin/exports`, which jump into the fakes.
+    Vendor(&'static str),
+    /// A C file that needs only the C library.
+    Plain(&'static str),
     /// A file, as it is.
     File(&'static str),
-    /// A symbolic link to a file in the same folder.
+    /// A symbolic link.
     Link(&'static str),
 }
+
+const FAKES: &str = "lib/libringlab-fakes.so";
 
 const FILES: &[(&str, Source)] = &[
     ("lib/libnccl.so.2", Source::Package("ringlab-c")),
@@ -25,6 +32,27 @@ const FILES: &[(&str, Source)] = &[
     ("lib/librccl.so", Source::Link("librccl.so.1")),
     ("lib/libnccl-net-ringlab.so", Source::Package("ringlab-plugin")),
     ("lib/librccl-net-ringlab.so", Source::Link("libnccl-net-ringlab.so")),
+    (FAKES, Source::Package("ringlab-fake-dropin")),
+    ("lib/libringlab-shim.so", Source::Plain("fakes/dropin/shim.c")),
+    ("lib/libamd_smi.so.26", Source::Vendor("amd_smi")),
+    ("lib/libamd_smi.so.27", Source::Link("libamd_smi.so.26")),
+    ("lib/libamd_smi.so", Source::Link("libamd_smi.so.26")),
+    ("lib/libamdhip64.so.7", Source::Vendor("amdhip64")),
+    ("lib/libamdhip64.so.6", Source::Link("libamdhip64.so.7")),
+    ("lib/libamdhip64.so", Source::Link("libamdhip64.so.7")),
+    ("lib/libhsa-runtime64.so.1", Source::Vendor("hsa-runtime64")),
+    ("lib/libhsa-runtime64.so", Source::Link("libhsa-runtime64.so.1")),
+    ("lib/libroctx64.so.4", Source::Vendor("roctx64")),
+    ("lib/libroctx64.so", Source::Link("libroctx64.so.4")),
+    ("lib/libroctracer64.so.4", Source::Vendor("roctracer64")),
+    ("lib/librocfft.so.0", Source::Vendor("rocfft")),
+    ("machine/bin/lsmod", Source::File("fakes/dropin/lsmod")),
+    ("collectives/libnccl.so.2", Source::Link("../lib/libnccl.so.2")),
+    ("collectives/libnccl.so", Source::Link("libnccl.so.2")),
+    ("collectives/librccl.so.1", Source::Link("../lib/librccl.so.1")),
+    ("collectives/librccl.so", Source::Link("librccl.so.1")),
+    ("collectives/libnccl-net-ringlab.so", Source::Link("../lib/libnccl-net-ringlab.so")),
+    ("collectives/librccl-net-ringlab.so", Source::Link("libnccl-net-ringlab.so")),
     ("include/nccl.h", Source::File("bindings/c/include/nccl.h")),
     ("include/rccl/rccl.h", Source::File("bindings/c/include/rccl/rccl.h")),
 ];
@@ -96,15 +124,51 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
             copy(&library);
         }
         Source::Forwarder { source, to } => {
-            watch(workspace.join(source));
-            let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
-            cc.args(["-shared", "-fPIC", "-nostdlib", "-Wl,--no-undefined,-z,now,-z,noexecstack,-rpath,$ORIGIN"]);
-            // The older kind of search path outranks LD_LIBRARY_PATH, where the vendor's library may be.
-            cc.arg(format!("-Wl,--disable-new-dtags,-soname,{}", staged.file_name().unwrap().display()));
-            run(cc.arg(workspace.join(source)).arg(out.join(to)).arg("-o").arg(&staged));
+            run(compiler(&workspace.join(source), &staged).args(FORWARDING).arg(out.join(to)));
         }
+        Source::Vendor(list) => {
+            let (header, script) = (out.join(format!("{list}.h")), out.join(format!("{list}.map")));
+            write_exports(&workspace.join(format!("fakes/dropin/exports/{list}.txt")), &header, &script);
+            let mut cc = compiler(&workspace.join("fakes/dropin/forwarder.c"), &staged);
+            cc.arg("-include").arg(header).args(["-Xlinker", "--version-script", "-Xlinker"]).arg(script);
+            run(cc.args(FORWARDING).arg(out.join(FAKES)));
+        }
+        Source::Plain(source) => run(compiler(&workspace.join(source), &staged).args(["-O1", "-ldl"])),
     }
     format!("Content::Bytes(include_bytes!({staged:?}))")
+}
+
+/// The older kind of search path outranks LD_LIBRARY_PATH, where the vendor's library may be.
+const FORWARDING: [&str; 3] = ["-nostdlib", "-fno-stack-protector", "-Wl,-z,now,--disable-new-dtags,-rpath,$ORIGIN"];
+
+/// The command that makes a shared library of one C file.
+fn compiler(source: &Path, library: &Path) -> Command {
+    watch(source);
+    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+    cc.args(["-shared", "-fPIC", "-Wl,--no-undefined,-z,noexecstack"]);
+    cc.arg(format!("-Wl,-soname,{}", library.file_name().unwrap().display())).arg(source).arg("-o").arg(library);
+    cc
+}
+
+/// Turns a list of names, under headings such as `[hip_4.2]`, into the macro of `forwarder.c` and a version script.
+fn write_exports(list: &Path, header: &Path, script: &Path) {
+    watch(list);
+    let text = std::fs::read_to_string(list).unwrap_or_else(|error| panic!("{list:?}: {error}"));
+    let (mut version, mut versions) = ("", BTreeMap::<_, String>::new());
+    let mut names = BTreeSet::new();
+    for word in text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace) {
+        if let Some(heading) = word.strip_prefix('[') {
+            version = heading.trim_end_matches(']');
+        } else {
+            assert!(names.insert(word), "{list:?} has {word} twice");
+            write!(versions.entry(version).or_insert_with(|| "global:".into()), " {word};").unwrap();
+        }
+    }
+    let functions: String =
+        names.iter().enumerate().map(|(position, name)| format!(" X({position}, {name})")).collect();
+    std::fs::write(header, format!("#define FUNCTIONS(X){functions}\n")).unwrap();
+    let nodes: String = versions.iter().map(|(version, names)| format!("{version} {{ {names} }};\n")).collect();
+    std::fs::write(script, if nodes.is_empty() { "{ local: *; };\n" } else { &nodes }).unwrap();
 }
 
 /// Watches every source that a dep-info file lists, and the manifests of their packages.

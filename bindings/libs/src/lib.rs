@@ -29,7 +29,7 @@ pub struct Error(Vec<String>);
 pub struct Installation(PathBuf);
 
 impl Installation {
-    /// The folder that holds the other two.
+    /// The folder that holds the others.
     pub fn root(&self) -> &Path {
         &self.0
     }
@@ -37,6 +37,11 @@ impl Installation {
     /// The folder of the shared libraries.
     pub fn lib(&self) -> PathBuf {
         self.0.join("lib")
+    }
+
+    /// A folder with only the collective libraries and the plugin, which hides nothing of a real ROCm.
+    pub fn collectives(&self) -> PathBuf {
+        self.0.join("collectives")
     }
 
     /// The folder of the headers.
@@ -98,10 +103,15 @@ fn put(path: &Path, content: &Content) -> io::Result<()> {
             make_folder(folder)?;
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             file.write_all(bytes)?;
-            file.as_file().set_permissions(Permissions::from_mode(0o444))?;
+            file.as_file().set_permissions(Permissions::from_mode(if folder.ends_with("bin") {
+                0o555
+            } else {
+                0o444
+            }))?;
             Ok(file.persist(path).map(drop)?)
         }
         Content::Link(target) => {
+            make_folder(folder)?;
             Ok(tempfile::Builder::new().make_in(folder, |link| symlink(target, link))?.persist(path)?)
         }
     }

@@ -11,6 +11,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::{Arc, OnceLock};
@@ -20,15 +21,17 @@ use ringlab_amdsmi::{AmdSmi, NameForm, Reply};
 
 use crate::FakeAmdSmi;
 
-static INSTALLED: OnceLock<Arc<FakeAmdSmi>> = OnceLock::new();
+const INTERNAL_EXCEPTION: Status = Status(16);
+
+static INSTALLED: OnceLock<fn() -> Option<Arc<FakeAmdSmi>>> = OnceLock::new();
 
 thread_local! {
     static BOUND: RefCell<Option<Arc<FakeAmdSmi>>> = const { RefCell::new(None) };
 }
 
-/// Makes the fake that serves every thread with no binding, unless there is one already.
-pub fn install(make: impl FnOnce() -> Arc<FakeAmdSmi>) {
-    INSTALLED.get_or_init(make);
+/// Makes the C functions ask `find` for their fake on every thread that has bound none. Only the first call counts.
+pub fn install(find: fn() -> Option<Arc<FakeAmdSmi>>) {
+    INSTALLED.get_or_init(|| find);
 }
 
 /// Sends this thread's calls to a fake until the guard goes.
@@ -53,16 +56,26 @@ impl Drop for Bound {
 pub fn serve(body: impl FnOnce(&FakeAmdSmi) -> Reply<()>) -> Status {
     // A program may call from an exit handler, when its thread has no variables any more.
     let bound = BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten();
-    let fake = bound.as_ref().or(INSTALLED.get()).ok_or(Status::NOT_INIT);
-    fake.and_then(|fake| body(fake)).err().unwrap_or(Status::SUCCESS)
+    let served = || bound.or_else(|| INSTALLED.get()?()).ok_or(Status::NOT_INIT).and_then(|fake| body(&fake));
+    // A panic is a defect of the fake, and must not reach the caller.
+    catch_unwind(AssertUnwindSafe(served)).unwrap_or(Err(INTERNAL_EXCEPTION)).err().unwrap_or(Status::SUCCESS)
 }
 
-/// The functions that a fake's release has, by name.
+/// The functions of the seam that a fake's release has, by name.
 pub fn symbols(fake: &FakeAmdSmi) -> Vec<(&'static str, *const c_void)> {
+    of_seam().into_iter().filter(|(name, _)| fake.has(name)).collect()
+}
+
+/// Every function of any release. One that the machine's release lacks gives `AMDSMI_STATUS_FAIL_LOAD_SYMBOL`.
+pub fn all_symbols() -> Vec<(&'static str, *const c_void)> {
+    [of_seam(), crate::further::symbols()].concat()
+}
+
+fn of_seam() -> Vec<(&'static str, *const c_void)> {
     macro_rules! table {
         ($($name:ident),+) => { vec![$((stringify!($name), $name as *const c_void)),+] };
     }
-    let mut symbols = table!(
+    table!(
         amdsmi_init,
         amdsmi_shut_down,
         amdsmi_status_code_to_string,
@@ -80,15 +93,9 @@ pub fn symbols(fake: &FakeAmdSmi) -> Vec<(&'static str, *const c_void)> {
         amdsmi_get_gpu_fabric_info,
         amdsmi_alloc_fabric_telemetry,
         amdsmi_get_fabric_telemetry_data,
-        amdsmi_free_fabric_telemetry
-    );
-    let name = match fake.name_form() {
-        NameForm::Returned => amdsmi_fabric_telem_id_to_string_26 as *const c_void,
-        NameForm::Stored => amdsmi_fabric_telem_id_to_string as *const c_void,
-    };
-    symbols.push(("amdsmi_fabric_telem_id_to_string", name));
-    symbols.retain(|(name, _)| fake.has(name));
-    symbols
+        amdsmi_free_fabric_telemetry,
+        amdsmi_fabric_telem_id_to_string
+    )
 }
 
 fn given<T>(pointer: *mut T) -> Reply<NonNull<T>> {
@@ -148,8 +155,15 @@ functions! {
     amdsmi_get_processor_type(processor: Handle, kind: *mut u32) => answer(kind, |fake| fake.get_processor_type(processor));
     amdsmi_get_processor_handle_from_bdf(bdf: u64, processor: *mut Handle) =>
         answer(processor, |fake| fake.get_processor_handle_from_bdf(bdf));
-    amdsmi_get_gpu_enumeration_info(gpu: Handle, info: *mut EnumerationInfo) =>
-        answer(info, |fake| fake.get_gpu_enumeration_info(gpu));
+    amdsmi_get_gpu_enumeration_info(gpu: Handle, info: *mut EnumerationInfo) => serve(|fake| {
+        let info = given(info)?;
+        info.write(fake.get_gpu_enumeration_info(gpu)?);
+        // Release 27 appends the number of the card's slot, which the machine does not have.
+        if fake.process().machine().software.amd_smi.version[0] >= 27 {
+            info.add(1).cast::<u32>().write(u32::MAX);
+        }
+        Ok(())
+    });
     amdsmi_get_gpu_bdf_id(gpu: Handle, id: *mut u64) => answer(id, |fake| fake.get_gpu_bdf_id(gpu));
     amdsmi_topo_get_link_type(from: Handle, to: Handle, hops: *mut u64, kind: *mut u32) =>
         answer_both(hops, kind, |fake| fake.topo_get_link_type(from, to));
@@ -168,14 +182,20 @@ functions! {
         serve(|fake| fake.get_fabric_telemetry_data(gpu, given(telemetry)?));
     amdsmi_free_fabric_telemetry(gpu: Handle, telemetry: *mut Telemetry) =>
         serve(|fake| fake.free_fabric_telemetry(gpu, given(telemetry)?));
-    amdsmi_fabric_telem_id_to_string(id: u64, name: *mut *const c_char) =>
-        answer(name, |fake| fake.telemetry_name(id).map(CStr::as_ptr));
 }
 
-/// `amdsmi_fabric_telem_id_to_string` as it was before release 27. It gives null where the later one fails.
-pub extern "C" fn amdsmi_fabric_telem_id_to_string_26(id: u64) -> *const c_char {
-    let mut name = ptr::null();
-    // SAFETY: the pointer is to a local variable.
-    let _ = unsafe { amdsmi_fabric_telem_id_to_string(id, &mut name) };
-    name
+/// `amdsmi_fabric_telem_id_to_string`, in the form of the fake's release. From 27 on it stores the name and returns a
+/// status. Before, it has no second argument, and returns the name or null in the same register.
+pub unsafe extern "C" fn amdsmi_fabric_telem_id_to_string(id: u64, stored: *mut *const c_char) -> usize {
+    let mut returned = None;
+    let status = serve(|fake| {
+        let name = fake.telemetry_name(id).map(CStr::as_ptr);
+        match fake.name_form() {
+            NameForm::Returned => returned = Some(name.unwrap_or(ptr::null())),
+            // SAFETY: the module's contract.
+            NameForm::Stored => unsafe { given(stored)?.write(name?) },
+        }
+        Ok(())
+    });
+    returned.map_or(status.0 as usize, |name| name as usize)
 }

@@ -43,17 +43,23 @@ statuses!(
     NOT_INIT = 32,
     DRIVER_NOT_LOADED = 34,
     NO_DATA = 40,
+    INSUFFICIENT_SIZE = 41,
     UNEXPECTED_DATA = 43
 );
 
 /// What a bare `error` gives.
 const API_FAILED: i32 = 7;
 
+/// The call of any function of the library.
+pub const fn call(name: &'static str) -> Call {
+    Call::new(name, STATUSES, API_FAILED)
+}
+
 macro_rules! calls {
     ($($constant:ident = $name:literal),+) => {
-        $(#[doc = concat!("`", $name, "`.")] pub const $constant: Call = Call::new($name, STATUSES, API_FAILED);)+
+        $(#[doc = concat!("`", $name, "`.")] pub const $constant: Call = call($name);)+
 
-        /// Every call of the fake.
+        /// Every call of the seam.
         pub const CALLS: &[Call] = &[$($constant),+];
     };
 }

@@ -51,8 +51,13 @@ impl FakeAmdSmi {
         &self.process
     }
 
-    /// Counts a call about a GPU, and gives that GPU's number in the machine. Further C functions start with this.
-    pub fn enter_gpu(&self, call: &Call, gpu: Handle) -> Reply<usize> {
+    /// Answers a function that the library has and the fake does not model.
+    pub fn refuse(&self, call: &Call) -> Status {
+        self.enter(call).map(|()| self.process.unmodelled(call.name())).err().unwrap_or(Status::NOT_SUPPORTED)
+    }
+
+    /// Counts a call about a GPU, and gives that GPU's number in the machine.
+    pub(crate) fn enter_gpu(&self, call: &Call, gpu: Handle) -> Reply<usize> {
         self.enter_running(call)?;
         self.gpu(call, gpu)
     }
@@ -91,7 +96,7 @@ impl FakeAmdSmi {
         self.process.enter(call).map_err(|injected| Status(injected.status.cast_unsigned()))
     }
 
-    fn enter_running(&self, call: &Call) -> Reply<()> {
+    pub(crate) fn enter_running(&self, call: &Call) -> Reply<()> {
         self.enter(call)?;
         if self.starts.lock().is_empty() {
             return Err(self.misuse(call, "before amdsmi_init", Status::NOT_INIT));
@@ -110,7 +115,17 @@ impl FakeAmdSmi {
         known.then_some(number).ok_or_else(|| self.misuse(call, "with an unknown processor", Status::INVAL))
     }
 
-    fn gpu(&self, call: &Call, handle: Handle) -> Reply<usize> {
+    pub(crate) fn handle(processor: usize) -> Handle {
+        Handle(PROCESSOR_BASE + processor)
+    }
+
+    /// The numbers of a socket's processors.
+    pub(crate) fn socket(&self, call: &Call, socket: Handle) -> Reply<&[usize]> {
+        let processors = self.sockets.get(socket.0.wrapping_sub(SOCKET_BASE)).map(Vec::as_slice);
+        processors.ok_or_else(|| self.misuse(call, "with an unknown socket", Status::INVAL))
+    }
+
+    pub(crate) fn gpu(&self, call: &Call, handle: Handle) -> Reply<usize> {
         Some(self.processor(call, handle)?).filter(|&gpu| gpu < self.machine().gpus.len()).ok_or(Status::NOT_SUPPORTED)
     }
 
@@ -130,6 +145,15 @@ fn list(base: usize, numbers: impl ExactSizeIterator<Item = usize>, storage: Opt
     let count = storage.as_ref().map_or(numbers.len(), |storage| storage.len().min(numbers.len()));
     storage.into_iter().flatten().zip(numbers).for_each(|(slot, number)| *slot = Handle(base + number));
     count as u32
+}
+
+/// The library's number for a kind of link.
+pub(crate) fn link_type(kind: LinkKind) -> u32 {
+    match kind {
+        LinkKind::Xgmi => sys::LINK_XGMI,
+        LinkKind::Pcie => sys::LINK_PCIE,
+        _ => sys::LINK_UNKNOWN,
+    }
 }
 
 fn owned(text: &CStr) -> String {
@@ -169,9 +193,7 @@ unsafe impl AmdSmi for FakeAmdSmi {
 
     fn get_processor_handles(&self, socket: Handle, storage: Option<&mut [Handle]>) -> Reply<u32> {
         self.enter_running(&calls::PROCESSORS)?;
-        let unknown = || self.misuse(&calls::PROCESSORS, "with an unknown socket", Status::INVAL);
-        let processors = self.sockets.get(socket.0.wrapping_sub(SOCKET_BASE)).ok_or_else(unknown)?;
-        Ok(list(PROCESSOR_BASE, processors.iter().copied(), storage))
+        Ok(list(PROCESSOR_BASE, self.socket(&calls::PROCESSORS, socket)?.iter().copied(), storage))
     }
 
     fn get_processor_type(&self, processor: Handle) -> Reply<u32> {
@@ -183,7 +205,7 @@ unsafe impl AmdSmi for FakeAmdSmi {
     fn get_processor_handle_from_bdf(&self, bdf: u64) -> Reply<Handle> {
         self.enter_running(&calls::FROM_BDF)?;
         let gpu = self.machine().gpus.iter().position(|gpu| Some(gpu.bdf) == PciAddress::from_smi_bdf(bdf));
-        gpu.map(|gpu| Handle(PROCESSOR_BASE + gpu)).ok_or(Status::NOT_FOUND)
+        gpu.map(Self::handle).ok_or(Status::NOT_FOUND)
     }
 
     fn get_gpu_enumeration_info(&self, gpu: Handle) -> Reply<EnumerationInfo> {
@@ -201,11 +223,9 @@ unsafe impl AmdSmi for FakeAmdSmi {
     }
 
     fn topo_get_link_type(&self, from: Handle, to: Handle) -> Reply<(u64, u32)> {
-        Ok(self.link(&calls::LINK_TYPE, from, to)?.map_or((0, sys::LINK_INTERNAL), |link| match link.kind {
-            LinkKind::Xgmi => (link.hops, sys::LINK_XGMI),
-            LinkKind::Pcie => (link.hops, sys::LINK_PCIE),
-            _ => (link.hops, sys::LINK_UNKNOWN),
-        }))
+        Ok(self
+            .link(&calls::LINK_TYPE, from, to)?
+            .map_or((0, sys::LINK_INTERNAL), |link| (link.hops, link_type(link.kind))))
     }
 
     fn topo_get_link_weight(&self, from: Handle, to: Handle) -> Reply<u64> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ringlab_fake_machine::Process;
 
-use crate::stream::Command;
+use crate::stream::{Command, Comparison};
 use crate::world::{Answer, Space};
 use crate::{FakeGpu, Refusal, StreamId};
 
@@ -17,8 +17,8 @@ use crate::{FakeGpu, Refusal, StreamId};
 const QUICKEST: Duration = Duration::from_micros(1);
 const SLOWEST: Duration = Duration::from_micros(20);
 const BYTES_PER_NS: usize = 100;
-/// How often a thread looks at words that the host may have written.
-const LOOK_INTERVAL: Duration = Duration::from_micros(50);
+/// A thread looks at words that the host may have written this often at first, and at last.
+const LOOK_INTERVALS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
 /// With a thread, a call that has blocked this long is taken to be deadlocked. It is above `RINGLAB_TIMEOUT`'s default.
 const BLOCK_MAX: Duration = Duration::from_secs(660);
 
@@ -40,7 +40,7 @@ impl FakeGpu {
     /// The host's writes to words are plain stores, so this must follow any code that may have made one.
     pub fn advance(&self) {
         let space = &mut *self.space();
-        self.run(space, if space.has_engine { Pace::AtOnce } else { Pace::VirtualTime });
+        self.run(space, if space.engine.is_some() { Pace::AtOnce } else { Pace::VirtualTime });
     }
 
     /// Runs a task of this process, with its streams advancing before and after each poll.
@@ -62,15 +62,32 @@ impl FakeGpu {
 
     /// Runs the streams in real time, for a program with threads of its own. Calls that block then really do.
     pub fn start_engine(&self) -> Engine {
-        self.space().has_engine = true;
-        let gpu = self.clone();
-        let thread = thread::spawn(move || {
-            while gpu.space().has_engine {
-                gpu.settle();
-                thread::sleep(LOOK_INTERVAL);
-            }
-        });
+        let (gpu, mut space) = (self.clone(), self.space());
+        let thread = thread::spawn(move || gpu.run_in_real_time());
+        space.engine = Some(thread.thread().clone());
         Engine { gpu: self.clone(), thread: Some(thread) }
+    }
+
+    /// Sleeps while no stream has work.
+    fn run_in_real_time(&self) {
+        let mut since = Instant::now();
+        loop {
+            let mut space = self.space();
+            if space.engine.is_none() {
+                return;
+            }
+            if self.run(&mut space, Pace::AtOnce) {
+                since = Instant::now();
+            }
+            let is_idle = space.queues.values().all(|queue| queue.commands.is_empty());
+            drop(space);
+            if is_idle {
+                thread::park();
+                since = Instant::now();
+            } else {
+                thread::park_timeout(look_interval(since.elapsed()));
+            }
+        }
     }
 
     /// Blocks the caller. In virtual time nothing else runs meanwhile, so a stream that waits for the host never ends.
@@ -78,28 +95,32 @@ impl FakeGpu {
         let mut since = None;
         loop {
             let mut space = self.space();
-            if !is_over(&space) {
-                self.run(&mut space, Pace::AtOnce);
+            if !is_over(&space) && self.run(&mut space, Pace::AtOnce) {
+                since = None;
             }
             if is_over(&space) {
                 return Ok(());
             }
-            if !space.has_engine || since.get_or_insert_with(Instant::now).elapsed() > BLOCK_MAX {
+            let waited = space.engine.as_ref().map(|_| since.get_or_insert_with(Instant::now).elapsed());
+            let Some(waited) = waited.filter(|&waited| waited <= BLOCK_MAX) else {
                 let message = format_args!("{purpose} blocks for ever: a stream waits for a word that nobody writes");
                 return Err(self.misuse(Refusal::Deadlock, message));
-            }
+            };
             drop(space);
-            thread::sleep(LOOK_INTERVAL);
+            thread::sleep(look_interval(waited));
         }
     }
 
-    fn run(&self, space: &mut Space, pace: Pace) {
+    /// Says whether anything ran.
+    fn run(&self, space: &mut Space, pace: Pace) -> bool {
+        let mut has_run = false;
         loop {
             let busy = space.queues.iter().filter(|(_, queue)| !queue.commands.is_empty());
             let busy: Vec<StreamId> = busy.map(|(&id, _)| id).collect();
             if busy.into_iter().filter(|&stream| self.step(space, stream, pace)).count() == 0 {
-                return;
+                return has_run;
             }
+            has_run = true;
         }
     }
 
@@ -133,8 +154,11 @@ impl FakeGpu {
             data
         };
         match command {
-            Command::Copy { to, from, corrupt } => to.write(&damaged(from.to_vec(), corrupt)),
-            Command::Fill(to, byte) => to.write(&vec![byte; to.bytes]),
+            Command::Copy { to, from, corrupt: true } => to.write(&damaged(from.to_vec(), true)),
+            // SAFETY: both spans are inside their blocks, and have one length.
+            Command::Copy { to, from, .. } => unsafe { to.as_ptr().copy_from(from.as_ptr(), to.bytes) },
+            Command::Fill(to, pattern) => to.fill(pattern),
+            Command::Call(call) => call(),
             Command::WaitWord(word, value) => self.saw_flag(&word, value),
             Command::WriteWord(word, value) => word.word().store(value, Release),
             Command::Reduce { launch, .. } if launch.is_called_off() => {}
@@ -142,9 +166,14 @@ impl FakeGpu {
                 let value = damaged(launch.value(), corrupt);
                 launch.targets.iter().for_each(|target| target.write(&value));
             }
-            Command::WaitFor(_) => {}
+            Command::WaitFor(_) | Command::WaitBits { .. } | Command::WaitFlag(_) => {}
         }
     }
+}
+
+/// Grows with the wait, so that a long one costs little and a short one ends promptly.
+fn look_interval(waited: Duration) -> Duration {
+    (waited / 8).clamp(LOOK_INTERVALS.0, LOOK_INTERVALS.1)
 }
 
 /// The bytes that a command moves, unless it cannot start yet.
@@ -152,7 +181,18 @@ fn cost(space: &Space, command: &Command) -> Option<usize> {
     match command {
         Command::Copy { to, .. } | Command::Fill(to, _) => Some(to.bytes),
         Command::Reduce { launch, .. } => Some(launch.targets[0].bytes),
-        Command::WriteWord(..) => Some(0),
+        Command::WriteWord(..) | Command::Call(_) => Some(0),
+        Command::WaitFlag(flag) => flag.load(Acquire).then_some(0),
+        Command::WaitBits { word, mask, comparison, value } => {
+            let bits = mask & word.load();
+            let is_met = match comparison {
+                Comparison::AtLeast => bits >= *value,
+                Comparison::Equal => bits == *value,
+                Comparison::And => bits & value != 0,
+                Comparison::Nor => !(bits | value) & mask != 0,
+            };
+            is_met.then_some(0)
+        }
         Command::WaitWord(word, value) => (word.word().load(Acquire) >= *value).then_some(0),
         Command::WaitFor(position) => space.has_reached(*position).then_some(0),
     }
@@ -160,7 +200,7 @@ fn cost(space: &Space, command: &Command) -> Option<usize> {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.gpu.space().has_engine = false;
+        self.gpu.space().engine.take().iter().for_each(thread::Thread::unpark);
         if let Some(Err(panic)) = self.thread.take().map(JoinHandle::join).filter(|_| !thread::panicking()) {
             std::panic::resume_unwind(panic);
         }

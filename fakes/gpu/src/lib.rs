@@ -11,6 +11,7 @@
 //! It leaves out caches, time slices between processes, and every kernel but ringlab's own.
 
 mod dma;
+mod driver;
 mod engine;
 mod kernel;
 mod memory;
@@ -20,8 +21,9 @@ mod virtual_memory;
 mod world;
 
 pub use dma::{Dma, Pin};
+pub use driver::{Backing, Driver, User};
 pub use engine::Engine;
 pub use memory::{Allocation, Kind, PAGE_BYTES};
-pub use stream::{QUEUE_DEPTH, StreamId, Work};
+pub use stream::{Comparison, QUEUE_DEPTH, StreamId, Work};
 pub use virtual_memory::GRANULE_BYTES;
 pub use world::{FakeGpu, Refusal};

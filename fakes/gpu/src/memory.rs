@@ -1,14 +1,16 @@
 //! Blocks of memory, and the addresses at which a process sees them.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use parking_lot::Mutex;
 use ringlab_fake_machine::{Resource, Status};
 use ringlab_gpu::DeviceAddress;
 
 use crate::dma::Posted;
+use crate::driver::{Backing, Lease};
 use crate::world::{Answer, Space};
 use crate::{FakeGpu, GRANULE_BYTES, Refusal};
 
@@ -34,6 +36,10 @@ pub enum Kind {
     Pinned,
     /// A word in host memory for streams to wait on.
     Signal,
+    /// Memory that the host and the GPUs both use. It stays on the host, as it does without XNACK.
+    Managed,
+    /// The program's own memory, which it has pinned.
+    Registered,
     /// Another process's device memory.
     Imported,
     /// Device memory that was mapped at reserved addresses.
@@ -43,7 +49,7 @@ pub enum Kind {
 impl Kind {
     /// Whether it lies in a GPU's own memory.
     pub fn is_on_device(self) -> bool {
-        !matches!(self, Self::Pinned | Self::Signal)
+        !matches!(self, Self::Pinned | Self::Signal | Self::Managed | Self::Registered)
     }
 
     fn name(self) -> &'static str {
@@ -51,6 +57,8 @@ impl Kind {
             Self::Device | Self::CpuMapped => "device allocation",
             Self::Pinned => "pinned allocation",
             Self::Signal => "stream word",
+            Self::Managed => "managed allocation",
+            Self::Registered => "registration of host memory",
             Self::Imported => "mapping of a peer's device memory",
             Self::Virtual => "mapping of virtual memory",
         }
@@ -73,15 +81,39 @@ pub struct Allocation {
 
 /// Memory itself. It outlives its owner's address for it while a peer or a descriptor holds it.
 pub(crate) struct Block {
-    storage: MmapRaw,
+    storage: Storage,
     pub(crate) serial: u64,
     pub(crate) rank: usize,
     pub(crate) node: usize,
     /// The GPU whose memory it takes up.
     pub(crate) gpu: Option<usize>,
     pub(crate) bytes: usize,
-    pub(crate) is_exported: AtomicBool,
     pub(crate) posted: Mutex<Posted>,
+}
+
+enum Storage {
+    Private(MmapRaw),
+    /// A file of the driver's. Its owner has the lease.
+    Shared {
+        mapping: MmapRaw,
+        _lease: Option<Lease>,
+    },
+    /// The address of the program's own memory.
+    Borrowed(usize),
+}
+
+impl Block {
+    /// What it takes of its GPU's memory.
+    pub(crate) fn footprint(&self) -> u64 {
+        self.bytes.next_multiple_of(PAGE_BYTES) as u64
+    }
+
+    fn as_ptr(&self) -> *mut u8 {
+        match &self.storage {
+            Storage::Private(mapping) | Storage::Shared { mapping, .. } => mapping.as_mut_ptr(),
+            Storage::Borrowed(address) => *address as *mut u8,
+        }
+    }
 }
 
 /// A block at an address.
@@ -105,7 +137,7 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) fn as_ptr(&self) -> *mut u8 {
-        self.block.storage.as_mut_ptr().wrapping_add(self.offset)
+        self.block.as_ptr().wrapping_add(self.offset)
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
@@ -125,9 +157,47 @@ impl Span {
         unsafe { self.as_ptr().copy_from(data.as_ptr(), self.bytes) };
     }
 
+    /// Repeats four bytes over the span. Zeros give whole pages back, so that clearing a large buffer costs nothing.
+    pub(crate) fn fill(&self, pattern: [u8; 4]) {
+        // SAFETY: as in `to_vec`.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.bytes) };
+        let first = self.offset.next_multiple_of(GRANULE_BYTES);
+        let whole = (self.offset + self.bytes).saturating_sub(first) / GRANULE_BYTES * GRANULE_BYTES;
+        let discard = |mapping: &MmapRaw, advice| {
+            // SAFETY: the range is inside the span, and reads as zeros afterwards, which is what is asked for.
+            pattern == [0; 4] && whole > 0 && unsafe { mapping.unchecked_advise_range(advice, first, whole) }.is_ok()
+        };
+        let is_discarded = match &self.block.storage {
+            Storage::Private(mapping) => discard(mapping, UncheckedAdvice::DontNeed),
+            Storage::Shared { mapping, .. } => discard(mapping, UncheckedAdvice::Remove),
+            Storage::Borrowed(_) => false,
+        };
+        if is_discarded {
+            bytes[..first - self.offset].fill(0);
+            return bytes[first - self.offset + whole..].fill(0);
+        }
+        let mut done = bytes.len().min(pattern.len());
+        bytes[..done].copy_from_slice(&pattern[..done]);
+        while done < bytes.len() {
+            let more = done.min(bytes.len() - done);
+            bytes.copy_within(..more, done);
+            done += more;
+        }
+    }
+
+    /// The span must be 4 or 8 aligned bytes.
+    pub(crate) fn load(&self) -> u64 {
+        if self.bytes != 4 {
+            return self.word().load(Acquire);
+        }
+        assert!(self.as_ptr().cast::<u32>().is_aligned());
+        // SAFETY: it is aligned, and lives as long as the block.
+        unsafe { AtomicU32::from_ptr(self.as_ptr().cast()) }.load(Acquire).into()
+    }
+
     /// The span must be 8 aligned bytes.
     pub(crate) fn word(&self) -> &AtomicU64 {
-        assert!(self.bytes == 8 && self.offset.is_multiple_of(8));
+        assert!(self.bytes == 8 && self.as_ptr().cast::<u64>().is_aligned());
         // SAFETY: it is aligned, and lives as long as the block.
         unsafe { AtomicU64::from_ptr(self.as_ptr().cast()) }
     }
@@ -157,14 +227,30 @@ pub(crate) fn is_device_address(address: DeviceAddress) -> bool {
 }
 
 impl FakeGpu {
-    /// Allocates memory of a kind other than `Imported` and `Virtual`, for a GPU.
+    /// Allocates memory of a kind other than `Imported`, `Virtual` and `Registered`, for a GPU.
     pub fn allocate(&self, gpu: usize, bytes: usize, kind: Kind) -> Answer<DeviceAddress> {
         let block = self.new_block(kind.is_on_device().then_some(gpu), bytes)?;
         let space = &mut *self.space();
         let on_host = !kind.is_on_device() || (kind == Kind::CpuMapped && self.process.machine().software.gdrcopy);
-        let start = if on_host { DeviceAddress::of(block.storage.as_ptr()) } else { self.new_addresses(space, bytes)? };
+        let start = if on_host { DeviceAddress::of(block.as_ptr()) } else { self.new_addresses(space, bytes)? };
         self.add_view(space, Allocation { start, bytes, kind, gpu }, block);
         Ok(start)
+    }
+
+    /// Pins the program's own memory, none of which the driver may know yet. It is unpinned with [`Self::free`].
+    ///
+    /// # Safety
+    /// The memory stays valid until then.
+    pub unsafe fn register(&self, gpu: usize, start: DeviceAddress, bytes: usize) -> Answer<()> {
+        let space = &mut *self.space();
+        let end = start.0.checked_add(bytes as u64).filter(|_| bytes != 0 && !is_device_address(start));
+        let end = end.ok_or(Refusal::InvalidValue)?;
+        if space.view_at(start).is_some() || space.views.range(start.0..end).next().is_some() {
+            return Err(Refusal::InvalidValue);
+        }
+        let block = self.block(Storage::Borrowed(start.0 as usize), 0, None, bytes);
+        self.add_view(space, Allocation { start, bytes, kind: Kind::Registered, gpu }, block);
+        Ok(())
     }
 
     /// Takes back the allocation that starts at `address`, which must be of one of `kinds`.
@@ -183,11 +269,16 @@ impl FakeGpu {
                 self.process.misuse(format_args!("released a {} that a NIC still has registered", kind.name()));
             }
             if kind != Kind::Imported {
-                view.block.is_exported.store(false, std::sync::atomic::Ordering::Relaxed);
+                self.world.exported.lock().remove(&view.block.serial);
             }
             self.process.release(view.resource);
         }
         waited
+    }
+
+    /// Everything that the process has at an address.
+    pub fn allocations(&self) -> Vec<Allocation> {
+        self.space().views.values().map(|view| view.allocation).collect()
     }
 
     /// What holds an address, if the driver knows it.
@@ -197,8 +288,7 @@ impl FakeGpu {
 
     /// How much of a GPU's memory the processes of this node hold. The system frees what a dead one had.
     pub fn used_bytes(&self, gpu: usize) -> u64 {
-        let alive = |block: &Arc<Block>| self.process.lab().process(block.rank).status() != Status::Crashed;
-        self.blocks_on(gpu).into_iter().filter(alive).map(|block| block.bytes.next_multiple_of(PAGE_BYTES) as u64).sum()
+        self.users(gpu).iter().map(|user| user.bytes).sum()
     }
 
     /// Reads memory at once, as a debugger would.
@@ -226,27 +316,49 @@ impl FakeGpu {
         blocks.iter().filter_map(Weak::upgrade).collect()
     }
 
+    pub(crate) fn live_blocks_on(&self, gpu: usize) -> impl Iterator<Item = Arc<Block>> {
+        let alive = |block: &Arc<Block>| self.process.lab().process(block.rank).status() != Status::Crashed;
+        self.blocks_on(gpu).into_iter().filter(alive)
+    }
+
     pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize) -> Answer<Arc<Block>> {
         if bytes == 0 {
             return Err(Refusal::InvalidValue);
         }
-        if gpu.is_some_and(|gpu| {
-            bytes as u64 > self.process.machine().gpus[gpu].memory.saturating_sub(self.used_bytes(gpu))
-        }) {
+        let block = match gpu.zip(self.world.driver.get()) {
+            Some((gpu, driver)) => {
+                let backing = driver.allocate(gpu, bytes).ok_or(Refusal::OutOfMemory)?;
+                self.map_backing(&backing, Some(Lease { driver: driver.clone(), key: backing.key, bytes }))?
+            }
+            None => self.private_block(gpu, bytes)?,
+        };
+        Span { block: block.clone(), offset: 0, bytes: bytes.min(PAGE_BYTES) }.fill([POISON; 4]);
+        Ok(block)
+    }
+
+    fn private_block(&self, gpu: Option<usize>, bytes: usize) -> Answer<Arc<Block>> {
+        let used = |gpu| self.live_blocks_on(gpu).map(|block| block.footprint()).sum();
+        if gpu.is_some_and(|gpu| bytes as u64 > self.process.machine().gpus[gpu].memory.saturating_sub(used(gpu))) {
             return Err(Refusal::OutOfMemory);
         }
-        let mut storage =
-            MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map_err(|_| Refusal::OutOfMemory)?;
-        storage[..bytes.min(PAGE_BYTES)].fill(POISON);
-        let (rank, node) = (self.process.rank(), self.process.node());
+        let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map_err(|_| Refusal::OutOfMemory)?;
         let serial = self.world.block_count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
-        let (is_exported, posted) = Default::default();
-        let block = Arc::new(Block { storage: storage.into(), serial, rank, node, gpu, bytes, is_exported, posted });
+        let block = self.block(Storage::Private(mapping.into()), serial, gpu, bytes);
         if let Some(gpu) = gpu {
-            self.world.blocks.lock().insert(serial, Arc::downgrade(&block));
-            self.world.blocks_by_gpu.lock().entry((node, gpu)).or_default().push(Arc::downgrade(&block));
+            self.world.blocks_by_gpu.lock().entry((block.node, gpu)).or_default().push(Arc::downgrade(&block));
         }
         Ok(block)
+    }
+
+    pub(crate) fn map_backing(&self, backing: &Backing, lease: Option<Lease>) -> Answer<Arc<Block>> {
+        let mapping = MmapRaw::map_raw(&backing.file).map_err(|_| Refusal::OutOfMemory)?;
+        let bytes = mapping.len();
+        Ok(self.block(Storage::Shared { mapping, _lease: lease }, backing.key, Some(backing.gpu), bytes))
+    }
+
+    fn block(&self, storage: Storage, serial: u64, gpu: Option<usize>, bytes: usize) -> Arc<Block> {
+        let (rank, node) = (self.process.rank(), self.process.node());
+        Arc::new(Block { storage, serial, rank, node, gpu, bytes, posted: Mutex::default() })
     }
 
     /// A gap follows each range, so that running off the end of one never reaches the next.

@@ -1,6 +1,5 @@
 //! Lending device memory: to other GPUs, to other processes, and as a DMA-BUF.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use ringlab_fake_machine::Resource;
@@ -37,6 +36,11 @@ impl FakeGpu {
         if self.can_reach(gpu, owner) { Ok(self.space().peers.insert((gpu, owner))) } else { Err(Refusal::Unsupported) }
     }
 
+    /// Undoes [`Self::enable_peer`], and says whether there was anything to undo.
+    pub fn disable_peer(&self, gpu: usize, owner: usize) -> bool {
+        self.space().peers.remove(&(gpu, owner))
+    }
+
     /// The handle by which other processes of the node map the allocation at `address`.
     pub fn ipc_export(&self, address: DeviceAddress) -> Answer<IpcHandle> {
         if !self.process.machine().software.hip.ipc {
@@ -45,7 +49,7 @@ impl FakeGpu {
         let space = self.space();
         let own = |view: &&crate::memory::View| matches!(view.allocation.kind, Kind::Device | Kind::CpuMapped);
         let block = &space.views.get(&address.0).filter(own).ok_or(Refusal::InvalidValue)?.block;
-        block.is_exported.store(true, Relaxed);
+        self.world.exported.lock().insert(block.serial, Arc::downgrade(block));
         let mut handle = IpcHandle([0; _]);
         handle.0[..16].copy_from_slice(&[*IPC_MAGIC, block.serial.to_le_bytes()].concat());
         Ok(handle)
@@ -55,11 +59,7 @@ impl FakeGpu {
     pub fn ipc_open(&self, gpu: usize, handle: &IpcHandle) -> Answer<DeviceAddress> {
         let serial =
             handle.0.strip_prefix(IPC_MAGIC).and_then(|rest| rest.first_chunk().copied()).map(u64::from_le_bytes);
-        let block = serial.and_then(|serial| self.world.blocks.lock().get(&serial).and_then(Weak::upgrade));
-        let usable = |block: &Arc<Block>| {
-            block.is_exported.load(Relaxed) && block.node == self.process.node() && block.rank != self.process.rank()
-        };
-        let block = block.filter(usable).ok_or(Refusal::InvalidValue)?;
+        let block = serial.and_then(|serial| self.lent(serial)).ok_or(Refusal::InvalidValue)?;
         if block.gpu.is_some_and(|owner| owner != gpu && !self.can_reach(gpu, owner)) {
             return Err(Refusal::Unsupported);
         }
@@ -88,6 +88,15 @@ impl FakeGpu {
         let open = open.ok_or_else(|| self.misuse(Refusal::InvalidHandle, "closed a DMA-BUF that is not open"))?;
         self.process.release(open.resource);
         Ok(())
+    }
+
+    /// The block that another process of the node has exported under this number.
+    fn lent(&self, serial: u64) -> Option<Arc<Block>> {
+        if let Some(driver) = self.world.driver.get() {
+            return self.map_backing(&driver.open(serial).filter(|_| !driver.is_own(serial))?, None).ok();
+        }
+        let block = self.world.exported.lock().get(&serial).and_then(Weak::upgrade);
+        block.filter(|block| block.node == self.process.node() && block.rank != self.process.rank())
     }
 
     fn export(

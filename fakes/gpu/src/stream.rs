@@ -1,6 +1,8 @@
 //! Streams and events: putting work in order. The engine runs it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ringlab_fake_machine::Resource;
@@ -25,13 +27,28 @@ pub enum StreamId {
     Created(u64),
 }
 
+/// How a waiting stream compares the masked bits of a word with its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    /// They are at least the value.
+    AtLeast,
+    /// They are the value.
+    Equal,
+    /// One is set in both.
+    And,
+    /// One is clear in both.
+    Nor,
+}
+
 /// Something for a stream to do. `corrupt` flips a bit in the middle of what is written.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the fields are the arguments of the vendors' calls")]
 pub enum Work {
     Copy { to: DeviceAddress, from: DeviceAddress, bytes: usize, corrupt: bool },
     Fill { to: DeviceAddress, byte: u8, bytes: usize },
+    Repeat { to: DeviceAddress, pattern: [u8; 4], bytes: usize },
     WaitWord { word: DeviceAddress, value: u64 },
+    WaitBits { word: DeviceAddress, bytes: usize, mask: u64, comparison: Comparison, value: u64 },
     WriteWord { word: DeviceAddress, value: u64 },
     Reduce { datatype: DataType, arguments: Arguments, corrupt: bool },
 }
@@ -41,12 +58,28 @@ pub(crate) type Position = (StreamId, u64);
 
 /// Work whose addresses have been checked.
 pub(crate) enum Command {
-    Copy { to: Span, from: Span, corrupt: bool },
-    Fill(Span, u8),
+    Copy {
+        to: Span,
+        from: Span,
+        corrupt: bool,
+    },
+    Fill(Span, [u8; 4]),
+    WaitBits {
+        word: Span,
+        mask: u64,
+        comparison: Comparison,
+        value: u64,
+    },
     WaitWord(Span, u64),
     WriteWord(Span, u64),
-    Reduce { launch: Box<Launch>, corrupt: bool },
+    Reduce {
+        launch: Box<Launch>,
+        corrupt: bool,
+    },
     WaitFor(Position),
+    /// Runs while the streams are locked.
+    Call(Box<dyn FnOnce() + Send>),
+    WaitFlag(Arc<AtomicBool>),
 }
 
 #[derive(Default)]
@@ -123,6 +156,24 @@ impl FakeGpu {
             stream,
             command.map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("gave a stream {what}")))?,
         )
+    }
+
+    /// Has a stream call `note` in its turn. It must be quick, and must not use the GPUs.
+    pub fn note(&self, stream: StreamId, note: impl FnOnce() + Send + 'static) -> Answer<()> {
+        self.push(stream, Command::Call(Box::new(note)))
+    }
+
+    /// Has a stream run `function` in its turn, on a thread of its own, and wait for it. It needs an engine.
+    pub fn call_host(&self, stream: StreamId, function: impl FnOnce() + Send + 'static) -> Answer<()> {
+        self.space().engine.as_ref().ok_or(Refusal::Unsupported)?;
+        let has_returned = Arc::new(AtomicBool::new(false));
+        let wait = Command::WaitFlag(has_returned.clone());
+        let run = move || {
+            function();
+            has_returned.store(true, std::sync::atomic::Ordering::Release);
+        };
+        self.note(stream, || drop(std::thread::spawn(run)))?;
+        self.push(stream, wait)
     }
 
     /// Copies between memory of any kinds. Where one side is ordinary host memory, that waits for the stream.
@@ -218,6 +269,14 @@ impl FakeGpu {
         if has_faulted { Err(Refusal::Faulted) } else { Ok(space.has_reached(position)) }
     }
 
+    /// Blocks until the work that an event stands for has run.
+    pub fn synchronize_event(&self, event: u64) -> Answer<()> {
+        if let Some(position) = self.position_of(event)? {
+            self.block_until("synchronising an event", |space| space.has_reached(position))?;
+        }
+        self.has_happened(event).map(drop)
+    }
+
     /// Holds a stream's later work until the work that an event stands for now has run.
     pub fn wait_event(&self, stream: StreamId, event: u64) -> Answer<()> {
         self.position_of(event)?.map_or(Ok(()), |position| self.push(stream, Command::WaitFor(position)))
@@ -249,6 +308,7 @@ impl FakeGpu {
         let busy = space.queues.iter().filter(|&(&id, other)| takes_turns(id, other) && !other.commands.is_empty());
         let turns: Vec<Command> = busy.map(|(&id, other)| Command::WaitFor((id, other.end()))).collect();
         self.queue(space, stream)?.commands.extend(turns.into_iter().chain([command]));
+        space.engine.iter().for_each(std::thread::Thread::unpark);
         Ok(())
     }
 
@@ -291,7 +351,14 @@ fn check(space: &Space, gpu: usize, work: Work) -> Result<Command, String> {
             }
             Command::Copy { to, from, corrupt }
         }
-        Work::Fill { to, byte, bytes } => Command::Fill(space.span(to, bytes)?, byte),
+        Work::Fill { to, byte, bytes } => Command::Fill(space.span(to, bytes)?, [byte; 4]),
+        Work::Repeat { to, pattern, bytes } => Command::Fill(space.span(to, bytes)?, pattern),
+        Work::WaitBits { word, bytes, .. } if ![4, 8].contains(&bytes) || word.0 % bytes as u64 != 0 => {
+            return Err(format!("the word {word}, which is not aligned"));
+        }
+        Work::WaitBits { word, bytes, mask, comparison, value } => {
+            Command::WaitBits { word: space.span(word, bytes)?, mask, comparison, value }
+        }
         Work::WaitWord { word: address, value } => Command::WaitWord(word(address)?, value),
         Work::WriteWord { word: address, value } => Command::WriteWord(word(address)?, value),
         Work::Reduce { datatype, arguments, corrupt } => {

@@ -1,8 +1,12 @@
 //! Virtual memory management: physical memory and addresses that are had apart, and then joined.
 
+use std::os::fd::{OwnedFd, RawFd};
+use std::sync::Arc;
+
 use ringlab_fake_machine::Resource;
 use ringlab_gpu::DeviceAddress;
 
+use crate::memory::Block;
 use crate::world::Answer;
 use crate::{Allocation, FakeGpu, Kind, Refusal};
 
@@ -22,10 +26,26 @@ impl FakeGpu {
     /// Physical memory on a GPU, or else on the host.
     pub fn create_physical(&self, gpu: Option<usize>, bytes: usize) -> Answer<u64> {
         whole_granules(bytes)?;
-        let block = self.new_block(gpu, bytes)?;
+        Ok(self.hold_physical(self.new_block(gpu, bytes)?))
+    }
+
+    /// A descriptor by which another process takes up physical memory of a GPU. It needs a [driver](crate::Driver).
+    pub fn export_physical(&self, handle: u64) -> Answer<OwnedFd> {
+        let driver = self.world.driver.get().ok_or(Refusal::Unsupported)?;
+        let key = self.space().physical.get(&handle).and_then(|(block, _)| block.gpu.map(|_| block.serial));
+        key.and_then(|key| driver.open(key)).map(|backing| backing.file.into()).ok_or(Refusal::InvalidValue)
+    }
+
+    /// A handle of this process for what [`Self::export_physical`] gave.
+    pub fn import_physical(&self, descriptor: RawFd) -> Answer<u64> {
+        let backing = self.world.driver.get().ok_or(Refusal::Unsupported)?.adopt(descriptor);
+        Ok(self.hold_physical(self.map_backing(&backing.ok_or(Refusal::InvalidValue)?, None)?))
+    }
+
+    fn hold_physical(&self, block: Arc<Block>) -> u64 {
         let resource = self.process.acquire("physical allocation");
         self.space().physical.insert(resource.serial(), (block, resource));
-        Ok(resource.serial())
+        resource.serial()
     }
 
     /// Gives up the handle. Mappings keep the memory.

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 use ringlab_fake_machine::{Process, Resource};
 
+use crate::Driver;
 use crate::memory::{Block, View};
 use crate::sharing::Descriptor;
 use crate::stream::{Position, Queue};
@@ -40,9 +41,10 @@ type Blocks = Vec<Weak<Block>>;
 #[derive(Default)]
 pub(crate) struct World {
     spaces: Mutex<BTreeMap<usize, Arc<Mutex<Space>>>>,
-    /// Every block of device memory, by its serial number. One that nothing holds any more does not upgrade.
-    pub(crate) blocks: Mutex<BTreeMap<u64, Weak<Block>>>,
-    /// The same by node and GPU, so that a flush costs no more on a large cluster.
+    pub(crate) driver: OnceLock<Arc<dyn Driver>>,
+    /// The blocks that have an IPC handle and have not been freed, by their serial numbers.
+    pub(crate) exported: Mutex<BTreeMap<u64, Weak<Block>>>,
+    /// Every block of device memory, by node and GPU, so that a flush costs no more on a large cluster.
     pub(crate) blocks_by_gpu: Mutex<BTreeMap<(usize, usize), Blocks>>,
     pub(crate) block_count: AtomicU64,
     pub(crate) write_count: AtomicU64,
@@ -63,8 +65,8 @@ pub(crate) struct Space {
     pub(crate) queues: BTreeMap<crate::StreamId, Queue>,
     pub(crate) events: BTreeMap<u64, (Option<Position>, Resource)>,
     pub(crate) faulted: BTreeSet<usize>,
-    /// A thread runs the streams, in real time.
-    pub(crate) has_engine: bool,
+    /// The thread that runs the streams in real time, if one does.
+    pub(crate) engine: Option<std::thread::Thread>,
 }
 
 /// The GPUs of a node, as one process sees them. Any number may be made for a process, and are the same.

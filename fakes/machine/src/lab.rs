@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::ledger::Ledger;
 use crate::timeline::Timeline;
 use crate::trace::Trace;
-use crate::{Entry, Event, Fault, Machine, Misuse, Process, Status};
+use crate::{Entry, Event, Fault, Machine, Misuse, Outside, Process, Status};
 
 /// A cluster of equal nodes, with its clock, fault plan and ledger. Clones are the same lab.
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub struct Lab(Arc<Inner>);
 
 struct Inner {
     machine: Arc<Machine>,
+    outside: Option<Arc<dyn Outside>>,
     state: Mutex<State>,
     shared: Mutex<BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>>,
 }
@@ -51,15 +52,24 @@ pub(crate) struct Record {
 impl Lab {
     /// A lab with no processes and no faults. The seed decides everything that its fakes leave to chance.
     pub fn new(machine: impl Into<Arc<Machine>>, seed: u64) -> Self {
+        Self::with(machine.into(), seed, None)
+    }
+
+    /// The lab of a real process. Its faults take real time, and its counts and findings go to `outside`.
+    pub fn reporting_to(machine: impl Into<Arc<Machine>>, outside: Arc<dyn Outside>) -> Self {
+        Self::with(machine.into(), 0, Some(outside))
+    }
+
+    fn with(machine: Arc<Machine>, seed: u64, outside: Option<Arc<dyn Outside>>) -> Self {
         let state = State {
             random: fastrand::Rng::with_seed(seed),
             timeline: Timeline::default(),
-            ledger: Ledger::default(),
+            ledger: Ledger::new(outside.clone()),
             trace: Trace::new(),
             plan: Vec::new(),
             processes: Vec::new(),
         };
-        Self(Arc::new(Inner { machine: machine.into(), state: Mutex::new(state), shared: Mutex::default() }))
+        Self(Arc::new(Inner { machine, outside, state: Mutex::new(state), shared: Mutex::default() }))
     }
 
     /// What every node is made of.
@@ -185,6 +195,10 @@ impl Lab {
     /// The calls that have been kept since the last time.
     pub fn take_events(&self) -> Vec<Event> {
         self.state().trace.events.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub(crate) fn outside(&self) -> Option<&dyn Outside> {
+        self.0.outside.as_deref()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

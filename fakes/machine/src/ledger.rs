@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
+
+use crate::Outside;
 
 /// The ledger's name for something that a fake gave out. A name is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,17 +55,24 @@ impl fmt::Display for Misuse {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Ledger {
+    outside: Option<Arc<dyn Outside>>,
     serial_last: u64,
     pub(crate) held: BTreeMap<Resource, Entry>,
     pub(crate) misuses: Vec<Misuse>,
 }
 
 impl Ledger {
+    pub(crate) fn new(outside: Option<Arc<dyn Outside>>) -> Self {
+        Self { outside, serial_last: 0, held: BTreeMap::new(), misuses: Vec::new() }
+    }
+
     pub(crate) fn acquire(&mut self, entry: Entry) -> Resource {
         self.serial_last += 1;
         let resource = Resource { serial: self.serial_last, kind: entry.kind };
+        if let Some(outside) = &self.outside {
+            outside.acquired(resource, entry.kind);
+        }
         self.held.insert(resource, entry);
         resource
     }
@@ -70,6 +80,8 @@ impl Ledger {
     pub(crate) fn release(&mut self, rank: usize, resource: Resource) {
         if self.held.remove(&resource).is_none() {
             self.misuse(rank, format!("released a {} twice", resource.kind));
+        } else if let Some(outside) = &self.outside {
+            outside.released(resource);
         }
     }
 
@@ -82,6 +94,9 @@ impl Ledger {
     }
 
     pub(crate) fn misuse(&mut self, rank: usize, message: String) {
-        self.misuses.push(Misuse { rank, message });
+        match &self.outside {
+            Some(outside) => outside.misuse(&message),
+            None => self.misuses.push(Misuse { rank, message }),
+        }
     }
 }

@@ -8,7 +8,9 @@ pub mod description;
 mod fault;
 mod lab;
 mod ledger;
+mod outside;
 mod process;
+mod record;
 mod timeline;
 mod trace;
 
@@ -17,5 +19,7 @@ pub use description::Machine;
 pub use fault::{Effect, Fault, Uses};
 pub use lab::Lab;
 pub use ledger::{Entry, Misuse, Resource};
+pub use outside::Outside;
 pub use process::{Process, Status};
+pub use record::Record;
 pub use trace::Event;

@@ -68,6 +68,9 @@ impl Process {
     /// A process that hangs or crashes cannot be stopped in the middle of a poll. So from then on each of its calls
     /// fails without a trace, and its owner never runs it again.
     pub fn enter(&self, call: &Call) -> Result<(), Injected> {
+        if let Some(outside) = self.lab.outside() {
+            return self.enter_outside(outside, call);
+        }
         let state = &mut *self.lab.state();
         let usual = Injected { status: call.usual_status() };
         let time = now(state, self.rank);
@@ -109,6 +112,9 @@ impl Process {
         let due = waiting.extract_if(.., |&mut position| plan[position].fault.call.name() == call.name());
         let due: Vec<usize> = due.collect();
         due.iter().for_each(|&position| plan[position].fired = true);
+        if let Some(outside) = self.lab.outside() {
+            due.iter().for_each(|&position| outside.fired(position));
+        }
         !due.is_empty()
     }
 
@@ -135,11 +141,19 @@ impl Process {
         self.lab.state().ledger.check(self.rank, resource)
     }
 
-    /// Records that the caller broke a seam's contract, or made a call that the fake does not model.
+    /// Records that the caller broke a seam's contract.
     pub fn misuse(&self, message: impl Display) {
         let state = &mut *self.lab.state();
         if state.processes[self.rank].status == Status::Running {
             state.ledger.misuse(self.rank, message.to_string());
+        }
+    }
+
+    /// Records that the caller asked for something that the fake does not model. In a test that is a misuse.
+    pub fn unmodelled(&self, what: impl Display) {
+        match self.lab.outside() {
+            Some(outside) => outside.unmodelled(&what.to_string()),
+            None => self.misuse(format_args!("{what} is not modelled")),
         }
     }
 

@@ -5,6 +5,8 @@
 use ringlab_fake_machine::Call;
 use ringlab_rocmwrap::{hip, rocr, with_hip_functions, with_rocr_functions};
 
+use crate::further::{with_further_hip_functions, with_further_rocr_functions};
+
 const fn starts_with(name: &str, prefix: &str) -> bool {
     let (name, prefix) = (name.as_bytes(), prefix.as_bytes());
     let mut same = 0;
@@ -14,13 +16,15 @@ const fn starts_with(name: &str, prefix: &str) -> bool {
     same == prefix.len()
 }
 
-const fn call(name: &'static str) -> Call {
+/// The call of any function of the two libraries.
+pub const fn call(name: &'static str) -> Call {
     if starts_with(name, "hsa_") {
         return Call::new(name, rocr::STATUSES, rocr::ERROR);
     }
     let allocates = starts_with(name, "hipMalloc")
         || starts_with(name, "hipExtMalloc")
         || starts_with(name, "hipHostMalloc")
+        || starts_with(name, "hipHostAlloc")
         || starts_with(name, "hipMemCreate");
     let call = Call::new(name, hip::STATUSES, if allocates { hip::ERROR_OUT_OF_MEMORY } else { hip::ERROR_UNKNOWN });
     if starts_with(name, "hipMemcpy") || starts_with(name, "hipModuleLaunchKernel") { call.moving_data() } else { call }
@@ -30,18 +34,27 @@ const fn call(name: &'static str) -> Call {
 pub const read_mapped: Call = call("gdrcopy.read");
 
 macro_rules! declare {
-    ($($name:ident($($_arguments:tt)*);)*) => {
+    ($(#[$doc:meta])* $list:ident [$($more:ident)?] $($name:ident($($_arguments:tt)*);)*) => {
         $(pub const $name: Call = call(stringify!($name));)*
 
-        /// Every call that can be failed.
-        pub const CALLS: &[Call] = &[$($name,)* read_mapped];
+        $(#[$doc])*
+        pub const $list: &[Call] = &[$($name,)* $($more)?];
     };
 }
 
-macro_rules! declare_with_rocr {
-    ($($hip:tt)*) => {
-        with_rocr_functions!(declare! { $($hip)* });
+macro_rules! declare_with {
+    ($with_rocr:ident $($hip:tt)*) => {
+        $with_rocr!(declare! { $($hip)* });
     };
 }
 
-with_hip_functions!(declare_with_rocr! {});
+with_hip_functions!(declare_with! {
+    with_rocr_functions
+    /// Every call of the two seams.
+    CALLS [read_mapped]
+});
+with_further_hip_functions!(declare_with! {
+    with_further_rocr_functions
+    /// Every call that only other programs make.
+    FURTHER_CALLS []
+});

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
 use ringlab_fake_base::FakeOs;
@@ -11,7 +12,7 @@ use ringlab_rocmwrap::rocr::Rocr;
 
 use crate::FakeRocm;
 
-static INSTALLED: OnceLock<FakeRocm> = OnceLock::new();
+static INSTALLED: OnceLock<fn() -> Option<FakeRocm>> = OnceLock::new();
 
 thread_local! {
     static BOUND: RefCell<Option<FakeRocm>> = const { RefCell::new(None) };
@@ -33,9 +34,9 @@ impl FakeRocm {
         Bound(BOUND.replace(Some(self.clone())), PhantomData)
     }
 
-    /// Makes the C functions serve this fake on every thread that has bound none, for good. Only the first call counts.
-    pub fn install(self) -> &'static Self {
-        INSTALLED.get_or_init(|| self)
+    /// Makes the C functions ask `find` for their fake on every thread that has bound none. Only the first call counts.
+    pub fn install(find: fn() -> Option<Self>) {
+        INSTALLED.get_or_init(|| find);
     }
 
     /// Gives the fake loader the libraries that the machine has installed, and binds this fake for their functions.
@@ -55,41 +56,109 @@ impl FakeRocm {
 
 fn current() -> Option<FakeRocm> {
     // A thread that is ending has no bindings left, and may still free memory.
-    BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten().or_else(|| INSTALLED.get().cloned())
+    BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten().or_else(|| INSTALLED.get()?())
 }
 
 /// A function's C name and its address.
 pub type Symbol = (&'static str, *const c_void);
 
+/// Runs a C function's body on its fake. A panic is a defect of the fake, and must not reach the caller.
+fn on_current<T>(unbound: T, panicked: T, body: impl FnOnce(&FakeRocm) -> T) -> T {
+    catch_unwind(AssertUnwindSafe(|| current().map_or(unbound, |fake| body(&fake)))).unwrap_or(panicked)
+}
+
 macro_rules! export {
-    ($seam:ident, $unbound:expr; $($name:ident($($argument:ident: $type:ty),*);)*) => {
+    ($list:ident, $serve:ident, $unbound:expr, $panicked:expr; $($name:ident($($argument:ident: $type:ty),*);)*) => {
         $(
             /// # Safety
             /// As for the vendor's function of this name.
-            #[allow(non_snake_case)]
+            #[allow(non_snake_case, unused_unsafe)]
             pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
                 // SAFETY: the contracts are the same.
-                super::current().map_or($unbound, |fake| unsafe { $seam::$name(&fake, $($argument),*) })
+                super::on_current($unbound, $panicked, |fake| unsafe { $serve!(fake.$name($($argument),*)) })
             }
         )*
 
-        /// Every function of this module.
-        pub fn symbols() -> Vec<super::Symbol> {
+        fn $list() -> Vec<super::Symbol> {
             vec![$((stringify!($name), $name as *const c_void)),*]
         }
     };
 }
 
+macro_rules! directly {
+    ($($call:tt)+) => { $($call)+ };
+}
+
 /// `libamdhip64.so`. With no fake to serve, every function gives `hipErrorNoDevice`.
+#[allow(non_snake_case, reason = "each function is the one of that name in HIP's header")]
 pub mod hip {
     use ringlab_rocmwrap::hip::*;
 
-    ringlab_rocmwrap::with_hip_functions!(export! { Hip, ERROR_NO_DEVICE; });
+    use crate::hip::errors;
+
+    macro_rules! served {
+        ($fake:ident.$name:ident($($argument:ident),*)) => {
+            $fake.serve(&crate::calls::$name, |serving| serving.$name($($argument),*))
+        };
+    }
+
+    ringlab_rocmwrap::with_hip_functions!(export! { of_seam, directly, ERROR_NO_DEVICE, ERROR_UNKNOWN; });
+    crate::further::with_further_hip_functions!(export! { further, served, ERROR_NO_DEVICE, ERROR_UNKNOWN; });
+
+    /// The name of a status.
+    pub extern "C" fn hipGetErrorName(status: Status) -> *const c_char {
+        errors::name(status).unwrap_or(c"hipErrorUnknown").as_ptr()
+    }
+
+    /// What it means.
+    pub extern "C" fn hipGetErrorString(status: Status) -> *const c_char {
+        errors::words(status).unwrap_or(c"unknown error").as_ptr()
+    }
+
+    /// The device of a stream, or -1.
+    pub extern "C" fn hipGetStreamDeviceId(stream: Handle) -> c_int {
+        let mut device = -1;
+        // SAFETY: the answer goes to a local.
+        unsafe { hipStreamGetDevice(stream, &mut device) };
+        device
+    }
+
+    /// Takes the place of the functions with which a program built by hipcc registers its kernels as it starts. None of
+    /// them can run, so nothing is kept.
+    extern "C" fn register_nothing(first: *mut c_void) -> *mut c_void {
+        first
+    }
+
+    /// Every function of this module. Those that return no status cannot be failed.
+    pub fn symbols() -> Vec<super::Symbol> {
+        let unfailing = [
+            ("hipGetErrorName", hipGetErrorName as *const c_void),
+            ("hipGetErrorString", hipGetErrorString as _),
+            ("hipGetStreamDeviceId", hipGetStreamDeviceId as _),
+        ];
+        let registrations = [
+            "__hipRegisterFatBinary",
+            "__hipRegisterFunction",
+            "__hipRegisterManagedVar",
+            "__hipRegisterSurface",
+            "__hipRegisterTexture",
+            "__hipRegisterVar",
+            "__hipUnregisterFatBinary",
+        ];
+        [of_seam(), further(), unfailing.into(), registrations.map(|name| (name, register_nothing as _)).into()]
+            .concat()
+    }
 }
 
 /// `libhsa-runtime64.so`. With no fake to serve, every function gives `HSA_STATUS_ERROR_NOT_INITIALIZED`.
 pub mod rocr {
     use ringlab_rocmwrap::rocr::*;
 
-    ringlab_rocmwrap::with_rocr_functions!(export! { Rocr, ERROR_NOT_INITIALIZED; });
+    ringlab_rocmwrap::with_rocr_functions!(export! { of_seam, directly, ERROR_NOT_INITIALIZED, ERROR; });
+    crate::further::with_further_rocr_functions!(export! { further, directly, ERROR_NOT_INITIALIZED, ERROR; });
+
+    /// Every function of this module.
+    pub fn symbols() -> Vec<super::Symbol> {
+        [of_seam(), further()].concat()
+    }
 }

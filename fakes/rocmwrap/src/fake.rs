@@ -32,6 +32,7 @@ pub struct FakeRocm(Arc<Shared>);
 
 struct Shared {
     gpu: FakeGpu,
+    agents: Vec<usize>,
     visible: Vec<usize>,
     hdp_registers: Vec<AtomicU32>,
     state: Mutex<State>,
@@ -46,6 +47,11 @@ pub(crate) struct State {
     pub(crate) rocr_references: Vec<Resource>,
     /// The GPU that each module is loaded on.
     pub(crate) modules: BTreeMap<hip::Handle, (usize, Resource)>,
+    /// The flags and the priority of each stream that HIP made.
+    pub(crate) streams: BTreeMap<hip::Handle, (hip::c_uint, hip::c_int)>,
+    pub(crate) events: BTreeMap<hip::Handle, crate::hip::Event>,
+    /// What `hipSetDeviceFlags` set, by GPU.
+    pub(crate) device_flags: BTreeMap<usize, hip::c_uint>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,9 +69,10 @@ impl State {
 impl FakeRocm {
     /// The libraries as the process would find them. The visible-device variables are read now.
     pub fn new(process: &Process, environment: &dyn Environment) -> Self {
-        let visible = visible::gpus(process.machine(), environment);
+        let agents = visible::for_rocr(process.machine(), environment);
+        let visible = visible::for_hip(process.machine(), environment, &agents);
         let hdp_registers = visible.iter().map(|_| AtomicU32::new(0)).collect();
-        Self(Arc::new(Shared { gpu: FakeGpu::new(process), visible, hdp_registers, state: Mutex::default() }))
+        Self(Arc::new(Shared { gpu: FakeGpu::new(process), agents, visible, hdp_registers, state: Mutex::default() }))
     }
 
     /// The seams that the machine has installed.
@@ -99,6 +106,11 @@ impl FakeRocm {
     /// The calling thread's last error, which stays as it is.
     pub fn last_error(&self) -> hip::Status {
         self.state().thread().last_error
+    }
+
+    /// The machine's number for each of ROCr's GPU agents.
+    pub(crate) fn agent_gpus(&self) -> &[usize] {
+        &self.0.agents
     }
 
     pub(crate) fn hdp_register(&self, device: usize) -> *mut u32 {

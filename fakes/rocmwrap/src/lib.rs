@@ -5,15 +5,17 @@
 //! can be failed. It runs ringlab's own kernels, by name, and refuses all others.
 //!
 //! A C function has no argument that says which process it is for, so it serves the fake that the calling thread has
-//! [bound](FakeRocm::bind), or else the one that was [installed](FakeRocm::install) for the whole program.
+//! [bound](FakeRocm::bind), or else the one that the whole program has [installed](FakeRocm::install).
+//! The C functions include many that the core never calls, which are in [`FURTHER_CALLS`].
 
 pub mod calls;
 pub mod exports;
 mod fake;
+mod further;
 mod hip;
 mod rocr;
 mod visible;
 
-pub use calls::CALLS;
+pub use calls::{CALLS, FURTHER_CALLS};
 pub use exports::Bound;
 pub use fake::{CODE_OBJECT, FakeRocm, runtime};

@@ -12,7 +12,7 @@ use ringlab_roctx::Roctx;
 
 use crate::FakeRoctx;
 
-static INSTALLED: OnceLock<FakeRoctx> = OnceLock::new();
+static INSTALLED: OnceLock<fn() -> Option<FakeRoctx>> = OnceLock::new();
 
 thread_local! {
     static BOUND: RefCell<Option<FakeRoctx>> = const { RefCell::new(None) };
@@ -34,9 +34,9 @@ impl FakeRoctx {
         Bound(BOUND.replace(Some(self.clone())), PhantomData)
     }
 
-    /// Makes the C functions serve this fake on every thread that has bound none, for good. Only the first call counts.
-    pub fn install(self) -> &'static Self {
-        INSTALLED.get_or_init(|| self)
+    /// Makes the C functions ask `find` for their fake on every thread that has bound none. Only the first call counts.
+    pub fn install(find: fn() -> Option<Self>) {
+        INSTALLED.get_or_init(|| find);
     }
 
     /// Gives the fake loader the library, if the machine has it installed, and binds this fake for its functions.
@@ -65,7 +65,7 @@ pub fn symbols() -> [(&'static str, *const c_void); 7] {
 }
 
 fn current() -> Option<FakeRoctx> {
-    BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten().or_else(|| INSTALLED.get().cloned())
+    BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten().or_else(|| INSTALLED.get()?())
 }
 
 /// # Safety

@@ -50,12 +50,26 @@ struct State {
     stacks: HashMap<ThreadId, Vec<Open>>,
     started: BTreeMap<u64, Open>,
     records: Vec<Record>,
+    is_forgetful: bool,
+}
+
+impl State {
+    fn record(&mut self, record: Record) {
+        self.records.extend((!self.is_forgetful).then_some(record));
+    }
 }
 
 impl FakeRoctx {
     /// With no range open.
     pub fn new(process: &Process) -> Self {
         Self { process: process.clone(), state: Arc::default() }
+    }
+
+    /// One that keeps no records, for a program that may run long.
+    pub fn forgetful(process: &Process) -> Self {
+        let fake = Self::new(process);
+        fake.state.lock().is_forgetful = true;
+        fake
     }
 
     /// What has happened since the last time, in order.
@@ -66,7 +80,7 @@ impl FakeRoctx {
     /// `roctxMarkA`.
     pub fn mark(&self, message: &CStr) {
         if self.process.enter(&MARK).is_ok() {
-            self.state.lock().records.push(Record::Mark(message.to_string_lossy().into_owned()));
+            self.state.lock().record(Record::Mark(message.to_string_lossy().into_owned()));
         }
     }
 
@@ -91,7 +105,7 @@ impl FakeRoctx {
 
     fn begin(&self, state: &mut State, message: &CStr) -> Open {
         let message = message.to_string_lossy().into_owned();
-        state.records.push(Record::Begin(message.clone()));
+        state.record(Record::Begin(message.clone()));
         (message, self.process.acquire("ROCTx range"))
     }
 
@@ -100,7 +114,7 @@ impl FakeRoctx {
             return self.process.misuse("closed a ROCTx range that is not open");
         };
         self.process.release(resource);
-        state.records.push(Record::End(message));
+        state.record(Record::End(message));
     }
 }
 

@@ -12,18 +12,26 @@ pub(crate) struct Args {
     /// Print the folder of the headers instead
     #[arg(long)]
     include: bool,
+    /// Print a folder without the fake ROCm instead, for use beside a real one
+    #[arg(long, conflicts_with = "include")]
+    collectives: bool,
 }
 
 /// The unpacked files.
 pub(crate) struct Folders {
-    pub(crate) lib: PathBuf,
+    pub(crate) root: PathBuf,
+    pub(crate) collectives: PathBuf,
+    lib: PathBuf,
     include: PathBuf,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
-    let Folders { lib, include } = unpack()?;
+    let Folders { lib, collectives, include, .. } = unpack()?;
     let line = if json {
-        serde_json::json!({ "lib": lib.to_string_lossy(), "include": include.to_string_lossy() }).to_string().into()
+        let [lib, collectives, include] = [&lib, &collectives, &include].map(|folder| folder.to_string_lossy());
+        serde_json::json!({ "lib": lib, "collectives": collectives, "include": include }).to_string().into()
+    } else if args.collectives {
+        collectives.into_os_string()
     } else {
         if args.include { include } else { lib }.into_os_string()
     };
@@ -34,7 +42,8 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
 #[cfg(feature = "libs")]
 pub(crate) fn unpack() -> Result<Folders, Box<dyn Error>> {
     let installation = ringlab_libs::unpack()?;
-    Ok(Folders { lib: installation.lib(), include: installation.include() })
+    let (root, collectives) = (installation.root().to_owned(), installation.collectives());
+    Ok(Folders { root, collectives, lib: installation.lib(), include: installation.include() })
 }
 
 #[cfg(not(feature = "libs"))]

@@ -74,9 +74,14 @@ pub fn keep_on_loopback(command: &mut Command) {
 pub fn use_libraries(command: &mut Command, folder: &Path, libraries: &[&str]) {
     let preloads = libraries.iter().map(|name| Some(folder.join(name).into()));
     set_list(command, "LD_PRELOAD", [value(command, "LD_PRELOAD")].into_iter().chain(preloads));
-    set_list(command, "LD_LIBRARY_PATH", [Some(folder.into()), value(command, "LD_LIBRARY_PATH")]);
+    put_first(command, "LD_LIBRARY_PATH", folder);
     // AddressSanitizer refuses to start behind any preloaded library.
     set_list(command, "ASAN_OPTIONS", [Some("verify_asan_link_order=0".into()), value(command, "ASAN_OPTIONS")]);
+}
+
+/// Puts a folder first in a variable that lists folders.
+pub(crate) fn put_first(command: &mut Command, name: &str, folder: &Path) {
+    set_list(command, name, [Some(folder.into()), value(command, name)]);
 }
 
 /// What a command would find in a variable, unless that is nothing.

@@ -1,22 +1,26 @@
 //! Starts a program, alone or as the ranks of one host, and leaves no process behind.
 //!
 //! A [`Job`] runs any commands. [`Rendezvous`] gives them torchrun's variables, and [`use_libraries`] puts shared
-//! libraries in the place of a vendor's. Only [`Signals`] changes the state of the calling process.
+//! libraries in the place of a vendor's. A [`Stage`] is a fake machine for them to run on. Only that and [`Signals`]
+//! change the state of the calling process.
 
 mod bystander;
 mod environment;
 mod gpus;
 mod job;
 mod keeper;
+mod namespace;
 mod output;
 mod port;
 mod signals;
+mod stage;
 
 pub use environment::{Rendezvous, keep_on_loopback, use_libraries};
 pub use gpus::nvidia_gpus;
 pub use job::{Ending, Job, Report};
 pub use output::Sinks;
 pub use signals::Signals;
+pub use stage::{Presentation, Stage};
 
 /// Why a job could not be run.
 #[derive(Debug, thiserror::Error)]

@@ -81,6 +81,36 @@ impl Gpu {
     /// The PCI vendor id of AMD's GPUs.
     pub const VENDOR_ID: u16 = 0x1002;
 
+    /// The local data store of a compute unit. This and the figures below are plausible for any target, and no keys.
+    pub const LOCAL_BYTES: u32 = 64 << 10;
+    /// The second-level cache.
+    pub const L2_BYTES: u32 = 4 << 20;
+
+    /// Whether its memory corrects errors, as that of the Instinct cards does.
+    pub fn has_ecc(&self) -> bool {
+        self.wavefront == 64
+    }
+
+    /// The width of its memory bus.
+    pub fn memory_bus_bits(&self) -> u32 {
+        if self.has_ecc() { 4096 * self.dies.clamp(1, 2) } else { 384 }
+    }
+
+    /// The SIMDs in a compute unit.
+    pub fn simds_per_unit(&self) -> u32 {
+        if self.gfx_version().unwrap_or_default()[0] >= 10 { 2 } else { 4 }
+    }
+
+    /// The wavefronts that a compute unit holds.
+    pub fn waves_per_unit(&self) -> u32 {
+        32
+    }
+
+    /// Its shader arrays, each of which is an engine.
+    pub fn shader_arrays(&self) -> u32 {
+        self.dies.max(1).saturating_mul(4)
+    }
+
     /// The address at which its package is on the PCI bus.
     pub fn bus_address(&self) -> PciAddress {
         if self.partition == 0 { self.bdf } else { self.bdf.first_function() }

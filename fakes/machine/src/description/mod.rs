@@ -73,6 +73,9 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// The version of the amdgpu driver.
+    pub const DRIVER_VERSION: &str = "6.14.14";
+
     /// A small computer with no GPU and no NIC: what a file that extends nothing starts from.
     pub fn bare() -> Self {
         Self {

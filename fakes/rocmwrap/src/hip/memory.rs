@@ -1,23 +1,39 @@
-//! Allocation, pointer queries, sharing, and virtual memory.
+//! Allocation, pointer queries and sharing.
 
-use ringlab_fake_gpu::{Allocation, GRANULE_BYTES, Kind};
+use ringlab_fake_gpu::{Allocation, Kind};
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
+use super::errors::{ERROR_ALREADY_REGISTERED, ERROR_NOT_REGISTERED};
 use super::{Failure, Outcome, Serving, give, put, require};
 
-fn at(address: *const c_void) -> DeviceAddress {
+const POINTER_ATTRIBUTE_DEVICE_POINTER: c_int = 3;
+const POINTER_ATTRIBUTE_HOST_POINTER: c_int = 4;
+const POINTER_ATTRIBUTE_IS_MANAGED: c_int = 8;
+const POINTER_ATTRIBUTE_DEVICE: c_int = 9;
+const POINTER_ATTRIBUTE_START: c_int = 11;
+const POINTER_ATTRIBUTE_SIZE: c_int = 12;
+const PITCH_ALIGNMENT: usize = 256;
+
+pub(super) fn at(address: *const c_void) -> DeviceAddress {
     DeviceAddress::of(address)
 }
 
 fn memory_type(allocation: &Allocation) -> c_int {
-    if allocation.kind.is_on_device() { MEMORY_TYPE_DEVICE } else { MEMORY_TYPE_HOST }
+    match allocation.kind {
+        Kind::Managed => MEMORY_TYPE_MANAGED,
+        kind if kind.is_on_device() => MEMORY_TYPE_DEVICE,
+        _ => MEMORY_TYPE_HOST,
+    }
 }
 
 impl Serving<'_> {
-    /// Zero bytes are a null pointer, and no error.
     unsafe fn allocate(&self, address: *mut *mut c_void, bytes: usize, kind: Kind) -> Outcome {
-        let gpu = self.current()?;
+        unsafe { self.allocate_on(self.current()?, address, bytes, kind) }
+    }
+
+    /// Zero bytes are a null pointer, and no error.
+    unsafe fn allocate_on(&self, gpu: usize, address: *mut *mut c_void, bytes: usize, kind: Kind) -> Outcome {
         let make =
             || Ok(if bytes == 0 { DeviceAddress::NULL } else { self.gpu().allocate(gpu, bytes, kind)? }.as_ptr());
         unsafe { give(address, make) }
@@ -31,23 +47,11 @@ impl Serving<'_> {
         self.gpu().allocation_at(at(address)).ok_or(Failure(otherwise))
     }
 
-    /// The GPU that physical memory with these properties lies on, if not on the host.
-    unsafe fn locate(&self, properties: *const AllocationProperties) -> Outcome<Option<usize>> {
-        let hip = &self.machine().software.hip;
-        require(hip.virtual_memory, ERROR_NOT_SUPPORTED)?;
-        let properties = unsafe { properties.as_ref() }.filter(|properties| properties.kind == ALLOCATION_TYPE_PINNED);
-        match properties.ok_or(Failure(ERROR_INVALID_VALUE))?.location {
-            Location { kind: LOCATION_TYPE_DEVICE, id } => self.physical(id).map(Some),
-            Location { kind: LOCATION_TYPE_HOST, id: 0 } => Ok(None),
-            _ => Err(Failure(ERROR_INVALID_VALUE)),
-        }
-    }
-
-    pub(super) unsafe fn hipMalloc(&self, address: *mut *mut c_void, bytes: usize) -> Outcome {
+    pub(crate) unsafe fn hipMalloc(&self, address: *mut *mut c_void, bytes: usize) -> Outcome {
         unsafe { self.allocate(address, bytes, Kind::Device) }
     }
 
-    pub(super) unsafe fn hipExtMallocWithFlags(
+    pub(crate) unsafe fn hipExtMallocWithFlags(
         &self,
         address: *mut *mut c_void,
         bytes: usize,
@@ -62,24 +66,98 @@ impl Serving<'_> {
         unsafe { self.allocate(address, bytes, kind) }
     }
 
-    pub(super) fn hipFree(&self, address: *mut c_void) -> Outcome {
-        self.free(address, &[Kind::Device, Kind::CpuMapped, Kind::Signal])
+    pub(crate) fn hipFree(&self, address: *mut c_void) -> Outcome {
+        self.free(address, &[Kind::Device, Kind::CpuMapped, Kind::Signal, Kind::Managed, Kind::Pinned])
     }
 
-    pub(super) unsafe fn hipHostMalloc(&self, address: *mut *mut c_void, bytes: usize, _: c_uint) -> Outcome {
+    pub(crate) unsafe fn hipHostMalloc(&self, address: *mut *mut c_void, bytes: usize, _: c_uint) -> Outcome {
         unsafe { self.allocate(address, bytes, Kind::Pinned) }
     }
 
-    pub(super) fn hipHostFree(&self, address: *mut c_void) -> Outcome {
+    pub(crate) fn hipHostFree(&self, address: *mut c_void) -> Outcome {
         self.free(address, &[Kind::Pinned])
     }
 
-    pub(super) unsafe fn hipPointerGetAttributes(&self, to: *mut PointerAttributes, address: *const c_void) -> Outcome {
+    pub(crate) unsafe fn hipHostAlloc(&self, address: *mut *mut c_void, bytes: usize, flags: c_uint) -> Outcome {
+        unsafe { self.hipHostMalloc(address, bytes, flags) }
+    }
+
+    pub(crate) unsafe fn hipMallocHost(&self, address: *mut *mut c_void, bytes: usize) -> Outcome {
+        unsafe { self.hipHostMalloc(address, bytes, 0) }
+    }
+
+    pub(crate) fn hipFreeHost(&self, address: *mut c_void) -> Outcome {
+        self.hipHostFree(address)
+    }
+
+    pub(crate) unsafe fn hipMallocManaged(&self, address: *mut *mut c_void, bytes: usize, flags: c_uint) -> Outcome {
+        require(bytes != 0 && [1, 2].contains(&flags), ERROR_INVALID_VALUE)?;
+        unsafe { self.allocate(address, bytes, Kind::Managed) }
+    }
+
+    pub(crate) unsafe fn hipMallocPitch(
+        &self,
+        address: *mut *mut c_void,
+        pitch: *mut usize,
+        width: usize,
+        height: usize,
+    ) -> Outcome {
+        let row = width.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or(Failure(ERROR_OUT_OF_MEMORY))?;
+        unsafe { put(pitch, row).and_then(|()| self.hipMalloc(address, row.saturating_mul(height))) }
+    }
+
+    /// There is no pool: the memory is there at once.
+    pub(crate) unsafe fn hipMallocAsync(&self, address: *mut *mut c_void, bytes: usize, stream: Handle) -> Outcome {
+        unsafe { self.allocate_on(self.gpu().gpu_of(self.stream(stream)?)?, address, bytes, Kind::Device) }
+    }
+
+    /// Like `hipFree`, it waits for the device.
+    pub(crate) fn hipFreeAsync(&self, address: *mut c_void, stream: Handle) -> Outcome {
+        self.gpu().gpu_of(self.stream(stream)?)?;
+        self.free(address, &[Kind::Device])
+    }
+
+    pub(crate) unsafe fn hipHostRegister(&self, address: *mut c_void, bytes: usize, _: c_uint) -> Outcome {
+        require(!address.is_null() && bytes != 0, ERROR_INVALID_VALUE)?;
+        let gpu = self.current()?;
+        unsafe { self.gpu().register(gpu, at(address), bytes) }.map_err(|_| Failure(ERROR_ALREADY_REGISTERED))
+    }
+
+    pub(crate) fn hipHostUnregister(&self, address: *mut c_void) -> Outcome {
+        self.gpu().free(at(address), &[Kind::Registered]).map_err(|_| Failure(ERROR_NOT_REGISTERED))
+    }
+
+    pub(crate) unsafe fn hipHostGetDevicePointer(
+        &self,
+        device: *mut *mut c_void,
+        host: *mut c_void,
+        flags: c_uint,
+    ) -> Outcome {
+        require(flags == 0 && !self.known(host, ERROR_INVALID_VALUE)?.kind.is_on_device(), ERROR_INVALID_VALUE)?;
+        unsafe { put(device, host) }
+    }
+
+    pub(crate) unsafe fn hipMemGetInfo(&self, free: *mut usize, total: *mut usize) -> Outcome {
+        let gpu = self.current()?;
+        let bytes = self.machine().gpus[gpu].memory;
+        // Either answer may be left out.
+        let _ = unsafe {
+            (put(free, bytes.saturating_sub(self.gpu().used_bytes(gpu)) as usize), put(total, bytes as usize))
+        };
+        Ok(())
+    }
+
+    pub(crate) unsafe fn hipMemPtrGetInfo(&self, address: *mut c_void, bytes: *mut usize) -> Outcome {
+        unsafe { put(bytes, self.known(address, ERROR_INVALID_VALUE)?.bytes) }
+    }
+
+    pub(crate) unsafe fn hipPointerGetAttributes(&self, to: *mut PointerAttributes, address: *const c_void) -> Outcome {
         require(!address.is_null(), ERROR_INVALID_VALUE)?;
         let mut attributes = PointerAttributes { device: -2, ..PointerAttributes::default() };
         if let Some(allocation) = self.gpu().allocation_at(at(address)) {
             attributes.memory_type = memory_type(&allocation);
             attributes.device = self.ordinal(allocation.gpu).unwrap_or_default();
+            attributes.is_managed = (allocation.kind == Kind::Managed).into();
             attributes.device_pointer = address.cast_mut();
             if !allocation.kind.is_on_device() {
                 attributes.host_pointer = address.cast_mut();
@@ -88,7 +166,7 @@ impl Serving<'_> {
         unsafe { put(to, attributes) }
     }
 
-    pub(super) unsafe fn hipPointerGetAttribute(
+    pub(crate) unsafe fn hipPointerGetAttribute(
         &self,
         value: *mut c_void,
         attribute: c_int,
@@ -98,11 +176,19 @@ impl Serving<'_> {
         match attribute {
             POINTER_ATTRIBUTE_MEMORY_TYPE => unsafe { put(value.cast(), memory_type(&allocation)) },
             POINTER_ATTRIBUTE_IS_LEGACY_IPC_CAPABLE => unsafe { put(value.cast(), allocation.kind == Kind::Device) },
+            POINTER_ATTRIBUTE_DEVICE_POINTER => unsafe { put(value.cast(), address) },
+            POINTER_ATTRIBUTE_HOST_POINTER if allocation.kind.is_on_device() => Err(Failure(ERROR_INVALID_VALUE)),
+            POINTER_ATTRIBUTE_HOST_POINTER => unsafe { put(value.cast(), address) },
+            POINTER_ATTRIBUTE_IS_MANAGED => unsafe { put(value.cast(), allocation.kind == Kind::Managed) },
+            POINTER_ATTRIBUTE_DEVICE => unsafe { put(value.cast(), self.ordinal(allocation.gpu).unwrap_or_default()) },
+            POINTER_ATTRIBUTE_START => unsafe { put(value.cast(), allocation.start.0) },
+            // HIP writes only 32 bits of it.
+            POINTER_ATTRIBUTE_SIZE => unsafe { put(value.cast(), allocation.bytes as u32) },
             _ => Err(self.unmodelled(format_args!("attribute {attribute}"))),
         }
     }
 
-    pub(super) unsafe fn hipMemGetAddressRange(
+    pub(crate) unsafe fn hipMemGetAddressRange(
         &self,
         start: *mut *mut c_void,
         bytes: *mut usize,
@@ -114,11 +200,11 @@ impl Serving<'_> {
         Ok(())
     }
 
-    pub(super) unsafe fn hipIpcGetMemHandle(&self, handle: *mut IpcHandle, address: *mut c_void) -> Outcome {
+    pub(crate) unsafe fn hipIpcGetMemHandle(&self, handle: *mut IpcHandle, address: *mut c_void) -> Outcome {
         unsafe { give(handle, || Ok(self.gpu().ipc_export(at(address))?)) }
     }
 
-    pub(super) unsafe fn hipIpcOpenMemHandle(
+    pub(crate) unsafe fn hipIpcOpenMemHandle(
         &self,
         address: *mut *mut c_void,
         handle: IpcHandle,
@@ -128,11 +214,11 @@ impl Serving<'_> {
         unsafe { give(address, || Ok(self.gpu().ipc_open(self.current()?, &handle)?.as_ptr())) }
     }
 
-    pub(super) fn hipIpcCloseMemHandle(&self, address: *mut c_void) -> Outcome {
+    pub(crate) fn hipIpcCloseMemHandle(&self, address: *mut c_void) -> Outcome {
         Ok(self.gpu().free(at(address), &[Kind::Imported])?)
     }
 
-    pub(super) unsafe fn hipMemGetHandleForAddressRange(
+    pub(crate) unsafe fn hipMemGetHandleForAddressRange(
         &self,
         handle: *mut c_void,
         address: *mut c_void,
@@ -143,79 +229,5 @@ impl Serving<'_> {
         require(kind == RANGE_HANDLE_TYPE_DMABUF && flags <= RANGE_FLAG_DMABUF_PCIE, ERROR_INVALID_VALUE)?;
         require(self.machine().software.rocr.dmabuf, ERROR_NOT_SUPPORTED)?;
         unsafe { give(handle.cast(), || Ok(self.gpu().export_range(at(address), bytes)?.descriptor)) }
-    }
-
-    pub(super) unsafe fn hipMemGetAllocationGranularity(
-        &self,
-        bytes: *mut usize,
-        properties: *const AllocationProperties,
-        _: c_int,
-    ) -> Outcome {
-        unsafe { self.locate(properties).and_then(|_| put(bytes, GRANULE_BYTES)) }
-    }
-
-    pub(super) unsafe fn hipMemCreate(
-        &self,
-        handle: *mut Handle,
-        bytes: usize,
-        properties: *const AllocationProperties,
-        flags: u64,
-    ) -> Outcome {
-        let gpu = unsafe { self.locate(properties) }?;
-        require(flags == 0 && (gpu.is_some() || self.machine().software.hip.host_virtual_memory), ERROR_INVALID_VALUE)?;
-        unsafe { give(handle, || Ok(self.gpu().create_physical(gpu, bytes)? as Handle)) }
-    }
-
-    pub(super) fn hipMemRelease(&self, handle: Handle) -> Outcome {
-        Ok(self.gpu().release_physical(handle as u64)?)
-    }
-
-    pub(super) unsafe fn hipMemAddressReserve(
-        &self,
-        address: *mut *mut c_void,
-        bytes: usize,
-        alignment: usize,
-        _: *mut c_void,
-        flags: u64,
-    ) -> Outcome {
-        require(self.machine().software.hip.virtual_memory, ERROR_NOT_SUPPORTED)?;
-        require(flags == 0, ERROR_INVALID_VALUE)?;
-        if alignment > GRANULE_BYTES {
-            return Err(self.unmodelled("an alignment above a granule"));
-        }
-        unsafe { give(address, || Ok(self.gpu().reserve(bytes)?.as_ptr())) }
-    }
-
-    pub(super) fn hipMemAddressFree(&self, address: *mut c_void, bytes: usize) -> Outcome {
-        Ok(self.gpu().unreserve(at(address), bytes)?)
-    }
-
-    pub(super) fn hipMemMap(
-        &self,
-        address: *mut c_void,
-        bytes: usize,
-        offset: usize,
-        handle: Handle,
-        flags: u64,
-    ) -> Outcome {
-        require((offset, flags) == (0, 0), ERROR_INVALID_VALUE)?;
-        Ok(self.gpu().map(at(address), bytes, handle as u64)?)
-    }
-
-    pub(super) fn hipMemUnmap(&self, address: *mut c_void, bytes: usize) -> Outcome {
-        require(self.gpu().allocation_at(at(address)).is_none_or(|mapped| mapped.bytes == bytes), ERROR_INVALID_VALUE)?;
-        Ok(self.gpu().free(at(address), &[Kind::Virtual])?)
-    }
-
-    pub(super) unsafe fn hipMemSetAccess(
-        &self,
-        address: *mut c_void,
-        bytes: usize,
-        access: *const Access,
-        count: usize,
-    ) -> Outcome {
-        require(!access.is_null() && count != 0, ERROR_INVALID_VALUE)?;
-        let access = unsafe { std::slice::from_raw_parts(access, count) };
-        Ok(self.gpu().set_access(at(address), bytes, access.iter().any(|access| access.flags != 0))?)
     }
 }

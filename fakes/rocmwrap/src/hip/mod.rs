@@ -3,20 +3,30 @@
 #![allow(non_snake_case, reason = "each method is the C function of its name")]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "pointers are used as the C contract says that they may be")]
 
+mod copies;
 mod devices;
+pub(crate) mod errors;
+mod events;
 mod memory;
 mod modules;
+mod properties;
 mod streams;
+mod virtual_memory;
 
 use ringlab_fake_gpu::{FakeGpu, Refusal};
-use ringlab_fake_machine::{Call, Machine};
+use ringlab_fake_machine::description::Gpu;
+use ringlab_fake_machine::{Call, Machine, Record};
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
+pub(crate) use self::events::Event;
 use crate::{FakeRocm, calls};
 
 /// The functions that take something back. They do that even when they are told to fail.
-const RELEASES: [Call; 9] = [
+const RELEASES: [Call; 12] = [
+    calls::hipFreeAsync,
+    calls::hipFreeHost,
+    calls::hipHostUnregister,
     calls::hipFree,
     calls::hipHostFree,
     calls::hipIpcCloseMemHandle,
@@ -31,7 +41,7 @@ const RELEASES: [Call; 9] = [
 /// A status other than success.
 pub(crate) struct Failure(Status);
 
-type Outcome<T = ()> = Result<T, Failure>;
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
@@ -48,13 +58,21 @@ impl From<Refusal> for Failure {
 }
 
 /// One call that has got past the fault plan.
-struct Serving<'a> {
+pub(crate) struct Serving<'a> {
     fake: &'a FakeRocm,
     call: &'a Call,
 }
 
 impl FakeRocm {
-    fn serve(&self, call: &Call, body: impl FnOnce(&Serving<'_>) -> Outcome) -> Status {
+    /// Answers a function that HIP has and the fake does not model.
+    pub fn refuse_hip(&self, call: &Call) -> Status {
+        self.serve(call, |_| {
+            self.process().unmodelled(call.name());
+            Err(Failure(ERROR_NOT_SUPPORTED))
+        })
+    }
+
+    pub(crate) fn serve(&self, call: &Call, body: impl FnOnce(&Serving<'_>) -> Outcome) -> Status {
         let serving = Serving { fake: self, call };
         let outcome = match self.process().enter(call) {
             Ok(()) => body(&serving),
@@ -68,7 +86,7 @@ impl FakeRocm {
         let mut state = self.state();
         state.hip_has_started = true;
         let status = outcome.err().map_or(SUCCESS, |failure| failure.0);
-        if call.name() == calls::hipGetLastError.name() {
+        if [calls::hipGetLastError.name(), calls::hipExtGetLastError.name()].contains(&call.name()) {
             state.thread().last_error = SUCCESS;
         } else if status != SUCCESS && status != ERROR_NOT_READY {
             state.thread().last_error = status;
@@ -93,6 +111,10 @@ impl Serving<'_> {
         usize::try_from(device).ok().and_then(|device| visible.get(device).copied()).ok_or(Failure(unknown))
     }
 
+    fn described(&self, device: c_int) -> Outcome<&Gpu> {
+        Ok(&self.machine().gpus[self.physical(device)?])
+    }
+
     /// The machine's number for the thread's device.
     fn current(&self) -> Outcome<usize> {
         let device = self.fake.state().thread().device;
@@ -106,7 +128,7 @@ impl Serving<'_> {
 
     /// Refuses, loudly, what real HIP would do and the fake does not.
     fn unmodelled(&self, what: impl std::fmt::Display) -> Failure {
-        self.fake.process().misuse(format_args!("{} with {what} is not modelled", self.call.name()));
+        self.fake.process().unmodelled(format_args!("{} with {what}", self.call.name()));
         Failure(ERROR_NOT_SUPPORTED)
     }
 }
@@ -117,8 +139,13 @@ fn require(holds: bool, status: Status) -> Outcome {
 
 /// # Safety
 /// `to` is null, or has room for a `T`.
-pub(crate) unsafe fn put<T>(to: *mut T, value: T) -> Outcome {
+unsafe fn put<T>(to: *mut T, value: T) -> Outcome {
     require(!to.is_null(), ERROR_INVALID_VALUE).map(|()| unsafe { to.write_unaligned(value) })
+}
+
+/// As [`put`], for bytes.
+unsafe fn store<T>(to: *mut T, record: Record) -> Outcome {
+    require(unsafe { record.store(to) }, ERROR_INVALID_VALUE)
 }
 
 /// As [`put`], for something that must be made only if there is somewhere to put it.

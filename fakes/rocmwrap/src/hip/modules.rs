@@ -27,7 +27,7 @@ impl Serving<'_> {
     }
 
     /// Loading waits for the whole device, which is why the core does it before any stream waits.
-    pub(super) unsafe fn hipModuleLoadData(&self, module: *mut Handle, image: *const c_void) -> Outcome {
+    pub(crate) unsafe fn hipModuleLoadData(&self, module: *mut Handle, image: *const c_void) -> Outcome {
         require(!image.is_null(), ERROR_INVALID_VALUE)?;
         require(IMAGE_MAGICS.contains(&unsafe { &*image.cast::<[u8; 4]>() }), ERROR_INVALID_IMAGE)?;
         let load = || {
@@ -40,14 +40,14 @@ impl Serving<'_> {
         unsafe { give(module, load) }
     }
 
-    pub(super) fn hipModuleUnload(&self, module: Handle) -> Outcome {
+    pub(crate) fn hipModuleUnload(&self, module: Handle) -> Outcome {
         let waited = self.gpu().synchronize_gpu(self.gpu_of_module(module)?, "unloading a module");
         let loaded = self.fake.state().modules.remove(&module);
         loaded.inspect(|&(_, resource)| self.fake.process().release(resource));
         Ok(waited?)
     }
 
-    pub(super) unsafe fn hipModuleGetFunction(
+    pub(crate) unsafe fn hipModuleGetFunction(
         &self,
         function: *mut Handle,
         module: Handle,
@@ -63,7 +63,7 @@ impl Serving<'_> {
     }
 
     #[allow(clippy::too_many_arguments)]
-    pub(super) unsafe fn hipModuleLaunchKernel(
+    pub(crate) unsafe fn hipModuleLaunchKernel(
         &self,
         function: Handle,
         grid_x: c_uint,

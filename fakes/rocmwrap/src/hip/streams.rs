@@ -1,11 +1,14 @@
-//! Streams, events, and the work that needs no kernel.
+//! Streams, the words that they wait on and write, and the host's functions that they call.
 
-use ringlab_fake_gpu::{StreamId, Work};
+use ringlab_fake_gpu::{Comparison, StreamId, Work};
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
-use super::{Outcome, Serving, give, put, require};
+use super::{Failure, Outcome, Serving, give, put, require};
 use crate::FakeRocm;
+
+/// The least and the greatest priority. They change no order.
+const PRIORITIES: (c_int, c_int) = (1, -1);
 
 /// A stream's handle is its number in the ledger, moved clear of the default streams' handles.
 fn created(stream: Handle) -> Option<StreamId> {
@@ -33,81 +36,103 @@ impl Serving<'_> {
         created(stream).map_or_else(|| self.current().map(StreamId::Default), Ok)
     }
 
-    fn enqueue(&self, stream: Handle, work: Work) -> Outcome {
+    pub(super) fn enqueue(&self, stream: Handle, work: Work) -> Outcome {
         Ok(self.gpu().enqueue(self.stream(stream)?, work)?)
     }
 
-    pub(super) unsafe fn hipStreamCreateWithFlags(&self, stream: *mut Handle, flags: c_uint) -> Outcome {
+    /// The flags and the priority of a stream.
+    fn settings(&self, stream: Handle) -> Outcome<(c_uint, c_int)> {
+        self.gpu().gpu_of(self.stream(stream)?)?;
+        Ok(self.fake.state().streams.get(&stream).copied().unwrap_or_default())
+    }
+
+    pub(crate) unsafe fn hipStreamCreateWithPriority(
+        &self,
+        stream: *mut Handle,
+        flags: c_uint,
+        priority: c_int,
+    ) -> Outcome {
         require(flags <= STREAM_NON_BLOCKING, ERROR_INVALID_VALUE)?;
-        let create = || Ok(FakeRocm::stream_handle(self.gpu().create_stream(self.current()?, flags == 0)));
+        let create = || {
+            let stream = FakeRocm::stream_handle(self.gpu().create_stream(self.current()?, flags == 0));
+            self.fake.state().streams.insert(stream, (flags, priority.clamp(PRIORITIES.1, PRIORITIES.0)));
+            Ok(stream)
+        };
         unsafe { give(stream, create) }
     }
 
-    pub(super) fn hipStreamDestroy(&self, stream: Handle) -> Outcome {
+    pub(crate) unsafe fn hipStreamCreateWithFlags(&self, stream: *mut Handle, flags: c_uint) -> Outcome {
+        unsafe { self.hipStreamCreateWithPriority(stream, flags, 0) }
+    }
+
+    pub(crate) unsafe fn hipStreamCreate(&self, stream: *mut Handle) -> Outcome {
+        unsafe { self.hipStreamCreateWithFlags(stream, 0) }
+    }
+
+    pub(crate) fn hipStreamDestroy(&self, stream: Handle) -> Outcome {
+        self.fake.state().streams.remove(&stream);
         Ok(self.gpu().destroy_stream(self.stream(stream)?)?)
     }
 
-    pub(super) fn hipStreamQuery(&self, stream: Handle) -> Outcome {
+    pub(crate) unsafe fn hipDeviceGetStreamPriorityRange(&self, least: *mut c_int, greatest: *mut c_int) -> Outcome {
+        // Either answer may be left out.
+        let _ = unsafe { (put(least, PRIORITIES.0), put(greatest, PRIORITIES.1)) };
+        Ok(())
+    }
+
+    pub(crate) unsafe fn hipStreamGetFlags(&self, stream: Handle, flags: *mut c_uint) -> Outcome {
+        unsafe { put(flags, self.settings(stream)?.0) }
+    }
+
+    pub(crate) unsafe fn hipStreamGetPriority(&self, stream: Handle, priority: *mut c_int) -> Outcome {
+        unsafe { put(priority, self.settings(stream)?.1) }
+    }
+
+    pub(crate) unsafe fn hipStreamGetDevice(&self, stream: Handle, device: *mut c_int) -> Outcome {
+        unsafe { put(device, self.ordinal(self.gpu().gpu_of(self.stream(stream)?)?).unwrap_or_default()) }
+    }
+
+    pub(crate) fn hipStreamQuery(&self, stream: Handle) -> Outcome {
         require(self.gpu().is_idle(self.stream(stream)?)?, ERROR_NOT_READY)
     }
 
-    pub(super) fn hipStreamSynchronize(&self, stream: Handle) -> Outcome {
+    pub(crate) fn hipStreamSynchronize(&self, stream: Handle) -> Outcome {
         Ok(self.gpu().synchronize(self.stream(stream)?)?)
     }
 
-    pub(super) unsafe fn hipStreamIsCapturing(&self, stream: Handle, status: *mut c_int) -> Outcome {
+    pub(crate) unsafe fn hipStreamIsCapturing(&self, stream: Handle, status: *mut c_int) -> Outcome {
         let is_capturing = self.gpu().is_capturing(self.stream(stream)?)?;
         unsafe { put(status, if is_capturing { CAPTURE_STATUS_ACTIVE } else { CAPTURE_STATUS_NONE }) }
     }
 
-    pub(super) fn hipStreamWaitEvent(&self, stream: Handle, event: Handle, flags: c_uint) -> Outcome {
+    pub(crate) fn hipStreamWaitEvent(&self, stream: Handle, event: Handle, flags: c_uint) -> Outcome {
         require(flags == 0, ERROR_INVALID_VALUE)?;
         Ok(self.gpu().wait_event(self.stream(stream)?, event as u64)?)
     }
 
-    pub(super) unsafe fn hipEventCreateWithFlags(&self, event: *mut Handle, _: c_uint) -> Outcome {
-        self.current()?;
-        unsafe { give(event, || Ok(self.gpu().create_event() as Handle)) }
+    pub(crate) unsafe fn hipStreamGetCaptureInfo(&self, stream: Handle, status: *mut c_int, _: *mut u64) -> Outcome {
+        unsafe { self.hipStreamIsCapturing(stream, status) }
     }
 
-    pub(super) fn hipEventDestroy(&self, event: Handle) -> Outcome {
-        Ok(self.gpu().destroy_event(event as u64)?)
-    }
-
-    pub(super) fn hipEventRecord(&self, event: Handle, stream: Handle) -> Outcome {
-        Ok(self.gpu().record(self.stream(stream)?, event as u64)?)
-    }
-
-    pub(super) fn hipEventQuery(&self, event: Handle) -> Outcome {
-        require(self.gpu().has_happened(event as u64)?, ERROR_NOT_READY)
-    }
-
-    /// As in HIP, the addresses decide the direction, whatever `kind` says.
-    pub(super) unsafe fn hipMemcpyAsync(
+    fn wait_value(
         &self,
-        to: *mut c_void,
-        from: *const c_void,
-        bytes: usize,
-        kind: c_int,
         stream: Handle,
+        word: *mut c_void,
+        bytes: usize,
+        flags: c_uint,
+        [value, mask]: [u64; 2],
     ) -> Outcome {
-        require((0..=MEMCPY_DEFAULT).contains(&kind), ERROR_INVALID_VALUE)?;
-        if bytes == 0 {
-            return Ok(());
-        }
-        let (stream, corrupt) = (self.stream(stream)?, self.fake.process().must_corrupt(self.call));
-        Ok(unsafe { self.gpu().copy(stream, DeviceAddress::of(to), DeviceAddress::of(from), bytes, corrupt) }?)
-    }
-
-    pub(super) fn hipMemsetAsync(&self, to: *mut c_void, byte: c_int, bytes: usize, stream: Handle) -> Outcome {
-        if bytes == 0 {
-            Ok(())
-        } else {
-            self.enqueue(stream, Work::Fill { to: DeviceAddress::of(to), byte: byte as u8, bytes })
+        require(self.machine().software.hip.stream_memory_ops, ERROR_NOT_SUPPORTED)?;
+        let comparisons = [Comparison::AtLeast, Comparison::Equal, Comparison::And, Comparison::Nor];
+        let &comparison = comparisons.get(flags as usize).ok_or(Failure(ERROR_INVALID_VALUE))?;
+        let word = DeviceAddress::of(word);
+        match (comparison, mask) {
+            (Comparison::AtLeast, u64::MAX) => self.enqueue(stream, Work::WaitWord { word, value }),
+            _ => self.enqueue(stream, Work::WaitBits { word, bytes, mask, comparison, value }),
         }
     }
 
-    pub(super) fn hipStreamWaitValue64(
+    pub(crate) fn hipStreamWaitValue64(
         &self,
         stream: Handle,
         word: *mut c_void,
@@ -115,15 +140,49 @@ impl Serving<'_> {
         flags: c_uint,
         mask: u64,
     ) -> Outcome {
-        require(self.machine().software.hip.stream_memory_ops, ERROR_NOT_SUPPORTED)?;
-        if (flags, mask) != (STREAM_WAIT_VALUE_GTE, u64::MAX) {
-            return Err(self.unmodelled("a mask, or a comparison other than at-least"));
-        }
-        self.enqueue(stream, Work::WaitWord { word: DeviceAddress::of(word), value })
+        self.wait_value(stream, word, size_of::<u64>(), flags, [value, mask])
     }
 
-    pub(super) fn hipStreamWriteValue64(&self, stream: Handle, word: *mut c_void, value: u64, _: c_uint) -> Outcome {
+    pub(crate) fn hipStreamWaitValue32(
+        &self,
+        stream: Handle,
+        word: *mut c_void,
+        value: u32,
+        flags: c_uint,
+        mask: u32,
+    ) -> Outcome {
+        self.wait_value(stream, word, size_of::<u32>(), flags, [value.into(), mask.into()])
+    }
+
+    pub(crate) fn hipStreamWriteValue64(&self, stream: Handle, word: *mut c_void, value: u64, _: c_uint) -> Outcome {
         require(self.machine().software.hip.stream_memory_ops, ERROR_NOT_SUPPORTED)?;
         self.enqueue(stream, Work::WriteWord { word: DeviceAddress::of(word), value })
+    }
+
+    pub(crate) fn hipStreamWriteValue32(&self, stream: Handle, word: *mut c_void, value: u32, _: c_uint) -> Outcome {
+        require(self.machine().software.hip.stream_memory_ops, ERROR_NOT_SUPPORTED)?;
+        self.hipMemsetD32Async(word, value.cast_signed(), 1, stream)
+    }
+
+    pub(crate) unsafe fn hipLaunchHostFunc(
+        &self,
+        stream: Handle,
+        function: Option<unsafe extern "C" fn(*mut c_void)>,
+        data: *mut c_void,
+    ) -> Outcome {
+        let (function, data) = (function.ok_or(Failure(ERROR_INVALID_VALUE))?, data as usize);
+        Ok(self.gpu().call_host(self.stream(stream)?, move || unsafe { function(data as *mut c_void) })?)
+    }
+
+    pub(crate) unsafe fn hipStreamAddCallback(
+        &self,
+        stream: Handle,
+        function: Option<unsafe extern "C" fn(Handle, Status, *mut c_void)>,
+        data: *mut c_void,
+        flags: c_uint,
+    ) -> Outcome {
+        let (function, data) = (function.filter(|_| flags == 0).ok_or(Failure(ERROR_INVALID_VALUE))?, data as usize);
+        let call = move || unsafe { function(stream, SUCCESS, data as *mut c_void) };
+        Ok(self.gpu().call_host(self.stream(stream)?, call)?)
     }
 }

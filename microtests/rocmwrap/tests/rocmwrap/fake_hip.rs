@@ -74,15 +74,15 @@ fn what_is_not_modelled_fails_loudly() {
     let statuses = unsafe {
         hip.hipModuleLoadData(&mut module, CODE_OBJECT.as_ptr().cast());
         [
-            hip.hipDeviceGetAttribute(&mut 0, 5, 0),
-            hip.hipStreamWaitValue64(0, null_mut(), 1, 1, u64::MAX),
+            hip.hipDeviceGetAttribute(&mut 0, 39, 0),
+            hip.hipMemAddressReserve(&mut null_mut(), 1 << 30, 1 << 30, null_mut(), 0),
             hip.hipModuleGetFunction(&mut 0, module, c"gemm".as_ptr()),
         ]
     };
     assert_eq!(statuses, [ERROR_NOT_SUPPORTED, ERROR_NOT_SUPPORTED, ERROR_NOT_FOUND]);
     let expected = [
-        "hipDeviceGetAttribute with attribute 5 is not modelled",
-        "hipStreamWaitValue64 with a mask, or a comparison other than at-least is not modelled",
+        "hipDeviceGetAttribute with attribute 39 is not modelled",
+        "hipMemAddressReserve with an alignment above a granule is not modelled",
         "gave hipModuleGetFunction the name \"gemm\", but only ringlab's own kernels can run",
     ];
     assert_eq!(misuses(&bench), expected);

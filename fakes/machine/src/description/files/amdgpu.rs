@@ -6,7 +6,7 @@ use crate::Machine;
 use crate::description::{Fabric, Gpu};
 
 pub(super) fn add(tree: &mut FileTree, machine: &Machine) {
-    tree.values("/sys/module/amdgpu", &[("initstate", &"live"), ("version", &"6.14.14")]);
+    tree.values("/sys/module/amdgpu", &[("initstate", &"live"), ("version", &Machine::DRIVER_VERSION)]);
     if machine.software.peer_memory {
         tree.values("/sys/kernel/mm/memory_peers/amdkfd", &[("version", &"1.0")]);
     }

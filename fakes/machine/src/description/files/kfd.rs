@@ -110,13 +110,13 @@ fn add_gpu(tree: &mut FileTree, machine: &Machine, index: usize) {
         hive = hive.or((kind == XGMI).then_some(peer.min(index)));
     }
     let [major, minor, stepping] = gpu.gfx_version().unwrap_or_default().map(u64::from);
-    let simd_per_cu = if major >= 10 { 2 } else { 4 };
+    let simd_per_cu = u64::from(gpu.simds_per_unit());
     // rocm-smi does not start without the shader arrays.
-    let arrays = u64::from(gpu.dies.max(1)) * 4;
+    let arrays = u64::from(gpu.shader_arrays());
     let own = [
         ("cpu_cores_count", 0),
         ("simd_count", u64::from(gpu.compute_units) * simd_per_cu),
-        ("lds_size_in_kb", 64),
+        ("lds_size_in_kb", (Gpu::LOCAL_BYTES >> 10).into()),
         ("wave_front_size", gpu.wavefront.into()),
         ("array_count", arrays),
         ("simd_arrays_per_engine", 1),

@@ -26,10 +26,7 @@ fn add_kernel(tree: &mut FileTree, machine: &Machine) {
         tree.put("/proc/kallsyms", Node::File(lines.into_bytes()));
     }
     if let Some(path) = &kernel.config_path {
-        // Without lines that repeat, a compressor stores so short a text as it is, where a search would still find it.
-        let usual = ["64BIT", "SMP", "NUMA", "MMU", "MODULES", "NET", "PCI", "SYSFS", "PROC_FS", "DMA_SHARED_BUFFER"];
-        let lines: Vec<_> = usual.iter().map(|name| format!("CONFIG_{name}=y")).chain(kernel.config.clone()).collect();
-        let text = format!("#\n# Linux/x86 {} Kernel Configuration\n#\n{}\n", kernel.release, lines.join("\n"));
+        let text = kernel.configuration();
         let bytes = if path.ends_with(".gz") { gzip(text.as_bytes()) } else { text.into_bytes() };
         tree.put(&path.replace("{release}", &kernel.release), Node::File(bytes));
     }

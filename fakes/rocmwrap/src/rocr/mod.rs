@@ -1,21 +1,40 @@
 //! ROCr: its reference count, its system attributes, and DMA-BUF export.
 
-use ringlab_fake_machine::Call;
+mod agents;
+
+use ringlab_fake_machine::{Call, Record};
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::rocr::*;
 
 use crate::{FakeRocm, calls};
 
+/// `HSA_STATUS_ERROR_NOT_SUPPORTED`.
+const ERROR_NOT_SUPPORTED: Status = 47;
+
+/// What an iteration calls with each handle.
+pub(crate) type Visit = Option<unsafe extern "C" fn(u64, *mut c_void) -> Status>;
+
 impl FakeRocm {
+    /// Answers a function that ROCr has and the fake does not model.
+    pub fn refuse_rocr(&self, call: &Call) -> Status {
+        self.serve_always(call, || {
+            self.process().unmodelled(call.name());
+            Err(ERROR_NOT_SUPPORTED)
+        })
+    }
+
+    fn serve_always(&self, call: &Call, body: impl FnOnce() -> Result<(), Status>) -> Status {
+        self.process().enter(call).map_err(|injected| injected.status).and_then(|()| body()).err().unwrap_or(SUCCESS)
+    }
+
     /// Runs a call that needs ROCr to have been started.
     fn serve_started(&self, call: &Call, body: impl FnOnce() -> Result<(), Status>) -> Status {
-        let outcome = self.process().enter(call).map_err(|injected| injected.status).and_then(|()| {
+        self.serve_always(call, || {
             let state = self.state();
             let has_started = state.hip_has_started || !state.rocr_references.is_empty();
             drop(state);
             if has_started { body() } else { Err(ERROR_NOT_INITIALIZED) }
-        });
-        outcome.err().unwrap_or(SUCCESS)
+        })
     }
 
     /// Runs a call that releases something, which it does even if it is told to fail.
@@ -26,10 +45,10 @@ impl FakeRocm {
 }
 
 /// # Safety
-/// `to` is null, or has room for a `T`.
-unsafe fn put<T>(to: *mut T, value: T) -> Result<(), Status> {
+/// `to` is null, or has room for the value.
+unsafe fn store<T>(to: *mut T, value: impl Into<Record>) -> Result<(), Status> {
     // SAFETY: as the caller promised.
-    unsafe { crate::hip::put(to, value) }.map_err(|_| ERROR_INVALID_ARGUMENT)
+    unsafe { value.into().store(to) }.then_some(()).ok_or(ERROR_INVALID_ARGUMENT)
 }
 
 #[allow(clippy::undocumented_unsafe_blocks, reason = "answers go where the C contract says that there is room")]
@@ -58,12 +77,24 @@ impl Rocr for FakeRocm {
     }
 
     unsafe fn hsa_system_get_info(&self, attribute: c_int, value: *mut c_void) -> Status {
-        let rocr = &self.process().machine().software.rocr;
-        self.serve_started(&calls::hsa_system_get_info, || match attribute {
-            INFO_VERSION_MAJOR => unsafe { put(value.cast(), rocr.version[0]) },
-            INFO_VERSION_MINOR => unsafe { put(value.cast(), rocr.version[1]) },
-            INFO_DMABUF_SUPPORTED => unsafe { put(value.cast(), rocr.dmabuf) },
-            _ => Err(ERROR_INVALID_ARGUMENT),
+        let (software, now) = (&self.process().machine().software, || self.process().now().as_nanos() as u64);
+        self.serve_started(&calls::hsa_system_get_info, || {
+            let answer: Record = match attribute {
+                INFO_VERSION_MAJOR => software.rocr.version[0].into(),
+                INFO_VERSION_MINOR => software.rocr.version[1].into(),
+                INFO_DMABUF_SUPPORTED => software.rocr.dmabuf.into(),
+                0x2 => now().into(),                         // timestamp
+                0x3 => 1_000_000_000u64.into(),              // its frequency
+                0x4 => u64::MAX.into(),                      // the longest wait for a signal
+                0x5 => 0u32.into(),                          // little-endian
+                0x6 => 1u32.into(),                          // large machine model
+                0x201..=0x203 | 0x206 => false.into(),       // no SVM, MWAITX or XNACK
+                0x205 => software.hip.virtual_memory.into(), // virtual memory
+                0x207 => 1u16.into(),                        // the major version of AMD's extensions
+                0x208 => 6u16.into(),                        // their minor version
+                _ => return Err(ERROR_INVALID_ARGUMENT),
+            };
+            unsafe { store(value, answer) }
         })
     }
 
@@ -78,12 +109,13 @@ impl Rocr for FakeRocm {
             if address.is_null() || bytes == 0 || descriptor.is_null() || offset.is_null() {
                 return Err(ERROR_INVALID_ARGUMENT);
             }
-            if !self.process().machine().software.rocr.dmabuf {
+            let rocr = &self.process().machine().software.rocr;
+            if !rocr.dmabuf || !rocr.dmabuf_export {
                 return Err(ERROR);
             }
             let export = self.gpu().export_allocation(DeviceAddress::of(address), bytes);
             let export = export.map_err(|_| ERROR_INVALID_ALLOCATION)?;
-            unsafe { put(descriptor, export.descriptor).and(put(offset, export.offset)) }
+            unsafe { store(descriptor, export.descriptor).and(store(offset, export.offset)) }
         })
     }
 

@@ -1,0 +1,67 @@
+//! The processes that hold memory on the GPUs.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+
+use ringlab_amdsmi::Reply;
+use ringlab_amdsmi::sys::Status;
+use ringlab_fake_gpu::{FakeGpu, User};
+use ringlab_fake_machine::{Call, Record};
+
+use super::{Card, INSUFFICIENT_SIZE, TEXT, store};
+use crate::FakeAmdSmi;
+
+const OUT_OF_RESOURCES: Status = Status(15);
+
+impl Card<'_> {
+    /// A caller with no room only counts.
+    pub(super) unsafe fn amdsmi_get_gpu_process_list(&self, count: *mut u32, list: *mut c_void) -> Reply<()> {
+        let users = FakeGpu::new(self.fake.process()).users(self.index);
+        let room = std::mem::replace(unsafe { count.as_mut() }.ok_or(Status::INVAL)?, users.len() as u32) as usize;
+        if room == 0 || users.is_empty() {
+            return Ok(());
+        }
+        let entry = |User { id, name, bytes }: &User| {
+            Record::zeros(704).with(0, Record::text(TEXT, name)).with(256, *id).with(264, *bytes).with(352, *bytes)
+        };
+        unsafe { store(list, users.iter().take(room).map(entry).collect::<Record>()) }?;
+        if room < users.len() { Err(OUT_OF_RESOURCES) } else { Ok(()) }
+    }
+}
+
+fn summary((id, bytes): (u32, u64)) -> Record {
+    Record::zeros(32).with(0, id).with(8, bytes)
+}
+
+impl FakeAmdSmi {
+    /// What each process holds on all GPUs together.
+    fn holdings(&self) -> BTreeMap<u32, u64> {
+        let (gpus, mut holdings) = (FakeGpu::new(self.process()), BTreeMap::new());
+        let users = (0..self.process().machine().gpus.len()).flat_map(|gpu| gpus.users(gpu));
+        users.for_each(|user| *holdings.entry(user.id).or_default() += user.bytes);
+        holdings
+    }
+
+    pub(super) unsafe fn amdsmi_get_gpu_compute_process_info(
+        &self,
+        _: &Call,
+        list: *mut c_void,
+        count: *mut u32,
+    ) -> Reply<()> {
+        let (holdings, count) = (self.holdings(), unsafe { count.as_mut() }.ok_or(Status::INVAL)?);
+        let (all, room) = (holdings.len(), if list.is_null() { usize::MAX } else { *count as usize });
+        *count = all.min(room) as u32;
+        // Without a list, the caller only counts.
+        let _ = unsafe { store(list, holdings.into_iter().take(room).map(summary).collect::<Record>()) };
+        if room < all { Err(INSUFFICIENT_SIZE) } else { Ok(()) }
+    }
+
+    pub(super) unsafe fn amdsmi_get_gpu_compute_process_info_by_pid(
+        &self,
+        _: &Call,
+        id: u32,
+        to: *mut c_void,
+    ) -> Reply<()> {
+        unsafe { store(to, summary(self.holdings().remove_entry(&id).ok_or(Status::NOT_FOUND)?)) }
+    }
+}

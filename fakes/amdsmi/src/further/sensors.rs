@@ -1,0 +1,149 @@
+//! What a GPU is doing: memory in use, temperature, power, clocks, load and errors.
+
+use ringlab_amdsmi::Reply;
+use ringlab_amdsmi::sys::Status;
+use ringlab_fake_gpu::FakeGpu;
+use ringlab_fake_machine::Record;
+
+use super::{Card, store};
+
+const MILLION: u64 = 1_000_000;
+/// The library's "no value", in a field of any width above this.
+const ABSENT: u16 = u16::MAX;
+/// What one count of the energy counter is worth, in microjoules.
+const ENERGY_RESOLUTION: f32 = 15.3;
+/// The memory controller, which is the one block that counts errors.
+const BLOCK_UMC: u64 = 1;
+const MEMORY_GTT: u32 = 2;
+
+impl Card<'_> {
+    fn used(&self) -> u64 {
+        FakeGpu::new(self.fake.process()).used_bytes(self.index)
+    }
+
+    fn megahertz(&self, clock: u32) -> Reply<u32> {
+        match clock {
+            0 => Ok(self.gpu.sensors.clock_mhz),
+            4 => Ok(self.gpu.sensors.memory_clock_mhz),
+            _ => self.unmodelled("clock", clock),
+        }
+    }
+
+    /// The counter and the time in nanoseconds. The card has drawn its present power since time began.
+    fn energy(&self) -> (u64, u64) {
+        let now = self.fake.process().now();
+        let microjoules = f64::from(self.gpu.sensors.power_w) * now.as_secs_f64() * 1e6;
+        ((microjoules / f64::from(ENERGY_RESOLUTION)) as u64, now.as_nanos() as u64)
+    }
+
+    pub(super) fn amdsmi_get_gpu_memory_total(&self, kind: u32) -> Reply<u64> {
+        if kind < MEMORY_GTT { Ok(self.gpu.memory) } else { self.unmodelled("memory type", kind) }
+    }
+
+    pub(super) fn amdsmi_get_gpu_memory_usage(&self, kind: u32) -> Reply<u64> {
+        self.amdsmi_get_gpu_memory_total(kind).map(|_| self.used())
+    }
+
+    pub(super) fn amdsmi_get_gpu_vram_usage(&self) -> Reply<[u32; 4]> {
+        Ok([self.gpu.memory, self.used(), 0, 0].map(|bytes| (bytes >> 20) as u32))
+    }
+
+    /// The edge, the hot spot and the memory all read the same.
+    pub(super) fn amdsmi_get_temp_metric(&self, sensor: u32, metric: u32) -> Reply<i64> {
+        match (sensor, metric) {
+            (0..=2, 0) => Ok(self.gpu.sensors.temperature_c.into()),
+            (0..=2, _) => self.unmodelled("metric", metric),
+            _ => self.unmodelled("sensor", sensor),
+        }
+    }
+
+    /// Power is in watts, but the limit is in microwatts, as the library passes on the driver's file.
+    pub(super) fn amdsmi_get_power_info(&self) -> Reply<Record> {
+        let sensors = &self.gpu.sensors;
+        Ok(Record::zeros(192)
+            .with(0, u64::from(sensors.power_w))
+            .with(8, [sensors.power_w; 2])
+            .with(16, [u64::from(ABSENT); 3])
+            .with(40, sensors.power_cap_w.saturating_mul(MILLION as u32)))
+    }
+
+    pub(super) fn amdsmi_get_power_cap_info(&self, sensor: u32) -> Reply<[u64; 8]> {
+        let cap = u64::from(self.gpu.sensors.power_cap_w) * MILLION;
+        if sensor == 0 { Ok([cap, cap, 0, 0, cap, 0, 0, 0]) } else { Err(Status::NOT_SUPPORTED) }
+    }
+
+    pub(super) fn amdsmi_is_gpu_power_management_enabled(&self) -> Reply<bool> {
+        Ok(true)
+    }
+
+    pub(super) unsafe fn amdsmi_get_energy_count(
+        &self,
+        count: *mut u64,
+        resolution: *mut f32,
+        timestamp: *mut u64,
+    ) -> Reply<()> {
+        let (energy, now) = self.energy();
+        unsafe { store(count, energy).and(store(resolution, ENERGY_RESOLUTION)).and(store(timestamp, now)) }
+    }
+
+    /// A clock has one level.
+    pub(super) fn amdsmi_get_clock_info(&self, clock: u32) -> Reply<Record> {
+        Ok(Record::zeros(32).with(0, [self.megahertz(clock)?; 3]))
+    }
+
+    pub(super) fn amdsmi_get_clk_freq(&self, clock: u32) -> Reply<Record> {
+        Ok(Record::zeros(280).with(4, 1u32).with(16, u64::from(self.megahertz(clock)?) * MILLION))
+    }
+
+    /// It is automatic.
+    pub(super) fn amdsmi_get_gpu_perf_level(&self) -> Reply<u32> {
+        Ok(0)
+    }
+
+    pub(super) fn amdsmi_get_gpu_activity(&self) -> Reply<Record> {
+        Ok(Record::zeros(64).with(0, [self.gpu.sensors.busy_percent, 0, ABSENT.into()]))
+    }
+
+    pub(super) fn amdsmi_get_gpu_busy_percent(&self) -> Reply<u32> {
+        Ok(self.gpu.sensors.busy_percent)
+    }
+
+    pub(super) fn amdsmi_get_gpu_ecc_enabled(&self) -> Reply<u64> {
+        Ok(BLOCK_UMC)
+    }
+
+    pub(super) fn amdsmi_get_gpu_ecc_count(&self, block: u64) -> Reply<Record> {
+        if block == BLOCK_UMC { self.amdsmi_get_gpu_total_ecc_count() } else { Err(Status::NOT_SUPPORTED) }
+    }
+
+    pub(super) fn amdsmi_get_gpu_total_ecc_count(&self) -> Reply<Record> {
+        Ok(Record::zeros(64).with(0, [self.gpu.sensors.correctable_errors, self.gpu.sensors.uncorrectable_errors]))
+    }
+
+    /// The driver's table of metrics. Release 27 widens two counters in the middle of it, and appends to it.
+    pub(super) fn amdsmi_get_gpu_metrics_info(&self) -> Reply<Record> {
+        let (table, shift) = match self.is_release_27() {
+            true => (Record::ones(4736).with(4728, 0usize), 8),
+            false => (Record::ones(4544), 0),
+        };
+        let (sensors, (energy, now)) = (&self.gpu.sensors, self.energy());
+        let short = |value: u32| u16::try_from(value).unwrap_or(ABSENT);
+        let (clock, memory_clock) = (short(sensors.clock_mhz), short(sensors.memory_clock_mhz));
+        let bytes = table.bytes().len() as u16;
+        Ok(table
+            .with(0, bytes)
+            .with(2, [1u8, 8]) // the table's revision
+            .with(4, [short(sensors.temperature_c); 3]) // edge, hot spot and memory
+            .with(16, [short(sensors.busy_percent), 0]) // load on the compute units and the memory
+            .with(22, short(sensors.power_w)) // average power
+            .with(24, [energy, now])
+            .with(40, clock) // average clocks
+            .with(44, memory_clock)
+            .with(54, clock) // present clocks
+            .with(58, memory_clock)
+            .with(68, 0u32) // not throttled
+            .with(74, [self.gpu.pcie_width.into(), short(self.megatransfers() / 100)])
+            .with(120 + shift, short(sensors.power_w)) // present power
+            .with(312 + shift, (0..self.gpu.dies.clamp(1, 8)).map(|_| clock).collect::<Record>()))
+    }
+}

@@ -1,0 +1,88 @@
+//! Where a GPU is, and what it can reach.
+
+use std::ffi::c_void;
+
+use ringlab_amdsmi::Reply;
+use ringlab_amdsmi::sys::{self, Handle, Status};
+use ringlab_fake_gpu::FakeGpu;
+use ringlab_fake_machine::Record;
+use ringlab_fake_machine::description::LinkKind;
+
+use super::{Card, store};
+use crate::FakeAmdSmi;
+use crate::fake::link_type;
+
+impl Card<'_> {
+    /// The rate of a PCIe lane.
+    pub(super) fn megatransfers(&self) -> u32 {
+        match self.gpu.pcie_generation {
+            generation @ ..=2 => 2500 * u32::from(generation),
+            generation => 1000 << generation,
+        }
+    }
+
+    fn peers(&self) -> impl Iterator<Item = usize> {
+        (0..self.machine.gpus.len()).filter(|&peer| peer != self.index)
+    }
+
+    fn reaches(&self, peer: usize) -> bool {
+        peer == self.index || FakeGpu::new(self.fake.process()).can_reach(self.index, peer)
+    }
+
+    pub(super) fn amdsmi_topo_get_numa_node_number(&self) -> Reply<u32> {
+        Ok(self.gpu.numa as u32)
+    }
+
+    pub(super) fn amdsmi_get_gpu_topo_numa_affinity(&self) -> Reply<u32> {
+        self.amdsmi_topo_get_numa_node_number()
+    }
+
+    pub(super) fn amdsmi_get_pcie_info(&self) -> Reply<Record> {
+        const UNKNOWN_SLOT: u32 = 3;
+        let (width, generation) = (u16::from(self.gpu.pcie_width), u32::from(self.gpu.pcie_generation));
+        Ok(Record::zeros(512)
+            .with(0, width)
+            .with(4, [self.megatransfers(), generation, UNKNOWN_SLOT, generation])
+            .with(96, width)
+            .with(100, self.megatransfers()))
+    }
+
+    /// A hive has the serial number of its first GPU, as in KFD.
+    pub(super) fn amdsmi_get_xgmi_info(&self) -> Reply<Record> {
+        let first = self.peers().find(|&peer| self.machine.link(self.index, peer).kind == LinkKind::Xgmi);
+        let hive = first.map_or(0, |peer| self.machine.unique_id(peer.min(self.index)));
+        Ok(Record::zeros(64).with(8, [hive, self.machine.unique_id(self.index)]).with(24, self.index as u32))
+    }
+
+    pub(super) fn amdsmi_is_P2P_accessible(&self, peer: Handle) -> Reply<bool> {
+        Ok(self.reaches(self.fake.gpu(self.call, peer)?))
+    }
+
+    pub(super) unsafe fn amdsmi_topo_get_p2p_status(
+        &self,
+        peer: Handle,
+        kind: *mut u32,
+        capabilities: *mut c_void,
+    ) -> Reply<()> {
+        let peer = Some(self.fake.gpu(self.call, peer)?).filter(|&peer| peer != self.index).ok_or(Status::INVAL)?;
+        let link = self.reaches(peer).then(|| self.machine.link(self.index, peer)).ok_or(Status::NOT_SUPPORTED)?;
+        // Coherent; atomics of 32 and 64 bits; DMA; both ways.
+        let abilities = [link.kind == LinkKind::Xgmi, true, true, true, true];
+        unsafe { store(kind, link_type(link.kind)).and(store(capabilities, abilities)) }
+    }
+
+    /// The GPUs that it reaches over a kind of link, nearest first. Release 27 has room for more.
+    pub(super) fn amdsmi_get_link_topology_nearest(&self, kind: u32) -> Reply<Record> {
+        if kind > sys::LINK_UNKNOWN {
+            return Err(Status::INVAL);
+        }
+        let room = if self.is_release_27() { 256 } else { 32 };
+        let link = |peer| self.machine.link(self.index, peer);
+        let mut peers: Vec<_> =
+            self.peers().filter(|&peer| self.reaches(peer) && link_type(link(peer).kind) == kind).collect();
+        peers.sort_by_key(|&peer| (link(peer).hops, link(peer).weight));
+        peers.truncate(room);
+        let handles: Record = peers.iter().map(|&peer| FakeAmdSmi::handle(peer).0).collect();
+        Ok(Record::zeros(128 + room * 8).with(0, peers.len() as u32).with(8, handles))
+    }
+}

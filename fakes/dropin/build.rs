@@ -1,0 +1,7 @@
+//! Gives the shared library the name under which the vendor-named files ask for it.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    // Its threads and its exit handler outlive a `dlclose`.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libringlab-fakes.so,-z,nodelete");
+}

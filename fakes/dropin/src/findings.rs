@@ -1,0 +1,149 @@
+//! Reading the books when a run has ended.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::path::PathBuf;
+
+use ringlab_fake_machine::{Call, Fault};
+use serde::{Deserialize, Serialize};
+
+use crate::books::{COUNT_BYTES, ENTRY_BYTES};
+use crate::{Folder, calls};
+
+/// What a run's processes did with the fake machine.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// The calls that each rank made, in the order of their first use.
+    pub uses: Vec<Use>,
+    /// What the processes still held when they ended.
+    pub leaks: Vec<Leak>,
+    /// Breaches of a library's contract.
+    pub misuses: Vec<Note>,
+    /// What was asked for and is not modelled.
+    pub unmodelled: Vec<String>,
+    /// The planned faults that never took effect.
+    pub unfired: Vec<Fault>,
+}
+
+/// A rank's uses of one call.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Use {
+    /// The rank.
+    pub rank: usize,
+    /// The call.
+    pub call: Call,
+    /// How often it was made.
+    pub count: u64,
+}
+
+/// Things of one kind, from one call, that a rank never released.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Leak {
+    /// Who held them.
+    pub rank: usize,
+    /// Such as `device allocation`.
+    pub kind: String,
+    /// The call that gave them out.
+    pub call: &'static str,
+    /// The use of that call which gave out the first.
+    pub first_use: u64,
+    /// How many there are.
+    pub count: usize,
+}
+
+/// Something that a rank did, once or more often.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Note {
+    /// Who did it.
+    pub rank: usize,
+    /// What was done.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Heading {
+    Misuse,
+    Unmodelled,
+}
+
+impl fmt::Display for Leak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} never released a {} (from {}#{})", self.rank, self.kind, self.call, self.first_use)?;
+        if self.count > 1 { write!(f, ", nor {} more like it", self.count - 1) } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} {}", self.rank, self.message)
+    }
+}
+
+impl Findings {
+    pub(crate) fn read(folder: &Folder, faults: &[Fault]) -> io::Result<Self> {
+        let has_fired = |position: usize| folder.books("fired").join(position.to_string()).exists();
+        let unfired = faults.iter().zip(0..).filter(|&(_, position)| !has_fired(position)).map(|(&fault, _)| fault);
+        let mut findings =
+            Self { uses: uses(folder)?, leaks: leaks(folder)?, unfired: unfired.collect(), ..Self::default() };
+        let (notes, mut seen) = (fs::read(folder.books("notes")).unwrap_or_default(), BTreeSet::new());
+        for note in notes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
+            let (heading, rank, message): (Heading, usize, String) = note;
+            match heading {
+                Heading::Misuse if seen.insert((Some(rank), message.clone())) => {
+                    findings.misuses.push(Note { rank, message })
+                }
+                Heading::Unmodelled if seen.insert((None, message.clone())) => findings.unmodelled.push(message),
+                _ => {}
+            }
+        }
+        findings.misuses.sort_by_key(|note| note.rank);
+        Ok(findings)
+    }
+}
+
+/// The files in a folder of the books, each with the rank that starts its name.
+fn by_rank(folder: &Folder, name: &str) -> io::Result<Vec<(usize, PathBuf)>> {
+    let rank = |entry: &fs::DirEntry| entry.file_name().to_str()?.split('-').next()?.parse().ok();
+    Ok(folder.books(name).read_dir()?.flatten().filter_map(|entry| Some((rank(&entry)?, entry.path()))).collect())
+}
+
+fn word(bytes: &[u8]) -> u64 {
+    bytes.first_chunk().map_or(0, |&bytes| u64::from_ne_bytes(bytes))
+}
+
+fn uses(folder: &Folder) -> io::Result<Vec<Use>> {
+    let mut uses = Vec::new();
+    for (rank, path) in by_rank(folder, "counts")? {
+        for (entry, &call) in fs::read(path)?.chunks_exact(COUNT_BYTES).zip(calls()) {
+            let (count, first) = (word(entry), word(&entry[8..]));
+            uses.extend((count > 0).then_some((first, Use { rank, call, count })));
+        }
+    }
+    uses.sort_by_key(|&(first, _)| first);
+    Ok(uses.into_iter().map(|(_, used)| used).collect())
+}
+
+fn leaks(folder: &Folder) -> io::Result<Vec<Leak>> {
+    let mut leaks = BTreeMap::new();
+    for (rank, path) in by_rank(folder, "ledgers")? {
+        let (mut ledger, mut entry) = (BufReader::new(File::open(path)?), [0; ENTRY_BYTES]);
+        // Entries are used from the start, and keep their kind when they are released.
+        while ledger.read_exact(&mut entry).is_ok() && entry[10] != 0 {
+            let (nth, position) = (word(&entry), u16::from_ne_bytes([entry[8], entry[9]]));
+            let Some(call) = calls().get(usize::from(position)).filter(|_| nth != 0) else { continue };
+            let kind = String::from_utf8_lossy(&entry[10..]).trim_end_matches('\0').to_owned();
+            let (first_use, count) = leaks.entry((rank, call.name(), kind)).or_insert((nth, 0));
+            (*first_use, *count) = (nth.min(*first_use), *count + 1);
+        }
+    }
+    Ok(leaks
+        .into_iter()
+        .map(|((rank, call, kind), (first_use, count))| Leak { rank, kind, call, first_use, count })
+        .collect())
+}

@@ -1,0 +1,254 @@
+//! Device memory that the processes of a run share, and the account of it that amd_smi and sysfs show.
+//!
+//! A process that allocates becomes a *holder*. It has a folder with a sparse file for each allocation, and its
+//! `account`: its id, its name and its bytes on each GPU. It locks the account and keeps it mapped, with no descriptor
+//! that the program could close. The lock lasts as long as the mapping, so whoever can take it knows the holder is dead.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::RawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use memmap2::{Advice, MmapMut};
+use ringlab_fake_gpu::{Backing, Driver, PAGE_BYTES, User};
+use ringlab_fake_machine::description::GPUS_MAX;
+
+use crate::Folder;
+
+/// An account starts with the process id, then the name, and has a word for each GPU from here on.
+const HEAD_BYTES: usize = 64;
+const WORD: usize = size_of::<u64>();
+
+/// A key is a GPU (8 bits), a holder (24) and a serial number (32).
+#[derive(Clone, Copy)]
+struct Key(u64);
+
+const _: () = assert!(GPUS_MAX <= 1 << 8);
+
+impl Key {
+    fn gpu(self) -> usize {
+        (self.0 >> 56) as usize
+    }
+
+    fn holder(self) -> u32 {
+        (self.0 >> 32) as u32 & 0xff_ffff
+    }
+
+    fn path(self, folder: &Folder) -> PathBuf {
+        folder.memory().join(self.holder().to_string()).join(self.0.to_string())
+    }
+}
+
+/// This process's way to the memory.
+pub(crate) struct Memory {
+    folder: Folder,
+    holder: Mutex<Option<Holder>>,
+}
+
+struct Holder {
+    process: u32,
+    number: u32,
+    allocations: u32,
+    account: MmapMut,
+}
+
+/// An account as anyone reads it.
+struct Account(Vec<u8>);
+
+impl Account {
+    /// Also says whether its holder is alive.
+    fn read(holder: &Path) -> Option<(Self, bool)> {
+        let (mut file, mut bytes) = (File::open(holder.join("account")).ok()?, Vec::new());
+        file.read_to_end(&mut bytes).ok()?;
+        Some((Self(bytes), file.try_lock_shared().is_err()))
+    }
+
+    fn word(&self, offset: usize) -> u64 {
+        self.0.get(offset..).and_then(|rest| rest.first_chunk()).map_or(0, |&bytes| u64::from_ne_bytes(bytes))
+    }
+
+    fn bytes_on(&self, gpu: usize) -> u64 {
+        self.word(HEAD_BYTES + gpu * WORD)
+    }
+
+    fn user_of(&self, gpu: usize) -> User {
+        let name = String::from_utf8_lossy(&self.0[WORD..HEAD_BYTES]).trim_end_matches(['\0', '\n']).to_owned();
+        User { id: self.word(0) as u32, name, bytes: self.bytes_on(gpu) }
+    }
+}
+
+fn holders(folder: &Folder) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.memory().read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn live_accounts(folder: &Folder) -> Vec<Account> {
+    let accounts = holders(folder).filter_map(|holder| Account::read(&holder));
+    accounts.filter_map(|(account, is_alive)| is_alive.then_some(account)).collect()
+}
+
+/// Runs `body` while no other process changes the accounts. A process that dies meanwhile lets go.
+fn exclusively<T>(folder: &Folder, body: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let lock = File::open(folder.memory())?;
+    while let Err(error) = lock.lock() {
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+    let result = body();
+    // Closing would not do, as a child that was forked meanwhile has the descriptor too.
+    lock.unlock().and(result)
+}
+
+/// Rewrites what sysfs says is in use on a GPU's package.
+fn publish(folder: &Folder, gpu: usize) -> io::Result<()> {
+    let machine = folder.machine();
+    if machine.wsl2 {
+        return Ok(());
+    }
+    let (address, accounts) = (machine.gpus[gpu].bus_address(), live_accounts(folder));
+    let parts = (0..machine.gpus.len()).filter(|&part| machine.gpus[part].bus_address() == address);
+    let used: u64 = parts.flat_map(|part| accounts.iter().map(move |account| account.bytes_on(part))).sum();
+    let text = format!("{used}\n");
+    for name in ["mem_info_vram_used", "mem_info_vis_vram_used"] {
+        let file =
+            File::options().write(true).open(folder.root().join(format!("sys/bus/pci/devices/{address}/{name}")))?;
+        // In place, for a monitor that keeps it open, and padded, so that no reader sees digits of the old number.
+        file.write_all_at(format!("{text:\n<0$}", file.metadata()?.len() as usize).as_bytes(), 0)?;
+        file.set_len(text.len() as u64)?;
+    }
+    Ok(())
+}
+
+/// Frees what dead processes held.
+pub(crate) fn reap(folder: &Folder) -> io::Result<()> {
+    let is_dead = |holder: &PathBuf| Account::read(holder).is_none_or(|(_, is_alive)| !is_alive);
+    if !holders(folder).any(|holder| is_dead(&holder)) {
+        return Ok(());
+    }
+    exclusively(folder, || {
+        holders(folder).filter(is_dead).try_for_each(|holder| {
+            let (account, _) = Account::read(&holder).unwrap_or((Account(Vec::new()), false));
+            let mut used = (0..folder.machine().gpus.len()).filter(|&gpu| account.bytes_on(gpu) > 0);
+            used.try_for_each(|gpu| publish(folder, gpu)).and(fs::remove_dir_all(holder))
+        })
+    })
+}
+
+impl Holder {
+    /// The accounts must be locked.
+    fn enrol(folder: &Folder) -> io::Result<Self> {
+        let process = std::process::id();
+        // The clock keeps a stale IPC handle from meeting a new holder of the same number.
+        let mut number = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u32 & 0xff_ffff;
+        while folder.memory().join(number.to_string()).exists() {
+            number = (number + 1) & 0xff_ffff;
+        }
+        let home = folder.memory().join(number.to_string());
+        let file = fs::create_dir(&home).and_then(|()| File::create_new(home.join("account")))?;
+        let name = fs::read("/proc/self/comm").unwrap_or_default();
+        file.write_all_at(
+            &[&u64::from(process).to_ne_bytes(), &name[..name.len().min(HEAD_BYTES - WORD)]].concat(),
+            0,
+        )?;
+        file.set_len((HEAD_BYTES + folder.machine().gpus.len() * WORD) as u64)?;
+        file.lock()?;
+        // SAFETY: only this process writes the file, and others read it through descriptors.
+        let account = unsafe { MmapMut::map_mut(&file) }?;
+        account.advise(Advice::DontFork)?;
+        Ok(Self { process, number, allocations: 0, account })
+    }
+
+    fn charge(&mut self, gpu: usize, change: impl FnOnce(u64) -> u64) {
+        let word = &mut self.account[HEAD_BYTES..].as_chunks_mut::<WORD>().0[gpu];
+        *word = change(u64::from_ne_bytes(*word)).to_ne_bytes();
+    }
+}
+
+fn footprint(bytes: usize) -> u64 {
+    bytes.checked_next_multiple_of(PAGE_BYTES).map_or(u64::MAX, |bytes| bytes as u64)
+}
+
+impl Memory {
+    pub(crate) fn new(folder: &Folder) -> Self {
+        Self { folder: folder.clone(), holder: Mutex::default() }
+    }
+
+    /// Gives everything back now, so that sysfs is right by the time that a parent hears of this process's end.
+    pub(crate) fn leave(&self) {
+        if self.holder().take().is_some() {
+            // The launcher does it otherwise.
+            let _ = reap(&self.folder);
+        }
+    }
+
+    fn holder(&self) -> MutexGuard<'_, Option<Holder>> {
+        let mut holder = self.holder.lock().unwrap_or_else(PoisonError::into_inner);
+        // A forked child does not have its parent's mapping, and so must not unmap it.
+        std::mem::forget(holder.take_if(|holder| holder.process != std::process::id()));
+        holder
+    }
+
+    fn allocate_locked(&self, holder: &mut Option<Holder>, gpu: usize, bytes: usize) -> io::Result<Backing> {
+        let used: u64 = live_accounts(&self.folder).iter().map(|account| account.bytes_on(gpu)).sum();
+        if footprint(bytes) > footprint(self.folder.machine().gpus[gpu].memory as usize).saturating_sub(used) {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let holder = match holder {
+            Some(holder) => holder,
+            None => holder.insert(Holder::enrol(&self.folder)?),
+        };
+        holder.allocations = holder.allocations.wrapping_add(1);
+        let key = Key((gpu as u64) << 56 | u64::from(holder.number) << 32 | u64::from(holder.allocations));
+        let file = File::create_new(key.path(&self.folder))?;
+        file.set_len(bytes as u64)?;
+        holder.charge(gpu, |held| held + footprint(bytes));
+        // The memory is there, whatever sysfs says of it.
+        let _ = publish(&self.folder, gpu);
+        Ok(Backing { file, key: key.0, gpu })
+    }
+}
+
+impl Driver for Memory {
+    fn allocate(&self, gpu: usize, bytes: usize) -> Option<Backing> {
+        let mut holder = self.holder();
+        exclusively(&self.folder, || self.allocate_locked(&mut holder, gpu, bytes)).ok()
+    }
+
+    fn release(&self, key: u64, bytes: usize) {
+        let (key, mut holder) = (Key(key), self.holder());
+        if let Some(holder) = holder.as_mut().filter(|holder| holder.number == key.holder()) {
+            // Whatever fails here is put right when the process ends.
+            let _ = exclusively(&self.folder, || {
+                holder.charge(key.gpu(), |held| held - footprint(bytes));
+                fs::remove_file(key.path(&self.folder)).and(publish(&self.folder, key.gpu()))
+            });
+        }
+    }
+
+    fn open(&self, key: u64) -> Option<Backing> {
+        let file = File::options().read(true).write(true).open(Key(key).path(&self.folder)).ok()?;
+        Some(Backing { file, key, gpu: Key(key).gpu() })
+    }
+
+    fn adopt(&self, descriptor: RawFd) -> Option<Backing> {
+        let link = PathBuf::from(format!("/proc/self/fd/{descriptor}"));
+        let path = link.read_link().ok()?;
+        let key = path.file_name()?.to_str()?.trim_end_matches(" (deleted)").parse().ok()?;
+        let (gpu, file) = (Key(key).gpu(), File::options().read(true).write(true).open(link).ok()?);
+        let is_memory = path.parent()?.ends_with(format!("memory/{}", Key(key).holder()));
+        (is_memory && gpu < self.folder.machine().gpus.len()).then_some(Backing { file, key, gpu })
+    }
+
+    fn is_own(&self, key: u64) -> bool {
+        self.holder().as_ref().is_some_and(|holder| holder.number == Key(key).holder())
+    }
+
+    fn users(&self, gpu: usize) -> Vec<User> {
+        let accounts = live_accounts(&self.folder).into_iter().filter(|account| account.bytes_on(gpu) > 0);
+        let mut users: Vec<_> = accounts.map(|account| account.user_of(gpu)).collect();
+        users.sort_by_key(|user| user.id);
+        users
+    }
+}

@@ -1,0 +1,165 @@
+//! Copies and fills. As in HIP, the addresses decide the direction of a copy, whatever its name or its kind says.
+
+use ringlab_fake_gpu::{Kind, Work};
+use ringlab_gpu::DeviceAddress;
+use ringlab_rocmwrap::hip::*;
+
+use super::errors::{ERROR_INVALID_DIRECTION, ERROR_INVALID_PITCH};
+use super::{Failure, Outcome, Serving, require};
+
+const NULL_STREAM: Handle = 0;
+/// `hipMemcpyDeviceToDeviceNoCU`.
+const MEMCPY_WITHOUT_KERNEL: c_int = 1024;
+
+/// Pairs of copies whose names only repeat the direction.
+macro_rules! directed {
+    ($($blocking:ident $on_stream:ident),+) => {$(
+        pub(crate) unsafe fn $blocking(&self, to: *mut c_void, from: *const c_void, bytes: usize) -> Outcome {
+            unsafe { self.hipMemcpy(to, from, bytes, MEMCPY_DEFAULT) }
+        }
+
+        pub(crate) unsafe fn $on_stream(&self, to: *mut c_void, from: *const c_void, bytes: usize, stream: Handle) -> Outcome {
+            unsafe { self.hipMemcpyAsync(to, from, bytes, MEMCPY_DEFAULT, stream) }
+        }
+    )+};
+}
+
+/// Pairs of fills with elements of one type.
+macro_rules! fills {
+    ($($blocking:ident $on_stream:ident $type:ty),+) => {$(
+        pub(crate) fn $blocking(&self, to: *mut c_void, value: $type, count: usize) -> Outcome {
+            self.$on_stream(to, value, count, NULL_STREAM).and_then(|()| self.hipStreamSynchronize(NULL_STREAM))
+        }
+
+        pub(crate) fn $on_stream(&self, to: *mut c_void, value: $type, count: usize, stream: Handle) -> Outcome {
+            self.fill(to, &value.to_ne_bytes(), count, stream)
+        }
+    )+};
+}
+
+impl Serving<'_> {
+    /// How many of `bytes` to take in one piece. Only mappings of virtual memory may be continued by others.
+    fn piece(&self, address: DeviceAddress, bytes: usize) -> usize {
+        let mapping = |address| self.gpu().allocation_at(address).filter(|found| found.kind == Kind::Virtual);
+        let end = mapping(address).map(|found| found.start + found.bytes).filter(|&end| mapping(end).is_some());
+        end.map_or(bytes, |end| bytes.min((end.0 - address.0) as usize))
+    }
+
+    fn fill(&self, to: *mut c_void, element: &[u8], count: usize, stream: Handle) -> Outcome {
+        let mut left = count.checked_mul(element.len()).ok_or(Failure(ERROR_INVALID_VALUE))?;
+        let (mut to, pattern) = (DeviceAddress::of(to), std::array::from_fn(|index| element[index % element.len()]));
+        while left > 0 {
+            let bytes = self.piece(to, left);
+            self.enqueue(stream, Work::Repeat { to, pattern, bytes })?;
+            (to, left) = (to + bytes, left - bytes);
+        }
+        Ok(())
+    }
+
+    pub(crate) unsafe fn hipMemcpyAsync(
+        &self,
+        to: *mut c_void,
+        from: *const c_void,
+        mut left: usize,
+        kind: c_int,
+        stream: Handle,
+    ) -> Outcome {
+        require((0..=MEMCPY_DEFAULT).contains(&kind) || kind == MEMCPY_WITHOUT_KERNEL, ERROR_INVALID_DIRECTION)?;
+        let (mut to, mut from) = (DeviceAddress::of(to), DeviceAddress::of(from));
+        while left > 0 {
+            let (stream, corrupt) = (self.stream(stream)?, self.fake.process().must_corrupt(self.call));
+            let bytes = self.piece(to, self.piece(from, left));
+            unsafe { self.gpu().copy(stream, to, from, bytes, corrupt) }?;
+            (to, from, left) = (to + bytes, from + bytes, left - bytes);
+        }
+        Ok(())
+    }
+
+    pub(crate) unsafe fn hipMemcpyWithStream(
+        &self,
+        to: *mut c_void,
+        from: *const c_void,
+        bytes: usize,
+        kind: c_int,
+        stream: Handle,
+    ) -> Outcome {
+        unsafe { self.hipMemcpyAsync(to, from, bytes, kind, stream) }?;
+        self.hipStreamSynchronize(stream)
+    }
+
+    pub(crate) unsafe fn hipMemcpy(&self, to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int) -> Outcome {
+        unsafe { self.hipMemcpyWithStream(to, from, bytes, kind, NULL_STREAM) }
+    }
+
+    directed!(hipMemcpyHtoD hipMemcpyHtoDAsync, hipMemcpyDtoH hipMemcpyDtoHAsync, hipMemcpyDtoD hipMemcpyDtoDAsync);
+
+    pub(crate) unsafe fn hipMemcpyPeerAsync(
+        &self,
+        to: *mut c_void,
+        to_device: c_int,
+        from: *const c_void,
+        from_device: c_int,
+        bytes: usize,
+        stream: Handle,
+    ) -> Outcome {
+        self.physical(to_device).and(self.physical(from_device))?;
+        unsafe { self.hipMemcpyAsync(to, from, bytes, MEMCPY_DEFAULT, stream) }
+    }
+
+    pub(crate) unsafe fn hipMemcpyPeer(
+        &self,
+        to: *mut c_void,
+        to_device: c_int,
+        from: *const c_void,
+        from_device: c_int,
+        bytes: usize,
+    ) -> Outcome {
+        unsafe { self.hipMemcpyPeerAsync(to, to_device, from, from_device, bytes, NULL_STREAM) }?;
+        self.hipStreamSynchronize(NULL_STREAM)
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    pub(crate) unsafe fn hipMemcpy2DAsync(
+        &self,
+        to: *mut c_void,
+        to_pitch: usize,
+        from: *const c_void,
+        from_pitch: usize,
+        width: usize,
+        height: usize,
+        kind: c_int,
+        stream: Handle,
+    ) -> Outcome {
+        require(width <= to_pitch.min(from_pitch), ERROR_INVALID_PITCH)?;
+        require(to_pitch.max(from_pitch).checked_mul(height).is_some(), ERROR_INVALID_VALUE)?;
+        (0..height).take_while(|_| width > 0).try_for_each(|row| {
+            let (to, from) = (to.wrapping_byte_add(row * to_pitch), from.wrapping_byte_add(row * from_pitch));
+            unsafe { self.hipMemcpyAsync(to, from, width, kind, stream) }
+        })
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    pub(crate) unsafe fn hipMemcpy2D(
+        &self,
+        to: *mut c_void,
+        to_pitch: usize,
+        from: *const c_void,
+        from_pitch: usize,
+        width: usize,
+        height: usize,
+        kind: c_int,
+    ) -> Outcome {
+        unsafe { self.hipMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, NULL_STREAM) }?;
+        self.hipStreamSynchronize(NULL_STREAM)
+    }
+
+    pub(crate) fn hipMemsetAsync(&self, to: *mut c_void, byte: c_int, bytes: usize, stream: Handle) -> Outcome {
+        self.hipMemsetD8Async(to, byte as u8, bytes, stream)
+    }
+
+    pub(crate) fn hipMemset(&self, to: *mut c_void, byte: c_int, bytes: usize) -> Outcome {
+        self.hipMemsetD8(to, byte as u8, bytes)
+    }
+
+    fills!(hipMemsetD8 hipMemsetD8Async u8, hipMemsetD16 hipMemsetD16Async u16, hipMemsetD32 hipMemsetD32Async c_int);
+}

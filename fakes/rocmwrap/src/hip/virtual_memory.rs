@@ -1,0 +1,142 @@
+//! Virtual memory management.
+
+use std::os::fd::IntoRawFd;
+
+use ringlab_fake_gpu::{Allocation, GRANULE_BYTES, Kind};
+use ringlab_rocmwrap::hip::*;
+
+use super::memory::at;
+use super::{Failure, Outcome, Serving, give, put, require};
+
+impl Serving<'_> {
+    /// The GPU that physical memory with these properties lies on, if not on the host.
+    unsafe fn locate(&self, properties: *const AllocationProperties) -> Outcome<Option<usize>> {
+        let hip = &self.machine().software.hip;
+        require(hip.virtual_memory, ERROR_NOT_SUPPORTED)?;
+        let properties = unsafe { properties.as_ref() }.filter(|properties| properties.kind == ALLOCATION_TYPE_PINNED);
+        match properties.ok_or(Failure(ERROR_INVALID_VALUE))?.location {
+            Location { kind: LOCATION_TYPE_DEVICE, id } => self.physical(id).map(Some),
+            Location { kind: LOCATION_TYPE_HOST, id: 0 } => Ok(None),
+            _ => Err(Failure(ERROR_INVALID_VALUE)),
+        }
+    }
+
+    /// The whole mappings that make up a range, without a gap.
+    fn mappings(&self, address: *mut c_void, bytes: usize) -> Option<Vec<Allocation>> {
+        let (mut mappings, mut next, mut left) = (Vec::new(), at(address), bytes);
+        while left > 0 || mappings.is_empty() {
+            let mapping = self.gpu().allocation_at(next).filter(|found| found.start == next)?;
+            (next, left) = (next + mapping.bytes, left.checked_sub(mapping.bytes)?);
+            mappings.push(mapping);
+        }
+        Some(mappings)
+    }
+
+    pub(crate) unsafe fn hipMemGetAllocationGranularity(
+        &self,
+        bytes: *mut usize,
+        properties: *const AllocationProperties,
+        _: c_int,
+    ) -> Outcome {
+        unsafe { self.locate(properties).and_then(|_| put(bytes, GRANULE_BYTES)) }
+    }
+
+    pub(crate) unsafe fn hipMemCreate(
+        &self,
+        handle: *mut Handle,
+        bytes: usize,
+        properties: *const AllocationProperties,
+        flags: u64,
+    ) -> Outcome {
+        let gpu = unsafe { self.locate(properties) }?;
+        require(flags == 0 && (gpu.is_some() || self.machine().software.hip.host_virtual_memory), ERROR_INVALID_VALUE)?;
+        unsafe { give(handle, || Ok(self.gpu().create_physical(gpu, bytes)? as Handle)) }
+    }
+
+    pub(crate) fn hipMemRelease(&self, handle: Handle) -> Outcome {
+        Ok(self.gpu().release_physical(handle as u64)?)
+    }
+
+    pub(crate) unsafe fn hipMemAddressReserve(
+        &self,
+        address: *mut *mut c_void,
+        bytes: usize,
+        alignment: usize,
+        _: *mut c_void,
+        flags: u64,
+    ) -> Outcome {
+        require(self.machine().software.hip.virtual_memory, ERROR_NOT_SUPPORTED)?;
+        require(flags == 0, ERROR_INVALID_VALUE)?;
+        if alignment > GRANULE_BYTES {
+            return Err(self.unmodelled("an alignment above a granule"));
+        }
+        unsafe { give(address, || Ok(self.gpu().reserve(bytes)?.as_ptr())) }
+    }
+
+    pub(crate) fn hipMemAddressFree(&self, address: *mut c_void, bytes: usize) -> Outcome {
+        Ok(self.gpu().unreserve(at(address), bytes)?)
+    }
+
+    pub(crate) fn hipMemMap(
+        &self,
+        address: *mut c_void,
+        bytes: usize,
+        offset: usize,
+        handle: Handle,
+        flags: u64,
+    ) -> Outcome {
+        require((offset, flags) == (0, 0), ERROR_INVALID_VALUE)?;
+        Ok(self.gpu().map(at(address), bytes, handle as u64)?)
+    }
+
+    pub(crate) fn hipMemUnmap(&self, address: *mut c_void, bytes: usize) -> Outcome {
+        if self.gpu().allocation_at(at(address)).is_none() {
+            return Ok(self.gpu().free(at(address), &[Kind::Virtual])?);
+        }
+        let mappings = self.mappings(address, bytes).ok_or(Failure(ERROR_INVALID_VALUE))?;
+        Ok(mappings.iter().try_for_each(|mapping| self.gpu().free(mapping.start, &[Kind::Virtual]))?)
+    }
+
+    pub(crate) unsafe fn hipMemSetAccess(
+        &self,
+        address: *mut c_void,
+        bytes: usize,
+        access: *const Access,
+        count: usize,
+    ) -> Outcome {
+        require(!access.is_null() && count != 0, ERROR_INVALID_VALUE)?;
+        let access = unsafe { std::slice::from_raw_parts(access, count) };
+        let is_accessible = access.iter().any(|access| access.flags != 0);
+        let mappings = self.mappings(address, bytes).ok_or(Failure(ERROR_INVALID_VALUE))?;
+        Ok(mappings
+            .iter()
+            .try_for_each(|mapping| self.gpu().set_access(mapping.start, mapping.bytes, is_accessible))?)
+    }
+
+    pub(crate) unsafe fn hipMemExportToShareableHandle(
+        &self,
+        descriptor: *mut c_void,
+        handle: Handle,
+        kind: c_int,
+        flags: u64,
+    ) -> Outcome {
+        require((kind, flags) == (HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0), ERROR_INVALID_VALUE)?;
+        unsafe { give(descriptor.cast(), || Ok(self.gpu().export_physical(handle as u64)?.into_raw_fd())) }
+    }
+
+    /// Programs pass the descriptor in the pointer's place or pass its address, depending on their release.
+    pub(crate) unsafe fn hipMemImportFromShareableHandle(
+        &self,
+        handle: *mut Handle,
+        shareable: *mut c_void,
+        kind: c_int,
+    ) -> Outcome {
+        const DESCRIPTOR_MAX: usize = 1 << 20;
+        require(kind == HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, ERROR_INVALID_VALUE)?;
+        let descriptor = match shareable as usize {
+            number @ ..DESCRIPTOR_MAX => number as c_int,
+            _ => unsafe { shareable.cast::<c_int>().read_unaligned() },
+        };
+        unsafe { give(handle, || Ok(self.gpu().import_physical(descriptor)? as Handle)) }
+    }
+}

@@ -1,0 +1,122 @@
+//! Starting the program, once or many times.
+
+use std::error::Error;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use ringlab_base::Context;
+use ringlab_base::os::Os;
+use ringlab_fake_dropin::Findings;
+use ringlab_fake_machine::{Fault, Lab};
+use ringlab_fake_rocmwrap::FakeRocm;
+use ringlab_launch::{Job, Rendezvous, Report, Signals, Sinks, Stage, keep_on_loopback, nvidia_gpus, use_libraries};
+use ringlab_topo::{Seams, Topology};
+
+use super::Args;
+
+const NCCL: &str = "libnccl.so.2";
+const RCCL: &str = "librccl.so.1";
+
+type Ran = Result<(Report, Findings), ringlab_launch::Error>;
+
+pub(super) struct Launcher<'a> {
+    pub(super) args: &'a Args,
+    libraries: PathBuf,
+    stage: Option<Stage>,
+    rendezvous: Option<Rendezvous>,
+    signals: Signals,
+}
+
+impl<'a> Launcher<'a> {
+    /// The process must still have one thread.
+    pub(super) fn new(args: &'a Args) -> Result<Self, Box<dyn Error>> {
+        let (machine, folders) = (args.fake.machine()?, crate::libs::unpack()?);
+        // Before there is a temporary folder that a signal would leave behind.
+        let signals = Signals::catch()?;
+        let set_up = |machine| Stage::set_up(machine, &folders.root, args.fake.files.unwrap_or_default());
+        let stage = machine.map(set_up).transpose()?;
+        stage.iter().flat_map(Stage::gaps).for_each(|gap| eprintln!("ringlab: {gap}"));
+        let rendezvous = args.ranks.map(|ranks| rendezvous(ranks.into(), visible_gpus(stage.as_ref()))).transpose()?;
+        Ok(Self { args, libraries: folders.collectives, stage, rendezvous, signals })
+    }
+
+    /// Runs the program with the user's input and output. Standard output may have to be kept free for a report.
+    pub(super) fn run_in_view(&self, faults: &[Fault], spares_output: bool) -> Ran {
+        let mut commands = self.commands();
+        let job = if self.rendezvous.is_none() {
+            let mut command = commands.remove(0);
+            command.stdout(if spares_output { io::stderr().into() } else { Stdio::inherit() });
+            Job::alone(command)
+        } else if spares_output {
+            Job::ranks(commands, Sinks { out: Box::new(io::stderr()), merged: true, ..Sinks::standard() })
+        } else {
+            Job::ranks(commands, Sinks::standard())
+        };
+        self.run(job, faults, self.args.timeout.map(|timeout| timeout.0))
+    }
+
+    /// Runs the program with no input, and its output going to `sinks`.
+    pub(super) fn run_aside(&self, faults: &[Fault], sinks: Sinks<'_>, limit: Option<Duration>) -> Ran {
+        let mut commands = self.commands();
+        commands[0].stdin(Stdio::null());
+        self.run(Job::ranks(commands, sinks), faults, limit)
+    }
+
+    fn run<'b>(&'b self, job: Job<'b>, faults: &[Fault], limit: Option<Duration>) -> Ran {
+        let job = job.grace(self.args.grace.0).passing(&self.signals).time_limit(limit.unwrap_or(Duration::MAX));
+        match &self.stage {
+            Some(stage) => stage.audit(faults, || job.run()),
+            None => Ok((job.run()?, Findings::default())),
+        }
+    }
+
+    /// One for each rank.
+    fn commands(&self) -> Vec<Command> {
+        let command = |rank| {
+            let mut command = Command::new(&self.args.program[0]);
+            command.args(&self.args.program[1..]);
+            use_libraries(&mut command, &self.libraries, &[NCCL, RCCL]);
+            // These loaders open a path, which no preloading changes.
+            command.envs(["NCCL_LIBRARY", "VLLM_NCCL_SO_PATH"].map(|name| (name, self.libraries.join(NCCL))));
+            self.stage.iter().for_each(|stage| stage.admit(&mut command));
+            match &self.rendezvous {
+                None => keep_on_loopback(&mut command),
+                Some(rendezvous) => {
+                    rendezvous.enrol(&mut command, rank);
+                    command.envs(self.args.shared_id.then(|| ("NCCL_COMM_ID", rendezvous.comm_id())));
+                }
+            }
+            command
+        };
+        (0..self.args.ranks.map_or(1, usize::from)).map(command).collect()
+    }
+}
+
+fn rendezvous(ranks: usize, gpus: usize) -> Result<Rendezvous, ringlab_launch::Error> {
+    if (1..ranks).contains(&gpus) {
+        eprintln!("ringlab: {ranks} ranks share {gpus} GPU(s), so LOCAL_RANK wraps round at {gpus}");
+    }
+    if let Some(names) = variable("NCCL_SOCKET_IFNAME").filter(|names| !["", "lo", "=lo"].contains(&names.as_str())) {
+        eprintln!("ringlab: ranks use loopback only, so NCCL_SOCKET_IFNAME={names} is replaced");
+    }
+    Rendezvous::new(ranks, gpus)
+}
+
+fn visible_gpus(stage: Option<&Stage>) -> usize {
+    if let Some(stage) = stage {
+        let process = Lab::new(stage.machine().clone(), 0).spawn(0);
+        return FakeRocm::new(&process, &*Os::real().environment).visible_gpus().len();
+    }
+    match nvidia_gpus(Path::new("/dev"), variable("CUDA_VISIBLE_DEVICES").as_deref()) {
+        0 if Path::new("/dev/kfd").exists() => {
+            Topology::discover(&Context::new(Os::real()), &Seams { amd_smi: None, runtime: None }).visible().len()
+        }
+        count => count,
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}

@@ -1,0 +1,180 @@
+//! `ringlab run --sweep`: one clean run to learn the program's calls, and then one with each of them failing.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use ringlab_fake_dropin::{Findings, Use};
+use ringlab_fake_machine::{Effect, Fault, Uses};
+use ringlab_input::{Span, shell_join};
+use ringlab_launch::{Report, Sinks};
+use serde::Serialize;
+use serde_json::json;
+
+use super::launcher::Launcher;
+use super::report::{describe, say};
+
+/// Unless the user gives a limit, a case has hung after this many times the clean run, and never sooner than this.
+const PATIENCE: (u32, Duration) = (10, Duration::from_secs(5));
+/// How much of a run's standard error is kept.
+const TAIL_BYTES: usize = 4096;
+/// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, as a shell reports them of a program that it ran.
+const CRASHES_IN_A_SHELL: [i32; 6] = [132, 133, 134, 135, 136, 139];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    /// It exited with 0.
+    Coped,
+    /// It exited with another status.
+    Error,
+    Crashed,
+    Hung,
+    /// It did not make the call this time.
+    Unreached,
+}
+
+impl Outcome {
+    const ALL: [Self; 5] = [Self::Coped, Self::Error, Self::Crashed, Self::Hung, Self::Unreached];
+
+    fn of(job: &Report, findings: &Findings, fault: &Fault) -> Self {
+        // Ranks that the launcher had to end after another's failure are not to blame.
+        let mut own = job.endings.iter().filter(|ending| !ending.forced);
+        if own.any(|ending| ending.status.code().is_none_or(|code| CRASHES_IN_A_SHELL.contains(&code))) {
+            Self::Crashed
+        } else if job.timed_out {
+            Self::Hung
+        } else if findings.unfired.contains(fault) {
+            Self::Unreached
+        } else if job.failure.is_some() {
+            Self::Error
+        } else {
+            Self::Coped
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Coped => "coped",
+            Self::Error => "error",
+            Self::Crashed => "crashed",
+            Self::Hung => "hung",
+            Self::Unreached => "unreached",
+        }
+    }
+
+    fn is_failure(self) -> bool {
+        matches!(self, Self::Crashed | Self::Hung)
+    }
+}
+
+#[derive(Serialize)]
+struct Case {
+    fault: String,
+    #[serde(serialize_with = "by_name")]
+    outcome: Outcome,
+    status: u8,
+    command: String,
+    /// The end of its standard error.
+    stderr: String,
+}
+
+fn by_name<S: serde::Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(outcome.name())
+}
+
+/// The last bytes that were written.
+#[derive(Default)]
+struct Tail(VecDeque<u8>);
+
+impl Write for Tail {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.extend(bytes);
+        self.0.drain(..self.0.len().saturating_sub(TAIL_BYTES));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn attempt(
+    launcher: &Launcher<'_>,
+    faults: &[Fault],
+    limit: Option<Duration>,
+) -> Result<(Report, Findings, String), ringlab_launch::Error> {
+    let mut tail = Tail::default();
+    let sinks = Sinks { out: Box::new(io::sink()), err: Box::new(&mut tail), interactive: false, merged: false };
+    let (job, findings) = launcher.run_aside(faults, sinks, limit)?;
+    Ok((job, findings, String::from_utf8_lossy(tail.0.make_contiguous()).into_owned()))
+}
+
+/// A fault for each call, in the order of first use. With several ranks it strikes the lowest that made the call.
+fn points(uses: &[Use], has_ranks: bool) -> Vec<Fault> {
+    let mut points: Vec<Fault> = Vec::new();
+    for used in uses {
+        match points.iter_mut().find(|point| point.call.name() == used.call.name()) {
+            Some(point) => point.rank = point.rank.min(Some(used.rank)),
+            None => points.push(Fault::new(used.call, Effect::Error(None)).at(Uses::Only(1)).on_rank(used.rank)),
+        }
+    }
+    if !has_ranks && uses.iter().all(|used| used.rank == uses[0].rank) {
+        points.iter_mut().for_each(|point| point.rank = None);
+    }
+    points
+}
+
+/// The command that runs one case by itself.
+fn command(launcher: &Launcher<'_>, faults: &[Fault], limit: Option<Duration>) -> String {
+    let args = launcher.args;
+    let mut words: Vec<OsString> = [["ringlab".into(), "run".into()].into(), args.fake.words()].concat();
+    let mut option = |name: &str, value: String| words.extend([name.into(), value.into()]);
+    args.ranks.iter().for_each(|ranks| option("-n", ranks.to_string()));
+    faults.iter().for_each(|fault| option("--fault", fault.to_string()));
+    limit.iter().for_each(|&limit| option("--timeout", Span(limit).to_string()));
+    words.extend(args.shared_id.then(|| "--shared-id".into()));
+    shell_join([words, vec!["--".into()], args.program.clone()].concat())
+}
+
+pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> crate::Outcome {
+    let (start, given) = (Instant::now(), launcher.args.timeout.map(|timeout| timeout.0));
+    let (job, findings, stderr) = attempt(launcher, standing, given)?;
+    let limit = given.unwrap_or_else(|| Duration::from_secs((start.elapsed() * PATIENCE.0).max(PATIENCE.1).as_secs()));
+    let points = points(&findings.uses, launcher.args.ranks.is_some());
+    describe(&findings);
+    let obstacle = if job.failure.is_some() || job.timed_out || !findings.unfired.is_empty() {
+        let _ = io::stderr().write_all(stderr.as_bytes());
+        Some(format!("there is no sweep, as this fails by itself: {}", command(launcher, standing, given)))
+    } else {
+        points
+            .is_empty()
+            .then(|| "there is nothing to sweep: the program called none of the machine's libraries".into())
+    };
+    let (mut cases, mut interrupt) = (Vec::new(), job.interrupt);
+    for &point in points.iter().filter(|_| obstacle.is_none()) {
+        // The point goes first, as the first fault to strike a use counts.
+        let faults = [&[point], standing].concat();
+        let (job, findings, stderr) = attempt(launcher, &faults, Some(limit))?;
+        interrupt = interrupt.or(job.interrupt);
+        if interrupt.is_some() {
+            break;
+        }
+        let outcome = Outcome::of(&job, &findings, &point);
+        let command = command(launcher, &faults, Some(limit).filter(|_| outcome == Outcome::Hung));
+        say(format_args!("{:9} {command}", outcome.name()));
+        let status = job.failure.map_or(0, |failure| failure.code());
+        cases.push(Case { fault: point.to_string(), outcome, status, command, stderr });
+    }
+    let count = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
+    let counts = Outcome::ALL.map(|outcome| format!("{} {}", count(outcome), outcome.name())).join(", ");
+    say(obstacle.clone().unwrap_or_else(|| format!("swept {} of {} calls: {counts}", cases.len(), points.len())));
+    let failures: Vec<_> = cases.iter().filter(|case| case.outcome.is_failure()).collect();
+    let ok = obstacle.is_none() && interrupt.is_none() && failures.is_empty();
+    if json {
+        let sweep = json!({ "points": cases.len(), "cases": cases, "failures": failures });
+        crate::print(json!({ "ok": ok, "error": obstacle, "sweep": sweep }));
+    }
+    Ok(interrupt.map_or(ExitCode::from(u8::from(!ok)), |signal| ExitCode::from(128 + signal as u8)))
+}
