@@ -54,6 +54,9 @@ const FILES: &[(&str, Source)] = &[
     ("collectives/libnccl-net-ringlab.so", Source::Link("../lib/libnccl-net-ringlab.so")),
     ("collectives/librccl-net-ringlab.so", Source::Link("libnccl-net-ringlab.so")),
     ("include/nccl.h", Source::File("bindings/c/include/nccl.h")),
+    ("include/ringlab_device.h", Source::File("core/gpu/device/ringlab_device.h")),
+    ("src/ringlab_device.cu", Source::File("core/gpu/device/ringlab_device.cu")),
+    ("src/intrinsics.h", Source::File("core/gpu/device/intrinsics.h")),
     ("include/rccl/rccl.h", Source::File("bindings/c/include/rccl/rccl.h")),
 ];
 

@@ -226,11 +226,13 @@ RINGLAB_API(ncclResult_t, ncclCommWindowRegister,
             (ncclComm_t comm, void* memory, size_t bytes, ncclWindow_t* window, int flags))
 RINGLAB_API(ncclResult_t, ncclCommWindowDeregister, (ncclComm_t comm, ncclWindow_t window))
 
-/* Exported so that programs load. Each fails, or logs, that it is not supported. */
-RINGLAB_API(ncclResult_t, ncclGroupSimulateEnd, (ncclSimInfo_t* info))
+/* For a program's own kernels, with the structures of ringlab_device.h. Every rank calls each, and they wait for all. */
 RINGLAB_API(ncclResult_t, ncclDevCommCreate,
             (ncclComm_t comm, const struct ncclDevCommRequirements* needs, struct ncclDevComm* deviceComm))
 RINGLAB_API(ncclResult_t, ncclDevCommDestroy, (ncclComm_t comm, const struct ncclDevComm* deviceComm))
+
+/* Exported so that programs load. Each fails, or logs, that it is not supported. */
+RINGLAB_API(ncclResult_t, ncclGroupSimulateEnd, (ncclSimInfo_t* info))
 RINGLAB_API(void, ncclResetDebugInit, (void))
 
 #ifdef __cplusplus

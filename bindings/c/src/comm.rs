@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ringlab_comm::{Communicator, Operation, Progress, Registration, Result};
+use ringlab_comm::{Communicator, DeviceComm, Operation, Progress, Registration, Result};
 
 use crate::arguments::{invalid, misuse};
 use crate::config::Options;
@@ -29,6 +29,7 @@ pub(crate) struct Comm {
     pub(crate) operators: Mutex<BTreeMap<c_int, Operator>>,
     pub(crate) registrations: Registrations,
     pub(crate) windows: Registrations,
+    pub(crate) device_comms: Mutex<Vec<DeviceComm>>,
     pub(crate) failure_logged: AtomicBool,
     finalized: AtomicBool,
 }
@@ -42,6 +43,7 @@ impl Comm {
             operators: Mutex::default(),
             registrations: Mutex::default(),
             windows: Mutex::default(),
+            device_comms: Mutex::default(),
             failure_logged: AtomicBool::new(false),
             finalized: AtomicBool::new(false),
         })
@@ -55,6 +57,12 @@ impl Comm {
                 self.core.status().and_then(|_| Err(invalid("the split that makes this communicator has not ended")))
             }
         }
+    }
+
+    /// Its failure, or that of one of its device communicators, or else whether it has work in the background.
+    pub(crate) fn status(&self) -> Result<Progress> {
+        let progress = self.core.status()?;
+        self.device_comms.lock().iter().try_for_each(DeviceComm::status).map(|()| progress)
     }
 
     #[inline]
@@ -113,6 +121,9 @@ impl Comm {
 
     /// Ends every call, and releases everything.
     pub(crate) fn abort(&self) {
+        let device_comms = std::mem::take(&mut *self.device_comms.lock());
+        // Freeing waits for the whole GPU, so every kernel and stream is released before anything is freed.
+        device_comms.iter().for_each(DeviceComm::interrupt);
         self.deregister_all();
         self.core.abort();
     }
@@ -127,6 +138,7 @@ impl Comm {
         loop {
             match Arc::try_unwrap(self) {
                 Ok(comm) => {
+                    comm.device_comms.lock().iter().for_each(DeviceComm::interrupt);
                     comm.deregister_all();
                     return comm.core.destroy();
                 }

@@ -27,7 +27,7 @@ mod vendor;
 pub use abort::AbortFlag;
 pub use bootstrap::RANKS_MAX;
 pub use coll_net::Registration;
-pub use driver::{Communicator, Progress};
+pub use driver::{Communicator, DeviceComm, Progress};
 pub use id::UniqueId;
 pub use operation::{Buffers, Operation, Spec};
 pub use platform::Platform;

@@ -20,7 +20,7 @@ typedef unsigned long long u64;
 
 namespace gpu {
 
-#ifdef __AMDGCN__
+#ifdef __HIP__
 
 INLINE u32 thread_x() { return __builtin_amdgcn_workitem_id_x(); }
 INLINE u32 thread_y() { return __builtin_amdgcn_workitem_id_y(); }
@@ -35,6 +35,7 @@ INLINE u32 lane() { return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt
 INLINE u32 count_ones(u64 bits) { return __builtin_popcountll(bits); }
 // Orders this thread's loads and stores for the host and for other GPUs.
 INLINE void fence_system() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, ""); }
+INLINE void fence_block() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup"); }
 
 INLINE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -51,11 +52,11 @@ INLINE void sync_lanes(u64) {
 
 #else
 
-#define SPECIAL_REGISTER(function, name)      \
-  INLINE u32 function() {                     \
-    u32 value;                                \
+#define SPECIAL_REGISTER(function, name)          \
+  INLINE u32 function() {                         \
+    u32 value;                                    \
     asm("mov.u32 %0, %%" name ";" : "=r"(value)); \
-    return value;                             \
+    return value;                                 \
   }
 SPECIAL_REGISTER(thread_x, "tid.x")
 SPECIAL_REGISTER(thread_y, "tid.y")
@@ -77,6 +78,7 @@ INLINE u32 count_ones(u64 bits) {
 }
 
 INLINE void fence_system() { asm volatile("membar.sys;" ::: "memory"); }
+INLINE void fence_block() { asm volatile("membar.cta;" ::: "memory"); }
 // `barrier`, unlike `bar`, lets the threads of a warp come at different times.
 INLINE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
 INLINE void sync_lanes(u64 mask) { asm volatile("bar.warp.sync %0;" ::"r"((u32)mask) : "memory"); }

@@ -17,8 +17,8 @@ pub struct Commons {
     kernels: Mutex<BTreeMap<DeviceIndex, Weak<Kernels>>>,
     relays: Mutex<Vec<Weak<Relay>>>,
     remains: Mutex<Vec<Box<dyn Send>>>,
-    /// Slots that ranks of this process have offered, which a rank of the same process cannot open through IPC.
-    slots: Mutex<BTreeMap<u128, (DeviceIndex, Weak<DeviceMemory>)>>,
+    /// Memory that ranks of this process have offered, which a rank of the same process cannot open through IPC.
+    exposed: Mutex<BTreeMap<u128, (DeviceIndex, Weak<DeviceMemory>)>>,
 }
 
 impl Commons {
@@ -58,14 +58,13 @@ impl Commons {
         Ok(kernels)
     }
 
-    pub(crate) fn offer_slots(&self, name: u128, device: DeviceIndex, memory: &Arc<DeviceMemory>) {
-        let mut slots = self.slots.lock();
-        slots.retain(|_, (_, memory)| memory.upgrade().is_some());
-        slots.insert(name, (device, Arc::downgrade(memory)));
+    pub(crate) fn expose(&self, name: u128, device: DeviceIndex, memory: &Arc<DeviceMemory>) {
+        let mut exposed = self.exposed.lock();
+        exposed.retain(|_, (_, memory)| memory.strong_count() != 0);
+        exposed.insert(name, (device, Arc::downgrade(memory)));
     }
 
-    pub(crate) fn take_slots(&self, name: u128) -> Option<(DeviceIndex, Arc<DeviceMemory>)> {
-        let (device, memory) = self.slots.lock().remove(&name)?;
-        Some((device, memory.upgrade()?))
+    pub(crate) fn find(&self, name: u128) -> Option<(DeviceIndex, Arc<DeviceMemory>)> {
+        self.exposed.lock().get(&name).and_then(|(device, memory)| Some((*device, memory.upgrade()?)))
     }
 }

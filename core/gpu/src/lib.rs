@@ -11,6 +11,7 @@ pub mod binding;
 mod commons;
 mod handle;
 pub mod kernel;
+pub mod library;
 pub mod near;
 mod owned;
 mod port;
@@ -18,6 +19,7 @@ mod program;
 mod relay;
 mod runtime;
 mod settings;
+mod share;
 
 pub use commons::Commons;
 pub use handle::{DeviceAddress, DeviceIndex, EventHandle, IpcHandle, KernelsHandle, Stream, WordHandle};
@@ -27,3 +29,4 @@ pub use program::{Feeder, Program, Task, WINDOW_COMMANDS, collective_steps, in_s
 pub use relay::Relay;
 pub use runtime::{DeviceInfo, Export, Exporter, Features, GpuRuntime, Placement, Residence};
 pub use settings::{DMABUF_ENABLE, LAUNCH_BLOCKING, Mode, PARAMETERS, Settings};
+pub use share::Key;

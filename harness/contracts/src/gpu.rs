@@ -20,25 +20,34 @@ macro_rules! named {
     ($($check:ident),* $(,)?) => { &[$((stringify!($check), $check)),*] };
 }
 
+/// Calls a macro with the names of [`CHECKS`](crate::gpu::CHECKS), for a suite that makes a test of each.
+#[macro_export]
+macro_rules! with_gpu_checks {
+    ($callback:ident) => {
+        $callback! {
+            a_device_is_found_again_at_its_pci_address,
+            a_device_that_is_not_there_is_an_error,
+            every_address_has_a_residence,
+            too_much_memory_is_an_error_that_does_not_stick,
+            a_stream_runs_its_work_in_order,
+            a_stream_waits_for_the_host,
+            a_stream_waits_for_another_streams_word,
+            a_stream_takes_a_window_of_work_while_it_waits,
+            an_event_orders_two_streams,
+            the_default_stream_works_too,
+            the_kernel_matches_the_host_for_every_type_and_operator,
+            the_kernel_matches_the_host_on_any_bits,
+            the_kernel_takes_any_operands_at_any_alignment,
+            a_released_guard_calls_the_kernel_off,
+            the_host_reads_and_writes_mapped_memory,
+            a_process_cannot_open_its_own_handle,
+            device_memory_is_exported_as_a_dmabuf,
+        }
+    };
+}
+
 /// Every check that needs one process, by name. [`lend`] and [`borrow`] are the one that needs two.
-pub const CHECKS: &[(&str, Check)] = named![
-    a_device_is_found_again_at_its_pci_address,
-    a_device_that_is_not_there_is_an_error,
-    every_address_has_a_residence,
-    too_much_memory_is_an_error_that_does_not_stick,
-    a_stream_runs_its_work_in_order,
-    a_stream_waits_for_the_host,
-    a_stream_waits_for_another_streams_word,
-    a_stream_takes_a_window_of_work_while_it_waits,
-    an_event_orders_two_streams,
-    the_default_stream_works_too,
-    the_kernel_matches_the_host_for_every_type_and_operator,
-    the_kernel_takes_any_operands_at_any_alignment,
-    a_released_guard_calls_the_kernel_off,
-    the_host_reads_and_writes_mapped_memory,
-    a_process_cannot_open_its_own_handle,
-    device_memory_is_exported_as_a_dmabuf,
-];
+pub const CHECKS: &[(&str, Check)] = with_gpu_checks!(named);
 
 const BYTES: usize = 1 << 16;
 /// What the executor may enqueue behind a wait that has not ended.
@@ -228,7 +237,16 @@ fn elements(datatype: DataType, count: usize, seed: usize) -> Vec<u8> {
 /// Runs a reduction whose addresses are the bench's, and compares every destination with the host's arithmetic.
 fn check_reduction(bench: &Bench<'_>, kernels: &ringlab_gpu::Kernels, reduction: &Reduction) {
     let Reduction { datatype, count, .. } = *reduction;
-    let (received, mut expected) = (elements(datatype, count, 1), elements(datatype, count, 2));
+    check_reduction_of(bench, kernels, reduction, [1, 2].map(|seed| elements(datatype, count, seed)));
+}
+
+fn check_reduction_of(
+    bench: &Bench<'_>,
+    kernels: &ringlab_gpu::Kernels,
+    reduction: &Reduction,
+    operands: [Vec<u8>; 2],
+) {
+    let (datatype, [received, mut expected]) = (reduction.datatype, operands);
     let reducer = Reducer::new(datatype, reduction.op, reduction.ranks);
     let targets = || reduction.store.into_iter().chain(reduction.send);
     targets().for_each(|target| bench.upload(target + expected.len(), &[0x5a]));
@@ -262,6 +280,34 @@ fn the_kernel_matches_the_host_for_every_type_and_operator(gpu: &Gpu) -> Ran {
     for datatype in DataType::ALL {
         for op in ReduceOp::BUILT_IN.into_iter().chain([ReduceOp::PreMulSum(Scalar::from_f64(datatype, 3.0))]) {
             check_reduction(&bench, &kernels, &whole_reduction(&bench, datatype, op, 1031, [0; 4]));
+        }
+    }
+    Ok(())
+}
+
+/// Every pair of 8-bit elements, and as many pairs of wider ones: zeros, subnormals, infinities and NaNs among them.
+fn the_kernel_matches_the_host_on_any_bits(gpu: &Gpu) -> Ran {
+    const PART_BYTES: usize = 8192;
+    const EDGES: [f64; 8] = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, -1.0, 1e-40, 65504.0];
+    let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
+    for datatype in DataType::ALL {
+        let size = datatype.size_bytes();
+        let operand = |side: usize| {
+            let noise =
+                |at: usize| ((at * 2 + side + 1) as u64).wrapping_pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
+            let byte = |at: usize| if size == 1 { (at >> (8 * side)) as u8 } else { noise(at) as u8 };
+            let mut bytes: Vec<u8> = (0..1 << 16).map(byte).collect();
+            for (index, element) in bytes.chunks_mut(size).enumerate().take(if size == 1 { 0 } else { 64 }) {
+                datatype.encode(EDGES[index >> (3 * side) & 7], element);
+            }
+            bytes
+        };
+        for (received, local) in operand(0).chunks(PART_BYTES).zip(operand(1).chunks(PART_BYTES)) {
+            for op in ReduceOp::BUILT_IN {
+                let reduction =
+                    Reduction { send: None, ..whole_reduction(&bench, datatype, op, PART_BYTES / size, [0; 4]) };
+                check_reduction_of(&bench, &kernels, &reduction, [received.into(), local.into()]);
+            }
         }
     }
     Ok(())

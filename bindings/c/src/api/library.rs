@@ -10,8 +10,6 @@ use crate::{PLATFORM, group};
 /// `NCCL_VERSION_CODE`: 2.28.3 is the last release without `ncclCommRevoke`.
 pub const VERSION: c_int = 22803;
 
-const NO_DEVICE_API: &str = "device communicators are not supported: ringlab has only NCCL's host API";
-
 export! {
     /// Gives [`VERSION`].
     fn ncclGetVersion(version: *mut c_int) {
@@ -37,7 +35,7 @@ export! {
 
     /// The full message of the communicator's failure, or else of the last error.
     fn ncclGetLastError(comm: Handle) -> *const c_char {
-        last_error_text(comm.comm().ok().and_then(|comm| comm.core.status().err()))
+        last_error_text(comm.comm().ok().and_then(|comm| comm.status().err()))
     }
 
     /// Opens a group, or one more level of the open one.
@@ -55,16 +53,6 @@ export! {
     fn ncclGroupSimulateEnd(_info: *mut c_void) {
         let refusal = group::member::<()>(|| Err(misuse("time estimates are not supported, and the group was dropped")));
         group::end().and(refusal)
-    }
-
-    /// Fails.
-    fn ncclDevCommCreate(comm: Handle, _needs: *const c_void, _device_comm: *mut c_void) {
-        comm.comm().and(Err::<(), _>(misuse(NO_DEVICE_API)))
-    }
-
-    /// Fails.
-    fn ncclDevCommDestroy(comm: Handle, _device_comm: *const c_void) {
-        comm.comm().and(Err::<(), _>(misuse(NO_DEVICE_API)))
     }
 
     /// Logs that it is not supported, as it has no result to say so with.

@@ -73,7 +73,7 @@ fn put_off(comm: Handle, list: fn(&mut group::Group) -> &mut Vec<Handle>) -> Res
 }
 
 fn state_of(comm: &Comm) -> Status {
-    comm.core.status().map_or_else(
+    comm.status().map_or_else(
         |error| {
             // A failure between calls has no call to log it.
             if error.operation().is_none() && !comm.failure_logged.swap(true, Ordering::Relaxed) {

@@ -1,4 +1,5 @@
 /* The calls one by one, with all ranks in this process. */
+#include "../../../../core/gpu/device/ringlab_device.h"
 #include "check.h"
 #include <dirent.h>
 
@@ -308,8 +309,12 @@ static void memory_and_registrations_are_tracked(void) {
 static void what_cannot_be_honoured_says_so(void) {
   ncclComm_t comm = alone(NULL, ncclSuccess);
   ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
-  FAILS(ncclDevCommCreate(comm, NULL, NULL), ncclInvalidUsage, "not supported");
-  FAILS(ncclDevCommDestroy(comm, NULL), ncclInvalidUsage, "not supported");
+  ncclDevCommRequirements needs = NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER, of_nccl = {0};
+  ncclDevComm on_device = {0};
+  FAILS(ncclDevCommCreate(comm, &of_nccl, &on_device), ncclInvalidUsage, "ringlab_device.h");
+  FAILS(ncclDevCommCreate(comm, &needs, &on_device), ncclInvalidUsage, "needs a GPU");
+  REFUSED(ncclDevCommCreate(comm, NULL, &on_device), "null");
+  REFUSED(ncclDevCommDestroy(comm, &on_device), "no device communicator");
   FAILS(ncclBcast(data, 1, ncclInt, 0, comm, data), ncclInvalidUsage, "stream");
   number = 1;
   OK(ncclGroupStart());

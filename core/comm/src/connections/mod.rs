@@ -35,6 +35,8 @@ pub(crate) enum Channel {
     GpuAnswer {
         is_p2p: bool,
     },
+    /// And how often the barriers of a rank's kernels have signalled the peer.
+    GpuSignals,
 }
 
 /// Why a call cannot go on.

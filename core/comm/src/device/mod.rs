@@ -8,6 +8,7 @@ mod back;
 mod dial;
 mod front;
 mod plan;
+mod signals;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

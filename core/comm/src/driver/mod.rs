@@ -2,6 +2,7 @@
 
 mod dash;
 mod device;
+mod device_comm;
 mod wait;
 mod worker;
 
@@ -12,6 +13,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_roctx::{Lifecycle, Payload};
 
+pub use self::device_comm::DeviceComm;
 use self::wait::{block_on, block_on_all};
 pub(crate) use self::worker::spawn;
 use self::worker::{Shared, without_panic};

@@ -22,6 +22,7 @@ use self::arena::Arena;
 use self::end::End;
 use self::recv::Receiver;
 use self::send::Sender;
+use crate::share::{self, Key, or_without};
 use crate::{Commons, DeviceAddress, DeviceMemory, Gpu, IpcHandle, Placement, Port, Settings};
 
 /// The most payload in one message of the FIFO.
@@ -90,10 +91,8 @@ pub fn offer(
     let memory = settings.maps_peers.then(|| gpu.allocate(arena.total_bytes(), Placement::Ordinary));
     let memory = memory.and_then(|memory| or_without(gpu, memory)).map(Arc::new);
     if let Some(memory) = &memory {
-        let mut name = [0; _];
-        gpu.context().os().entropy.fill(&mut name).map_err(|error| Error::system("naming GPU slots", error))?;
-        commons.offer_slots(*offer.name.insert(u128::from_le_bytes(name)), gpu.index(), memory);
-        offer.handle = or_without(gpu, memory.ipc_export());
+        let Key { name, handle } = share::expose(gpu, commons, memory)?;
+        (offer.name, offer.handle) = (Some(name), handle);
     }
     Ok((Offered { gpu: gpu.clone(), peer, region, arena, memory }, offer))
 }
@@ -136,17 +135,8 @@ impl Offered {
 }
 
 fn reach(gpu: &Gpu, commons: &Commons, offer: &Offer) -> Option<Slots> {
-    if let Some((owner, memory)) = commons.take_slots(offer.name?) {
-        let can = or_without(gpu, gpu.runtime().enable_peer_access(gpu.index(), owner))?;
-        return can.then(|| Slots::shared(memory));
-    }
-    let mapping = or_without(gpu, gpu.ipc_open(&offer.handle?))?;
-    Some(Slots { address: mapping.address(), is_shared: true, _owner: Arc::new(mapping) })
-}
-
-fn or_without<T>(gpu: &Gpu, outcome: Result<T>) -> Option<T> {
-    let warn = |error: &Error| gpu.context().log().warn(format_args!("{}: no shared GPU slots: {error}", gpu.index()));
-    outcome.inspect_err(warn).ok()
+    let (address, owner) = share::reach(gpu, commons, Key { name: offer.name?, handle: offer.handle })?;
+    Some(Slots { address, is_shared: true, _owner: owner })
 }
 
 fn map(gpu: &Gpu, segment: &dyn Segment) -> Result<Region> {

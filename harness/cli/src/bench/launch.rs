@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::rank::Note;
 use super::report::Report;
-use super::{Args, Transport};
+use super::{Args, Device, Transport};
 
 /// After a rank has failed, the others get this long to say what they saw.
 const LAST_WORDS_TIME: Duration = Duration::from_secs(3);
@@ -46,7 +46,7 @@ pub(super) fn run(args: &Args, report: &mut Report<'_>) -> io::Result<()> {
             Some(Note::Id(id)) => {
                 ranks.0.iter_mut().filter_map(|child| child.stdin.take()).for_each(|mut pipe| drop(pipe.write_all(&id)))
             }
-            Some(Note::Net(name)) => report.start(name),
+            Some(Note::Start { net, gpu }) => report.start(net, gpu),
             Some(Note::Row(row)) => report.add(row),
             Some(Note::Failed(message)) => report.fail(rank, message),
             None => {
@@ -70,5 +70,6 @@ fn command(args: &Args, rank: usize) -> io::Result<Command> {
     command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped());
     command.env("NCCL_SOCKET_IFNAME", "=lo").env("NCCL_COMM_ID", "");
     command.env("NCCL_SHM_DISABLE", if args.transport == Transport::Socket { "1" } else { "0" });
+    command.envs((args.device == Device::Host).then_some(("RINGLAB_GPU_RUNTIME", "none")));
     Ok(command)
 }

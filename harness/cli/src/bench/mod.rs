@@ -1,7 +1,7 @@
 //! `ringlab bench`: times a collective between real processes, and checks every result.
 
-mod data;
 mod launch;
+mod memory;
 mod rank;
 mod report;
 
@@ -68,6 +68,8 @@ enum Device {
     /// In host memory
     #[default]
     Host,
+    /// On a GPU, through HIP or CUDA. More ranks than GPUs share them
+    Gpu,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {

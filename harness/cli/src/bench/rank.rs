@@ -9,10 +9,12 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use ringlab_comm::{Buffers, Collective, Communicator, DataType, Operation, Platform, ReduceOp, Spec, UniqueId};
+use ringlab_gpu::Gpu;
+use ringlab_workload::Data;
 use serde::{Deserialize, Serialize};
 
-use super::Args;
-use super::data::{Data, POISON};
+use super::memory::{Memory, gpu_of};
+use super::{Args, Device};
 
 const WARM_UP_CALLS: usize = 3;
 const BATCH_SECONDS: f64 = 200e-6;
@@ -24,7 +26,7 @@ const SAMPLES_MAX: usize = 1001;
 #[derive(Serialize, Deserialize)]
 pub(super) enum Note {
     Id(Vec<u8>),
-    Net(String),
+    Start { net: String, gpu: Option<String> },
     Row(Row),
     Failed(String),
 }
@@ -52,6 +54,8 @@ pub(super) fn main(args: &Args, rank: usize, sizes: &[usize]) -> ExitCode {
 fn run(args: &Args, rank: usize, sizes: &[usize]) -> Result<(), Box<dyn Error>> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     let platform = Platform::real();
+    let gpu = (args.device == Device::Gpu).then(|| gpu_of(&platform, rank)).transpose()?;
+    let platform = gpu.iter().fold(platform, |platform, gpu| platform.on_device(gpu.index().0));
     if rank == 0 {
         tell(&Note::Id(Communicator::unique_id(&platform)?.to_bytes().into()))?;
     }
@@ -59,9 +63,9 @@ fn run(args: &Args, rank: usize, sizes: &[usize]) -> Result<(), Box<dyn Error>> 
     std::io::stdin().read_exact(&mut id).map_err(|_| "rank 0 made no unique id")?;
     let communicator = Communicator::init(&platform, &UniqueId::from_bytes(id), rank, args.ranks())?;
     let report = |note| if rank == 0 { tell(&note) } else { Ok(()) };
-    report(Note::Net(communicator.net_name()?))?;
+    report(Note::Start { net: communicator.net_name()?, gpu: gpu.as_ref().map(|gpu| gpu.info().name.clone()) })?;
     for &bytes in sizes {
-        report(Note::Row(measure(args, &communicator, rank, bytes)?))?;
+        report(Note::Row(measure(args, &communicator, gpu.as_ref(), rank, bytes)?))?;
     }
     Ok(communicator.destroy()?)
 }
@@ -70,28 +74,35 @@ fn tell(note: &Note) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{}", serde_json::to_string(note)?)
 }
 
-fn measure(args: &Args, communicator: &Communicator, rank: usize, bytes: usize) -> ringlab_comm::Result<Row> {
+fn measure(
+    args: &Args,
+    communicator: &Communicator,
+    gpu: Option<&Gpu>,
+    rank: usize,
+    bytes: usize,
+) -> ringlab_comm::Result<Row> {
     let data = Data::new(args.collective, bytes, args.datatype, args.op, args.ranks());
-    let (input, mut output) = (data.input(rank), vec![POISON; data.output_bytes(rank)]);
-    let sample = |output: &mut [u8], calls: usize| {
-        let operations = [Operation::collective(data.spec, Buffers::separate(&input, output))];
+    let mut memory = Memory::new(gpu, data.input(rank), data.output_bytes(rank))?;
+    let sample = |memory: &mut Memory, calls: usize| {
         communicator.run(&[Operation::barrier()])?;
         let start = Instant::now();
-        (0..calls).try_for_each(|_| communicator.run(&operations))?;
+        memory.repeat(communicator, data.spec, calls)?;
         over_all_ranks(communicator, ReduceOp::Max, start.elapsed().as_secs_f64() / calls as f64)
     };
 
-    sample(&mut output, 1)?;
-    let wrong_at_first = data.wrong(rank, &output);
-    output.fill(POISON);
-    let estimate = sample(&mut output, WARM_UP_CALLS)?;
+    memory.poison()?;
+    sample(&mut memory, 1)?;
+    let wrong_at_first = data.wrong(rank, memory.output()?);
+    memory.poison()?;
+    let estimate = sample(&mut memory, WARM_UP_CALLS)?;
     let batch = ((BATCH_SECONDS / estimate) as usize).clamp(1, BATCH_MAX);
     let count = ((args.time.0.as_secs_f64() / (batch as f64 * estimate)) as usize).clamp(SAMPLES_MIN, SAMPLES_MAX);
-    let mut samples = (0..count).map(|_| sample(&mut output, batch)).collect::<Result<Vec<f64>, _>>()?;
+    let mut samples = (0..count).map(|_| sample(&mut memory, batch)).collect::<Result<Vec<f64>, _>>()?;
     samples.sort_by(f64::total_cmp);
 
-    let wrong = over_all_ranks(communicator, ReduceOp::Sum, wrong_at_first.max(data.wrong(rank, &output)) as f64)?;
-    let buffer_bytes = input.len().max(output.len());
+    let wrong =
+        over_all_ranks(communicator, ReduceOp::Sum, wrong_at_first.max(data.wrong(rank, memory.output()?)) as f64)?;
+    let buffer_bytes = memory.largest_bytes();
     Ok(Row { bytes, count: data.spec.count, buffer_bytes, time_us: samples[count / 2] * 1e6, wrong: wrong as u64 })
 }
 

@@ -12,25 +12,27 @@ pub(super) struct Report<'a> {
     args: &'a Args,
     json: bool,
     net: Option<String>,
+    gpu: Option<String>,
     rows: Vec<Row>,
     errors: BTreeMap<usize, String>,
 }
 
 impl<'a> Report<'a> {
     pub(super) fn new(args: &'a Args, json: bool) -> Self {
-        Self { args, json, net: None, rows: Vec::new(), errors: BTreeMap::new() }
+        Self { args, json, net: None, gpu: None, rows: Vec::new(), errors: BTreeMap::new() }
     }
 
-    pub(super) fn start(&mut self, net: String) {
+    pub(super) fn start(&mut self, net: String, gpu: Option<String>) {
         let Args { collective, ranks, datatype, op, transport, .. } = self.args;
         let reduction = if collective.reduces() { format!(" {op}") } else { String::new() };
         let path = if *transport == Transport::Shm { "shared memory".to_owned() } else { format!("NET/{net}") };
-        self.say(format_args!("{collective}, {datatype}{reduction}, {ranks} ranks over {path}"));
+        let place = gpu.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        self.say(format_args!("{collective}, {datatype}{reduction}, {ranks} ranks{place} over {path}"));
         self.say(format_args!(
             "{:>12} {:>12} {:>12} {:>10} {:>10} {:>7}",
             "bytes", "count", "time (us)", "GB/s", "bus GB/s", "wrong"
         ));
-        self.net = Some(net);
+        (self.net, self.gpu) = (Some(net), gpu);
     }
 
     pub(super) fn add(&mut self, row: Row) {
@@ -58,7 +60,8 @@ impl<'a> Report<'a> {
                 self.errors.iter().map(|(rank, message)| json!({"rank": rank, "message": message})).collect();
             crate::print(json!({
                 "ok": ok, "collective": collective.name(), "ranks": ranks, "datatype": datatype.name(), "op": op.name(),
-                "transport": transport, "device": device, "net": self.net, "results": self.rows, "errors": errors,
+                "transport": transport, "device": device, "gpu": self.gpu, "net": self.net,
+                "results": self.rows, "errors": errors,
             }));
         } else if !ok {
             self.errors.values().for_each(|message| eprintln!("error: {message}"));

@@ -1,4 +1,5 @@
 //! GPU buffers.
 
+mod kernels_loopback;
 mod loopback;
 mod polled;

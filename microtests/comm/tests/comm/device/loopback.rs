@@ -17,33 +17,37 @@ use rstest::rstest;
 const BYTES: usize = 100_000;
 
 /// A simulated process on GPU 0, with a buffer that holds its rank plus 1.
-struct Rank {
-    communicator: Communicator,
+pub(super) struct Rank {
+    pub(super) communicator: Communicator,
     stream: OwnedStream,
     buffer: DeviceMemory,
     gpu: Gpu,
-    rocm: FakeRocm,
+    pub(super) rocm: FakeRocm,
     _engine: Engine,
 }
 
-fn ranks(settings: &[(&str, &str)]) -> [Rank; 2] {
+pub(super) fn ranks(settings: &[(&str, &str)]) -> [Rank; 2] {
+    ranks_with(|_| settings.to_vec())
+}
+
+pub(super) fn ranks_with<'a, const N: usize>(settings: impl Fn(usize) -> Vec<(&'a str, &'a str)>) -> [Rank; N] {
     let lab = Lab::new(Machine::default().with_gpus(1), 0);
-    let seams = [0, 1].map(|_| {
+    let seams: [_; N] = std::array::from_fn(|rank| {
         let os = FakeOs::new(&lab.spawn(0));
         let usual = [("NCCL_SOCKET_IFNAME", "=lo"), ("RINGLAB_TIMEOUT", "60"), ("RINGLAB_GPU_MODE", "stream")];
-        usual.iter().chain(settings).for_each(|(name, value)| _ = os.set_variable(*name, *value));
+        usual.iter().chain(&settings(rank)).for_each(|(name, value)| _ = os.set_variable(*name, *value));
         let context = Context::new(Os { environment: os.os().environment, ..Os::real() });
         let rocm = FakeRocm::new(os.process(), &*context.os().environment);
         let for_platform = rocm.clone();
         (Platform::new(context).with_gpu_runtime(move |context| for_platform.start(context)), rocm)
     });
     let id = Communicator::unique_id(&seams[0].0).unwrap();
-    let ranks = [0, 1].map(|rank| {
+    let ranks: [_; N] = std::array::from_fn(|rank| {
         let (platform, rocm) = seams[rank].clone();
         let gpu = Gpu::new(platform.context(), Arc::clone(&platform.gpu_runtime().unwrap()), DeviceIndex(0)).unwrap();
         let buffer = gpu.allocate(BYTES, Placement::Ordinary).unwrap();
         rocm.gpu().poke(buffer.address(), &[rank as u8 + 1; BYTES]);
-        let communicator = Communicator::start_init(&platform, &id, rank, 2).unwrap();
+        let communicator = Communicator::start_init(&platform, &id, rank, N).unwrap();
         let (stream, _engine) = (gpu.create_stream().unwrap(), rocm.gpu().start_engine());
         Rank { communicator, stream, buffer, gpu, rocm, _engine }
     });

@@ -1,4 +1,4 @@
-//! A benchmark's inputs, and the outputs that they must give.
+//! A collective's inputs, and the outputs that they must give.
 //!
 //! Inputs are small integers, chosen so that the result is exact in any order of reduction. They repeat with a prime
 //! period, so that a large buffer is quick to fill and to check, and data in the wrong place still shows.
@@ -7,22 +7,27 @@ use ringlab_comm::{Collective, DataType, ReduceOp, Spec};
 
 const PERIOD: usize = 1021;
 /// What an output holds before the collective. It is no result of any type.
-pub(super) const POISON: u8 = 0xee;
+pub const POISON: u8 = 0xee;
 
-pub(super) struct Data {
-    pub(super) spec: Spec,
-    pub(super) ranks: usize,
+/// One collective. The factor of a pre-multiplied sum must be a small power of two, the same on all ranks.
+#[derive(Clone, Copy, Debug)]
+pub struct Data {
+    /// What all ranks call.
+    pub spec: Spec,
+    /// How many there are.
+    pub ranks: usize,
 }
 
 impl Data {
     /// `bytes` is the size of the largest buffer. A block holds at least one element, unless the size is 0.
-    pub(super) fn new(collective: Collective, bytes: usize, datatype: DataType, op: ReduceOp, ranks: usize) -> Self {
+    pub fn new(collective: Collective, bytes: usize, datatype: DataType, op: ReduceOp, ranks: usize) -> Self {
         let blocks = collective.input_count(1, ranks, true).max(collective.output_count(1, ranks, true)).unwrap_or(1);
         let count = (bytes / datatype.size_bytes() / blocks).max(bytes.min(1));
         Self { spec: Spec::new(collective, count, datatype).with_op(op), ranks }
     }
 
-    pub(super) fn input(&self, rank: usize) -> Vec<u8> {
+    /// A rank's whole input.
+    pub fn input(&self, rank: usize) -> Vec<u8> {
         let count = self.spec.collective.input_count(self.spec.count, self.ranks, rank == self.spec.root);
         let (period, bytes) = (self.period(Some(rank)), self.bytes(count));
         let mut input = period.repeat(bytes.div_ceil(period.len()));
@@ -30,12 +35,13 @@ impl Data {
         input
     }
 
-    pub(super) fn output_bytes(&self, rank: usize) -> usize {
+    /// The size of a rank's output.
+    pub fn output_bytes(&self, rank: usize) -> usize {
         self.bytes(self.spec.collective.output_count(self.spec.count, self.ranks, rank == self.spec.root))
     }
 
     /// How many elements of a rank's output are wrong.
-    pub(super) fn wrong(&self, rank: usize, output: &[u8]) -> u64 {
+    pub fn wrong(&self, rank: usize, output: &[u8]) -> u64 {
         let Spec { collective, count, datatype, root, .. } = self.spec;
         let size = datatype.size_bytes();
         let wrong_in = |(index, block): (usize, &[u8])| {
@@ -107,6 +113,7 @@ impl Data {
                 values.sum::<f64>() * datatype.decode(&share)
             }
             ReduceOp::Avg => (values.sum::<f64>() / self.ranks as f64).floor(),
+            ReduceOp::PreMulSum(factor) => values.sum::<f64>() * datatype.decode(&factor.to_bytes()),
             _ => values.sum(),
         }
     }

@@ -1,0 +1,70 @@
+//! What a program's own kernels communicate through.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ringlab_base::Result;
+use ringlab_gpu::library::{Descriptor, Needs, Window};
+
+use super::Communicator;
+use super::wait::block_on;
+use crate::job::invalid;
+use crate::operation::Operation;
+
+const BARRIERS_MAX: usize = 1024;
+const WINDOW_BYTES_MAX: usize = 1 << 40;
+
+/// A window and barriers for kernels that link the device library. Dropping it aborts it, and releases their waits.
+///
+/// It has a communicator of its own. That one's thread polls while this lives, as it cannot know when a kernel runs.
+pub struct DeviceComm {
+    carrier: Communicator,
+    is_closing: Arc<AtomicBool>,
+    window: Window,
+}
+
+impl Communicator {
+    /// Makes a device communicator. Every rank calls it, with the same needs, and it waits for them all.
+    pub fn device_comm(&self, needs: Needs) -> Result<DeviceComm> {
+        if needs.local_barriers.max(needs.network_barriers) > BARRIERS_MAX || needs.window_bytes > WINDOW_BYTES_MAX {
+            let limits = format_args!("{BARRIERS_MAX} barriers of each kind, and a window of {WINDOW_BYTES_MAX} bytes");
+            return Err(invalid(format_args!("a device communicator has at most {limits}")));
+        }
+        let carrier = self.split(Some(0), 0)?.expect("a rank with a colour gets a communicator");
+        let window = block_on(carrier.shared.lock()?.open_window(needs))?;
+        let (board, is_closing) = (window.board().clone(), Arc::<AtomicBool>::default());
+        let until = is_closing.clone();
+        carrier.shared.submit(Box::new(move |shared| {
+            block_on(shared.lock()?.carry_signals(&board, &until)).inspect_err(|error| {
+                // The error is there before anyone can see a kernel end.
+                shared.error.get_or_init(|| error.clone());
+                board.release();
+            })
+        }));
+        Ok(DeviceComm { carrier, is_closing, window })
+    }
+}
+
+impl DeviceComm {
+    /// What kernels are given.
+    pub fn descriptor(&self) -> Descriptor {
+        self.window.descriptor()
+    }
+
+    /// Its error, if it has failed. From then on its barriers wait for nobody.
+    pub fn status(&self) -> Result<()> {
+        self.carrier.status().map(drop)
+    }
+
+    /// Makes it fail, without freeing anything.
+    pub fn interrupt(&self) {
+        self.carrier.abort_flag().raise();
+    }
+
+    /// Releases it, once every rank has called this. This rank's kernels must have ended.
+    pub fn destroy(self) -> Result<()> {
+        self.is_closing.store(true, Ordering::Release);
+        let met = self.carrier.run(&[Operation::barrier()]);
+        met.and(self.carrier.destroy())
+    }
+}

@@ -1,0 +1,42 @@
+//! Letting other ranks of the host use a rank's device memory.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use ringlab_base::{Error, Result};
+
+use crate::{Commons, DeviceAddress, DeviceMemory, Gpu, IpcHandle};
+
+/// What a rank needs to reach another's allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key {
+    /// Its name among the ranks of one process, which cannot open each other's handles.
+    pub name: u128,
+    /// Its handle for other processes, if the runtime gave one.
+    pub handle: Option<IpcHandle>,
+}
+
+/// Where another rank's allocation lies for this one, and what keeps it there.
+pub(crate) type Reached = (DeviceAddress, Arc<dyn Any + Send + Sync>);
+
+pub(crate) fn expose(gpu: &Gpu, commons: &Commons, memory: &Arc<DeviceMemory>) -> Result<Key> {
+    let mut name = [0; _];
+    gpu.context().os().entropy.fill(&mut name).map_err(|error| Error::system("naming GPU memory", error))?;
+    let name = u128::from_le_bytes(name);
+    commons.expose(name, gpu.index(), memory);
+    Ok(Key { name, handle: or_without(gpu, memory.ipc_export()) })
+}
+
+pub(crate) fn reach(gpu: &Gpu, commons: &Commons, key: Key) -> Option<Reached> {
+    if let Some((owner, memory)) = commons.find(key.name) {
+        let can = or_without(gpu, gpu.runtime().enable_peer_access(gpu.index(), owner))?;
+        return can.then(|| (memory.address(), memory as _));
+    }
+    let mapping = or_without(gpu, gpu.ipc_open(&key.handle?))?;
+    Some((mapping.address(), Arc::new(mapping)))
+}
+
+pub(crate) fn or_without<T>(gpu: &Gpu, outcome: Result<T>) -> Option<T> {
+    let warn = |error: &Error| gpu.context().log().warn(format_args!("{}: no shared GPU slots: {error}", gpu.index()));
+    outcome.inspect_err(warn).ok()
+}

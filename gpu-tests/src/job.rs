@@ -1,0 +1,239 @@
+//! Starting ranks, and reading what they leave.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::{self, Display};
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use ringlab_testkit::{Missing, need};
+
+use crate::rank::{self, Rank, Seat};
+use crate::site::{Site, variable};
+
+const SECONDS: u32 = 150;
+const MPIRUN_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo";
+const IS_RANK: &str = "RINGLAB_GPU_RANK_OF_TEST";
+const DONE: &str = "this rank has done its part";
+const LACKS: &str = "this rank lacks: ";
+
+/// What ranks are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seating {
+    /// Processes, each of which sees one GPU.
+    Processes,
+    /// Threads of one process.
+    Threads,
+}
+
+/// Some ranks to start. More ranks than GPUs share them.
+#[derive(Clone)]
+pub struct Job {
+    ranks: usize,
+    seating: Seating,
+    variables: BTreeMap<&'static str, String>,
+    files: Vec<(&'static str, &'static str)>,
+    part: &'static str,
+    under_mpirun: bool,
+}
+
+/// What a job left.
+pub struct Logs {
+    /// Whether the launcher reported success.
+    pub succeeded: bool,
+    /// The launcher's own output.
+    pub launcher: String,
+    /// Each process's output, after its command.
+    pub ranks: Vec<String>,
+    folder: PathBuf,
+}
+
+fn test_name() -> String {
+    std::thread::current().name().expect("the harness names a test's thread").to_owned()
+}
+
+/// The command that runs only the calling test.
+pub(crate) fn this_test() -> Vec<OsString> {
+    let binary = std::env::current_exe().expect("a test has a path");
+    vec![binary.into(), "--exact".into(), test_name().into(), "--nocapture".into()]
+}
+
+impl Job {
+    /// Processes under `ringlab run`, or under mpirun if `RINGLAB_GPU_LAUNCHER` says so.
+    pub fn new(ranks: usize) -> Self {
+        let under_mpirun = match variable("RINGLAB_GPU_LAUNCHER").as_deref() {
+            None | Some("ringlab") => false,
+            Some("mpirun") => true,
+            Some(other) => panic!("RINGLAB_GPU_LAUNCHER={other}: it must be ringlab or mpirun"),
+        };
+        let job = Self {
+            ranks,
+            seating: Seating::Processes,
+            variables: BTreeMap::new(),
+            files: Vec::new(),
+            part: "",
+            under_mpirun,
+        };
+        job.set("NCCL_SOCKET_IFNAME", "lo").set("RINGLAB_TIMEOUT", SECONDS / 2)
+    }
+
+    /// Sets what ranks are.
+    #[must_use]
+    pub fn seated(self, seating: Seating) -> Self {
+        // Streams that share a hardware queue wait for each other's words, so each rank of a process needs its own.
+        let queues =
+            ["CUDA_DEVICE_MAX_CONNECTIONS", "GPU_MAX_HW_QUEUES"].into_iter().filter(|_| seating == Seating::Threads);
+        queues.fold(Self { seating, ..self }, |job, name| job.set(name, 16))
+    }
+
+    /// Sets a variable for every rank.
+    #[must_use]
+    pub fn set(mut self, name: &'static str, value: impl Display) -> Self {
+        self.variables.insert(name, value.to_string());
+        self
+    }
+
+    /// Makes the ranks believe that each so many of them have a host of their own.
+    #[must_use]
+    pub fn on_hosts_of(self, ranks: usize) -> Self {
+        self.set("RINGLAB_GPU_RANKS_PER_HOST", ranks)
+    }
+
+    /// Chooses the launcher, whatever the variable says.
+    #[must_use]
+    pub fn under_mpirun(self, under_mpirun: bool) -> Self {
+        Self { under_mpirun, ..self }
+    }
+
+    /// Puts a file in the folder in which the ranks run.
+    #[must_use]
+    pub fn with_file(mut self, name: &'static str, text: &'static str) -> Self {
+        self.files.push((name, text));
+        self
+    }
+
+    /// Names one of a test's several jobs. They must have the same body, as a rank runs the first that it comes to.
+    #[must_use]
+    pub fn part(self, part: &'static str) -> Self {
+        Self { part, ..self }
+    }
+
+    /// Runs `body` on every rank of a communicator, and asserts that each came to its end.
+    pub fn run(&self, body: impl Fn(&mut Rank) + Sync) -> Result<Logs, Missing> {
+        self.attempt(body).inspect(Logs::assert_all_done)
+    }
+
+    /// As [`Self::run`], for a job in which some rank does not come to its end.
+    pub fn attempt(&self, body: impl Fn(&mut Rank) + Sync) -> Result<Logs, Missing> {
+        self.be_or_launch(|| Ok(rank::host(self.ranks, self.seating, &body)))
+    }
+
+    /// Runs `body` in every process, with no communicator. Its `Err` says what the GPU lacks, and makes a skip.
+    pub fn run_bare(&self, body: impl FnOnce(&Seat) -> Result<(), &'static str>) -> Result<Logs, Missing> {
+        self.be_or_launch(|| body(&Seat::of_process(self.ranks))).inspect(Logs::assert_all_done)
+    }
+
+    /// Runs a program that chooses its GPU by `LOCAL_RANK`, as under torchrun.
+    pub fn run_unpinned(&self, words: &[&str]) -> Result<Logs, Missing> {
+        self.clone().under_mpirun(false).launch(words.iter().map(Into::into).collect())
+    }
+
+    /// Runs a program that uses the first GPU that it sees.
+    pub fn run_program(&self, words: Vec<OsString>) -> Result<Logs, Missing> {
+        let pin = (self.seating == Seating::Processes).then_some(Site::get()?.gpus);
+        pin.into_iter().fold(self.clone(), |job, gpus| job.set("RINGLAB_GPU_PIN", gpus)).launch(words)
+    }
+
+    /// Whether this process is one of a job's ranks, and so has no prerequisites left to check.
+    pub fn is_rank() -> bool {
+        variable(IS_RANK).is_some()
+    }
+
+    fn be_or_launch(&self, be: impl FnOnce() -> Result<(), &'static str>) -> Result<Logs, Missing> {
+        if Self::is_rank() {
+            println!("\n{}", be().map_or_else(|lack| format!("{LACKS}{lack}"), |()| DONE.into()));
+            std::process::exit(0);
+        }
+        let logs = self.clone().set(IS_RANK, 1).run_program(this_test())?;
+        let lack = logs.ranks.iter().flat_map(|log| log.lines()).find_map(|line| line.strip_prefix(LACKS));
+        lack.map(Missing::hardware).map_or(Ok(()), Err).map(|()| logs)
+    }
+
+    fn launch(&self, words: Vec<OsString>) -> Result<Logs, Missing> {
+        let site = Site::get()?;
+        let suite = [
+            Some(site.architecture.clone()),
+            site.machine.as_ref().map(|_| "fake".into()),
+            variable("RINGLAB_GPU_MODE"),
+        ];
+        let suite = suite.into_iter().flatten().collect::<Vec<_>>().join("-");
+        let folder = site.out().join(suite).join(test_name().replace("::", ".")).join(self.part);
+        // What an earlier run left must not be read as this one's.
+        let _ = fs::remove_dir_all(&folder);
+        fs::create_dir_all(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+        for (name, text) in self.files.iter().chain(&[("rank.sh", include_str!("rank.sh"))]) {
+            fs::write(folder.join(name), text).expect("the folder has just been made");
+        }
+
+        let processes = if self.seating == Seating::Threads { 1 } else { self.ranks };
+        let mut command = site.launcher();
+        command.args(["--grace", "20s"]);
+        if self.under_mpirun {
+            command.arg("--").arg(need::program("mpirun", "apt-get install openmpi-bin")?);
+            command.args(MPIRUN_FLAGS.split(' '));
+        }
+        command.args(["-n", &processes.to_string()]).args((!self.under_mpirun).then_some("--"));
+        command.args(["sh", "rank.sh"]).args(&words).current_dir(&folder).envs(&self.variables);
+        let quote = |word: &str| shlex::try_quote(word).expect("no word holds a zero byte").into_owned();
+        let settings = self.variables.iter().map(|(name, value)| format!("{name}={}", quote(value)));
+        let line: Vec<_> = settings.chain(words.iter().map(|word| quote(&word.to_string_lossy()))).collect();
+        command.env("RINGLAB_GPU_COMMAND", line.join(" ")).env("WORLD_SIZE", processes.to_string());
+        command.env("RINGLAB_GPU_SECONDS", variable("RINGLAB_GPU_SECONDS").unwrap_or_else(|| SECONDS.to_string()));
+
+        let log = File::create(folder.join("launcher.log")).expect("the folder has just been made");
+        command.stdin(Stdio::null()).stdout(log.try_clone().expect("a second descriptor")).stderr(log);
+        let status = command.status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let read =
+            |name: String| String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap_or_default()).into_owned();
+        // A command that is looked for in a log must not be found in its first line.
+        let output = |rank| read(format!("rank-{rank}.log")).split_once('\n').unwrap_or_default().1.to_owned();
+        let (launcher, ranks) = (read("launcher.log".into()), (0..processes).map(output).collect());
+        Ok(Logs { succeeded: status.success(), launcher, ranks, folder })
+    }
+}
+
+impl Logs {
+    /// Whether a process's body came to its end.
+    pub fn is_done(&self, rank: usize) -> bool {
+        self.ranks[rank].contains(DONE)
+    }
+
+    /// Asserts that the job succeeded, and that every process printed this.
+    #[track_caller]
+    pub fn assert_all_say(&self, text: &str) {
+        assert!(self.succeeded && self.ranks.iter().all(|log| log.contains(text)), "{self}");
+    }
+
+    /// What follows `label` on each of a process's lines that have it.
+    pub fn values(&self, rank: usize, label: &str) -> Vec<&str> {
+        self.ranks[rank].lines().filter_map(|line| Some(line.split_once(label)?.1)).collect()
+    }
+
+    #[track_caller]
+    fn assert_all_done(&self) {
+        self.assert_all_say(DONE);
+    }
+}
+
+/// The end of each log, and where the rest is.
+impl Display for Logs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LINES: usize = 30;
+        writeln!(f, "the logs are in {}\n{}", self.folder.display(), self.launcher)?;
+        self.ranks.iter().enumerate().try_for_each(|(rank, log)| {
+            let earlier = log.lines().count().saturating_sub(LINES);
+            log.lines().skip(earlier).try_for_each(|line| writeln!(f, "[rank {rank}] {line}"))
+        })
+    }
+}

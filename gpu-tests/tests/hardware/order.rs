@@ -1,0 +1,101 @@
+//! A call takes its place in its stream.
+
+use ringlab_comm::{Collective, DataType, Spec};
+use ringlab_gpu::{Stream, Word};
+use ringlab_gpu_tests::{Job, Rank, nccl};
+use ringlab_testkit::require;
+use ringlab_workload::{Data, GpuBuffer};
+use rstest::rstest;
+
+use crate::{LARGE, SMALL, sum};
+
+fn job(ranks: usize) -> Job {
+    Job::new(ranks).set("RINGLAB_GPU_MODE", "stream")
+}
+
+/// Spoils the input, and has `stream` fill it again only when the word is set.
+fn load_late(rank: &mut Rank, spec: Spec, stream: Stream) -> (Word, GpuBuffer) {
+    let (gpu, input) = (rank.seat.gpu.clone(), Data { spec, ranks: rank.seat.ranks }.input(rank.seat.rank));
+    let (go, mut source) = (gpu.allocate_word().unwrap(), GpuBuffer::new(&gpu, input.len()).unwrap());
+    // The first call makes the connections, for which a caller waits.
+    rank.check(spec);
+    rank.load(spec);
+    source.write(&rank.stream, &input).unwrap();
+    rank.input.write(&rank.stream, &vec![0x55; input.len()]).unwrap();
+    unsafe { gpu.runtime().wait_word(stream, go.handle(), 1) }.unwrap();
+    unsafe { gpu.runtime().copy(stream, rank.input.address(), source.address(), input.len()) }.unwrap();
+    (go, source)
+}
+
+#[rstest]
+fn a_call_returns_at_once_and_runs_between_its_neighbours(#[values(SMALL, LARGE)] count: usize) {
+    require!(job(2).run(|rank| {
+        let stream = rank.stream.stream();
+        let (go, _source) = load_late(rank, sum(count), stream);
+        rank.call(sum(count)).unwrap();
+        unsafe { rank.seat.gpu.runtime().fill(stream, rank.input.address(), 0x55, count * 4) }.unwrap();
+        rank.seat.meet("enqueued");
+        assert!(!rank.stream.is_idle().unwrap());
+        go.store(1);
+        rank.expect(sum(count));
+    }));
+}
+
+#[rstest]
+fn calls_on_two_streams_run_in_the_order_of_their_calling(#[values(SMALL, LARGE)] count: usize) {
+    require!(job(2).run(|rank| {
+        let other = rank.seat.gpu.create_stream().unwrap();
+        let (go, source) = load_late(rank, sum(count), other.stream());
+        // The first call only passes the time on the stream that fills the input of the second.
+        unsafe { rank.comm.call(sum(count), [source.address(); 2], other.stream().raw) }.unwrap();
+        rank.call(sum(count)).unwrap();
+        go.store(1);
+        rank.expect(sum(count));
+    }));
+}
+
+#[test]
+fn a_group_on_two_streams_waits_for_both_and_holds_both() {
+    require!(job(2).run(|rank| {
+        let (other, spare) = (rank.seat.gpu.create_stream().unwrap(), GpuBuffer::new(&rank.seat.gpu, 64).unwrap());
+        let stream = rank.stream.stream();
+        let (go, _source) = load_late(rank, sum(LARGE), stream);
+        unsafe { nccl!(ncclGroupStart()) }.unwrap();
+        unsafe { rank.comm.call(sum(SMALL), [spare.address(); 2], other.stream().raw) }.unwrap();
+        rank.call(sum(LARGE)).unwrap();
+        unsafe { nccl!(ncclGroupEnd()) }.unwrap();
+        assert!(!other.is_idle().unwrap());
+        go.store(1);
+        rank.expect(sum(LARGE));
+    }));
+}
+
+#[rstest]
+fn more_calls_than_a_stream_holds_run_with_no_wait_between(#[values(SMALL, LARGE)] count: usize) {
+    const CALLS: u32 = 601;
+    require!(job(2).run(|rank| {
+        // Most calls swap the ranks' buffers, and the rest add them. Each reads what the one before wrote.
+        let swap = Spec::new(Collective::SendRecv, count, DataType::I32);
+        let (own, stream) = (rank.seat.rank as u32 + 1, rank.stream.stream().raw);
+        rank.input.write(&rank.stream, &own.to_ne_bytes().repeat(count)).unwrap();
+        let (mut buffers, mut values) = ([rank.input.address(), rank.output.address()], [1u32, 2]);
+        for call in 0..CALLS {
+            let adds = call % 50 == 49;
+            unsafe { rank.comm.call(if adds { sum(count) } else { swap }, buffers, stream) }.unwrap();
+            values = if adds { [values[0] + values[1]; 2] } else { [values[1], values[0]] };
+            buffers.reverse();
+        }
+        let output = rank.output.read(&rank.stream, count * 4).unwrap();
+        assert!(output == values[rank.seat.rank].to_ne_bytes().repeat(count));
+    }));
+}
+
+#[test]
+fn the_default_stream_takes_calls_too() {
+    require!(job(2).run(|rank| {
+        rank.load(sum(LARGE));
+        unsafe { rank.comm.call(sum(LARGE), [rank.input.address(), rank.output.address()], 0) }.unwrap();
+        unsafe { rank.seat.gpu.runtime().synchronize(Stream { raw: 0, ..rank.stream.stream() }) }.unwrap();
+        rank.expect(sum(LARGE));
+    }));
+}
