@@ -3,7 +3,21 @@ test_categories:
     description: The suites for real GPUs. Each test skips, with its reason, where something that it needs is missing.
     test_patterns: ["*"]
     labels: [gpu]
+    # Processes take turns on a GPU, so more tests at once would gain nothing.
     extra_args: --test-threads=2
+  fake:
+    description: Those that need no vendor's software, as stream programs on the fake HIP, less the largest.
+    test_patterns: ["contract.*", "collectives.*", "faults.*", "features.*", "order.*"]
+    exclude: ["*.buffers_of_several_slots*", "*.ranks_4_8.*", "*.ranks_3_4.seating_2_*"]
+    labels: [gpu-fake]
+    env_variables: [RINGLAB_GPU_MACHINE=mi300x-8, RINGLAB_GPU_MODE=stream]
+  fake_staged:
+    description: Some of them staged through the host, which is HIP's default.
+    test_patterns: ["collectives.*.ranks_2_2.*", "faults.*_killed_*", "faults.*_disagree_*", "features.*"]
+    labels: [gpu-fake]
+    env_variables: [RINGLAB_GPU_MACHINE=mi300x-8]
 execution_settings:
   category_timeouts:
     gpu: 1800
+    fake: 900
+    fake_staged: 600

@@ -71,7 +71,7 @@ impl Toolchain {
             [tool.to_string_lossy().into_owned()].into_iter().chain(flags.split_whitespace().map(Into::into)).collect()
         };
         let compile = format!("-I{installation}/include -c {installation}/src/ringlab_device.cu");
-        let link = format!("-I{installation}/include -L{installation}/lib -lnccl -o program");
+        let link = format!("-I{installation}/include -L{installation}/collectives -lnccl -o program");
         match self {
             Self::Rocm { hipcc, clang, architecture } => [
                 words(
