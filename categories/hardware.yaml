@@ -4,10 +4,10 @@ test_categories:
     test_patterns: ["*"]
     labels: [gpu]
     # Processes take turns on a GPU, so more tests at once would gain nothing.
-    extra_args: --test-threads=2
+    env_variables: [RUST_TEST_THREADS=2]
   fake:
     description: Those that need no vendor's software, as stream programs on the fake HIP, less the largest.
-    test_patterns: ["contract.*", "collectives.*", "faults.*", "features.*", "order.*"]
+    test_patterns: ["contract.*", "collectives.*", "faults.*", "features.*", "order.*", "rocm.*"]
     exclude: ["*.buffers_of_several_slots*", "*.ranks_4_8.*", "*.ranks_3_4.seating_2_*"]
     labels: [gpu-fake]
     env_variables: [RINGLAB_GPU_MACHINE=mi300x-8, RINGLAB_GPU_MODE=stream]

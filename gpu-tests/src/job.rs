@@ -15,6 +15,8 @@ use crate::site::{Site, variable};
 const SECONDS: u32 = 150;
 const MPIRUN_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo";
 const IS_RANK: &str = "RINGLAB_GPU_RANK_OF_TEST";
+/// How many GPUs the processes are spread over, each seeing one. Unset, they see all.
+const PIN: &str = "RINGLAB_GPU_PIN";
 const DONE: &str = "this rank has done its part";
 const LACKS: &str = "this rank lacks: ";
 
@@ -100,6 +102,12 @@ impl Job {
         self.set("RINGLAB_GPU_RANKS_PER_HOST", ranks)
     }
 
+    /// Lets the ranks see only the first GPU.
+    #[must_use]
+    pub fn on_one_gpu(self) -> Self {
+        self.set(PIN, 1)
+    }
+
     /// Chooses the launcher, whatever the variable says.
     #[must_use]
     pub fn under_mpirun(self, under_mpirun: bool) -> Self {
@@ -141,8 +149,8 @@ impl Job {
 
     /// Runs a program that uses the first GPU that it sees.
     pub fn run_program(&self, words: Vec<OsString>) -> Result<Logs, Missing> {
-        let pin = (self.seating == Seating::Processes).then_some(Site::get()?.gpus);
-        pin.into_iter().fold(self.clone(), |job, gpus| job.set("RINGLAB_GPU_PIN", gpus)).launch(words)
+        let is_spread = self.seating == Seating::Processes && !self.variables.contains_key(PIN);
+        if is_spread { self.clone().set(PIN, Site::get()?.gpus).launch(words) } else { self.launch(words) }
     }
 
     /// Whether this process is one of a job's ranks, and so has no prerequisites left to check.

@@ -13,6 +13,7 @@ use crate::arguments::{invalid, misuse};
 use crate::config::Options;
 use crate::gpu::Queue;
 use crate::handle::Handle;
+use crate::streams::{self, Detour, Part};
 use crate::work::{Operator, Stream};
 
 /// How often a destroy looks whether other threads' calls have returned.
@@ -30,6 +31,7 @@ pub(crate) struct Comm {
     pub(crate) registrations: Registrations,
     pub(crate) windows: Registrations,
     pub(crate) device_comms: Mutex<Vec<DeviceComm>>,
+    pub(crate) detour: Detour,
     pub(crate) failure_logged: AtomicBool,
     finalized: AtomicBool,
 }
@@ -44,6 +46,7 @@ impl Comm {
             registrations: Mutex::default(),
             windows: Mutex::default(),
             device_comms: Mutex::default(),
+            detour: Detour::default(),
             failure_logged: AtomicBool::new(false),
             finalized: AtomicBool::new(false),
         })
@@ -85,11 +88,14 @@ impl Comm {
     /// As for [`Communicator::launch`].
     #[inline]
     pub(crate) unsafe fn run(&self, operations: &[Operation<'_>], stream: usize) -> Result<()> {
-        // SAFETY: the contracts are the same.
-        if self.options.gpu.is_some() {
-            unsafe { self.core.launch(operations, stream) }
-        } else {
-            self.core.run(operations)
+        match self.options.gpu {
+            None => self.core.run(operations),
+            // SAFETY: the contracts are the same.
+            Some(_) if self.options.company.shares(stream) => unsafe {
+                streams::launch(&[Part { comm: self, operations, streams: &[stream] }])
+            },
+            // SAFETY: as above.
+            Some(_) => unsafe { self.core.launch(operations, stream) },
         }
     }
 

@@ -6,6 +6,7 @@ use ringlab_comm::{COMM_BLOCKING, Platform, Result};
 use ringlab_gpu::Gpu;
 
 use crate::arguments::invalid;
+use crate::streams::Company;
 use crate::{PLATFORM, gpu};
 
 const MAGIC: c_uint = 0xcafe_beef;
@@ -58,6 +59,7 @@ impl Default for Config {
 pub(crate) struct Options {
     pub(crate) blocking: bool,
     pub(crate) gpu: Option<Gpu>,
+    pub(crate) company: Company,
     net_name: Option<String>,
     traffic_class: Option<c_int>,
     uses_coll_net: bool,
@@ -82,7 +84,14 @@ impl Options {
         let net_name = (!config.net_name.is_null()).then(|| unsafe { CStr::from_ptr(config.net_name) });
         let net_name = net_name.map(|name| name.to_string_lossy().into_owned());
         let traffic_class = Some(config.traffic_class).filter(|&class| class >= 0);
-        Ok(Self { blocking, gpu: gpu::current()?, net_name, traffic_class, uses_coll_net: config.collnet_enable == 1 })
+        Ok(Self {
+            blocking,
+            gpu: gpu::current()?,
+            company: Company::default(),
+            net_name,
+            traffic_class,
+            uses_coll_net: config.collnet_enable == 1,
+        })
     }
 
     /// The options of a split or a shrink, which stays on its parent's GPU.
@@ -94,7 +103,7 @@ impl Options {
             return Ok(self.clone());
         }
         // SAFETY: the caller vouches for it.
-        Ok(Self { gpu: self.gpu.clone(), ..unsafe { Self::read(config) }? })
+        Ok(Self { gpu: self.gpu.clone(), company: self.company.clone(), ..unsafe { Self::read(config) }? })
     }
 
     /// The platform on which to make a communicator with these options.

@@ -38,20 +38,6 @@ pub(crate) struct Queue<'a> {
 }
 
 impl Queue<'_> {
-    /// Holds this stream's later work until `other` has run all that it holds now.
-    ///
-    /// # Safety
-    /// Both are streams of the GPU.
-    pub(crate) unsafe fn follow(self, other: usize) -> Result<()> {
-        let Some(gpu) = self.gpu else { return Ok(()) };
-        let (event, device) = (gpu.create_event()?, gpu.index());
-        // SAFETY: the caller vouches for the streams, and a wait outlives its event.
-        unsafe {
-            gpu.runtime().record(Stream { device, raw: other }, event.handle())?;
-            gpu.runtime().wait_event(Stream { device, raw: self.stream }, event.handle())
-        }
-    }
-
     /// Copies between host memory and memory of any kind, once the stream has run all its work.
     ///
     /// # Safety

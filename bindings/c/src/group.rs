@@ -6,12 +6,12 @@ use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use ringlab_comm::{Communicator, Error, Operation, Progress, Result};
+use ringlab_comm::{Error, Operation, Progress, Result};
 
 use crate::arguments::misuse;
 use crate::comm::Comm;
-use crate::gpu::Queue;
 use crate::handle::Handle;
+use crate::streams::{self, Part};
 
 /// It holds handles and not communicators, so that an open group keeps none from being destroyed.
 #[derive(Default)]
@@ -32,10 +32,8 @@ pub(crate) struct Group {
 struct Batch {
     handle: Handle,
     operations: Vec<Operation<'static>>,
-    /// All run on the first operation's stream.
-    stream: usize,
-    /// The other operations' streams. The group starts after their work so far, and their later work after the group.
-    other_streams: Vec<usize>,
+    /// The operations' streams, each once.
+    streams: Vec<usize>,
 }
 
 thread_local! {
@@ -85,15 +83,13 @@ impl Group {
         // The batches in use come first.
         match self.batches.iter_mut().find(|batch| batch.handle == handle || batch.operations.is_empty()) {
             Some(batch) => {
-                if batch.operations.is_empty() {
-                    (batch.handle, batch.stream) = (handle, stream);
-                    batch.other_streams.clear();
-                } else if stream != batch.stream && !batch.other_streams.contains(&stream) {
-                    batch.other_streams.push(stream);
+                batch.handle = handle;
+                if !batch.streams.contains(&stream) {
+                    batch.streams.push(stream);
                 }
                 batch.operations.push(operation);
             }
-            None => self.batches.push(Batch { handle, operations: vec![operation], stream, other_streams: Vec::new() }),
+            None => self.batches.push(Batch { handle, operations: vec![operation], streams: vec![stream] }),
         }
     }
 
@@ -110,7 +106,10 @@ impl Group {
             }
             None => self.run(),
         };
-        self.batches.iter_mut().for_each(|batch| batch.operations.clear());
+        for batch in &mut self.batches {
+            batch.operations.clear();
+            batch.streams.clear();
+        }
         for handle in self.started.drain(..).chain(self.parents.drain(..)) {
             result = both(result, handle.comm().and_then(|comm| comm.settle()));
         }
@@ -128,31 +127,23 @@ impl Group {
         let used = self.batches.partition_point(|batch| !batch.operations.is_empty());
         let batches = &mut self.batches[..used];
         if let [only] = batches
-            && only.other_streams.is_empty()
+            && let [stream] = only.streams[..]
             && let comm = only.handle.comm()?
             && comm.options.blocking
         {
-            return unsafe { comm.run(&only.operations, only.stream) }.map(|()| Progress::Idle);
+            return unsafe { comm.run(&only.operations, stream) }.map(|()| Progress::Idle);
         }
         let comms: Vec<Arc<Comm>> = batches.iter().map(|batch| batch.handle.comm()).collect::<Result<_>>()?;
-        let order = |batches: &[Batch], pair: fn(usize, usize) -> (usize, usize)| {
-            comms.iter().zip(batches).try_for_each(|(comm, batch)| {
-                batch.other_streams.iter().map(|&other| pair(batch.stream, other)).try_for_each(
-                    |(stream, first)| unsafe { Queue { gpu: comm.options.gpu.as_ref(), stream }.follow(first) },
-                )
-            })
-        };
-        order(batches, |own, other| (own, other))?;
         let (mut result, mut here) = (Ok(Progress::Idle), Vec::new());
-        for (comm, batch) in comms.iter().zip(batches.iter_mut()) {
-            if comm.options.blocking || !batch.other_streams.is_empty() {
-                here.push((&comm.core, batch.operations.as_slice(), batch.stream));
-            } else {
-                result = both(result, unsafe { comm.submit(std::mem::take(&mut batch.operations), batch.stream) });
+        for (comm, batch) in comms.iter().zip(batches) {
+            match batch.streams[..] {
+                [stream] if !comm.options.blocking => {
+                    result = both(result, unsafe { comm.submit(std::mem::take(&mut batch.operations), stream) });
+                }
+                _ => here.push(Part { comm, operations: &batch.operations, streams: &batch.streams }),
             }
         }
-        let launched = unsafe { Communicator::launch_together(&here) };
-        both(result, launched.and_then(|()| order(batches, |own, other| (other, own))).map(|()| Progress::Idle))
+        both(result, unsafe { streams::launch(&here) }.map(|()| Progress::Idle))
     }
 }
 

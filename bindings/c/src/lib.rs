@@ -13,6 +13,7 @@ mod group;
 mod handle;
 mod launcher;
 mod shrink;
+mod streams;
 mod work;
 
 use std::sync::LazyLock;

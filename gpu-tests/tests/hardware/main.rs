@@ -12,6 +12,7 @@ mod faults;
 mod features;
 mod order;
 mod real_nccl;
+mod rocm;
 mod torch;
 
 use ringlab_comm::{Collective, DataType, ReduceOp, Scalar, Spec};

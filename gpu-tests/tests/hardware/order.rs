@@ -2,7 +2,7 @@
 
 use ringlab_comm::{Collective, DataType, Spec};
 use ringlab_gpu::{Stream, Word};
-use ringlab_gpu_tests::{Job, Rank, nccl};
+use ringlab_gpu_tests::{Comm, Job, Rank, Seating, nccl};
 use ringlab_testkit::require;
 use ringlab_workload::{Data, GpuBuffer};
 use rstest::rstest;
@@ -90,12 +90,40 @@ fn more_calls_than_a_stream_holds_run_with_no_wait_between(#[values(SMALL, LARGE
     }));
 }
 
-#[test]
-fn the_default_stream_takes_calls_too() {
-    require!(job(2).run(|rank| {
+#[rstest]
+fn the_default_stream_takes_calls_too(#[values(Seating::Processes, Seating::Threads)] seating: Seating) {
+    require!(job(2).seated(seating).on_one_gpu().run(|rank| {
         rank.load(sum(LARGE));
         unsafe { rank.comm.call(sum(LARGE), [rank.input.address(), rank.output.address()], 0) }.unwrap();
         unsafe { rank.seat.gpu.runtime().synchronize(Stream { raw: 0, ..rank.stream.stream() }) }.unwrap();
         rank.expect(sum(LARGE));
+    }));
+}
+
+#[rstest]
+fn one_thread_drives_two_ranks_on_one_gpu(#[values("own", "one", "default")] streams: &str) {
+    require!(job(1).run_bare(|seat| {
+        let (gpu, mut comms) = (&seat.gpu, [Comm::default(); 2]);
+        unsafe { nccl!(ncclCommInitAll(comms.as_mut_ptr(), 2i32, &[0i32; 2])) }.unwrap();
+        let owned = [(); 2].map(|()| gpu.create_stream().unwrap());
+        let mut buffers = [(); 2].map(|()| GpuBuffer::new(gpu, LARGE * 4).unwrap());
+        let stream = |rank: usize| match streams {
+            "default" => Stream { raw: 0, ..owned[0].stream() },
+            _ => owned[rank * usize::from(streams == "own")].stream(),
+        };
+        for count in [SMALL, LARGE] {
+            unsafe { nccl!(ncclGroupStart()) }.unwrap();
+            for (rank, address) in buffers.iter().map(GpuBuffer::address).enumerate() {
+                unsafe { gpu.runtime().fill(stream(rank), address, rank as u8 + 1, count * 4) }.unwrap();
+                unsafe { comms[rank].call(sum(count), [address; 2], stream(rank).raw) }.unwrap();
+            }
+            unsafe { nccl!(ncclGroupEnd()) }.unwrap();
+            for (rank, buffer) in buffers.iter_mut().enumerate() {
+                unsafe { gpu.runtime().synchronize(stream(rank)) }.unwrap();
+                assert!(buffer.read(&owned[rank], count * 4).unwrap().iter().all(|&byte| byte == 3));
+            }
+        }
+        comms.into_iter().for_each(|comm| unsafe { nccl!(ncclCommDestroy(comm)) }.unwrap());
+        Ok(())
     }));
 }

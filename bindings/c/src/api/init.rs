@@ -9,12 +9,13 @@ use crate::boundary::export;
 use crate::comm::Comm;
 use crate::config::{Config, Options};
 use crate::handle::Handle;
+use crate::streams::Company;
 use crate::{PLATFORM, gpu, group};
 
 const NO_COLOR: c_int = -1;
 
 /// `ncclUniqueId`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
 pub struct Id(pub [u8; UniqueId::BYTES]);
 
@@ -118,10 +119,11 @@ fn release_spare_id(ids: &[Id], rank: usize) -> Result<()> {
     }
 }
 
-fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, options: Options) -> Result<Progress> {
+fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, mut options: Options) -> Result<Progress> {
     let (rank, ranks) = (natural("the rank", rank)?, natural("the number of ranks", ranks)?);
     let (waits, deferred) = (options.blocking && !group::is_open(), group::is_open());
     let init = if waits { Communicator::init } else { Communicator::start_init };
+    options.company = Company::join(&id, options.gpu.as_ref(), rank);
     let device = options.gpu.as_ref().map_or(0, |gpu| gpu.index().0 as c_int);
     publish(out, init(&options.platform(), &UniqueId::from_bytes(id.0), rank, ranks)?, options, device);
     Ok(if waits || deferred { Progress::Idle } else { Progress::InProgress })
@@ -152,7 +154,8 @@ unsafe fn init_all(comms: *mut Handle, ranks: usize, devices: *const c_int) -> R
         seats.iter().enumerate().map(|(rank, seat)| Communicator::start_init(&seat.0.platform(), &id, rank, ranks));
     let cores: Vec<_> = cores.collect::<Result<_>>()?;
     cores.iter().try_for_each(Communicator::wait)?;
-    for ((out, core), (options, device)) in outs.iter().zip(cores).zip(seats) {
+    for (rank, ((out, core), (mut options, device))) in outs.iter().zip(cores).zip(seats).enumerate() {
+        options.company = Company::join(&Id(id.to_bytes()), options.gpu.as_ref(), rank);
         publish(out, core, options, device);
     }
     Ok(())

@@ -57,6 +57,12 @@ impl Communicator {
         block_on(unsafe { self.shared.launch(operations, stream) })
     }
 
+    /// Whether [`Self::launch`] would put this group on the stream, and not run it on the host or refuse its buffers.
+    pub fn takes_stream(&self, operations: &[Operation<'_>], stream: usize) -> bool {
+        self.shared.wait();
+        self.shared.way(operations, stream).is_ok_and(|way| way == Way::Stream)
+    }
+
     /// As [`Self::launch`], in the background. The group is on the stream once [`Self::status`] says that nothing is in
     /// progress. A group on GPU buffers waits for earlier background work, and is refused before init has ended.
     ///

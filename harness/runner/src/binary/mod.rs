@@ -100,11 +100,12 @@ pub(crate) struct Remains {
 }
 
 impl Binary {
-    /// Somebody's GoogleTest binary. A bare name is a file in this folder, or else a program on `PATH`.
-    pub(crate) fn google_test(path: &Path) -> Result<Self> {
+    /// Somebody's GoogleTest or Rust test binary. A bare name is a file in this folder, or else a program on `PATH`.
+    pub(crate) fn prebuilt(path: &Path) -> Result<Self> {
         let path = if path.exists() { std::path::absolute(path)? } else { path.to_owned() };
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, path, framework: Framework::GoogleTest, folder: None, environment: Vec::new() })
+        let framework = if libtest::is_in(&path) { Framework::Libtest } else { Framework::GoogleTest };
+        Ok(Self { name, path, framework, folder: None, environment: Vec::new() })
     }
 
     /// A test's name as patterns see it.

@@ -41,7 +41,7 @@ pub struct Options {
     /// A category file, or a folder with one file for each binary [default: categories/ in the workspace]
     #[arg(long, value_name = "PATH")]
     categories: Option<PathBuf>,
-    /// Run this GoogleTest binary, with no need of cargo; may be repeated
+    /// Run this GoogleTest or Rust test binary, with no need of cargo; may be repeated
     #[arg(long = "binary", value_name = "BIN")]
     binaries: Vec<PathBuf>,
     /// Print the selected tests, one a line, and run nothing
@@ -117,7 +117,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
 
 impl Options {
     fn plan_theirs(&self, plan: &mut Plan) -> Result<()> {
-        let binaries = self.binaries.iter().map(|path| Binary::google_test(path)).collect::<Result<Vec<_>>>()?;
+        let binaries = self.binaries.iter().map(|path| Binary::prebuilt(path)).collect::<Result<Vec<_>>>()?;
         match &self.categories {
             Some(folder) if folder.is_dir() => binaries.chunks(1).try_for_each(|binary| {
                 plan.add_from_file(binary, &plan::file_for(&binary[0].name, folder), Reach::Partial)

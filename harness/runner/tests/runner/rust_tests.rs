@@ -82,3 +82,16 @@ fn commands_that_need_a_workspace_say_so() {
         Sandbox::new().ringlab(command).exits(2).says("this command needs a cargo workspace");
     }
 }
+
+#[test]
+fn a_prebuilt_rust_binary_runs_with_no_workspace() {
+    let sandbox = Sandbox::new();
+    let tests =
+        "mod a { #[test] fn passes() {} #[test] #[ignore = \"why\"] fn skips() {} } #[test] fn fails() { panic!() }";
+    sandbox.write("built.rs", tests).write("built.yaml", "test_categories: {a: {test_patterns: [a.*], labels: [gpu]}}");
+    let mut rustc = std::process::Command::new("rustc");
+    assert!(rustc.args(["--test", "built.rs"]).current_dir(sandbox.path("")).status().unwrap().success());
+    assert_eq!(sandbox.ringlab("test --json --binary built").exits(1).tally(), [1, 1, 1, 0]);
+    let selected = sandbox.ringlab("test --json --binary built --categories built.yaml --label gpu");
+    assert_eq!(selected.exits(0).tally(), [1, 0, 1, 0]);
+}

@@ -137,7 +137,10 @@ fn a_refused_call_leaves_the_communicator_usable() {
     rank.rocm.set_capturing(rank.stream.stream().raw, false);
     rank.launch(&rank.sum(4)).unwrap();
     let spec = Spec::new(Collective::AllReduce, 4, DataType::U8);
-    ranks[1].launch(&[Operation::collective(spec, Buffers::in_place(&mut host))]).unwrap();
+    let on_host = [Operation::collective(spec, Buffers::in_place(&mut host))];
+    assert!(rank.communicator.takes_stream(&rank.sum(4), 0) && !rank.communicator.takes_stream(&on_host, 0));
+    ranks[1].launch(&on_host).unwrap();
+    drop(on_host);
     assert_eq!((host, &rank.result()[..5]), ([1; 4], &[1; 5][..]));
 }
 
