@@ -3,10 +3,7 @@
 
 #include "intrinsics.h"
 
-// `used` keeps an entry point that nothing in this file calls.
-#define DEFINE NCCL_ENTRY __attribute__((used))
-
-DEFINE void* ncclGetPeerPointerTeam(ncclWindow_vidmem* window, __SIZE_TYPE__ offset, ncclTeam team, int peer) {
+NCCL_ENTRY void* ncclGetPeerPointerTeam(ncclWindow_vidmem* window, __SIZE_TYPE__ offset, ncclTeam team, int peer) {
   int place = window->lsaRank + (peer - team.rank) * team.stride;
   if (window->lsaBases) return window->lsaBases[place] + offset;
   return (void*)((u64)window->lsaFlatBase + ((u64)((u32)place * window->stride4G) << 32) + offset);
@@ -45,33 +42,33 @@ static DEVICE void sync_warps(u32 first, u32 count) {
   gpu::sync_lanes(all_lanes());
 }
 
-DEFINE void ncclCoopAnyInitThread(ncclCoopAny* coop) { *coop = {ncclCoopAny::Thread, 0, 0, 0}; }
-DEFINE void ncclCoopAnyInitWarp(ncclCoopAny* coop) { ncclCoopAnyInitLanes(coop, ~0ull); }
-DEFINE void ncclCoopAnyInitCta(ncclCoopAny* coop) { *coop = {ncclCoopAny::Cta, 0, 0, 0}; }
+NCCL_ENTRY void ncclCoopAnyInitThread(ncclCoopAny* coop) { *coop = {ncclCoopAny::Thread, 0, 0, 0}; }
+NCCL_ENTRY void ncclCoopAnyInitWarp(ncclCoopAny* coop) { ncclCoopAnyInitLanes(coop, ~0ull); }
+NCCL_ENTRY void ncclCoopAnyInitCta(ncclCoopAny* coop) { *coop = {ncclCoopAny::Cta, 0, 0, 0}; }
 
-DEFINE void ncclCoopAnyInitLanes(ncclCoopAny* coop, ncclDevWord laneMask) {
+NCCL_ENTRY void ncclCoopAnyInitLanes(ncclCoopAny* coop, ncclDevWord laneMask) {
   *coop = {ncclCoopAny::Lanes, 0, 0, laneMask & all_lanes()};
 }
 
-DEFINE void ncclCoopAnyInitWarpSpan(ncclCoopAny* coop, int warp0, int nWarps, int) {
+NCCL_ENTRY void ncclCoopAnyInitWarpSpan(ncclCoopAny* coop, int warp0, int nWarps, int) {
   *coop = {ncclCoopAny::WarpSpan, warp0, nWarps, 0};
 }
 
-DEFINE int ncclCoopThreadRank(const ncclCoopAny* coop) {
+NCCL_ENTRY int ncclCoopThreadRank(const ncclCoopAny* coop) {
   if (coop->kind == ncclCoopAny::Thread) return 0;
   if (coop->kind == ncclCoopAny::Lanes) return gpu::count_ones(coop->lanes & ((1ull << gpu::lane()) - 1));
   return gpu::thread() - coop->warp0 * gpu::warp_size();
 }
 
-DEFINE int ncclCoopSize(const ncclCoopAny* coop) {
+NCCL_ENTRY int ncclCoopSize(const ncclCoopAny* coop) {
   if (coop->kind == ncclCoopAny::Thread) return 1;
   if (coop->kind == ncclCoopAny::Lanes) return gpu::count_ones(coop->lanes);
   return coop->kind == ncclCoopAny::WarpSpan ? coop->nWarps * gpu::warp_size() : gpu::threads();
 }
 
-DEFINE int ncclCoopNumThreads(const ncclCoopAny* coop) { return ncclCoopSize(coop); }
+NCCL_ENTRY int ncclCoopNumThreads(const ncclCoopAny* coop) { return ncclCoopSize(coop); }
 
-DEFINE void ncclCoopSync(const ncclCoopAny* coop) {
+NCCL_ENTRY void ncclCoopSync(const ncclCoopAny* coop) {
   if (coop->kind == ncclCoopAny::Lanes) gpu::sync_lanes(coop->lanes);
   if (coop->kind == ncclCoopAny::WarpSpan) sync_warps(coop->warp0, coop->nWarps);
   if (coop->kind == ncclCoopAny::Cta) gpu::sync_block();
@@ -119,14 +116,14 @@ static INLINE volatile u64& inbox(const ncclLsaBarrierSession_C* session, int ow
   return ((u64*)ncclGetPeerPointerTeam(session->comm->window, session->inboxOffset, session->team, owner))[place];
 }
 
-DEFINE void ncclLsaBarrierSessionInit(ncclLsaBarrierSession_C* session, ncclCoopAny, const ncclDevComm& comm,
-                                      ncclTeam team, ncclLsaBarrierHandle handle, unsigned index, bool,
-                                      ncclMultimemHandle) {
+NCCL_ENTRY void ncclLsaBarrierSessionInit(ncclLsaBarrierSession_C* session, ncclCoopAny, const ncclDevComm& comm,
+                                          ncclTeam team, ncclLsaBarrierHandle handle, unsigned index, bool,
+                                          ncclMultimemHandle) {
   u64 inboxOffset = handle.inboxOffset + sizeof(u64) * index * comm.lsaSize;
   *session = {&comm, handle.counters + 2ull * index * comm.nRanks, inboxOffset, team};
 }
 
-DEFINE void ncclLsaBarrierSessionArrive(ncclLsaBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder) {
+NCCL_ENTRY void ncclLsaBarrierSessionArrive(ncclLsaBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder) {
   for_each_peer(session, coop, [&](int peer, Counters& counters) {
     u64 sent = counters.sent + 1;
     counters.sent = sent;
@@ -134,7 +131,7 @@ DEFINE void ncclLsaBarrierSessionArrive(ncclLsaBarrierSession_C* session, ncclCo
   });
 }
 
-DEFINE void ncclLsaBarrierSessionWait(ncclLsaBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder) {
+NCCL_ENTRY void ncclLsaBarrierSessionWait(ncclLsaBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder) {
   for_each_peer(session, coop, [&](int peer, Counters& counters) {
     u64 sent = counters.sent;
     await(session->comm, inbox(session, session->team.rank, peer), sent);
@@ -143,33 +140,33 @@ DEFINE void ncclLsaBarrierSessionWait(ncclLsaBarrierSession_C* session, ncclCoop
   leave(coop);
 }
 
-DEFINE void ncclLsaBarrierSessionSync(ncclLsaBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder order) {
+NCCL_ENTRY void ncclLsaBarrierSessionSync(ncclLsaBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder order) {
   ncclLsaBarrierSessionArrive(session, coop, order);
   ncclLsaBarrierSessionWait(session, coop, order);
 }
 
-DEFINE void ncclGinBarrierSessionInit(ncclGinBarrierSession_C* session, ncclCoopAny, ncclGin_C net, ncclTeam team,
-                                      ncclGinBarrierHandle handle, unsigned index) {
+NCCL_ENTRY void ncclGinBarrierSessionInit(ncclGinBarrierSession_C* session, ncclCoopAny, ncclGin_C net, ncclTeam team,
+                                          ncclGinBarrierHandle handle, unsigned index) {
   *session = {net.comm, handle.counters + 2ull * index * net.comm->nRanks, team};
 }
 
-DEFINE void ncclGinBarrierSessionSync(ncclGinBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder,
-                                      ncclGinFenceLevel) {
+NCCL_ENTRY void ncclGinBarrierSessionSync(ncclGinBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder,
+                                          ncclGinFenceLevel) {
   for_each_peer(session, coop, [](int, Counters& counters) { counters.sent = counters.sent + 1; });
   for_each_peer(session, coop, [&](int, Counters& counters) { await(session->comm, counters.seen, counters.sent); });
   leave(coop);
 }
 
-DEFINE void ncclBarrierSessionInit(ncclBarrierSession_C* session, ncclCoopAny coop, ncclTeam innerTeam,
-                                   ncclTeam outerTeam, ncclGin_C net, ncclLsaBarrierHandle innerHandle,
-                                   ncclGinBarrierHandle outerHandle, unsigned index, bool multimem,
-                                   ncclMultimemHandle multimemHandle) {
+NCCL_ENTRY void ncclBarrierSessionInit(ncclBarrierSession_C* session, ncclCoopAny coop, ncclTeam innerTeam,
+                                       ncclTeam outerTeam, ncclGin_C net, ncclLsaBarrierHandle innerHandle,
+                                       ncclGinBarrierHandle outerHandle, unsigned index, bool multimem,
+                                       ncclMultimemHandle multimemHandle) {
   ncclLsaBarrierSessionInit(&session->inner, coop, *net.comm, innerTeam, innerHandle, index, multimem, multimemHandle);
   ncclGinBarrierSessionInit(&session->outer, coop, net, outerTeam, outerHandle, index);
 }
 
-DEFINE void ncclBarrierSessionSync(ncclBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder order,
-                                   ncclGinFenceLevel fence) {
+NCCL_ENTRY void ncclBarrierSessionSync(ncclBarrierSession_C* session, ncclCoopAny coop, ncclMemoryOrder order,
+                                       ncclGinFenceLevel fence) {
   ncclLsaBarrierSessionSync(&session->inner, coop, order);
   ncclGinBarrierSessionSync(&session->outer, coop, order, fence);
 }

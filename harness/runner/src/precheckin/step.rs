@@ -86,7 +86,7 @@ impl Context {
     }
 
     fn google_test(&self, entry: &Entry, category: Category) -> Result<Job> {
-        let binary = Binary { folder: Some(self.workdir()), ..Binary::google_test(&self.program(entry))? };
+        let binary = Binary { folder: Some(self.workdir()), ..Binary::prebuilt(&self.program(entry))? };
         let everything = Selection::default();
         let mut plan = Plan::new(&everything);
         plan.add(&[binary], &[category], None, Reach::Partial)?;
