@@ -9,7 +9,7 @@ mod fabric;
 pub mod host;
 mod library;
 mod link;
-pub mod nvml;
+mod nvml;
 mod runtime;
 mod seam;
 mod smi;

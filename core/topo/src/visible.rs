@@ -14,6 +14,7 @@ pub(crate) fn visible(context: &Context, gpus: &[Gpu]) -> Vec<usize> {
     let mut seen: Vec<_> = (0..gpus.len()).collect();
     let rocr = variable("ROCR_VISIBLE_DEVICES").map(|mask| (mask, rocr_entry as Entry));
     let hip = variable("HIP_VISIBLE_DEVICES").or_else(|| variable("CUDA_VISIBLE_DEVICES"));
+    let hip = hip.and_then(|(name, mask)| Some((name, unquoted(mask)?)));
     for ((name, mask), entry) in rocr.into_iter().chain(hip.map(|mask| (mask, hip_entry as Entry))) {
         let ids: Vec<_> = seen.iter().map(|&gpu| gpus[gpu].unique_id).collect();
         let mut chosen = Vec::new();
@@ -34,6 +35,14 @@ pub(crate) fn visible(context: &Context, gpus: &[Gpu]) -> Vec<usize> {
     seen
 }
 
+/// HIP takes double quotes off its variable, and an empty pair counts as no variable.
+fn unquoted(mask: String) -> Option<String> {
+    match mask.trim_matches(' ').strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inner) => (!inner.is_empty()).then(|| inner.to_owned()),
+        None => Some(mask),
+    }
+}
+
 /// The index that an entry names, given the GPUs' unique ids and the indices chosen so far.
 type Entry = fn(&str, &[u64], &[usize]) -> Option<usize>;
 
@@ -41,12 +50,14 @@ type Entry = fn(&str, &[u64], &[usize]) -> Option<usize>;
 fn rocr_entry(text: &str, ids: &[u64], chosen: &[usize]) -> Option<usize> {
     let text = text.trim().to_ascii_lowercase();
     let index = if let Some(start) = text.strip_prefix("gpu-") {
-        let mut matches = with_uuid(ids, start);
+        let mut matches = with_uuid(ids, start).filter(|_| !start.is_empty());
         matches.next().filter(|_| matches.next().is_none())
-    } else if let Some(digits) = text.strip_prefix("0x") {
-        usize::from_str_radix(digits, 16).ok()
     } else {
-        usize::from_str_radix(&text, if text.starts_with('0') { 8 } else { 10 }).ok()
+        let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
+        let radix = if unsigned.starts_with('0') { 8 } else { 10 };
+        let (digits, radix) = unsigned.strip_prefix("0x").map_or((unsigned, radix), |digits| (digits, 16));
+        let number = usize::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'));
+        number.filter(|&number| number == 0 || !text.starts_with('-'))
     };
     index.filter(|index| !chosen.contains(index))
 }
@@ -59,7 +70,8 @@ fn hip_entry(text: &str, ids: &[u64], _chosen: &[usize]) -> Option<usize> {
     }
 }
 
+/// A GPU with no id is `GPU-XX`.
 fn with_uuid(ids: &[u64], start: &str) -> impl Iterator<Item = usize> {
-    let matches = move |id: u64| id != 0 && !start.is_empty() && format!("{id:016x}").starts_with(start);
-    (0..ids.len()).filter(move |&index| matches(ids[index]))
+    let uuid = |id: u64| if id == 0 { "XX".to_owned() } else { format!("{id:016x}") };
+    (0..ids.len()).filter(move |&index| uuid(ids[index]).starts_with(start))
 }

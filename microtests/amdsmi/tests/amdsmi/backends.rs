@@ -146,6 +146,16 @@ fn f10_under_wsl2_the_runtime_lists_the_gpus_whatever_the_parameter_says() {
 }
 
 #[test]
+fn the_nvml_stand_in_knows_none_of_the_runtimes_gpus_and_that_is_no_warning() {
+    let rig = Rig::sysfs(TWO_UNDER_WSL2);
+    rig.os.set_variable("NCCL_DEBUG", "INFO").set_variable("NCCL_DEBUG_SUBSYS", "GRAPH");
+    assert_eq!(with_runtime(&rig).unwrap().devices().len(), 2);
+    rig.assert_logged(
+        "INFO GPU 1 has no known links or firmware: nvmlDeviceGetHandleByPciBusId(0000:03:00.0): there is no NVML",
+    );
+}
+
+#[test]
 fn under_wsl2_with_no_runtime_there_are_no_gpus() {
     let rig = Rig::library("wsl2");
     rig.os.set_variable("NCCL_DEBUG", "INFO");

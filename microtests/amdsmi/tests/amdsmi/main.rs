@@ -6,7 +6,6 @@ mod fake;
 mod host;
 mod library;
 mod loopback;
-mod nvml;
 mod pci;
 mod rig;
 mod sysfs;

@@ -67,6 +67,11 @@ fn what_the_machine_lacks_shows_in_the_devices_description() {
 #[case("HIP_VISIBLE_DEVICES=GPU-b,GPU-a1,gpu-a0", &[2, 1])]
 #[case("ROCR_VISIBLE_DEVICES=0x2,01,1,3", &[2, 1])]
 #[case("ROCR_VISIBLE_DEVICES=GPU-B2,GPU-a1,GPU-", &[2, 1])]
+#[case("ROCR_VISIBLE_DEVICES=+0x2,-0,-1,3", &[2, 0])]
+#[case("ROCR_VISIBLE_DEVICES=1,0x+2", &[1])]
+#[case("ROCR_VISIBLE_DEVICES=3,1 HIP_VISIBLE_DEVICES=GPU-", &[3])]
+#[case("HIP_VISIBLE_DEVICES=\"2,1\"", &[2, 1])]
+#[case("HIP_VISIBLE_DEVICES=\"\" CUDA_VISIBLE_DEVICES=1", &[0, 1, 2, 3])]
 fn f12_the_rocr_mask_applies_first_and_hips_numbers_refer_to_the_rest(#[case] words: &str, #[case] expected: &[usize]) {
     let mut machine = Machine::default().with_gpus(4);
     machine.gpus.iter_mut().zip([0xa0, 0xa1, 0xb2, 0xb3]).for_each(|(gpu, id)| gpu.unique_id = Some(id << 56));

@@ -33,7 +33,14 @@ const FOUR: &str =
 #[case::no_uuid_is_never_matched(&[(ROCR, "GPU-0000000000000000")], &[])]
 #[case::rocr_needs_one_match(&[(ROCR, "2,GPU-ab")], &[2])]
 #[case::hip_takes_the_first_match(&[(HIP, "GPU-ab")], &[0])]
-#[case::a_bare_prefix(&[(ROCR, "0"), (HIP, "GPU-")], &[])]
+#[case::hip_matches_a_bare_prefix(&[(ROCR, "2,0"), (HIP, "GPU-")], &[2])]
+#[case::hip_names_a_gpu_with_no_uuid(&[(HIP, "GPU-XX")], &[3])]
+#[case::rocr_does_not(&[(ROCR, "GPU-XX")], &[])]
+#[case::hip_takes_quotes_off(&[(HIP, " \"2,1\" ")], &[2, 1])]
+#[case::empty_quotes_hide_none(&[(HIP, "\"\""), (CUDA, "1")], &[0, 1, 2, 3])]
+#[case::rocr_keeps_quotes(&[(ROCR, "\"1\"")], &[])]
+#[case::rocr_takes_a_sign(&[(ROCR, "+0x2,-0,-1,3")], &[2, 0])]
+#[case::only_in_front(&[(ROCR, "1,0x+2")], &[1])]
 fn the_rocr_mask_applies_first_and_hips_to_what_it_leaves(
     #[case] variables: &[(&str, &str)],
     #[case] visible: &[usize],
@@ -43,6 +50,11 @@ fn the_rocr_mask_applies_first_and_hips_to_what_it_leaves(
         assert_eq!(topology.visible(), visible);
         assert!(topology.gpus().iter().map(|gpu| gpu.address.bus()).eq([4, 3, 2, 1]));
     }
+}
+
+#[test]
+fn rocr_matches_no_bare_prefix_even_among_one_gpu() {
+    assert_eq!(discover(&process("radeon", "gpu_count: 1", &[(ROCR, "GPU-")])).visible(), [0; 0]);
 }
 
 #[test]
