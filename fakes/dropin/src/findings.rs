@@ -102,6 +102,9 @@ impl Findings {
                 _ => {}
             }
         }
+        // HIP itself keeps ROCr running to the end, so a reference beside it holds nothing more.
+        let has_hip = |rank| findings.uses.iter().any(|used| used.rank == rank && used.call.name().starts_with("hip"));
+        findings.leaks.retain(|leak| leak.call != "hsa_init" || !has_hip(leak.rank));
         findings.misuses.sort_by_key(|note| note.rank);
         Ok(findings)
     }

@@ -35,11 +35,14 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Fills an empty folder.
-    pub fn create(path: &Path, machine: Machine) -> io::Result<Self> {
+    /// Fills an empty folder. Device memory goes under `store`, which is that folder or another empty one.
+    pub fn create(path: &Path, store: &Path, machine: Machine) -> io::Result<Self> {
         let folder = Self { path: path.to_owned(), machine: machine.into() };
         fs::write(path.join("machine.json"), serde_json::to_vec(&*folder.machine)?)?;
-        fs::create_dir(folder.memory())?;
+        fs::create_dir(store.join("memory"))?;
+        if store != path {
+            std::os::unix::fs::symlink(store.join("memory"), folder.memory())?;
+        }
         fs::create_dir(folder.books(""))?;
         folder.machine.files().write_to(&folder.root())?;
         Ok(folder)

@@ -13,6 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, MmapMut};
 use ringlab_fake_gpu::{Backing, Driver, PAGE_BYTES, User};
+use ringlab_fake_machine::Machine;
 use ringlab_fake_machine::description::GPUS_MAX;
 
 use crate::Folder;
@@ -101,7 +102,15 @@ fn exclusively<T>(folder: &Folder, body: impl FnOnce() -> io::Result<T>) -> io::
     lock.unlock().and(result)
 }
 
-/// Rewrites what sysfs says is in use on a GPU's package.
+/// Rewrites a number in sysfs: in place, for a monitor that keeps the file open, and padded at first, so that no reader
+/// sees digits of the old one.
+fn rewrite(path: &Path, number: u64) -> io::Result<()> {
+    let (file, text) = (File::options().write(true).create(true).truncate(false).open(path)?, format!("{number}\n"));
+    file.write_all_at(format!("{text:\n<0$}", file.metadata()?.len() as usize).as_bytes(), 0)?;
+    file.set_len(text.len() as u64)
+}
+
+/// Shows in sysfs what is in use on a GPU's package.
 fn publish(folder: &Folder, gpu: usize) -> io::Result<()> {
     let machine = folder.machine();
     if machine.wsl2 {
@@ -109,16 +118,14 @@ fn publish(folder: &Folder, gpu: usize) -> io::Result<()> {
     }
     let (address, accounts) = (machine.gpus[gpu].bus_address(), live_accounts(folder));
     let parts = (0..machine.gpus.len()).filter(|&part| machine.gpus[part].bus_address() == address);
-    let used: u64 = parts.flat_map(|part| accounts.iter().map(move |account| account.bytes_on(part))).sum();
-    let text = format!("{used}\n");
-    for name in ["mem_info_vram_used", "mem_info_vis_vram_used"] {
-        let file =
-            File::options().write(true).open(folder.root().join(format!("sys/bus/pci/devices/{address}/{name}")))?;
-        // In place, for a monitor that keeps it open, and padded, so that no reader sees digits of the old number.
-        file.write_all_at(format!("{text:\n<0$}", file.metadata()?.len() as usize).as_bytes(), 0)?;
-        file.set_len(text.len() as u64)?;
-    }
-    Ok(())
+    let used = parts.flat_map(|part| accounts.iter().map(move |account| account.bytes_on(part))).sum();
+    let device = folder.root().join(format!("sys/bus/pci/devices/{address}"));
+    ["mem_info_vram_used", "mem_info_vis_vram_used"].iter().try_for_each(|name| rewrite(&device.join(name), used))
+}
+
+/// Where KFD describes a process.
+fn kfd_folder(folder: &Folder, process: u32) -> PathBuf {
+    folder.root().join(format!("sys/devices/virtual/kfd/kfd/proc/{process}"))
 }
 
 /// Frees what dead processes held.
@@ -130,6 +137,12 @@ pub(crate) fn reap(folder: &Folder) -> io::Result<()> {
     exclusively(folder, || {
         holders(folder).filter(is_dead).try_for_each(|holder| {
             let (account, _) = Account::read(&holder).unwrap_or((Account(Vec::new()), false));
+            let process = account.word(0) as u32;
+            // After an exec, a live holder has the dead one's process id.
+            if live_accounts(folder).iter().all(|live| live.word(0) as u32 != process) {
+                // It is not there under WSL2.
+                let _ = fs::remove_dir_all(kfd_folder(folder, process));
+            }
             let mut used = (0..folder.machine().gpus.len()).filter(|&gpu| account.bytes_on(gpu) > 0);
             used.try_for_each(|gpu| publish(folder, gpu)).and(fs::remove_dir_all(holder))
         })
@@ -160,9 +173,21 @@ impl Holder {
         Ok(Self { process, number, allocations: 0, account })
     }
 
-    fn charge(&mut self, gpu: usize, change: impl FnOnce(u64) -> u64) {
+    /// Changes the account, which cannot fail, and then sysfs. Tools find a process's GPUs by its queues.
+    fn charge(&mut self, folder: &Folder, gpu: usize, change: impl FnOnce(u64) -> u64) -> io::Result<()> {
         let word = &mut self.account[HEAD_BYTES..].as_chunks_mut::<WORD>().0[gpu];
-        *word = change(u64::from_ne_bytes(*word)).to_ne_bytes();
+        let bytes = change(u64::from_ne_bytes(*word));
+        *word = bytes.to_ne_bytes();
+        if folder.machine().wsl2 {
+            return Ok(());
+        }
+        let (own, id) = (kfd_folder(folder, self.process), Machine::kfd_id(gpu));
+        let queue = own.join(format!("queues/{gpu}"));
+        if !queue.exists() {
+            fs::create_dir_all(&queue)?;
+            rewrite(&queue.join("gpuid"), id as u64).and(rewrite(&own.join("pasid"), 0))?;
+        }
+        rewrite(&own.join(format!("vram_{id}")), bytes).and(publish(folder, gpu))
     }
 }
 
@@ -203,9 +228,8 @@ impl Memory {
         let key = Key((gpu as u64) << 56 | u64::from(holder.number) << 32 | u64::from(holder.allocations));
         let file = File::create_new(key.path(&self.folder))?;
         file.set_len(bytes as u64)?;
-        holder.charge(gpu, |held| held + footprint(bytes));
         // The memory is there, whatever sysfs says of it.
-        let _ = publish(&self.folder, gpu);
+        let _ = holder.charge(&self.folder, gpu, |held| held + footprint(bytes));
         Ok(Backing { file, key: key.0, gpu })
     }
 }
@@ -221,8 +245,8 @@ impl Driver for Memory {
         if let Some(holder) = holder.as_mut().filter(|holder| holder.number == key.holder()) {
             // Whatever fails here is put right when the process ends.
             let _ = exclusively(&self.folder, || {
-                holder.charge(key.gpu(), |held| held - footprint(bytes));
-                fs::remove_file(key.path(&self.folder)).and(publish(&self.folder, key.gpu()))
+                let removed = fs::remove_file(key.path(&self.folder));
+                holder.charge(&self.folder, key.gpu(), |held| held - footprint(bytes)).and(removed)
             });
         }
     }

@@ -34,6 +34,8 @@ macro_rules! with_further_hip_functions {
             hipHostRegister(address: *mut c_void, bytes: usize, flags: c_uint);
             hipHostUnregister(address: *mut c_void);
             hipHostGetDevicePointer(device: *mut *mut c_void, host: *mut c_void, flags: c_uint);
+            hipMemAdvise(address: *const c_void, bytes: usize, advice: c_int, device: c_int);
+            hipMemPrefetchAsync(address: *const c_void, bytes: usize, device: c_int, stream: Handle);
             hipMemPtrGetInfo(address: *mut c_void, bytes: *mut usize);
             hipMemExportToShareableHandle(shareable: *mut c_void, handle: Handle, kind: c_int, flags: u64);
             hipMemImportFromShareableHandle(handle: *mut Handle, shareable: *mut c_void, kind: c_int);

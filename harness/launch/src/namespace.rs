@@ -38,6 +38,7 @@ pub(crate) fn probe() -> io::Result<()> {
     let status = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?;
     match status.and_then(|(_, status)| status.exit_status()) {
         Some(0) => Ok(()),
+        Some(libc::ENOSPC) => Err(io::Error::other("a limit in /proc/sys/user is reached")),
         code => Err(io::Error::from_raw_os_error(code.unwrap_or(libc::EPERM))),
     }
 }

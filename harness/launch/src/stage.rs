@@ -1,8 +1,8 @@
 //! A fake machine for programs to run on: its files, its libraries, and the variables that lead to them.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -35,8 +35,8 @@ pub struct Stage {
     folder: Folder,
     /// Where the carried files are.
     installation: PathBuf,
-    /// The folder of a run that has no namespace.
-    temporary: Option<TempDir>,
+    /// The folders of a run that has no namespace.
+    temporary: Option<[TempDir; 2]>,
     gaps: Vec<String>,
 }
 
@@ -65,10 +65,11 @@ impl Stage {
             namespace::enter().map_err(Error::during("make a mount namespace"))?;
             (PathBuf::from(namespace::HOME), None)
         } else {
-            let temporary = temporary_folder().map_err(Error::during("make a temporary folder"))?;
-            (temporary.path().to_owned(), Some(temporary))
+            let temporary = temporary_folders(&machine).map_err(Error::during("make a temporary folder"))?;
+            (temporary[0].path().to_owned(), Some(temporary))
         };
-        let folder = Folder::create(&path, machine).map_err(Error::during("write the machine's files"))?;
+        let memory = temporary.as_ref().map_or(&*path, |[_, memory]| memory.path());
+        let folder = Folder::create(&path, memory, machine).map_err(Error::during("write the machine's files"))?;
         let mut stage = Self { folder, installation: installation.to_owned(), temporary, gaps };
         stage.install().map_err(Error::during("install the machine's libraries"))?;
         if has_namespace {
@@ -158,14 +159,29 @@ impl Stage {
     }
 }
 
-/// In memory if there is room there, as thousands of files are written, and by a path that the loader can take.
-fn temporary_folder() -> io::Result<TempDir> {
-    const ROOM_BYTES_MIN: u64 = 1 << 30;
-    let is_roomy = |path: &&str| rustix::fs::statvfs(*path).is_ok_and(|fs| fs.f_bavail * fs.f_frsize >= ROOM_BYTES_MIN);
-    let preferred =
-        [std::env::var_os("TMPDIR").map(PathBuf::from), Some("/dev/shm").filter(is_roomy).map(PathBuf::from)];
+/// A folder for the machine's thousands of files, which a disk is slow to take, and one for its device memory.
+fn temporary_folders(machine: &Machine) -> io::Result<[TempDir; 2]> {
+    const MEMORY_BYTES_MIN: u64 = 1 << 30;
+    /// A page for each file, and as much again for other runs.
+    const FILE_BYTES: u64 = 2 * 4096;
+    let in_memory = |bytes| {
+        let has_room = rustix::fs::statvfs("/dev/shm").is_ok_and(|found| found.f_bavail * found.f_frsize >= bytes);
+        has_room.then(|| PathBuf::from("/dev/shm"))
+    };
+    let given = || std::env::var_os("TMPDIR").map(PathBuf::from);
+    let files = first_to_take([in_memory(machine.files().iter().count() as u64 * FILE_BYTES), given()])?;
+    Ok([files, first_to_take([given(), in_memory(MEMORY_BYTES_MIN)])?])
+}
+
+/// A new folder in the first of `parents`, or else in `/tmp`, whose path the loader can take.
+fn first_to_take(parents: [Option<PathBuf>; 2]) -> io::Result<TempDir> {
     let is_plain = |path: &PathBuf| !path.as_os_str().as_encoded_bytes().iter().any(|byte| b" :;$".contains(byte));
-    let make = |parent: PathBuf| tempfile::Builder::new().prefix("ringlab-machine-").tempdir_in(parent);
-    let parents = preferred.into_iter().flatten().filter_map(|parent| parent.canonicalize().ok());
+    let make = |parent: PathBuf| {
+        tempfile::Builder::new()
+            .prefix("ringlab-machine-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)
+    };
+    let parents = parents.into_iter().flatten().filter_map(|parent| parent.canonicalize().ok());
     parents.filter(is_plain).find_map(|parent| make(parent).ok()).map_or_else(|| make("/tmp".into()), Ok)
 }

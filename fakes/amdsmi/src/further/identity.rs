@@ -105,12 +105,16 @@ impl Card<'_> {
         Ok(Record::zeros(1568).with(0, text(&self.gpu.name)).with(512, text(&self.gpu.firmware.vbios)))
     }
 
+    pub(super) fn amdsmi_get_gpu_vram_vendor(&self) -> Reply<&str> {
+        Ok("UNKNOWN")
+    }
+
     pub(super) fn amdsmi_get_gpu_vram_info(&self) -> Reply<Record> {
         const HBM: u32 = 1;
         const GDDR6: u32 = 22;
         Ok(Record::zeros(584)
             .with(0, if self.gpu.has_ecc() { HBM } else { GDDR6 })
-            .with(4, text("UNKNOWN"))
+            .with(4, text(self.amdsmi_get_gpu_vram_vendor()?))
             .with(264, self.gpu.memory >> 20)
             .with(272, self.gpu.memory_bus_bits())
             .with(280, u64::MAX))

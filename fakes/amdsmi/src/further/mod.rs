@@ -135,7 +135,9 @@ functions! {
         amdsmi_get_gpu_ecc_enabled();
         amdsmi_get_gpu_ecc_count(block: u64);
         amdsmi_get_gpu_total_ecc_count();
+        amdsmi_get_gpu_ecc_status(block: u64);
         amdsmi_get_gpu_metrics_info();
+        amdsmi_get_gpu_metrics_header_info();
 
         amdsmi_topo_get_numa_node_number();
         amdsmi_get_gpu_topo_numa_affinity();
@@ -147,12 +149,14 @@ functions! {
     text {
         amdsmi_get_gpu_vendor_name(usize);
         amdsmi_get_gpu_subsystem_name(usize);
+        amdsmi_get_gpu_vram_vendor(u32);
         amdsmi_get_gpu_compute_partition(u32);
         amdsmi_get_gpu_memory_partition(u32);
     }
     card {
         amdsmi_get_gpu_device_uuid(room: *mut u32, to: *mut c_char);
         amdsmi_get_gpu_accelerator_partition_profile(profile: *mut c_void, partition: *mut u32);
+        amdsmi_get_gpu_bad_page_info(count: *mut u32, pages: *mut c_void);
         amdsmi_get_energy_count(count: *mut u64, resolution: *mut f32, timestamp: *mut u64);
         amdsmi_topo_get_p2p_status(peer: Handle, kind: *mut u32, capabilities: *mut c_void);
         amdsmi_get_gpu_process_list(count: *mut u32, list: *mut c_void);

@@ -120,6 +120,21 @@ impl Card<'_> {
         Ok(Record::zeros(64).with(0, [self.gpu.sensors.correctable_errors, self.gpu.sensors.uncorrectable_errors]))
     }
 
+    pub(super) fn amdsmi_get_gpu_ecc_status(&self, block: u64) -> Reply<u32> {
+        const DISABLED: u32 = 1;
+        const ENABLED: u32 = 6;
+        Ok(if block == BLOCK_UMC { ENABLED } else { DISABLED })
+    }
+
+    /// No page has been retired.
+    pub(super) unsafe fn amdsmi_get_gpu_bad_page_info(&self, count: *mut u32, _: *mut std::ffi::c_void) -> Reply<()> {
+        unsafe { store(count, 0u32) }
+    }
+
+    pub(super) fn amdsmi_get_gpu_metrics_header_info(&self) -> Reply<Record> {
+        Ok(self.amdsmi_get_gpu_metrics_info()?.bytes()[..4].iter().copied().collect())
+    }
+
     /// The driver's table of metrics. Release 27 widens two counters in the middle of it, and appends to it.
     pub(super) fn amdsmi_get_gpu_metrics_info(&self) -> Reply<Record> {
         let (table, shift) = match self.is_release_27() {

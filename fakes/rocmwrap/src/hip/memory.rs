@@ -147,6 +147,25 @@ impl Serving<'_> {
         Ok(())
     }
 
+    /// Managed memory never moves, so a hint is only checked.
+    pub(crate) fn hipMemAdvise(&self, address: *const c_void, bytes: usize, _: c_int, device: c_int) -> Outcome {
+        const CPU: c_int = -1;
+        let Allocation { start, bytes: whole, .. } = self.known(address, ERROR_INVALID_VALUE)?;
+        require((1..=whole - (at(address).0 - start.0) as usize).contains(&bytes), ERROR_INVALID_VALUE)?;
+        if device == CPU { Ok(()) } else { self.physical(device).map(drop) }
+    }
+
+    pub(crate) fn hipMemPrefetchAsync(
+        &self,
+        address: *const c_void,
+        bytes: usize,
+        device: c_int,
+        stream: Handle,
+    ) -> Outcome {
+        self.gpu().gpu_of(self.stream(stream)?)?;
+        self.hipMemAdvise(address, bytes, 0, device)
+    }
+
     pub(crate) unsafe fn hipMemPtrGetInfo(&self, address: *mut c_void, bytes: *mut usize) -> Outcome {
         unsafe { put(bytes, self.known(address, ERROR_INVALID_VALUE)?.bytes) }
     }

@@ -144,7 +144,9 @@ pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> cr
     let limit = given.unwrap_or_else(|| Duration::from_secs((start.elapsed() * PATIENCE.0).max(PATIENCE.1).as_secs()));
     let points = points(&findings.uses, launcher.args.ranks.is_some());
     describe(&findings);
-    let obstacle = if job.failure.is_some() || job.timed_out || !findings.unfired.is_empty() {
+    let obstacle = if job.interrupt.is_some() {
+        Some("the clean run was interrupted".to_owned())
+    } else if job.failure.is_some() || job.timed_out || !findings.unfired.is_empty() {
         let _ = io::stderr().write_all(stderr.as_bytes());
         Some(format!("there is no sweep, as this fails by itself: {}", command(launcher, standing, given)))
     } else {

@@ -1,9 +1,11 @@
 //! The machine's files, by either way of presenting them.
 
+use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use ringlab_fake_machine::Machine;
-use ringlab_testkit::{Missing, require};
+use ringlab_testkit::{Missing, need, require, skip};
 use rstest::rstest;
 
 use crate::{RINGLAB, Ran, on, ringlab};
@@ -78,23 +80,42 @@ fn a_namespace_keeps_the_user_and_the_hosts_devices_and_sysfs_is_read_only() {
 #[rstest]
 fn runs_at_once_see_their_own_machines_and_leave_the_host_as_it_was(#[values("namespace", "preload")] name: &str) {
     let (way, scratch) = (require!(way(name)), tempfile::tempdir().unwrap());
-    let host =
-        || ["/proc/self/mounts", "/proc/sys/kernel/osrelease"].map(|path| std::fs::read_to_string(path).unwrap());
-    let (before, had_kfd) = (host(), std::fs::exists("/dev/kfd").unwrap());
+    let host = || (std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap(), Path::new("/dev/kfd").exists());
+    let before = host();
     let start = |machine| {
-        let mut command = shell(&format!("{machine} {way}"), "ls /dev/dri | grep -c render; read line; exit 0");
-        let mut child =
-            command.env("TMPDIR", scratch.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut count = [0; 2];
-        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut count).unwrap();
-        (child, count)
+        let script = "echo $(ls /dev/dri | grep -c render) $RINGLAB_MACHINE_FOLDER; read line; exit 0";
+        let mut command = shell(&format!("{machine} {way}"), script);
+        command.env("TMPDIR", scratch.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (mut child, mut line) = (command.spawn().unwrap(), String::new());
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        (child, line)
     };
     let runs = ["mi300x-8", "radeon", "mi300a-4"].map(start);
-    assert_eq!(runs.each_ref().map(|(_, count)| count), [b"8\n", b"2\n", b"4\n"]);
-    assert_eq!((host()[1].clone(), std::fs::exists("/dev/kfd").unwrap()), (before[1].clone(), had_kfd));
-    assert!(!host()[0].contains("ringlab /dev"));
-    runs.into_iter().for_each(|(mut child, _)| assert!(child.wait().unwrap().success()));
+    assert_eq!(host(), before);
+    for ((mut child, line), gpus) in runs.into_iter().zip(["8", "2", "4"]) {
+        let (count, folder) = line.trim_end().split_once(' ').unwrap();
+        assert!(count == gpus && child.wait().unwrap().success() && !Path::new(folder).exists(), "{line}");
+    }
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
+}
+
+/// The inner namespace is one in which no further one may be made.
+#[test]
+fn where_namespaces_are_forbidden_it_preloads_and_says_so() {
+    let unshare = require!(need::program("unshare", "apt-get install util-linux"));
+    let confined = |command: &str| {
+        let script =
+            format!("cd /proc/sys/user && echo 0 | tee max_user_namespaces max_mnt_namespaces >&2 && {command}");
+        let mut confined = Command::new(&unshare);
+        Ran::of(confined.args(["-Ur", "sh", "-c", &script, RINGLAB]).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")))
+    };
+    if confined("true").code != Some(0) {
+        skip!("this host allows no user namespace in which to forbid others");
+    }
+    let ran = confined(r#""$0" run --machine radeon -- ls /dev/dri/renderD129"#);
+    assert!(ran.code == Some(0) && ran.err.contains("presented by preloading"), "{ran:?}");
+    let ran = confined(r#""$0" run --machine radeon --files namespace -- true"#);
+    assert!(ran.code == Some(2) && ran.err.contains("cannot make a mount namespace: a limit in"), "{ran:?}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod cudarc;
 mod mpi;
 mod nccl_header;
 mod python_bindings;
+mod rocm;
 mod torch;
 mod wheel;
 

@@ -36,7 +36,7 @@ int hipMemCreate(handle *, size_t, physical *, uint64_t), hipMemRelease(handle),
 int hipMemAddressReserve(void *, size_t, size_t, void *, uint64_t), hipMemAddressFree(void *, size_t);
 int hipMemMap(void *, size_t, size_t, handle, uint64_t), hipMemSetAccess(void *, size_t, int *, size_t);
 int hipMemExportToShareableHandle(int *, handle, int, uint64_t), hipMemImportFromShareableHandle(handle *, intptr_t, int);
-int hipGraphCreate(handle *, int);
+int hipMemPrefetchAsync(void *, size_t, int, handle), hipGraphCreate(handle *, int);
 
 enum { OUT_OF_MEMORY = 2, INVALID_HANDLE = 400, NOT_READY = 600, NOT_SUPPORTED = 801, ANY_DIRECTION = 4 };
 #define MIB ((size_t)1 << 20)
@@ -136,6 +136,7 @@ static void host_memory(void) {
   OK(hipPointerGetAttributes(&found, managed));
   OK(hipMemcpy(managed, own, 5, ANY_DIRECTION));
   CHECK(found.type == 3 && found.managed && !strcmp(managed, "mine"));
+  CHECK(hipMemPrefetchAsync(managed + 1, 4, -1, NULL) == 0 && hipMemPrefetchAsync(managed + 1, 5, 0, NULL) == 1);
   OK(hipHostUnregister(own));
   OK(hipFree(managed));
 }
