@@ -2,6 +2,7 @@
 
 mod bench;
 mod libs;
+mod manual;
 mod params;
 mod plugin_check;
 mod run;
@@ -11,7 +12,7 @@ mod topo;
 use std::error::Error;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// What a command ends with. An error is bad usage or input: it is printed, and the exit status is 2.
 type Outcome = Result<ExitCode, Box<dyn Error>>;
@@ -38,6 +39,8 @@ enum Command {
     Gate(ringlab_runner::Command),
     Libs(libs::Args),
     Params(params::Args),
+    Completions(manual::Completions),
+    Manual(manual::Manual),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +54,8 @@ fn main() -> ExitCode {
         Command::Gate(command) => ringlab_runner::run(command, json),
         Command::Libs(args) => libs::run(args, json),
         Command::Params(args) => params::run(args, json),
+        Command::Completions(args) => manual::completions(args, Cli::command(), json),
+        Command::Manual(args) => manual::manual(args, Cli::command(), json),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

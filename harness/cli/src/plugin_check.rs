@@ -10,6 +10,7 @@ use ringlab_input::{Invalid, Span, pick};
 
 /// Check a net plugin against the contract
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ringlab plugin-check ./libnccl-net-mine.so")]
 pub(crate) struct Args {
     /// The plugin: a path, or a name as in NCCL_NET_PLUGIN
     #[arg(value_name = "LIB", required_unless_present_any = ["list", "worker"], value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -39,11 +39,11 @@ pub(crate) struct Args {
     /// End a program that runs longer. In a sweep it is ten times the clean run, and at least 5s, unless given
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
-    #[command(flatten)]
-    fake: machine::Args,
     /// The program and its arguments
     #[arg(required_unless_present = "list", trailing_var_arg = true, value_name = "PROGRAM")]
     program: Vec<OsString>,
+    #[command(flatten)]
+    fake: machine::Args,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
