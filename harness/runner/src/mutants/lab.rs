@@ -96,6 +96,11 @@ impl<'a> Lab<'a> {
         }
     }
 
+    /// A place for the logs of a baseline, which no run beside this one uses.
+    pub(super) fn baseline_folder(&self, unit: &str) -> PathBuf {
+        self.tree.with_file_name("baselines").join(unit)
+    }
+
     fn command(&self) -> Command {
         let mut build = cargo::test_build(&self.tree, &[self.microtests]);
         self.build.apply(&mut build);

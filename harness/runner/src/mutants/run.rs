@@ -56,7 +56,7 @@ impl<'a> Run<'a> {
         let (together, alone) = if one_by_one { (&[][..], &pending[..]) } else { (&pending[..], &[][..]) };
         let mut schema = Schema::new(self.snapshot, together.iter().map(|&number| (number, &mutants[number])));
         schema.apart.extend(alone);
-        let (timeout, logs) = (timeout.map(|limit| limit.0), folder.join("baseline"));
+        let (timeout, logs) = (timeout.map(|limit| limit.0), lab.baseline_folder(unit.name));
         let measure = |schema: &mut Schema| {
             Baseline::measure(unit.name, lab.build_schema(schema)?, mutants.len(), workers, timeout, &logs)
         };
@@ -129,7 +129,7 @@ impl<'a> Clerk<'a> {
         self.bar.set_message(name.clone());
         let brief = name.rsplit_once(".rs:").map_or(&**name, |(_, rest)| rest);
         let log = self.folder.join(workspace::file_name(&format!("{number}-{brief}")) + ".log");
-        fs::write(&log, diff).at(&log)?;
+        fs::create_dir_all(self.folder).and_then(|()| fs::write(&log, diff)).at(&log)?;
         let fate = test(&log)?;
         self.bar.inc(1);
         if self.bar.is_hidden() || fate == Fate::Survived {

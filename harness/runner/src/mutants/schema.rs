@@ -78,7 +78,7 @@ impl<'a> Schema<'a> {
             sites.sort_by_key(|(site, _)| (site.bytes.start, Reverse(site.bytes.end), site.form));
             let mut writer = Writer { source: snapshot.text(file), ..Writer::default() };
             writer.copy(0..writer.source.len(), &mut &sites[..]);
-            written.replace(file, writer.text);
+            written.replace(file, writer.text.split_inclusive('\n').map(without_forced_inlining).collect());
             self.layouts.insert(file, writer.layout);
         }
         written
@@ -177,6 +177,11 @@ enum Blame {
     Sharing(Vec<usize>),
     /// These are in the function that does not compile.
     Unclear(Vec<usize>),
+}
+
+/// Copying a function and all its mutants into every caller can take the compiler many minutes. No byte moves.
+fn without_forced_inlining(line: &str) -> String {
+    if line.trim() == "#[inline(always)]" { line.replace("(always)", "        ") } else { line.to_owned() }
 }
 
 fn covers(outer: &Range<usize>, inner: &Range<usize>) -> bool {

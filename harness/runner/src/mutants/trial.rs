@@ -26,6 +26,8 @@ const PROCESSOR_MARGIN: Duration = Duration::from_secs(1);
 const CLOCK_MARGIN: Duration = Duration::from_secs(15);
 /// The system counts processor time in ticks, so this stands for the cost of a test that took none.
 const COST_MIN: Duration = Duration::from_millis(2);
+/// Tests up to this cost go by category. The first is usually on fakes, where a hang is a failure and costs no wait.
+const CHEAP: Duration = Duration::from_millis(100);
 
 /// What the tests made of a mutant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,7 +101,7 @@ impl Baseline {
         let (runs, mut tests): (Vec<_>, Vec<_>) =
             results.into_inner().expect("adding cannot panic").into_iter().unzip();
         test::judge_baseline(unit, &runs)?;
-        tests.sort_by_key(|test| (test.processor_time, test.job, test.time));
+        tests.sort_by_key(|test| (test.processor_time.max(CHEAP), test.job, test.processor_time, test.time));
         Ok(Self { jobs, tests, timeout })
     }
 

@@ -135,3 +135,17 @@ fn a_unit_whose_tests_notice_the_switches_gets_a_build_for_each_mutant() {
     let ran = sandbox.ringlab("mutants --json").exits(0).says("ring passes only without switches in it");
     assert_eq!(counts(ran), [2, 0, 0, 0, 0]);
 }
+
+#[test]
+fn shards_can_run_side_by_side_and_add_up() {
+    require!(cargo_plugin("mutants"));
+    let sandbox = Sandbox::workspace();
+    sandbox.ringlab("mutants --list").exits(0);
+    std::thread::scope(|scope| {
+        for shard in ["0/2", "1/2"] {
+            let sandbox = &sandbox;
+            scope.spawn(move || sandbox.ringlab(&format!("mutants --shard {shard}")).exits(0));
+        }
+    });
+    assert_eq!(counts(sandbox.ringlab("mutants --json").exits(0)), [5, 0, 0, 0, 5]);
+}

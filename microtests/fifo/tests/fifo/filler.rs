@@ -75,3 +75,24 @@ fn streaming_has_to_be_more_than_half_as_fast_again(#[case] times: [u64; 2], #[c
     let mut filler = Filler::default();
     assert_eq!([(); 3].map(|()| trial(&mut filler, times))[2], choice);
 }
+
+#[test]
+fn a_trial_times_equal_halves() {
+    let (mut slot, payload) = (vec![0; LARGE], vec![1; LARGE]);
+    let mut readings = 0;
+    // The clock breaks off the first trial at its second reading, when one way of copying has been timed.
+    let clock = &mut || {
+        readings += 1;
+        assert!(readings < 2, "the first part has been copied");
+        Duration::ZERO
+    };
+    let mut filler = Filler::default();
+    let fills = || {
+        for _ in 0..140 {
+            slot.fill(0);
+            filler.fill(&mut slot, &payload, &mut *clock);
+        }
+    };
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(fills)).is_err());
+    assert_eq!(slot.iter().filter(|&&byte| byte == 1).count(), LARGE / 2);
+}
