@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -41,6 +41,13 @@ pub(crate) struct Rank {
 /// How one rank's story ended, and when.
 pub(crate) type Ending<T> = Option<(T, Duration)>;
 
+/// The default machine, with one GPU and one NIC.
+pub(crate) fn small_machine() -> Machine {
+    let mut machine = Machine::default().with_gpus(1);
+    machine.nics.truncate(1);
+    machine
+}
+
 pub(crate) fn with_fake_net(os: &FakeOs) -> Platform {
     Platform::new(os.context()).with_net(Arc::new(FakeNet::new(os.process())))
 }
@@ -56,10 +63,12 @@ impl Cluster {
     }
 
     pub(crate) fn seeded(nodes: &[usize], seed: u64) -> Self {
-        Self::on(Machine::default(), nodes, seed)
+        // Making a machine's files takes far longer than most stories.
+        static SHARED: LazyLock<Arc<Machine>> = LazyLock::new(|| Arc::new(small_machine()));
+        Self::on(SHARED.clone(), nodes, seed)
     }
 
-    pub(crate) fn on(machine: Machine, nodes: &[usize], seed: u64) -> Self {
+    pub(crate) fn on(machine: impl Into<Arc<Machine>>, nodes: &[usize], seed: u64) -> Self {
         let lab = Lab::new(machine, seed);
         let systems = nodes.iter().map(|&node| FakeOs::new(&lab.spawn(node))).collect();
         Self { lab, systems, id_maker: 0, assemble: with_fake_net }.set("RINGLAB_TIMEOUT", "10")

@@ -10,7 +10,7 @@ use ringlab_fake_coll_net::FakeCollNet;
 use ringlab_fake_machine::{Fault, Machine};
 use rstest::rstest;
 
-use crate::cluster::{Cluster, GRACE, Rank, TIMEOUT, assert_all, collective, sum, with_fake_net};
+use crate::cluster::{Cluster, GRACE, Rank, TIMEOUT, assert_all, collective, small_machine, sum, with_fake_net};
 
 const NODES: [usize; 6] = [0, 0, 1, 1, 2, 2];
 
@@ -19,7 +19,7 @@ fn with_coll_net(os: &FakeOs) -> Platform {
 }
 
 fn cluster(nodes: &[usize], change: impl FnOnce(&mut Machine)) -> Cluster {
-    let mut machine = Machine::default();
+    let mut machine = small_machine();
     change(&mut machine);
     let cluster = Cluster::on(machine, nodes, 0).using(with_coll_net).set("NCCL_BUFFSIZE", "512");
     cluster.set("NCCL_COLLNET_ENABLE", "1").set("NCCL_DEBUG", "INFO")

@@ -1,6 +1,8 @@
 //! The thread driver, on the real operating system. Ranks are threads of the test.
 
 mod coll_net;
+mod ranges;
+mod thrift;
 mod warm;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 use ringlab_comm::{ErrorKind, Platform};
 use ringlab_fake_amdsmi::FakeAmdSmi;
 use ringlab_fake_base::FakeOs;
+use ringlab_fake_machine::Machine;
 use ringlab_fake_rocmwrap::FakeRocm;
 use rstest::rstest;
 
@@ -26,7 +27,10 @@ fn a_rank_uses_the_nic_beside_its_gpu(
     #[case] line: &str,
     #[values(on_device_2, with_every_library)] assemble: fn(&FakeOs) -> Platform,
 ) {
-    let mut cluster = Cluster::new(&[0, 1]).using(assemble).set("NCCL_DEBUG", "INFO").set("RCCL_USE_AMD_SMI_LIB", "1");
+    let mut cluster = Cluster::on(Machine::default(), &[0, 1], 0)
+        .using(assemble)
+        .set("NCCL_DEBUG", "INFO")
+        .set("RCCL_USE_AMD_SMI_LIB", "1");
     if !visible.is_empty() {
         cluster = cluster.set("HIP_VISIBLE_DEVICES", visible);
     }

@@ -7,6 +7,7 @@ use ringlab_comm::{
     Block, Buffers, Collective, DataType, ErrorKind, Lifetime, Operation, Platform, ReduceOp, Result, Spec,
 };
 use ringlab_fake_base::FakeOs;
+use ringlab_fake_coll_net::FakeCollNet;
 use ringlab_fake_gpu::{FakeGpu, Kind};
 use ringlab_fake_machine::{Effect, Fault};
 use ringlab_fake_rocmwrap::{FakeRocm, calls};
@@ -195,4 +196,42 @@ fn the_network_hears_of_calls_that_a_stream_runs_and_of_the_hosts_transfers() {
         Ok([after_transfers, hinted()])
     });
     assert!(results.into_iter().any(|hints| hints.unwrap() == [1 << 5, 1 << 4]));
+}
+
+#[rstest]
+fn a_stream_takes_collectives_through_the_network(#[values(&[0, 1][..], &[0, 0, 1, 1])] nodes: &[usize]) {
+    let cluster = with_coll_net(nodes);
+    let results = work(&cluster, async |rank, member| {
+        let gpu = FakeGpu::new(&rank.process);
+        let start = gpu.allocate(0, 2 * HALF, Kind::Device).unwrap();
+        gpu.poke(start, &[1; HALF]);
+        unsafe { member.enqueue(&all_reduce(COUNT)(start.as_ptr(), (start + HALF).as_ptr()), 0).await }?;
+        member.relay().await?;
+        let sums = gpu.peek(start + HALF, 4 * COUNT);
+        gpu.free(start, &[Kind::Device]).unwrap();
+        Ok(sums)
+    });
+    assert!(results.into_iter().all(|sums| sums.unwrap() == [nodes.len() as u8; 4 * COUNT]));
+    assert!(cluster.lab.calls(0)["coll_net.iallreduce"] > 0);
+}
+
+fn with_coll_net(nodes: &[usize]) -> Cluster {
+    cluster(nodes, "NCCL_COLLNET_ENABLE=1")
+        .using(|os| with_gpu(os).with_coll_net(std::sync::Arc::new(FakeCollNet::new(os.process()))))
+}
+
+#[test]
+fn a_registration_that_cannot_be_closed_says_so() {
+    let results = work(&cluster(&[0, 1], ""), async |rank, member| {
+        let gpu = FakeGpu::new(&rank.process);
+        let start = gpu.allocate(0, 2 * HALF, Kind::Device).unwrap();
+        let registration = unsafe { member.register(start.as_ptr(), 2 * HALF, Lifetime::Local) }?.unwrap();
+        unsafe { member.enqueue(&round_the_ring(rank, 64)(start.as_ptr(), (start + HALF).as_ptr()), 0).await }?;
+        member.relay().await?;
+        rank.fail_next("net.deregMr", "error");
+        let closed = registration.close();
+        gpu.free(start, &[Kind::Device]).unwrap();
+        Ok(closed.unwrap_err())
+    });
+    assert!(results.into_iter().all(|error| error.unwrap().cause().contains("net.deregMr")));
 }
