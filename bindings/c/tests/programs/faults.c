@@ -83,6 +83,26 @@ static void lose(void) {
     kill(board->victim, SIGKILL);
 }
 
+/* Words: how a rank goes, and which. The others go on without it: once their call has failed, or while it waits. */
+static void shrink(void) {
+  int lost = atoi(words[1]);
+  float one = 1;
+  OK(init());
+  OK(sum_ones(2));
+  if (rank == lost) board->victim = getpid();
+  meet(&board->ready, ranks);
+  if (rank == lost) vanish(words[0]);
+  ncclResult_t result = ncclAllReduce(&one, &one, 1, ncclFloat, ncclSum, comm, NULL);
+  CHECK(result == ncclRemoteError || result == ncclInProgress);
+  ncclComm_t parent = comm;
+  OK(ncclCommShrink(parent, &lost, 1, &comm, NULL, NCCL_SHRINK_ABORT));
+  OK(ncclCommAbort(parent));
+  ranks--;
+  report(sum_ones(300000));
+  meet(&board->done, ranks);
+  if (is(words[0], "freeze")) kill(board->victim, SIGKILL);
+}
+
 /* Rank 1 is at fault, and exits well after the others. */
 static void late_culprit(void) {
   OK(init());
@@ -195,6 +215,7 @@ int main(int argc, char** argv) {
   meet(&board->present, ranks);
   CASE(plain);
   CASE(lose);
+  CASE(shrink);
   CASE(late_culprit);
   CASE(disagree);
   CASE(strangers);

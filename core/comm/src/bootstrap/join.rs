@@ -51,12 +51,7 @@ async fn init(platform: &Platform, id: &UniqueId, rank: usize, ranks: usize, abo
     }
     let root = Root::prearranged(context, Secret(rendezvous.secret), &Address::Tcp(address))?;
     let abort = uplink.abort.clone();
-    let serve = or(root.serve(), async {
-        while !abort.is_raised() {
-            task::pause().await;
-        }
-    });
-    zip(async move { join(platform, &mut uplink, kit, rank, ranks).await }, serve).await.0
+    zip(async move { join(platform, &mut uplink, kit, rank, ranks).await }, root.serve_unless(&abort)).await.0
 }
 
 async fn join(platform: &Platform, uplink: &mut Uplink, kit: Result<Kit>, rank: usize, ranks: usize) -> Result<Member> {

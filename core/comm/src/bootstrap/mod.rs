@@ -6,6 +6,7 @@
 
 mod join;
 mod root;
+mod shrink;
 mod split;
 
 use std::net::IpAddr;

@@ -1,12 +1,15 @@
 //! The root: the meeting place of one communicator's ranks.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use futures_lite::future::or;
 use ringlab_base::os::Address;
-use ringlab_base::{Context, ErrorKind, Result};
+use ringlab_base::{Context, ErrorKind, Result, task};
 
 use super::best_interface;
+use crate::abort::AbortFlag;
 use crate::control::{Credentials, End, Entry, Frame, Hub, LinkId, Message, Verdict};
 use crate::deadline::{after, has_come, rest};
 use crate::id::{Rendezvous, UniqueId};
@@ -89,6 +92,22 @@ impl Root {
         let mut root = Self { waits_for_latecomers: false, ..Self::new(context, secret)? };
         root.hub.listen(address)?;
         Ok(root)
+    }
+
+    /// The same for a rank that tells the others where it is, which is on the interface that has this address.
+    pub(super) fn beside(context: &Context, secret: Secret, own: IpAddr) -> Result<(Self, SocketAddr)> {
+        let mut root = Self { waits_for_latecomers: false, ..Self::new(context, secret)? };
+        root.deadline = after(context, root.patience.timeout);
+        root.hub.listen_on(&best_interface(context, Some(own))?).map(|address| (root, address))
+    }
+
+    pub(super) async fn serve_unless(self, abort: &AbortFlag) {
+        let raised = async {
+            while !abort.is_raised() {
+                task::pause().await;
+            }
+        };
+        or(self.serve(), raised).await;
     }
 
     /// Serves the ranks. Failures are theirs to report.

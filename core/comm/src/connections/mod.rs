@@ -37,6 +37,8 @@ pub(crate) enum Channel {
     },
     /// And how often the barriers of a rank's kernels have signalled the peer.
     GpuSignals,
+    /// Where the ranks of a shrink meet.
+    Shrink,
 }
 
 /// Why a call cannot go on.

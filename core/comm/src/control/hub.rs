@@ -96,7 +96,7 @@ impl Hub {
         if self.links.values().any(Link::has_ended) { Some(Duration::ZERO) } else { self.eviction_time() }
     }
 
-    /// Moves bytes on every link that is ready, and accepts new ones. Says whether any was.
+    /// Moves bytes on every link that is ready, and accepts new ones. Says whether anything moved.
     pub(crate) fn pump(&mut self) -> Result<bool> {
         let mut watches = std::mem::take(&mut self.watches);
         watches.clear();
@@ -109,16 +109,16 @@ impl Hub {
         }
         let (of_links, of_listeners) = watches.split_at(self.links.len());
         for ((id, link), watch) in self.links.iter_mut().zip(of_links) {
-            if watch.ready || link.has_ended() {
-                link.pump();
+            if (watch.ready || link.has_ended()) && link.pump() {
                 self.stirred.push_back(*id);
             }
         }
+        let links_made = self.id_next;
         for (index, _) in of_listeners.iter().enumerate().filter(|(_, watch)| watch.ready) {
             self.accept(index)?;
         }
         self.evict_strangers();
-        let moved = !self.stirred.is_empty() || of_listeners.iter().any(|watch| watch.ready);
+        let moved = !self.stirred.is_empty() || self.id_next != links_made;
         self.watches = watches;
         Ok(moved)
     }

@@ -139,9 +139,9 @@ impl Link {
         }
     }
 
-    /// Moves what can be moved, both ways.
-    pub(crate) fn pump(&mut self) {
-        self.flush();
+    /// Moves what can be moved, both ways, and says whether that was anything. A ready socket may yet give nothing.
+    pub(crate) fn pump(&mut self) -> bool {
+        let mut moved = self.flush();
         // Read even after a failed send: the other side's last words may say why it went.
         let mut buffer = [0; READ_BYTES];
         let end = loop {
@@ -151,11 +151,13 @@ impl Link {
                 Ok(count) => self.inbox.extend_from_slice(&buffer[..count]),
                 Err(error) => break End::of(error),
             }
+            moved = true;
             if !self.shake() {
                 break Some(End::Stranger);
             }
         };
         self.end = self.end.take().or(end);
+        moved || self.has_ended()
     }
 
     /// The next message that has been pumped in. After the last comes the end, once.
@@ -195,7 +197,9 @@ impl Link {
         true
     }
 
-    fn flush(&mut self) {
+    /// Says whether any byte left.
+    fn flush(&mut self) -> bool {
+        let mut moved = false;
         while self.end.is_none()
             && let Some(frame) = self.outbox.front_mut()
         {
@@ -207,8 +211,13 @@ impl Link {
             match sent {
                 Ok(count) if count == rest.len() => drop(self.outbox.pop_front()),
                 Ok(count) => (frame.sent, frame.segment) = (frame.sent + count, None),
-                Err(error) => return self.end = End::of(error),
+                Err(error) => {
+                    self.end = End::of(error);
+                    break;
+                }
             }
+            moved = true;
         }
+        moved
     }
 }

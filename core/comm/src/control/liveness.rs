@@ -105,7 +105,9 @@ impl Control {
 
     fn judge_departure(&mut self, stall: &Stall<'_>, wait: &Wait) {
         let peer = self.peers.entry(wait.peer).or_default();
-        let (certain, linked) = (peer.has_said_all() && !wait.may_lag, !peer.links.is_empty());
+        // A backlog is dialled for again in any case.
+        let linked = !peer.links.is_empty() || !peer.backlog.is_empty();
+        let certain = peer.has_said_all() && !wait.may_lag;
         match peer.departure.as_ref().map(|departure| departure.time.max(stall.since) + self.patience.grace) {
             Some(deadline) if certain || self.has_come(deadline) => self.blame_departure(wait.peer),
             None if !linked && self.has_come(stall.since + LINK_TIME) => {

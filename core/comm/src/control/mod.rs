@@ -69,6 +69,8 @@ pub(crate) struct Control {
     peer_of: BTreeMap<LinkId, usize>,
     offers: BTreeMap<(usize, Channel), Offer>,
     redial: Option<Duration>,
+    /// It doubles each time that a listener is busy.
+    redial_pause: Duration,
     liveness: liveness::Liveness,
     /// This rank's error, and what the others are told.
     failure: Option<(Error, Verdict)>,
@@ -89,6 +91,7 @@ impl Control {
             peer_of: BTreeMap::new(),
             offers: BTreeMap::new(),
             redial: None,
+            redial_pause: REDIAL_TIME,
             liveness: liveness::Liveness::default(),
             failure: None,
             stirred: true,
@@ -157,6 +160,16 @@ impl Control {
 
     pub(crate) fn take_offer(&mut self, peer: usize, channel: Channel) -> Option<Offer> {
         self.offers.remove(&(peer, channel))
+    }
+
+    /// Makes sure of a link to a peer, so that its going is noticed.
+    pub(crate) fn watch(&mut self, peer: usize) {
+        self.deliver(peer);
+    }
+
+    /// How a peer went, if it is known to be gone.
+    pub(crate) fn departure_of(&self, peer: usize) -> Option<&str> {
+        Some(&self.peers.get(&peer)?.departure.as_ref()?.how)
     }
 
     /// Does whatever is due, and says whether there was anything.
@@ -240,7 +253,11 @@ impl Control {
         };
         match self.hub.dial(&address) {
             Ok(Some(link)) => self.introduce(link, rank),
-            Ok(None) => self.redial = Some(self.context.os().clock.now() + REDIAL_TIME),
+            Ok(None) if self.redial.is_some() => {}
+            Ok(None) => {
+                self.redial = Some(self.context.os().clock.now() + self.redial_pause);
+                self.redial_pause = (self.redial_pause * 2).min(self.patience.grace / 4);
+            }
             Err(end) => self.lose(rank, end),
         }
     }

@@ -169,6 +169,26 @@ impl Communicator {
         Ok(child)
     }
 
+    /// Makes a communicator of all ranks but some, which do not call and may be dead. This one may have failed.
+    ///
+    /// Every rank that stays calls it, with the same list. Work that is under way is waited for, unless `ends_work` is
+    /// set: then this communicator fails, as after an abort.
+    pub fn shrink(&self, platform: &Platform, excluded: &[usize], ends_work: bool) -> Result<Self> {
+        // Long enough for the communicator's own thread to finish answering other ranks.
+        const IDLE_TIME: std::time::Duration = std::time::Duration::from_millis(250);
+        self.identity().map(|(rank, ranks)| Member::staying(rank, ranks, excluded)).transpose()?;
+        if ends_work && (self.shared.is_busy() || self.shared.member.try_lock_for(IDLE_TIME).is_none()) {
+            self.shared.abort.raise();
+        }
+        self.shared.wait();
+        let (child, platform) = (Self::empty(platform.context())?, device::on_current_device(platform));
+        let mut member = self.shared.lock()?;
+        let born = block_on(member.shrink(&platform, excluded, child.abort_flag()));
+        self.shared.hand_back(&mut member);
+        child.shared.install(born?);
+        Ok(child)
+    }
+
     /// The flag that makes this communicator's calls fail, for a signal handler or another thread to raise.
     pub fn abort_flag(&self) -> AbortFlag {
         self.shared.abort.clone()

@@ -14,6 +14,7 @@ mod loopback;
 mod placement;
 mod repeats;
 mod settings;
+mod shrink;
 mod split;
 mod strangers;
 mod transfers;

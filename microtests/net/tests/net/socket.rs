@@ -191,6 +191,18 @@ fn a_full_backlog_or_a_signal_means_try_again(#[values("EAGAIN", "EINTR")] errno
 }
 
 #[test]
+fn a_listener_that_stays_busy_is_left_alone_for_longer_and_longer() {
+    let world = World::new(0);
+    let (mut door, net) = (Door::new(&world), init(&world, SENDER));
+    world.fault("connect=error:EAGAIN");
+    while world.lab.now() < std::time::Duration::from_secs(60) {
+        assert!(net.connect(0, &mut door.handle, None).unwrap().is_none());
+        world.wait();
+    }
+    assert!((240..400).contains(&world.count(SENDER, "connect")), "{}", world.count(SENDER, "connect"));
+}
+
+#[test]
 fn finalize_ends_a_connection_that_was_given_up() {
     let world = World::new(0);
     let (mut door, net) = (Door::new(&world), init(&world, SENDER));

@@ -42,6 +42,13 @@ fn f1_f3_a_rank_that_falls_silent_is_named_at_the_timeout(#[case] how: &str, #[c
     lose(&[net, "RINGLAB_TIMEOUT=2"], how, when, "2");
 }
 
+#[rstest]
+#[case::after_the_error("kill", "NCCL_COMM_BLOCKING=1")]
+#[case::while_a_call_waits("freeze", "NCCL_COMM_BLOCKING=0")]
+fn f1_the_survivors_can_shrink_and_go_on(#[case] how: &str, #[case] mode: &str, #[values("0", "2")] lost: &str) {
+    run(4, &[mode], &[&FAULTS, "shrink", how, lost]).expect(3, 0, &[]);
+}
+
 #[test]
 fn f1_the_job_s_status_is_the_culprit_s_although_others_exit_sooner() {
     assert_eq!(run(3, &[], &[&FAULTS, "late_culprit"]).status, 3);
