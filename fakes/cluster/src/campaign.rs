@@ -147,8 +147,9 @@ impl<'a> Campaign<'a> {
     }
 
     fn threads(&self) -> Result<usize, Invalid> {
-        let needed = self.source.scenario(&self.options, self.first_seed)?.memory_bytes()?;
-        let room = self.options.memory_bytes_max.unwrap_or(u64::MAX) / needed;
+        let first = self.source.scenario(&self.options, self.first_seed)?;
+        let room = self.options.memory_bytes_max.unwrap_or(u64::MAX) / first.memory_bytes()?;
+        let room = room.min(self.options.address_bytes_max.unwrap_or(u64::MAX) / first.address_bytes()?);
         Ok(std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(room.try_into().unwrap_or(usize::MAX)))
     }
 

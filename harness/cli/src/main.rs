@@ -63,8 +63,13 @@ fn main() -> ExitCode {
     })
 }
 
-/// Prints a line on standard output. A reader that has gone away, as `head` does, is no reason to panic.
+/// Prints a line on standard output. A reader that has gone away, as `head` does, is no error, but a full disk is.
 fn print(line: impl std::fmt::Display) {
     use std::io::Write;
-    let _ = writeln!(std::io::stdout(), "{line}");
+    if let Err(error) = writeln!(std::io::stdout(), "{line}")
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        eprintln!("error: standard output cannot be written: {error}");
+        std::process::exit(2);
+    }
 }

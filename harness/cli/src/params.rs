@@ -31,6 +31,9 @@ pub(crate) fn run(_: Args, json: bool) -> crate::Outcome {
     warnings.extend(misspellings(&context, &known));
 
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    if context.sources().is_past_limit() {
+        return Err("a configuration file is too large: the limit is 1 MiB".into());
+    }
     if json {
         crate::print(json!({"params": rows, "warnings": warnings}));
     } else {

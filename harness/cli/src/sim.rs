@@ -5,7 +5,6 @@ mod json;
 mod replay;
 mod text;
 
-use std::io::{self, Write};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -92,7 +91,7 @@ fn effect(text: &str) -> Result<Effect, Invalid> {
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     if args.list {
-        show(&if json { json::list() } else { text::list() })?;
+        crate::print(if json { json::list() } else { text::list() });
         return Ok(ExitCode::SUCCESS);
     }
     let source = args.scenario.as_ref().map_or(Ok(Source::BuiltIn(Default::default())), Source::load)?;
@@ -109,7 +108,7 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
         run_many(&args, &source, &options)?
     };
     let replay = Replay::new(&args, &options);
-    show(&if json { json::summary(&args, &summary, &replay) } else { text::summary(&args, &summary, &replay) })?;
+    crate::print(if json { json::summary(&args, &summary, &replay) } else { text::summary(&args, &summary, &replay) });
     Ok(if summary.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -125,6 +124,7 @@ impl Args {
         options.faults = self.faults.clone();
         options.environment = host::variables();
         options.memory_bytes_max = host::memory_bytes();
+        options.address_bytes_max = host::address_bytes();
         Ok(options)
     }
 }
@@ -186,12 +186,4 @@ fn save(args: &Args, scenario: &Scenario, path: &Path) -> Result<(), Invalid> {
 /// It is drawn on standard error, and only if that is a terminal.
 fn progress_bar(template: &str) -> ProgressBar {
     ProgressBar::no_length().with_style(ProgressStyle::with_template(template).expect("the template is valid"))
-}
-
-/// A reader that has seen enough, as `head` does, is no error.
-fn show(text: &str) -> io::Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
 }

@@ -2,8 +2,11 @@
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, OFlags, linkat};
 
 use crate::{Invalid, Size};
 
@@ -84,13 +87,24 @@ fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     };
     let folder = target.parent().unwrap_or(&target);
     fs::create_dir_all(folder)?;
-    let mut draft =
-        tempfile::Builder::new().prefix(".ringlab-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    if let Some(existing) = existing {
-        draft.as_file().set_permissions(existing.permissions())?;
+    let fill = |mut draft: &File| {
+        existing.iter().try_for_each(|existing| draft.set_permissions(existing.permissions()))?;
+        draft.write_all(contents).and_then(|()| draft.sync_all())
+    };
+    let mut names = tempfile::Builder::new();
+    names.prefix(".ringlab-").permissions(Permissions::from_mode(0o666));
+    // A file that has no name until it is whole leaves nothing behind, however the process ends.
+    let nameless = OpenOptions::new().write(true).custom_flags(OFlags::TMPFILE.bits().cast_signed()).open(folder);
+    if let Ok(draft) = nameless {
+        fill(&draft)?;
+        let open = format!("/proc/self/fd/{}", draft.as_raw_fd());
+        if let Ok(named) = names.make_in(folder, |name| Ok(linkat(CWD, &open, CWD, name, AtFlags::SYMLINK_FOLLOW)?)) {
+            return named.persist(&target).map_err(|failure| failure.error);
+        }
     }
-    draft.as_file_mut().write_all(contents)?;
-    draft.as_file().sync_all()?;
+    // Not every file system has such files.
+    let draft = names.tempfile_in(folder)?;
+    fill(draft.as_file())?;
     draft.persist(&target).map(drop).map_err(|failure| failure.error)
 }
 

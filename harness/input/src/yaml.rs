@@ -24,6 +24,8 @@ pub const DEPTH_MAX: usize = 32;
 pub const VALUES_MAX: usize = 500_000;
 /// The most text in a document, with every alias expanded.
 pub const TEXT_BYTES_MAX: usize = 32 << 20;
+/// The most anchors, the most aliases, and the most merge keys in a document.
+pub const REFERENCES_MAX: usize = 10_000;
 
 /// Reads the file at `path`.
 pub fn from_file<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T, Invalid> {
@@ -51,7 +53,17 @@ pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer:
 }
 
 fn parse<T: DeserializeOwned>(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<T, Invalid> {
-    serde_saphyr::from_str_with_options(&normalise(text), options(duplicate_keys)).map_err(|error| explain(&error))
+    let text = with_plain_spaces(&normalise(text));
+    serde_saphyr::from_str_with_options(&text, options(duplicate_keys)).map_err(|error| explain(&error, &text))
+}
+
+/// Text that is pasted from a web page has no-break spaces, which YAML would take for part of a key. Quotes keep them.
+fn with_plain_spaces(text: &str) -> String {
+    let mend = |line: &str| {
+        let (bare, rest) = line.split_at(line.find(['"', '\'']).unwrap_or(line.len()));
+        bare.replace('\u{a0}', " ") + rest
+    };
+    if text.contains('\u{a0}') { text.split_inclusive('\n').map(mend).collect() } else { text.to_owned() }
 }
 
 fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
@@ -62,6 +74,9 @@ fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
         budget: serde_saphyr::budget! {
             max_depth: DEPTH_MAX,
             max_nodes: VALUES_MAX,
+            max_anchors: REFERENCES_MAX,
+            max_aliases: REFERENCES_MAX,
+            max_merge_keys: REFERENCES_MAX,
             max_total_scalar_bytes: TEXT_BYTES_MAX,
             // One anchor used by every node of a large cluster is ordinary; the totals above bound the harm.
             enforce_alias_anchor_ratio: false,
@@ -69,13 +84,29 @@ fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
     }
 }
 
-fn explain(error: &Error) -> Invalid {
+fn explain(error: &Error, text: &str) -> Invalid {
+    let lines = text.lines().zip(1..).take(error.location().map_or(0, |place| place.line() as usize));
+    for (line, number) in
+        lines.filter(|_| matches!(error.original_error(), Error::ExternalMessage { .. } | Error::Unexpected { .. }))
+    {
+        let cause = match line.trim_start() {
+            _ if line.starts_with("```") => "this is a Markdown fence; leave it out",
+            comment if comment.starts_with("//") => "a comment starts with `#`, not with `//`",
+            _ => continue,
+        };
+        return Invalid::new(cause).at_line(number);
+    }
     let too_big = |limit: String| Invalid::new(format!("too large with its aliases expanded: the limit is {limit}"));
     let too_deep = || Invalid::new(format!("nested too deeply: the limit is {DEPTH_MAX} levels"));
     let invalid = match error.original_error() {
         Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected.iter().copied()),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected.iter().copied()),
-        Error::InvalidScalar { ty, .. } => Invalid::new(format!("expected {}", in_words(ty))),
+        Error::InvalidScalar { ty, .. } => wrong_scalar(ty, scalar_at(text, error.location())),
+        Error::Unexpected { expected: "string scalar", .. } => Invalid::new("expected one value, not a list or keys"),
+        Error::NullIntoString { .. } => Invalid::new("the value is missing; write '' for an empty one"),
+        Error::ExternalMessage { msg, .. } if msg.starts_with("tabs disallowed") => {
+            Invalid::new("indented with a tab, which YAML forbids; use spaces")
+        }
         Error::Unexpected { expected: "mapping start", .. } => {
             Invalid::new("expected keys with values, as in `key: value`")
         }
@@ -96,18 +127,45 @@ fn explain(error: &Error) -> Invalid {
             breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } | BudgetBreach::RecordedAnchorEvents { .. },
             ..
         } => too_big(format!("{VALUES_MAX} values")),
+        Error::Budget {
+            breach: BudgetBreach::Anchors { .. } | BudgetBreach::Aliases { .. } | BudgetBreach::MergeKeys { .. },
+            ..
+        } => too_big(format!("{REFERENCES_MAX} anchors, aliases or merge keys")),
         other => Invalid::new(UserMessageFormatter.format_message(other)),
     };
     placed(invalid, error.location())
+}
+
+/// The scalar that starts at a place, as it was written. It ends early at a comma or a bracket.
+fn scalar_at(text: &str, location: Option<serde_saphyr::Location>) -> Option<&str> {
+    let [line, column] = [location?.line(), location?.column()].map(|number| (number as usize).checked_sub(1));
+    let line = text.lines().nth(line?)?;
+    let rest = &line[line.char_indices().nth(column?)?.0..];
+    rest.split([',', ']', '}', '#']).next().map(str::trim).filter(|scalar| !scalar.is_empty())
+}
+
+fn wrong_scalar(type_name: &str, written: Option<&str>) -> Invalid {
+    let expected = in_words(type_name);
+    let Some(written) = written else { return Invalid::new(format!("expected {expected}")) };
+    let inside = ['"', '\''].into_iter().find_map(|quote| written.strip_prefix(quote)?.strip_suffix(quote));
+    let is_value = |text: &&str| text.parse::<f64>().is_ok() || text.to_lowercase().parse::<bool>().is_ok();
+    let advice = match inside.map(str::trim).filter(is_value) {
+        Some(bare) => format!(", which its quotes make text; write {}", quoted(bare)),
+        None if written.starts_with('0') && written.bytes().all(|byte| byte.is_ascii_digit()) => {
+            "; leave out the leading zeros".to_owned()
+        }
+        None => String::new(),
+    };
+    Invalid::new(format!("expected {expected}, not {}{advice}", quoted(written)))
 }
 
 /// What a scalar of the Rust type `name` looks like.
 fn in_words(name: &str) -> String {
     let bits = |sign| name.strip_prefix(sign).and_then(|bits| bits.parse::<u32>().ok());
     match (name, bits('u'), bits('i')) {
-        (_, Some(bits @ ..64), _) => format!("a whole number from 0 to {}, without quotes", (1u64 << bits) - 1),
-        (_, Some(_), _) => "a whole number from 0, without quotes".to_owned(),
-        (_, _, Some(_)) => format!("a whole number that fits an {name}, without quotes"),
+        (_, Some(bits @ ..64), _) => format!("a whole number from 0 to {}", (1u64 << bits) - 1),
+        (_, Some(_), _) => "a whole number from 0".to_owned(),
+        (_, _, Some(_)) => format!("a whole number that fits an {name}"),
         ("boolean" | "bool", ..) => "true or false".to_owned(),
         ("floating point" | "f32" | "f64", ..) => "a number".to_owned(),
         _ => format!("a valid {name}"),

@@ -11,6 +11,8 @@ use crate::os::{Environment, Os};
 
 const SYSTEM_FILE: &str = "/etc/rccl.conf";
 const FILE_BYTES_MAX: usize = 1_048_576;
+/// A file that is no configuration at all would otherwise earn a warning for each line.
+const WARNINGS_MAX: usize = 20;
 
 /// Where a value was found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,12 +68,17 @@ pub struct Sources {
     environment: Arc<dyn Environment>,
     from_files: BTreeMap<String, (String, Origin)>,
     warnings: Vec<String>,
+    is_past_limit: bool,
 }
 
 impl Sources {
     pub(crate) fn load(os: &Os) -> Self {
-        let mut sources =
-            Self { environment: os.environment.clone(), from_files: BTreeMap::new(), warnings: Vec::new() };
+        let mut sources = Self {
+            environment: os.environment.clone(),
+            from_files: BTreeMap::new(),
+            warnings: Vec::new(),
+            is_past_limit: false,
+        };
         let home = os.environment.variable("HOME").filter(|home| !home.is_empty());
         match (sources.find(&CONF_FILE), home) {
             (Some(named), _) => sources.read(os, Path::new(&named.value), true),
@@ -102,11 +109,26 @@ impl Sources {
         &self.warnings
     }
 
+    /// Whether a file was left unread for its size. A warning names it.
+    pub fn is_past_limit(&self) -> bool {
+        self.is_past_limit
+    }
+
     fn read(&mut self, os: &Os, path: &Path, asked_for: bool) {
         match os.files.read(path, FILE_BYTES_MAX) {
-            Ok(bytes) => file::lines(&file::decode(&bytes)).for_each(|line| self.add(path, line)),
+            Ok(bytes) => {
+                let end = self.warnings.len() + WARNINGS_MAX;
+                file::lines(&file::decode(&bytes)).for_each(|line| self.add(path, line));
+                if let more @ 1.. = self.warnings.len().saturating_sub(end) {
+                    self.warnings.truncate(end);
+                    self.warnings.push(format!("{}: and {more} more such warnings", path.display()));
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound && !asked_for => {}
-            Err(error) => self.warnings.push(format!("{}: not read: {error}", path.display())),
+            Err(error) => {
+                self.is_past_limit |= error.kind() == io::ErrorKind::FileTooLarge;
+                self.warnings.push(format!("{}: not read: {error}", path.display()));
+            }
         }
     }
 

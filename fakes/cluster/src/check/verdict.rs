@@ -26,6 +26,11 @@ pub(crate) fn judge(referee: &Referee, scenario: &Scenario, cut_short: Option<(O
             findings.extend(each(Outcome::Leak, lab.leaks().iter().map(ToString::to_string).collect()));
             let unfired = lab.unfired().into_iter().filter(|fault| scenario.faults.contains(fault));
             findings.extend(unfired.map(|fault| (Outcome::UnfiredFault, format!("the fault {fault} never fired"))));
+            if findings.is_empty() && case.complaints.is_empty() {
+                let idle = scenario.faults.iter().filter(|fault| fault.effect == Effect::Corrupt);
+                let text = |fault| format!("the fault {fault} changed no byte that counts, such as a header's padding");
+                findings.extend(idle.map(|fault| (Outcome::UnfiredFault, text(fault))));
+            }
             // A fault may rightly send the core another way.
             let is_undisturbed = scenario.faults.is_empty() && scenario.optional_faults.is_empty();
             let unlogged = scenario.must_log.iter().filter(|&text| is_undisturbed && !report.log.contains(text));

@@ -1,4 +1,4 @@
-//! Whether a scenario makes sense on its cluster, and how much it will cost.
+//! Whether a scenario makes sense on its cluster, and what it asks of a rank.
 
 use std::collections::BTreeSet;
 
@@ -17,16 +17,10 @@ pub const BYTES_MAX: u64 = 1 << 40;
 const STEPS_MAX: u64 = 1_000_000;
 /// The most faults. Each is consulted on every seam call.
 const FAULTS_MAX: usize = 1000;
+/// The most splits as they are written, and the deepest nesting of them. Checking each takes a pass over the ranks.
+const SPLITS_MAX: usize = 1000;
+const SPLIT_DEPTH_MAX: usize = 6;
 const TIME_MAX: Span = Span(std::time::Duration::from_secs(86_400));
-
-/// What a rank costs before it moves data, and what it keeps about each other rank.
-const RANK_BYTES: u64 = 256 << 10;
-const PAIR_BYTES: u64 = 256;
-/// What a connection costs before it moves data, and the most that its slots and their copies in flight add.
-const CONNECTION_BYTES: u64 = 24 << 10;
-const SLOTS_BYTES_MAX: u64 = 8 << 20;
-/// Rings and trees need about this many connections for each rank.
-const PEERS_USUAL: u64 = 8;
 
 /// Where a step stands.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,36 +37,14 @@ pub(crate) struct Demand {
     /// The buffers of the largest call.
     pub(crate) buffer_bytes: u64,
     /// The buffers of all calls, which bounds how far the slots of its connections are ever touched.
-    moved_bytes: u64,
-    peers: u64,
+    pub(super) moved_bytes: u64,
+    pub(super) peers: u64,
 }
 
 impl Scenario {
     /// Refuses a scenario that is past a limit, or that names a rank which its cluster lacks.
     pub fn check(&self) -> Result<(), Invalid> {
         self.demand().map(drop)
-    }
-
-    /// An estimate, on the high side, of the memory that one run needs.
-    pub fn memory_bytes(&self) -> Result<u64, Invalid> {
-        let (demand, ranks) = (self.demand()?, self.ranks() as u64);
-        let peers = demand.peers.max(PEERS_USUAL).min(ranks - 1);
-        let slots = demand.moved_bytes.min(peers * SLOTS_BYTES_MAX);
-        let fixed = RANK_BYTES + ranks * PAIR_BYTES + peers * CONNECTION_BYTES + slots;
-        // The checker's expected values cost as much as a few more ranks' buffers.
-        Ok(demand.buffer_bytes.saturating_mul(ranks + 4).saturating_add(fixed * ranks))
-    }
-
-    /// Refuses a scenario that needs more memory than this.
-    pub fn check_fits(&self, available_bytes: u64) -> Result<(), Invalid> {
-        let needed = self.memory_bytes()?;
-        require(needed <= available_bytes, || {
-            let (needed, available, ranks) = (needed.div_ceil(1 << 20), available_bytes >> 20, self.ranks());
-            format!(
-                "the simulation cannot fit in memory: its {ranks} ranks need about {needed} MiB, and the limit is the \
-                 {available} MiB that are available; use fewer nodes or fewer bytes"
-            )
-        })
     }
 
     pub(crate) fn demand(&self) -> Result<Demand, Invalid> {
@@ -83,6 +55,8 @@ impl Scenario {
             let refuse = |why: Invalid| Invalid::new(format_args!("fault {}: {why}", quoted(&fault.to_string())));
             exists(fault.rank.unwrap_or(0), ranks).map_err(refuse)?;
         }
+        let splits = count_splits(&self.steps, 0)?;
+        require(splits <= SPLITS_MAX, || format!("{splits} splits are too many: the limit is {SPLITS_MAX}"))?;
         demand_of(&self.before_init, ranks, Place::BeforeInit)?;
         demand_of(&self.steps, ranks, Place::Communicator)
     }
@@ -96,12 +70,21 @@ impl Scenario {
     }
 }
 
-fn require(holds: bool, cause: impl FnOnce() -> String) -> Result<(), Invalid> {
+pub(super) fn require(holds: bool, cause: impl FnOnce() -> String) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(cause())) }
 }
 
 fn exists(rank: usize, ranks: usize) -> Result<(), Invalid> {
     require(rank < ranks, || format!("there is no rank {rank}: the ranks are 0 to {}", ranks - 1))
+}
+
+fn count_splits(steps: &[Step], depth: usize) -> Result<usize, Invalid> {
+    require(depth <= SPLIT_DEPTH_MAX, || format!("splits are nested too deeply: the limit is {SPLIT_DEPTH_MAX}"))?;
+    let count = |step: &Step| match &step.action {
+        Action::Split(split) => count_splits(&split.steps, depth + 1).map(|inner| inner + 1),
+        _ => Ok(0),
+    };
+    steps.iter().map(count).sum()
 }
 
 fn demand_of(steps: &[Step], ranks: usize, place: Place) -> Result<Demand, Invalid> {

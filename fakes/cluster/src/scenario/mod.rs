@@ -2,6 +2,7 @@
 
 mod built_in;
 mod limits;
+mod memory;
 mod notation;
 mod random;
 mod read;

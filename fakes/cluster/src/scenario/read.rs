@@ -34,7 +34,7 @@ struct RawScenario {
     gpus: Option<Spanned<usize>>,
     nodes: Option<Spanned<usize>>,
     network: Option<Text>,
-    plugin: Option<NetTraits>,
+    plugin: Option<Spanned<NetTraits>>,
     device: Option<Text>,
     environment: Option<BTreeMap<String, String>>,
     faults: Option<Vec<Text>>,
@@ -190,7 +190,8 @@ fn machine(raw: &RawScenario, path: &Path) -> Result<Machine, Invalid> {
     };
     let mut machine = raw.machine.as_ref().map(|name| at(name, load)).transpose()?.unwrap_or_default();
     if let Some(traits) = &raw.plugin {
-        machine.network.net = traits.clone();
+        machine.network.net = traits.value.clone();
+        machine.check().map_err(|invalid| invalid_at(traits, invalid.cause()))?;
     }
     match &raw.gpus {
         Some(gpus) if (1..=machine.gpu_count()).contains(&gpus.value) => Ok(machine.with_gpus(gpus.value)),

@@ -32,6 +32,8 @@ pub struct Options {
     pub environment: BTreeMap<String, String>,
     /// A scenario that needs more memory than this is refused.
     pub memory_bytes_max: Option<u64>,
+    /// So is one that maps more than this, as `ulimit -v` counts.
+    pub address_bytes_max: Option<u64>,
 }
 
 impl Options {
@@ -48,7 +50,8 @@ impl Options {
     }
 
     pub(super) fn admit(&self, scenario: &Scenario) -> Result<(), Invalid> {
-        scenario.check_fits(self.memory_bytes_max.unwrap_or(u64::MAX))
+        scenario.check_fits(self.memory_bytes_max.unwrap_or(u64::MAX))?;
+        scenario.check_can_be_mapped(self.address_bytes_max.unwrap_or(u64::MAX))
     }
 }
 

@@ -66,6 +66,7 @@ impl Machine {
         at_most("nics", self.nics.len(), NICS_MAX)?;
         at_most("links", self.links.len(), RULES_MAX)?;
         at_most("switches", self.switches.len(), RULES_MAX)?;
+        line("name", &self.name).map_err(|cause| Flaw::new("name", None, cause))?;
         self.check_processors()?;
         let mut bus = Bus { numa_count: self.numa_nodes.len(), ..Bus::default() };
         each("gpus", &self.gpus, |gpu| check_gpu(gpu).and_then(|()| bus.add(gpu.bdf, &gpu.upstream, gpu.numa)))?;
@@ -87,6 +88,8 @@ impl Machine {
                 .try_for_each(|&gpu| require(gpu < count, || format!("there is no GPU {gpu} among {count}")))?;
             require(rule.bandwidth_min <= rule.bandwidth_max, || "bandwidth_min is above bandwidth_max".into())
         })?;
+        let has_room = require(self.network.net.recvs_per_request > 0, || "recvs_per_request is at least 1".into());
+        has_room.map_err(|cause| Flaw::new("network", None, cause))?;
         self.check_kernel().map_err(|cause| Flaw::new("kernel", None, cause))
     }
 

@@ -29,16 +29,24 @@ pub(super) fn variables() -> BTreeMap<String, String> {
     all.filter(|(name, _): &(String, _)| is_inherited(name)).collect()
 }
 
-/// The least of the free memory and the limits of this process and of its control groups.
+/// The least of the free memory and the limits of this process's control groups.
 pub(super) fn memory_bytes() -> Option<u64> {
     let free = number_after("/proc/meminfo", "MemAvailable:").map(|kibibytes| kibibytes << 10);
-    let limits = ["Max address space", "Max data size"].map(|name| number_after("/proc/self/limits", name));
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
     let files = Path::new(own).ancestors().map(|group| group.join("memory.max"));
     let files = files.chain(["memory/memory.limit_in_bytes".into()]);
     let caps = files.map(|file| number_after(Path::new("/sys/fs/cgroup").join(file), ""));
-    caps.chain(limits).chain([free]).flatten().min()
+    caps.chain([free]).flatten().min()
+}
+
+/// What `ulimit -v` and `ulimit -d` leave. Both count what is mapped, touched or not.
+pub(super) fn address_bytes() -> Option<u64> {
+    let left = |(limit, used)| {
+        let used_bytes = number_after("/proc/self/status", used).unwrap_or(0) << 10;
+        Some(number_after("/proc/self/limits", limit)?.saturating_sub(used_bytes))
+    };
+    [("Max address space", "VmSize:"), ("Max data size", "VmData:")].into_iter().filter_map(left).min()
 }
 
 /// `None` also where a limit is a word, such as `max` or `unlimited`.

@@ -25,6 +25,7 @@ enum Kind {
 #[case("buffer: 4K\nlatency: 2us\n")]
 #[case("\u{feff}buffer: 4096  \r\n\r\nlatency: '2 US'\r\n")]
 #[case("{\n\t\"buffer\": \"4kib\",\n\t\"latency\": \"2000ns\"\n}")]
+#[case("buffer:\u{a0}4K\nlatency:\n\u{a0}\u{a0}'2us'")]
 #[case("<<: &base {buffer: 0x1000, latency: 1s}\nlatency: 2us")]
 fn every_spelling_reads_the_same(#[case] text: &str) {
     let link = Link { buffer: Size(4096), latency: Some(Span(Duration::from_micros(2))), kind: None };
@@ -38,6 +39,9 @@ fn every_spelling_reads_the_same(#[case] text: &str) {
 #[case("\nbuffer: -4", "f: line 2, column 9: `-4` is not a valid size")]
 #[case("buffer: 1\nbuffer: 2", "f: line 2, column 1: the key `buffer` is given twice")]
 #[case("kind: xgmi", "f: line 1, column 1: the key `buffer` is missing")]
+#[case("buffer:\n\tkind: xgmi", "f: line 2, column 2: indented with a tab, which YAML forbids; use spaces")]
+#[case("```yaml\nbuffer: 1\n```", "f: line 1: this is a Markdown fence; leave it out")]
+#[case("// why\nbuffer: 1", "f: line 1: a comment starts with `#`")]
 #[case("buffer: 1\nkind: 'xgmi", "f: line 2, column 7: ")]
 fn an_error_names_the_file_the_place_and_the_cause(#[case] text: &str, #[case] start: &str) {
     let message = yaml::from_str::<Link>(text, "f").unwrap_err().to_string();
@@ -45,16 +49,30 @@ fn an_error_names_the_file_the_place_and_the_cause(#[case] text: &str, #[case] s
 }
 
 #[rstest]
-#[case("[256, 1, 1, 1, true, []]", "expected a whole number from 0 to 255, without quotes")]
-#[case("[1, -1, 1, 1, true, []]", "expected a whole number from 0, without quotes")]
-#[case("[1, 1, 1.5, 1, true, []]", "expected a whole number that fits an i32, without quotes")]
-#[case("[1, 1, 1, x, true, []]", "expected a number")]
-#[case("[1, 1, 1, 1, maybe, []]", "expected true or false")]
+#[case("[256, 1, 1, 1, true, []]", "expected a whole number from 0 to 255, not `256`")]
+#[case("[1, -1, 1, 1, true, []]", "expected a whole number from 0, not `-1`")]
+#[case("[1, 1, 1.5, 1, true, []]", "expected a whole number that fits an i32, not `1.5`")]
+#[case("[1, 1, 1, x, true, []]", "expected a number, not `x`")]
+#[case("[1, 1, 1, 1, maybe, []]", "expected true or false, not `maybe`")]
+#[case("[1, '2', 1, 1, true, []]", "expected a whole number from 0, not `'2'`, which its quotes make text; write `2`")]
+#[case("[1, 'x', 1, 1, true, []]", "expected a whole number from 0, not `'x'`")]
+#[case("[1, 010, 1, 1, true, []]", "expected a whole number from 0, not `010`; leave out the leading zeros")]
+#[case(
+    "[1, 1, 1, 1, \"true\", []]",
+    "expected true or false, not `\"true\"`, which its quotes make text; write `true`"
+)]
+#[case("[[1], 1, 1, 1, true, []]", "expected one value, not a list or keys")]
 #[case("[1, 1, 1, 1, true, x]", "expected a list, as in `[a, b]`")]
 #[case("[1, 1, 1, 1, true, [x]]", "expected keys with values, as in `key: value`")]
 #[case("", "the file is empty, or ends too early")]
 fn a_value_of_the_wrong_kind_says_what_was_expected(#[case] text: &str, #[case] cause: &str) {
     assert_eq!(yaml::from_str::<(u8, u64, i32, f64, bool, Vec<Link>)>(text, "f").unwrap_err().cause(), cause);
+}
+
+#[test]
+fn a_missing_text_is_named() {
+    let error = yaml::from_str::<BTreeMap<String, String>>("a:\n", "f").unwrap_err();
+    assert_eq!(error.cause(), "the value is missing; write '' for an empty one");
 }
 
 #[test]

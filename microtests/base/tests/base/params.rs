@@ -189,3 +189,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_file_earns_twenty_warnings_at_most_and_only_its_size_is_past_a_limit() {
+    let load = |lines: usize| {
+        let os = ringlab_fake_base::FakeOs::new(
+            &ringlab_fake_machine::Lab::new(ringlab_fake_machine::Machine::default(), 0).spawn(0),
+        );
+        let context =
+            os.set_variable("NCCL_CONF_FILE", "/missing").set_file("/etc/rccl.conf", "x\n".repeat(lines)).context();
+        let sources = context.sources();
+        (sources.warnings().len(), sources.warnings().last().unwrap().clone(), sources.is_past_limit())
+    };
+    assert_eq!(load(20), (21, "/etc/rccl.conf:20: skipped, as it is not of the form NAME=value".into(), false));
+    assert_eq!(load(23), (22, "/etc/rccl.conf: and 3 more such warnings".into(), false));
+    assert!(load(1 << 20).2);
+}

@@ -190,3 +190,25 @@ fn a_barrier_that_lets_a_rank_through_early_is_found() {
     expect(&report, Outcome::WrongData);
     assert!(report.findings[0].ends_with("barrier: it returned before every rank had made that call"));
 }
+
+#[test]
+fn a_corruption_that_changes_nothing_is_no_pass() {
+    let text = "steps: [{do: all-reduce, count: 1}]\n";
+    let report = run(&format!("{text}faults: ['net.isend#1=corrupt']"));
+    expect(&report, Outcome::UnfiredFault);
+    assert!(report.findings[0].starts_with("the fault net.isend#1=corrupt changed no byte"), "{:?}", report.findings);
+    expect(&run(&format!("{text}optional_faults: ['net.isend#1=corrupt']")), Outcome::Correct);
+}
+
+#[test]
+fn a_call_that_says_try_again_for_ever_ends_at_the_timeout() {
+    for call in ["recv", "send", "accept", "connect", "poll"] {
+        for (uses, network) in [("", "plugin"), ("@1#2+", "socket")] {
+            let status = if call == "poll" { "EINTR" } else { "EAGAIN" };
+            let report = run(&format!(
+                "network: {network}\nfaults: ['{call}{uses}=error:{status}']\nsteps: [{{do: all-to-all}}]"
+            ));
+            assert_eq!(report.outcome, Outcome::CleanError, "{call}{uses}: {:?}", report.findings);
+        }
+    }
+}

@@ -134,3 +134,14 @@ fn the_trace_has_a_track_for_each_rank_and_marks_faults() {
     assert_eq!(names("fault"), ["mmap=delay"]);
     assert_eq!(names("seam").len() as u64 + 1, report.calls[3].values().sum::<u64>());
 }
+
+#[rstest]
+#[case::f8_one_rank_on_each_partition_of_a_gpu("mi300x-8-cpx", 4)]
+#[case::f10_one_rank_under_wsl2("wsl2", 1)]
+fn a_communicator_works_on_a_machine_of_a_field_report(#[case] preset: &str, #[case] ranks: usize) {
+    let text =
+        format!("version: 1\nmachine: {preset}\ngpus: {ranks}\nnodes: 1\ndevice: gpu\nsteps: [{{do: all-reduce}}]");
+    let report = Simulation::new(&Scenario::from_yaml(&text, "job.yaml").unwrap(), 0).run().unwrap();
+    expect(&report, Outcome::Correct);
+    assert_eq!(report.ranks, ranks);
+}

@@ -1,0 +1,84 @@
+//! How much memory a run needs. The estimates are on the high side.
+
+use ringlab_input::Invalid;
+
+use super::limits::require;
+use super::{Device, Scenario};
+
+/// What a rank costs before it moves data, and what it keeps about each other rank.
+const RANK_BYTES: u64 = 256 << 10;
+const PAIR_BYTES: u64 = 256;
+/// What a connection costs before it moves data, and the most that its slots and their copies in flight add.
+const CONNECTION_BYTES: u64 = 24 << 10;
+const SLOTS_BYTES_MAX: u64 = 8 << 20;
+/// Rings and trees need about this many connections for each rank.
+const PEERS_USUAL: u64 = 8;
+/// What a connection for GPU buffers adds before it moves data.
+const PORT_BYTES: u64 = 128 << 10;
+/// The addresses that a thread's stack and heap reserve.
+const THREAD_BYTES: u64 = 160 << 20;
+/// The defaults of `NCCL_BUFFSIZE`, of a GPU slot between hosts, and of all of a rank's first slots within one.
+const FIFO_BYTES: u64 = 512 << 10;
+const GPU_SLOT_BYTES: u64 = 1 << 20;
+const GPU_STEP_BYTES: u64 = 64 << 20;
+const GPU_SLOTS: u64 = 8;
+
+impl Scenario {
+    /// An estimate of the memory that one run touches.
+    pub fn memory_bytes(&self) -> Result<u64, Invalid> {
+        let (demand, ranks) = (self.demand()?, self.ranks() as u64);
+        let peers = demand.peers.max(PEERS_USUAL).min(ranks - 1);
+        let slots = demand.moved_bytes.min(peers * SLOTS_BYTES_MAX);
+        let mut fixed = RANK_BYTES + ranks * PAIR_BYTES + peers * CONNECTION_BYTES + slots;
+        // The checker's expected values cost as much as a few more ranks' buffers.
+        let mut copies = ranks + 4;
+        if self.device != Device::Host {
+            fixed += peers * PORT_BYTES + demand.moved_bytes.saturating_mul(2).min(peers * self.port_bytes());
+            copies += ranks;
+        }
+        Ok(demand.buffer_bytes.saturating_mul(copies).saturating_add(fixed.saturating_mul(ranks)))
+    }
+
+    /// An estimate of the addresses that one run maps. Every slot counts, whether it is ever touched or not.
+    pub fn address_bytes(&self) -> Result<u64, Invalid> {
+        let (demand, ranks) = (self.demand()?, self.ranks() as u64);
+        let peers = (demand.peers + PEERS_USUAL / 2).min(ranks + 1);
+        let ports = if self.device == Device::Host { 0 } else { self.port_bytes() };
+        let each = 2 * (self.size("NCCL_BUFFSIZE").unwrap_or(FIFO_BYTES) + CONNECTION_BYTES) + ports;
+        Ok((each * peers).saturating_mul(ranks).saturating_add(self.memory_bytes()?).saturating_add(THREAD_BYTES))
+    }
+
+    /// Refuses a scenario that needs more memory than this.
+    pub fn check_fits(&self, available_bytes: u64) -> Result<(), Invalid> {
+        self.compare(self.memory_bytes()?, available_bytes, "")
+    }
+
+    pub(super) fn check_can_be_mapped(&self, available_bytes: u64) -> Result<(), Invalid> {
+        self.compare(self.address_bytes()?, available_bytes, " of address space")
+    }
+
+    fn compare(&self, needed_bytes: u64, available_bytes: u64, of_what: &str) -> Result<(), Invalid> {
+        require(needed_bytes <= available_bytes, || {
+            let (needed, available, ranks) = (needed_bytes.div_ceil(1 << 20), available_bytes >> 20, self.ranks());
+            format!(
+                "the simulation cannot fit in memory: its {ranks} ranks need about {needed} MiB{of_what}, and the limit \
+                 is the {available} MiB that are available; use fewer nodes or fewer bytes"
+            )
+        })
+    }
+
+    /// The slots at both ends of a connection for GPU buffers.
+    fn port_bytes(&self) -> u64 {
+        match self.size("RINGLAB_GPU_SLOT_BYTES") {
+            None if self.nodes == 1 => (2 * GPU_STEP_BYTES / (self.ranks() as u64 - 1).max(1)).max(SLOTS_BYTES_MAX),
+            given => 2 * GPU_SLOTS * given.unwrap_or(GPU_SLOT_BYTES),
+        }
+    }
+
+    /// A variable that holds a size which the core would accept.
+    fn size(&self, name: &str) -> Option<u64> {
+        let text = self.environment.get(name)?.trim();
+        let bytes = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
+        bytes.ok().filter(|bytes| (1..=1 << 30).contains(bytes))
+    }
+}

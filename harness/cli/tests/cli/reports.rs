@@ -1,0 +1,49 @@
+//! What the commands write: whole or not at all, and with users' text as text.
+
+use std::fs;
+
+use rstest::rstest;
+
+use crate::limits::after;
+
+/// A limit on a file's size is a full disk that a test can have. Unless its signal is ignored, the process dies in the
+/// middle of the write, as it would by Ctrl-C.
+#[rstest]
+fn a_report_that_is_cut_short_leaves_the_old_one_and_nothing_else(
+    #[values("sim --machine wsl2 --trace", "topo --machine mi300x-8 --svg", "topo --machine mi300x-8 --capture")] words: &str,
+    #[values(true, false)] is_killed: bool,
+) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("report"), "old").unwrap();
+    let setup = if is_killed { "ulimit -c 0; ulimit -f 1" } else { "trap '' XFSZ; ulimit -f 1" };
+    let output = after(setup, &format!("{words} report"), folder.path());
+    assert_eq!(output.status.code(), (!is_killed).then_some(2), "{output:?}");
+    assert!(is_killed || String::from_utf8_lossy(&output.stderr).contains("report: cannot be written: File too large"));
+    assert_eq!(fs::read_to_string(folder.path().join("report")).unwrap(), "old");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[rstest]
+fn a_full_disk_behind_standard_output_is_no_success(
+    #[values("params", "sim --list --json", "topo --machine wsl2", "bench reduce -n 1 -b 8 -e 8 --json")] words: &str,
+) {
+    let output = after("exec >/dev/full", words, std::path::Path::new("/"));
+    assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("No space left"));
+}
+
+#[test]
+fn a_machines_names_stay_text_in_a_picture_in_json_and_in_a_command() {
+    const NAME: &str = "</text><script>\"&$(touch x)";
+    let folder = tempfile::tempdir().unwrap();
+    let machine = format!("version: 1\nextends: mi300a-4\nname: '{NAME}'\ngpu_defaults: {{name: '{NAME}'}}\n");
+    fs::write(folder.path().join("m $(touch x).yaml"), machine).unwrap();
+    let run = |words| String::from_utf8(after("true", words, folder.path()).stdout).unwrap();
+    let report: serde_json::Value = serde_json::from_str(&run("topo --machine m*.yaml --json --svg p.svg")).unwrap();
+    assert_eq!(report["gpus"][0]["name"], NAME);
+    let picture = fs::read_to_string(folder.path().join("p.svg")).unwrap();
+    assert!(picture.contains("&lt;script&gt;") && !picture.contains("<script>"));
+
+    let failure = run("sim --machine m*.yaml --collective reduce --fault 'mmap#9999=error'");
+    assert_eq!(run(failure.split_once("replay: ringlab ").unwrap().1), failure);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+}
