@@ -1,6 +1,7 @@
 mod calls;
 mod field_reports;
 mod namespaces;
+mod soak;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -38,6 +39,7 @@ fn compile(source: &str) -> String {
 #[derive(Debug)]
 struct Run {
     status: u8,
+    failed_ranks: Vec<usize>,
     out: String,
     log: String,
 }
@@ -62,7 +64,9 @@ fn run(ranks: usize, settings: &[&str], words: &[&str]) -> Run {
     let report = Job::ranks(commands.collect(), sinks).grace(TIME_LIMIT / 4).time_limit(TIME_LIMIT).run().unwrap();
     let [out, log] = [out, log].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(report.endings.iter().all(|ending| !ending.forced), "a rank hung:\n{out}{log}");
-    Run { status: report.failure.map_or(0, |failure| failure.code()), out, log }
+    let failed = report.endings.iter().filter(|ending| !ending.status.success());
+    let failed_ranks = failed.map(|ending| ending.rank).collect();
+    Run { failed_ranks, status: report.failure.map_or(0, |failure| failure.code()), out, log }
 }
 
 impl Run {

@@ -1,0 +1,3 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(init: ringlab_fuzz::QUANTITIES.plant(), |input: &[u8]| ringlab_fuzz::QUANTITIES.check(input));
