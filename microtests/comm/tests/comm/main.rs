@@ -18,3 +18,4 @@ mod shrink;
 mod split;
 mod strangers;
 mod transfers;
+mod vendor;

@@ -6,6 +6,7 @@ mod abort;
 mod collectives;
 mod fake;
 mod feeder;
+mod library;
 mod loading;
 mod ports;
 mod rig;
