@@ -89,6 +89,10 @@ pub(crate) fn host(ranks: usize, seating: Seating, body: &(impl Fn(&mut Rank) + 
         rank.seat.meet("start");
         body(&mut rank);
         unsafe { nccl!(ncclCommDestroy(rank.comm)) }.unwrap();
+        if seating == Seating::Threads {
+            // Freeing the buffers would keep the other threads out of the driver until their streams had run.
+            rank.seat.meet("end");
+        }
     };
     if seating == Seating::Processes {
         let (seat, mut id, mut comm) = (Seat::of_process(ranks), Id([0; _]), Comm::default());

@@ -1,9 +1,10 @@
 //! What the communicators of one process share.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use ringlab_base::Result;
 
 use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
@@ -16,6 +17,9 @@ use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
 pub struct Commons {
     kernels: Mutex<BTreeMap<DeviceIndex, Weak<Kernels>>>,
     relays: Mutex<Vec<Weak<Relay>>>,
+    /// Held while memory is freed. CUDA keeps other threads out of the driver meanwhile, so a wait that was enqueued just
+    /// before could never end.
+    freeing: ReentrantMutex<()>,
     remains: Mutex<Vec<Box<dyn Send>>>,
     /// Memory that ranks of this process have offered, which a rank of the same process cannot open through IPC.
     exposed: Mutex<BTreeMap<u128, (DeviceIndex, Weak<DeviceMemory>)>>,
@@ -25,6 +29,7 @@ impl Commons {
     /// Frees what a communicator has left, with all that others left before, unless a stream program is still running.
     /// Then it waits for the next time, or for the end of the process.
     pub fn dispose(&self, remains: Box<dyn Send>) {
+        let _freeing = self.freeing.lock();
         let mut all = std::mem::take(&mut *self.remains.lock());
         all.push(remains);
         if self.is_running() {
@@ -34,9 +39,14 @@ impl Commons {
 
     /// Drops one thing now, or else with what [`Self::dispose`] next frees.
     pub(crate) fn put_off(&self, value: impl Send + 'static) {
-        if self.is_running() {
-            self.remains.lock().push(Box::new(value));
-        }
+        let _freeing = self.freeing.lock();
+        if self.is_running() { self.remains.lock().push(Box::new(value)) } else { drop(value) }
+    }
+
+    /// Counts a command that is about to be enqueued, once no other thread is freeing memory.
+    pub(crate) fn count_command(&self, relay: &Relay) {
+        let _freeing = self.freeing.lock();
+        relay.enqueued.fetch_add(1, Ordering::Release);
     }
 
     fn is_running(&self) -> bool {

@@ -7,14 +7,14 @@ mod lane;
 mod order;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use lane::Task;
 pub use order::{collective_steps, in_stream_order};
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_reduce::{DataType, ReduceOp};
 
-use self::lane::{Lane, Move, lanes};
+use self::lane::{Lane, lanes};
 use crate::kernel::Reduction;
 use crate::relay::Counter;
 use crate::{
@@ -245,14 +245,13 @@ impl Program<'_> {
             .flatten()
             .filter_map(|turn| turn.announce)
             .try_for_each(|mark| self.write(mark))?;
-        let Some(Move { turns, reduction }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
+        let Some(first) = lane.next.take_if(|next| may_block || next.is_ready()) else {
             return Ok(planned.is_some());
         };
-        let turns = turns.into_iter().flatten();
+        let moves = if may_block { lane.gather(first, self.feeder.relay(), scratch)? } else { vec![first] };
+        let turns = moves.iter().flat_map(|it| it.turns).flatten();
         turns.clone().flat_map(|turn| turn.waits).flatten().try_for_each(|mark| self.wait(mark))?;
-        if reduction.count > 0 {
-            self.compute(reduction)?;
-        }
+        moves.iter().filter(|it| it.reduction.count > 0).try_for_each(|it| self.compute(it.reduction))?;
         for turn in turns {
             self.write(turn.done)?;
             if let Some(settle) = turn.settle {
@@ -303,7 +302,7 @@ impl Program<'_> {
 
     /// It is counted first, so that the stream never seems to have run out while it holds something.
     fn command(&self, enqueue: impl FnOnce(&dyn GpuRuntime, Stream) -> Result<()>) -> Result<()> {
-        self.relay().enqueued.fetch_add(1, Release);
+        self.feeder.commons.count_command(self.relay());
         enqueue(self.feeder.gpu.runtime(), self.stream)
     }
 }

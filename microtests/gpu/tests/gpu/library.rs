@@ -2,32 +2,36 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Poll, Waker};
+use std::task::Poll;
 
+use ringlab_fake_base::FakeOs;
 use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::{Lab, Machine};
 use ringlab_gpu::library::{Descriptor, Needs, Window};
 use ringlab_gpu::{Commons, DeviceAddress, Gpu, Key};
 
-use crate::rig::process;
+use crate::rig::{poll, process};
 
 const RANKS: usize = 6;
 const LOCAL_RANKS: usize = 3;
 
-fn finish<T>(future: impl Future<Output = T>) -> T {
-    let mut future = std::pin::pin!(future);
-    let ready = (0..10_000).find_map(|_| match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+fn finish<T>(os: &FakeOs, future: impl Future<Output = T>) -> T {
+    let mut future = Box::pin(future);
+    let ready = (0..10).find_map(|_| match poll(&mut future) {
         Poll::Ready(value) => Some(value),
-        Poll::Pending => None,
+        Poll::Pending => {
+            FakeGpu::new(os.process()).settle();
+            None
+        }
     });
-    ready.expect("it waits for nobody")
+    ready.expect("it waits only for its stream")
 }
 
 /// A window of 21 bytes, with 4 local barriers and 2 others.
-fn window(gpu: &Gpu, rank: usize) -> Window {
+fn window(os: &FakeOs, gpu: &Gpu, rank: usize) -> Window {
     let mut needs = Needs::default();
     (needs.window_bytes, needs.local_barriers, needs.network_barriers) = (21, 4, 2);
-    finish(Window::new(gpu, needs, [rank, RANKS, LOCAL_RANKS])).unwrap()
+    finish(os, Window::new(gpu, needs, [rank, RANKS, LOCAL_RANKS])).unwrap()
 }
 
 fn word<'a>(address: DeviceAddress) -> &'a AtomicU64 {
@@ -41,10 +45,10 @@ fn a_window_is_zeroed_and_its_header_leads_to_each_local_ranks_copy() {
     let ((os, gpu), (other_os, other_gpu)) = (process(&lab, "", 0), process(&lab, "", 1));
     let (commons, other_commons, fake) = (Commons::default(), Commons::default(), FakeGpu::new(os.process()));
     // Rank 3 is another process, and rank 5 another thread of this one.
-    let mut windows = [window(&other_gpu, 3), window(&gpu, 4), window(&gpu, 5)];
+    let mut windows = [window(&other_os, &other_gpu, 3), window(&os, &gpu, 4), window(&os, &gpu, 5)];
     let keys =
         [(0, &other_commons), (1, &commons), (2, &commons)].map(|(at, commons)| windows[at].expose(commons).unwrap());
-    finish(windows[1].join(&commons, &keys)).unwrap();
+    finish(&os, windows[1].join(&commons, &keys)).unwrap();
 
     let read = |address, words: usize| -> Vec<u64> {
         fake.peek(address, words * 8).as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
@@ -60,7 +64,7 @@ fn a_window_is_zeroed_and_its_header_leads_to_each_local_ranks_copy() {
     FakeGpu::new(other_os.process()).poke(DeviceAddress(starts[0]), &[7]);
     assert_eq!(read(DeviceAddress(header[3]), 1), [7]);
 
-    let refusal = finish(windows[2].join(&commons, &[keys[1], Key { handle: None, ..keys[0] }])).unwrap_err();
+    let refusal = finish(&os, windows[2].join(&commons, &[keys[1], Key { handle: None, ..keys[0] }])).unwrap_err();
     assert_eq!(refusal.cause(), "the GPU memory of rank 4 cannot be mapped");
     let [lent, first, second] = windows;
     drop((first, second, lent, gpu, other_gpu));
@@ -70,7 +74,8 @@ fn a_window_is_zeroed_and_its_header_leads_to_each_local_ranks_copy() {
 #[test]
 fn the_board_carries_only_network_signals_and_sees_waits_of_both_kinds() {
     let lab = Lab::new(Machine::default(), 0);
-    let window = window(&process(&lab, "", 0).1, 0);
+    let (os, gpu) = process(&lab, "", 0);
+    let window = window(&os, &gpu, 0);
     let (board, Descriptor { local_counters, network_counters, abort_flag, .. }) =
         (window.board().clone(), window.descriptor());
     let counters = |start: DeviceAddress, index: usize, peer: usize| {

@@ -11,4 +11,5 @@ mod loading;
 mod ports;
 mod rig;
 mod seam;
+mod sharing;
 mod thrift;
