@@ -1,4 +1,4 @@
-//! Private and shared memory, on the host's own lazy zero pages.
+//! Private and shared memory, on the host's own lazy zero pages unless it is small.
 //!
 //! Every mapping of one segment has the same address, which no real pair of processes can count on.
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use ringlab_base::os::{Mapping, Memory, Segment};
-use ringlab_fake_machine::Process;
+use ringlab_fake_machine::{HeapPages, Process};
 
 use crate::calls;
 use crate::handle::{Handle, errno};
@@ -36,19 +36,36 @@ impl Neighbours {
 }
 
 pub(crate) struct Pages {
-    /// `None` for an empty segment, which can be made but not mapped.
-    map: Option<MmapRaw>,
+    storage: Storage,
     mapped_by: Mutex<Vec<usize>>,
+}
+
+enum Storage {
+    Heap(HeapPages),
+    Lazy(MmapRaw),
 }
 
 impl Pages {
     fn new(bytes: usize) -> io::Result<Arc<Self>> {
-        let map = (bytes > 0).then(|| MmapOptions::new().len(bytes).map_anon()).transpose()?;
-        if let Some(map) = &map {
+        let storage = if bytes <= HeapPages::SMALL_BYTES_MAX {
+            Storage::Heap(HeapPages::new(bytes))
+        } else {
+            let map = MmapOptions::new().len(bytes).map_anon()?;
             // A huge page would make one touched byte cost 2 MiB. A kernel that has none refuses the advice.
             let _ = map.advise(Advice::NoHugePage);
+            Storage::Lazy(map.into())
+        };
+        Ok(Arc::new(Self { storage, mapped_by: Mutex::default() }))
+    }
+
+    fn bytes(&self) -> NonNull<[u8]> {
+        match &self.storage {
+            Storage::Heap(pages) => pages.bytes(),
+            Storage::Lazy(map) => NonNull::slice_from_raw_parts(
+                NonNull::new(map.as_mut_ptr()).expect("mmap never maps page 0"),
+                map.len(),
+            ),
         }
-        Ok(Arc::new(Self { map: map.map(MmapRaw::from), mapped_by: Mutex::default() }))
     }
 }
 
@@ -56,7 +73,8 @@ pub(crate) struct FakeMemory(pub(crate) Process);
 
 impl FakeMemory {
     fn mapping(&self, pages: Arc<Pages>) -> io::Result<Arc<dyn Mapping>> {
-        if pages.map.is_none() {
+        // An empty segment can be made but not mapped.
+        if pages.bytes().is_empty() {
             return Err(errno(libc::EINVAL));
         }
         let neighbours = self.0.lab().shared::<Neighbours>();
@@ -116,11 +134,10 @@ struct FakeMapping {
     handle: Handle,
 }
 
-// SAFETY: `pages` keeps an anonymous mapping, which is page-aligned, readable and writable, in place.
+// SAFETY: `pages` keeps its memory, which is page-aligned, readable and writable, in place.
 unsafe impl Mapping for FakeMapping {
     fn bytes(&self) -> NonNull<[u8]> {
-        let map = self.pages.map.as_ref().expect("an empty segment is never mapped");
-        NonNull::slice_from_raw_parts(NonNull::new(map.as_mut_ptr()).expect("mmap never maps page 0"), map.len())
+        self.pages.bytes()
     }
 }
 

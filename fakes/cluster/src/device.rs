@@ -89,8 +89,8 @@ impl Application {
 
     fn upload(&mut self, index: usize, data: &[u8]) -> Result<DeviceAddress> {
         let bytes = data.len();
-        let device = self.gpu.allocate(index, bytes, Kind::Device).map_err(failed)?;
-        let pinned = self.gpu.allocate(index, bytes, Kind::Pinned).map_err(failed)?;
+        let device = self.gpu.allocate_to_fill(index, bytes, Kind::Device).map_err(failed)?;
+        let pinned = self.gpu.allocate_to_fill(index, bytes, Kind::Pinned).map_err(failed)?;
         self.mirrors.push(Mirror { device, pinned, bytes });
         self.gpu.poke(pinned, data);
         // A group may have more buffers than a stream has room for beside a window of the core's.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use parking_lot::Mutex;
-use ringlab_fake_machine::{Resource, Status};
+use ringlab_fake_machine::{HeapPages, Resource, Status};
 use ringlab_gpu::DeviceAddress;
 
 use crate::dma::Posted;
@@ -93,6 +93,7 @@ pub(crate) struct Block {
 
 enum Storage {
     Private(MmapRaw),
+    Heap(HeapPages),
     /// A file of the driver's. Its owner has the lease.
     Shared {
         mapping: MmapRaw,
@@ -111,6 +112,7 @@ impl Block {
     fn as_ptr(&self) -> *mut u8 {
         match &self.storage {
             Storage::Private(mapping) | Storage::Shared { mapping, .. } => mapping.as_mut_ptr(),
+            Storage::Heap(pages) => pages.bytes().as_ptr().cast(),
             Storage::Borrowed(address) => *address as *mut u8,
         }
     }
@@ -170,7 +172,7 @@ impl Span {
         let is_discarded = match &self.block.storage {
             Storage::Private(mapping) => discard(mapping, UncheckedAdvice::DontNeed),
             Storage::Shared { mapping, .. } => discard(mapping, UncheckedAdvice::Remove),
-            Storage::Borrowed(_) => false,
+            Storage::Heap(_) | Storage::Borrowed(_) => false,
         };
         if is_discarded {
             bytes[..first - self.offset].fill(0);
@@ -229,7 +231,16 @@ pub(crate) fn is_device_address(address: DeviceAddress) -> bool {
 impl FakeGpu {
     /// Allocates memory of a kind other than `Imported`, `Virtual` and `Registered`, for a GPU.
     pub fn allocate(&self, gpu: usize, bytes: usize, kind: Kind) -> Answer<DeviceAddress> {
-        let block = self.new_block(kind.is_on_device().then_some(gpu), bytes)?;
+        self.allocate_as(gpu, bytes, kind, false)
+    }
+
+    /// As [`Self::allocate`], and quicker if every page is going to be touched.
+    pub fn allocate_to_fill(&self, gpu: usize, bytes: usize, kind: Kind) -> Answer<DeviceAddress> {
+        self.allocate_as(gpu, bytes, kind, true)
+    }
+
+    fn allocate_as(&self, gpu: usize, bytes: usize, kind: Kind, is_to_fill: bool) -> Answer<DeviceAddress> {
+        let block = self.new_block(kind.is_on_device().then_some(gpu), bytes, is_to_fill)?;
         let space = &mut *self.space();
         let on_host = !kind.is_on_device() || (kind == Kind::CpuMapped && self.process.machine().software.gdrcopy);
         let start = if on_host { DeviceAddress::of(block.as_ptr()) } else { self.new_addresses(space, bytes)? };
@@ -321,7 +332,7 @@ impl FakeGpu {
         self.blocks_on(gpu).into_iter().filter(alive)
     }
 
-    pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize) -> Answer<Arc<Block>> {
+    pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> Answer<Arc<Block>> {
         if bytes == 0 {
             return Err(Refusal::InvalidValue);
         }
@@ -330,20 +341,25 @@ impl FakeGpu {
                 let backing = driver.allocate(gpu, bytes).ok_or(Refusal::OutOfMemory)?;
                 self.map_backing(&backing, Some(Lease { driver: driver.clone(), key: backing.key, bytes }))?
             }
-            None => self.private_block(gpu, bytes)?,
+            None => self.private_block(gpu, bytes, is_to_fill)?,
         };
         Span { block: block.clone(), offset: 0, bytes: bytes.min(PAGE_BYTES) }.fill([POISON; 4]);
         Ok(block)
     }
 
-    fn private_block(&self, gpu: Option<usize>, bytes: usize) -> Answer<Arc<Block>> {
+    fn private_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> Answer<Arc<Block>> {
         let used = |gpu| self.live_blocks_on(gpu).map(|block| block.footprint()).sum();
         if gpu.is_some_and(|gpu| bytes as u64 > self.process.machine().gpus[gpu].memory.saturating_sub(used(gpu))) {
             return Err(Refusal::OutOfMemory);
         }
-        let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map_err(|_| Refusal::OutOfMemory)?;
+        let storage = if is_to_fill || bytes <= HeapPages::SMALL_BYTES_MAX {
+            Storage::Heap(HeapPages::new(bytes))
+        } else {
+            let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+            Storage::Private(mapping.map_err(|_| Refusal::OutOfMemory)?.into())
+        };
         let serial = self.world.block_count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
-        let block = self.block(Storage::Private(mapping.into()), serial, gpu, bytes);
+        let block = self.block(storage, serial, gpu, bytes);
         if let Some(gpu) = gpu {
             self.world.blocks_by_gpu.lock().entry((block.node, gpu)).or_default().push(Arc::downgrade(&block));
         }

@@ -26,7 +26,7 @@ impl FakeGpu {
     /// Physical memory on a GPU, or else on the host.
     pub fn create_physical(&self, gpu: Option<usize>, bytes: usize) -> Answer<u64> {
         whole_granules(bytes)?;
-        Ok(self.hold_physical(self.new_block(gpu, bytes)?))
+        Ok(self.hold_physical(self.new_block(gpu, bytes, false)?))
     }
 
     /// A descriptor by which another process takes up physical memory of a GPU. It needs a [driver](crate::Driver).

@@ -6,15 +6,22 @@ use std::io;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call {
     name: &'static str,
+    digest: u64,
     statuses: &'static [(&'static str, i32)],
     usual_status: i32,
     moves_data: bool,
 }
 
 impl Call {
+    pub(crate) const DIGEST_ROTATION: u32 = 7;
+
     /// `statuses` names the ways in which it can fail, and `usual_status` is what a bare `error` gives.
     pub const fn new(name: &'static str, statuses: &'static [(&'static str, i32)], usual_status: i32) -> Self {
-        Self { name, statuses, usual_status, moves_data: false }
+        let (mut digest, mut rest) = (0_u64, name.as_bytes());
+        while let [byte, later @ ..] = rest {
+            (digest, rest) = (digest.rotate_left(Self::DIGEST_ROTATION) ^ *byte as u64, later);
+        }
+        Self { name, digest, statuses, usual_status, moves_data: false }
     }
 
     /// Marks a call that moves a buffer, and so can be told to corrupt it.
@@ -26,6 +33,11 @@ impl Call {
     /// The C name, or `net.isend` and the like for a plugin.
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// A hash of the name.
+    pub(crate) fn digest(&self) -> u64 {
+        self.digest
     }
 
     /// The named ways in which it can fail.

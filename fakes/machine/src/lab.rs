@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::ledger::Ledger;
+use crate::tally::Tally;
 use crate::timeline::Timeline;
 use crate::trace::Trace;
 use crate::{Entry, Event, Fault, Machine, Misuse, Outside, Process, Status};
@@ -43,7 +44,7 @@ pub(crate) struct Record {
     pub(crate) status: Status,
     /// Until then a delayed call holds the process, whose own clock runs ahead of the lab's.
     pub(crate) busy_until: Duration,
-    pub(crate) counts: BTreeMap<&'static str, u64>,
+    pub(crate) counts: Tally,
     pub(crate) last_call: Option<(&'static str, u64)>,
     /// Positions in the plan of corruptions that wait for their call to move some bytes.
     pub(crate) corruptions: Vec<usize>,
@@ -139,7 +140,7 @@ impl Lab {
 
     /// How often a rank has made each call.
     pub fn calls(&self, rank: usize) -> BTreeMap<&'static str, u64> {
-        self.state().processes[rank].counts.clone()
+        self.state().processes[rank].counts.by_name()
     }
 
     /// The planned faults that have taken effect.
@@ -201,6 +202,7 @@ impl Lab {
         self.0.outside.as_deref()
     }
 
+    #[inline]
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock()
     }

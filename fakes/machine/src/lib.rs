@@ -6,17 +6,20 @@
 mod call;
 pub mod description;
 mod fault;
+mod heap_pages;
 mod lab;
 mod ledger;
 mod outside;
 mod process;
 mod record;
+mod tally;
 mod timeline;
 mod trace;
 
 pub use call::{Call, Injected};
 pub use description::Machine;
 pub use fault::{Effect, Fault, Uses};
+pub use heap_pages::HeapPages;
 pub use lab::Lab;
 pub use ledger::{Entry, Misuse, Resource};
 pub use outside::Outside;

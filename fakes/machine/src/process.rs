@@ -78,9 +78,8 @@ impl Process {
         if record.status != Status::Running {
             return Err(usual);
         }
-        let count = record.counts.entry(call.name()).or_default();
-        *count += 1;
-        let mut event = Event { time, rank: self.rank, call: call.name(), nth: *count, effect: None };
+        let nth = record.counts.add(call);
+        let mut event = Event { time, rank: self.rank, call: call.name(), nth, effect: None };
         record.last_call = Some((event.call, event.nth));
 
         let mut verdict = Ok(());
@@ -99,7 +98,7 @@ impl Process {
                 Effect::Corrupt => record.corruptions.push(position),
             }
         }
-        state.trace.record(event);
+        state.trace.record(event, call);
         verdict
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Effect;
+use crate::{Call, Effect};
 
 /// One seam call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,10 +35,10 @@ impl Trace {
         self.hash = (self.hash ^ word).wrapping_mul(0x0000_0100_0000_01b3).rotate_left(29);
     }
 
-    pub(crate) fn record(&mut self, event: Event) {
+    pub(crate) fn record(&mut self, event: Event, call: &Call) {
         self.mix(event.time.as_nanos() as u64);
         self.mix(event.rank as u64);
-        self.mix(event.call.bytes().fold(event.nth, |word, byte| word.rotate_left(7) ^ u64::from(byte)));
+        self.mix(event.nth.rotate_left(Call::DIGEST_ROTATION * event.call.len() as u32) ^ call.digest());
         self.mix(event.effect.map_or(0, |effect| effect.name().len() as u64));
         if let Some(events) = &mut self.events {
             events.push(event);

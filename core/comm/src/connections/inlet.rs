@@ -16,6 +16,8 @@ pub(crate) struct Inlet {
     stage: Stage,
     /// Messages that were announced before there was a proxy to tell.
     expected: usize,
+    /// Whether messages have been announced that a proxy may still have to fetch.
+    is_fetching: bool,
     pub(crate) turns: super::Turns,
 }
 
@@ -29,12 +31,13 @@ enum Stage {
 
 impl Inlet {
     pub(super) fn new(peer: usize, channel: Channel) -> Self {
-        Self { peer, channel, stage: Stage::New, expected: 0, turns: super::Turns::default() }
+        Self { peer, channel, stage: Stage::New, expected: 0, is_fetching: false, turns: super::Turns::default() }
     }
 
     /// Announces so many more messages. A proxy posts receives only for those.
     #[inline]
     pub(crate) fn expect(&mut self, messages: usize) {
+        self.is_fetching = true;
         match &mut self.stage {
             Stage::New | Stage::Accepting(_) => self.expected += messages,
             Stage::InMemory(_) => {}
@@ -83,6 +86,11 @@ impl Inlet {
         matches!(self.stage, Stage::InMemory(_) | Stage::OverNet(..))
     }
 
+    /// Whether a poll could do anything.
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_fetching || !self.is_idle()
+    }
+
     pub(super) fn progress(&mut self, workshop: &Workshop, control: &mut Control) -> Result<bool, Trouble> {
         let peer = self.peer;
         let broken = |error| Trouble::Connection { peer, error };
@@ -100,7 +108,11 @@ impl Inlet {
                 }
             },
             Stage::InMemory(_) => return Ok(false),
-            Stage::OverNet(_, proxy) => return proxy.progress().map_err(broken),
+            Stage::OverNet(_, proxy) => {
+                let moved = proxy.progress().map_err(broken)?;
+                self.is_fetching = !proxy.is_idle();
+                return Ok(moved);
+            }
         };
         Ok(true)
     }

@@ -180,19 +180,25 @@ impl Connections {
 
     #[inline(never)]
     fn poll(&mut self, control: &mut Control, waits: &mut Vec<Wait>) -> Result<bool, Trouble> {
-        let mut moved = false;
+        let (mut moved, mut has_settled) = (false, false);
         // Sends go first: a peer may be waiting for them, and nobody but this rank waits for its receives.
         for &key in &self.polled_outlets {
             let outlet = self.outlets[key].as_mut().expect("a polled outlet exists");
-            moved |= outlet.progress(&self.workshop, control)?;
-            waits.extend((!outlet.is_idle()).then(|| outlet.wait()));
+            if outlet.is_busy() {
+                moved |= outlet.progress(&self.workshop, control)?;
+                has_settled |= outlet.is_in_memory();
+                waits.extend(outlet.is_busy().then(|| outlet.wait()));
+            }
         }
         for &key in &self.polled_inlets {
             let inlet = self.inlets[key].as_mut().expect("a polled inlet exists");
-            moved |= inlet.progress(&self.workshop, control)?;
-            waits.extend((!inlet.is_idle()).then(|| inlet.wait()));
+            if inlet.is_busy() {
+                moved |= inlet.progress(&self.workshop, control)?;
+                has_settled |= inlet.is_in_memory();
+                waits.extend((!inlet.is_idle()).then(|| inlet.wait()));
+            }
         }
-        if moved {
+        if has_settled {
             self.polled_outlets.retain(|&key| self.outlets[key].as_ref().is_some_and(|outlet| !outlet.is_in_memory()));
             self.polled_inlets.retain(|&key| self.inlets[key].as_ref().is_some_and(|inlet| !inlet.is_in_memory()));
         }

@@ -15,6 +15,8 @@ pub(crate) struct Outlet {
     peer: usize,
     channel: Channel,
     stage: Stage,
+    /// Whether a poll could do anything.
+    is_busy: bool,
     pub(crate) turns: super::Turns,
 }
 
@@ -28,7 +30,7 @@ enum Stage {
 
 impl Outlet {
     pub(super) fn new(peer: usize, channel: Channel) -> Self {
-        Self { peer, channel, stage: Stage::AwaitingOffer, turns: super::Turns::default() }
+        Self { peer, channel, stage: Stage::AwaitingOffer, is_busy: true, turns: super::Turns::default() }
     }
 
     /// Whether the connection stands and has a free slot.
@@ -66,7 +68,10 @@ impl Outlet {
     pub(crate) fn send_made(&mut self, protocols: Protocols, tag: Tag, bytes: usize, make: impl FnOnce(&mut [u8])) {
         let mut slot = match &mut self.stage {
             Stage::InMemory(producer, ..) => reserve(producer, protocols.for_bytes(bytes), bytes),
-            Stage::OverNet(producer, protocol, _) => reserve(producer, *protocol, bytes),
+            Stage::OverNet(producer, protocol, _) => {
+                self.is_busy = true;
+                reserve(producer, *protocol, bytes)
+            }
             Stage::AwaitingOffer | Stage::Connecting(_) => unreachable!("a connection with room stands"),
         };
         make(&mut slot);
@@ -86,12 +91,8 @@ impl Outlet {
         matches!(self.stage, Stage::AwaitingOffer)
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        match &self.stage {
-            Stage::AwaitingOffer | Stage::Connecting(_) => false,
-            Stage::InMemory(..) => true,
-            Stage::OverNet(.., proxy) => proxy.is_idle(),
-        }
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_busy
     }
 
     pub(super) fn progress(&mut self, workshop: &Workshop, control: &mut Control) -> Result<bool, Trouble> {
@@ -114,8 +115,13 @@ impl Outlet {
                 Some((producer, proxy)) => Stage::OverNet(producer, workshop.settings.net_protocol, Box::new(proxy)),
             },
             Stage::InMemory(..) => return Ok(false),
-            Stage::OverNet(.., proxy) => return proxy.progress().map_err(broken),
+            Stage::OverNet(.., proxy) => {
+                let moved = proxy.progress().map_err(broken)?;
+                self.is_busy = !proxy.is_idle();
+                return Ok(moved);
+            }
         };
+        self.is_busy = matches!(self.stage, Stage::Connecting(_));
         Ok(true)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 
-use ringlab_base::os::{Address, Segment, Sockets, Stream, Watch};
+use ringlab_base::os::{Address, Descriptor, Segment, Sockets, Stream, Watch};
 
 use super::handshake::{Credentials, Handshake};
 use super::message::Message;
@@ -66,6 +66,8 @@ impl Frame {
 
 pub(crate) struct Link {
     stream: Box<dyn Stream>,
+    /// The stream's, which is asked for at every service.
+    descriptor: Descriptor,
     handshake: Option<Handshake>,
     inbox: Vec<u8>,
     outbox: VecDeque<Frame>,
@@ -98,6 +100,7 @@ impl Link {
 
     fn new(stream: Box<dyn Stream>, handshake: Handshake) -> Self {
         Self {
+            descriptor: stream.descriptor(),
             stream,
             handshake: Some(handshake),
             inbox: Vec::new(),
@@ -123,7 +126,7 @@ impl Link {
     }
 
     pub(crate) fn watch(&self) -> Watch {
-        Watch::new(self.stream.descriptor(), !self.outbox.is_empty())
+        Watch::new(self.descriptor, !self.outbox.is_empty())
     }
 
     pub(crate) fn send(&mut self, message: &Message) {

@@ -4,7 +4,7 @@
 //! between polls, and at last with sleeps that stay a small part of the time already waited.
 //!
 //! Where ranks outnumber cores, polling flat out only keeps the core from the rank that is waited for. So a thread
-//! whose waits mostly outlast that stage leaves it out, but for an occasional try.
+//! whose waits often outlast that stage leaves it out, but for an occasional try.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -126,7 +126,7 @@ impl Record {
         RECORD.with(|cell| {
             let Self { in_vain, abstentions } = cell.get();
             cell.set(Self { in_vain, abstentions: abstentions.saturating_add(1) });
-            in_vain.count_ones() < u8::BITS / 2 || abstentions >= RETRY_INTERVAL
+            in_vain.count_ones() <= 1 || abstentions >= RETRY_INTERVAL
         })
     }
 }

@@ -1,5 +1,9 @@
 //! A rank's buffer, with guard bytes on both sides, and the elements in it.
 
+use super::Stream;
+
+/// The size of a lot of [`change_with_lots`].
+pub(super) const LOT_BITS: u32 = u16::BITS;
 /// What lies wherever nothing should be written.
 const POISON: u8 = 0xa5;
 const GUARD_BYTES: usize = 64;
@@ -60,6 +64,37 @@ pub(super) fn write_elements(bytes: &mut [u8], size: usize, value: impl Fn(usize
         4 => bytes.as_chunks_mut().0.iter_mut().enumerate().for_each(|(i, e)| *e = (value(i) as u32).to_ne_bytes()),
         _ => bytes.as_chunks_mut().0.iter_mut().enumerate().for_each(|(i, e)| *e = value(i).to_ne_bytes()),
     }
+}
+
+/// Sets each element to what `change` makes of its bits and of a random lot.
+#[inline(always)]
+pub(super) fn change_with_lots(bytes: &mut [u8], size: usize, stream: Stream, change: impl Fn(u64, u16) -> u64) {
+    #[inline(always)]
+    fn of_size<const N: usize>(elements: &mut [[u8; N]], stream: Stream, change: impl Fn(u64, u16) -> u64) {
+        let apply = |elements: &mut [[u8; N]], word: u64| {
+            for (place, element) in elements.iter_mut().enumerate() {
+                let mut bits = [0; 8];
+                bits[low_bytes(N)].copy_from_slice(element);
+                let changed = change(u64::from_ne_bytes(bits), (word >> (place as u32 * LOT_BITS)) as u16);
+                element.copy_from_slice(&changed.to_ne_bytes()[low_bytes(N)]);
+            }
+        };
+        let (fours, rest) = elements.as_chunks_mut::<4>();
+        fours.iter_mut().enumerate().for_each(|(index, four)| apply(four, stream.word(index)));
+        apply(rest, stream.word(fours.len()));
+    }
+    match size {
+        1 => of_size::<1>(bytes.as_chunks_mut().0, stream, change),
+        2 => of_size::<2>(bytes.as_chunks_mut().0, stream, change),
+        4 => of_size::<4>(bytes.as_chunks_mut().0, stream, change),
+        _ => of_size::<8>(bytes.as_chunks_mut().0, stream, change),
+    }
+}
+
+/// Where the low `size` bytes of a word lie.
+#[inline(always)]
+fn low_bytes(size: usize) -> std::ops::Range<usize> {
+    if cfg!(target_endian = "little") { 0..size } else { 8 - size..8 }
 }
 
 /// An element that is not what it should be.

@@ -27,6 +27,7 @@ impl Format {
     }
 
     /// Every whole number up to this one is exact. No test needs more than 1024.
+    #[inline]
     pub(super) fn whole_max(self) -> usize {
         2 << self.mantissa_bits.min(9)
     }
@@ -37,6 +38,7 @@ impl Format {
     }
 
     /// The distance between the smallest values, or the least normal `f64` if that is more.
+    #[inline]
     pub(super) fn quantum(self) -> f64 {
         power_of_two((1 - self.bias() - i64::from(self.mantissa_bits)).max(1 - F64_BIAS))
     }
@@ -52,28 +54,30 @@ impl Format {
     #[inline]
     pub(super) fn decode(self, bits: u64) -> f64 {
         let magnitude = bits & ((1 << self.sign_bit()) - 1);
-        let value = if magnitude >> self.mantissa_bits == 0 {
-            magnitude as f64 * self.quantum()
-        } else {
-            f64::from_bits((magnitude << (F64_MANTISSA_BITS - self.mantissa_bits)) + self.rebias())
-        };
-        if bits == magnitude { value } else { -value }
+        let subnormal = (magnitude as i64 as f64 * self.quantum()).to_bits();
+        let normal = (magnitude << (F64_MANTISSA_BITS - self.mantissa_bits)) + self.rebias();
+        let value = std::hint::select_unpredictable(magnitude >> self.mantissa_bits == 0, subnormal, normal);
+        f64::from_bits(value | (u64::from(bits != magnitude) << 63))
     }
 
     /// What the exponent field of an `f64` has more than this format's, for the same value.
+    #[inline]
     fn rebias(self) -> u64 {
         ((F64_BIAS - self.bias()) as u64) << F64_MANTISSA_BITS
     }
 
+    #[inline]
     fn sign_bit(self) -> u32 {
         self.exponent_bits + self.mantissa_bits
     }
 
+    #[inline]
     fn bias(self) -> i64 {
         (1 << (self.exponent_bits - 1)) - 1
     }
 }
 
+#[inline]
 fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits(((exponent + F64_BIAS) as u64) << F64_MANTISSA_BITS)
 }

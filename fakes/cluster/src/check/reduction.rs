@@ -4,9 +4,11 @@
 //! every order of combining is exact in the type. Averages of floats, and sums that ask to be inexact, round; they are
 //! held to a bound on the error instead.
 
+use std::hint::select_unpredictable;
+
 use ringlab_reduce::DataType;
 
-use super::buffer::{Difference, first_difference, read_elements, write_elements};
+use super::buffer::{Difference, LOT_BITS, change_with_lots, first_difference, read_elements, write_elements};
 use super::float::Format;
 use super::{Call, Stream};
 use crate::Op;
@@ -96,28 +98,29 @@ impl Reduction {
         self.ranks.min(if self.op == Op::Prod { DOUBLINGS_MAX } else { format.whole_max() / 2 })
     }
 
+    /// Making inputs is the checker's main cost. So one random word serves four elements, and nothing branches on it.
     fn float_input(&self, format: Format, rank: usize, block: usize, bytes: &mut [u8]) {
         let (shared, contributors) = (self.stream.with(block), self.contributors(format));
-        let own = shared.with(rank);
-        // Half the range is left for a scalar of 2.
-        let term_max = (format.whole_max() / 2 / contributors) as u64;
-        let contributes = |index| {
-            let turn = rank + shared.below(index, self.ranks);
-            contributors == self.ranks || turn < contributors || (self.ranks..self.ranks + contributors).contains(&turn)
-        };
-        write_elements(bytes, self.datatype.size_bytes(), |index| {
-            let word = own.word(index);
-            let up_to = |max: u64| (1 + (((word >> 32) * max) >> 32)) as f64;
-            let magnitude = match self.op {
-                Op::Max | Op::Min => up_to(format.whole_max() as u64),
-                Op::Prod if contributes(index) => [0.5, 2.0][(word >> 63) as usize],
-                Op::Prod => 1.0,
-                _ if !contributes(index) => 0.0,
-                _ if self.inexact => 1.0 + (word >> 12) as f64 / (1_u64 << 52) as f64,
-                _ => up_to(term_max),
-            };
-            format.encode(if word & 1 == 0 { magnitude } else { -magnitude })
-        });
+        let (own, size) = (shared.with(rank), self.datatype.size_bytes());
+        let up_to = |max: usize| move |lot: u16| f64::from(1 + ((usize::from(lot) * max) >> LOT_BITS) as i32);
+        match self.op {
+            Op::Max | Op::Min => return draw(format, own, size, bytes, up_to(format.whole_max())),
+            Op::Prod => draw(format, own, size, bytes, |lot| [0.5, 2.0][usize::from(lot >> (LOT_BITS - 1))]),
+            _ if self.inexact => write_elements(bytes, size, |index| {
+                let word = own.word(index);
+                format.encode(f64::from_bits((word << 63) | 1.0_f64.to_bits() | (word >> 12)))
+            }),
+            // Half the range is left for a scalar of 2.
+            _ => draw(format, own, size, bytes, up_to(format.whole_max() / 2 / contributors)),
+        }
+        if contributors < self.ranks {
+            let (neutral, sign) = (format.encode(if self.op == Op::Prod { 1.0 } else { 0.0 }), format.encode(-0.0));
+            let ranks = self.ranks;
+            change_with_lots(bytes, size, shared, move |bits, lot| {
+                let turn = rank + ((usize::from(lot) * ranks) >> LOT_BITS);
+                select_unpredictable(turn.min(turn.wrapping_sub(ranks)) < contributors, bits, (bits & sign) | neutral)
+            });
+        }
     }
 
     /// Visits every rank's input, in the order of the ranks.
@@ -167,22 +170,33 @@ impl Reduction {
         Expected::Bits(bytes)
     }
 
-    fn expected_floats(&self, format: Format, block: usize, count: usize) -> Expected {
-        let size = self.datatype.size_bytes();
-        let (start, combine): (f64, fn(f64, f64) -> f64) = match self.op {
-            Op::Prod => (1.0, |total, term| total * term),
-            Op::Max => (f64::MIN, f64::max),
-            Op::Min => (f64::MAX, f64::min),
-            // Only this zero leaves a sum of zeros with the sign that any order of adding gives it.
-            _ => (-0.0, |total, term| total + term),
-        };
-        let mut totals = self.fold(block, count, (start, 0.0), |rank, input, totals| {
-            let factor = self.float_factor(rank);
-            read_elements(input, size, |index, bits| {
+    /// Each element's total, and the sum of the magnitudes of its terms.
+    fn fold_floats(
+        &self,
+        format: Format,
+        block: usize,
+        count: usize,
+        start: f64,
+        combine: impl Fn(f64, f64) -> f64,
+    ) -> Vec<(f64, f64)> {
+        self.fold(block, count, (start, 0.0), |rank, input, totals| {
+            let (factor, combine) = (self.float_factor(rank), &combine);
+            read_elements(input, self.datatype.size_bytes(), move |index, bits| {
                 let (term, (total, weight)) = (format.decode(bits) * factor, totals[index]);
                 totals[index] = (combine(total, term), weight + term.abs());
             });
-        });
+        })
+    }
+
+    fn expected_floats(&self, format: Format, block: usize, count: usize) -> Expected {
+        let size = self.datatype.size_bytes();
+        let mut totals = match self.op {
+            Op::Prod => self.fold_floats(format, block, count, 1.0, |total, term| total * term),
+            Op::Max => self.fold_floats(format, block, count, f64::MIN, f64::max),
+            Op::Min => self.fold_floats(format, block, count, f64::MAX, f64::min),
+            // Only this zero leaves a sum of zeros with the sign that any order of adding gives it.
+            _ => self.fold_floats(format, block, count, -0.0, |total, term| total + term),
+        };
         if self.op == Op::Avg || (self.inexact && matches!(self.op, Op::Sum | Op::PreMulSum)) {
             // Each term is rounded when it is scaled and when it is added, and an average's factor is rounded too.
             let roundings = self.contributors(format) as f64 + 2.0;
@@ -194,4 +208,12 @@ impl Reduction {
         write_elements(&mut bytes, size, |index| format.encode(totals[index].0));
         Expected::Bits(bytes)
     }
+}
+
+/// Gives each element a random sign, and the magnitude of a random lot.
+#[inline(always)]
+fn draw(format: Format, stream: Stream, size: usize, bytes: &mut [u8], magnitude: impl Fn(u16) -> f64) {
+    change_with_lots(bytes, size, stream, move |_, lot| {
+        format.encode(f64::from_bits(magnitude(lot).to_bits() | (u64::from(lot) << 63)))
+    });
 }
