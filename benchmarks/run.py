@@ -1,4 +1,4 @@
-"""Measures ringlab beside Open MPI, and the simulator by itself. `scripts/benchmark` installs what this needs."""
+"""Measures ringlab beside Open MPI and Gloo, and the simulator alone. `scripts/benchmark` installs what this needs."""
 
 import argparse
 import os
@@ -38,6 +38,7 @@ class Result:
     case: Case
     ours: list[float]
     peer: list[float]
+    peer_name: str = "Open MPI"
 
     def ratios(self) -> list[float]:
         return [peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
@@ -112,7 +113,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 def by_size(result: Result) -> str:
     columns = zip(result.case.sizes, result.ours, result.peer, result.ratios(), strict=True)
     rows = [[size_name(size), f"{ours:,.2f}", f"{peer:,.2f}", f"{ratio:.2f}"] for size, ours, peer, ratio in columns]
-    return table([str(result.case), "ringlab (µs)", "Open MPI (µs)", "Ratio"], rows)
+    return table([str(result.case), "ringlab (µs)", f"{result.peer_name} (µs)", "Ratio"], rows)
 
 
 def summary(results: list[Result]) -> str:
@@ -157,6 +158,15 @@ def bounds(contenders: Contenders) -> str:
     return table(["What", "Figure"], rows)
 
 
+def torch_backend(ringlab: str, python: str) -> str:
+    """The script alternates the two backends itself, and prints a line for each size between a header and a mean."""
+    script = HERE.parent / "bindings/python/benchmarks/torch_vs_gloo.py"
+    lines = output([ringlab, "run", "-n", "2", "--", python, str(script)]).splitlines()[1:-1]
+    sizes, ours, gloo, _ = zip(*(map(float, line.split()[-4:]) for line in lines), strict=True)
+    result = Result(Case("torch all-reduce", 2, False, [*map(int, sizes)]), [*ours], [*gloo], "Gloo")
+    return f"{summary([result])}\n{by_size(result)}"
+
+
 def simulator(ringlab: str) -> str:
     def row(line: str) -> list[str]:
         start = time.monotonic()
@@ -177,7 +187,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ringlab", required=True, help="the command to measure")
     parser.add_argument("--out", type=Path, required=True, help="the folder for results.md and ratios.svg")
-    parser.add_argument("--only", default="", help="only the cases with this in their name; or bounds, or simulator")
+    parser.add_argument("--torch", help="a Python that has torch and the ringlab package; without it Gloo is left out")
+    parser.add_argument(
+        "--only", default="", help="only the cases with this in their name; or bounds, torch, simulator"
+    )
     parser.add_argument("--rounds", type=int, default=3, help="how often each side runs each case")
     parser.add_argument("--seconds", type=float, default=0.1, help="how long one size is measured in one round")
     args = parser.parse_args()
@@ -197,6 +210,8 @@ def main() -> None:
         plot(results, args.out / "ratios.svg")
     if args.only in ("", "bounds"):
         parts.append(show(bounds(contenders)))
+    if args.only in ("", "torch") and args.torch:
+        parts.append(show(torch_backend(args.ringlab, args.torch)))
     if args.only in ("", "simulator"):
         parts.append(show(simulator(args.ringlab)))
     if not parts:
