@@ -13,6 +13,8 @@ const CONNECTION_BYTES: u64 = 24 << 10;
 const SLOTS_BYTES_MAX: u64 = 8 << 20;
 /// Rings and trees need about this many connections for each rank.
 const PEERS_USUAL: u64 = 8;
+/// Of them, so many stay within its host. Only one rank of a host has the rest.
+const NEAR_PEERS_USUAL: u64 = 3;
 /// What a connection for GPU buffers adds before it moves data.
 const PORT_BYTES: u64 = 128 << 10;
 /// The addresses that a thread's stack and heap reserve.
@@ -33,7 +35,7 @@ impl Scenario {
         // The checker's expected values cost as much as a few more ranks' buffers.
         let mut copies = ranks + 4;
         if self.device != Device::Host {
-            fixed += peers * PORT_BYTES + demand.moved_bytes.saturating_mul(2).min(peers * self.port_bytes());
+            fixed += peers * PORT_BYTES + demand.moved_bytes.saturating_mul(2).min(2 * peers * self.port_bytes());
             copies += ranks;
         }
         Ok(demand.buffer_bytes.saturating_mul(copies).saturating_add(fixed.saturating_mul(ranks)))
@@ -42,10 +44,16 @@ impl Scenario {
     /// An estimate of the addresses that one run maps. Every slot counts, whether it is ever touched or not.
     pub fn address_bytes(&self) -> Result<u64, Invalid> {
         let (demand, ranks) = (self.demand()?, self.ranks() as u64);
-        let peers = (demand.peers + PEERS_USUAL / 2).min(ranks + 1);
-        let ports = if self.device == Device::Host { 0 } else { self.port_bytes() };
-        let each = 2 * (self.size("NCCL_BUFFSIZE").unwrap_or(FIFO_BYTES) + CONNECTION_BYTES) + ports;
-        Ok((each * peers).saturating_mul(ranks).saturating_add(self.memory_bytes()?).saturating_add(THREAD_BYTES))
+        let (nodes, local_ranks) = (self.nodes as u64, self.machine.gpu_count() as u64);
+        let on_gpu = self.device != Device::Host;
+        let is_direct = self.environment.get("NCCL_ALGO").is_some_and(|text| text.to_lowercase().contains("direct"));
+        let more_peers = if is_direct || (on_gpu && nodes == 1) { ranks } else { demand.peers.saturating_sub(1) };
+        let near = ranks * (NEAR_PEERS_USUAL + more_peers).min(local_ranks - 1);
+        let far = ranks * more_peers.min(ranks - local_ranks) + nodes * PEERS_USUAL.min(2 * (nodes - 1));
+        // Within a host, both ends of a connection have the same slots.
+        let end = self.size("NCCL_BUFFSIZE").unwrap_or(FIFO_BYTES) + CONNECTION_BYTES;
+        let end = if on_gpu { 2 * end + self.port_bytes() } else { end };
+        Ok((near + 2 * far).saturating_mul(end).saturating_add(self.memory_bytes()?).saturating_add(THREAD_BYTES))
     }
 
     /// Refuses a scenario that needs more memory than this.
@@ -67,11 +75,12 @@ impl Scenario {
         })
     }
 
-    /// The slots at both ends of a connection for GPU buffers.
+    /// The slots at one end of a connection for GPU buffers.
     fn port_bytes(&self) -> u64 {
+        let share = || (GPU_STEP_BYTES / (self.ranks() as u64 - 1).max(1)).next_multiple_of(GPU_SLOT_BYTES);
         match self.size("RINGLAB_GPU_SLOT_BYTES") {
-            None if self.nodes == 1 => (2 * GPU_STEP_BYTES / (self.ranks() as u64 - 1).max(1)).max(SLOTS_BYTES_MAX),
-            given => 2 * GPU_SLOTS * given.unwrap_or(GPU_SLOT_BYTES),
+            None if self.nodes == 1 => (2 * share()).max(SLOTS_BYTES_MAX),
+            given => GPU_SLOTS * given.unwrap_or(GPU_SLOT_BYTES),
         }
     }
 

@@ -161,6 +161,7 @@ fn check_gpu(gpu: &Gpu) -> Verdict {
         let words = [&fabric.link_type, &fabric.state, &fabric.address_mode, &fabric.pod_id];
         words.into_iter().try_for_each(|word| line("the fabric's", word))?;
     }
+    require(gpu.wavefront <= 1024, || format!("a wavefront of {} is past the limit of 1024", gpu.wavefront))?;
     require(gpu.class < 1 << 24, || format!("class {:#x} has more than 24 bits", gpu.class))?;
     require(gpu.partition == 0 || gpu.partition == gpu.bdf.function(), || {
         format!("partition {} must have that number as its function, unlike {}", gpu.partition, gpu.bdf)

@@ -47,6 +47,7 @@ fn a_file_is_refused(
 #[case::endless("sim /dev/zero", String::new(), "the limit on a file's size")]
 #[case::settings("params", "#".repeat(2 << 20), "the limit is 1 MiB")]
 #[case::name("topo --machine file", format!("version: 1\nname: {}", "x".repeat(256)), "up to 255 bytes")]
+#[case::wavefront("sim --machine file", "version: 1\nextends: wsl2\ngpu_defaults: {wavefront: 4294967295}".into(), "limit of 1024")]
 #[case::plugin("sim file", "version: 1\nplugin: {recvs_per_request: 0}".into(), "line 2, column 9: network: recvs")]
 #[case::splits(
     "sim file",

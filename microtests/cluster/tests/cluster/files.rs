@@ -160,3 +160,17 @@ fn ranks_are_phrased_as_ranges() {
     assert_eq!([Ranks::phrase([3]), Ranks::phrase([0, 1, 2, 4])], ["rank 3", "ranks 0-2,4"]);
     assert_eq!([0, 2].map(|rank| Ranks::except(rank).to_string()), ["1-", "0-1,3-"]);
 }
+
+/// The peaks are those of `ringlab sim` on x86-64 Linux, as `VmPeak` gives them.
+#[rstest]
+#[case("nodes: 32\nsteps: [{do: broadcast}]", 640)]
+#[case("nodes: 64\ngpus: 1\nsteps: [{do: all-reduce, bytes: 128K}]", 597)]
+#[case("nodes: 4\nsteps: [{do: all-to-all, bytes: 128K}]", 956)]
+#[case("device: gpu\nsteps: [{do: all-reduce, bytes: 4M}]", 747)]
+#[case("device: gpu\nsteps: [{do: all-to-all, bytes: 128K}]", 3284)]
+#[case("device: gpu\nnodes: 1\nsteps: [{do: all-reduce, bytes: 128K}]", 1227)]
+fn the_estimate_of_what_is_mapped_is_a_little_above_the_peak(#[case] text: &str, #[case] peak_mib: u64) {
+    let scenario = Scenario::from_yaml(&format!("version: 1\n{text}"), "job.yaml").unwrap();
+    let estimate_mib = scenario.address_bytes().unwrap() >> 20;
+    assert!((peak_mib..2 * peak_mib).contains(&estimate_mib), "{estimate_mib}");
+}
