@@ -128,6 +128,16 @@ fn kfd_folder(folder: &Folder, process: u32) -> PathBuf {
     folder.root().join(format!("sys/devices/virtual/kfd/kfd/proc/{process}"))
 }
 
+/// KFD has a process's figures for every GPU, used or not, and older rocm-smi reads them all.
+fn list_in_kfd(own: &Path, gpus: usize) -> io::Result<()> {
+    for id in (0..gpus).map(Machine::kfd_id) {
+        fs::create_dir_all(own.join(format!("stats_{id}")))?;
+        let names = [format!("vram_{id}"), format!("sdma_{id}"), format!("stats_{id}/cu_occupancy")];
+        names.iter().try_for_each(|name| rewrite(&own.join(name), 0))?;
+    }
+    rewrite(&own.join("pasid"), 0)
+}
+
 /// Frees what dead processes held.
 pub(crate) fn reap(folder: &Folder) -> io::Result<()> {
     let is_dead = |holder: &PathBuf| Account::read(holder).is_none_or(|(_, is_alive)| !is_alive);
@@ -182,10 +192,12 @@ impl Holder {
             return Ok(());
         }
         let (own, id) = (kfd_folder(folder, self.process), Machine::kfd_id(gpu));
+        if !own.exists() {
+            list_in_kfd(&own, folder.machine().gpus.len())?;
+        }
         let queue = own.join(format!("queues/{gpu}"));
         if !queue.exists() {
-            fs::create_dir_all(&queue)?;
-            rewrite(&queue.join("gpuid"), id as u64).and(rewrite(&own.join("pasid"), 0))?;
+            fs::create_dir_all(&queue).and_then(|()| rewrite(&queue.join("gpuid"), id as u64))?;
         }
         rewrite(&own.join(format!("vram_{id}")), bytes).and(publish(folder, gpu))
     }

@@ -138,27 +138,13 @@ impl Card<'_> {
     /// The driver's table of metrics. Release 27 widens two counters in the middle of it, and appends to it.
     pub(super) fn amdsmi_get_gpu_metrics_info(&self) -> Reply<Record> {
         let (table, shift) = match self.is_release_27() {
-            true => (Record::ones(4736).with(4728, 0usize), 8),
-            false => (Record::ones(4544), 0),
+            true => (self.gpu.metrics(4736, [1, 8]).with(4728, 0usize), 8),
+            false => (self.gpu.metrics(4544, [1, 8]), 0),
         };
         let (sensors, (energy, now)) = (&self.gpu.sensors, self.energy());
         let short = |value: u32| u16::try_from(value).unwrap_or(ABSENT);
-        let (clock, memory_clock) = (short(sensors.clock_mhz), short(sensors.memory_clock_mhz));
-        let bytes = table.bytes().len() as u16;
-        Ok(table
-            .with(0, bytes)
-            .with(2, [1u8, 8]) // the table's revision
-            .with(4, [short(sensors.temperature_c); 3]) // edge, hot spot and memory
-            .with(16, [short(sensors.busy_percent), 0]) // load on the compute units and the memory
-            .with(22, short(sensors.power_w)) // average power
-            .with(24, [energy, now])
-            .with(40, clock) // average clocks
-            .with(44, memory_clock)
-            .with(54, clock) // present clocks
-            .with(58, memory_clock)
-            .with(68, 0u32) // not throttled
-            .with(74, [self.gpu.pcie_width.into(), short(self.megatransfers() / 100)])
-            .with(120 + shift, short(sensors.power_w)) // present power
-            .with(312 + shift, (0..self.gpu.dies.clamp(1, 8)).map(|_| clock).collect::<Record>()))
+        let clocks: Record = (0..self.gpu.dies.clamp(1, 8)).map(|_| short(sensors.clock_mhz)).collect();
+        // The energy and its time, the present power, and each die's clock.
+        Ok(table.with(24, [energy, now]).with(120 + shift, short(sensors.power_w)).with(312 + shift, clocks))
     }
 }

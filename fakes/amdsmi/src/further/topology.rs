@@ -13,14 +13,6 @@ use crate::FakeAmdSmi;
 use crate::fake::link_type;
 
 impl Card<'_> {
-    /// The rate of a PCIe lane.
-    pub(super) fn megatransfers(&self) -> u32 {
-        match self.gpu.pcie_generation {
-            generation @ ..=2 => 2500 * u32::from(generation),
-            generation => 1000 << generation,
-        }
-    }
-
     fn peers(&self) -> impl Iterator<Item = usize> {
         (0..self.machine.gpus.len()).filter(|&peer| peer != self.index)
     }
@@ -42,9 +34,9 @@ impl Card<'_> {
         let (width, generation) = (u16::from(self.gpu.pcie_width), u32::from(self.gpu.pcie_generation));
         Ok(Record::zeros(512)
             .with(0, width)
-            .with(4, [self.megatransfers(), generation, UNKNOWN_SLOT, generation])
+            .with(4, [self.gpu.pcie_megatransfers(), generation, UNKNOWN_SLOT, generation])
             .with(96, width)
-            .with(100, self.megatransfers()))
+            .with(100, self.gpu.pcie_megatransfers()))
     }
 
     /// A hive has the serial number of its first GPU, as in KFD.

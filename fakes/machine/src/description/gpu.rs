@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::notation::{NumberOrText, address, addresses, id, optional_id, size};
+use crate::Record;
 
 /// A whole card, a die or a partition. The defaults are those of an MI300X.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,6 +110,33 @@ impl Gpu {
     /// Its shader arrays, each of which is an engine.
     pub fn shader_arrays(&self) -> u32 {
         self.dies.max(1).saturating_mul(4)
+    }
+
+    /// The rate of a PCIe lane, in millions of transfers a second.
+    pub fn pcie_megatransfers(&self) -> u32 {
+        match self.pcie_generation {
+            generation @ ..=2 => 2500 * u32::from(generation),
+            generation => 1000 << generation,
+        }
+    }
+
+    /// The driver's table of metrics, with the fields that revision 1.3 has in its first 80 bytes. amd_smi's structure
+    /// starts in the same way, so the caller gives the size and the revision. All other fields read as absent.
+    pub fn metrics(&self, bytes: u16, revision: [u8; 2]) -> Record {
+        let (sensors, short) = (&self.sensors, |value: u32| u16::try_from(value).unwrap_or(u16::MAX));
+        let (clock, memory_clock) = (short(sensors.clock_mhz), short(sensors.memory_clock_mhz));
+        Record::ones(bytes.into())
+            .with(0, bytes)
+            .with(2, revision)
+            .with(4, [short(sensors.temperature_c); 3]) // edge, hot spot and memory
+            .with(16, [short(sensors.busy_percent), 0]) // load on the compute units and the memory
+            .with(22, short(sensors.power_w)) // average power
+            .with(40, clock) // average clocks
+            .with(44, memory_clock)
+            .with(54, clock) // present clocks
+            .with(58, memory_clock)
+            .with(68, 0u32) // not throttled
+            .with(74, [self.pcie_width.into(), short(self.pcie_megatransfers() / 100)])
     }
 
     /// The address at which its package is on the PCI bus.

@@ -60,6 +60,13 @@ fn programs_see_the_machines_kernel_and_devices(#[values("namespace", "preload")
 }
 
 #[test]
+fn a_numa_node_has_the_free_memory_that_libnuma_looks_for() {
+    let script = "cat /sys/devices/system/node/node0/meminfo | tr -s ' '";
+    let expected = "Node 0 MemTotal: 67108864 kB\nNode 0 MemFree: 67108864 kB\nNode 0 MemUsed: 0 kB\n";
+    assert_eq!(Ran::of(&mut shell("radeon", script)).succeeded(), expected);
+}
+
+#[test]
 fn a_machine_has_only_the_libraries_that_it_lists() {
     let listing = |machine| Ran::of(&mut shell(machine, r#"ls "$ROCM_PATH/lib"; echo "$LD_PRELOAD""#)).succeeded();
     let (with, without) = (listing("radeon"), listing("cpu-only"));

@@ -1,7 +1,7 @@
 //! What the amdgpu driver shows: DRM devices, firmware, sensors and the fabric.
 
-use super::FileTree;
 use super::pci::Function;
+use super::{FileTree, Node};
 use crate::Machine;
 use crate::description::{Fabric, Gpu};
 
@@ -73,6 +73,10 @@ fn add_package(tree: &mut FileTree, machine: &Machine, index: usize) -> String {
     for (name, text) in texts.into_iter().filter(|(_, text)| !text.is_empty()) {
         tree.values(&device, &[(name, text)]);
     }
+    // Older rocm-smi fails without the sums of activity and the temperatures of the memory stacks.
+    let stacks = [u16::try_from(sensors.temperature_c).unwrap_or(u16::MAX); 4];
+    let metrics = gpu.metrics(120, [1, 3]).with(80, [0u32; 2]).with(88, stacks);
+    tree.put(&format!("{device}/gpu_metrics"), Node::File(metrics.bytes().to_vec()));
     add_sensors(tree, &device, gpu, index);
     if let Some(fabric) = &gpu.fabric {
         add_fabric(tree, &device, fabric);

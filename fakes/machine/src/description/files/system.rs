@@ -65,13 +65,16 @@ fn add_numa_nodes(tree: &mut FileTree, machine: &Machine) {
             (false, false) => "32",
         };
         let distances: Vec<_> = machine.numa_nodes.iter().enumerate().map(distance).collect();
+        // libnuma complains unless it finds the first two.
+        let amounts = [("MemTotal:", node.memory), ("MemFree: ", node.memory), ("MemUsed: ", 0)];
+        let meminfo = amounts.map(|(name, bytes)| format!("Node {index} {name}       {} kB", bytes >> 10));
         tree.values(
             &format!("/sys/devices/system/node/node{index}"),
             &[
                 ("cpulist", &node.cpus),
                 ("cpumap", &node_mask(node)),
                 ("distance", &distances.join(" ")),
-                ("meminfo", &format_args!("Node {index} MemTotal:       {} kB", node.memory >> 10)),
+                ("meminfo", &meminfo.join("\n")),
             ],
         );
     }
