@@ -25,7 +25,7 @@ impl Element for HardwareFloat16 {
         for group in 0..N / 8 {
             values.as_chunks_mut().0[group] = widen_eight(bits.as_chunks().0[group]);
         }
-        for lane in N / 8 * 8..N {
+        for lane in N - bits.as_chunks::<8>().1.len()..N {
             values[lane] = Self::widen(bits[lane]);
         }
     }
@@ -35,7 +35,7 @@ impl Element for HardwareFloat16 {
         for group in 0..N / 8 {
             bits.as_chunks_mut().0[group] = narrow_eight(values.as_chunks().0[group]);
         }
-        for lane in N / 8 * 8..N {
+        for lane in N - bits.as_chunks::<8>().1.len()..N {
             bits[lane] = Self::narrow(values[lane]);
         }
     }

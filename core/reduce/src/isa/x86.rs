@@ -15,9 +15,9 @@ target!(AVX512, Avx512, HardwareFloat16, "avx2,f16c,avx512f,avx512bw,avx512dq,av
 
 #[inline]
 pub(super) fn detect() -> [Option<InstructionSet>; 2] {
-    let avx2 = [is_x86_feature_detected!("avx2"), is_x86_feature_detected!("f16c")];
+    let avx2 = [is_x86_feature_detected!("avx2"), is_x86_feature_detected!("f16c")] == [true; 2];
     let avx512 = [
-        avx2 == [true; 2],
+        avx2,
         is_x86_feature_detected!("avx512f"),
         is_x86_feature_detected!("avx512bw"),
         is_x86_feature_detected!("avx512dq"),
@@ -25,7 +25,7 @@ pub(super) fn detect() -> [Option<InstructionSet>; 2] {
     ];
     [
         (avx512 == [true; 5]).then_some(InstructionSet { name: "avx512", kernels: &AVX512 }),
-        (avx2 == [true; 2]).then_some(InstructionSet { name: "avx2", kernels: &AVX2 }),
+        avx2.then_some(InstructionSet { name: "avx2", kernels: &AVX2 }),
     ]
 }
 
