@@ -5,3 +5,4 @@ mod discovery;
 mod logger;
 mod properties;
 mod stub;
+mod table;
