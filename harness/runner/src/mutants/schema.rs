@@ -67,9 +67,9 @@ impl<'a> Schema<'a> {
 
     /// The workspace with the schema in it.
     pub(super) fn write(&mut self, snapshot: &Snapshot) -> Snapshot {
-        let mut files: HashMap<&str, HashMap<&Site, Vec<(usize, &str)>>> = HashMap::new();
+        let mut files: HashMap<&str, HashMap<&Site, Vec<_>>> = HashMap::new();
         for (&number, Member { file, site, code }) in &self.members {
-            files.entry(file).or_default().entry(site).or_default().push((number, code));
+            files.entry(file).or_default().entry(site).or_default().push((number, code.as_str()));
         }
         let mut written = snapshot.clone();
         self.layouts.clear();
