@@ -1,4 +1,5 @@
 //! Microtests of the machine unit.
 
 mod description;
+mod heap_pages;
 mod lab;
