@@ -134,7 +134,10 @@ impl Job {
 
     /// As [`Self::run`], for a job in which some rank does not come to its end.
     pub fn attempt(&self, body: impl Fn(&mut Rank) + Sync) -> Result<Logs, Missing> {
-        self.be_or_launch(|| Ok(rank::host(self.ranks, self.seating, &body)))
+        self.be_or_launch(|| {
+            rank::host(self.ranks, self.seating, &body);
+            Ok(())
+        })
     }
 
     /// Runs `body` in every process, with no communicator. Its `Err` says what the GPU lacks, and makes a skip.
@@ -186,7 +189,8 @@ impl Job {
 
         let processes = if self.seating == Seating::Threads { 1 } else { self.ranks };
         let mut command = site.launcher();
-        command.args(["--grace", "20s"]);
+        // On a fake machine, a leak or a misuse fails the job too.
+        command.args(["--grace", "20s"]).args(site.machine.as_ref().map(|_| "--strict"));
         if self.under_mpirun {
             command.arg("--").arg(need::program("mpirun", "apt-get install openmpi-bin")?);
             command.args(MPIRUN_FLAGS.split(' '));

@@ -18,6 +18,7 @@ def _clean_environment(monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("RINGLAB_TIMEOUT", "60")
+    monkeypatch.setenv("RINGLAB_GPU_RUNTIME", "none")
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 //! A fault ends every stream, with its cause.
 
 use ringlab_comm::{Collective, DataType, ReduceOp, Spec};
-use ringlab_gpu_tests::{Comm, Failure, Job, Rank, nccl};
+use ringlab_gpu_tests::{Failure, Job, Rank, nccl};
 use ringlab_testkit::require;
 use rstest::rstest;
 
@@ -74,7 +74,7 @@ fn an_abort_releases_a_waiting_stream(#[values(SMALL, LARGE)] count: usize) {
         if rank.seat.rank == 0 {
             (0..3).for_each(|_| rank.call(sum(count)).unwrap());
             assert!(!rank.stream.is_idle().unwrap());
-            unsafe { nccl!(ncclCommAbort(std::mem::replace(&mut rank.comm, Comm::default()))) }.unwrap();
+            unsafe { nccl!(ncclCommAbort(std::mem::take(&mut rank.comm))) }.unwrap();
             rank.stream.synchronize().unwrap();
         }
         rank.seat.meet("aborted");

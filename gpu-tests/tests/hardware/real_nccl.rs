@@ -27,7 +27,12 @@ fn on_nccl() -> Result<Job, Missing> {
 }
 
 fn over_our_plugin() -> Result<Job, Missing> {
-    Ok(on_nccl()?.set("NCCL_NET_PLUGIN", "ringlab").set("NCCL_NET", "ringlab").set("NCCL_DEBUG", "INFO"))
+    let job = on_nccl()?;
+    if Job::is_rank() {
+        return Ok(job);
+    }
+    let plugin = Site::get()?.installation().join("lib/libnccl-net-ringlab.so");
+    Ok(job.set("NCCL_NET_PLUGIN", plugin.display()).set("NCCL_NET", "ringlab").set("NCCL_DEBUG", "INFO"))
 }
 
 /// Prints a digest of a call's output. With two ranks there is one order of reduction, so any numbers will do.

@@ -215,7 +215,7 @@ def win_get_user_ptr(comm: int, win: int) -> int:
 
 
 def mem_alloc(size: int) -> int:
-    """Allocates a buffer that suits the library."""
+    """Allocates memory of the thread's GPU, or of the host if there is none."""
     made = c_void_p()
     library().ncclMemAlloc(made, size)
     return made.value or 0
