@@ -27,6 +27,8 @@ pub const RELEASED: u64 = 1 << 62;
 pub const BLOCK_THREADS: u32 = 256;
 /// Enough blocks to fill the largest device several times over.
 const GRID_BLOCKS_MAX: usize = 2048;
+/// Every block reads the guard from host memory, and reads of one word there take turns.
+const GUARDED_BLOCKS_MAX: usize = 64;
 /// What a thread moves at a time, where the addresses are aligned for it.
 const THREAD_BYTES: usize = 16;
 
@@ -120,6 +122,7 @@ impl Reduction {
     /// How many blocks to launch.
     pub fn grid_blocks(&self) -> u32 {
         let bytes = self.count * self.datatype.size_bytes();
-        bytes.div_ceil(BLOCK_THREADS as usize * THREAD_BYTES).min(GRID_BLOCKS_MAX) as u32
+        let most = if self.guard.is_some() { GUARDED_BLOCKS_MAX } else { GRID_BLOCKS_MAX };
+        bytes.div_ceil(BLOCK_THREADS as usize * THREAD_BYTES).min(most) as u32
     }
 }

@@ -13,8 +13,6 @@ use crate::{DeviceAddress, Link, Mark, Relay, Turn};
 
 /// How many messages every port lets be on their way.
 const DEPTH: usize = 2;
-/// The most moves that run as one. Their commands may go beyond the window, and must still fit the stream's queue.
-const GATHERED_MAX: usize = 13;
 
 /// One collective, send or receive.
 #[derive(Clone, Debug)]
@@ -66,7 +64,6 @@ impl Task {
 
 /// One chunk of one step, with its turns on its ports.
 pub(super) struct Move {
-    links: [Option<Link>; 2],
     pub(super) turns: [Option<Turn>; 2],
     pub(super) reduction: Reduction,
 }
@@ -115,8 +112,7 @@ impl Lane {
 
     /// Plans the next move, if none is planned and its ports stand, and gives it if it is new.
     pub(super) fn plan(&mut self, relay: &Relay, scratch: DeviceAddress) -> Result<Option<&Move>> {
-        // Looking ahead would let go of the task whose move is still to run.
-        let Some((step, done)) = self.next.is_none().then(|| self.peek()).flatten() else { return Ok(None) };
+        let Some((step, done)) = self.peek().filter(|_| self.next.is_none()) else { return Ok(None) };
         let task = &self.tasks[0];
         let links = task.links_of(&step);
         if !links.into_iter().flatten().all(|link| relay.is_connected(link)) {
@@ -151,26 +147,7 @@ impl Lane {
                 .map(|wait| wait.word.address),
         };
         self.chunks.next();
-        Ok(Some(self.next.insert(Move { links, turns: [received, sent.map(|(turn, _)| turn)], reduction })))
-    }
-
-    /// Adds the moves that may run as one with `first`: all wait, then all work, and then all say so. Each wait between
-    /// two kernels may cost a process its turn on the GPU, and this leaves none.
-    ///
-    /// Those are a task's next steps that, like the first, only send or only receive, each with another peer. If no step of
-    /// the task forwards, no peer needs one of them to end before it can start on its own.
-    pub(super) fn gather(&mut self, first: Move, relay: &Relay, scratch: DeviceAddress) -> Result<Vec<Move>> {
-        let (task, mut moves) = (&self.tasks[0], vec![first]);
-        let forwards = task.steps.iter().any(|step| step.recv.is_some() && step.send.is_some());
-        while let Some((step, _)) = self.chunks.peek().filter(|_| !forwards && moves.len() < GATHERED_MAX) {
-            let links = self.tasks[0].links_of(step);
-            let is_alike = links.map(|link| link.is_some()) == moves[0].links.map(|link| link.is_some());
-            if !is_alike || moves.iter().any(|it| it.links == links) || self.plan(relay, scratch)?.is_none() {
-                break;
-            }
-            moves.extend(self.next.take());
-        }
-        Ok(moves)
+        Ok(Some(self.next.insert(Move { turns: [received, sent.map(|(turn, _)| turn)], reduction })))
     }
 
     fn peek(&mut self) -> Option<(Step, usize)> {

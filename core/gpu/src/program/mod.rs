@@ -14,7 +14,7 @@ pub use order::{collective_steps, in_stream_order};
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_reduce::{DataType, ReduceOp};
 
-use self::lane::{Lane, lanes};
+use self::lane::{Lane, Move, lanes};
 use crate::kernel::Reduction;
 use crate::relay::Counter;
 use crate::{
@@ -245,13 +245,14 @@ impl Program<'_> {
             .flatten()
             .filter_map(|turn| turn.announce)
             .try_for_each(|mark| self.write(mark))?;
-        let Some(first) = lane.next.take_if(|next| may_block || next.is_ready()) else {
+        let Some(Move { turns, reduction }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
             return Ok(planned.is_some());
         };
-        let moves = if may_block { lane.gather(first, self.feeder.relay(), scratch)? } else { vec![first] };
-        let turns = moves.iter().flat_map(|it| it.turns).flatten();
+        let turns = turns.into_iter().flatten();
         turns.clone().flat_map(|turn| turn.waits).flatten().try_for_each(|mark| self.wait(mark))?;
-        moves.iter().filter(|it| it.reduction.count > 0).try_for_each(|it| self.compute(it.reduction))?;
+        if reduction.count > 0 {
+            self.compute(reduction)?;
+        }
         for turn in turns {
             self.write(turn.done)?;
             if let Some(settle) = turn.settle {

@@ -34,7 +34,8 @@ fn the_kernel_is_told_of_a_pre_op_or_a_post_op_only_where_one_applies() {
     assert_eq!(told(Reduction { datatype: DataType::I8, ..whole }), (0, Arguments::POST_OP));
     assert_eq!(told(Reduction { datatype: DataType::I8, finishes: false, ..whole }), (0, 0));
     assert_eq!(told(Reduction { op: ReduceOp::Min, ..whole }), (3, 0));
-    assert_eq!([1, 1024, 1025, 1 << 30].map(|count| Reduction { count, ..whole }.grid_blocks()), [1, 1, 2, 2048]);
+    let blocks = |guard| [1, 1024, 1025, 1 << 30].map(|count| Reduction { count, guard, ..whole }.grid_blocks());
+    assert_eq!([blocks(None), blocks(guard)], [[1, 1, 2, 2048], [1, 1, 2, 64]]);
     assert_eq!(
         (kernel::name(datatype), DeviceAddress(255).to_string()),
         ("ringlab_reduce_float32".into(), "0xff".into())
