@@ -1,6 +1,6 @@
-use ringlab_gpu::{Task, collective_steps};
+use ringlab_gpu::{Task, collective_steps, in_stream_order};
 use ringlab_reduce::{DataType, ReduceOp};
-use ringlab_schedule::{Algorithm, Algorithms, Collective, Request, Shape};
+use ringlab_schedule::{Algorithm, Algorithms, Collective, Request, Schedule, Shape};
 
 use crate::rig::{Rig, pattern, recv, send, task};
 
@@ -139,4 +139,22 @@ fn a_payload_longer_than_the_fifo_crosses_in_pieces_with_two_slots() {
     let (from, to) = (rig.ranks[0].buffer(&data), rig.ranks[1].buffer(&vec![0; data.len()]));
     rig.run(vec![vec![send(1, &from)], vec![recv(0, &to)]]);
     assert!(rig.ranks[1].read(&to) == data);
+}
+
+#[test]
+fn between_hosts_the_chosen_algorithm_holds_but_for_trees_that_need_both_lanes_at_once() {
+    use Algorithm::{Ring, Tree};
+    let shape = Shape::new(&[0, 0, 1, 1, 2, 2]);
+    for (collective, allowed, used) in [
+        (Collective::AllReduce, Ring, Ring),
+        (Collective::AllReduce, Tree, Tree),
+        (Collective::AllGather, Tree, Ring),
+        (Collective::ReduceScatter, Tree, Ring),
+    ] {
+        let (request, mut schedule) =
+            (Request { collective, count: 12, root: 0, in_place: false }, Schedule::default());
+        schedule.build(&shape, 2, &request, used);
+        let steps = collective_steps(&shape, 2, &request, 48, Algorithms::only(allowed));
+        assert_eq!(steps, in_stream_order(&schedule), "{collective} by {allowed:?}");
+    }
 }

@@ -7,7 +7,7 @@ use ringlab_gpu::{DeviceAddress, Link, Mark, Port, Task, Turn, Word, near};
 use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_schedule::{Place, Step};
 
-use crate::rig::{Rig, pattern, poll, recv, send, task};
+use crate::rig::{Rig, pattern, poll, ports, recv, send, task};
 
 type Planned = Arc<Mutex<Vec<(usize, Option<DeviceAddress>)>>>;
 
@@ -112,4 +112,17 @@ fn an_average_of_floats_that_is_only_passed_on_is_not_divided_as_bytes() {
     (average.steps[0].count, average.steps[0].finishes) = (640, true);
     rig.run(vec![vec![average], vec![recv(0, &to)]]);
     assert_eq!((rig.ranks[1].read(&to), rig.lab.calls(0)["hipModuleLaunchKernel"]), (data, 2));
+}
+
+#[test]
+fn the_last_piece_of_a_message_ends_where_the_message_does() {
+    const BYTES: usize = 65_536 + 10;
+    let rig = Rig::new(2, "NCCL_P2P_DISABLE=1 RINGLAB_GPU_SLOT_BYTES=131072");
+    let mut ports = ports(&rig.ranks[0], &rig.ranks[1]).unwrap();
+    let [sent, received] = ports.each_mut().map(|port| port.plan([1, 2], BYTES, None).unwrap());
+    rig.ranks[0].fake().poke(sent.address, &[1; BYTES + 1]);
+    rig.ranks[1].fake().poke(received.address, &[0; BYTES + 1]);
+    unsafe { sent.done.word.host.write(sent.done.value) };
+    assert!(ports.iter_mut().all(|port| port.progress().unwrap()));
+    assert_eq!(rig.ranks[1].fake().peek(received.address + (BYTES - 1), 2), [1, 0]);
 }
