@@ -142,7 +142,12 @@ impl Job {
 
     /// Runs `body` in every process, with no communicator. Its `Err` says what the GPU lacks, and makes a skip.
     pub fn run_bare(&self, body: impl FnOnce(&Seat) -> Result<(), &'static str>) -> Result<Logs, Missing> {
-        self.be_or_launch(|| body(&Seat::of_process(self.ranks))).inspect(Logs::assert_all_done)
+        self.run_unseated(|| body(&Seat::of_process(self.ranks)))
+    }
+
+    /// As [`Self::run_bare`], in processes that have not started the GPU's runtime.
+    pub fn run_unseated(&self, body: impl FnOnce() -> Result<(), &'static str>) -> Result<Logs, Missing> {
+        self.be_or_launch(body).inspect(Logs::assert_all_done)
     }
 
     /// Runs a program that chooses its GPU by `LOCAL_RANK`, as under torchrun.

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use ringlab_base::Context;
+use ringlab_base::os::Os;
 use ringlab_contracts::{amdsmi, rocr, roctx};
 use ringlab_gpu_tests::{Job, Site};
 use ringlab_rocmwrap::rocr::RocrLibrary;
@@ -29,8 +31,10 @@ fn amd_smi_keeps_its_contract() {
 
 #[test]
 fn rocr_keeps_its_contract() {
-    require!(require!(on_rocm()).run_bare(|seat| {
-        rocr::CHECKS.iter().for_each(|(_, check)| check(&RocrLibrary::load(seat.gpu.context()).unwrap()));
+    // HIP would keep ROCr running.
+    require!(require!(on_rocm()).run_unseated(|| {
+        let context = Context::new(Os::real());
+        rocr::CHECKS.iter().for_each(|(_, check)| check(&RocrLibrary::load(&context).unwrap()));
         Ok(())
     }));
 }
