@@ -10,11 +10,16 @@ mod system;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{fs, io};
 
 use super::Machine;
+
+/// Making inodes is most of a fake machine's start-up, so threads share it.
+const WRITERS_MAX: usize = 4;
+const WRITER_NODES_MIN: usize = 500;
 
 /// What is at a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +30,21 @@ pub enum Node {
     Directory(Vec<String>),
     /// A symbolic link. It is relative, so the tree works under any root.
     Link(PathBuf),
+}
+
+impl Node {
+    /// The directories above it may be another writer's, who has not come to them yet.
+    fn write_with_parents(&self, path: &Path) -> io::Result<()> {
+        let write = || match self {
+            Self::File(bytes) => fs::write(path, bytes),
+            Self::Directory(_) => fs::create_dir_all(path),
+            Self::Link(target) => std::os::unix::fs::symlink(target, path),
+        };
+        write().or_else(|error| match (error.kind(), path.parent()) {
+            (io::ErrorKind::NotFound, Some(parent)) => fs::create_dir_all(parent).and_then(|()| write()),
+            _ => Err(error),
+        })
+    }
 }
 
 /// Files, directories and links by their absolute paths.
@@ -62,13 +82,16 @@ impl FileTree {
 
     /// Writes the tree under `root`, which must hold none of it yet.
     pub fn write_to(&self, root: &Path) -> io::Result<()> {
-        self.0.iter().try_for_each(|(path, node)| {
-            let path = root.join(&path[1..]);
-            match node {
-                Node::File(bytes) => fs::write(path, bytes),
-                Node::Directory(_) => fs::create_dir_all(path),
-                Node::Link(target) => std::os::unix::fs::symlink(target, path),
-            }
+        let nodes: Vec<_> = self.0.iter().collect();
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let share = nodes.len().div_ceil(cores.min(WRITERS_MAX)).max(WRITER_NODES_MIN);
+        let write = |nodes: &[(&String, &Node)]| {
+            nodes.iter().try_for_each(|(path, node)| node.write_with_parents(&root.join(&path[1..])))
+        };
+        std::thread::scope(|scope| {
+            let start = |nodes| std::thread::Builder::new().spawn_scoped(scope, move || write(nodes));
+            let writers = nodes.chunks(share).map(start).collect::<io::Result<Vec<_>>>()?;
+            writers.into_iter().try_for_each(|writer| writer.join().expect("writing does not panic"))
         })
     }
 
@@ -79,10 +102,18 @@ impl FileTree {
         }
         let (parent, name) = path.rsplit_once('/').unwrap_or_default();
         let parent = if parent.is_empty() { "/" } else { parent };
-        self.directory(parent);
-        if let Some(Node::Directory(names)) = self.0.get_mut(parent) {
-            names.push(name.to_owned());
-            self.0.insert(path.to_owned(), node);
+        match self.0.get_mut(parent) {
+            Some(Node::Directory(names)) => {
+                names.push(name.to_owned());
+                self.0.insert(path.to_owned(), node);
+            }
+            Some(_) => {}
+            None => {
+                self.directory(parent);
+                if self.0.contains_key(parent) {
+                    self.put(path, node);
+                }
+            }
         }
     }
 
