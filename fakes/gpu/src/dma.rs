@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use ringlab_fake_machine::Process;
 use ringlab_gpu::DeviceAddress;
 
-use crate::memory::{Block, Span, is_device_address};
+use crate::block::{Block, Span};
+use crate::memory::is_device_address;
 use crate::{FakeGpu, PAGE_BYTES};
 
 /// What is on its way to one block. The numbers give the order of all writes of the lab.

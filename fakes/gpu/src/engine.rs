@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ringlab_fake_machine::Process;
 
-use crate::stream::{Command, Comparison};
+use crate::work::{Command, Comparison};
 use crate::world::{Answer, Space};
 use crate::{FakeGpu, Refusal, StreamId};
 

@@ -7,7 +7,7 @@ use ringlab_gpu::kernel::{Arguments, RELEASED};
 use ringlab_reduce::{DataType, Local, ReduceOp, Reducer, Scalar};
 
 use crate::Kind;
-use crate::memory::Span;
+use crate::block::Span;
 use crate::world::Space;
 
 /// A launch whose arguments have been checked.

@@ -10,6 +10,7 @@
 //!
 //! It leaves out caches, time slices between processes, and every kernel but ringlab's own.
 
+mod block;
 mod dma;
 mod driver;
 mod engine;
@@ -18,12 +19,14 @@ mod memory;
 mod sharing;
 mod stream;
 mod virtual_memory;
+mod work;
 mod world;
 
 pub use dma::{Dma, Pin};
 pub use driver::{Backing, Driver, User};
 pub use engine::Engine;
 pub use memory::{Allocation, Kind, PAGE_BYTES};
-pub use stream::{Comparison, QUEUE_DEPTH, StreamId, Work};
+pub use stream::{QUEUE_DEPTH, StreamId};
 pub use virtual_memory::GRANULE_BYTES;
+pub use work::{Comparison, Work};
 pub use world::{FakeGpu, Refusal};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use ringlab_fake_machine::Resource;
 use ringlab_gpu::{DeviceAddress, Export, IpcHandle};
 
-use crate::memory::Block;
+use crate::block::Block;
 use crate::world::Answer;
 use crate::{Allocation, FakeGpu, Kind, PAGE_BYTES, Refusal};
 

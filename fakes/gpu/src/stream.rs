@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use ringlab_fake_machine::Resource;
 use ringlab_gpu::DeviceAddress;
-use ringlab_gpu::kernel::Arguments;
-use ringlab_reduce::DataType;
 
-use crate::kernel::Launch;
-use crate::memory::{Span, is_device_address};
+use crate::memory::is_device_address;
+use crate::work::{Command, Work, check};
 use crate::world::{Answer, Space};
 use crate::{FakeGpu, Refusal};
 
@@ -27,60 +25,8 @@ pub enum StreamId {
     Created(u64),
 }
 
-/// How a waiting stream compares the masked bits of a word with its value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Comparison {
-    /// They are at least the value.
-    AtLeast,
-    /// They are the value.
-    Equal,
-    /// One is set in both.
-    And,
-    /// One is clear in both.
-    Nor,
-}
-
-/// Something for a stream to do. `corrupt` flips a bit in the middle of what is written.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "the fields are the arguments of the vendors' calls")]
-pub enum Work {
-    Copy { to: DeviceAddress, from: DeviceAddress, bytes: usize, corrupt: bool },
-    Fill { to: DeviceAddress, byte: u8, bytes: usize },
-    Repeat { to: DeviceAddress, pattern: [u8; 4], bytes: usize },
-    WaitWord { word: DeviceAddress, value: u64 },
-    WaitBits { word: DeviceAddress, bytes: usize, mask: u64, comparison: Comparison, value: u64 },
-    WriteWord { word: DeviceAddress, value: u64 },
-    Reduce { datatype: DataType, arguments: Arguments, corrupt: bool },
-}
-
 /// The point at which a stream has run so much work.
 pub(crate) type Position = (StreamId, u64);
-
-/// Work whose addresses have been checked.
-pub(crate) enum Command {
-    Copy {
-        to: Span,
-        from: Span,
-        corrupt: bool,
-    },
-    Fill(Span, [u8; 4]),
-    WaitBits {
-        word: Span,
-        mask: u64,
-        comparison: Comparison,
-        value: u64,
-    },
-    WaitWord(Span, u64),
-    WriteWord(Span, u64),
-    Reduce {
-        launch: Box<Launch>,
-        corrupt: bool,
-    },
-    WaitFor(Position),
-    /// Runs while the streams are locked.
-    Call(Box<dyn FnOnce() + Send>),
-    WaitFlag(Arc<AtomicBool>),
-}
 
 #[derive(Default)]
 pub(crate) struct Queue {
@@ -336,35 +282,4 @@ impl FakeGpu {
     fn no_such(&self, what: &str) -> Refusal {
         self.misuse(Refusal::InvalidHandle, format_args!("used {what} that it does not have"))
     }
-}
-
-fn check(space: &Space, gpu: usize, work: Work) -> Result<Command, String> {
-    let word = |address: DeviceAddress| match address.0 % 8 {
-        0 => space.span(address, 8),
-        _ => Err(format!("the word {address}, which is not aligned")),
-    };
-    Ok(match work {
-        Work::Copy { to, from, bytes, corrupt } => {
-            let (to, from) = (space.span(to, bytes)?, space.span(from, bytes)?);
-            if to.overlaps(&from) {
-                return Err("a copy between ranges that overlap".into());
-            }
-            Command::Copy { to, from, corrupt }
-        }
-        Work::Fill { to, byte, bytes } => Command::Fill(space.span(to, bytes)?, [byte; 4]),
-        Work::Repeat { to, pattern, bytes } => Command::Fill(space.span(to, bytes)?, pattern),
-        Work::WaitBits { word, bytes, .. } if ![4, 8].contains(&bytes) || word.0 % bytes as u64 != 0 => {
-            return Err(format!("the word {word}, which is not aligned"));
-        }
-        Work::WaitBits { word, bytes, mask, comparison, value } => {
-            Command::WaitBits { word: space.span(word, bytes)?, mask, comparison, value }
-        }
-        Work::WaitWord { word: address, value } => Command::WaitWord(word(address)?, value),
-        Work::WriteWord { word: address, value } => Command::WriteWord(word(address)?, value),
-        Work::Reduce { datatype, arguments, corrupt } => {
-            let launch =
-                Launch::new(space, gpu, datatype, &arguments).map_err(|what| format!("a kernel with {what}"))?;
-            Command::Reduce { launch: Box::new(launch), corrupt }
-        }
-    })
 }

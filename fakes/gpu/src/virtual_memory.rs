@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringlab_fake_machine::Resource;
 use ringlab_gpu::DeviceAddress;
 
-use crate::memory::Block;
+use crate::block::Block;
 use crate::world::Answer;
 use crate::{Allocation, FakeGpu, Kind, Refusal};
 

@@ -9,7 +9,8 @@ use parking_lot::{Mutex, MutexGuard};
 use ringlab_fake_machine::{Process, Resource};
 
 use crate::Driver;
-use crate::memory::{Block, View};
+use crate::block::Block;
+use crate::memory::View;
 use crate::sharing::Descriptor;
 use crate::stream::{Position, Queue};
 use crate::virtual_memory::Reservation;
