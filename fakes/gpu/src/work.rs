@@ -27,11 +27,11 @@ pub enum Comparison {
 
 /// Something for a stream to do. `corrupt` flips a bit in the middle of what is written.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are the arguments of the vendors' calls")]
 pub enum Work {
     Copy { to: DeviceAddress, from: DeviceAddress, bytes: usize, corrupt: bool },
-    Fill { to: DeviceAddress, byte: u8, bytes: usize },
-    Repeat { to: DeviceAddress, pattern: [u8; 4], bytes: usize },
+    Fill { to: DeviceAddress, pattern: [u8; 4], bytes: usize },
     WaitWord { word: DeviceAddress, value: u64 },
     WaitBits { word: DeviceAddress, bytes: usize, mask: u64, comparison: Comparison, value: u64 },
     WriteWord { word: DeviceAddress, value: u64 },
@@ -78,8 +78,7 @@ pub(crate) fn check(space: &Space, gpu: usize, work: Work) -> Result<Command, St
             }
             Command::Copy { to, from, corrupt }
         }
-        Work::Fill { to, byte, bytes } => Command::Fill(space.span(to, bytes)?, [byte; 4]),
-        Work::Repeat { to, pattern, bytes } => Command::Fill(space.span(to, bytes)?, pattern),
+        Work::Fill { to, pattern, bytes } => Command::Fill(space.span(to, bytes)?, pattern),
         Work::WaitBits { word, bytes, .. } if ![4, 8].contains(&bytes) || word.0 % bytes as u64 != 0 => {
             return Err(format!("the word {word}, which is not aligned"));
         }

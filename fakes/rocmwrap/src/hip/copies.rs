@@ -50,7 +50,7 @@ impl Serving<'_> {
         let (mut to, pattern) = (DeviceAddress::of(to), std::array::from_fn(|index| element[index % element.len()]));
         while left > 0 {
             let bytes = self.piece(to, left);
-            self.enqueue(stream, Work::Repeat { to, pattern, bytes })?;
+            self.enqueue(stream, Work::Fill { to, pattern, bytes })?;
             (to, left) = (to + bytes, left - bytes);
         }
         Ok(())

@@ -13,8 +13,8 @@ fn gpu_of(machine: Machine) -> (Lab, FakeGpu, StreamId) {
 fn work_takes_virtual_time_and_wakes_its_process() {
     let (lab, gpu, stream) = gpu_of(Machine::default());
     let to = gpu.allocate(0, 8, Kind::Device).unwrap();
-    gpu.enqueue(stream, Work::Fill { to, byte: 1, bytes: 8 }).unwrap();
-    gpu.enqueue(StreamId::Default(0), Work::Fill { to, byte: 2, bytes: 4 }).unwrap();
+    gpu.enqueue(stream, Work::Fill { to, pattern: [1; 4], bytes: 8 }).unwrap();
+    gpu.enqueue(StreamId::Default(0), Work::Fill { to, pattern: [2; 4], bytes: 4 }).unwrap();
     assert_eq!((gpu.is_idle(stream), gpu.peek(to, 1)), (Ok(false), vec![0xcd]));
     let filled = std::future::poll_fn(|_| {
         if gpu.peek(to, 8) == [2, 2, 2, 2, 1, 1, 1, 1] { ().into() } else { std::task::Poll::Pending }
@@ -43,7 +43,7 @@ fn memory_is_counted_against_the_card_and_every_range_is_checked() {
     let own = gpu.allocate(0, 8, Kind::Device).unwrap();
     assert_eq!(gpu.allocate(0, 1, Kind::Device), Err(Refusal::OutOfMemory));
     for (to, bytes) in [(theirs, 1), (own + 1, 8)] {
-        assert_eq!(gpu.enqueue(stream, Work::Fill { to, byte: 0, bytes }), Err(Refusal::InvalidValue));
+        assert_eq!(gpu.enqueue(stream, Work::Fill { to, pattern: [0; 4], bytes }), Err(Refusal::InvalidValue));
     }
     other.process().stop(Status::Crashed);
     assert_eq!((gpu.used_bytes(0), lab.misuses().len()), (4096, 2));
