@@ -8,10 +8,10 @@ use ringlab_base::Result;
 use ringlab_coll_net::seam::{Buffer, CollComm, DmaBuf, MemoryKind, Mr, Reduction, Region, Registrar, Request, Window};
 use ringlab_fake_gpu::Pin;
 use ringlab_fake_machine::{Call, Process};
-use ringlab_fake_net::parts::{Nic, Registrations};
+use ringlab_fake_net::parts::{Held, Nic, Registrations};
 
 use crate::calls::{CLOSE_COLL, IALLGATHER, IALLREDUCE, IFLUSH, IREDUCESCATTER, REGISTRATION, TEST};
-use crate::plugin::{Held, Seat, gone, reduces, traits};
+use crate::plugin::{Seat, gone, reduces, traits};
 use crate::switch::Order;
 
 /// `NCCL_NET_MAX_REQUESTS`.
@@ -34,7 +34,6 @@ pub(crate) struct Comm {
     /// What each flush is of, and when it is done.
     flushes: BTreeMap<NonZeroUsize, (Region, Duration)>,
     started: u64,
-    request_last: NonZeroUsize,
     /// Until then a call is refused, and the one after that is not.
     retry_at: Option<Duration>,
 }
@@ -42,9 +41,8 @@ pub(crate) struct Comm {
 impl Comm {
     pub(crate) fn new(held: Held, seat: Seat) -> Self {
         let registrations = Registrations::new(&held.nic, &REGISTRATION, "CollNet registration");
-        let request_last = NonZeroUsize::MIN.saturating_add((held.number() as usize) << 32);
         let (collectives, flushes, started, retry_at) = Default::default();
-        Self { held, seat, registrations, collectives, flushes, started, request_last, retry_at }
+        Self { held, seat, registrations, collectives, flushes, started, retry_at }
     }
 
     fn nic(&self) -> &Nic {
@@ -86,7 +84,7 @@ impl Comm {
         let breach = format_args!("collective {number} is {order:?} here, and {theirs:?} on another member");
         self.nic().require(&call, theirs == order, breach)?;
         self.started += 1;
-        let request = self.next_request();
+        let request = self.held.next_request();
         self.collectives.insert(request.0, Collective { call, number, order, send, recv, is_given: false });
         Ok(Some(request))
     }
@@ -111,11 +109,6 @@ impl Comm {
             (self.collectives.len() < REQUESTS_MAX, "too many requests are in flight"),
         ];
         rules.into_iter().try_for_each(|(holds, breach)| nic.require(call, holds, breach))
-    }
-
-    fn next_request(&mut self) -> Request {
-        self.request_last = self.request_last.saturating_add(1);
-        Request(self.request_last)
     }
 
     /// Sends the input of every collective that has been started.
@@ -199,7 +192,7 @@ impl CollComm for Comm {
             pin.into_iter().for_each(Pin::flush);
             return Ok(None);
         }
-        let (due, request) = (nic.wake_soon(nic.process.rank()), self.next_request());
+        let (due, request) = (nic.wake_soon(nic.process.rank()), self.held.next_request());
         self.flushes.insert(request.0, (region, due));
         Ok(Some(request))
     }
@@ -221,7 +214,7 @@ impl CollComm for Comm {
     }
 
     /// A registration that is left stays in the ledger, as a leak.
-    fn close(self: Box<Self>) -> Result<()> {
+    fn close(mut self: Box<Self>) -> Result<()> {
         self.held.close(&CLOSE_COLL)
     }
 }

@@ -7,8 +7,8 @@ use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_coll_net::seam::{CollComm, CollNet, Connect, ListenComm, ListenHandle, Properties, Provider, Reduction};
 use ringlab_fake_machine::description::network::CollNetTraits;
 use ringlab_fake_machine::description::{Nic as Card, NicKind};
-use ringlab_fake_machine::{Call, Process, Resource, Status};
-use ringlab_fake_net::parts::Nic;
+use ringlab_fake_machine::{Call, Process, Status};
+use ringlab_fake_net::parts::{Held, Nic};
 use ringlab_reduce::{DataType, ReduceOp};
 
 use crate::calls::{CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, REDUCE_SUPPORT};
@@ -34,31 +34,7 @@ impl Provider for FakeCollNet {
     }
 
     fn init(&self, context: &Context, _comm_id: u64) -> Result<Box<dyn CollNet>> {
-        Ok(Box::new(Session(Held::new(&self.0.init(context, &INIT)?, "CollNet context", &Arc::default()))))
-    }
-}
-
-/// Something in the ledger that belongs to one context.
-pub(crate) struct Held {
-    pub(crate) nic: Nic,
-    resource: Resource,
-    /// Has a reference for each thing of the context that is open.
-    family: Arc<()>,
-}
-
-impl Held {
-    fn new(nic: &Nic, kind: &'static str, family: &Arc<()>) -> Self {
-        Self { nic: nic.clone(), resource: nic.process.acquire(kind), family: family.clone() }
-    }
-
-    pub(crate) fn number(&self) -> u64 {
-        self.resource.serial()
-    }
-
-    pub(crate) fn close(&self, call: &Call) -> Result<()> {
-        let outcome = self.nic.enter(call);
-        self.nic.process.release(self.resource);
-        outcome
+        Ok(Box::new(Session(Held::context(self.0.init(context, &INIT)?, "CollNet context"))))
     }
 }
 
@@ -99,7 +75,7 @@ impl CollNet for Session {
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
         card(&self.0.nic, &LISTEN, device)?;
-        let held = Held::new(&self.0.nic, "CollNet listen comm", &self.0.family);
+        let held = self.0.open("CollNet listen comm");
         let words = [MARK, held.number().to_le_bytes(), (held.nic.process.rank() as u64).to_le_bytes()];
         handle[..size_of_val(&words)].copy_from_slice(words.as_flattened());
         Ok(Box::new(Listener(held)))
@@ -114,8 +90,7 @@ impl CollNet for Session {
     }
 
     fn finalize(self: Box<Self>) -> Result<()> {
-        let (outcome, open) = (self.0.close(&FINALIZE), Arc::strong_count(&self.0.family) - 1);
-        self.0.nic.require(&FINALIZE, open == 0, format_args!("comms are still open: {open}")).and(outcome)
+        self.0.finalize(&FINALIZE)
     }
 }
 
@@ -131,7 +106,7 @@ impl ListenComm for Listener {
         Box::new(Job { listener: self.0, names, member: rank, has_begun: false, seat: None })
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
+    fn close(mut self: Box<Self>) -> Result<()> {
         self.0.close(&CLOSE_LISTEN)
     }
 }
@@ -170,7 +145,7 @@ impl Job {
         let is_own = self.names.get(member).is_some_and(|&(number, _)| number == self.listener.number());
         nic.require(&CONNECT, is_own, "the handles are not the members' own, in order")?;
         let new = || {
-            let reports_loss = traits(nic).reports_loss.unwrap_or_else(|| nic.process.one_in(2));
+            let reports_loss = nic.choose(traits(nic).reports_loss);
             Arc::new(Mutex::new(Switch::new(self.names.iter().map(|&(_, rank)| rank).collect(), reports_loss)))
         };
         let fabric = nic.process.lab().shared::<Fabric>();
@@ -194,7 +169,7 @@ impl Connect for Job {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.seat = Some(self.begin()?);
         }
-        let Held { nic, family, .. } = &self.listener;
+        let nic = &self.listener.nic;
         let seat = self.seat.take().ok_or_else(|| nic.misuse(&CONNECT, "the call has ended"))?;
         let (formed_at, has_lost) = {
             let switch = seat.switch.lock();
@@ -205,7 +180,7 @@ impl Connect for Job {
         };
         match formed_at {
             Some(time) if time <= nic.process.now() => {
-                Ok(Some(Box::new(Comm::new(Held::new(nic, "CollNet comm", family), seat))))
+                Ok(Some(Box::new(Comm::new(self.listener.open("CollNet comm"), seat))))
             }
             None if has_lost => Err(gone()),
             _ => {
@@ -215,7 +190,7 @@ impl Connect for Job {
         }
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
+    fn close(mut self: Box<Self>) -> Result<()> {
         self.listener.close(&CLOSE_LISTEN)
     }
 }

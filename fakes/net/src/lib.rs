@@ -14,6 +14,7 @@
 mod calls;
 mod devices;
 mod end;
+mod held;
 mod net;
 mod nic;
 mod recv;
@@ -27,6 +28,7 @@ pub use net::FakeNet;
 /// What the fake CollNet plugin is built from too.
 pub mod parts {
     pub use crate::calls::plugin_call;
+    pub use crate::held::Held;
     pub use crate::nic::Nic;
     pub use crate::registrations::Registrations;
 }

@@ -1,12 +1,11 @@
 //! The plugin, its context, and the way to a connection.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_base::{Context, Result};
-use ringlab_fake_machine::{Call, Process, Resource};
+use ringlab_fake_machine::{Call, Process};
 use ringlab_net::seam::{
     Attributes, Buffer, DeviceHandle, InitConfig, ListenComm, ListenHandle, Net, Offload, Properties, Provider,
     RecvComm, SendComm,
@@ -14,7 +13,8 @@ use ringlab_net::seam::{
 
 use crate::calls::{ACCEPT, CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, SET_NET_ATTR};
 use crate::devices;
-use crate::end::{Member, Side};
+use crate::end::Side;
+use crate::held::Held;
 use crate::nic::{Nic, gone};
 use crate::recv::{Receiver, Receives};
 use crate::send::Sender;
@@ -47,52 +47,45 @@ impl Provider for FakeNet {
     }
 
     fn init(&self, context: &Context, _config: &InitConfig) -> Result<Box<dyn Net>> {
-        let nic = self.nic.init(context, &INIT)?;
-        let (resource, fabric) = (nic.process.acquire("net context"), nic.process.lab().shared());
-        let (device_count, hints) = (devices::cards(&nic).len(), self.hints.clone());
-        Ok(Box::new(Session { nic, device_count, hints, resource, fabric, open: Arc::default() }))
+        let held = Held::context(self.nic.init(context, &INIT)?, "net context");
+        let (device_count, fabric) = (devices::cards(&held.nic).len(), held.nic.process.lab().shared());
+        Ok(Box::new(Session { held, device_count, hints: self.hints.clone(), fabric }))
     }
 }
 
 struct Session {
-    nic: Nic,
+    held: Held,
     device_count: usize,
     hints: Arc<Mutex<Attributes>>,
-    resource: Resource,
     fabric: Arc<Fabric>,
-    /// How many of its comms and listeners are open.
-    open: Arc<AtomicUsize>,
 }
 
 impl Session {
     fn enter_on(&self, call: &Call, device: usize) -> Result<()> {
-        self.nic.enter(call)?;
-        if device >= self.device_count {
-            return Err(self.nic.misuse(call, format_args!("there is no device {device}")));
-        }
-        Ok(())
+        self.held.nic.enter(call)?;
+        self.held.nic.require(call, device < self.device_count, format_args!("there is no device {device}"))
     }
 }
 
 impl Net for Session {
     fn devices(&self) -> Result<usize> {
-        self.nic.enter(&DEVICES).map(|()| self.device_count)
+        self.held.nic.enter(&DEVICES).map(|()| self.device_count)
     }
 
     fn properties(&self, device: usize) -> Result<Properties> {
         self.enter_on(&GET_PROPERTIES, device)?;
-        Ok(devices::describe(&self.nic, device))
+        Ok(devices::describe(&self.held.nic, device))
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
         self.enter_on(&LISTEN, device)?;
-        let member = Member::new(&self.nic, &self.open, "net listen comm");
-        let waits_for_receiver = self.nic.choose(self.nic.traits().waits_for_receiver);
-        let wire = Wire { receiver: self.nic.process.rank(), waits_for_receiver, ..Wire::default() };
+        let held = self.held.open("net listen comm");
+        let waits_for_receiver = self.held.nic.choose(self.held.nic.traits().waits_for_receiver);
+        let wire = Wire { receiver: self.held.nic.process.rank(), waits_for_receiver, ..Wire::default() };
         let wire = Arc::new(Mutex::new(wire));
-        self.fabric.0.lock().insert(member.number(), wire.clone());
-        handle[..24].copy_from_slice([MARK, member.number().to_le_bytes(), [0; 8]].as_flattened());
-        Ok(Box::new(Listener { member, fabric: self.fabric.clone(), wire: Some(wire), retry_at: None, record: None }))
+        self.fabric.0.lock().insert(held.number(), wire.clone());
+        handle[..24].copy_from_slice([MARK, held.number().to_le_bytes(), [0; 8]].as_flattened());
+        Ok(Box::new(Listener { held, fabric: self.fabric.clone(), wire: Some(wire), retry_at: None, record: None }))
     }
 
     fn connect(
@@ -102,7 +95,7 @@ impl Net for Session {
         _offload: Option<&mut DeviceHandle>,
     ) -> Result<Option<Box<dyn SendComm>>> {
         self.enter_on(&CONNECT, device)?;
-        let nic = &self.nic;
+        let nic = &self.held.nic;
         let [MARK, number, retry_at, ..] = handle.as_chunks_mut::<8>().0 else {
             return Err(nic.misuse(&CONNECT, "the handle did not come from listen"));
         };
@@ -120,29 +113,24 @@ impl Net for Session {
             return Ok(None);
         }
         wire.connected_at = Some(nic.wake_soon(wire.receiver));
-        Ok(Some(Box::new(Sender::new(Member::new(nic, &self.open, "net send comm"), shared.clone()))))
+        Ok(Some(Box::new(Sender::new(self.held.open("net send comm"), shared.clone()))))
     }
 
     fn takes_attributes(&self) -> bool {
-        self.nic.traits().hints
+        self.held.nic.traits().hints
     }
 
     fn set_attributes(&self, attributes: &Attributes) -> Result<()> {
-        self.nic.enter(&SET_NET_ATTR)?;
+        self.held.nic.enter(&SET_NET_ATTR)?;
         if !self.takes_attributes() {
-            return Err(self.nic.misuse(&SET_NET_ATTR, "the plugin has no such call"));
+            return Err(self.held.nic.misuse(&SET_NET_ATTR, "the plugin has no such call"));
         }
         *self.hints.lock() = *attributes;
         Ok(())
     }
 
     fn finalize(self: Box<Self>) -> Result<()> {
-        let outcome = self.nic.enter(&FINALIZE);
-        self.nic.process.release(self.resource);
-        match self.open.load(std::sync::atomic::Ordering::Relaxed) {
-            0 => outcome,
-            open => Err(self.nic.misuse(&FINALIZE, format_args!("comms are still open: {open}"))),
-        }
+        self.held.finalize(&FINALIZE)
     }
 }
 
@@ -155,7 +143,7 @@ fn refuses_in_handle(nic: &Nic, word: &mut [u8; 8]) -> bool {
 }
 
 struct Listener {
-    member: Member,
+    held: Held,
     fabric: Arc<Fabric>,
     /// Until it is accepted.
     wire: Option<Arc<Mutex<Wire>>>,
@@ -166,10 +154,10 @@ struct Listener {
 
 impl ListenComm for Listener {
     fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
-        let nic = &self.member.nic;
+        let nic = &self.held.nic;
         nic.enter(&ACCEPT)?;
         if let Some(handle) = offload.filter(|_| nic.traits().unpack) {
-            let record = Buffer { address: self.member.number() as usize, bytes: 1 };
+            let record = Buffer { address: self.held.number() as usize, bytes: 1 };
             if handle.record != self.record.replace(record).unwrap_or_default() {
                 return Err(nic.misuse(&ACCEPT, "the device handle was not kept between retries"));
             }
@@ -186,24 +174,24 @@ impl ListenComm for Listener {
             return Ok(None);
         }
         drop(wire);
-        let receiver = Receiver::new(self.member.sibling("net receive comm"), shared.clone());
+        let receiver = Receiver::new(self.held.open("net receive comm"), shared.clone());
         self.wire = None;
         Ok(Some(Box::new(receiver)))
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
-        self.member.close(&CLOSE_LISTEN)
+        self.held.close(&CLOSE_LISTEN)
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if !self.member.hangs_up() {
+        if !self.held.hangs_up() {
             return;
         }
-        self.fabric.0.lock().remove(&self.member.number());
+        self.fabric.0.lock().remove(&self.held.number());
         if let Some(wire) = &self.wire {
-            Receives::hang_up(&self.member.nic, &mut wire.lock());
+            Receives::hang_up(&self.held.nic, &mut wire.lock());
         }
     }
 }

@@ -96,15 +96,6 @@ impl Nic {
     pub(crate) fn has_crashed(&self, rank: usize) -> bool {
         self.process.lab().process(rank).status() == Status::Crashed
     }
-
-    /// Whether an object that goes away takes its connection with it. A leaked or frozen one stays open.
-    pub(crate) fn hangs_up(&self, is_closed: bool) -> bool {
-        match self.process.status() {
-            Status::Running => is_closed,
-            Status::Hung => false,
-            Status::Crashed => true,
-        }
-    }
 }
 
 pub(crate) fn gone(what: &str) -> Error {

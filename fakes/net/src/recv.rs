@@ -45,7 +45,7 @@ impl Receiver {
     fn fill(&mut self) -> Result<bool> {
         for (part, size) in &mut self.side.receives[self.side.finished].parts {
             if size.is_none() {
-                *size = deliver(&self.member.nic, &mut self.wire.lock(), &self.registrations, part)?;
+                *size = deliver(&self.held.nic, &mut self.wire.lock(), &self.registrations, part)?;
             }
             if size.is_none() {
                 return Ok(false);
@@ -150,7 +150,7 @@ impl Side for Receives {
 
 impl RecvComm for Receiver {
     unsafe fn irecv(&mut self, parts: &[Part], _completion: Completion) -> Result<Option<Request>> {
-        let nic = &self.member.nic;
+        let nic = &self.held.nic;
         nic.enter(&IRECV)?;
         self.check_room(&IRECV, parts)?;
         for part in parts {
@@ -169,14 +169,14 @@ impl RecvComm for Receiver {
             }
         }
         drop(wire);
-        let request = self.next_request();
+        let request = self.held.next_request();
         let parts = parts.iter().map(|&part| (part, None)).collect();
         self.side.receives.push_back(Pending { request, parts, flag: self.side.flag.take() });
         Ok(Some(request))
     }
 
     unsafe fn iflush(&mut self, parts: &[Part]) -> Result<Option<Request>> {
-        let nic = &self.member.nic;
+        let nic = &self.held.nic;
         nic.enter(&IFLUSH)?;
         if nic.ignores(&IFLUSH) {
             return Ok(None);
@@ -189,7 +189,7 @@ impl RecvComm for Receiver {
             pin.flush();
             return Ok(None);
         }
-        let (due_at, request) = (nic.wake_soon(nic.process.rank()), self.next_request());
+        let (due_at, request) = (nic.wake_soon(nic.process.rank()), self.held.next_request());
         self.side.flushes.push((request, part, due_at));
         Ok(Some(request))
     }

@@ -85,7 +85,7 @@ impl Side for Sends {
 
 impl SendComm for Sender {
     unsafe fn isend(&mut self, part: Part, _completion: Completion) -> Result<Option<Request>> {
-        let nic = &self.member.nic;
+        let nic = &self.held.nic;
         nic.enter(&ISEND)?;
         self.check(&ISEND, &part)?;
         if part.buffer.bytes > nic.traits().message_bytes_max {
@@ -109,7 +109,7 @@ impl SendComm for Sender {
         drop(wire);
         let due_at = nic.wake_soon(nic.process.rank());
         let is_corrupt = part.buffer.bytes != 0 && nic.process.must_corrupt(&ISEND);
-        let request = self.next_request();
+        let request = self.held.next_request();
         self.side.sends.push_back(Pending { request, part, due_at, is_corrupt });
         Ok(Some(request))
     }

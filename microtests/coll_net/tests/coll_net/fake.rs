@@ -124,6 +124,13 @@ fn a_handle_a_device_or_a_kind_of_memory_that_is_wrong_is_a_misuse() {
 }
 
 #[test]
+fn a_comm_that_was_dropped_and_not_closed_is_still_open() {
+    let (world, [Member { comm, net, .. }, _]) = members(|_| ());
+    drop(comm);
+    assert_breach(&world, net.finalize(), "comms are still open: 1");
+}
+
+#[test]
 fn a_registration_that_is_left_is_a_leak() {
     let (world, members) = members(|_| ());
     for Member { comm, net, .. } in members {
