@@ -11,28 +11,31 @@ const NULL_STREAM: Handle = 0;
 /// `hipMemcpyDeviceToDeviceNoCU`.
 const MEMCPY_WITHOUT_KERNEL: c_int = 1024;
 
-/// Pairs of copies whose names only repeat the direction.
+/// Copies whose names only repeat the direction.
 macro_rules! directed {
-    ($($blocking:ident $on_stream:ident),+) => {$(
-        pub(crate) unsafe fn $blocking(&self, to: *mut c_void, from: *const c_void, bytes: usize) -> Outcome {
-            unsafe { self.hipMemcpy(to, from, bytes, MEMCPY_DEFAULT) }
-        }
-
-        pub(crate) unsafe fn $on_stream(&self, to: *mut c_void, from: *const c_void, bytes: usize, stream: Handle) -> Outcome {
+    ($($name:ident),+) => {$(
+        pub(crate) unsafe fn $name(&self, to: *mut c_void, from: *const c_void, bytes: usize, stream: Handle) -> Outcome {
             unsafe { self.hipMemcpyAsync(to, from, bytes, MEMCPY_DEFAULT, stream) }
         }
     )+};
 }
 
-/// Pairs of fills with elements of one type.
+/// Fills with elements of one type.
 macro_rules! fills {
-    ($($blocking:ident $on_stream:ident $type:ty),+) => {$(
-        pub(crate) fn $blocking(&self, to: *mut c_void, value: $type, count: usize) -> Outcome {
-            self.$on_stream(to, value, count, NULL_STREAM).and_then(|()| self.hipStreamSynchronize(NULL_STREAM))
-        }
-
-        pub(crate) fn $on_stream(&self, to: *mut c_void, value: $type, count: usize, stream: Handle) -> Outcome {
+    ($($name:ident $type:ty),+) => {$(
+        pub(crate) fn $name(&self, to: *mut c_void, value: $type, count: usize, stream: Handle) -> Outcome {
             self.fill(to, &value.to_ne_bytes(), count, stream)
+        }
+    )+};
+}
+
+/// Functions that put their namesake's work on the default stream, and wait for it.
+macro_rules! blocking {
+    ($($name:ident = $on_stream:ident($($argument:ident: $type:ty),+);)+) => {$(
+        #[allow(unused_unsafe, clippy::too_many_arguments)]
+        pub(crate) unsafe fn $name(&self, $($argument: $type),+) -> Outcome {
+            unsafe { self.$on_stream($($argument,)+ NULL_STREAM) }?;
+            self.hipStreamSynchronize(NULL_STREAM)
         }
     )+};
 }
@@ -87,11 +90,7 @@ impl Serving<'_> {
         self.hipStreamSynchronize(stream)
     }
 
-    pub(crate) unsafe fn hipMemcpy(&self, to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int) -> Outcome {
-        unsafe { self.hipMemcpyWithStream(to, from, bytes, kind, NULL_STREAM) }
-    }
-
-    directed!(hipMemcpyHtoD hipMemcpyHtoDAsync, hipMemcpyDtoH hipMemcpyDtoHAsync, hipMemcpyDtoD hipMemcpyDtoDAsync);
+    directed!(hipMemcpyHtoDAsync, hipMemcpyDtoHAsync, hipMemcpyDtoDAsync);
 
     pub(crate) unsafe fn hipMemcpyPeerAsync(
         &self,
@@ -104,18 +103,6 @@ impl Serving<'_> {
     ) -> Outcome {
         self.physical(to_device).and(self.physical(from_device))?;
         unsafe { self.hipMemcpyAsync(to, from, bytes, MEMCPY_DEFAULT, stream) }
-    }
-
-    pub(crate) unsafe fn hipMemcpyPeer(
-        &self,
-        to: *mut c_void,
-        to_device: c_int,
-        from: *const c_void,
-        from_device: c_int,
-        bytes: usize,
-    ) -> Outcome {
-        unsafe { self.hipMemcpyPeerAsync(to, to_device, from, from_device, bytes, NULL_STREAM) }?;
-        self.hipStreamSynchronize(NULL_STREAM)
     }
 
     #[allow(clippy::too_many_arguments)]
@@ -138,28 +125,27 @@ impl Serving<'_> {
         })
     }
 
-    #[allow(clippy::too_many_arguments)]
-    pub(crate) unsafe fn hipMemcpy2D(
-        &self,
-        to: *mut c_void,
-        to_pitch: usize,
-        from: *const c_void,
-        from_pitch: usize,
-        width: usize,
-        height: usize,
-        kind: c_int,
-    ) -> Outcome {
-        unsafe { self.hipMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, NULL_STREAM) }?;
-        self.hipStreamSynchronize(NULL_STREAM)
-    }
-
     pub(crate) fn hipMemsetAsync(&self, to: *mut c_void, byte: c_int, bytes: usize, stream: Handle) -> Outcome {
         self.hipMemsetD8Async(to, byte as u8, bytes, stream)
     }
 
-    pub(crate) fn hipMemset(&self, to: *mut c_void, byte: c_int, bytes: usize) -> Outcome {
-        self.hipMemsetD8(to, byte as u8, bytes)
-    }
+    fills!(hipMemsetD8Async u8, hipMemsetD16Async u16, hipMemsetD32Async c_int);
 
-    fills!(hipMemsetD8 hipMemsetD8Async u8, hipMemsetD16 hipMemsetD16Async u16, hipMemsetD32 hipMemsetD32Async c_int);
+    blocking! {
+        hipMemcpy = hipMemcpyAsync(to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int);
+        hipMemcpyHtoD = hipMemcpyHtoDAsync(to: *mut c_void, from: *const c_void, bytes: usize);
+        hipMemcpyDtoH = hipMemcpyDtoHAsync(to: *mut c_void, from: *const c_void, bytes: usize);
+        hipMemcpyDtoD = hipMemcpyDtoDAsync(to: *mut c_void, from: *const c_void, bytes: usize);
+        hipMemcpyPeer = hipMemcpyPeerAsync(
+            to: *mut c_void, to_device: c_int, from: *const c_void, from_device: c_int, bytes: usize
+        );
+        hipMemcpy2D = hipMemcpy2DAsync(
+            to: *mut c_void, to_pitch: usize, from: *const c_void, from_pitch: usize,
+            width: usize, height: usize, kind: c_int
+        );
+        hipMemset = hipMemsetAsync(to: *mut c_void, byte: c_int, bytes: usize);
+        hipMemsetD8 = hipMemsetD8Async(to: *mut c_void, value: u8, count: usize);
+        hipMemsetD16 = hipMemsetD16Async(to: *mut c_void, value: u16, count: usize);
+        hipMemsetD32 = hipMemsetD32Async(to: *mut c_void, value: c_int, count: usize);
+    }
 }

@@ -68,6 +68,31 @@ fn ordinary_host_memory_is_copied_at_once_and_a_copy_can_be_corrupted() {
 }
 
 #[test]
+fn a_blocking_fill_or_copy_has_run_when_it_returns() {
+    use exports::hip as c;
+    let bench = Bench::plain();
+    let (_bound, mut memory) = (bench.fake().bind(), null_mut());
+    unsafe {
+        // The host reads pinned memory directly, so nothing but the call itself runs the stream.
+        assert_eq!(c::hipHostMalloc(&mut memory, 8, 0), SUCCESS);
+        let (half, after) = (memory.byte_add(4), |status| (status, memory.cast::<[u8; 8]>().read()));
+        assert_eq!(after(c::hipMemset(memory, 0x101, 8)), (SUCCESS, [1; 8]));
+        assert_eq!(after(c::hipMemsetD32(memory, 0x0202_0202, 1)), (SUCCESS, [2, 2, 2, 2, 1, 1, 1, 1]));
+        assert_eq!(after(c::hipMemsetD16(memory, 0x0303, 1)), (SUCCESS, [3, 3, 2, 2, 1, 1, 1, 1]));
+        assert_eq!(after(c::hipMemsetD8(memory, 4, 1)), (SUCCESS, [4, 3, 2, 2, 1, 1, 1, 1]));
+        assert_eq!(after(c::hipMemcpy2D(half, 1, memory, 2, 1, 2, 3)), (SUCCESS, [4, 3, 2, 2, 4, 2, 1, 1]));
+        assert_eq!(after(c::hipMemcpyPeer(half, 0, memory, 1, 2)), (SUCCESS, [4, 3, 2, 2, 4, 3, 1, 1]));
+        assert_eq!(after(c::hipMemcpy(half, memory, 3, 3)), (SUCCESS, [4, 3, 2, 2, 4, 3, 2, 1]));
+        for (byte, copy) in (5..).zip([c::hipMemcpyHtoD, c::hipMemcpyDtoH, c::hipMemcpyDtoD]) {
+            memory.write_bytes(byte, 4);
+            assert_eq!(after(copy(half, memory, 4)), (SUCCESS, [byte; 8]));
+        }
+        c::hipHostFree(memory);
+    }
+    bench.lab.assert_clean();
+}
+
+#[test]
 fn what_is_not_modelled_fails_loudly() {
     let bench = Bench::plain();
     let (hip, mut module) = (bench.fake(), 0);
