@@ -71,39 +71,12 @@ pub fn all_symbols() -> Vec<(&'static str, *const c_void)> {
     [of_seam(), crate::further::symbols()].concat()
 }
 
-fn of_seam() -> Vec<(&'static str, *const c_void)> {
-    macro_rules! table {
-        ($($name:ident),+) => { vec![$((stringify!($name), $name as *const c_void)),+] };
-    }
-    table!(
-        amdsmi_init,
-        amdsmi_shut_down,
-        amdsmi_status_code_to_string,
-        amdsmi_get_lib_version,
-        amdsmi_get_socket_handles,
-        amdsmi_get_processor_handles,
-        amdsmi_get_processor_type,
-        amdsmi_get_processor_handle_from_bdf,
-        amdsmi_get_gpu_enumeration_info,
-        amdsmi_get_gpu_bdf_id,
-        amdsmi_topo_get_link_type,
-        amdsmi_topo_get_link_weight,
-        amdsmi_get_minmax_bandwidth_between_processors,
-        amdsmi_get_fw_info,
-        amdsmi_get_gpu_fabric_info,
-        amdsmi_alloc_fabric_telemetry,
-        amdsmi_get_fabric_telemetry_data,
-        amdsmi_free_fabric_telemetry,
-        amdsmi_fabric_telem_id_to_string
-    )
-}
-
 fn given<T>(pointer: *mut T) -> Reply<NonNull<T>> {
     NonNull::new(pointer).ok_or(Status::INVAL)
 }
 
 /// Serves a call that has one result. `out` is null or valid for a write.
-pub unsafe fn answer<T>(out: *mut T, call: impl FnOnce(&FakeAmdSmi) -> Reply<T>) -> Status {
+unsafe fn answer<T>(out: *mut T, call: impl FnOnce(&FakeAmdSmi) -> Reply<T>) -> Status {
     serve(|fake| {
         let out = given(out)?;
         // SAFETY: the caller's promise.
@@ -131,14 +104,23 @@ unsafe fn answer_list(
 }
 
 macro_rules! functions {
-    ($($name:ident($($argument:ident: $type:ty),*) => $body:expr;)+) => {$(
-        #[doc = concat!("`", stringify!($name), "`.")]
-        #[allow(unused_unsafe, reason = "some functions take no pointer")]
-        pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
-            // SAFETY: the module's contract.
-            unsafe { $body }
+    ($($name:ident($($argument:ident: $type:ty),*) => $body:expr;)+) => {
+        $(
+            #[doc = concat!("`", stringify!($name), "`.")]
+            #[allow(unused_unsafe, reason = "some functions take no pointer")]
+            pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
+                // SAFETY: the module's contract.
+                unsafe { $body }
+            }
+        )+
+
+        fn of_seam() -> Vec<(&'static str, *const c_void)> {
+            vec![
+                $((stringify!($name), $name as *const c_void),)+
+                ("amdsmi_fabric_telem_id_to_string", amdsmi_fabric_telem_id_to_string as *const c_void),
+            ]
         }
-    )+};
+    };
 }
 
 functions! {
@@ -159,7 +141,7 @@ functions! {
         let info = given(info)?;
         info.write(fake.get_gpu_enumeration_info(gpu)?);
         // Release 27 appends the number of the card's slot, which the machine does not have.
-        if fake.process().machine().software.amd_smi.version[0] >= 27 {
+        if fake.is_release_27() {
             info.add(1).cast::<u32>().write(u32::MAX);
         }
         Ok(())
@@ -186,7 +168,7 @@ functions! {
 
 /// `amdsmi_fabric_telem_id_to_string`, in the form of the fake's release. From 27 on it stores the name and returns a
 /// status. Before, it has no second argument, and returns the name or null in the same register.
-pub unsafe extern "C" fn amdsmi_fabric_telem_id_to_string(id: u64, stored: *mut *const c_char) -> usize {
+unsafe extern "C" fn amdsmi_fabric_telem_id_to_string(id: u64, stored: *mut *const c_char) -> usize {
     let mut returned = None;
     let status = serve(|fake| {
         let name = fake.telemetry_name(id).map(CStr::as_ptr);

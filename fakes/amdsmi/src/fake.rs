@@ -67,8 +67,13 @@ impl FakeAmdSmi {
         !name.contains("fabric") || self.machine().software.amd_smi.fabric_layout != FabricLayout::Absent
     }
 
+    /// Whether it is release 27 or a later one, whose structures and signatures differ from those before.
+    pub(crate) fn is_release_27(&self) -> bool {
+        self.machine().software.amd_smi.version[0] >= 27
+    }
+
     pub(crate) fn name_form(&self) -> NameForm {
-        if self.machine().software.amd_smi.version[0] >= 27 { NameForm::Stored } else { NameForm::Returned }
+        if self.is_release_27() { NameForm::Stored } else { NameForm::Returned }
     }
 
     pub(crate) fn status_text(&self, status: Status) -> Reply<&'static CStr> {

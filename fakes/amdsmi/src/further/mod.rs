@@ -39,10 +39,6 @@ impl<'a> Card<'a> {
         Ok(Self { fake, call, machine, index, gpu: &machine.gpus[index] })
     }
 
-    fn is_release_27(&self) -> bool {
-        self.machine.software.amd_smi.version[0] >= 27
-    }
-
     /// Refuses an argument that real cards may take and the fake does not, and lists it.
     fn unmodelled<T>(&self, what: &str, value: u32) -> Reply<T> {
         self.fake.process().unmodelled(format_args!("{} with {what} {value}", self.call.name()));

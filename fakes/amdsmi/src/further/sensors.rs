@@ -137,7 +137,7 @@ impl Card<'_> {
 
     /// The driver's table of metrics. Release 27 widens two counters in the middle of it, and appends to it.
     pub(super) fn amdsmi_get_gpu_metrics_info(&self) -> Reply<Record> {
-        let (table, shift) = match self.is_release_27() {
+        let (table, shift) = match self.fake.is_release_27() {
             true => (self.gpu.metrics(4736, [1, 8]).with(4728, 0usize), 8),
             false => (self.gpu.metrics(4544, [1, 8]), 0),
         };

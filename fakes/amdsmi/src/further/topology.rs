@@ -68,7 +68,7 @@ impl Card<'_> {
         if kind > sys::LINK_UNKNOWN {
             return Err(Status::INVAL);
         }
-        let room = if self.is_release_27() { 256 } else { 32 };
+        let room = if self.fake.is_release_27() { 256 } else { 32 };
         let link = |peer| self.machine.link(self.index, peer);
         let mut peers: Vec<_> =
             self.peers().filter(|&peer| self.reaches(peer) && link_type(link(peer).kind) == kind).collect();
