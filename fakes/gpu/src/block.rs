@@ -75,6 +75,12 @@ impl Span {
         unsafe { std::slice::from_raw_parts(self.as_ptr(), self.bytes) }.to_vec()
     }
 
+    pub(crate) fn read(&self, into: &mut [u8]) {
+        assert_eq!(into.len(), self.bytes);
+        // SAFETY: as in `to_vec`.
+        unsafe { self.as_ptr().copy_to(into.as_mut_ptr(), self.bytes) };
+    }
+
     pub(crate) fn write(&self, data: &[u8]) {
         assert_eq!(data.len(), self.bytes);
         // SAFETY: as in `to_vec`.

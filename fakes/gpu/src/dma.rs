@@ -90,7 +90,7 @@ impl Dma {
 impl Pin {
     /// Reads what the GPU has written.
     pub fn read(&self, address: DeviceAddress, into: &mut [u8]) {
-        into.copy_from_slice(&self.part(address, into.len()).to_vec());
+        self.part(address, into.len()).read(into);
     }
 
     /// Posts a write.
