@@ -12,7 +12,7 @@ use crate::sys::{EnumerationInfo, FabricBuffer, Firmware, FirmwareInfo, Handle, 
 
 /// The names that are tried, in order. An installation for running programs may lack the bare one. Releases before
 /// 26 number their link types differently, so their names are not here.
-pub const LIBRARY_NAMES: [&str; 3] = ["libamd_smi.so", "libamd_smi.so.27", "libamd_smi.so.26"];
+const LIBRARY_NAMES: [&str; 3] = ["libamd_smi.so", "libamd_smi.so.27", "libamd_smi.so.26"];
 
 /// amd_smi, through its C functions. One that the library lacks fails with [`Status::FAIL_LOAD_SYMBOL`].
 pub struct Binding(Arc<dyn Library>);

@@ -7,7 +7,7 @@ use crate::host::{HostPath, decimal};
 use crate::sys::{FabricBuffer, fabric as offset};
 
 /// The most devices whose fabric is looked for.
-pub const FABRIC_DEVICES_MAX: usize = 72;
+pub(crate) const FABRIC_DEVICES_MAX: usize = 72;
 
 /// What the fabric runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,8 +17,8 @@ pub mod sys;
 mod sysfs;
 pub mod telemetry;
 
-pub use binding::{Binding, LIBRARY_NAMES};
-pub use fabric::{AddressMode, FABRIC_DEVICES_MAX, Fabric, FabricKind, FabricState};
+pub use binding::Binding;
+pub use fabric::{AddressMode, Fabric, FabricKind, FabricState};
 pub use link::{Link, LinkKind};
 use ringlab_base::params::Param;
 pub use seam::{AmdSmi, NameForm, Reply};

@@ -9,11 +9,12 @@ use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_gpu::GpuRuntime;
 
 use crate::backend::Backend;
+use crate::fabric::FABRIC_DEVICES_MAX;
 use crate::library::Library;
 use crate::runtime::Runtime;
 use crate::sysfs::{NODES, Sysfs};
 use crate::telemetry::{Category, Telemetry};
-use crate::{AmdSmi, Binding, FABRIC_DEVICES_MAX, Fabric, Link, USE_LIBRARY};
+use crate::{AmdSmi, Binding, Fabric, Link, USE_LIBRARY};
 
 /// The vendors' libraries, as far as the caller has them already.
 #[derive(Clone, Default)]

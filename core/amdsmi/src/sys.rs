@@ -79,20 +79,20 @@ pub struct FirmwareInfo {
 pub struct FabricBuffer(pub [u8; 4096]);
 
 /// Byte offsets in `amdsmi_fabric_info_t`.
-pub mod fabric {
-    pub const VERSION: usize = 8;
-    pub const ACCELERATOR_ID: usize = 12;
-    pub const TYPE: usize = 16;
-    pub const BANDWIDTH: usize = 20;
-    pub const LATENCY: usize = 24;
-    pub const POD_ID: usize = 28;
-    pub const POD_SIZE: usize = 44;
-    pub const VIRTUAL_POD_ID: usize = 48;
-    pub const VIRTUAL_POD_SIZE: usize = 52;
+pub(crate) mod fabric {
+    pub(crate) const VERSION: usize = 8;
+    pub(crate) const ACCELERATOR_ID: usize = 12;
+    pub(crate) const TYPE: usize = 16;
+    pub(crate) const BANDWIDTH: usize = 20;
+    pub(crate) const LATENCY: usize = 24;
+    pub(crate) const POD_ID: usize = 28;
+    pub(crate) const POD_SIZE: usize = 44;
+    pub(crate) const VIRTUAL_POD_ID: usize = 48;
+    pub(crate) const VIRTUAL_POD_SIZE: usize = 52;
     /// The address mode and the state, with room for 8 local GPUs.
-    pub const TAIL_8: [usize; 2] = [216, 220];
+    pub(crate) const TAIL_8: [usize; 2] = [216, 220];
     /// The same with room for 16.
-    pub const TAIL_16: [usize; 2] = [248, 252];
+    pub(crate) const TAIL_16: [usize; 2] = [248, 252];
 }
 
 /// `amdsmi_fabric_telemetry_item_t`.

@@ -8,7 +8,7 @@ use ringlab_gpu::IpcHandle;
 use ringlab_gpu::binding::{open_first, seam_and_binding};
 
 /// The driver's file. The toolkit's `libcuda.so` is a stub for the linker.
-pub const LIBRARY_NAME: &str = "libcuda.so.1";
+const LIBRARY_NAME: &str = "libcuda.so.1";
 /// CUDA 11.7 brought this function, and with it waits on words that need no option of the kernel module.
 const MARK: &str = "cuStreamWaitValue64_v2";
 
@@ -122,7 +122,7 @@ seam_and_binding! {
 }
 
 impl DriverLibrary {
-    /// Loads [`LIBRARY_NAME`].
+    /// Loads `libcuda.so.1`.
     pub fn load(libraries: &dyn Libraries) -> Result<Self> {
         open_first(libraries, "the driver of CUDA 11.7 or later", [LIBRARY_NAME.to_owned()], MARK).map(Self::bind)
     }

@@ -31,7 +31,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// The most bytes in any file but the symbols, after decompression. A real configuration has about 300 KiB.
 pub const FILE_BYTES_MAX: usize = 4 << 20;
 /// The most bytes in `/proc/kallsyms`. A real one has about 20 MiB.
-pub const SYMBOLS_BYTES_MAX: usize = 1 << 28;
+const SYMBOLS_BYTES_MAX: usize = 1 << 28;
 
 /// The start of a kernel's release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

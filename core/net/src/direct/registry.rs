@@ -14,6 +14,7 @@ use crate::{Path, params};
 
 /// Why a buffer is registered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Lifetime {
     /// The user registered this range, and will deregister it.
     Local,

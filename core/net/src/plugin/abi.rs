@@ -72,6 +72,7 @@ pub const NET: Interface = Interface {
 
 /// A function of either kind of table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Slot {
     Init,
     Devices,

@@ -11,6 +11,7 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 
 /// A call that failed, or could not be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Failure {
     /// The call.
     pub slot: Slot,
@@ -58,7 +59,7 @@ impl Failure {
 }
 
 /// The C name of a failing status.
-pub fn status_name(status: Status) -> String {
+fn status_name(status: Status) -> String {
     let name = match status {
         1 => "ncclUnhandledCudaError",
         2 => "ncclSystemError",

@@ -13,7 +13,7 @@ mod properties;
 mod session;
 mod table;
 
-pub use failure::{Failure, Outcome, Reason, status_name};
+pub use failure::{Failure, Outcome, Reason};
 pub use net::Receive;
 pub use properties::PropertiesBuffer;
 pub use session::Session;
