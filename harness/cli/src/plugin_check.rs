@@ -1,6 +1,5 @@
 //! `ringlab plugin-check`.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -45,9 +44,8 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     if let Some(task) = args.worker {
         match ringlab_conformance::work(&task)? {}
     }
-    let mut out = io::stdout().lock();
     let Some(library) = args.library.filter(|_| !args.list) else {
-        list(&mut out, json)?;
+        list(json);
         return Ok(ExitCode::SUCCESS);
     };
     // The dynamic loader does not look in the working directory, but a shell user means the file that is there.
@@ -58,27 +56,27 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     (options.abi, options.only) = (args.abi, args.rule);
     let report = ringlab_conformance::check(&options)?;
     if json {
-        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+        crate::print(serde_json::to_string(&report)?);
     } else {
-        show(&mut out, &report)?;
+        show(&report);
     }
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn list(out: &mut impl Write, json: bool) -> io::Result<()> {
+fn list(json: bool) {
     if json {
         let rules =
             rules().map(|rule| serde_json::json!({ "rule": rule.name, "clause": rule.clause, "text": rule.text }));
-        return writeln!(out, "{}", serde_json::json!({ "rules": Vec::from_iter(rules) }));
+        return crate::print(serde_json::json!({ "rules": Vec::from_iter(rules) }));
     }
-    rules().try_for_each(|rule| writeln!(out, "{:<4} {:<24} {}", rule.clause, rule.name, rule.text))
+    rules().for_each(|rule| crate::print(format_args!("{:<4} {:<24} {}", rule.clause, rule.name, rule.text)));
 }
 
 /// A line for each check, and then each failure again with its rule.
-fn show(out: &mut impl Write, Report { plugin, checks, .. }: &Report) -> io::Result<()> {
+fn show(Report { plugin, checks, .. }: &Report) {
     let coll_net = plugin.coll_net_abi.map(|version| format!(", ncclCollNet v{version}")).unwrap_or_default();
     if plugin.abi > 0 {
-        writeln!(out, "{}: ncclNet v{}{coll_net}\n", printable(&plugin.name), plugin.abi)?;
+        crate::print(format_args!("{}: ncclNet v{}{coll_net}\n", printable(&plugin.name), plugin.abi));
     }
     for Finding { rule, clause, status, seen, .. } in checks {
         let (word, remark) = match status {
@@ -86,18 +84,15 @@ fn show(out: &mut impl Write, Report { plugin, checks, .. }: &Report) -> io::Res
             Status::Skip => ("skip", seen.as_deref()),
             Status::Fail => ("FAIL", None),
         };
-        writeln!(out, "{}", format!("{word}  {clause:<4} {rule:<24} {}", printable(remark.unwrap_or(""))).trim_end())?;
+        crate::print(format!("{word}  {clause:<4} {rule:<24} {}", printable(remark.unwrap_or(""))).trim_end());
     }
     let with = |status| checks.iter().filter(move |finding| finding.status == status);
     for Finding { rule, clause, text, seen, .. } in with(Status::Fail) {
-        writeln!(
-            out,
-            "\n{rule} failed\n  rule {clause}: {text}\n  seen: {}",
-            printable(seen.as_deref().unwrap_or(""))
-        )?;
+        let seen = printable(seen.as_deref().unwrap_or(""));
+        crate::print(format_args!("\n{rule} failed\n  rule {clause}: {text}\n  seen: {seen}"));
     }
     let [passed, failed, skipped] = [Status::Pass, Status::Fail, Status::Skip].map(|status| with(status).count());
-    writeln!(out, "\n{passed} passed, {failed} failed, {skipped} skipped")
+    crate::print(format_args!("\n{passed} passed, {failed} failed, {skipped} skipped"));
 }
 
 /// Keeps what a plugin wrote from steering the terminal.

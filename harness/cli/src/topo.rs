@@ -1,7 +1,6 @@
 //! `ringlab topo`.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -48,10 +47,7 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     if let Some(path) = args.svg {
         write_atomically(path, report.svg())?;
     }
-    let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
-    match io::stdout().write_all(text.as_bytes()) {
-        // The reader, such as `head`, has seen enough.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    let text = if json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
+    crate::print(text.trim_end());
+    Ok(ExitCode::SUCCESS)
 }

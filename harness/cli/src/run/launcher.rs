@@ -15,6 +15,7 @@ use ringlab_launch::{Job, Rendezvous, Report, Signals, Sinks, Stage, keep_on_loo
 use ringlab_topo::{Seams, Topology};
 
 use super::Args;
+use super::report::say;
 
 const NCCL: &str = "libnccl.so.2";
 const RCCL: &str = "librccl.so.1";
@@ -37,7 +38,7 @@ impl<'a> Launcher<'a> {
         let signals = Signals::catch()?;
         let set_up = |machine| Stage::set_up(machine, &folders.root, args.fake.files.unwrap_or_default());
         let stage = machine.map(set_up).transpose()?;
-        stage.iter().flat_map(Stage::gaps).for_each(|gap| eprintln!("ringlab: {gap}"));
+        stage.iter().flat_map(Stage::gaps).for_each(say);
         let rendezvous = args.ranks.map(|ranks| rendezvous(ranks.into(), visible_gpus(stage.as_ref()))).transpose()?;
         Ok(Self { args, libraries: folders.collectives, stage, rendezvous, signals })
     }
@@ -96,10 +97,10 @@ impl<'a> Launcher<'a> {
 
 fn rendezvous(ranks: usize, gpus: usize) -> Result<Rendezvous, ringlab_launch::Error> {
     if (1..ranks).contains(&gpus) {
-        eprintln!("ringlab: {ranks} ranks share {gpus} GPU(s), so LOCAL_RANK wraps round at {gpus}");
+        say(format_args!("{ranks} ranks share {gpus} GPU(s), so LOCAL_RANK wraps round at {gpus}"));
     }
     if let Some(names) = variable("NCCL_SOCKET_IFNAME").filter(|names| !["", "lo", "=lo"].contains(&names.as_str())) {
-        eprintln!("ringlab: ranks use loopback only, so NCCL_SOCKET_IFNAME={names} is replaced");
+        say(format_args!("ranks use loopback only, so NCCL_SOCKET_IFNAME={names} is replaced"));
     }
     Rendezvous::new(ranks, gpus)
 }

@@ -1,6 +1,7 @@
 //! What the commands write: whole or not at all, and with users' text as text.
 
 use std::fs;
+use std::process::Command;
 
 use rstest::rstest;
 
@@ -24,9 +25,34 @@ fn a_report_that_is_cut_short_leaves_the_old_one_and_nothing_else(
 }
 
 #[rstest]
-fn a_full_disk_behind_standard_output_is_no_success(
-    #[values("params", "sim --list --json", "topo --machine wsl2", "bench reduce -n 1 -b 8 -e 8 --json")] words: &str,
-) {
+#[case("params")]
+#[case("topo --machine wsl2")]
+#[case("plugin-check --list")]
+#[case("plugin-check --list --json")]
+fn a_reader_that_has_seen_enough_is_no_error(#[case] words: &str) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlab"));
+    let output = command.args(words.split(' ')).env_clear().stdout(writer).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[cfg(feature = "libs")]
+#[test]
+fn a_remark_that_cannot_be_written_does_not_stop_a_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let setup = "exec 2>/dev/full; export XDG_CACHE_HOME=$PWD NCCL_SOCKET_IFNAME=replaced";
+    let output = after(setup, "run -n 1 -- /bin/echo ran", folder.path());
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"[rank 0] ran\n"[..]), "{output:?}");
+}
+
+#[rstest]
+#[case("params")]
+#[case("sim --list --json")]
+#[case("topo --machine wsl2")]
+#[case("bench reduce -n 1 -b 8 -e 8 --json")]
+#[case("plugin-check --list")]
+fn a_full_disk_behind_standard_output_is_no_success(#[case] words: &str) {
     let output = after("exec >/dev/full", words, std::path::Path::new("/"));
     assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("No space left"));
 }
