@@ -29,9 +29,10 @@ const LINE_BYTES_MAX: usize = 64 << 20;
 const EXCERPT_BYTES_MAX: usize = 32 << 10;
 
 /// The terminal's Ctrl-C does not reach other process groups, so from the first child on we catch it and end them.
+/// Under `nohup`, SIGHUP stays ignored.
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
     let flag = Arc::default();
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, Arc::clone(&flag)).expect("these signals can be caught");
     }
     flag
@@ -202,6 +203,12 @@ impl Excerpt {
 
 fn check_interrupt() -> Result<()> {
     if INTERRUPTED.load(Ordering::Relaxed) { Err(Stop::Interrupted) } else { Ok(()) }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (signal - 1)) != 0)
 }
 
 fn cannot_run(command: &Command, error: &io::Error) -> Stop {

@@ -106,6 +106,15 @@ fn an_interrupt_ends_the_whole_group_and_writes_no_report() {
     expect_the_grandchild_to_end(&sandbox);
 }
 
+#[rstest]
+#[case::ordinarily("--default-signal=HUP", 130, "interrupted")]
+#[case::under_nohup("--ignore-signal=HUP", 0, "2 passed")]
+fn a_hang_up_ends_the_run_unless_it_is_ignored(#[case] option: &str, #[case] status: i32, #[case] text: &str) {
+    let (sandbox, suite) = (Sandbox::new(), require!(suite()));
+    sandbox.script("hangs-up", &format!("kill -HUP $PPID; exec '{suite}' \"$@\""));
+    Ran::of(&mut sandbox.command_under_env(option, "test --binary hangs-up --filter Tree.*")).exits(status).says(text);
+}
+
 #[test]
 fn a_seed_gives_the_same_order_and_each_repeat_the_next() {
     let (sandbox, suite) = (Sandbox::new(), require!(suite()));

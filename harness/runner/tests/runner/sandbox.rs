@@ -81,9 +81,17 @@ impl Sandbox {
 
     /// `ringlab LINE`, with `LINE` split as a shell would split it.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let driver = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join("gate");
-        assert!(driver.exists(), "the example is not built; run these tests without `--test`");
-        let mut command = Command::new(driver);
+        self.completed(Command::new(driver()), line)
+    }
+
+    /// As [`Self::command`], started by `env` with an option.
+    pub(crate) fn command_under_env(&self, option: &str, line: &str) -> Command {
+        let mut env = Command::new("env");
+        env.arg(option).arg(driver());
+        self.completed(env, line)
+    }
+
+    fn completed(&self, mut command: Command, line: &str) -> Command {
         self.isolate(command.args(shlex::split(line).unwrap()));
         command
     }
@@ -101,6 +109,12 @@ impl Sandbox {
         command.current_dir(self.0.path()).stdin(Stdio::null()).env("TMPDIR", self.0.path()).env("RUST_BACKTRACE", "0");
         command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CEILING_DIRECTORIES", self.0.path().parent().unwrap())
     }
+}
+
+fn driver() -> PathBuf {
+    let driver = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join("gate");
+    assert!(driver.exists(), "the example is not built; run these tests without `--test`");
+    driver
 }
 
 impl Ran {
