@@ -14,6 +14,7 @@ mod floors;
 mod keys;
 mod list;
 mod mutants;
+mod parallel;
 mod precheckin;
 mod private_build;
 mod process;

@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -156,31 +156,8 @@ pub(crate) fn stdout_of(command: &mut Command) -> Result<String> {
 }
 
 /// The command as one would type it, without its environment.
-pub(crate) fn shown(command: &Command) -> String {
+fn shown(command: &Command) -> String {
     ringlab_input::shell_join([command.get_program()].into_iter().chain(command.get_args()))
-}
-
-/// How many things to run at once: `asked`, or one for each core.
-pub(crate) fn workers(asked: Option<std::num::NonZeroUsize>) -> usize {
-    asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
-}
-
-/// Runs `work` on up to `workers` threads, each pulling from the same `items`. An error empties the queue.
-pub(crate) fn in_parallel<T: Send>(
-    workers: usize,
-    items: Vec<T>,
-    work: impl Fn(&mut dyn Iterator<Item = T>) -> Result<()> + Sync,
-) -> Result<()> {
-    let workers = workers.min(items.len());
-    let queue = Mutex::new(items.into_iter());
-    let next = || queue.lock().expect("taking an item cannot panic").next();
-    let worker = || work(&mut std::iter::from_fn(next)).inspect_err(|_| std::iter::from_fn(next).for_each(drop));
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..workers).map(|_| scope.spawn(worker)).collect();
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
 }
 
 /// The end of some output, of bounded size.

@@ -16,7 +16,7 @@ use super::trial::{Baseline, Fate};
 use super::{Campaign, Options};
 use crate::stop::{AtPath, Result, Stop};
 use crate::workspace::{self, Workspace};
-use crate::{console, process};
+use crate::{console, parallel};
 
 pub(super) struct Run<'a> {
     options: &'a Options,
@@ -52,7 +52,7 @@ impl<'a> Run<'a> {
         }
 
         let Campaign { unit, mutants, journal, folder, .. } = campaign;
-        let (lab, workers) = (Lab::open(self.workspace, self.snapshot, *unit)?, process::workers(jobs));
+        let (lab, workers) = (Lab::open(self.workspace, self.snapshot, *unit)?, parallel::workers(jobs));
         let (together, alone) = if one_by_one { (&[][..], &pending[..]) } else { (&pending[..], &[][..]) };
         let mut schema = Schema::new(self.snapshot, together.iter().map(|&number| (number, &mutants[number])));
         schema.apart.extend(alone);
@@ -87,10 +87,9 @@ impl<'a> Run<'a> {
             let suspect = clerk.journal().last_killer(&mutants[number].key);
             baseline.try_mutant(switch, suspect.as_deref(), log)
         };
-        let switched = pending.iter().copied().filter(|&number| schema.holds(number)).collect();
-        process::in_parallel(workers, switched, |queue| {
-            let mut numbers = queue.take_while(|_| in_time());
-            numbers.try_for_each(|number| clerk.settle(number, |log| try_mutant(number, Some(number), log)))
+        let switched: Vec<_> = pending.iter().copied().filter(|&number| schema.holds(number)).collect();
+        parallel::map(workers, &switched, |&number| {
+            if in_time() { clerk.settle(number, |log| try_mutant(number, Some(number), log)) } else { Ok(()) }
         })?;
         let mut apart: Vec<_> = pending.into_iter().filter(|number| schema.apart.contains(number)).collect();
         apart.sort_by_key(|&number| mutants[number].is_bug());

@@ -3,19 +3,18 @@
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::switch;
 use crate::binary::Case;
-use crate::process::{self, Meter};
+use crate::process::Meter;
 use crate::stop::{AtPath, Result};
 use crate::test::execute::Execution;
 use crate::test::plan::Job;
 use crate::test::summary::Run;
-use crate::{test, workspace};
+use crate::{parallel, test, workspace};
 
 /// A mutant that allocates without end must fail its tests, not the machine. The baseline has the same limit.
 const MEMORY_BYTES_MAX: u64 = 4 << 30;
@@ -86,20 +85,15 @@ impl Baseline {
             (job, part(&jobs[job], vec![test.clone()], switch::REACHED, reached.display().to_string()), reached)
         });
         let alone: Vec<_> = alone.collect();
-        let results = Mutex::new(Vec::new());
-        process::in_parallel(workers, alone.iter().collect(), |queue| {
-            for (job, alone, reached) in queue {
-                fs::write(reached, vec![0; mutants]).at(reached)?;
-                let (log, meter) = (reached.with_extension("log"), meter(None));
-                let run = Run::of(alone, execution(&log, &meter))?;
-                let (name, reached) = (alone.tests[0].clone(), fs::read(reached).at(reached)?);
-                let test = Measured { job: *job, name, processor_time: meter.used.get(), time: run.time, reached };
-                results.lock().expect("adding cannot panic").push((run, test));
-            }
-            Ok(())
+        let results = parallel::map(workers, &alone, |(job, alone, reached)| {
+            fs::write(reached, vec![0; mutants]).at(reached)?;
+            let (log, meter) = (reached.with_extension("log"), meter(None));
+            let run = Run::of(alone, execution(&log, &meter))?;
+            let (name, reached) = (alone.tests[0].clone(), fs::read(reached).at(reached)?);
+            let test = Measured { job: *job, name, processor_time: meter.used.get(), time: run.time, reached };
+            Ok((run, test))
         })?;
-        let (runs, mut tests): (Vec<_>, Vec<_>) =
-            results.into_inner().expect("adding cannot panic").into_iter().unzip();
+        let (runs, mut tests): (Vec<_>, Vec<_>) = results.into_iter().unzip();
         test::judge_baseline(unit, &runs)?;
         tests.sort_by_key(|test| (test.processor_time.max(CHEAP), test.job, test.processor_time, test.time));
         Ok(Self { jobs, tests, timeout })

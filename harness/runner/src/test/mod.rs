@@ -9,7 +9,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Instant;
 
 use cargo_metadata::Package;
@@ -20,7 +19,7 @@ use crate::binary::{Binary, Case};
 use crate::category::Category;
 use crate::stop::{AtPath, Result, Stop};
 use crate::workspace::{self, Workspace};
-use crate::{Findings, cargo, console, process, report};
+use crate::{Findings, cargo, console, parallel, report};
 use execute::{Execution, WHOLE_BINARY};
 use plan::{Job, Plan, Reach, Selection};
 use summary::{Listed, Run, Summary, Tally};
@@ -179,23 +178,21 @@ impl Options {
         }
         let bar =
             console::progress("tests", jobs.iter().map(|job| job.tests.len()).sum::<usize>() * self.repeat as usize);
-        let named: Vec<_> = jobs.iter().zip(log_names(jobs)).enumerate().collect();
-        let runs = Mutex::new(Vec::new());
+        let named: Vec<_> = jobs.iter().zip(log_names(jobs)).collect();
+        let binaries: Vec<_> = named.chunk_by(|(a, _), (b, _)| a.binary.path == b.binary.path).collect();
+        let mut runs = Vec::new();
         for round in 0..self.repeat {
             let shuffle_seed = seed.map(|seed| (seed - 1 + round) % SEED_MAX + 1);
             let suffix = if self.repeat > 1 { format!(".{}.log", round + 1) } else { ".log".to_owned() };
-            let binaries = named.chunk_by(|(_, (a, _)), (_, (b, _))| a.binary.path == b.binary.path).collect();
-            process::in_parallel(process::workers(self.jobs), binaries, |queue| {
-                for (index, (job, name)) in queue.flatten() {
-                    let run = self.run_job(job, round, shuffle_seed, logs.join(format!("{name}{suffix}")), &bar)?;
-                    runs.lock().expect("adding cannot panic").push((round, *index, run));
-                }
-                Ok(())
+            let run = |&(job, ref name): &(&'a Job, String)| {
+                self.run_job(job, round, shuffle_seed, logs.join(format!("{name}{suffix}")), &bar)
+            };
+            let by_binary = parallel::map(parallel::workers(self.jobs), &binaries, |jobs| {
+                jobs.iter().map(run).collect::<Result<Vec<_>>>()
             })?;
+            runs.extend(by_binary.into_iter().flatten());
         }
-        let mut runs = runs.into_inner().expect("adding cannot panic");
-        runs.sort_by_key(|&(round, index, _)| (round, index));
-        Ok(runs.into_iter().map(|(_, _, run)| run).collect())
+        Ok(runs)
     }
 
     fn run_job<'a>(
