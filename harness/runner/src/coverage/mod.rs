@@ -14,9 +14,11 @@ use crate::change::Change;
 use crate::console::{self, show_percent};
 use crate::floors::{Floor, Floors};
 use crate::stop::{AtPath, Result, Stop};
+use crate::test::baseline;
 use crate::test::execute::Execution;
+use crate::test::summary::Run;
 use crate::workspace::{self, Unit, Workspace};
-use crate::{Findings, report, test};
+use crate::{Findings, report};
 use llvm::Llvm;
 
 /// The options of `ringlab coverage`.
@@ -139,8 +141,9 @@ fn trace(workspace: &Workspace, llvm: &Llvm, built: Option<&Built>, unit: Unit, 
             .environment
             .push(("LLVM_PROFILE_FILE".to_owned(), format!("{}/%p-%m.profraw", scratch.path().display())));
     }
-    let jobs = test::plan_all(&binaries, &workspace.root)?;
-    let runs = test::run_baseline(unit.name, &jobs, Execution::logged_in(&folder.join("tests.log")))?;
+    let (jobs, log) = (baseline::plan(&binaries, &workspace.root)?, folder.join("tests.log"));
+    let runs = jobs.iter().map(|job| Run::of(job, Execution::logged_in(&log))).collect::<Result<Vec<_>>>()?;
+    baseline::judge(unit.name, &runs)?;
     report::record_tests(workspace, &runs)?;
 
     let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain([library.with_extension("o")]).collect();

@@ -12,12 +12,13 @@ use super::schema::Schema;
 use super::snapshot::Snapshot;
 use super::switch;
 use crate::cargo::{self, Built};
+use crate::console;
 use crate::private_build::PrivateBuild;
 use crate::process::{self, Ending, Watch};
 use crate::stop::{AtPath, Result, Stop};
+use crate::test::baseline;
 use crate::test::plan::Job;
 use crate::workspace::{self, Unit, Workspace};
-use crate::{console, test};
 
 const BUILD_TIME_MAX: Duration = Duration::from_secs(1800);
 
@@ -65,7 +66,7 @@ impl<'a> Lab<'a> {
             }
             schema.repair(&built.rejections);
         };
-        test::plan_all(&built.tests_of(self.microtests, &self.tree, &self.copy), &self.tree)
+        baseline::plan(&built.tests_of(self.microtests, &self.tree, &self.copy), &self.tree)
     }
 
     /// Builds the tests again, in the same place, with `mutant` in them for good.

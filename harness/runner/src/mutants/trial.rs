@@ -11,10 +11,11 @@ use super::switch;
 use crate::binary::Case;
 use crate::process::Meter;
 use crate::stop::{AtPath, Result};
+use crate::test::baseline;
 use crate::test::execute::Execution;
 use crate::test::plan::Job;
 use crate::test::summary::Run;
-use crate::{parallel, test, workspace};
+use crate::{parallel, workspace};
 
 /// A mutant that allocates without end must fail its tests, not the machine. The baseline has the same limit.
 const MEMORY_BYTES_MAX: u64 = 4 << 30;
@@ -94,7 +95,7 @@ impl Baseline {
             Ok((run, test))
         })?;
         let (runs, mut tests): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        test::judge_baseline(unit, &runs)?;
+        baseline::judge(unit, &runs)?;
         tests.sort_by_key(|test| (test.processor_time.max(CHEAP), test.job, test.processor_time, test.time));
         Ok(Self { jobs, tests, timeout })
     }

@@ -1,5 +1,6 @@
 //! `ringlab test`.
 
+pub(crate) mod baseline;
 pub(crate) mod execute;
 mod junit;
 pub(crate) mod plan;
@@ -17,7 +18,7 @@ use ringlab_input::{Invalid, Span, pick, quoted, write_atomically};
 
 use crate::binary::{Binary, Case};
 use crate::category::Category;
-use crate::stop::{AtPath, Result, Stop};
+use crate::stop::{AtPath, Result};
 use crate::workspace::{self, Workspace};
 use crate::{Findings, cargo, console, parallel, report};
 use execute::{Execution, WHOLE_BINARY};
@@ -278,31 +279,4 @@ fn log_names(jobs: &[Job]) -> Vec<String> {
         if taken.insert(name.clone()) { name } else { format!("{name}-{index}") }
     });
     names.collect()
-}
-
-/// Runs every category of a unit's microtests, which must run some test and fail none.
-pub(crate) fn run_baseline<'a>(unit: &str, jobs: &'a [Job], execution: Execution) -> Result<Vec<Run<'a>>> {
-    let runs = jobs.iter().map(|job| Run::of(job, execution)).collect::<Result<Vec<_>>>()?;
-    judge_baseline(unit, &runs).map(|()| runs)
-}
-
-/// As [`run_baseline`], for `runs` that are over.
-pub(crate) fn judge_baseline(unit: &str, runs: &[Run]) -> Result<()> {
-    let tally = Tally::of(runs);
-    if tally.failed > 0 {
-        console::say(tally.failures_text());
-        return Err(Stop::Failed(format!("the microtests of {unit} fail: {}", tally.counts())));
-    }
-    if tally.passed + tally.known_bugs == 0 {
-        return Err(Stop::Failed(format!("the microtests of {unit} run no test: {}", tally.counts())));
-    }
-    Ok(())
-}
-
-/// Every category of a unit's `binaries`, whose files lie under `root`.
-pub(crate) fn plan_all(binaries: &[Binary], root: &Path) -> Result<Vec<Job>> {
-    let everything = Selection::default();
-    let mut plan = Plan::new(&everything);
-    plan.add_from_folder(binaries, &root.join("categories"))?;
-    plan.into_jobs()
 }
