@@ -14,6 +14,8 @@ mod output;
 mod port;
 mod signals;
 mod stage;
+mod supervisor;
+mod wait;
 
 pub use environment::{Rendezvous, keep_on_loopback, use_libraries};
 pub use gpus::nvidia_gpus;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use crate::job::wait_for;
+use crate::wait::wait_for;
 
 /// A longer line is written in parts, and is broken only if another rank writes meanwhile.
 const LINE_BYTES_MAX: usize = 4 << 20;
