@@ -23,20 +23,19 @@ const POLL: Duration = Duration::from_millis(1);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// A program and its first arguments. Given one more argument, it passes that to [`work`](crate::work).
-    pub launcher: Vec<String>,
-    /// The library, as an entry of `NCCL_NET_PLUGIN`.
-    pub library: String,
+    launcher: Vec<String>,
+    library: String,
+    timeout: Duration,
     /// The version to check, in place of the newest.
     pub abi: Option<u32>,
-    /// The time limit of each check.
-    pub timeout: Duration,
     /// The names of the only rules to check, if there are any.
     pub only: Vec<&'static str>,
 }
 
 impl Options {
-    /// Every rule, on the library's newest table.
+    /// Every rule, each within `timeout`, on the newest table of `library`, which is as an entry of `NCCL_NET_PLUGIN`.
+    ///
+    /// `launcher` is a program and its first arguments. Given one more, it passes that to [`work`](crate::work).
     pub fn new(launcher: Vec<String>, library: String, timeout: Duration) -> Self {
         Self { launcher, library, abi: None, timeout, only: Vec::new() }
     }

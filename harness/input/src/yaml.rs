@@ -21,11 +21,11 @@ use crate::{Invalid, quoted, read_text, unknown};
 /// The deepest nesting of lists and maps.
 pub const DEPTH_MAX: usize = 32;
 /// The most values in a document, with every alias expanded.
-pub const VALUES_MAX: usize = 500_000;
+const VALUES_MAX: usize = 500_000;
 /// The most text in a document, with every alias expanded.
-pub const TEXT_BYTES_MAX: usize = 32 << 20;
+const TEXT_BYTES_MAX: usize = 32 << 20;
 /// The most anchors, the most aliases, and the most merge keys in a document.
-pub const REFERENCES_MAX: usize = 10_000;
+const REFERENCES_MAX: usize = 10_000;
 
 /// Reads the file at `path`.
 pub fn from_file<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T, Invalid> {

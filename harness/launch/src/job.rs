@@ -34,7 +34,7 @@ pub struct Ending {
     /// Whether the launcher had told it to end, after another's failure or at a deadline.
     pub forced: bool,
     /// Whether the C library had told it of another rank's failure.
-    pub bystander: bool,
+    pub(crate) bystander: bool,
 }
 
 /// How a job ended.
@@ -71,7 +71,7 @@ impl fmt::Display for Ending {
 
 impl<'a> Job<'a> {
     /// How long each step of ending a job takes, unless [`Self::grace`] says otherwise.
-    pub const GRACE: Duration = Duration::from_secs(3);
+    const GRACE: Duration = Duration::from_secs(3);
 
     /// One command, which keeps its own input and output and, if it has one, the terminal.
     pub fn alone(command: Command) -> Self {

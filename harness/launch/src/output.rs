@@ -12,6 +12,7 @@ const LINE_BYTES_MAX: usize = 4 << 20;
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
 
 /// Where labelled output goes.
+#[non_exhaustive]
 pub struct Sinks<'a> {
     /// The ranks' standard output.
     pub out: Box<dyn Write + Send + 'a>,
@@ -21,6 +22,13 @@ pub struct Sinks<'a> {
     pub interactive: bool,
     /// Whether both end up in one place, where a line of one must not continue a line of the other.
     pub merged: bool,
+}
+
+impl<'a> Sinks<'a> {
+    /// Two separate places that nobody is watching.
+    pub fn new(out: impl Write + Send + 'a, err: impl Write + Send + 'a) -> Self {
+        Self { out: Box::new(out), err: Box::new(err), interactive: false, merged: false }
+    }
 }
 
 impl Sinks<'static> {

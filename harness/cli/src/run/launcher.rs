@@ -50,10 +50,12 @@ impl<'a> Launcher<'a> {
             let mut command = commands.remove(0);
             command.stdout(if spares_output { io::stderr().into() } else { Stdio::inherit() });
             Job::alone(command)
-        } else if spares_output {
-            Job::ranks(commands, Sinks { out: Box::new(io::stderr()), merged: true, ..Sinks::standard() })
         } else {
-            Job::ranks(commands, Sinks::standard())
+            let mut sinks = Sinks::standard();
+            if spares_output {
+                (sinks.out, sinks.merged) = (Box::new(io::stderr()), true);
+            }
+            Job::ranks(commands, sinks)
         };
         self.run(job, faults, self.args.timeout.map(|timeout| timeout.0))
     }

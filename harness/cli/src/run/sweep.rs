@@ -106,8 +106,7 @@ fn attempt(
     limit: Option<Duration>,
 ) -> Result<(Report, Findings, String), ringlab_launch::Error> {
     let mut tail = Tail::default();
-    let sinks = Sinks { out: Box::new(io::sink()), err: Box::new(&mut tail), interactive: false, merged: false };
-    let (job, findings) = launcher.run_aside(faults, sinks, limit)?;
+    let (job, findings) = launcher.run_aside(faults, Sinks::new(io::sink(), &mut tail), limit)?;
     Ok((job, findings, String::from_utf8_lossy(tail.0.make_contiguous()).into_owned()))
 }
 

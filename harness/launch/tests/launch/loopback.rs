@@ -25,7 +25,8 @@ struct Run {
 fn run_with(scripts: &[&str], adjust: impl for<'a> FnOnce(Job<'a>) -> Job<'a>, interactive: bool) -> Run {
     let (folder, mut out, mut err) = (tempfile::tempdir().unwrap(), Vec::new(), Vec::new());
     let commands = scripts.iter().map(|script| shell(script, folder.path())).collect();
-    let sinks = Sinks { out: Box::new(&mut out), err: Box::new(&mut err), interactive, merged: false };
+    let mut sinks = Sinks::new(&mut out, &mut err);
+    sinks.interactive = interactive;
     let report = adjust(Job::ranks(commands, sinks).time_limit(Duration::from_secs(60))).run().unwrap();
     Run { report, out, err: String::from_utf8(err).unwrap() }
 }
@@ -89,7 +90,7 @@ fn output_that_cannot_be_written_is_reported_and_ends_the_writer() {
             Ok(())
         }
     }
-    let sinks = Sinks { out: Box::new(Full), err: Box::new(io::sink()), interactive: false, merged: false };
+    let sinks = Sinks::new(Full, io::sink());
     let report = Job::ranks(vec![Command::new("yes")], sinks).run().unwrap();
     assert_eq!(
         (report.output_error.unwrap().kind(), report.failure.unwrap().code()),

@@ -60,7 +60,7 @@ fn run(ranks: usize, settings: &[&str], words: &[&str]) -> Run {
         command
     });
     let (mut out, mut log) = (Vec::new(), Vec::new());
-    let sinks = Sinks { out: Box::new(&mut out), err: Box::new(&mut log), interactive: false, merged: false };
+    let sinks = Sinks::new(&mut out, &mut log);
     let report = Job::ranks(commands.collect(), sinks).grace(TIME_LIMIT / 4).time_limit(TIME_LIMIT).run().unwrap();
     let [out, log] = [out, log].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(report.endings.iter().all(|ending| !ending.forced), "a rank hung:\n{out}{log}");
