@@ -8,6 +8,8 @@ use ringlab_net::seam::Buffer;
 
 /// What memory holds where the plugin has not written.
 pub(crate) const UNTOUCHED: u8 = 0xA5;
+/// Untouched bytes after each buffer that the plugin is to fill.
+pub(crate) const GUARD_BYTES: usize = 64;
 
 /// New zeroed memory that starts on a page, as NCCL's buffers do.
 pub(crate) fn allocate(bytes: usize) -> Buffer {
@@ -29,6 +31,11 @@ pub(crate) fn bytes(buffer: Buffer) -> &'static mut [u8] {
 /// How far into the buffer something was written, if at all.
 pub(crate) fn written_bytes(buffer: Buffer) -> Option<usize> {
     bytes(buffer).iter().rposition(|&byte| byte != UNTOUCHED).map(|last| last + 1)
+}
+
+/// Whether something was written in the [`GUARD_BYTES`] after the buffer.
+pub(crate) fn is_overrun(Buffer { address, bytes }: Buffer) -> bool {
+    written_bytes(Buffer { address: address + bytes, bytes: GUARD_BYTES }).is_some()
 }
 
 /// Writes the contents of a message. They differ between messages and between places.

@@ -46,9 +46,8 @@ fn demand_reduced(result: Buffer, Reduction { datatype, op }: Reduction, first: 
     demand_guard_intact(result)
 }
 
-fn demand_guard_intact(Buffer { address, bytes }: Buffer) -> Step {
-    let excess = memory::written_bytes(Buffer { address: address + bytes, bytes: 64 });
-    demand!(excess.is_none(), "the plugin wrote past the end of a result of {bytes} bytes");
+fn demand_guard_intact(result: Buffer) -> Step {
+    demand!(!memory::is_overrun(result), "the plugin wrote past the end of a result of {} bytes", result.bytes);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! A group whose members are threads, since `connect` blocks.
 
 use std::ptr::null_mut;
-use std::sync::{Barrier, OnceLock, mpsc};
+use std::sync::{Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use ringlab_net::plugin::abi::{Pointer, Slot};
 use ringlab_net::plugin::raw::Outcome;
 use ringlab_reduce::{DataType, ReduceOp};
 
-use crate::memory::{self, UNTOUCHED};
+use crate::memory::{self, GUARD_BYTES, UNTOUCHED};
 use crate::probe::{COMM_ID, Handle, Probe, raw};
 use crate::rule::{Step, Stop, only_if};
 
@@ -54,7 +54,6 @@ pub(super) struct Member<'a> {
     pub(super) asks_size: bool,
     arena: Option<Region>,
     used_bytes: usize,
-    barrier: &'a Barrier,
 }
 
 /// Forms a group, whose last member comes late, and runs the script on each member. The first failure ends the check.
@@ -71,8 +70,7 @@ pub(super) fn run(probe: &'static Probe, script: fn(&mut Member) -> Step) -> Ste
     let bytes_max = probe.properties(0)?.max_coll_bytes;
     let reductions: Vec<_> =
         answers(probe)?.into_iter().filter(|(_, answer)| *answer == 1).map(|(pair, _)| pair).collect();
-    static BARRIER: OnceLock<Barrier> = OnceLock::new();
-    let (barrier, (report, reports)) = (BARRIER.get_or_init(|| Barrier::new(RANKS)), mpsc::channel());
+    let (report, reports) = mpsc::channel();
     for (rank, &(context, listener, _)) in listeners.iter().enumerate() {
         let (report, reductions) = (report.clone(), reductions.clone());
         let handles: Vec<_> = listeners.iter().map(|&(_, _, handle)| copy(handle)).collect();
@@ -91,7 +89,6 @@ pub(super) fn run(probe: &'static Probe, script: fn(&mut Member) -> Step) -> Ste
                     asks_size,
                     arena,
                     used_bytes,
-                    barrier,
                 })
             });
             // Nobody listens after the first failure.
@@ -126,7 +123,9 @@ fn connect(probe: &Probe, handles: &[Handle], rank: usize, listener: Pointer) ->
 impl Member<'_> {
     /// Waits for the other members.
     pub(super) fn meet(&self) {
-        self.barrier.wait();
+        // A process runs one check, and so has one group.
+        static BARRIER: Barrier = Barrier::new(RANKS);
+        BARRIER.wait();
     }
 
     /// The registration of all this member's memory, which is made on first use.
@@ -142,10 +141,10 @@ impl Member<'_> {
         Ok(*self.arena.insert(Region { buffer, mr: self.probe.register(self.comm, buffer)? }))
     }
 
-    /// Registered memory that nothing has written, followed by 64 more such bytes.
+    /// Registered memory that nothing has written, followed by [`GUARD_BYTES`] more.
     pub(super) fn region(&mut self, bytes: usize) -> Step<Region> {
         let (Region { buffer, mr }, start) = (self.arena()?, self.used_bytes);
-        self.used_bytes += bytes.next_multiple_of(64) + 64;
+        self.used_bytes += bytes.next_multiple_of(64) + GUARD_BYTES;
         let guarded = memory::within(buffer, start..self.used_bytes);
         memory::bytes(guarded).fill(UNTOUCHED);
         Ok(Region { buffer: Buffer { bytes, ..guarded }, mr })

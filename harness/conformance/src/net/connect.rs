@@ -97,9 +97,7 @@ pub(super) fn every_device(probe: &Probe) -> Step {
     only_if!(devices > 1, "there is only one device");
     for device in 1..devices {
         (net.device, net.properties) = (device, probe.properties(device)?);
-        let mut link = net.link(ARENA_BYTES)?;
-        link.queue(4096);
-        link.drain()?;
+        net.link(ARENA_BYTES)?.carry()?;
     }
     Ok(())
 }

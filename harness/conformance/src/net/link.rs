@@ -8,7 +8,7 @@ use ringlab_net::plugin::abi::{CommConfig, DeviceHandle, Pointer, Slot};
 use ringlab_net::plugin::raw::{Outcome, Receive};
 use ringlab_net::seam::{Buffer, Mr, Offload, Part, Properties};
 
-use crate::memory::{self, UNTOUCHED};
+use crate::memory::{self, GUARD_BYTES, UNTOUCHED};
 use crate::probe::{COMM_ID, Handle, Probe, raw};
 use crate::rule::{Step, Stop, demand};
 
@@ -18,8 +18,6 @@ pub(super) const UNWRITTEN: c_int = -0x5A5A_5A5B;
 pub(super) const ARENA_BYTES: usize = 1 << 20;
 /// The most buffers that the core puts in one receive: `NCCL_PROXY_MAX_SUBS`.
 pub(super) const GROUP_MAX: usize = 64;
-/// Untouched bytes after each receive buffer.
-const GUARD_BYTES: usize = 64;
 const CONFIG: CommConfig = CommConfig { traffic_class: -1 };
 
 /// An initialised plugin, and the device in use.
@@ -143,9 +141,12 @@ impl Message {
     }
 
     pub(super) fn demand_guard_intact(&self) -> Step {
-        let Buffer { address, bytes } = self.recv.buffer;
-        let excess = memory::written_bytes(Buffer { address: address + bytes, bytes: GUARD_BYTES });
-        demand!(excess.is_none(), "the plugin wrote past the end of a receive buffer of {bytes} bytes");
+        let buffer = self.recv.buffer;
+        demand!(
+            !memory::is_overrun(buffer),
+            "the plugin wrote past the end of a receive buffer of {} bytes",
+            buffer.bytes
+        );
         Ok(())
     }
 }
@@ -293,6 +294,12 @@ impl Link<'_> {
         probe
             .until("the transfers", || Ok(self.turn(Side::Recv)? & self.turn(Side::Send)?))
             .map_err(|stop| self.explain(stop))
+    }
+
+    /// Queues one ordinary message, and finishes everything.
+    pub(super) fn carry(&mut self) -> Step {
+        self.queue(4096);
+        self.drain()
     }
 
     /// Adds how far the transfers got.

@@ -138,8 +138,7 @@ pub(super) fn overrun(probe: &Probe) -> Step {
 pub(super) fn null_sizes(probe: &Probe) -> Step {
     let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
     link.manner.asks_sizes = false;
-    link.queue(4096);
-    link.drain()
+    link.carry()
 }
 
 pub(super) fn reuse(probe: &Probe) -> Step {
@@ -165,8 +164,7 @@ pub(super) fn optional_completion(probe: &Probe) -> Step {
     let are_markers = link.lane(Side::Recv).pending.iter().all(|posted| posted.request == OPTIONAL_COMPLETION);
     demand!(!are_markers, "irecv succeeded, and left the marker in the request");
     link.manner.preset = std::ptr::null_mut();
-    link.queue(4096);
-    link.drain()?;
+    link.carry()?;
     probe.poll_for(Duration::from_millis(500), || Ok(marked.iter().all(|message| message.verify().is_ok())))?;
     marked.iter().try_for_each(|message| message.verify())
 }

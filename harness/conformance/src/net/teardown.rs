@@ -6,16 +6,18 @@ use std::{fs, ptr, thread};
 use ringlab_base::ErrorKind;
 use ringlab_net::plugin::abi::Slot;
 
-use super::link::{ARENA_BYTES, Link, Net, Side};
+use super::link::{ARENA_BYTES, Net, Side};
 use super::requests::UNBUFFERED_BYTES;
 use super::transfer::HEAD_START;
 use crate::memory::{self, UNTOUCHED};
 use crate::probe::Probe;
 use crate::rule::{Step, Stop, demand, only_if};
 
-fn carry(link: &mut Link) -> Step {
-    link.queue(4096);
-    link.drain()
+/// Makes a connection, carries a message over it, and closes it.
+fn use_once(net: &Net) -> Step {
+    let mut link = net.link(ARENA_BYTES)?;
+    link.carry()?;
+    link.close_all()
 }
 
 /// Accepts success, and the statuses that blame the network.
@@ -34,7 +36,7 @@ pub(super) fn listener_closes(probe: &Probe) -> Step {
     probe.close(Slot::CloseListen, attempt.listener)?;
     // A connectionless accept may have given its comm before the sender had one.
     net.finish(&mut attempt)?;
-    carry(&mut net.link_of(&attempt, ARENA_BYTES)?)
+    net.link_of(&attempt, ARENA_BYTES)?.carry()
 }
 
 pub(super) fn plain(probe: &Probe) -> Step {
@@ -42,7 +44,7 @@ pub(super) fn plain(probe: &Probe) -> Step {
     for order in [[Side::Send, Side::Recv], [Side::Recv, Side::Send]] {
         let mut link = net.link(ARENA_BYTES)?;
         probe.close(Slot::CloseListen, link.listener)?;
-        carry(&mut link)?;
+        link.carry()?;
         order.into_iter().try_for_each(|side| link.close(side))?;
     }
     Ok(())
@@ -72,13 +74,12 @@ pub(super) fn while_pending(probe: &Probe) -> Step {
 pub(super) fn releases(probe: &Probe) -> Step {
     const WARM_UP: usize = 4;
     let net = Net::start(probe)?;
-    let cycle = || net.link(ARENA_BYTES).and_then(|mut link| carry(&mut link).and_then(|()| link.close_all()));
     let held = || ["fd", "task"].map(|kind| fs::read_dir(format!("/proc/self/{kind}")).map_or(0, Iterator::count));
-    (0..WARM_UP).try_for_each(|_| cycle())?;
+    (0..WARM_UP).try_for_each(|_| use_once(&net))?;
     let (before, mut cycles) = (held(), 0);
     only_if!(before[0] > 0, "/proc is not mounted");
     while cycles < 16 && (cycles < WARM_UP || probe.started.elapsed() < probe.task.timeout / 3) {
-        cycle()?;
+        use_once(&net)?;
         cycles += 1;
     }
     // A plugin may keep a pool, and its threads may take a moment to end. A leak grows with every connection.
@@ -93,12 +94,10 @@ pub(super) fn releases(probe: &Probe) -> Step {
 pub(super) fn contexts(probe: &Probe) -> Step {
     probe.since(11)?;
     let (first, second) = (Net::start(probe)?, Net::start(probe)?);
-    let use_once =
-        |net: &Net| net.link(ARENA_BYTES).and_then(|mut link| carry(&mut link).and_then(|()| link.close_all()));
     let mut survivor = second.link(ARENA_BYTES)?;
     use_once(&first)?;
     probe.finalize(first.context)?;
-    carry(&mut survivor)?;
+    survivor.carry()?;
     survivor.close_all()?;
     use_once(&second)?;
     probe.finalize(second.context)?;
@@ -115,7 +114,7 @@ pub(super) fn global_registration(probe: &Probe) -> Step {
         let part = probe.register(other.comm, memory::within(lane.arena, 0..8192))?;
         probe.deregister(other.comm, part)?;
     }
-    carry(&mut link)
+    link.carry()
 }
 
 pub(super) fn failed_connect(probe: &Probe) -> Step {
@@ -161,7 +160,7 @@ pub(super) fn registration_overlaps(probe: &Probe) -> Step {
 
 pub(super) fn lost_peer(probe: &Probe) -> Step {
     let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
-    carry(&mut link)?;
+    link.carry()?;
     link.manner.verifies = false;
     link.queue(4096);
     probe.until("irecv to take the receive", || link.post_all(Side::Recv))?;
