@@ -1,11 +1,15 @@
-"""The calls that move data. Buffers and streams are addresses, and counts are of elements."""
+"""The calls that move data. Buffers and streams are addresses, and counts are of elements.
+
+Each signature is written out, as callers pass nccl4py's argument names as keywords and type checkers read them.
+"""
 
 import ctypes
 
 from ringlab.bindings._loader import library
 from ringlab.bindings._types import CollConfig, WaitSignalDesc
 
-_Address = int | None
+_Config = CollConfig | int | None
+_Sizes = ctypes.Array[ctypes.c_size_t] | int | None
 
 
 def all_gather(sendbuff: int, recvbuff: int, sendcount: int, datatype: int, comm: int, stream: int) -> None:
@@ -14,7 +18,7 @@ def all_gather(sendbuff: int, recvbuff: int, sendcount: int, datatype: int, comm
 
 
 def all_gather_config(
-    sendbuff: int, recvbuff: int, sendcount: int, datatype: int, comm: int, stream: int, config: _Address | CollConfig
+    sendbuff: int, recvbuff: int, sendcount: int, datatype: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`all_gather` with settings for this call alone."""
     library().ncclAllGatherConfig(sendbuff, recvbuff, sendcount, datatype, comm, stream, config)
@@ -26,14 +30,7 @@ def all_reduce(sendbuff: int, recvbuff: int, count: int, datatype: int, op: int,
 
 
 def all_reduce_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    op: int,
-    comm: int,
-    stream: int,
-    config: _Address | CollConfig,
+    sendbuff: int, recvbuff: int, count: int, datatype: int, op: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`all_reduce` with settings for this call alone."""
     library().ncclAllReduceConfig(sendbuff, recvbuff, count, datatype, op, comm, stream, config)
@@ -45,7 +42,7 @@ def allto_all(sendbuff: int, recvbuff: int, count: int, datatype: int, comm: int
 
 
 def allto_all_config(
-    sendbuff: int, recvbuff: int, count: int, datatype: int, comm: int, stream: int, config: _Address | CollConfig
+    sendbuff: int, recvbuff: int, count: int, datatype: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`allto_all` with settings for this call alone."""
     library().ncclAlltoAllConfig(sendbuff, recvbuff, count, datatype, comm, stream, config)
@@ -57,14 +54,7 @@ def broadcast(sendbuff: int, recvbuff: int, count: int, datatype: int, root: int
 
 
 def broadcast_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    root: int,
-    comm: int,
-    stream: int,
-    config: _Address | CollConfig,
+    sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`broadcast` with settings for this call alone."""
     library().ncclBroadcastConfig(sendbuff, recvbuff, count, datatype, root, comm, stream, config)
@@ -76,14 +66,7 @@ def gather(sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, c
 
 
 def gather_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    root: int,
-    comm: int,
-    stream: int,
-    config: _Address | CollConfig,
+    sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`gather` with settings for this call alone."""
     library().ncclGatherConfig(sendbuff, recvbuff, count, datatype, root, comm, stream, config)
@@ -95,15 +78,7 @@ def reduce(sendbuff: int, recvbuff: int, count: int, datatype: int, op: int, roo
 
 
 def reduce_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    op: int,
-    root: int,
-    comm: int,
-    stream: int,
-    config: _Address | CollConfig,
+    sendbuff: int, recvbuff: int, count: int, datatype: int, op: int, root: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`reduce` with settings for this call alone."""
     library().ncclReduceConfig(sendbuff, recvbuff, count, datatype, op, root, comm, stream, config)
@@ -117,14 +92,7 @@ def reduce_scatter(
 
 
 def reduce_scatter_config(
-    sendbuff: int,
-    recvbuff: int,
-    recvcount: int,
-    datatype: int,
-    op: int,
-    comm: int,
-    stream: int,
-    config: _Address | CollConfig,
+    sendbuff: int, recvbuff: int, recvcount: int, datatype: int, op: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`reduce_scatter` with settings for this call alone."""
     library().ncclReduceScatterConfig(sendbuff, recvbuff, recvcount, datatype, op, comm, stream, config)
@@ -136,14 +104,7 @@ def scatter(sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, 
 
 
 def scatter_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    root: int,
-    comm: int,
-    stream: int,
-    config: _Address | CollConfig,
+    sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, comm: int, stream: int, config: _Config
 ) -> None:
     """`scatter` with settings for this call alone."""
     library().ncclScatterConfig(sendbuff, recvbuff, count, datatype, root, comm, stream, config)
@@ -173,11 +134,11 @@ def all_reduce_with_bias(
 
 def all_to_all_v(
     sendbuff: int,
-    sendcounts: _Address | ctypes.Array[ctypes.c_size_t],
-    sdispls: _Address | ctypes.Array[ctypes.c_size_t],
+    sendcounts: _Sizes,
+    sdispls: _Sizes,
     recvbuff: int,
-    recvcounts: _Address | ctypes.Array[ctypes.c_size_t],
-    rdispls: _Address | ctypes.Array[ctypes.c_size_t],
+    recvcounts: _Sizes,
+    rdispls: _Sizes,
     datatype: int,
     comm: int,
     stream: int,
@@ -210,6 +171,6 @@ def signal(peer: int, sig_idx: int, ctx: int, flags: int, comm: int, stream: int
     library().ncclSignal(peer, sig_idx, ctx, flags, comm, stream)
 
 
-def wait_signal(n_desc: int, signal_descs: _Address | WaitSignalDesc, comm: int, stream: int) -> None:
+def wait_signal(n_desc: int, signal_descs: WaitSignalDesc | int | None, comm: int, stream: int) -> None:
     """Makes the stream wait for peers' signals."""
     library().ncclWaitSignal(n_desc, signal_descs, comm, stream)
