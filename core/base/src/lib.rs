@@ -2,6 +2,7 @@
 //!
 //! Only [`os::Os::real`] touches the operating system. Everything else reaches it through the traits in [`os`].
 
+pub mod backoff;
 mod context;
 mod error;
 pub mod interface;

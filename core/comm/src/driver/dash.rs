@@ -4,8 +4,9 @@
 //! has to rest or to look at the control plane.
 
 use ringlab_base::Result;
+use ringlab_base::backoff::Backoff;
 
-use super::wait::{Backoff, block_on};
+use super::wait::{block_on, carry_on};
 use crate::member::{BUSY_PASSES_MAX, Member};
 use crate::operation::{Operation, name_of};
 
@@ -40,7 +41,7 @@ fn dash(member: &mut Member, operations: &[Operation<'_>]) -> Result<()> {
             break None;
         }
     };
-    out_of_line(|| backoff.block_on(member.drive(operations, trouble)))
+    out_of_line(|| carry_on(backoff, member.drive(operations, trouble)))
 }
 
 /// Futures are large, and would slow down every call of a function that merely had room for one.
