@@ -8,7 +8,7 @@ use futures_lite::future::or;
 use ringlab_base::os::Address;
 use ringlab_base::{Context, ErrorKind, Result, task};
 
-use super::best_interface;
+use super::{RANKS_MAX, best_interface};
 use crate::abort::AbortFlag;
 use crate::control::{Credentials, End, Entry, Frame, Hub, LinkId, Message, Verdict};
 use crate::deadline::{after, has_come, rest};
@@ -19,6 +19,10 @@ use crate::secret::{Secret, random};
 use crate::settings::{Patience, TIMEOUT_DEFAULT};
 
 const RANKS_NAMED_MAX: usize = 16;
+/// A look at the sockets costs time for each link. If every message got one, init would take the square of the ranks.
+/// So the root rests this long between looks for each full [`LINKS_PER_REST`].
+const REST_TIME: Duration = Duration::from_micros(100);
+const LINKS_PER_REST: usize = 32;
 
 /// Makes the id of a new communicator, and its root, which this process must then [serve](Root::serve).
 ///
@@ -129,7 +133,11 @@ impl Root {
             if self.is_over() && self.hub.is_flushed() {
                 return;
             }
+            let rested = after(&self.context, REST_TIME * (self.hub.link_count() / LINKS_PER_REST) as u32);
             rest(moved).await;
+            while !has_come(&self.context, rested) {
+                task::pause().await;
+            }
         }
     }
 
@@ -153,7 +161,9 @@ impl Root {
 
     fn on_news(&mut self, link: LinkId, news: Result<Message, End>) {
         match (self.rank_of.get(&link).copied(), news) {
-            (None, Ok(Message::Join { rank, ranks, entry })) => self.on_join(link, rank, ranks, entry),
+            (None, Ok(Message::Join { rank, ranks, entry })) if ranks <= RANKS_MAX => {
+                self.on_join(link, rank, ranks, entry)
+            }
             (None, _) => {}
             (Some(rank), Ok(Message::Ready)) => self.on_ready(rank),
             (Some(_), Ok(Message::Verdict(verdict))) => self.fail(verdict),

@@ -76,6 +76,10 @@ impl Hub {
         self.links.get_mut(&id)
     }
 
+    pub(crate) fn link_count(&self) -> usize {
+        self.links.len()
+    }
+
     pub(crate) fn send(&mut self, id: LinkId, message: &Message) {
         if let Some(link) = self.link(id) {
             link.send(message);
