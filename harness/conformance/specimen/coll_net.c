@@ -7,10 +7,20 @@ typedef struct { int arrived, left; char *send[MEMBERS], *recv[MEMBERS]; } step;
 typedef struct { int joined; step steps[STEPS]; } group;
 typedef struct member member;
 typedef struct { member *member; step *step; } ticket;
-struct member { group own, *group; int rank, ranks, calls, pending, is_broken; long started; ticket tickets[STEPS]; };
+/* A member is its own listener, and the first one also holds the group. `users` counts what still needs it. */
+struct member {
+  group own, *group;
+  int rank, ranks, calls, pending, is_broken, users;
+  long started;
+  ticket tickets[STEPS];
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static coll_table *coll(void);
+
+static void release(member *m) {
+  if (__atomic_sub_fetch(&m->users, 1, __ATOMIC_SEQ_CST) == 0) free(m);
+}
 
 static int coll_init(FROM11(void **context, uint64_t id,) logger log) {
   if (is("coll-no-flush")) coll()->iflush = NULL;
@@ -31,6 +41,8 @@ static int coll_connect(void **handles, int ranks, int rank, void *own, void **r
   if (is("coll-no-switch")) return SYSTEM_ERROR;
   memcpy(&first, handles[0], sizeof first);
   m->group = &first->own, m->rank = rank, m->ranks = ranks;
+  __atomic_add_fetch(&m->users, 2, __ATOMIC_SEQ_CST);
+  __atomic_add_fetch(&first->users, 1, __ATOMIC_SEQ_CST);
   __atomic_add_fetch(&m->group->joined, 1, __ATOMIC_SEQ_CST);
   for (; __atomic_load_n(&m->group->joined, __ATOMIC_SEQ_CST) < ranks; usleep(200))
     if (is("coll-connect-polls")) return *result = NULL, SUCCESS;
@@ -118,8 +130,19 @@ static int coll_test(void *pointer, int *done, int *size) {
   return pthread_mutex_unlock(&lock), SUCCESS;
 }
 
-static int close_coll(void *m) { return is("coll-close-fails") ? SYSTEM_ERROR : SUCCESS; }
-static int coll_close_listen(void *m) { return ((member *)m)->is_broken = is("coll-listener-owns-comm"), SUCCESS; }
+static int close_coll(void *own) {
+  member *m = own;
+  release((member *)m->group), release(m);
+  return is("coll-close-fails") ? SYSTEM_ERROR : SUCCESS;
+}
+
+/* One that never connected stays, as others may yet come to it. */
+static int coll_close_listen(void *own) {
+  member *m = own;
+  m->is_broken = is("coll-listener-owns-comm");
+  if (m->group) release(m);
+  return SUCCESS;
+}
 
 coll_table JOIN(ncclCollNetPlugin_v, ABI) = {
     "specimen-coll", coll_init, coll_devices, get_properties, coll_listen, coll_connect, reduce_support, coll_reg_mr,

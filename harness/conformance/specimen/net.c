@@ -34,7 +34,7 @@ enum { FREE, PENDING, MOVED, REPORTED };
 typedef struct { socklen_t length; struct sockaddr_un *local; char name[16]; int calls; } handle;
 typedef struct comm comm;
 typedef struct { comm *comm; int state, count, filled, tags[GROUP], sizes[GROUP]; char *data[GROUP]; long order; } request;
-typedef struct { int fd; comm *accepted; } listener;
+typedef struct { int fd; comm *accepted; struct sockaddr_un address; } listener;
 struct comm {
   int fd, sends, calls, credits, is_broken;
   pthread_t owner;
@@ -92,8 +92,8 @@ static int net_listen(FROM11(void *context,) int device, void *out, void **resul
   static handle first;
   if (is("null-listener")) return *result = NULL, SUCCESS;
   if ((device > 0 && is("one-device-works")) || (finalized && is("one-context"))) return SYSTEM_ERROR;
-  struct sockaddr_un *address = calloc(1, sizeof *address);
   listener *l = calloc(1, sizeof *l);
+  struct sockaddr_un *address = &l->address;
   handle h = {.length = sizeof *address, .local = address};
   address->sun_family = AF_UNIX;
   l->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

@@ -17,11 +17,13 @@
 //! ```
 
 pub mod allocations;
+mod keep;
 mod known_bug;
 pub mod need;
 mod note;
 mod skip;
 
+pub use keep::keep;
 pub use known_bug::{KnownBug, is_pin_name};
 pub use note::Note;
 pub use skip::{Missing, Skipped};

@@ -155,7 +155,7 @@ fn a_device_handle_is_lent_and_read_back_from_v7() {
         });
         net.connect(0, &mut [0; 128], Some(&mut handle)).unwrap();
         assert_eq!((seen.take(), handle), (([7 << 32 | 1, 3, 4], 1), given));
-        gives("accept", 2, Box::leak(Box::new([7usize << 32 | 1, 3, 4, 1])).as_ptr());
+        gives("accept", 2, ringlab_testkit::keep(Box::new([7usize << 32 | 1, 3, 4, 1])).as_ptr());
         assert!(net.listen(0, &mut [0; 128]).unwrap().accept(Some(&mut handle)).unwrap().is_none());
         assert_eq!(handle, lent);
     }

@@ -95,7 +95,7 @@ pub(super) fn table_of<'a>(name: Option<&'static CStr>, slots: impl Iterator<Ite
     let functions = functions!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25);
     let slots = slots.map(|slot| names().position(|own| own == slot).map_or(ptr::null(), |at| functions[at]));
     let name = name.map_or(ptr::null(), |name| name.as_ptr().cast());
-    Vec::from_iter([name].into_iter().chain(slots)).leak().as_ptr().cast()
+    ringlab_testkit::keep::<[_]>([name].into_iter().chain(slots).collect()).as_ptr().cast()
 }
 
 /// A process in which this thread's slots have done nothing yet.
