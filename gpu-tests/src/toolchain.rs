@@ -78,7 +78,7 @@ impl Toolchain {
                     clang,
                     &format!(
                         "-x hip --offload-arch={architecture} --offload-device-only -fgpu-rdc -nogpulib -nogpuinc -O2 \
-                     -emit-llvm {compile} -o ringlab_device.bc"
+                     -Xclang -mcode-object-version=none -emit-llvm {compile} -o ringlab_device.bc"
                     ),
                 ),
                 // Without `-fgpu-rdc` a kernel is finished before the link, and has no shared memory for the library.

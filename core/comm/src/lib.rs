@@ -35,7 +35,7 @@ pub use ringlab_base::{Error, ErrorKind, Result};
 pub use ringlab_net::Lifetime;
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
-pub use settings::COMM_BLOCKING;
+pub use settings::{COMM_BLOCKING, check_settings};
 pub use vendor::load as load_gpu_runtime;
 
 use ringlab_base::params::Param;

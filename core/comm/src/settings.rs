@@ -35,6 +35,11 @@ const PROTOCOLS: [Protocol; 3] = [Protocol::Simple, Protocol::Ll128, Protocol::L
 /// Up to here an LL message fills one cache line. Further lines would cross between the cores only after the first.
 const LL_BYTES_MAX: usize = 8;
 
+/// Refuses the settings that init would refuse before it has talked to anyone.
+pub fn check_settings(context: &Context) -> Result<()> {
+    Patience::read(context).and(Settings::read(context)).map(drop)
+}
+
 /// How long a rank waits.
 #[derive(Clone, Copy)]
 pub(crate) struct Patience {

@@ -18,7 +18,7 @@ use crate::memory::Memory;
 use crate::{FOLDER_VARIABLE, Folder, calls};
 
 /// Where launchers put a process's rank: ringlab and torchrun, Open MPI, MPICH, and Slurm.
-const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 static SESSION: OnceLock<Option<Session>> = OnceLock::new();
 

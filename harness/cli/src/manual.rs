@@ -9,7 +9,7 @@ use ringlab_input::write_atomically;
 
 /// Print the script that completes ringlab's commands in a shell
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ringlab completions bash > ~/.local/share/bash-completion/completions/ringlab")]
+#[command(after_help = "Example:\n  ringlab completions bash > ringlab.bash && source ringlab.bash")]
 pub(crate) struct Completions {
     /// The shell
     #[arg(ignore_case = true)]

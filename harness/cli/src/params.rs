@@ -29,6 +29,9 @@ pub(crate) fn run(_: Args, json: bool) -> crate::Outcome {
     let mut warnings = context.sources().warnings().to_vec();
     let rows: Vec<Row> = known.iter().map(|param| row(&context, param, &mut warnings)).collect();
     warnings.extend(misspellings(&context, &known));
+    warnings.extend(
+        ringlab_comm::check_settings(&context).err().map(|error| format!("init will refuse {}", error.cause())),
+    );
 
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     if context.sources().is_past_limit() {

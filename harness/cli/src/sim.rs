@@ -81,7 +81,7 @@ pub(crate) struct Args {
     list: bool,
 }
 
-fn collective(text: &str) -> Result<Collective, Invalid> {
+pub(crate) fn collective(text: &str) -> Result<Collective, Invalid> {
     Collective::from_name(text.trim()).ok_or_else(|| unknown("collective", text, Collective::ALL.map(Collective::name)))
 }
 

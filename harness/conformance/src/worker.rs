@@ -80,7 +80,7 @@ fn judge(task: Task) -> io::Result<Verdict> {
     let symbols = versions.rev().map(|version| format!("{}{version}", NET.symbol)).collect::<Vec<_>>().join(", ");
     let library = match open_library(context.os(), &task.library) {
         Ok(library) => &*Box::leak(Box::new(library)),
-        Err(error) => return Ok(Verdict::NoPlugin(format!("it cannot be loaded to look for {symbols}: {error}"))),
+        Err(error) => return Ok(Verdict::NoPlugin(format!("it cannot be loaded ({error}) to look for {symbols}"))),
     };
     let at_abi = |interface| task.abi.and_then(|version| Table::at(library, interface, version));
     let Some(net) = (if task.abi.is_some() { at_abi(&NET) } else { Table::newest(library, &NET) }) else {

@@ -48,7 +48,9 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 /// The error for `text` not being any of `names`; it suggests the nearest and lists them. `kind` is a noun: `preset`.
 pub fn unknown<'a>(kind: &str, text: &str, names: impl IntoIterator<Item = &'a str>) -> Invalid {
     let names: Vec<&str> = names.into_iter().collect();
-    let hint = nearest(text, names.iter().copied()).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+    let is_its_last_part = |name: &&str| name.rsplit_once('.').is_some_and(|(_, last)| fold(last) == fold(text));
+    let meant = names.iter().copied().find(is_its_last_part).or_else(|| nearest(text, names.iter().copied()));
+    let hint = meant.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
     let listed = match names.len() {
         0 => "there are none".to_owned(),
         1..=LISTED_MAX => format!("valid: {}", names.join(", ")),

@@ -68,7 +68,11 @@ fn command(args: &Args, rank: usize) -> io::Result<Command> {
     let after_bench = words.iter().position(|word| word == "bench").map_or(words.len(), |position| position + 1);
     words.insert(after_bench, format!("--as-rank={rank}").into());
     command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped());
-    command.env("NCCL_SOCKET_IFNAME", "=lo").env("NCCL_COMM_ID", "");
+    command.env("NCCL_SOCKET_IFNAME", "=lo").env("NCCL_COMM_ID", "").env("RANK", rank.to_string());
+    // A plugin that does not start leaves the data to sockets, and whoever came to time it must hear of that.
+    if std::env::var_os("NCCL_NET_PLUGIN").is_some() && std::env::var_os("NCCL_DEBUG").is_none() {
+        command.env("NCCL_DEBUG", "WARN");
+    }
     command.env("NCCL_SHM_DISABLE", if args.transport == Transport::Socket { "1" } else { "0" });
     command.envs((args.device == Device::Host).then_some(("RINGLAB_GPU_RUNTIME", "none")));
     Ok(command)

@@ -17,7 +17,7 @@ const RANKS_MAX: i64 = 256;
 #[command(after_help = "Example:\n  ringlab bench all-reduce -n 2 -b 8 -e 64M -f 8")]
 pub(crate) struct Args {
     /// all-reduce, all-gather, reduce-scatter, broadcast, reduce, all-to-all, gather, scatter or send-recv
-    #[arg(value_parser = |text: &str| pick("collective", text, Collective::ALL.map(|it| (it.name(), it))))]
+    #[arg(value_parser = crate::sim::collective)]
     collective: Collective,
     /// The number of processes
     #[arg(short = 'n', long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=RANKS_MAX))]

@@ -14,10 +14,11 @@ pub(super) fn list() -> String {
     let mut lines = vec!["Scenarios:".to_owned()];
     lines.extend(BuiltIn::ALL.map(|one| format!("  {:20}{}", one.name(), one.summary())));
     lines.push("\nCalls that can be failed, with the status of a bare `error`:".to_owned());
+    let width = calls().iter().map(|call| call.name().len()).max().unwrap_or_default();
     lines.extend(calls().iter().map(|call| {
         let usual = call.statuses().iter().find(|&&(_, status)| status == call.usual_status());
         let status = usual.map_or_else(|| call.usual_status().to_string(), |(name, _)| (*name).to_owned());
-        format!("  {:20}{status}{}", call.name(), if call.moves_data() { "; also takes `corrupt`" } else { "" })
+        format!("  {:width$}  {status}{}", call.name(), if call.moves_data() { "; also takes `corrupt`" } else { "" })
     }));
     lines.join("\n")
 }

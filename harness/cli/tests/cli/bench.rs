@@ -36,6 +36,14 @@ mod loopback {
 
     use super::*;
 
+    #[test]
+    fn a_plugin_that_does_not_start_is_a_warning() {
+        let output =
+            bench("allreduce --transport socket -e 8 --time 0ms").env("NCCL_NET_PLUGIN", "./absent.so").output();
+        let Output { status, stderr, .. } = output.unwrap();
+        assert!(status.success() && String::from_utf8(stderr).unwrap().contains("absent.so"));
+    }
+
     /// The sizes that were run, after checking that none gave a wrong element.
     #[track_caller]
     fn sizes_that_are_right(line: &str) -> Vec<u64> {

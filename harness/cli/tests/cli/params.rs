@@ -58,3 +58,9 @@ fn what_would_be_misread_is_a_warning_that_names_the_line() {
     warning: ~/.rccl.conf:4: nothing reads NCCL_PORTO; did you mean NCCL_PROTO?
     "#);
 }
+
+#[test]
+fn a_value_that_init_would_refuse_is_a_warning() {
+    let (_, stderr) = params("", &[("RINGLAB_TIMEOUT", "5min")], &[]);
+    assert_eq!(stderr, "warning: init will refuse RINGLAB_TIMEOUT=5min: it must be a number of seconds above 0\n");
+}

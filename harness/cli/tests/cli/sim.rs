@@ -142,12 +142,13 @@ fn the_list_names_scenarios_and_calls() {
     let list = text("--list");
     let names: Vec<_> = list.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
     assert_eq!(names[..5], ["collectives", "abort", "split", "mismatch", "random"]);
-    assert!(["mmap", "net.isend", "hipMalloc"].iter().all(|call| names.contains(call)));
+    assert!(["mmap", "net.isend", "coll_net.getProperties", "hipMalloc"].iter().all(|call| names.contains(call)));
     assert_eq!(json("--list").1["calls"].as_array().unwrap().len(), names.len() - 5);
 }
 
 #[rstest]
 #[case("colectives", "did you mean `collectives`?")]
+#[case("--fault isend=crash", "did you mean `net.isend`?")]
 #[case("missing.yaml", "missing.yaml: cannot be read")]
 #[case("--machine mi300x8", "did you mean `mi300x-8`?")]
 #[case("--machine cpu-only", "has no GPU")]
