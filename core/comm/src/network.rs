@@ -105,7 +105,8 @@ fn choose_device(platform: &Platform, transport: &Transport) -> usize {
     let devices = transport.devices().iter().map(|device| NetDevice {
         pci_path: device.pci_path.clone(),
         speed_mbps: device.speed_mbps.try_into().unwrap_or(0),
-        gpu_memory: device.memory.device || device.memory.dma_buf,
+        // It has no part in the choice.
+        gpu_memory: false,
     });
     let network = ringlab_topo::Network::new(topology.clone(), devices);
     let device = network.nic_for(gpu, 0).unwrap_or(0);

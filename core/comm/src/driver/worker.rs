@@ -153,7 +153,8 @@ impl Shared {
     fn work(&self, mut ear: &UnixStream) {
         let mut watches = Vec::new();
         loop {
-            while ear.read(&mut [0; 64]).is_ok_and(|count| count > 0) {}
+            // Rings that are left over only cut the next sleep short.
+            let _ = ear.read(&mut [0; 256]);
             let (job, closing) = {
                 let mut queue = self.queue.lock();
                 (queue.jobs.pop_front(), queue.closing)

@@ -97,3 +97,10 @@ fn a_process_that_is_stopped_from_outside_never_runs() {
     assert!(executor.is_finished());
     assert_eq!((executor.step(), output.take()), (None, None));
 }
+
+#[test]
+fn a_waker_that_is_used_up_reports_motion_too() {
+    #[allow(clippy::waker_clone_wake, reason = "the waker must be taken by value")]
+    let ((), moved) = ringlab_base::task::Motion::default().watch(|context| context.waker().clone().wake());
+    assert!(moved);
+}

@@ -132,3 +132,16 @@ fn a_damaged_message_is_an_error_that_names_its_sender() {
         });
     assert!(errors.iter().all(|error| error.cause().contains("rank 1")), "{errors:?}");
 }
+
+#[test]
+fn a_message_of_a_later_call_leaves_the_verdict_to_those_who_saw_the_first_disagreement() {
+    let errors = Cluster::new(&[0; 5]).set("NCCL_ALGO", "Direct").errors(async |rank, member| {
+        collective(member, spec(Collective::AllToAll, 1), &[0; 5], 5).await?;
+        rank.idle(member, crate::cluster::GRACE / 2 * u32::from([0, 3].contains(&rank.rank))).await;
+        // Rank 2 needs only rank 1 to finish this, and rank 4 takes its next message for the broadcast.
+        let own = if rank.rank < 3 { spec(Collective::Gather, 1) } else { spec(Collective::Broadcast, 1).with_root(2) };
+        collective(member, own, &[0], 5).await?;
+        collective(member, spec(Collective::AllToAll, 1), &[0; 5], 5).await
+    });
+    assert_all(&errors, 5, ErrorKind::InvalidUsage, "ranks disagree about the collective");
+}

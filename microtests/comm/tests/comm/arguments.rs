@@ -26,7 +26,7 @@ fn refusals(operations: impl Fn(*mut u8) -> Vec<Operation<'static>>) -> String {
 }
 
 fn slice(bytes: usize) -> &'static mut [u8] {
-    vec![0; bytes].leak()
+    ringlab_testkit::keep(vec![0; bytes].into())
 }
 
 fn raw(input: *const u8, output: *mut u8) -> Buffers<'static> {

@@ -142,7 +142,10 @@ fn a_rank_lost_at_any_call_of_init_is_named(
                 let names_it = error.cause().contains(&format!("rank {victim}"));
                 let names_its_role =
                     victim == id_maker && error.cause().contains("the process that made the unique id");
-                assert!(names_it || names_its_role, "{call}#{nth}: {error}");
+                assert!(
+                    (names_it || names_its_role) && !error.cause().contains(" failed: rank"),
+                    "{call}#{nth}: {error}"
+                );
             }
         }
     }

@@ -17,13 +17,15 @@ pub(crate) const SECOND: Duration = Duration::from_secs(1);
 /// The timeout of every cluster, and the grace that follows from it.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const GRACE: Duration = SECOND;
+/// Several times what the longest story takes.
+const STEPS_MAX: u32 = 100_000;
 
 pub(crate) struct Cluster {
     pub(crate) lab: Lab,
     pub(crate) systems: Vec<FakeOs>,
     /// The rank whose process makes the unique id.
     pub(crate) id_maker: usize,
-    pub(crate) assemble: fn(&FakeOs) -> Platform,
+    pub(crate) assemble: Box<dyn Fn(&FakeOs) -> Platform>,
 }
 
 /// One process of a running cluster.
@@ -71,7 +73,7 @@ impl Cluster {
     pub(crate) fn on(machine: impl Into<Arc<Machine>>, nodes: &[usize], seed: u64) -> Self {
         let lab = Lab::new(machine, seed);
         let systems = nodes.iter().map(|&node| FakeOs::new(&lab.spawn(node))).collect();
-        Self { lab, systems, id_maker: 0, assemble: with_fake_net }.set("RINGLAB_TIMEOUT", "10")
+        Self { lab, systems, id_maker: 0, assemble: Box::new(with_fake_net) }.set("RINGLAB_TIMEOUT", "10")
     }
 
     pub(crate) fn set(self, name: &str, value: &str) -> Self {
@@ -84,8 +86,8 @@ impl Cluster {
         self
     }
 
-    pub(crate) fn using(self, assemble: fn(&FakeOs) -> Platform) -> Self {
-        Self { assemble, ..self }
+    pub(crate) fn using(self, assemble: impl Fn(&FakeOs) -> Platform + 'static) -> Self {
+        Self { assemble: Box::new(assemble), ..self }
     }
 
     pub(crate) fn fault(self, text: &str) -> Self {
@@ -101,7 +103,7 @@ impl Cluster {
     /// no ending.
     #[track_caller]
     pub(crate) fn timed<T>(&self, story: impl AsyncFn(&Rank) -> T) -> Vec<Ending<T>> {
-        let platforms: Vec<_> = self.systems.iter().map(self.assemble).collect();
+        let platforms: Vec<_> = self.systems.iter().map(&self.assemble).collect();
         let (id, root) = polled::unique_id(&platforms[self.id_maker]).unwrap();
         let rank = |(rank, platform)| {
             let (ranks, process) = (self.systems.len(), self.lab.process(rank));
@@ -116,7 +118,9 @@ impl Cluster {
             value
         };
         let outputs: Vec<_> = ranks.iter().map(|rank| executor.spawn(&rank.process, tell(rank))).collect();
-        assert_eq!(executor.run(), Stop::Finished);
+        let mut steps = 0..STEPS_MAX;
+        assert_eq!(executor.run_until(|| steps.next().is_none()), Stop::Finished);
+        assert!(executor.is_finished(), "a rank is spinning");
         drop(executor);
         let ending = |(rank, output): (Rank, ringlab_fake_base::Output<T>)| {
             output.take().filter(|_| rank.process.status() == Status::Running).zip(Some(rank.end.get()))
@@ -181,10 +185,20 @@ impl Rank {
         std::future::pending().await
     }
 
+    /// How often this rank has made a call.
+    pub(crate) fn uses(&self, call: &str) -> u64 {
+        self.process.lab().calls(self.rank).get(call).copied().unwrap_or(0)
+    }
+
     /// Fails the next use of a call on this rank.
     pub(crate) fn fail_next(&self, call: &str, effect: &str) {
-        let used = self.process.lab().calls(self.rank).get(call).copied().unwrap_or(0);
-        plan(self.process.lab(), &format!("{call}@{}#{}={effect}", self.rank, used + 1));
+        self.fail_several(1, call, effect);
+    }
+
+    pub(crate) fn fail_several(&self, count: u64, call: &str, effect: &str) {
+        for nth in (1..=count).map(|ahead| self.uses(call) + ahead) {
+            plan(self.process.lab(), &format!("{call}@{}#{nth}={effect}", self.rank));
+        }
     }
 }
 

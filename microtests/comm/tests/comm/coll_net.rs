@@ -183,3 +183,39 @@ fn the_platform_can_ask_for_it_unless_the_variable_says_otherwise(#[case] variab
     let cluster = cluster(&NODES, |_| ()).using(|os| with_coll_net(os).using_coll_net(true));
     assert_eq!(is_used(&cluster.set("NCCL_COLLNET_ENABLE", variable)), expected);
 }
+
+#[rstest]
+fn each_head_is_watched_by_another(#[values(0, 1, 2)] victim: usize, #[values(true, false)] reports_loss: bool) {
+    let cluster = cluster(&[0, 1, 2], |machine| machine.network.coll_net.reports_loss = Some(reports_loss));
+    cluster
+        .lab
+        .plan(Fault::parse(&format!("coll_net.iallreduce@{victim}#3=crash"), ringlab_fake_coll_net::CALLS).unwrap());
+    assert_all(&cluster.errors(add_up), 2, ErrorKind::Remote, &format!("rank {victim} died"));
+    assert!(cluster.lab.now() < GRACE * 2);
+}
+
+#[test]
+fn ranks_of_one_host_may_reach_their_heads_over_the_network() {
+    let machine = Machine::default().with_gpus(2);
+    let two_heads =
+        cluster(&[0, 0, 1, 1], |it| *it = machine).using(|os| with_coll_net(os).on_device(os.process().rank() % 2));
+    for cluster in [cluster(&[0, 0, 1, 1], |_| ()), two_heads] {
+        let cluster = cluster.set("NCCL_SHM_DISABLE", "1");
+        cluster.succeed(async |_, member| {
+            for count in (30..=36).chain(62..=68).chain([300]) {
+                assert_eq!(sum(member, 1, count).await?, vec![4; count]);
+            }
+            Ok(())
+        });
+        assert!(uses(&cluster, "coll_net.iallreduce") > 0);
+    }
+}
+
+#[test]
+fn a_collective_goes_on_as_soon_as_it_can() {
+    let times = cluster(&NODES, |_| ()).succeed(async |rank, member| {
+        add_up(rank, member).await?;
+        Ok(crate::pace::measure(rank, sum(member, 1, 1600)).await?.0)
+    });
+    assert!(times.iter().all(|time| time.as_millis() < 5), "{times:?}");
+}

@@ -138,3 +138,14 @@ fn a_small_all_reduce_between_two_hosts_is_one_message_each_way() {
     // Had a token gone first, the flipped bit would have been lost in its padding.
     assert!(corrupted.iter().all(|sums| sums.iter().filter(|&&sum| sum != 2).count() == 1), "{corrupted:?}");
 }
+
+#[test]
+fn a_block_that_ends_with_a_slot_sends_nothing_in_the_round_that_a_longer_one_needs() {
+    Cluster::new(&[0, 1, 2]).set("NCCL_BUFFSIZE", "512").set("NCCL_ALGO", "Ring").succeed(async |_, member| {
+        // A slot holds 16 elements.
+        for count in 44..=84 {
+            assert_eq!(crate::cluster::sum(member, 1, count).await?, vec![3; count]);
+        }
+        Ok(())
+    });
+}

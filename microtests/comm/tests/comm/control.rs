@@ -1,36 +1,47 @@
 //! The control plane and its connections, when the system under them is slow or gives what it should not.
 
-use std::io::{self, IoSlice};
-use std::net::IpAddr;
+use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use ringlab_base::Context;
-use ringlab_base::os::{
-    Address, Descriptor, Interface, Listener, Mapping, Memory, Os, Segment, Sockets, Stream, Watch,
-};
+use ringlab_base::os::{Mapping, Memory, Os, Segment};
 use ringlab_comm::{DataType, ErrorKind, Operation, Platform};
 use ringlab_fake_base::FakeOs;
+use rstest::rstest;
 
 use crate::cluster::{Cluster, GRACE, SECOND, barrier};
+use crate::tap::{framed, intercepting, rewriting};
 
-#[test]
-fn a_listener_with_a_full_backlog_is_dialled_again_after_10_ms() {
-    let waits = Cluster::new(&[0; 4]).succeed(async |rank, member| {
+#[rstest]
+#[case::once(&[2], 1, 10)]
+#[case::two_listeners_share_a_pause(&[2, 3], 2, 10)]
+#[case::up_to_a_quarter_of_a_grace(&[2], 7, 10 + 20 + 40 + 80 + 160 + 250 + 250)]
+fn a_listener_with_a_full_backlog_is_dialled_again_after_a_pause_that_doubles(
+    #[case] senders: &[usize],
+    #[case] refusals: u64,
+    #[case] milliseconds: u128,
+) {
+    let waits = Cluster::new(&[0; 5]).succeed(async |rank, member| {
         rank.idle(member, SECOND).await;
-        let start = rank.process.now();
-        // These two are not neighbours, so they have no link yet.
-        match rank.rank {
-            0 => {
-                rank.fail_next("connect", "error:EAGAIN");
-                member.run(&[Operation::recv(2, DataType::U8, &mut [0])]).await?;
-            }
-            2 => member.run(&[Operation::send(0, DataType::U8, &[1])]).await?,
-            _ => rank.idle(member, SECOND).await,
+        let (start, mut rooms) = (rank.process.now(), [[0]; 2]);
+        // The senders are not its neighbours, so it has no link to them yet.
+        if rank.rank == 0 {
+            rank.fail_several(refusals, "connect", "error:EAGAIN");
+            let receives =
+                senders.iter().zip(&mut rooms).map(|(&peer, room)| Operation::recv(peer, DataType::U8, room));
+            member.run(&Vec::from_iter(receives)).await?;
+            return Ok(rank.process.now() - start);
         }
-        Ok(rank.process.now() - start)
+        // A sender that waited long would dial too.
+        rank.idle(member, SECOND * (milliseconds as u32 - 5) / 1000).await;
+        if senders.contains(&rank.rank) {
+            member.run(&[Operation::send(0, DataType::U8, &[1])]).await?;
+        }
+        rank.idle(member, SECOND).await;
+        Ok(SECOND)
     });
-    assert!((10..18).contains(&waits[0].as_millis()), "{waits:?}");
+    assert!((milliseconds..milliseconds + 8).contains(&waits[0].as_millis()), "{waits:?}");
 }
 
 #[test]
@@ -42,102 +53,18 @@ fn a_goodbye_that_cannot_leave_at_once_is_waited_for() {
             return barrier(&mut member).await;
         }
         // The ranks may have dialled each other at once, and then there are two links.
-        let used = rank.process.lab().calls(1)["send"];
-        (1..=2)
-            .for_each(|nth| crate::cluster::plan(rank.process.lab(), &format!("send@1#{}=error:EAGAIN", used + nth)));
+        rank.fail_several(2, "send", "error:EAGAIN");
         member.destroy().await
     });
     assert_eq!(endings[0].as_ref().unwrap_err().cause(), "rank 1 destroyed its communicator too early");
 }
 
-/// Sockets, a listener or a stream, on which a rank's goodbye is replaced by `frame`.
-struct Misspoken<T> {
-    inner: T,
-    frame: &'static [u8],
-}
-
 const GOODBYE: &[u8] = &[2, 0, 0, 0, 8, 0];
-
-impl<T> Misspoken<T> {
-    fn wrap<U>(&self, inner: U) -> Box<Misspoken<U>> {
-        Box::new(Misspoken { inner, frame: self.frame })
-    }
-}
-
-impl Sockets for Misspoken<Arc<dyn Sockets>> {
-    fn interfaces(&self) -> io::Result<Vec<Interface>> {
-        self.inner.interfaces()
-    }
-
-    fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
-        self.inner.resolve(host)
-    }
-
-    fn listen(&self, address: &Address) -> io::Result<Box<dyn Listener>> {
-        Ok(self.wrap(self.inner.listen(address)?))
-    }
-
-    fn connect(&self, address: &Address) -> io::Result<Box<dyn Stream>> {
-        Ok(self.wrap(self.inner.connect(address)?))
-    }
-
-    fn poll(&self, watches: &mut [Watch], timeout: Option<Duration>) -> io::Result<()> {
-        self.inner.poll(watches, timeout)
-    }
-}
-
-impl Listener for Misspoken<Box<dyn Listener>> {
-    fn address(&self) -> Address {
-        self.inner.address()
-    }
-
-    fn accept(&mut self) -> io::Result<Box<dyn Stream>> {
-        let stream = self.inner.accept()?;
-        Ok(self.wrap(stream))
-    }
-
-    fn descriptor(&self) -> Descriptor {
-        self.inner.descriptor()
-    }
-}
-
-impl Stream for Misspoken<Box<dyn Stream>> {
-    fn send(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
-        if *parts[0] != *GOODBYE {
-            return self.inner.send(parts);
-        }
-        let mut rest = self.frame;
-        while !rest.is_empty() {
-            rest = &rest[self.inner.send(&[IoSlice::new(rest)])?..];
-        }
-        Ok(GOODBYE.len())
-    }
-
-    fn send_with_segment(&mut self, bytes: &[u8], segment: &dyn Segment) -> io::Result<usize> {
-        self.inner.send_with_segment(bytes, segment)
-    }
-
-    fn recv(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.recv(buffer)
-    }
-
-    fn take_segment(&mut self) -> Option<Box<dyn Segment>> {
-        self.inner.take_segment()
-    }
-
-    fn descriptor(&self) -> Descriptor {
-        self.inner.descriptor()
-    }
-}
 
 /// The error of an idle rank 0, after rank 1 has sent `frame` in the place of its goodbye and gone.
 fn error_after(frame: &'static [u8]) -> Option<String> {
-    thread_local!(static FRAME: std::cell::Cell<&'static [u8]> = const { std::cell::Cell::new(&[]) });
-    FRAME.set(frame);
-    let cluster = Cluster::new(&[0, 0]).using(|os| {
-        let sockets = Arc::new(Misspoken { inner: os.os().sockets, frame: FRAME.get() });
-        Platform::new(Context::new(Os { sockets, ..os.os() }))
-    });
+    let cluster = Cluster::new(&[0, 0])
+        .using(move |os| rewriting(os.os(), move |sent| (sent == GOODBYE).then(|| frame.to_vec())));
     let mut endings = cluster.run(async |rank| {
         let mut member = rank.init().await?;
         rank.idle(&mut member, if rank.rank == 0 { 3 * GRACE } else { GRACE }).await;
@@ -166,6 +93,29 @@ fn a_control_message_that_makes_no_sense_is_blamed_on_its_sender() {
     }
 }
 
+#[test]
+fn a_greeting_from_a_rank_that_does_not_exist_opens_no_link() {
+    let is_lying = Arc::new(AtomicBool::new(false));
+    let switch = is_lying.clone();
+    let cluster = Cluster::new(&[0; 4]).using(move |os| {
+        let (switch, hello, go) = (switch.clone(), |rank| framed(&[4, rank]), framed(&[3]));
+        rewriting(os.os(), move |sent| {
+            (switch.load(Relaxed) && sent == hello(2)).then(|| [&hello(4), &go[..]].concat())
+        })
+    });
+    let statuses = cluster.run(async |rank| {
+        let mut member = rank.init().await?;
+        rank.idle(&mut member, SECOND).await;
+        is_lying.store(true, Relaxed);
+        match rank.rank {
+            2 => drop(member.run(&[Operation::recv(0, DataType::U8, &mut [0])]).await),
+            _ => rank.idle(&mut member, SECOND).await,
+        }
+        member.status()
+    });
+    assert!(statuses[0].is_ok(), "{statuses:?}");
+}
+
 /// Memory whose segments are larger or smaller than was asked.
 struct Misfit(Arc<dyn Memory>, fn(usize) -> usize);
 
@@ -189,7 +139,7 @@ fn with_segments(os: &FakeOs, size: fn(usize) -> usize) -> Platform {
 
 #[test]
 fn a_segment_that_is_too_small_is_not_used_and_a_larger_one_is() {
-    let log = |assemble| {
+    let log = |assemble: fn(&FakeOs) -> Platform| {
         let cluster = Cluster::new(&[0, 0]).using(assemble).set("NCCL_DEBUG", "INFO");
         cluster.succeed(async |_, member| barrier(member).await);
         cluster.log(0)
@@ -206,4 +156,28 @@ fn an_interrupted_poll_or_accept_is_no_failure() {
     }
     let errors = Cluster::new(&[0, 0]).fault("poll@1#2=error:ENOMEM").errors(async |_, member| barrier(member).await);
     assert_eq!(errors[1].kind(), ErrorKind::System);
+}
+
+#[test]
+fn a_poll_that_reports_its_interruption_is_no_failure_either() {
+    let cluster = Cluster::new(&[0, 0]).using(|os| {
+        let polls = AtomicU32::new(0);
+        intercepting(os.os(), move |_, _| {
+            (polls.fetch_add(1, Relaxed) == 0).then(|| Err(io::ErrorKind::Interrupted.into()))
+        })
+    });
+    assert_eq!(cluster.succeed(async |_, member| barrier(member).await).len(), 2);
+}
+
+#[test]
+fn a_rank_that_is_alone_makes_no_connection() {
+    assert_eq!(Cluster::new(&[0]).succeed(async |rank, _| Ok(rank.uses("memfd_create"))), [0]);
+}
+
+#[test]
+fn init_returns_only_once_the_connection_from_the_previous_rank_stands() {
+    for seed in 0..8 {
+        let closed = Cluster::seeded(&[0, 1, 2], seed).succeed(async |rank, _| Ok(rank.uses("net.closeListen")));
+        assert_eq!(closed, [1; 3]);
+    }
 }

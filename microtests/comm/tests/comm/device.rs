@@ -2,4 +2,6 @@
 
 mod kernels_loopback;
 mod loopback;
+mod planning;
 mod polled;
+mod teardown;

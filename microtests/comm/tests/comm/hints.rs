@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use ringlab_comm::polled::Member;
-use ringlab_comm::{DataType, Operation, Platform, Result};
+use ringlab_comm::{Buffers, Collective, DataType, Operation, Platform, Result, Spec};
 use ringlab_fake_net::FakeNet;
 use rstest::rstest;
 
@@ -67,4 +67,27 @@ fn only_a_communicator_that_spans_hosts_gives_hints(#[case] nodes: &[usize], #[c
         Ok(counts[1] - counts[0])
     });
     assert_eq!(given, [expected; 2]);
+}
+
+#[test]
+fn the_rings_connections_are_not_announced_as_point_to_point() {
+    assert_eq!(cluster(&[0, 1]).succeed(async |rank, _| Ok(hints(rank.rank).0)), [u32::MAX; 2]);
+}
+
+#[test]
+fn the_algorithm_follows_from_the_bytes_whatever_the_type() {
+    let chosen = cluster(&[0, 1, 2, 3]).succeed(async |rank, member| {
+        let mut chosen = Vec::new();
+        for bytes in (10..=20).map(|bits| 1 << bits) {
+            for datatype in [DataType::U8, DataType::U8, DataType::U64] {
+                let spec = Spec::new(Collective::AllReduce, bytes / datatype.size_bytes(), datatype);
+                member.run(&[Operation::collective(spec, Buffers::in_place(&mut vec![0; bytes]))]).await?;
+                chosen.push(NETS.with_borrow(|nets| nets[rank.rank].hints().algo));
+            }
+        }
+        Ok(chosen)
+    });
+    // The first call of a size may have to connect, and that gives other hints.
+    let sizes = chosen[0].as_chunks::<3>().0;
+    assert!(sizes.iter().all(|size| size[1] == size[2]) && sizes[0][2] != sizes[10][2], "{sizes:?}");
 }

@@ -153,6 +153,29 @@ fn a_deadlock_is_shown_as_its_circle() {
     assert_about(times, TIMEOUT + GRACE * 2);
 }
 
+#[test]
+fn a_deadlock_is_found_although_only_its_last_rank_has_timed_out() {
+    let errors = Cluster::new(&[0; 3]).errors(async |rank, member| {
+        rank.idle(member, TIMEOUT / 2 * u32::from(rank.rank < 2)).await;
+        wait_for(member, (rank.rank + 1) % 3).await
+    });
+    assert_all(&errors, 3, ErrorKind::Timeout, "deadlock, after");
+}
+
+#[test]
+fn a_frozen_rank_that_nobody_waits_for_is_found_by_its_neighbours() {
+    let errors = Cluster::new(&[0; 5]).errors(async |rank, member| {
+        rank.idle(member, SECOND).await;
+        match rank.rank {
+            0 => wait_for(member, 1).await?,
+            3 => rank.stop(Status::Hung).await,
+            _ => rank.idle(member, 2 * TIMEOUT).await,
+        }
+        Ok(())
+    });
+    assert_all(&errors, 4, ErrorKind::Remote, "rank 3 is frozen");
+}
+
 #[rstest]
 #[case::whole(16, "rank 15 waits for rank 0 in recv #1")]
 #[case::cut(17, "rank 15 waits for rank 16 in recv #1; and so on round 17 ranks")]
@@ -291,10 +314,12 @@ fn a_ranks_own_failure_reaches_the_others_with_its_cause(
     );
 }
 
-#[test]
-fn destroy_releases_everything_and_reports_what_failed() {
-    let results = Cluster::new(&[0, 1]).fault("net.closeSend@1=error").work(async |_, member| barrier(member).await);
+#[rstest]
+fn destroy_releases_everything_and_reports_what_failed(#[values("closeSend", "closeRecv", "finalize")] call: &str) {
+    let results =
+        Cluster::new(&[0, 1]).fault(&format!("net.{call}@1=error")).work(async |_, member| barrier(member).await);
     let error = results[1].clone().unwrap_err();
-    assert!(results[0].is_ok());
-    assert_eq!((error.rank(), error.operation()), (Some(1), Some("net.close")));
+    assert!(results[0].is_ok() && error.cause().contains(call), "{error}");
+    assert_eq!(error.rank(), Some(1));
+    assert!(call == "finalize" || error.operation() == Some("net.close"));
 }

@@ -2,6 +2,7 @@
 
 mod coll_net;
 mod ranges;
+mod shrink;
 mod thrift;
 mod warm;
 
@@ -16,11 +17,11 @@ use ringlab_comm::{
 use rstest::rstest;
 
 /// Settings of the test's own, so that it neither reads nor changes the process's.
-struct Variables(BTreeMap<&'static str, &'static str>);
+struct Variables(BTreeMap<String, String>);
 
 impl Environment for Variables {
     fn variable(&self, name: &str) -> Option<String> {
-        self.0.get(name).map(|value| (*value).to_owned())
+        self.0.get(name).cloned()
     }
 
     fn host_name(&self) -> String {
@@ -36,9 +37,12 @@ impl Environment for Variables {
     }
 }
 
-fn platform(settings: &[(&'static str, &'static str)]) -> Platform {
-    let variables =
-        [("NCCL_SOCKET_IFNAME", "=lo"), ("RINGLAB_TIMEOUT", "60")].iter().chain(settings).copied().collect();
+fn platform(settings: &[(&str, &str)]) -> Platform {
+    let variables = [("NCCL_SOCKET_IFNAME", "=lo"), ("RINGLAB_TIMEOUT", "60")]
+        .iter()
+        .chain(settings)
+        .map(|&(name, value)| (name.into(), value.into()))
+        .collect();
     Platform::new(Context::new(Os { environment: Arc::new(Variables(variables)), ..Os::real() }))
 }
 
@@ -97,7 +101,7 @@ fn init_and_operations_run_in_the_background_in_order() {
     let platform = platform(&[]);
     let id = Communicator::unique_id(&platform).unwrap();
     let first = Communicator::start_init(&platform, &id, 0, 2).unwrap();
-    first.submit(sum(vec![1].leak()).into());
+    first.submit(sum(ringlab_testkit::keep(Box::new([1]))).into());
     assert_eq!((first.status().unwrap(), first.identity()), (Progress::InProgress, Some((0, 2))));
 
     let (second, mut data) = (Communicator::init(&platform, &id, 1, 2).unwrap(), [2]);
@@ -128,7 +132,7 @@ fn a_refused_argument_in_the_background_fails_every_rank() {
 fn abort_ends_another_threads_call_and_every_later_one() {
     let [first, second] = communicators(&platform(&[]));
     let [waited, _] = on_threads(|thread| match thread {
-        0 => first.run(&[Operation::barrier()]),
+        0 => first.run(&[Operation::recv(1, DataType::U8, &mut [0])]),
         _ => {
             first.abort();
             Ok(())
@@ -166,4 +170,14 @@ fn a_rank_in_no_call_answers_a_roll_call_and_hears_the_verdict() {
     assert!(error.cause().starts_with("rank 1 is alive but absent"), "{error}");
     drop(first);
     assert_eq!(second.run(&sum(&mut [0])).unwrap_err().cause(), error.cause());
+}
+
+#[test]
+fn the_status_shows_a_failure_as_soon_as_the_call_has_returned() {
+    let [alone] = communicators(&platform(&[]));
+    // Its own thread falls asleep, and no socket will wake it.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    alone.abort_flag().raise();
+    let error = alone.run(&[Operation::barrier()]).unwrap_err();
+    assert_eq!(alone.status().unwrap_err().cause(), error.cause());
 }

@@ -107,3 +107,17 @@ fn every_parameter_is_listed_once_in_order() {
         assert!(names.contains(&name), "{name}");
     }
 }
+
+#[test]
+fn settings_can_be_checked_without_a_communicator() {
+    let check = |name, value| ringlab_comm::check_settings(&Cluster::new(&[0]).set(name, value).systems[0].context());
+    assert!(check("NCCL_ALGO", "ring").is_ok());
+    for (name, value) in [("NCCL_ALGO", "rng"), ("RINGLAB_TIMEOUT", "5min")] {
+        assert!(check(name, value).unwrap_err().cause().starts_with(&format!("{name}={value}: ")));
+    }
+}
+
+#[test]
+fn blocking_is_left_to_the_configuration_unless_it_is_set() {
+    assert_eq!(Cluster::new(&[0]).systems[0].context().integer(&ringlab_comm::COMM_BLOCKING), -1);
+}

@@ -104,3 +104,15 @@ fn a_list_that_makes_no_sense_is_refused_and_harms_nothing() {
     assert_eq!(errors[0].each_ref().map(Error::kind), [ErrorKind::InvalidArgument; 2]);
     assert_eq!(errors[0][1].cause(), "a rank that calls cannot exclude itself");
 }
+
+#[test]
+fn the_first_rank_does_not_wait_for_latecomers_once_another_has_failed() {
+    after_init(&Cluster::new(&[0; 3]), async |rank, member| {
+        (rank.rank == 1).then(|| rank.fail_next("listen", "error"));
+        if rank.rank == 2 {
+            return rank.idle(member, TIMEOUT).await;
+        }
+        let (start, error) = (rank.process.now(), go_on(rank, member, &[]).await.unwrap_err());
+        assert!(error.cause().contains("listening on ") && rank.process.now() < start + 2 * SECOND, "{error}");
+    });
+}

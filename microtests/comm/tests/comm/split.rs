@@ -120,3 +120,15 @@ fn damaged_addresses_fail_a_split() {
     });
     assert_all(&errors, 2, ErrorKind::Remote, "what rank 0 asked of the split was damaged on the way");
 }
+
+#[test]
+fn a_culprits_number_in_a_child_is_not_taken_for_a_rank_of_the_parent() {
+    let errors = Cluster::new(&[0; 3]).errors(async |rank, member| {
+        let mut child = split(member, rank.rank.min(1), 0).await?;
+        let result = beside(member, sum(&mut child, 1, rank.rank)).await;
+        child.abort().await;
+        result
+    });
+    assert!(errors[0].cause().starts_with("ranks disagree about the count") && errors[1].peer().is_some());
+    assert_eq!(errors[0].peer(), None);
+}

@@ -10,6 +10,7 @@ use ringlab_fake_base::sleep;
 use rstest::rstest;
 
 use crate::cluster::{Cluster, Rank, SECOND, sum};
+use crate::tap::intercepting;
 
 const ROOT: &str = "127.0.0.1:29500";
 const MOMENT: Duration = Duration::from_millis(50);
@@ -42,7 +43,13 @@ fn is_open(stream: &mut dyn Stream) -> bool {
 /// Rank 1 plays the stranger while rank 0 waits for it, and then joins. Gives what the stranger saw, and when rank 1
 /// was done.
 fn visit<T>(stranger: impl AsyncFn(&Rank) -> T) -> (T, Duration) {
-    let cluster = Cluster::new(&[0, 0]).set("NCCL_COMM_ID", ROOT).set("RINGLAB_TIMEOUT", "100");
+    let cluster = Cluster::new(&[0, 0]).set("NCCL_COMM_ID", ROOT).set("RINGLAB_TIMEOUT", "100").using(|os| {
+        // A listener that is watched while nothing may be accepted would stay ready, and keep a real thread awake.
+        intercepting(os.os(), |watches, _| {
+            assert!(watches.len() <= 1 + 256, "rank 0 has a link, and strangers have the rest");
+            None
+        })
+    });
     let mut endings = cluster.timed(async |rank| {
         let mut seen = None;
         if rank.rank == 1 {
@@ -105,9 +112,9 @@ fn the_roots_answer_to_one_greeting_is_never_the_same_twice() {
 fn silent_strangers_cost_a_bounded_number_of_descriptors(#[case] crowd: usize, #[case] left: usize) {
     let (open, _) = visit(async |rank| {
         let mut streams = Vec::new();
-        for _ in 0..crowd {
-            sleep(&rank.process, Duration::from_millis(1)).await;
-            streams.push(knock(rank));
+        while streams.len() < crowd {
+            sleep(&rank.process, Duration::from_millis(2)).await;
+            streams.extend((streams.len()..crowd).take(50).map(|_| knock(rank)));
         }
         let mut count = async |after| {
             sleep(&rank.process, after).await;

@@ -159,3 +159,14 @@ fn needs_that_differ_or_pass_a_limit_are_refused() {
         assert!(opened.err().unwrap().cause().contains("have other needs"));
     }
 }
+
+#[test]
+fn time_in_which_no_kernel_waited_does_not_count_against_a_wait() {
+    let ranks = ranks(&[]);
+    let (opened, second) = (open(&ranks), std::time::Duration::from_secs(1));
+    ranks[0].clock.skip(second);
+    ranks[0].clock.skip(3600 * second);
+    counters(&opened[0], false, 1, 1)[0].store(1, SeqCst);
+    (0..8).for_each(|_| ranks[0].clock.skip(second));
+    assert!(opened.iter().all(|it| it.status().is_ok()));
+}

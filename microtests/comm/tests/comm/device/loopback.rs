@@ -2,10 +2,11 @@
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "buffers outlive their streams' work, and the fake checks that")]
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use ringlab_base::Context;
-use ringlab_base::os::Os;
+use ringlab_base::os::{Clock, Os};
 use ringlab_comm::{Buffers, Collective, Communicator, DataType, ErrorKind, Operation, Platform, Progress, Spec};
 use ringlab_fake_base::FakeOs;
 use ringlab_fake_gpu::Engine;
@@ -23,7 +24,27 @@ pub(super) struct Rank {
     buffer: DeviceMemory,
     gpu: Gpu,
     pub(super) rocm: FakeRocm,
+    pub(super) clock: Arc<Skipping>,
     _engine: Engine,
+}
+
+/// The ranks' clock: the real one, and all the time that was skipped.
+pub(super) struct Skipping(Arc<dyn Clock>, Mutex<Duration>);
+
+impl Skipping {
+    /// Also gives the ranks' threads a moment to notice.
+    pub(super) fn skip(&self, span: Duration) {
+        *self.1.lock().unwrap() += span;
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Clock for Skipping {
+    fn now(&self) -> Duration {
+        self.0.now() + *self.1.lock().unwrap()
+    }
+
+    fn wake_at(&self, _: Duration) {}
 }
 
 pub(super) fn ranks(settings: &[(&str, &str)]) -> [Rank; 2] {
@@ -31,12 +52,13 @@ pub(super) fn ranks(settings: &[(&str, &str)]) -> [Rank; 2] {
 }
 
 pub(super) fn ranks_with<'a, const N: usize>(settings: impl Fn(usize) -> Vec<(&'a str, &'a str)>) -> [Rank; N] {
-    let lab = Lab::new(Machine::default().with_gpus(1), 0);
+    let lab = Lab::new(Machine::default().with_gpus(2), 0);
+    let clock = Arc::new(Skipping(Os::real().clock, Mutex::default()));
     let seams: [_; N] = std::array::from_fn(|rank| {
         let os = FakeOs::new(&lab.spawn(0));
         let usual = [("NCCL_SOCKET_IFNAME", "=lo"), ("RINGLAB_TIMEOUT", "60"), ("RINGLAB_GPU_MODE", "stream")];
         usual.iter().chain(&settings(rank)).for_each(|(name, value)| _ = os.set_variable(*name, *value));
-        let context = Context::new(Os { environment: os.os().environment, ..Os::real() });
+        let context = Context::new(Os { environment: os.os().environment, clock: clock.clone(), ..Os::real() });
         let rocm = FakeRocm::new(os.process(), &*context.os().environment);
         let for_platform = rocm.clone();
         (Platform::new(context).with_gpu_runtime(move |context| for_platform.start(context)), rocm)
@@ -49,7 +71,7 @@ pub(super) fn ranks_with<'a, const N: usize>(settings: impl Fn(usize) -> Vec<(&'
         rocm.gpu().poke(buffer.address(), &[rank as u8 + 1; BYTES]);
         let communicator = Communicator::start_init(&platform, &id, rank, N).unwrap();
         let (stream, _engine) = (gpu.create_stream().unwrap(), rocm.gpu().start_engine());
-        Rank { communicator, stream, buffer, gpu, rocm, _engine }
+        Rank { communicator, stream, buffer, gpu, rocm, clock: clock.clone(), _engine }
     });
     ranks.iter().for_each(|rank| rank.communicator.wait().unwrap());
     ranks
@@ -183,4 +205,24 @@ fn pinned_buffers_with_no_stream_are_the_hosts_once_the_default_stream_has_run(#
     }
     ranks.iter().for_each(|rank| rank.communicator.wait().unwrap());
     assert_eq!((unsafe { pinned.bytes().as_ref() }, host), (&[6; 4][..], [6; 4]));
+}
+
+#[test]
+fn a_buffer_on_another_gpu_is_refused() {
+    let [rank] = ranks_with(|_| Vec::new());
+    let other = Gpu::new(rank.gpu.context(), rank.rocm.start(rank.gpu.context()).unwrap(), DeviceIndex(1)).unwrap();
+    let (buffer, spec) =
+        (other.allocate(4, Placement::Ordinary).unwrap(), Spec::new(Collective::AllReduce, 4, DataType::U8));
+    let buffers = unsafe { Buffers::raw(buffer.address().as_ptr(), buffer.address().as_ptr()) };
+    let error = rank.launch(&[Operation::collective(spec, buffers)]).unwrap_err();
+    assert_eq!(error.cause(), "a buffer is on GPU 1, but the communicator is on GPU 0");
+}
+
+#[test]
+fn a_call_with_no_data_takes_the_default_stream_only_once_another_has() {
+    let [rank] = ranks_with(|_| Vec::new());
+    let taken = || [&[Operation::barrier()], &rank.sum(0)].map(|group| rank.communicator.takes_stream(group, 0));
+    assert_eq!(taken(), [false; 2]);
+    rank.launch(&rank.sum(4)).unwrap();
+    assert_eq!(taken(), [true; 2]);
 }

@@ -15,29 +15,29 @@ use rstest::rstest;
 
 use crate::cluster::{Cluster, Rank, TIMEOUT, with_fake_net};
 
-const COUNT: usize = 300;
+pub(super) const COUNT: usize = 300;
 /// Room for a block of 4-byte elements from each of 4 ranks. A buffer is an input and then an output.
-const HALF: usize = COUNT * 16;
+pub(super) const HALF: usize = COUNT * 16;
 
-type Group<'a> = &'a dyn Fn(*const u8, *mut u8) -> Vec<Operation<'static>>;
+pub(super) type Group<'a> = &'a dyn Fn(*const u8, *mut u8) -> Vec<Operation<'static>>;
 
-fn with_gpu(os: &FakeOs) -> Platform {
+pub(super) fn with_gpu(os: &FakeOs) -> Platform {
     let rocm = FakeRocm::new(os.process(), &*os.os().environment);
     with_fake_net(os).with_gpu_runtime(move |context| rocm.start(context))
 }
 
-fn cluster(nodes: &[usize], settings: &str) -> Cluster {
+pub(super) fn cluster(nodes: &[usize], settings: &str) -> Cluster {
     let words = "RINGLAB_GPU_MODE=stream RINGLAB_GPU_HOST_BYTES=0 RINGLAB_GPU_SLOT_BYTES=512".split(' ');
     let pairs = words.chain(settings.split_whitespace()).filter_map(|word| word.split_once('='));
     pairs.fold(Cluster::new(nodes).using(with_gpu), |cluster, (name, value)| cluster.set(name, value))
 }
 
-fn work<T>(cluster: &Cluster, work: impl AsyncFn(&Rank, &mut Member) -> Result<T>) -> Vec<Result<T>> {
+pub(super) fn work<T>(cluster: &Cluster, work: impl AsyncFn(&Rank, &mut Member) -> Result<T>) -> Vec<Result<T>> {
     cluster.run(async |rank| FakeGpu::new(&rank.process).drive(rank.work(&work)).await)
 }
 
 /// Runs a group on the default stream, and then on the host, and compares every byte.
-async fn compare(rank: &Rank, member: &mut Member, group: Group<'_>) -> Result<()> {
+pub(super) async fn compare(rank: &Rank, member: &mut Member, group: Group<'_>) -> Result<()> {
     let gpu = FakeGpu::new(&rank.process);
     let mut host: Vec<u8> = (0..2 * HALF).map(|index| (index * 7 + rank.rank * 31) as u8).collect();
     let start = gpu.allocate(0, host.len(), Kind::Device).unwrap();
@@ -53,7 +53,7 @@ async fn compare(rank: &Rank, member: &mut Member, group: Group<'_>) -> Result<(
     ran
 }
 
-fn all_reduce(count: usize) -> impl Fn(*const u8, *mut u8) -> Vec<Operation<'static>> {
+pub(super) fn all_reduce(count: usize) -> impl Fn(*const u8, *mut u8) -> Vec<Operation<'static>> {
     let spec = Spec::new(Collective::AllReduce, count, DataType::I32);
     move |input, output| vec![Operation::collective(spec, unsafe { Buffers::raw(input, output) })]
 }
@@ -123,6 +123,7 @@ fn a_peer_that_never_comes_is_named(#[values(0, 1)] calls_before: usize) {
     });
     let error = results[0].as_ref().unwrap_err();
     assert!(error.cause().starts_with("rank 1 is alive but absent: rank 0 waits for it in all-reduce"), "{error}");
+    assert!(error.cause().contains(&format!("all-reduce #{}, after", 1 + 2 * calls_before)), "{error}");
 }
 
 #[rstest]
@@ -151,7 +152,7 @@ fn a_stream_that_has_failed_is_blamed_after_the_timeout() {
     );
 }
 
-fn round_the_ring(rank: &Rank, bytes: usize) -> impl Fn(*const u8, *mut u8) -> Vec<Operation<'static>> {
+pub(super) fn round_the_ring(rank: &Rank, bytes: usize) -> impl Fn(*const u8, *mut u8) -> Vec<Operation<'static>> {
     let (next, previous) = ((rank.rank + 1) % rank.ranks, (rank.rank + rank.ranks - 1) % rank.ranks);
     move |input, output| unsafe {
         vec![

@@ -12,13 +12,13 @@ const COUNT: usize = 700;
 
 #[rstest]
 fn a_loaded_plugin_computes_the_collectives(#[values(8, 12)] abi: u32) {
-    let library: &str = format!("{}/libcoll-net-{abi}-{}.so", env!("CARGO_TARGET_TMPDIR"), std::process::id()).leak();
+    let library: &str = &format!("{}/libcoll-net-{abi}-{}.so", env!("CARGO_TARGET_TMPDIR"), std::process::id());
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../harness/conformance/specimen/net.c");
     let flags = ["-shared", "-fPIC", "-pthread", &format!("-DABI={abi}"), "-o", library, source];
     assert!(Command::new("cc").args(flags).status().unwrap().success());
-    let log: &str = format!("{library}.log").leak();
+    let log: &str = &format!("{library}.log");
     let platforms = ["a", "b"].map(|host| {
-        let logging = [("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "NET,COLL"), ("NCCL_DEBUG_FILE", log)];
+        let logging = [("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "INIT,NET,COLL"), ("NCCL_DEBUG_FILE", log)];
         let settings = [("NCCL_NET_PLUGIN", library), ("NCCL_COLLNET_ENABLE", "1"), ("NCCL_BUFFSIZE", "2048")];
         platform(&[&settings[..], &[("NCCL_HOSTID", host)], if host == "b" { &logging } else { &[] }].concat())
     });
@@ -31,6 +31,7 @@ fn a_loaded_plugin_computes_the_collectives(#[values(8, 12)] abi: u32) {
             communicator.run(&[Operation::collective(spec, Buffers::separate(&input, &mut output))]).unwrap();
             numbers(&output)
         });
+        communicator.split(Some(0), 0).and_then(|child| child.unwrap().destroy()).unwrap();
         communicator.run(&[Operation::barrier()]).and_then(|()| communicator.destroy()).unwrap();
         results
     });
@@ -38,4 +39,5 @@ fn a_loaded_plugin_computes_the_collectives(#[values(8, 12)] abi: u32) {
     [library, log].into_iter().for_each(|file| std::fs::remove_file(file).unwrap());
     assert!(results[1] == [[3, 0], [1, 2], [20, 0]].map(|halves| halves.map(|value| [value; COUNT]).concat()));
     assert!(text.contains("COLLNET/specimen-coll/") && text.matches("goes by CollNetDirect").count() == 3, "{text}");
+    assert_eq!(text.matches("NET/Plugin: loaded").count(), 1, "the child uses its parent's: {text}");
 }

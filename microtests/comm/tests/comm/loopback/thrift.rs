@@ -1,25 +1,34 @@
 //! A rank with nothing to do leaves the processor alone.
 
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use ringlab_base::Context;
-use ringlab_base::os::{Address, Clock, Interface, Listener, Os, Sockets, Stream, Watch};
-use ringlab_comm::{Operation, Platform};
+use ringlab_base::os::{Clock, Os};
+use ringlab_comm::{Buffers, Collective, Communicator, DataType, Operation, Platform, Spec};
 
 use super::{communicators, on_threads, platform};
+use crate::tap::intercepting;
 
 /// Counts the polls of sockets and the readings of the clock.
 struct Counter(Os, AtomicU64);
 
 impl Counter {
     fn platform() -> (Arc<Self>, Platform) {
-        let os = platform(&[]).context().os().clone();
+        Self::answering(|| None)
+    }
+
+    /// `answer` may stand in for a poll that would sleep.
+    fn answering(answer: impl Fn() -> Option<io::Result<()>> + Send + Sync + 'static) -> (Arc<Self>, Platform) {
+        let os = platform(&[("NCCL_BUFFSIZE", "512")]).context().os().clone();
         let counter = Arc::new(Self(os.clone(), AtomicU64::new(0)));
-        (counter.clone(), Platform::new(Context::new(Os { sockets: counter.clone(), clock: counter, ..os })))
+        let polls = counter.clone();
+        let platform = intercepting(Os { clock: counter.clone(), ..os }, move |_, timeout| {
+            polls.1.fetch_add(1, Ordering::Relaxed);
+            timeout.is_none().then(&answer).flatten()
+        });
+        (counter, platform)
     }
 
     /// The count during `action`, and how long that took.
@@ -43,29 +52,6 @@ impl Clock for Counter {
     }
 
     fn wake_at(&self, _: Duration) {}
-}
-
-impl Sockets for Counter {
-    fn interfaces(&self) -> io::Result<Vec<Interface>> {
-        self.0.sockets.interfaces()
-    }
-
-    fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
-        self.0.sockets.resolve(host)
-    }
-
-    fn listen(&self, address: &Address) -> io::Result<Box<dyn Listener>> {
-        self.0.sockets.listen(address)
-    }
-
-    fn connect(&self, address: &Address) -> io::Result<Box<dyn Stream>> {
-        self.0.sockets.connect(address)
-    }
-
-    fn poll(&self, watches: &mut [Watch], timeout: Option<Duration>) -> io::Result<()> {
-        self.1.fetch_add(1, Ordering::Relaxed);
-        self.0.sockets.poll(watches, timeout)
-    }
 }
 
 #[test]
@@ -97,4 +83,49 @@ fn a_rank_that_waits_long_sleeps_between_its_looks() {
         is_calm
     });
     assert!(calm[1]);
+}
+
+#[test]
+fn a_long_call_that_never_waits_still_looks_at_the_sockets() {
+    let (counter, platform) = Counter::platform();
+    let [alone] = communicators(&platform);
+    assert!(counter.calms_down(|count, _| count == 0));
+    let (spec, mut output) = (Spec::new(Collective::AllReduce, 64_000, DataType::U8), vec![0; 64_000]);
+    let call = || alone.run(&[Operation::collective(spec, Buffers::separate(&[1; 64_000], &mut output))]).unwrap();
+    assert!(counter.during(call).0 > 0);
+}
+
+#[test]
+fn sockets_that_stay_ready_after_a_failure_do_not_burn_a_core() {
+    let is_stuck = Arc::new(AtomicBool::new(false));
+    let switch = is_stuck.clone();
+    let (counter, platform) = Counter::answering(move || switch.load(Ordering::Relaxed).then_some(Ok(())));
+    let [alone] = communicators(&platform);
+    is_stuck.store(true, Ordering::Relaxed);
+    alone.abort_flag().raise();
+    alone.run(&[Operation::barrier()]).unwrap_err();
+    assert!(counter.calms_down(|count, time| (1..10 * time.as_millis()).contains(&count.into())));
+}
+
+#[test]
+fn a_ranks_own_thread_comes_to_watch_a_link_that_a_call_has_made() {
+    let watched = Arc::new(AtomicU64::new(0));
+    let seen = watched.clone();
+    let tapped = intercepting(platform(&[]).context().os().clone(), move |watches, timeout| {
+        timeout.is_none().then(|| seen.store(watches.len() as u64, Ordering::Relaxed));
+        None
+    });
+    let id = Communicator::unique_id(&platform(&[])).unwrap();
+    let start = |rank| Communicator::start_init(&if rank == 0 { tapped.clone() } else { platform(&[]) }, &id, rank, 4);
+    let ranks = [0, 1, 2, 3].map(|rank| start(rank).unwrap());
+    ranks.iter().for_each(|rank| rank.wait().unwrap());
+    let pause = || std::thread::sleep(Duration::from_millis(50));
+    pause();
+    let before = watched.load(Ordering::Relaxed);
+    // These two are not neighbours, and the receiver dials.
+    let _: [_; 2] = on_threads(|thread| match thread {
+        0 => ranks[0].run(&[Operation::recv(2, DataType::U8, &mut [0])]).unwrap(),
+        _ => (pause(), ranks[2].run(&[Operation::send(0, DataType::U8, &[1])]).unwrap()).1,
+    });
+    assert!((0..200).inspect(|_| pause()).any(|_| watched.load(Ordering::Relaxed) > before));
 }
