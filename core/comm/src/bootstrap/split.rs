@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Kit;
 use crate::abort::AbortFlag;
 use crate::control::Verdict;
+use crate::deadline::rest;
 use crate::member::Member;
 use crate::operation::Operation;
 use crate::roster::{Card, Roster};
@@ -102,6 +103,16 @@ impl Member {
 
     async fn close_ring_of(&mut self, child: &mut Self) -> Result<()> {
         or(child.settle(), async { Err(self.stand_by().await) }).await?;
-        or(self.run_unreported(&[Operation::barrier()]), async { Err(child.stand_by().await) }).await
+        // A rank that is through may fail its child at once, and that must not undo the split on one that is not.
+        let serve = async {
+            loop {
+                let news = child.control.service();
+                if child.abort.is_raised() {
+                    child.check()?;
+                }
+                rest(news).await;
+            }
+        };
+        or(self.run_unreported(&[Operation::barrier()]), serve).await
     }
 }

@@ -132,3 +132,32 @@ fn a_culprits_number_in_a_child_is_not_taken_for_a_rank_of_the_parent() {
     assert!(errors[0].cause().starts_with("ranks disagree about the count") && errors[1].peer().is_some());
     assert_eq!(errors[0].peer(), None);
 }
+
+#[test]
+fn a_child_that_fails_at_once_leaves_the_split_and_the_parent_whole() {
+    for seed in 0..16 {
+        let errors = Cluster::seeded(&NODES, seed).succeed(async |rank, member| {
+            let flag = AbortFlag::new();
+            let mut child = member.split(Some(0), 0, flag.clone()).await?.unwrap();
+            (rank.rank == 0).then(|| flag.raise());
+            Ok(beside(member, barrier(&mut child)).await.unwrap_err())
+        });
+        assert_all(&errors[1..], 4, ErrorKind::Remote, "rank 0 aborted the communicator");
+    }
+}
+
+#[test]
+fn aborting_the_child_ends_a_split_that_waits_for_the_other_colour() {
+    let errors = Cluster::new(&[0, 1, 2]).errors(async |rank, member| {
+        split(member, 0, 0).await?.destroy().await?;
+        (rank.rank == 2).then(|| rank.fail_next("net.listen", "delay:5s"));
+        let flag = AbortFlag::new();
+        let raise = async {
+            sleep(&rank.process, SECOND).await;
+            (rank.rank == 0).then(|| flag.raise());
+            ringlab_base::task::moved().await;
+        };
+        zip(raise, member.split(Some(rank.rank.min(1) as u32), 0, flag.clone())).await.1.map(drop)
+    });
+    assert_eq!(errors[0].cause(), "the communicator was aborted");
+}
