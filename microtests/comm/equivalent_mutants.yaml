@@ -81,6 +81,10 @@ equivalent:
     line: "Rest::Yield => std::thread::yield_now(),"
     reason: The thread keeps its core between polls for 2 ms, which changes only the speed.
   - file: "core/comm/src/executor/agreement.rs"
+    mutant: "replace Agreement::holds_up -> bool with false"
+    line: "self.tell.is_some() && step.send == self.tell"
+    reason: A step to the next rank has no room while the token has none, unless another thread frees a slot within the pass, which no test can time.
+  - file: "core/comm/src/executor/agreement.rs"
     mutant: "replace == with != in Agreement::holds_up"
     line: "self.tell.is_some() && step.send == self.tell"
     reason: Steps to other ranks wait for the token too. One to the next rank has no room while the token has none, unless another thread frees a slot within the pass.

@@ -169,6 +169,8 @@ fn a_rank_in_no_call_answers_a_roll_call_and_hears_the_verdict() {
     let error = first.run(&[Operation::barrier()]).unwrap_err();
     assert!(error.cause().starts_with("rank 1 is alive but absent"), "{error}");
     drop(first);
+    let pause = |_: &_| std::thread::sleep(std::time::Duration::from_millis(1));
+    assert!((0..60_000).inspect(pause).any(|_| second.status().is_err()));
     assert_eq!(second.run(&sum(&mut [0])).unwrap_err().cause(), error.cause());
 }
 
