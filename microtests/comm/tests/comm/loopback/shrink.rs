@@ -1,6 +1,6 @@
 //! What a shrink does with the work that is under way.
 
-use ringlab_comm::{Operation, Progress};
+use ringlab_comm::{DataType, Operation, Progress};
 use rstest::rstest;
 
 use super::{communicators, on_threads, platform, sum};
@@ -8,7 +8,7 @@ use super::{communicators, on_threads, platform, sum};
 #[rstest]
 fn it_ends_work_that_waits_for_a_lost_rank_if_it_is_told_to(#[values(true, false)] is_in_the_background: bool) {
     let platform = platform(&[("RINGLAB_TIMEOUT", "3")]);
-    let [parent, _absent] = communicators(&platform);
+    let [parent, lost] = communicators(&platform);
     let shrink = || {
         let child = parent.shrink(&platform, &[1], true)?;
         child.run(&sum(&mut [1])).map(|()| assert_eq!(child.identity(), Some((0, 1))))
@@ -18,10 +18,11 @@ fn it_ends_work_that_waits_for_a_lost_rank_if_it_is_told_to(#[values(true, false
         let shrunk = shrink();
         [parent.wait(), shrunk]
     } else {
-        // A shrink that comes before the call finds no work to end.
-        let until_it_ends =
-            || (0..1000).try_for_each(|_| if parent.abort_flag().is_raised() { Ok(()) } else { shrink() });
-        on_threads(|thread| if thread == 0 { parent.run(&[Operation::barrier()]) } else { until_it_ends() })
+        // Once its send has arrived, the call is under way.
+        on_threads(|thread| match thread {
+            0 => parent.run(&[Operation::send(1, DataType::U8, &[0]), Operation::recv(1, DataType::U8, &mut [0])]),
+            _ => lost.run(&[Operation::recv(0, DataType::U8, &mut [0])]).and_then(|()| shrink()),
+        })
     };
     shrunk.unwrap();
     assert_eq!(waited.unwrap_err().cause(), "the communicator was aborted");
