@@ -11,6 +11,7 @@ mod books;
 mod entry;
 mod findings;
 mod folder;
+mod fork;
 mod memory;
 mod names;
 mod session;

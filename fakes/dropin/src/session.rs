@@ -92,6 +92,7 @@ pub(crate) fn rocm() -> Option<FakeRocm> {
     let rocm = session.rocm.get_or_init(|| FakeRocm::new(&session.process, &*Os::real().environment));
     let process = std::process::id();
     if session.engine_owner.swap(process, Relaxed) != process {
+        crate::fork::prepare();
         std::mem::forget(rocm.gpu().start_engine());
     }
     Some(rocm.clone())

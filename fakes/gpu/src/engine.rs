@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -28,10 +29,21 @@ enum Pace {
     AtOnce,
 }
 
+/// Every engine reads this while it works. It is the standard lock, which a forked child can release.
+static WORKING: RwLock<()> = RwLock::new(());
+
 /// A thread that runs one process's streams as fast as it can, until this is dropped.
 pub struct Engine {
     gpu: FakeGpu,
     thread: Option<JoinHandle<()>>,
+}
+
+impl Engine {
+    /// Waits until no engine holds a lock of the fakes, and keeps it so while the result lives. A fork needs that: the
+    /// child has no such thread, and would find its locks taken for ever.
+    pub fn hold_all() -> RwLockWriteGuard<'static, ()> {
+        WORKING.write().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl FakeGpu {
@@ -72,7 +84,7 @@ impl FakeGpu {
     fn run_in_real_time(&self) {
         let mut since = Instant::now();
         loop {
-            let mut space = self.space();
+            let (working, mut space) = (WORKING.read(), self.space());
             if space.engine.is_none() {
                 return;
             }
@@ -80,7 +92,7 @@ impl FakeGpu {
                 since = Instant::now();
             }
             let is_idle = space.queues.values().all(|queue| queue.commands.is_empty());
-            drop(space);
+            drop((space, working));
             if is_idle {
                 thread::park();
                 since = Instant::now();

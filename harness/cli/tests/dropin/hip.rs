@@ -22,6 +22,7 @@ fn it_works_and_leaves_nothing_behind(
         "virtual_memory",
         "reset",
         "processes",
+        "fork_while_busy",
         "threads"
     )]
     case: &str,

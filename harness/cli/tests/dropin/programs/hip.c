@@ -265,6 +265,21 @@ static void processes(void) {
   OK(hipFree(lent));
 }
 
+static void fork_while_busy(void) {
+  int hipMemsetAsync(void *, int, size_t, void *);
+  char *memory;
+  OK(hipMalloc(&memory, 32 * MIB));
+  for (int turn = 1; turn <= 10; turn++) {
+    OK(hipMemsetAsync(memory, turn, 32 * MIB, NULL));
+    usleep(200);
+    pid_t child = fork();
+    if (child == 0) alarm(30), _exit(hipDeviceSynchronize());
+    wait_for(child);
+    CHECK(byte_at(memory + 31 * MIB) == turn);
+  }
+  OK(hipFree(memory));
+}
+
 static void killed(void) {
   void *memory;
   pid_t child = fork();
@@ -339,6 +354,6 @@ int main(int count, char **arguments) {
   if (count == 2 && !strcmp(arguments[1], #name)) return name(), puts("done") < 0;
   CASE(properties) CASE(errors) CASE(whole_card) CASE(copies) CASE(host_memory) CASE(words) CASE(events_and_callbacks)
   CASE(virtual_memory) CASE(reset) CASE(processes) CASE(killed) CASE(careful) CASE(threads) CASE(touch) CASE(sloppy)
-  CASE(brittle)
+  CASE(brittle) CASE(fork_while_busy)
   return 2;
 }
