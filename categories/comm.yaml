@@ -7,4 +7,6 @@ test_categories:
   loopback:
     description: The thread driver on the real operating system, on loopback.
     test_patterns: ["*loopback.*"]
+    # They mostly wait.
+    env_variables: [RUST_TEST_THREADS=6]
     labels: [standard, loopback]

@@ -165,8 +165,11 @@ fn a_failed_init_gives_no_communicator() {
 
 #[test]
 fn a_rank_in_no_call_answers_a_roll_call_and_hears_the_verdict() {
-    let [first, second] = communicators(&platform(&[("RINGLAB_TIMEOUT", "3")]));
-    let error = first.run(&[Operation::barrier()]).unwrap_err();
+    let (os, clock) = (platform(&[("RINGLAB_TIMEOUT", "3")]).context().os().clone(), crate::skipping::Skipping::new());
+    let [first, second] = communicators(&Platform::new(Context::new(Os { clock: clock.clone(), ..os })));
+    first.submit(vec![Operation::barrier()]);
+    clock.skip(std::time::Duration::from_secs(3));
+    let error = first.wait().unwrap_err();
     assert!(error.cause().starts_with("rank 1 is alive but absent"), "{error}");
     drop(first);
     let pause = |_: &_| std::thread::sleep(std::time::Duration::from_millis(1));

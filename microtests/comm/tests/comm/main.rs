@@ -18,6 +18,7 @@ mod repeats;
 mod root;
 mod settings;
 mod shrink;
+mod skipping;
 mod split;
 mod strangers;
 mod tap;

@@ -124,7 +124,11 @@ fn a_wait_that_cannot_end_is_released_with_its_cause(
     let ranks = ranks(&[("RINGLAB_TIMEOUT", if leaves { "60" } else { "3" })]);
     let mut opened = open(&ranks);
     counters(&opened[0], is_local, 1, 1)[0].store(1, SeqCst);
-    opened.truncate(if leaves { 1 } else { 2 });
+    if leaves {
+        opened.truncate(1)
+    } else {
+        ranks[0].clock.skip(std::time::Duration::from_secs(3))
+    }
     wait_for(word(opened[0].descriptor().abort_flag), 1);
     let error = opened[0].status().unwrap_err();
     assert!(error.cause().starts_with(cause), "{error}");
@@ -164,8 +168,8 @@ fn needs_that_differ_or_pass_a_limit_are_refused() {
 fn time_in_which_no_kernel_waited_does_not_count_against_a_wait() {
     let ranks = ranks(&[]);
     let (opened, second) = (open(&ranks), std::time::Duration::from_secs(1));
-    ranks[0].clock.skip(second);
     ranks[0].clock.skip(3600 * second);
+    ranks[0].clock.skip(second);
     counters(&opened[0], false, 1, 1)[0].store(1, SeqCst);
     (0..8).for_each(|_| ranks[0].clock.skip(second));
     assert!(opened.iter().all(|it| it.status().is_ok()));

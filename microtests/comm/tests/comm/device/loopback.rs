@@ -2,11 +2,10 @@
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "buffers outlive their streams' work, and the fake checks that")]
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use ringlab_base::Context;
-use ringlab_base::os::{Clock, Os};
+use ringlab_base::os::Os;
 use ringlab_comm::{Buffers, Collective, Communicator, DataType, ErrorKind, Operation, Platform, Progress, Spec};
 use ringlab_fake_base::FakeOs;
 use ringlab_fake_gpu::Engine;
@@ -14,6 +13,8 @@ use ringlab_fake_machine::{Lab, Machine};
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_gpu::{DeviceIndex, DeviceMemory, Gpu, OwnedStream, Placement, Stream};
 use rstest::rstest;
+
+use crate::skipping::Skipping;
 
 const BYTES: usize = 100_000;
 
@@ -28,32 +29,13 @@ pub(super) struct Rank {
     _engine: Engine,
 }
 
-/// The ranks' clock: the real one, and all the time that was skipped.
-pub(super) struct Skipping(Arc<dyn Clock>, Mutex<Duration>);
-
-impl Skipping {
-    /// Also gives the ranks' threads a moment to notice.
-    pub(super) fn skip(&self, span: Duration) {
-        *self.1.lock().unwrap() += span;
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-impl Clock for Skipping {
-    fn now(&self) -> Duration {
-        self.0.now() + *self.1.lock().unwrap()
-    }
-
-    fn wake_at(&self, _: Duration) {}
-}
-
 pub(super) fn ranks(settings: &[(&str, &str)]) -> [Rank; 2] {
     ranks_with(|_| settings.to_vec())
 }
 
 pub(super) fn ranks_with<'a, const N: usize>(settings: impl Fn(usize) -> Vec<(&'a str, &'a str)>) -> [Rank; N] {
     let lab = Lab::new(Machine::default().with_gpus(2), 0);
-    let clock = Arc::new(Skipping(Os::real().clock, Mutex::default()));
+    let clock = Skipping::new();
     let seams: [_; N] = std::array::from_fn(|rank| {
         let os = FakeOs::new(&lab.spawn(0));
         let usual = [("NCCL_SOCKET_IFNAME", "=lo"), ("RINGLAB_TIMEOUT", "60"), ("RINGLAB_GPU_MODE", "stream")];
