@@ -191,7 +191,7 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", help="only the cases with this in their name; or bounds, torch, simulator"
     )
-    parser.add_argument("--rounds", type=int, default=3, help="how often each side runs each case")
+    parser.add_argument("--rounds", type=int, default=9, help="how often each side runs each case")
     parser.add_argument("--seconds", type=float, default=0.1, help="how long one size is measured in one round")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
