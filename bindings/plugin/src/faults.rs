@@ -5,14 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use ringlab_base::ErrorKind;
-use ringlab_fake_machine::{Effect, Fault, Uses};
+use ringlab_fake_machine::{Effect, Fault, RANK_VARIABLES, Uses};
 use ringlab_net::plugin::abi::Status;
 
 use crate::boundary::announce;
 
 const VARIABLE: &str = "RINGLAB_FAULTS";
-/// Where launchers put the rank, innermost first. The plugin interface has no place for it.
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 /// This rank's faults, or `None` if the variable cannot be read.
 static PLAN: LazyLock<Option<Vec<Planned>>> = LazyLock::new(|| {

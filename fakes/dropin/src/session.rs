@@ -9,16 +9,13 @@ use std::sync::{Arc, Once, OnceLock};
 use ringlab_base::os::Os;
 use ringlab_fake_amdsmi::FakeAmdSmi;
 use ringlab_fake_gpu::FakeGpu;
-use ringlab_fake_machine::{Fault, Lab, Process};
+use ringlab_fake_machine::{Fault, Lab, Process, RANK_VARIABLES};
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_fake_roctx::FakeRoctx;
 
 use crate::books::Books;
 use crate::memory::Memory;
 use crate::{FOLDER_VARIABLE, Folder, calls};
-
-/// Where launchers put a process's rank: ringlab and torchrun, Open MPI, MPICH, and Slurm.
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 static SESSION: OnceLock<Option<Session>> = OnceLock::new();
 

@@ -26,3 +26,6 @@ pub use outside::Outside;
 pub use process::{Process, Status};
 pub use record::Record;
 pub use trace::Event;
+
+/// Where launchers put the rank that a fault's `@RANK` means: ringlab and torchrun, Open MPI, PMIx, MPICH, and Slurm.
+pub const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
