@@ -22,7 +22,7 @@ fn errors(cluster: &Cluster, story: impl AsyncFn(&Rank) -> Result<Member>) -> Ve
 }
 
 /// A cluster that meets at `NCCL_COMM_ID`.
-fn prearranged(nodes: &[usize]) -> Cluster {
+pub(crate) fn prearranged(nodes: &[usize]) -> Cluster {
     let cluster = Cluster::new(nodes);
     let interfaces = cluster.systems[0].os().sockets.interfaces().unwrap();
     let address = interfaces.iter().find(|interface| interface.name == "eth0").unwrap().address;

@@ -17,7 +17,7 @@ pub(crate) const SECOND: Duration = Duration::from_secs(1);
 /// The timeout of every cluster, and the grace that follows from it.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const GRACE: Duration = SECOND;
-/// Several times what the longest story takes.
+/// A story that takes more steps is spinning.
 const STEPS_MAX: u32 = 100_000;
 
 pub(crate) struct Cluster {

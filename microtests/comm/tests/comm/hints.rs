@@ -62,7 +62,7 @@ fn only_a_communicator_that_spans_hosts_gives_hints(#[case] nodes: &[usize], #[c
         for _ in 0..2 {
             barrier(member).await?;
             exchange(member, &[1 - rank.rank]).await?;
-            counts.push(rank.process.lab().calls(rank.rank).get("net.setNetAttr").copied().unwrap_or(0));
+            counts.push(rank.uses("net.setNetAttr"));
         }
         Ok(counts[1] - counts[0])
     });

@@ -9,12 +9,9 @@ use ringlab_comm::{AbortFlag, Error, ErrorKind};
 use ringlab_fake_base::sleep;
 use rstest::rstest;
 
+use crate::bootstrap::prearranged;
 use crate::cluster::{Cluster, GRACE, SECOND, assert_all, barrier};
 use crate::tap::{framed, intercepting, rewriting};
-
-fn prearranged(nodes: &[usize]) -> Cluster {
-    Cluster::new(nodes).set("NCCL_COMM_ID", "10.0.0.1:29500").set("RINGLAB_SECRET", "sesame")
-}
 
 #[test]
 fn a_rank_that_cannot_get_ready_waits_two_graces_to_tell_a_late_root() {

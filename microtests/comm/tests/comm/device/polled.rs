@@ -21,7 +21,7 @@ pub(super) const HALF: usize = COUNT * 16;
 
 pub(super) type Group<'a> = &'a dyn Fn(*const u8, *mut u8) -> Vec<Operation<'static>>;
 
-pub(super) fn with_gpu(os: &FakeOs) -> Platform {
+fn with_gpu(os: &FakeOs) -> Platform {
     let rocm = FakeRocm::new(os.process(), &*os.os().environment);
     with_fake_net(os).with_gpu_runtime(move |context| rocm.start(context))
 }
