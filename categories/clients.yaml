@@ -5,7 +5,7 @@ test_categories:
     exclude: ["torch.*"]
     labels: [clients, light-clients, comprehensive]
   torch:
-    description: PyTorch, which is a download of 340 MB or more.
+    description: PyTorch, which is a download of some gigabytes.
     test_patterns: ["torch.*"]
     labels: [clients, torch, comprehensive]
 execution_settings:

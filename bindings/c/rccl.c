@@ -11,4 +11,10 @@
 #define RINGLAB_API(result, name, parameters) \
   __asm__(".text\n.p2align 4\n" ENTRY(#name) ENTRY("p" #name) JUMP("ringlab_" #name));
 
-#include "include/nccl.h"
+#include "include/nccl_device.h"
+
+/* RCCL's ncclCommDump has C++ linkage. There too it leaves its map alone, and only logs a trace, which ringlab lacks. */
+int comm_dump(void) __asm__(
+    "_Z12ncclCommDumpP8ncclCommRSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEES7_St4hashIS7_"
+    "ESt8equal_toIS7_ESaISt4pairIKS7_S7_EEE");
+int comm_dump(void) { return ncclSuccess; }

@@ -1,8 +1,8 @@
 version: 1
 equivalent:
   - file: "core/reduce/src/narrow.rs"
-    mutant: "replace + with - in Format::encode"
-    line: "magnitude.min(self.overflow()) + if value.is_sign_negative() { self.sign() } else { 0 }"
+    mutant: "replace + with - in Format::signed"
+    line: "if self.is_fnuz && magnitude == 0 { 0 } else { magnitude + sign }"
     reason: The sign is the top bit that is kept, and taking it away wraps round to the same bits as adding it.
   - file: "core/reduce/src/narrow.rs"
     mutant: "replace + with - in Format::widen"
@@ -43,7 +43,3 @@ equivalent:
     line: "unsafe {"
     only_on: x86_64
     reason: NEON code is not compiled there.
-  - file: "core/reduce/src/narrow.rs"
-    mutant: "replace + with - in Format::narrow"
-    line: "let signed = unsigned + ((value.to_bits() >> (32 - self.bits)) & self.sign());"
-    reason: The sign is the top bit that is kept, and taking it away wraps round to the same bits as adding it.

@@ -1,4 +1,4 @@
-/* ringlab's declarations of the NCCL 2.28 host API and of RCCL's additions. It needs no CUDA or HIP header.
+/* ringlab's declarations of the NCCL 2.32 host API and of RCCL's additions. It needs no CUDA or HIP header.
  *
  * With host buffers the stream is NULL, and a call on a blocking communicator returns when its result is there.
  * With GPU buffers it returns when the work is on the stream.
@@ -8,14 +8,22 @@
 
 #include <limits.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define NCCL_MAJOR 2
+#ifdef RINGLAB_NCCL_2_28 /* The header of `ringlab libs --nccl 2.28` defines it. */
 #define NCCL_MINOR 28
 #define NCCL_PATCH 3
+#define NCCL_VERSION_CODE 22803
+#else
+#define NCCL_MINOR 32
+#define NCCL_PATCH 7
+#define NCCL_VERSION_CODE 23207
+#define RCCL_SUSPEND_RESUME 1
+#endif
 #define NCCL_SUFFIX "+ringlab"
 #define NCCL_VERSION(major, minor, patch) \
   ((major) * ((major) <= 2 && (minor) <= 8 ? 1000 : 10000) + (minor) * 100 + (patch))
-#define NCCL_VERSION_CODE 22803
 
 #define RCCL_BFLOAT16 1
 #define RCCL_FLOAT8 1
@@ -28,9 +36,13 @@
 #define NCCL_SPLIT_NOCOLOR (-1)
 #define NCCL_SHRINK_DEFAULT 0
 #define NCCL_SHRINK_ABORT 1
+#define NCCL_REVOKE_DEFAULT 0
+#define NCCL_SUSPEND_MEM 1
 #define NCCL_WIN_DEFAULT 0
 #define NCCL_WIN_COLL_SYMMETRIC 1
 #define NCCL_WIN_STRICT_ORDERING 2
+#define NCCL_WIN_GIN_ONLY 4
+#define NCCL_WIN_CFT_COUNTED 8
 #define NCCL_WIN_REQUIRED_ALIGNMENT 4096
 #define NCCL_CTA_POLICY_DEFAULT 0
 #define NCCL_CTA_POLICY_EFFICIENCY 1
@@ -38,6 +50,7 @@
 #define NCCL_CONFIG_UNDEF_INT INT_MIN
 #define NCCL_CONFIG_UNDEF_PTR NULL
 #define NCCL_UNDEF_FLOAT (-1.0f)
+#define NCCL_API_MAGIC 0xcafebeef
 
 #ifdef __cplusplus
 extern "C" {
@@ -68,7 +81,8 @@ typedef enum {
   ncclInvalidUsage = 5,    /* Calls or settings do not fit together, within a rank or between ranks. */
   ncclRemoteError = 6,     /* Another rank died, froze, failed or never came. */
   ncclInProgress = 7,      /* Poll ncclCommGetAsyncError. */
-  ncclNumResults = 8
+  ncclTimeout = 8,         /* ringlab never gives it. */
+  ncclNumResults = 9
 } ncclResult_t;
 
 typedef enum {
@@ -87,7 +101,7 @@ typedef enum {
   ncclFloat64 = 8,
   ncclDouble = 8,
   ncclBfloat16 = 9,
-  ncclFloat8e4m3 = 10,
+  ncclFloat8e4m3 = 10, /* Both are FNUZ where the communicator is on a gfx94x GPU, and otherwise OCP. */
   ncclFloat8e5m2 = 11,
   ncclNumTypes = 12
 } ncclDataType_t;
@@ -108,7 +122,7 @@ typedef enum {
 } ncclScalarResidence_t;
 
 /* Start from NCCL_CONFIG_INITIALIZER. ringlab acts on blocking, netName, trafficClass and collnetEnable only. */
-typedef struct ncclConfig_v22800 {
+typedef struct ncclConfig_v23100 {
   size_t size;
   unsigned int magic, version;
   int blocking, cgaClusterSize, minCTAs, maxCTAs;
@@ -116,11 +130,83 @@ typedef struct ncclConfig_v22800 {
   int splitShare, trafficClass;
   const char* commName;
   int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
+  int graphUsageMode, numRmaCtx, maxP2pPeers, graphStreamOrdering, launchOrderImplicit, numRmaSig, rmaEagerInit;
+  int hostCftMode, nvlsHostMode;
 } ncclConfig_t;
 
-#define NCCL_CONFIG_INITIALIZER                                                                     \
-  {sizeof(ncclConfig_t), 0xcafebeef, NCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, \
-   INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN}
+#define NCCL_CONFIG_INITIALIZER                                                                          \
+  {sizeof(ncclConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL,    \
+   INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, \
+   INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN}
+
+typedef enum {
+  ncclHostCftDefault = INT_MIN,
+  ncclHostCftEnable = 1,
+  ncclHostCftDisable = 2,
+  ncclHostCftFallback = 3
+} ncclHostCftMode_t;
+
+typedef enum {
+  ncclNvlsHostModeDefault = INT_MIN,
+  ncclNvlsHostModeEnable = 0,
+  ncclNvlsHostModeDisableTransport = 1,
+  ncclNvlsHostModeDisableSymmetricMultimem = 2,
+  ncclNvlsHostModeDisable = INT_MAX
+} ncclNvlsHostMode_t;
+
+typedef struct ncclConfigExt {
+  struct ncclConfigExt* next;
+  struct {
+    int vendorId, optionId;
+  } key;
+  union {
+    int i;
+    const char* s;
+    void* raw;
+  } val;
+} ncclConfigExt_t;
+
+/* The settings of one call. ringlab acts on algSelection, forceAlgSelection and launchCompletionEvent only. */
+typedef struct ncclCollConfig_v23200 {
+  size_t size;
+  unsigned int magic, version;
+  ncclConfigExt_t* ext;
+  int minCTAs, maxCTAs, nvlsCTAs, cgaClusterSize;
+  const char* algSelection;
+  int forceAlgSelection, CTAPolicy;
+  uint64_t userProfilerTag;
+  void* launchCompletionEvent;
+} ncclCollConfig_t;
+
+#define NCCL_COLLCONFIG_INITIALIZER                                                                     \
+  {sizeof(ncclCollConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, \
+   NULL, 1, INT_MIN, 0, NULL}
+
+typedef enum { NCCL_ENCRYPTION_MODE_NONE = 0, NCCL_ENCRYPTION_MODE_PSK = 1 } ncclEncryptionMode_t;
+
+typedef struct ncclEncryptionConfig_v23200 {
+  size_t size;
+  unsigned int magic, version;
+  int mode;
+  const char* psk;
+} ncclEncryptionConfig_t;
+
+#define NCCL_ENCRYPTION_CONFIG_INITIALIZER \
+  {sizeof(ncclEncryptionConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, NCCL_ENCRYPTION_MODE_NONE, NULL}
+
+typedef enum {
+  ncclStatGpuMemSuspend = 0,   /* The bytes that suspending would free. */
+  ncclStatGpuMemSuspended = 1, /* 1 while it is suspended. */
+  ncclStatGpuMemPersist = 2,
+  ncclStatGpuMemTotal = 3
+} ncclCommMemStat_t;
+
+typedef struct {
+  int opCnt, peer, sigIdx, ctx;
+} ncclWaitSignalDesc_t;
+
+typedef struct ncclParamHandle* ncclParamHandle_t;
+typedef int mscclAlgoHandle_t;
 
 typedef struct ncclSimInfo_v22200 {
   size_t size;
@@ -231,9 +317,90 @@ RINGLAB_API(ncclResult_t, ncclDevCommCreate,
             (ncclComm_t comm, const struct ncclDevCommRequirements* needs, struct ncclDevComm* deviceComm))
 RINGLAB_API(ncclResult_t, ncclDevCommDestroy, (ncclComm_t comm, const struct ncclDevComm* deviceComm))
 
-/* Exported so that programs load. Each fails, or logs, that it is not supported. */
-RINGLAB_API(ncclResult_t, ncclGroupSimulateEnd, (ncclSimInfo_t* info))
+/* Reads the log's variables again. */
 RINGLAB_API(void, ncclResetDebugInit, (void))
+
+/* It fails, saying that it is not supported. */
+RINGLAB_API(ncclResult_t, ncclGroupSimulateEnd, (ncclSimInfo_t* info))
+
+#ifndef RINGLAB_NCCL_2_28
+
+/* Collectives with settings of their own, which all ranks give alike. NULL is the plain call. */
+RINGLAB_API(ncclResult_t, ncclAllReduceConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+             void* stream, const ncclCollConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclReduceConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+             ncclComm_t comm, void* stream, const ncclCollConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclReduceScatterConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+             void* stream, const ncclCollConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclBroadcastConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+             void* stream, const ncclCollConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclAllGatherConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclComm_t comm, void* stream,
+             const ncclCollConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclAlltoAllConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, ncclComm_t comm, void* stream,
+             const ncclCollConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclGatherConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+             void* stream, const ncclCollConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclScatterConfig,
+            (const void* input, void* output, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+             void* stream, const ncclCollConfig_t* config))
+
+/* Ends the work that is under way, and leaves a communicator that can only be split, shrunk, destroyed or aborted. */
+RINGLAB_API(ncclResult_t, ncclCommRevoke, (ncclComm_t comm, int flags))
+
+/* Freeing its GPU memory for a while. Every rank suspends and resumes, and each call waits for all. */
+RINGLAB_API(ncclResult_t, ncclCommSuspend, (ncclComm_t comm, int flags))
+RINGLAB_API(ncclResult_t, ncclCommResume, (ncclComm_t comm))
+RINGLAB_API(ncclResult_t, ncclCommMemStats, (ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value))
+
+RINGLAB_API(ncclResult_t, ncclWinGetUserPtr, (ncclComm_t comm, ncclWindow_t window, void** memory))
+RINGLAB_API(void, ncclResetDebugInitInternal, (void))
+
+/* Parameters. A typed call takes only a parameter of its type. Text lasts until this thread makes the same call. */
+RINGLAB_API(ncclResult_t, ncclParamBind, (ncclParamHandle_t* handle, const char* name))
+RINGLAB_API(ncclResult_t, ncclParamGetI8, (ncclParamHandle_t handle, int8_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetI16, (ncclParamHandle_t handle, int16_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetI32, (ncclParamHandle_t handle, int32_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetI64, (ncclParamHandle_t handle, int64_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetU8, (ncclParamHandle_t handle, uint8_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetU16, (ncclParamHandle_t handle, uint16_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetU32, (ncclParamHandle_t handle, uint32_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetU64, (ncclParamHandle_t handle, uint64_t* value))
+RINGLAB_API(ncclResult_t, ncclParamGetStr, (ncclParamHandle_t handle, const char** value))
+RINGLAB_API(ncclResult_t, ncclParamGet, (ncclParamHandle_t handle, void* value, int room, int* length))
+RINGLAB_API(ncclResult_t, ncclParamGetParameter, (const char* name, const char** value, int* length))
+RINGLAB_API(ncclResult_t, ncclParamGetAllParameterKeys, (const char*** table, int* length))
+RINGLAB_API(void, ncclParamDumpAll, (void))
+
+/* It accepts NCCL_ENCRYPTION_MODE_NONE only. */
+RINGLAB_API(ncclResult_t, ncclSetEncryption, (const ncclEncryptionConfig_t* config))
+
+/* Each fails, saying that it is not supported. */
+RINGLAB_API(ncclResult_t, ncclCommGetUniqueId, (ncclComm_t comm, ncclUniqueId* id))
+RINGLAB_API(ncclResult_t, ncclCommGrow,
+            (ncclComm_t comm, int ranks, const ncclUniqueId* id, int rank, ncclComm_t* made, ncclConfig_t* config))
+RINGLAB_API(ncclResult_t, ncclPutSignal,
+            (const void* input, size_t count, ncclDataType_t type, int peer, ncclWindow_t window, size_t offset,
+             int signal, int context, unsigned int flags, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclSignal,
+            (int peer, int signal, int context, unsigned int flags, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, ncclWaitSignal, (int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm, void* stream))
+RINGLAB_API(ncclResult_t, mscclRunAlgo,
+            (const void* input, const size_t inputCounts[], const size_t inputOffsets[], void* output,
+             const size_t outputCounts[], const size_t outputOffsets[], size_t count, ncclDataType_t type, int root,
+             int peer, ncclRedOp_t op, mscclAlgoHandle_t algorithm, ncclComm_t comm, void* stream))
+
+/* These do nothing, as in RCCL. */
+RINGLAB_API(ncclResult_t, mscclLoadAlgo, (const char* path, mscclAlgoHandle_t* algorithm, int rank))
+RINGLAB_API(ncclResult_t, mscclUnloadAlgo, (mscclAlgoHandle_t algorithm))
+
+#endif
 
 #ifdef __cplusplus
 }

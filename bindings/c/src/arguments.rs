@@ -1,7 +1,8 @@
 //! Checks of single C arguments.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::fmt::Display;
+use std::mem::offset_of;
 use std::ptr::NonNull;
 
 use ringlab_comm::{DataType, Error, ErrorKind, Result};
@@ -26,9 +27,50 @@ pub(crate) fn natural(name: &str, value: c_int) -> Result<usize> {
     usize::try_from(value).map_err(|_| invalid(format_args!("{name} is {value}, and cannot be negative")))
 }
 
+/// A `ncclDataType_t`. `is_fnuz` says what float8 is, unless the code has a bit that says so.
 #[inline]
-pub(crate) fn datatype(code: c_int) -> Result<DataType> {
-    DataType::from_code(code.cast_unsigned()).ok_or_else(|| invalid(format_args!("{code} is no data type")))
+pub(crate) fn datatype(code: c_int, is_fnuz: bool) -> Result<DataType> {
+    const OCP: c_int = 0x100;
+    const FNUZ: c_int = 0x200;
+    let is_float8 = |datatype: &DataType| datatype.in_fnuz() != *datatype;
+    let plain = DataType::from_code((code % OCP).cast_unsigned());
+    let datatype = match code - code % OCP {
+        0 if is_fnuz => plain.map(DataType::in_fnuz),
+        0 => plain,
+        OCP => plain.filter(is_float8),
+        FNUZ => plain.filter(is_float8).map(DataType::in_fnuz),
+        _ => None,
+    };
+    datatype.ok_or_else(|| invalid(format_args!("{code} is no data type")))
+}
+
+/// The start of each structure that has an initialiser in the header.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Preamble {
+    pub(crate) size: usize,
+    pub(crate) magic: c_uint,
+    pub(crate) version: c_uint,
+}
+
+/// `NCCL_API_MAGIC`.
+pub(crate) const MAGIC: c_uint = 0xcafe_beef;
+
+/// The fields of a structure that its caller's release has, and `defaults` for the rest.
+///
+/// # Safety
+/// `T` starts as a [`Preamble`] does, and any bytes are a valid one. `given` is valid for as many as its first field says.
+pub(crate) unsafe fn versioned<T>(given: NonNull<T>, mut defaults: T, initialiser: &str) -> Result<T> {
+    // SAFETY: the caller vouches for both, and no more is read than the size.
+    unsafe {
+        let bytes = given.cast::<usize>().read_unaligned().min(size_of::<T>());
+        std::ptr::copy_nonoverlapping(given.as_ptr().cast::<u8>(), (&raw mut defaults).cast(), bytes);
+        let has_magic =
+            bytes >= offset_of!(Preamble, version) && (&raw const defaults).cast::<Preamble>().read().magic == MAGIC;
+        has_magic
+            .then_some(defaults)
+            .ok_or_else(|| invalid(format_args!("the configuration did not start from {initialiser}")))
+    }
 }
 
 /// An array, which may be null only if it is empty.

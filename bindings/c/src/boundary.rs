@@ -35,7 +35,7 @@ impl From<Progress> for Status {
 
 impl From<ErrorKind> for Status {
     fn from(kind: ErrorKind) -> Self {
-        // `ncclTimeout` came after 2.28.
+        // NCCL keeps `ncclTimeout` for waits that were given a limit of their own.
         Self(if kind == ErrorKind::Timeout { ErrorKind::Remote } else { kind }.code())
     }
 }
@@ -72,7 +72,7 @@ fn fail(function: &str, error: Error) -> Status {
 pub(crate) fn remember(error: Error) -> Status {
     let status = error.kind().into();
     if error.kind() == ErrorKind::Remote {
-        crate::launcher::report_bystander();
+        ringlab_comm::report_bystander(PLATFORM.context());
     }
     // In an exit handler the thread's values are gone, and the process's one has to do.
     let _ = LAST_OF_THREAD.try_with(|last| last.replace(Some(error.clone())));

@@ -3,24 +3,34 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ringlab_comm::{Communicator, DeviceComm, Operation, Progress, Registration, Result};
+use ringlab_comm::{Communicator, DataType, DeviceComm, Operation, Progress, Registration, Result};
 
-use crate::arguments::{invalid, misuse};
+use crate::arguments::{datatype, invalid, misuse};
 use crate::config::Options;
 use crate::gpu::Queue;
 use crate::handle::Handle;
+use crate::memory_reserve;
 use crate::streams::{self, Detour, Part};
 use crate::work::{Operator, Stream};
 
 /// How often a destroy looks whether other threads' calls have returned.
 const DESTROY_POLL: Duration = Duration::from_micros(200);
 
-/// Registered buffers. Only GPU buffers that the network can use in place have anything to hold.
-pub(crate) type Registrations = Mutex<BTreeMap<Handle, Option<Registration>>>;
+/// Registered buffers, with their addresses. Only GPU buffers that the network can use in place have anything to hold.
+pub(crate) type Registrations = Mutex<BTreeMap<Handle, (usize, Option<Registration>)>>;
+
+/// Which calls a communicator takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    Active,
+    Suspended,
+    Revoked,
+    Finalized,
+}
 
 /// A communicator, and what the C API adds to it.
 pub(crate) struct Comm {
@@ -33,13 +43,17 @@ pub(crate) struct Comm {
     pub(crate) device_comms: Mutex<Vec<DeviceComm>>,
     pub(crate) detour: Detour,
     pub(crate) failure_logged: AtomicBool,
-    finalized: AtomicBool,
+    /// How many calls have been logged.
+    pub(crate) op_count: AtomicU64,
+    is_fnuz: bool,
+    state: AtomicU8,
 }
 
 impl Comm {
     pub(crate) fn new(core: Communicator, options: Options, device: c_int) -> Arc<Self> {
         Arc::new(Self {
             core,
+            is_fnuz: options.gpu.as_ref().is_some_and(|gpu| gpu.info().has_fnuz_float8()),
             options,
             device,
             operators: Mutex::default(),
@@ -48,7 +62,8 @@ impl Comm {
             device_comms: Mutex::default(),
             detour: Detour::default(),
             failure_logged: AtomicBool::new(false),
-            finalized: AtomicBool::new(false),
+            op_count: AtomicU64::new(0),
+            state: AtomicU8::new(State::Active as u8),
         })
     }
 
@@ -64,13 +79,50 @@ impl Comm {
 
     /// Its failure, or that of one of its device communicators, or else whether it has work in the background.
     pub(crate) fn status(&self) -> Result<Progress> {
+        if self.state() == State::Revoked {
+            return Ok(Progress::Idle);
+        }
         let progress = self.core.status()?;
         self.device_comms.lock().iter().try_for_each(DeviceComm::status).map(|()| progress)
     }
 
     #[inline]
+    pub(crate) fn state(&self) -> State {
+        [State::Active, State::Suspended, State::Revoked, State::Finalized]
+            [usize::from(self.state.load(Ordering::Relaxed))]
+    }
+
+    /// Goes to a state from one of some others, and says whether it was in one.
+    pub(crate) fn enter(&self, next: State, from: &[State]) -> bool {
+        let change =
+            |&from: &State| self.state.compare_exchange(from as u8, next as u8, Ordering::Relaxed, Ordering::Relaxed);
+        from.iter().any(|from| change(from).is_ok())
+    }
+
+    /// Refuses new work that it cannot take.
+    #[inline]
     pub(crate) fn check_open(&self) -> Result<()> {
-        if self.finalized.load(Ordering::Relaxed) { Err(misuse("the communicator has been finalized")) } else { Ok(()) }
+        if self.state() == State::Active { memory_reserve::check() } else { Err(misuse(self.describe_state())) }
+    }
+
+    /// Refuses a split or a shrink that it cannot take.
+    pub(crate) fn check_parent(&self) -> Result<()> {
+        if self.state() == State::Revoked { Ok(()) } else { self.check_open() }
+    }
+
+    pub(crate) fn describe_state(&self) -> &'static str {
+        match self.state() {
+            State::Active => "the communicator is not suspended",
+            State::Suspended => "the communicator is suspended",
+            State::Revoked => "the communicator has been revoked",
+            State::Finalized => "the communicator has been finalized",
+        }
+    }
+
+    /// A `ncclDataType_t`, as this rank's GPU means it.
+    #[inline]
+    pub(crate) fn datatype(&self, code: c_int) -> Result<DataType> {
+        datatype(code, self.is_fnuz)
     }
 
     /// Refuses an operation that is to run later, while its caller is still there to be told.
@@ -119,10 +171,19 @@ impl Comm {
     }
 
     pub(crate) fn finalize(&self) -> Result<Progress> {
-        if self.finalized.swap(true, Ordering::Relaxed) {
-            return Err(invalid("the communicator has been finalized already"));
-        }
+        self.end_as(State::Finalized)?;
         self.settle()
+    }
+
+    pub(crate) fn revoke(&self) -> Result<()> {
+        self.end_as(State::Revoked)?;
+        self.device_comms.lock().iter().for_each(DeviceComm::interrupt);
+        self.core.revoke()
+    }
+
+    fn end_as(&self, last: State) -> Result<()> {
+        let has_ended = self.enter(last, &[State::Active, State::Suspended]);
+        has_ended.then_some(()).ok_or_else(|| invalid(format_args!("{} already", self.describe_state())))
     }
 
     /// Ends every call, and releases everything.

@@ -1,15 +1,15 @@
 //! `ncclConfig_t`, of any release's size.
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ptr::NonNull;
 
 use ringlab_comm::{COMM_BLOCKING, Platform, Result};
 use ringlab_gpu::Gpu;
 
-use crate::arguments::invalid;
+use crate::arguments::{MAGIC, invalid, versioned};
 use crate::streams::Company;
-use crate::{PLATFORM, gpu};
+use crate::{PLATFORM, gpu, memory_reserve};
 
-const MAGIC: c_uint = 0xcafe_beef;
 const TRAFFIC_CLASS_SINCE: c_uint = 22600;
 const UNSET: c_int = c_int::MIN;
 
@@ -70,7 +70,13 @@ impl Options {
     /// `config` is null, or valid for as many bytes as its first field says.
     pub(crate) unsafe fn read(config: *const Config) -> Result<Self> {
         // SAFETY: the caller vouches for it.
-        let config = if config.is_null() { Config::default() } else { unsafe { Config::copy(config)? } };
+        let copy = |given| unsafe { versioned(given, Config::default(), "NCCL_CONFIG_INITIALIZER") };
+        let mut config = NonNull::new(config.cast_mut()).map_or(Ok(Config::default()), copy)?;
+        // In releases before this field's, its place was padding.
+        if config.version < TRAFFIC_CLASS_SINCE {
+            config.traffic_class = UNSET;
+        }
+        memory_reserve::check()?;
         for (field, value) in [("blocking", config.blocking), ("collnetEnable", config.collnet_enable)] {
             if ![UNSET, 0, 1].contains(&value) {
                 return Err(invalid(format_args!("{field} is {value} in the configuration, not 0 or 1")));
@@ -111,28 +117,5 @@ impl Options {
         let platform =
             PLATFORM.on_network(self.net_name.clone(), self.traffic_class).using_coll_net(self.uses_coll_net);
         self.gpu.iter().fold(platform, |platform, gpu| platform.on_device(gpu.index().0))
-    }
-}
-
-impl Config {
-    /// The fields that the caller has, and the defaults of the rest.
-    ///
-    /// # Safety
-    /// As for [`Options::read`], but not null.
-    unsafe fn copy(given: *const Self) -> Result<Self> {
-        let mut config = Self { magic: 0, ..Self::default() };
-        // SAFETY: no more is read than the caller's size, and any bytes are a valid `Config`.
-        unsafe {
-            let bytes = given.cast::<usize>().read_unaligned().min(size_of::<Self>());
-            std::ptr::copy_nonoverlapping(given.cast::<u8>(), (&raw mut config).cast(), bytes);
-        }
-        // In releases before this field's, its place was padding.
-        if config.version < TRAFFIC_CLASS_SINCE {
-            config.traffic_class = UNSET;
-        }
-        if config.magic != MAGIC {
-            return Err(invalid("the configuration did not start from NCCL_CONFIG_INITIALIZER"));
-        }
-        Ok(config)
     }
 }

@@ -3,11 +3,14 @@
 //! Operations wait here until the end. Init and split start at once, in the background, and the end waits for them.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use ringlab_comm::{Error, Operation, Progress, Result};
+use ringlab_base::bytes::reserve;
+use ringlab_comm::{Communicator, Error, Operation, Progress, Result};
 
+use crate::api::suspension;
 use crate::arguments::misuse;
 use crate::comm::Comm;
 use crate::handle::Handle;
@@ -21,10 +24,14 @@ pub(crate) struct Group {
     refusal: Option<Error>,
     /// The operations of each communicator. Batches are emptied and used again, so a warm group allocates nothing.
     batches: Vec<Batch>,
+    /// The batch of each operation, in the order of the calls.
+    order: Vec<usize>,
     /// Communicators that are being made.
     pub(crate) started: Vec<Handle>,
     /// Communicators that are being split.
     pub(crate) parents: Vec<Handle>,
+    /// Those that have been suspended or resumed.
+    pub(crate) to_meet: Vec<Handle>,
     pub(crate) to_finalize: Vec<Handle>,
     pub(crate) to_destroy: Vec<Handle>,
 }
@@ -79,18 +86,22 @@ pub(crate) fn end() -> Result<Progress> {
 
 impl Group {
     #[inline]
-    pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>, stream: usize) {
+    pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>, stream: usize) -> Result<()> {
         // The batches in use come first.
-        match self.batches.iter_mut().find(|batch| batch.handle == handle || batch.operations.is_empty()) {
-            Some(batch) => {
-                batch.handle = handle;
-                if !batch.streams.contains(&stream) {
-                    batch.streams.push(stream);
-                }
-                batch.operations.push(operation);
-            }
-            None => self.batches.push(Batch { handle, operations: vec![operation], streams: vec![stream] }),
+        let index = self.batches.iter().position(|batch| batch.handle == handle || batch.operations.is_empty());
+        let index = index.unwrap_or(self.batches.len());
+        if index == self.batches.len() {
+            self.batches.push(Batch { handle, operations: Vec::new(), streams: Vec::new() });
         }
+        let batch = &mut self.batches[index];
+        reserve(&mut batch.operations, 1, "a group").and_then(|()| reserve(&mut self.order, 1, "a group"))?;
+        batch.handle = handle;
+        if !batch.streams.contains(&stream) {
+            batch.streams.push(stream);
+        }
+        batch.operations.push(operation);
+        self.order.push(index);
+        Ok(())
     }
 
     /// Does all that was put off and leaves the group empty. The first error wins.
@@ -106,6 +117,7 @@ impl Group {
             }
             None => self.run(),
         };
+        self.order.clear();
         for batch in &mut self.batches {
             batch.operations.clear();
             batch.streams.clear();
@@ -113,6 +125,7 @@ impl Group {
         for handle in self.started.drain(..).chain(self.parents.drain(..)) {
             result = both(result, handle.comm().and_then(|comm| comm.settle()));
         }
+        result = both(result, suspension::meet(&std::mem::take(&mut self.to_meet)).map(|()| Progress::Idle));
         for handle in self.to_finalize.drain(..) {
             result = both(result, handle.comm().and_then(|comm| comm.finalize()));
         }
@@ -134,6 +147,10 @@ impl Group {
             return unsafe { comm.run(&only.operations, stream) }.map(|()| Progress::Idle);
         }
         let comms: Vec<Arc<Comm>> = batches.iter().map(|batch| batch.handle.comm()).collect::<Result<_>>()?;
+        let rounds = rounds(&comms, batches, &self.order)?;
+        if rounds.iter().any(|&round| round > 0) {
+            return unsafe { run_in_rounds(&comms, batches, &self.order, &rounds) }.map(|()| Progress::Idle);
+        }
         let (mut result, mut here) = (Ok(Progress::Idle), Vec::new());
         for (comm, batch) in comms.iter().zip(batches) {
             match batch.streams[..] {
@@ -145,6 +162,34 @@ impl Group {
         }
         both(result, unsafe { streams::launch(&here) }.map(|()| Progress::Idle))
     }
+}
+
+/// The round of each operation, in the order of the calls.
+fn rounds(comms: &[Arc<Comm>], batches: &[Batch], order: &[usize]) -> Result<Vec<usize>> {
+    let mut rests: Vec<_> = batches.iter().map(|batch| batch.operations.iter()).collect();
+    let calls = order.iter().filter_map(|&index| Some((&comms[index].core, rests[index].next()?)));
+    Communicator::rounds(&calls.collect::<Vec<_>>())
+}
+
+/// Runs a group in which calls wait for those of other communicators. It blocks, whatever the communicators are.
+///
+/// # Safety
+/// As for [`streams::launch`].
+unsafe fn run_in_rounds(comms: &[Arc<Comm>], batches: &mut [Batch], order: &[usize], rounds: &[usize]) -> Result<()> {
+    let mut rests: Vec<_> = batches.iter_mut().map(|batch| std::mem::take(&mut batch.operations).into_iter()).collect();
+    let mut parts = BTreeMap::<usize, BTreeMap<usize, Vec<_>>>::new();
+    for (&index, &round) in order.iter().zip(rounds) {
+        parts.entry(round).or_default().entry(index).or_default().extend(rests[index].next());
+    }
+    parts.values().try_for_each(|round| {
+        let round = round.iter().map(|(&index, operations)| Part {
+            comm: &comms[index],
+            operations,
+            streams: &batches[index].streams,
+        });
+        // SAFETY: the contracts are the same.
+        unsafe { streams::launch(&round.collect::<Vec<_>>()) }
+    })
 }
 
 fn both(first: Result<Progress>, second: Result<Progress>) -> Result<Progress> {

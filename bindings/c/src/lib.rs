@@ -1,4 +1,4 @@
-//! The NCCL 2.28 and RCCL C API, as `include/nccl.h` declares it. It only translates: the work is `ringlab-comm`'s.
+//! The NCCL 2.32 and RCCL C API, as `include/nccl.h` declares it. It only translates: the work is `ringlab-comm`'s.
 //!
 //! Every function is exported under its own name, with `p` in front for profilers, and with `ringlab_` in front for
 //! the jumps of `librccl.so.1`.
@@ -6,12 +6,15 @@
 mod api;
 mod arguments;
 mod boundary;
+mod call_log;
+mod coll_config;
 mod comm;
 mod config;
 mod gpu;
 mod group;
 mod handle;
-mod launcher;
+mod memory_reserve;
+mod params;
 mod shrink;
 mod streams;
 mod work;

@@ -1,4 +1,4 @@
-//! `ncclCommShrink`.
+//! Communicators that need no sound parent: `ncclCommShrink`, and `ncclCommSplit` after a revoke.
 
 use std::ffi::c_int;
 
@@ -16,9 +16,16 @@ pub(crate) fn shrink(parent: &Comm, excluded: &[c_int], flags: c_int, options: &
     if flags & !SHRINK_ABORT != 0 {
         return Err(invalid(format_args!("{flags:#x} holds unknown shrink flags")));
     }
-    parent.check_open()?;
+    parent.check_parent()?;
     if group::is_open() {
         return Err(misuse("shrinking is not supported in a group"));
     }
     parent.core.shrink(&options.platform(), &excluded, flags == SHRINK_ABORT)
+}
+
+/// A revoked parent carries no data, so a copy of it carries the split.
+pub(crate) fn split_revoked(parent: &Comm, color: Option<u32>, key: i32) -> Result<Option<Communicator>> {
+    let copy = shrink(parent, &[], 0, &parent.options)?;
+    let child = copy.split(color, key)?;
+    copy.destroy().map(|()| child)
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use ringlab_base::bytes::zeros;
 use ringlab_comm::{Block, Buffers, DataType, Operation, ReduceOp, Result, Scalar, Spec};
 use ringlab_reduce::{Local, Reducer};
 
@@ -59,7 +60,7 @@ impl Place {
         let operation = unsafe { self.operation(comm, Request::Collective(spec))? };
         comm.check(&operation)?;
         let (queue, bytes) = (comm.queue(self.stream), spec.count * spec.datatype.size_bytes());
-        let (mut addend, mut result) = (vec![0; bytes], vec![0; bytes]);
+        let (mut addend, mut result) = (zeros(bytes, "a bias")?, zeros(bytes, "a bias")?);
         // SAFETY: the caller vouches for the buffers and the stream. The bias is read first, as it may be the output.
         unsafe {
             if bytes == 0 {

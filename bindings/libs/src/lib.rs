@@ -44,6 +44,11 @@ impl Installation {
         self.0.join("collectives")
     }
 
+    /// An installation whose collective libraries and headers are those of NCCL 2.28. It has no fake ROCm.
+    pub fn nccl_2_28(&self) -> Self {
+        Self(self.0.join("2.28"))
+    }
+
     /// The folder of the headers.
     pub fn include(&self) -> PathBuf {
         self.0.join("include")

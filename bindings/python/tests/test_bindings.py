@@ -1,5 +1,7 @@
 import ctypes
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -25,9 +27,19 @@ def comm():
         (b.wait_signal, 4, "ncclWaitSignal"),
     ],
 )
-def test_a_function_that_ringlab_does_not_export_is_not_implemented(function, arguments, symbol):
-    with pytest.raises(NotImplementedError, match=symbol):
-        function(*[0] * arguments)
+def test_a_function_that_the_older_library_lacks_is_not_implemented(function, arguments, symbol):
+    script = f"from ringlab.bindings import *; {function.__name__}(*[0] * {arguments})"
+    command = ["ringlab", "run", "--nccl", "2.28", "--", sys.executable, "-c", script]
+    last_line = subprocess.run(command, capture_output=True, text=True, check=False).stderr.splitlines()[-1]
+    assert last_line.startswith("NotImplementedError") and symbol in last_line
+
+
+def test_a_revoked_communicator_takes_no_call_and_growing_is_refused(comm):
+    with pytest.raises(b.NCCLError, match="not supported"):
+        b.comm_grow(comm, 2, None, -1, None)
+    b.comm_revoke(comm, 0)
+    with pytest.raises(b.NCCLError, match="revoked"):
+        b.all_reduce(0, 0, 0, 0, SUM, comm, 0)
 
 
 def test_a_failure_has_the_code_and_the_librarys_message_and_can_cross_processes(comm):

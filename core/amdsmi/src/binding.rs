@@ -18,11 +18,11 @@ const LIBRARY_NAMES: [&str; 3] = ["libamd_smi.so", "libamd_smi.so.27", "libamd_s
 pub struct Binding(Arc<dyn Library>);
 
 impl Binding {
-    /// Opens the library. The error is that of its bare name.
+    /// Opens the library: the one that is loaded, if any is. The error is that of the first name.
     pub fn load(libraries: &dyn Libraries) -> io::Result<Self> {
-        let [bare, versioned @ ..] = LIBRARY_NAMES;
-        let another = |error| versioned.iter().find_map(|name| libraries.open(name).ok()).ok_or(error);
-        libraries.open(bare).or_else(another).map(Self)
+        let names = libraries.loaded_first(LIBRARY_NAMES);
+        let another = |error| names[1..].iter().find_map(|name| libraries.open(name).ok()).ok_or(error);
+        libraries.open(names[0]).or_else(another).map(Self)
     }
 }
 

@@ -48,7 +48,7 @@ pub enum AddressMode {
 struct Words<T: 'static>(&'static [(&'static str, T)], T);
 
 const KINDS: Words<FabricKind> =
-    Words(&[("UALoE", FabricKind::Ualoe), ("UALLink", FabricKind::Ualink)], FabricKind::Unknown);
+    Words(&[("UALoE", FabricKind::Ualoe), ("UALink", FabricKind::Ualink)], FabricKind::Unknown);
 const STATES: Words<FabricState> = Words(
     &[
         ("unconfigured", FabricState::Unconfigured),
@@ -70,7 +70,16 @@ impl<T: Copy> Words<T> {
     }
 
     fn read(&self, file: &HostPath<'_>) -> T {
-        let known = |text: &str| self.0.iter().find(|(word, _)| *word == text).map(|&(_, value)| value);
+        let known = |text: &str| {
+            let word = match text {
+                "invalid" => return Some(self.1),
+                // The library has one state for the driver's two, and captured machines have its spellings.
+                "ppod_configured" | "vpod_configured" => "configured",
+                "UALLink" => "UALink",
+                word => word,
+            };
+            self.0.iter().find(|(known, _)| *known == word).map(|&(_, value)| value)
+        };
         file.parsed("one of the driver's words", known).unwrap_or(self.1)
     }
 }

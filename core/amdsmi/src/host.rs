@@ -12,6 +12,8 @@ use ringlab_base::log::{Level, Subsystem};
 /// No file that is read here comes near this.
 const FILE_BYTES_MAX: usize = 65_536;
 const SHOWN_CHARS_MAX: usize = 60;
+/// What a control group's refusal gives, unlike a file's mode.
+const EPERM: i32 = 1;
 
 /// One file or directory of the host.
 #[derive(Clone)]
@@ -33,7 +35,7 @@ impl<'a> HostPath<'a> {
         Self::new(self.context, self.path.join(name))
     }
 
-    /// Says that sound machines may lack it, so that its absence is logged only at INFO.
+    /// Says that sound machines may lack it or withhold it, so that this is logged only at INFO.
     #[must_use]
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
@@ -47,6 +49,16 @@ impl<'a> HostPath<'a> {
     /// Whether anything is there.
     pub fn exists(&self) -> bool {
         self.context.os().files.exists(&self.path)
+    }
+
+    /// Whether a device node is there and may be opened. A container hides GPUs in both ways.
+    pub(crate) fn is_usable(&self) -> bool {
+        let opened = self.context.os().files.probe(&self.path);
+        let note = |error: &_| {
+            let line = format_args!("{}: {error}; its GPU is left out", self.path.display());
+            self.context.log().write(ringlab_base::log::Level::Attention, Subsystem::Graph, line);
+        };
+        opened.inspect_err(note).is_ok()
     }
 
     /// Warns of something wrong with it.
@@ -105,8 +117,8 @@ impl<'a> HostPath<'a> {
 
     fn noted<T>(&self, result: io::Result<T>) -> io::Result<T> {
         result.inspect_err(|error| {
-            let level =
-                if self.optional && error.kind() == io::ErrorKind::NotFound { Level::Info } else { Level::Warn };
+            let is_usual = error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(EPERM);
+            let level = if self.optional && is_usual { Level::Info } else { Level::Warn };
             let line = format_args!("{}: cannot be read: {error}", self.path.display());
             self.context.log().write(level, Subsystem::Graph, line);
         })
@@ -129,6 +141,11 @@ impl Properties<'_> {
     /// The same for a key that not every kernel has.
     pub fn optional_number<T: TryFrom<u64>>(&self, key: &str) -> Option<T> {
         self.values(key).next().and_then(|_| self.number(key))
+    }
+
+    /// The number of a key that not every kernel has, or else `absent`. Only a damaged one gives `None`.
+    pub(crate) fn number_or<T: TryFrom<u64>>(&self, key: &str, absent: T) -> Option<T> {
+        if self.values(key).next().is_some() { self.number(key) } else { Some(absent) }
     }
 
     fn values(&self, key: &str) -> impl Iterator<Item = &str> {

@@ -13,6 +13,7 @@ use crate::{Device, Fabric, Link, LinkKind};
 
 pub(crate) const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
 const DRM: &str = "/sys/class/drm";
+const RENDER_NODES: &str = "/dev/dri";
 const AMD: u32 = 0x1002;
 /// The weights of XGMI links that count as direct: within a package, between packages, and between their partitions.
 const DIRECT_WEIGHTS: [u64; 3] = [13, 15, 41];
@@ -31,12 +32,17 @@ impl Sysfs {
     pub(crate) fn open(context: &Context) -> Result<Self> {
         // With no driver there is no GPU, and nothing to warn of.
         let root = HostPath::new(context, NODES);
-        let root = if HostPath::new(context, "/dev/kfd").exists() { root } else { root.optional() };
+        let has_driver = HostPath::new(context, "/dev/kfd").exists();
+        let root = if has_driver { root } else { root.optional() };
         let names = match root.list() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             listed => listed.map_err(|error| Error::new(ErrorKind::Internal, format_args!("{NODES}: {error}")))?,
         };
-        let mut devices: Vec<_> = names.iter().filter_map(|name| read_node(&root.join(name), name)).collect();
+        // A copy of a machine's files has no device nodes, and says nothing of which could be opened.
+        let has_nodes = has_driver || HostPath::new(context, RENDER_NODES).exists();
+        let render_nodes = has_nodes.then(|| HostPath::new(context, RENDER_NODES));
+        let read = |name: &String| read_node(&root.join(name), name, render_nodes.as_ref());
+        let mut devices: Vec<_> = names.iter().filter_map(read).collect();
         devices.iter_mut().enumerate().for_each(|(index, device)| device.runtime_index = index);
         sort_by_package(&mut devices, |device| (device.address, device.unique_id));
         let links = devices.iter().map(|_| OnceLock::new()).collect();
@@ -44,9 +50,17 @@ impl Sysfs {
     }
 
     fn read_links(&self, from: &Device) -> Vec<Link> {
-        let folder = HostPath::new(&self.context, from.kfd_folder().unwrap_or_default()).join("io_links");
-        let Ok(names) = folder.list() else { return vec![Link::UNKNOWN; self.devices.len()] };
-        let links: Vec<_> = names.iter().map(|name| read_link(&folder.join(name).join("properties"))).collect();
+        let node = HostPath::new(&self.context, from.kfd_folder().unwrap_or_default());
+        let read = |folder: HostPath<'_>| {
+            let names = folder.list()?;
+            io::Result::Ok(
+                names.iter().map(|name| read_link(&folder.join(name).join("properties"))).collect::<Vec<_>>(),
+            )
+        };
+        let Ok(direct) = read(node.join("io_links")) else { return vec![Link::UNKNOWN; self.devices.len()] };
+        // Newer kernels list the ways that lead through a CPU apart.
+        let indirect = node.join("p2p_links");
+        let links = [indirect.exists().then(|| read(indirect).ok()).flatten().unwrap_or_default(), direct].concat();
         // A file that does not say where it leads may be that of any peer.
         let unrecorded = if links.contains(&None) { Link::UNKNOWN } else { THROUGH_CPU };
         let by_node: BTreeMap<_, _> = links.into_iter().flatten().collect();
@@ -64,14 +78,27 @@ pub fn sort_by_package<T>(gpus: &mut [T], key: impl Fn(&T) -> (PciAddress, u64))
     });
 }
 
-fn read_node(folder: &HostPath<'_>, name: &str) -> Option<Device> {
+/// A node of the driver's, unless it is a CPU, or a GPU that the runtime would pass over.
+fn read_node(folder: &HostPath<'_>, name: &str, render_nodes: Option<&HostPath<'_>>) -> Option<Device> {
     let node = folder.judge(name, "a node's number as the name", decimal)?;
-    folder.join("gpu_id").number::<u64>().filter(|&id| id != 0)?;
+    // Reading it is how the kernel says that a container may not use the GPU. Dumps often leave it out.
+    let id_file = folder.join("gpu_id").optional();
+    let has_id = match id_file.text() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+        text => id_file.judge(&text.ok()?, "a number in range", decimal::<u64>).filter(|&id| id != 0).map(|_| true)?,
+    };
     let properties = folder.join("properties").properties()?;
+    if !has_id {
+        properties.number::<u32>("simd_count").filter(|&count| count > 0)?;
+    }
     properties.number::<u32>("vendor_id").filter(|&vendor| vendor == AMD)?;
-    let (domain, location): (u32, u32) = (properties.number("domain")?, properties.number("location_id")?);
+    if let Some((folder, minor)) = render_nodes.zip(properties.optional_number::<u32>("drm_render_minor")) {
+        folder.join(format!("renderD{minor}")).is_usable().then_some(())?;
+    }
+    // Older kernels have no line for the domain or the id.
+    let (domain, location): (u32, u32) = (properties.number_or("domain", 0)?, properties.number("location_id")?);
     let address = PciAddress::from_smi_id((u64::from(domain) << 32) + u64::from(location));
-    Some(Device { address, runtime_index: 0, unique_id: properties.number("unique_id")?, node: Some(node) })
+    Some(Device { address, runtime_index: 0, unique_id: properties.number_or("unique_id", 0)?, node: Some(node) })
 }
 
 /// The node that a link leads to, and the link.

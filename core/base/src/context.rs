@@ -27,7 +27,7 @@ impl Context {
     /// Reads the configuration files and opens the log.
     pub fn new(os: Os) -> Self {
         let sources = Sources::load(&os);
-        let log = Logger::new(&os, |param| sources.find(param).map(|setting| setting.value));
+        let log = Logger::new(&os, &sources);
         for warning in sources.warnings() {
             log.warn(warning);
         }
@@ -42,6 +42,11 @@ impl Context {
     /// The log.
     pub fn log(&self) -> &Logger {
         &self.0.log
+    }
+
+    /// Reads the log's variables again, and opens its file anew.
+    pub fn reset_log(&self) {
+        self.0.log.configure(&self.0.sources);
     }
 
     /// Where settings come from.

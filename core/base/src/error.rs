@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::Location;
 
+use crate::Blame;
+
 /// The result of a core operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -60,6 +62,7 @@ struct Details {
     kind: ErrorKind,
     rank: Option<usize>,
     peer: Option<usize>,
+    blame: Option<Blame>,
     operation: Option<String>,
     cause: String,
     location: &'static Location<'static>,
@@ -70,14 +73,26 @@ impl Error {
     #[cold]
     #[track_caller]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        let cause = cause.to_string();
-        Self(Box::new(Details { kind, rank: None, peer: None, operation: None, cause, location: Location::caller() }))
+        let (cause, location) = (cause.to_string(), Location::caller());
+        Self(Box::new(Details { kind, rank: None, peer: None, blame: None, operation: None, cause, location }))
     }
 
     /// An [`ErrorKind::System`] error: `attempt` says what was tried, and `failure` what came of it.
     #[track_caller]
     pub fn system(attempt: impl fmt::Display, failure: impl fmt::Display) -> Self {
         Self::new(ErrorKind::System, format_args!("{attempt}: {failure}"))
+    }
+
+    /// An [`ErrorKind::System`] error for memory that could not be had.
+    #[track_caller]
+    pub fn out_of_memory(bytes: usize, purpose: &str) -> Self {
+        Self::system(format_args!("allocating {bytes} bytes for {purpose}"), "out of memory")
+    }
+
+    /// What a forked child is told when it uses its parent's communicator.
+    #[track_caller]
+    pub fn inherited() -> Self {
+        Self::new(ErrorKind::InvalidUsage, "the communicator was made before a fork, and only the parent may use it")
     }
 
     /// Records the rank that saw the error.
@@ -91,6 +106,20 @@ impl Error {
     #[must_use]
     pub fn with_peer(mut self, peer: usize) -> Self {
         self.0.peer.get_or_insert(peer);
+        self
+    }
+
+    /// Records the ranks that the error is owed to.
+    #[must_use]
+    pub fn with_blame(mut self, blame: Blame) -> Self {
+        self.0.blame.get_or_insert(blame);
+        self
+    }
+
+    /// Adds a clause to the cause.
+    #[must_use]
+    pub fn adding(mut self, clause: impl fmt::Display) -> Self {
+        self.0.cause = format!("{}; {clause}", self.0.cause);
         self
     }
 
@@ -111,7 +140,12 @@ impl Error {
         self.0.rank
     }
 
-    /// The other rank that the error concerns.
+    /// The ranks that the error is owed to, unless it is this rank's own.
+    pub fn blame(&self) -> Option<&Blame> {
+        self.0.blame.as_ref()
+    }
+
+    /// The other rank that the error concerns, by its number in the communicator.
     pub fn peer(&self) -> Option<usize> {
         self.0.peer
     }

@@ -16,7 +16,7 @@ pub(crate) const FAMILY: Param = Param::text("NCCL_SOCKET_FAMILY", "AF_INET or A
 const PREFERRED: &str = "ib";
 const FALLBACKS: [&str; 4] = ["^docker,lo,virbr", "docker", "lo", "virbr"];
 
-/// A list of names in the syntax of `NCCL_SOCKET_IFNAME` and `NCCL_IB_HCA`: `[^][=]name[,name]...`.
+/// A list of names in the syntax of `NCCL_SOCKET_IFNAME` and `NCCL_IB_HCA`: `[^][=]name[:port][,name[:port]]...`.
 #[derive(Clone, Copy, Debug)]
 pub struct NameFilter<'a> {
     inverted: bool,
@@ -35,10 +35,22 @@ impl<'a> NameFilter<'a> {
 
     /// Whether the filter lets this name through. A `:port` after an entry is ignored.
     pub fn allows(&self, name: &str) -> bool {
-        let entries = self.names.split(',').map(|entry| entry.split(':').next().unwrap_or_default().trim());
-        let mut entries = entries.filter(|entry| !entry.is_empty()).peekable();
-        entries.peek().is_none()
-            || entries.any(|entry| if self.exact { name == entry } else { name.starts_with(entry) }) != self.inverted
+        self.decide(name, |_| true)
+    }
+
+    /// Whether it lets one port of a NIC through. An entry with no port, or with -1, stands for all.
+    pub fn allows_port(&self, name: &str, port: &str) -> bool {
+        self.decide(name, |listed| ["", "-1", port].contains(&listed))
+    }
+
+    fn decide(&self, name: &str, is_port: impl Fn(&str) -> bool) -> bool {
+        let entries = self.names.split(',').map(|entry| {
+            let mut fields = entry.split(':').map(str::trim);
+            (fields.next().unwrap_or_default(), fields.next().unwrap_or_default())
+        });
+        let mut entries = entries.filter(|(entry, _)| !entry.is_empty()).peekable();
+        let is_name = |entry| if self.exact { name == entry } else { name.starts_with(entry) };
+        entries.peek().is_none() || entries.any(|(entry, port)| is_name(entry) && is_port(port)) != self.inverted
     }
 }
 

@@ -3,6 +3,8 @@
 //! Only [`os::Os::real`] touches the operating system. Everything else reaches it through the traits in [`os`].
 
 pub mod backoff;
+mod blame;
+pub mod bytes;
 mod context;
 mod error;
 pub mod interface;
@@ -12,6 +14,9 @@ pub mod params;
 pub mod pci;
 mod real;
 pub mod task;
+pub mod timeout;
 
+pub use blame::{Blame, Reason};
 pub use context::Context;
 pub use error::{Error, ErrorKind, Result};
+pub use real::fork_depth;

@@ -15,7 +15,8 @@ pub(crate) const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::
 const DIRECT_RANKS_MAX: usize = 8;
 
 pub(crate) fn reduction_bit(datatype: DataType, op: ReduceOp) -> u64 {
-    1 << (datatype.code() * OPS.len() as u32 + op.code())
+    // No provider is asked about FNUZ, which its interface cannot name, so those bits are never offered.
+    1 << (datatype as u32 * OPS.len() as u32 + op.code())
 }
 
 /// What one rank's provider can do, for the other ranks to hear.

@@ -22,6 +22,8 @@ pub(crate) struct Job {
     pub(crate) in_place: bool,
     /// See [`Operation::is_shadow`].
     pub(crate) is_shadow: bool,
+    /// It starts once the earlier [stages](crate::stages) of its group have ended.
+    pub(crate) stage: usize,
 }
 
 impl Job {
@@ -62,6 +64,7 @@ impl Job {
             output: Buffer::NONE,
             in_place: false,
             is_shadow: false,
+            stage: 0,
         }
     }
 

@@ -4,6 +4,7 @@
 //! [`polled`].
 
 mod abort;
+mod algorithms;
 mod bootstrap;
 mod coll_net;
 mod connections;
@@ -22,20 +23,21 @@ mod roster;
 mod secret;
 mod settings;
 mod signature;
+mod stages;
 mod vendor;
 
 pub use abort::AbortFlag;
 pub use bootstrap::RANKS_MAX;
 pub use coll_net::Registration;
-pub use driver::{Communicator, DeviceComm, Progress};
+pub use driver::{Communicator, DeviceComm, GpuBytes, Progress, report_bystander};
 pub use id::UniqueId;
 pub use operation::{Buffers, Operation, Spec};
 pub use platform::Platform;
-pub use ringlab_base::{Error, ErrorKind, Result};
+pub use ringlab_base::{Blame, Error, ErrorKind, Reason, Result};
 pub use ringlab_net::Lifetime;
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
-pub use settings::{COMM_BLOCKING, check_settings};
+pub use settings::{COMM_BLOCKING, WIN_ENABLE, check_settings};
 pub use vendor::load as load_gpu_runtime;
 
 use ringlab_base::params::Param;
@@ -50,6 +52,7 @@ pub mod polled {
 pub fn parameters() -> Vec<Param> {
     let mut all = [
         ringlab_amdsmi::PARAMETERS,
+        &ringlab_base::log::PARAMETERS,
         ringlab_base::params::PARAMETERS,
         ringlab_cudawrap::PARAMETERS,
         ringlab_gpu::PARAMETERS,
@@ -58,6 +61,7 @@ pub fn parameters() -> Vec<Param> {
         ringlab_net::plugin::PARAMETERS,
         ringlab_rocmwrap::PARAMETERS,
         ringlab_roctx::PARAMETERS,
+        algorithms::PARAMETERS,
         coll_net::PARAMETERS,
         settings::PARAMETERS,
         vendor::PARAMETERS,

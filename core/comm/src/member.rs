@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringlab_base::log::Subsystem;
 use ringlab_base::os::Watch;
-use ringlab_base::{Context, Error, ErrorKind, Result, task};
+use ringlab_base::{Blame, Context, Error, ErrorKind, Reason, Result, task};
 use ringlab_roctx::{Lifecycle, Payload, Range};
 use ringlab_schedule::Shape;
 
@@ -19,7 +19,7 @@ use crate::executor::Executor;
 use crate::operation::{Operation, name_of};
 use crate::platform::Platform;
 use crate::roster::Roster;
-use crate::settings::Patience;
+use crate::settings::{MULTI_RANK_GPU, Patience};
 
 /// How often a call that waits looks at the control plane, which costs a system call.
 const SERVICE_INTERVAL: Duration = Duration::from_millis(1);
@@ -58,7 +58,7 @@ impl Member {
         let (context, rank, ranks) = (platform.context(), roster.rank, roster.cards.len());
         let shape = Shape::new(&roster.cards.iter().map(|card| card.host).collect::<Vec<_>>());
         let mut connections = Connections::new(context, kit.settings, kit.network, ranks);
-        let mut control = Control::new(context, patience, roster, kit.interface, kit.hub);
+        let mut control = Control::new(platform, patience, roster, kit.interface, kit.hub);
         if ranks > 1 {
             let (next, previous) = (shape.ring_next(rank), shape.ring_prev(rank));
             control.set_neighbours([next, previous]);
@@ -172,7 +172,7 @@ impl Member {
     pub(crate) fn begin(&mut self, operations: &[Operation<'_>]) -> Result<()> {
         self.check()?;
         self.executor.start(operations, &mut self.connections)?;
-        self.control.set_in_call(true);
+        self.control.begin_call();
         Ok(())
     }
 
@@ -186,15 +186,25 @@ impl Member {
 
     /// Waits until the connections that have been asked for stand, and then CollNet if it is wanted.
     pub(crate) async fn settle(&mut self) -> Result<()> {
+        let roster = &self.control.roster;
+        if let Some(peer) = roster.peer_on_own_gpu().filter(|_| !self.context().enabled(&MULTI_RANK_GPU)) {
+            let (names, setting) = ([roster.name(peer), roster.own_name()], MULTI_RANK_GPU.name());
+            let cause = format!("{} and {} are on one GPU, and {setting} is 0", names[0], names[1]);
+            return Err(self.control.conclude(Verdict::new(Reason::Mismatch, &names, cause)));
+        }
         self.control.set_in_call(true);
         self.drive(&[], None).await?;
         let Some(wish) = self.connections.network().coll_net.clone() else { return Ok(()) };
         Box::pin(self.start_coll_net(wish)).await
     }
 
-    /// Serves the control plane until the communicator fails.
-    pub(crate) async fn stand_by(&mut self) -> Error {
+    /// Serves the control plane until the communicator fails. At `overdue` it asks whether some rank is frozen.
+    pub(crate) async fn stand_by(&mut self, overdue: Duration) -> Error {
+        let mut overdue = Some(overdue);
         loop {
+            if overdue.take_if(|time| has_come(self.context(), *time)).is_some() {
+                self.control.start_roll_call();
+            }
             let news = self.control.service();
             match self.check() {
                 Ok(()) => rest(news).await,
@@ -214,9 +224,7 @@ impl Member {
 
     #[cold]
     fn announce_abort(&mut self) {
-        let (rank, name) = (self.rank(), self.control.roster.name(self.rank()));
-        let verdict = Verdict::new(ErrorKind::Remote, Some(rank), format_args!("{name} aborted the communicator"));
-        self.control.fail_with(AbortFlag::error(), verdict);
+        self.control.abort(AbortFlag::error());
     }
 
     /// Makes passes until the call that has begun ends. `trouble` is what the last pass met, if the driver made it.
@@ -245,7 +253,7 @@ impl Member {
             }
             rest(stirred).await;
         };
-        self.control.set_in_call(false);
+        self.control.end_call();
         result
     }
 
@@ -288,7 +296,7 @@ impl Member {
 
     /// The number by which profilers tell communicators apart.
     pub(crate) fn number(&self) -> u64 {
-        self.control.secret().public_number()
+        self.control.number
     }
 
     #[inline]
@@ -308,12 +316,18 @@ impl Member {
         match trouble {
             Trouble::Own(error) => self.control.fail(error),
             Trouble::Connection { peer, error } => {
-                self.await_verdict(peer).await;
-                self.control.fail(error.with_peer(peer))
+                self.await_verdict(peer, Some(&error)).await;
+                let (name, own) = (self.control.roster.name(peer), self.control.roster.own_name());
+                let error = if name.is_renumbered() { error.adding(format_args!("the peer is {name}")) } else { error };
+                // A connection refuses a message that is not of the size that was asked for.
+                let reason =
+                    if error.kind() == ErrorKind::InvalidUsage { Reason::Mismatch } else { Reason::Disconnected };
+                let blame = Blame::new(reason, [name.job_rank, own.job_rank]);
+                self.control.fail(error.with_peer(peer).with_blame(blame))
             }
             Trouble::Disagreement(disagreement) => {
                 if !disagreement.is_about_one_call() {
-                    self.await_verdict(disagreement.peer).await;
+                    self.await_verdict(disagreement.peer, None).await;
                 }
                 let verdict = disagreement.verdict(&self.control.roster);
                 self.control.conclude(verdict)
@@ -321,11 +335,11 @@ impl Member {
         }
     }
 
-    async fn await_verdict(&mut self, peer: usize) {
+    async fn await_verdict(&mut self, peer: usize, failure: Option<&Error>) {
         let deadline = after(self.context(), self.patience.grace);
         loop {
             let news = self.control.service();
-            self.control.check_presence(peer);
+            self.control.check_presence(peer, failure);
             if self.check().is_err() || has_come(self.context(), deadline) {
                 return;
             }

@@ -8,7 +8,6 @@ use ringlab_fifo::Protocol;
 use ringlab_gpu::Gpu;
 use ringlab_net::{Accepting, Connecting, GpuTransport, Handle, Setup, Traffic, Transport};
 use ringlab_schedule::{Algorithm, Collective, Step};
-use ringlab_topo::NetDevice;
 
 use crate::coll_net::Wish;
 use crate::connections::Channel;
@@ -19,6 +18,8 @@ use crate::settings::Settings;
 pub(crate) struct Network {
     transport: Transport,
     pub(crate) coll_net: Option<Wish>,
+    /// The rank's GPU, as the topology numbers it.
+    pub(crate) gpu: Option<usize>,
     /// The provider's device that serves this rank.
     device: usize,
     protocol: Protocol,
@@ -35,8 +36,9 @@ impl Network {
         let providers = [plugins.providers(), platform.nets().to_vec()].concat();
         let transport = Transport::open(platform.context(), &providers, config)?;
         let coll_net = Wish::read(platform, plugins.settle(transport.name()).as_deref());
-        let device = choose_device(platform, &transport);
-        Ok(Self { transport, coll_net, device, protocol: settings.net_protocol, slot_bytes: settings.slot_bytes })
+        let gpu = platform.gpu();
+        let device = gpu.map_or(0, |gpu| choose_device(platform, &transport, gpu));
+        Ok(Self { transport, coll_net, gpu, device, protocol: settings.net_protocol, slot_bytes: settings.slot_bytes })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -97,17 +99,12 @@ impl PeerCounter {
     }
 }
 
-/// The best device for the rank's GPU, or the provider's first if the rank has no GPU.
-fn choose_device(platform: &Platform, transport: &Transport) -> usize {
-    let Some(gpu) = platform.gpu() else { return 0 };
+/// The best device for the rank's GPU.
+fn choose_device(platform: &Platform, transport: &Transport, gpu: usize) -> usize {
     let topology = platform.topology();
     topology.log_gpu(gpu);
-    let devices = transport.devices().iter().map(|device| NetDevice {
-        pci_path: device.pci_path.clone(),
-        speed_mbps: device.speed_mbps.try_into().unwrap_or(0),
-        // It has no part in the choice.
-        gpu_memory: false,
-    });
+    // Whether it takes GPU memory has no part in the choice.
+    let devices = transport.devices().iter().map(|device| device.in_topology(topology, false));
     let network = ringlab_topo::Network::new(topology.clone(), devices);
     let device = network.nic_for(gpu, 0).unwrap_or(0);
     let (address, name) = (topology.gpus()[gpu].address, &transport.devices()[device].name);

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_roctx::Payload;
-use ringlab_schedule::{Block, Collective};
+use ringlab_schedule::{Algorithms, Block, Collective};
 
 use crate::job::Job;
 
@@ -23,12 +23,14 @@ pub struct Spec {
     pub op: ReduceOp,
     /// The root, if the collective has one.
     pub root: usize,
+    /// See [`Self::with_selection`].
+    pub(crate) algorithms: Option<Algorithms>,
 }
 
 impl Spec {
     /// A collective that sums, and whose root is rank 0.
     pub fn new(collective: Collective, count: usize, datatype: DataType) -> Self {
-        Self { collective, count, datatype, op: ReduceOp::Sum, root: 0 }
+        Self { collective, count, datatype, op: ReduceOp::Sum, root: 0, algorithms: None }
     }
 
     /// Sets the reduction.
@@ -131,6 +133,7 @@ impl<'a> Buffers<'a> {
 }
 
 /// One call. Several that are run together are a group: its collectives run in order, and beside its transfers.
+/// A call that uses the buffer of an earlier one waits for it.
 #[derive(Debug)]
 pub struct Operation<'a> {
     pub(crate) call: Call<'a>,
@@ -262,7 +265,7 @@ impl<'a> Operation<'a> {
     pub(crate) fn describe(&self, comm: u64) -> Payload<'static> {
         let bytes = |count: usize, datatype: DataType| count.saturating_mul(datatype.size_bytes());
         match self.call {
-            Call::Collective(Spec { collective, count, datatype, op, root }) => {
+            Call::Collective(Spec { collective, count, datatype, op, root, .. }) => {
                 Payload::collective(comm, collective, bytes(count, datatype), datatype, op, root)
             }
             Call::AllToAllV { datatype, ref send, ref recv } => {

@@ -13,6 +13,7 @@ use ringlab_roctx::Ranges;
 use ringlab_topo::{Seams, Topology};
 
 use crate::coll_net::Sources;
+use crate::control::Siblings;
 use crate::vendor;
 
 type StartRuntime = dyn Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Sync;
@@ -28,6 +29,7 @@ pub struct Platform {
     start_runtime: Arc<StartRuntime>,
     runtime: Arc<OnceLock<Result<Arc<dyn GpuRuntime>>>>,
     gpu_commons: Arc<Commons>,
+    siblings: Arc<Siblings>,
     amd_smi: Option<Arc<dyn AmdSmi>>,
     topology: Arc<OnceLock<Arc<Topology>>>,
     device: Option<usize>,
@@ -46,6 +48,7 @@ impl Platform {
             start_runtime: Arc::new(|_| Err(Error::new(ErrorKind::InvalidUsage, "this platform has no GPU runtime"))),
             runtime: Arc::default(),
             gpu_commons: Arc::default(),
+            siblings: Arc::default(),
             amd_smi: None,
             topology: Arc::default(),
             device: None,
@@ -154,6 +157,10 @@ impl Platform {
     /// What the GPU paths of this process's communicators share.
     pub(crate) fn gpu_commons(&self) -> Arc<Commons> {
         self.gpu_commons.clone()
+    }
+
+    pub(crate) fn siblings(&self) -> &Arc<Siblings> {
+        &self.siblings
     }
 
     pub(crate) fn nets(&self) -> &[Arc<dyn Provider>] {

@@ -3,15 +3,20 @@
 use std::time::Duration;
 
 use ringlab_base::params::Param;
-use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_base::{Context, Error, ErrorKind, Result, timeout};
 use ringlab_fifo::{Capacities, Layout, Protocol, STEPS};
-use ringlab_schedule::{Algorithm, Collective, Selection};
+use ringlab_schedule::{Collective, Selection};
 
-const TIMEOUT: Param =
-    Param::text("RINGLAB_TIMEOUT", "Seconds that init and every wait for a peer may take; 600 if unset");
+use crate::algorithms::Allowed;
+
 const BUFFSIZE: Param = Param::integer("NCCL_BUFFSIZE", 524_288, "Bytes in the 8 slots of one connection");
-const ALGO: Param = Param::text("NCCL_ALGO", "The algorithms to choose from: Ring, Tree, Direct");
 const PROTO: Param = Param::text("NCCL_PROTO", "The protocols to choose from: LL, LL128, Simple");
+const OVERRIDE_PROTO: Param = Param::text("RCCL_OVERRIDE_PROTO", "One protocol, which overrides NCCL_PROTO");
+pub(crate) const MULTI_RANK_GPU: Param =
+    Param::integer("NCCL_MULTI_RANK_GPU_ENABLE", 1, "0 fails init where two ranks are on one GPU");
+const RETRIES: Param = Param::integer("NCCL_SOCKET_RETRY_CNT", -1, "Gives up on a root that refuses so many tries");
+const RETRY_SLEEP: Param =
+    Param::integer("NCCL_SOCKET_RETRY_SLEEP_MSEC", 100, "What each of those tries waits longer than the last");
 const SHM_DISABLE: Param = Param::integer("NCCL_SHM_DISABLE", 0, "1 sends ranks of one host through the network too");
 pub(crate) const HOSTID: Param =
     Param::text("NCCL_HOSTID", "Ranks with different values take each other for different hosts");
@@ -22,12 +27,26 @@ pub(crate) const SECRET: Param = Param::text("RINGLAB_SECRET", "What ranks must 
 pub const COMM_BLOCKING: Param =
     Param::integer("NCCL_COMM_BLOCKING", -1, "0 or 1 overrides `blocking` in every ncclConfig_t");
 
-pub(crate) const PARAMETERS: &[Param] =
-    &[COMM_BLOCKING, TIMEOUT, BUFFSIZE, ALGO, PROTO, SHM_DISABLE, HOSTID, COMM_ID, SECRET];
+/// Only the C API has windows.
+pub const WIN_ENABLE: Param = Param::integer("NCCL_WIN_ENABLE", 1, "0 makes ncclCommWindowRegister give no window");
 
-pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
-/// Thirty years. Anything longer means the same, and the bound keeps sums of deadlines from overflowing.
-const TIMEOUT_SECONDS_MAX: f64 = 1e9;
+pub(crate) const PARAMETERS: &[Param] = &[
+    COMM_BLOCKING,
+    WIN_ENABLE,
+    BUFFSIZE,
+    PROTO,
+    OVERRIDE_PROTO,
+    MULTI_RANK_GPU,
+    RETRIES,
+    RETRY_SLEEP,
+    SHM_DISABLE,
+    HOSTID,
+    COMM_ID,
+    SECRET,
+];
+
+/// What NCCL takes for "the default".
+const UNSET: i64 = -2;
 const BUFFSIZE_RANGE: std::ops::RangeInclusive<i64> = 512..=1_073_741_824;
 const PROTOCOL_NAMES: [&str; 3] = ["Simple", "LL128", "LL"];
 /// In the order of the names, which is that of preference for bulk data.
@@ -51,19 +70,30 @@ pub(crate) struct Patience {
 
 impl Patience {
     pub(crate) fn read(context: &Context) -> Result<Self> {
-        let timeout = match context.text(&TIMEOUT) {
-            None => TIMEOUT_DEFAULT,
-            Some(text) => match text.parse::<f64>() {
-                Ok(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(TIMEOUT_SECONDS_MAX)),
-                _ => return Err(invalid(&TIMEOUT, &text, "it must be a number of seconds above 0")),
-            },
-        };
-        Ok(Self { timeout, grace: (timeout / 4).clamp(Duration::from_millis(250), Duration::from_secs(1)) })
+        timeout::read(context).map(Self::of)
+    }
+
+    /// For how long a root that is not there yet is tried.
+    pub(crate) fn retry_time(self, context: &Context) -> Duration {
+        let Ok(retries) = u64::try_from(context.integer(&RETRIES)) else { return self.timeout };
+        let sleep = u64::try_from(context.integer(&RETRY_SLEEP)).unwrap_or(0);
+        let total = (retries.saturating_mul(retries + 1) / 2).saturating_mul(sleep);
+        Duration::from_millis(total).max(self.grace).min(self.timeout)
+    }
+
+    fn of(timeout: Duration) -> Self {
+        Self { timeout, grace: (timeout / 4).clamp(Duration::from_millis(250), Duration::from_secs(1)) }
     }
 
     /// The clause that ends the message of a wait which took too long.
     pub(crate) fn exceeded(self) -> impl std::fmt::Display {
-        std::fmt::from_fn(move |f| write!(f, "after {}={} s", TIMEOUT.name(), self.timeout.as_secs_f64()))
+        timeout::exceeded(self.timeout)
+    }
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self::of(timeout::DEFAULT)
     }
 }
 
@@ -85,7 +115,7 @@ impl Protocols {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) slot_bytes: usize,
-    pub(crate) algorithms: Selection,
+    pub(crate) algorithms: Allowed,
     pub(crate) shares_memory: bool,
     /// Of a FIFO in shared memory.
     pub(crate) layout: Layout,
@@ -98,15 +128,17 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn read(context: &Context) -> Result<Self> {
-        let buffer_bytes = context.integer(&BUFFSIZE);
+        ringlab_topo::check_file(context)?;
+        let given = Some(context.integer(&BUFFSIZE)).filter(|&bytes| bytes != UNSET);
+        let buffer_bytes = given.or(BUFFSIZE.default_integer()).unwrap_or_default();
         if !BUFFSIZE_RANGE.contains(&buffer_bytes) {
             let why = format!("it must be from {} to {}", BUFFSIZE_RANGE.start(), BUFFSIZE_RANGE.end());
             return Err(invalid(&BUFFSIZE, &buffer_bytes.to_string(), why));
         }
         // A slot holds whole elements of every type.
         let slot_bytes = buffer_bytes as usize / STEPS / size_of::<u64>() * size_of::<u64>();
-        let (algorithms, algorithm_term) = selection(context, &ALGO, &Algorithm::NAMES)?;
-        let (allowed, protocol_term) = selection(context, &PROTO, &PROTOCOL_NAMES)?;
+        let (algorithms, algorithm_term) = Allowed::read(context)?;
+        let (allowed, protocol_term) = selection(context, [OVERRIDE_PROTO, PROTO], &PROTOCOL_NAMES)?;
         let protocols = Collective::ALL.map(|collective| protocols(&allowed, collective));
         let in_bulk = |protocol| protocols.iter().any(|choice| choice.bulk == protocol);
         let capacity = |protocol| if in_bulk(protocol) { slot_bytes } else { 0 };
@@ -137,7 +169,13 @@ fn protocols(allowed: &Selection, collective: Collective) -> Protocols {
     Protocols { bulk, small: choices.find(|&protocol| protocol == Protocol::Ll).unwrap_or(bulk) }
 }
 
-fn selection(context: &Context, param: &Param, names: &'static [&'static str]) -> Result<(Selection, String)> {
+/// Reads RCCL's override if it is set, and otherwise NCCL's variable. The text is a term for ranks to agree on.
+pub(crate) fn selection(
+    context: &Context,
+    [forced, usual]: [Param; 2],
+    names: &'static [&'static str],
+) -> Result<(Selection, String)> {
+    let param = if context.text(&forced).is_some() { &forced } else { &usual };
     let text = context.text(param).unwrap_or_default();
     let selection = Selection::parse(&text, names).map_err(|why| invalid(param, &text, why))?;
     Ok((selection, format!("{}={}", param.name(), text.to_lowercase().replace(' ', ""))))

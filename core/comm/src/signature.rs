@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use ringlab_base::ErrorKind;
+use ringlab_base::Reason;
 use ringlab_fifo::Tag;
 use ringlab_reduce::{DataType, ReduceOp};
-use ringlab_schedule::Collective;
+use ringlab_schedule::{Algorithm, Collective};
 
 use crate::control::Verdict;
 use crate::job::Job;
@@ -67,7 +67,7 @@ impl Kind {
 /// | 0 to 3 | the sequence number: collectives count for the communicator, and transfers for each pair of ranks |
 /// | 4, 5 | the root |
 /// | 6 | the kind, in the low half, and the data type |
-/// | 7 | the reduction, [`ON_STREAM`] and [`TOKEN`] |
+/// | 7 | the reduction, a bit for each algorithm that the call itself selects, [`ON_STREAM`] and [`TOKEN`] |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature {
     pub(crate) count: u64,
@@ -78,17 +78,22 @@ pub(crate) struct Signature {
 const TOKEN: u8 = 0x80;
 /// Marks a call whose data a stream moves.
 const ON_STREAM: u8 = 0x40;
+/// The first bit of the algorithms.
+const SELECTION: u8 = 0x08;
 const NIBBLE: u8 = 16;
 
 impl Signature {
     /// A root or a reduction that the call does not use must not count as a disagreement, so it is left out.
     #[inline]
     pub(crate) fn of(job: &Job, sequence: u32) -> Self {
-        let (kind, Spec { count, datatype, op, root, .. }) = (job.kind, job.spec);
+        let (kind, Spec { count, datatype, op, root, algorithms, .. }) = (job.kind, job.spec);
         let [s0, s1, s2, s3] = sequence.to_le_bytes();
         let [r0, r1] = if kind.collective().has_root() { (root as u16).to_le_bytes() } else { [0; 2] };
         let op = if kind.collective().reduces() { op.code() as u8 } else { 0 };
-        let (what, how) = (kind.code() + datatype.code() as u8 * NIBBLE, op + u8::from(job.is_shadow) * ON_STREAM);
+        let selected =
+            Algorithm::ALL.into_iter().filter(|&it| algorithms.is_some_and(|selected| selected.contains(it)));
+        let selection: u8 = selected.map(|algorithm| SELECTION << algorithm as u8).sum();
+        let (what, how) = (kind.code() + datatype as u8 * NIBBLE, op + selection + u8::from(job.is_shadow) * ON_STREAM);
         Self { count: count as u64, fields: [s0, s1, s2, s3, r0, r1, what, how] }
     }
 
@@ -136,7 +141,9 @@ impl Signature {
         }
         let fields = [
             ("the count", self.count != other.count),
-            ("the data type", self.datatype() != other.datatype()),
+            ("the data type", self.datatype().map(DataType::code) != other.datatype().map(DataType::code)),
+            ("the format of float8, which follows each rank's GPU", self.has_other_float8(other)),
+            ("the selection of algorithms", self.selection() != other.selection()),
             ("the reduction", self.op() != other.op()),
             ("the root", self.root() != other.root()),
         ];
@@ -154,11 +161,20 @@ impl Signature {
     }
 
     fn datatype(self) -> Option<DataType> {
-        DataType::from_code((self.fields[6] / NIBBLE).into())
+        DataType::WITH_FNUZ.get(usize::from(self.fields[6] / NIBBLE)).copied()
+    }
+
+    fn has_other_float8(self, other: Self) -> bool {
+        self.datatype() != other.datatype()
+            && self.datatype().map(DataType::code) == other.datatype().map(DataType::code)
+    }
+
+    fn selection(self) -> u8 {
+        self.fields[7] % ON_STREAM / SELECTION
     }
 
     fn op(self) -> u8 {
-        self.fields[7] % ON_STREAM
+        self.fields[7] % SELECTION
     }
 
     fn root(self) -> u16 {
@@ -200,10 +216,7 @@ impl Disagreement {
         sides.sort_by_key(|(rank, _)| *rank);
         let about = self.ours.differences(self.theirs).join(" and ");
         let [low, high] = sides.map(|(rank, signature)| format!("{} called {signature}", roster.name(rank)));
-        Verdict::new(
-            ErrorKind::InvalidUsage,
-            Some(self.peer),
-            format_args!("ranks disagree about {about}: {low}, and {high}"),
-        )
+        let names = [roster.name(self.peer), roster.own_name()];
+        Verdict::new(Reason::Mismatch, &names, format_args!("ranks disagree about {about}: {low}, and {high}"))
     }
 }

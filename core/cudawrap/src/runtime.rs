@@ -281,8 +281,8 @@ impl GpuRuntime for Cuda {
         let image = CString::new(kernel::PTX).expect("PTX is text");
         self.on(device, || {
             let module = unsafe { get!(self, cuModuleLoadData(image.as_ptr().cast())) }?;
-            let mut functions = [0; DataType::ALL.len()];
-            for (function, datatype) in functions.iter_mut().zip(DataType::ALL) {
+            let mut functions = [0; DataType::WITH_FNUZ.len()];
+            for (function, datatype) in functions.iter_mut().zip(DataType::WITH_FNUZ) {
                 let name = CString::new(kernel::name(datatype)).expect("a kernel's name is plain text");
                 // Under lazy loading, this is what loads a kernel.
                 *function = unsafe { get!(self, cuModuleGetFunction(module, name.as_ptr())) }
@@ -297,7 +297,7 @@ impl GpuRuntime for Cuda {
     }
 
     unsafe fn reduce(&self, stream: Stream, kernels: &KernelsHandle, reduction: &Reduction) -> Result<()> {
-        let (function, mut argument) = (kernels.functions[reduction.datatype.code() as usize], reduction.arguments());
+        let (function, mut argument) = (kernels.functions[reduction.datatype as usize], reduction.arguments());
         let (blocks, threads, mut only) = (reduction.grid_blocks(), kernel::BLOCK_THREADS, (&raw mut argument).cast());
         self.on(stream.device, || unsafe {
             call!(self, cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw, &mut only, null_mut()))

@@ -40,9 +40,14 @@ impl<M: Memory> Consumer<M> {
     /// Takes the reading end. The block is not touched.
     ///
     /// # Panics
-    /// If the block is smaller than the layout.
+    /// If the block is smaller than the layout, or memory runs out.
     pub fn new(memory: M, layout: Layout) -> Self {
-        Self { reader: Reader::new(memory, layout), staging: Staging::new(&layout), current: None }
+        Self::try_new(memory, layout).expect("there is room for one message")
+    }
+
+    /// As [`Self::new`], where LL or LL128 messages may be large: the end keeps a copy of one.
+    pub fn try_new(memory: M, layout: Layout) -> Result<Self, std::collections::TryReserveError> {
+        Ok(Self { reader: Reader::new(memory, layout), staging: Staging::new(&layout)?, current: None })
     }
 
     /// The FIFO's shape.

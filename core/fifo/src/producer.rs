@@ -17,9 +17,14 @@ impl<M: Memory> Producer<M> {
     /// Takes the writing end. The block is not touched.
     ///
     /// # Panics
-    /// If the block is smaller than the layout.
+    /// If the block is smaller than the layout, or memory runs out.
     pub fn new(memory: M, layout: Layout) -> Self {
-        Self { writer: Writer::new(memory, layout), staging: Staging::new(&layout) }
+        Self::try_new(memory, layout).expect("there is room for one message")
+    }
+
+    /// As [`Self::new`], where LL or LL128 messages may be large: the end keeps a copy of one.
+    pub fn try_new(memory: M, layout: Layout) -> Result<Self, std::collections::TryReserveError> {
+        Ok(Self { writer: Writer::new(memory, layout), staging: Staging::new(&layout)? })
     }
 
     /// The FIFO's shape.

@@ -1,10 +1,10 @@
-//! The ends that a proxy holds. They say which bytes to move, and never look at them.
+//! The ends that a proxy holds. They say which bytes to move.
 //!
 //! A connection is two FIFOs with equal layouts: `Producer` to [`Outbound`] on one host, [`Inbound`] to `Consumer` on
 //! the other. A receive is posted before its message is known, so the layout has exactly one protocol.
 
 use crate::ring::{Reader, Writer};
-use crate::{Corrupt, Layout, Memory, Protocol, Region, STEPS, Span};
+use crate::{Corrupt, Layout, Memory, Protocol, Region, STEPS, Span, wire};
 
 /// The reading end of a FIFO whose messages a transport sends on.
 #[derive(Debug)]
@@ -109,6 +109,14 @@ impl<M: Memory> Inbound<M> {
     pub fn publish(&mut self, received_bytes: usize) {
         assert!(self.in_flight() != 0, "no receive is posted");
         self.writer.publish(self.protocol, received_bytes);
+    }
+
+    /// The size of the oldest span that the transport holds, by its own header, for a transport that reports none.
+    /// The transport must have finished with the span.
+    pub fn stated_bytes(&self) -> usize {
+        let ring = &self.writer.ring;
+        let header = ring.memory.bytes(ring.layout.wire(self.protocol, ring.step, wire::HEADER_BYTES));
+        self.protocol.wire_bytes(wire::read_length(header))
     }
 }
 

@@ -3,6 +3,7 @@
 //! Every message starts with a header: a 32-bit payload length, then the tag. Simple pads the header to 64 bytes and
 //! follows it with the payload. LL and LL128 cut header and payload into lines, and end each line with a flag.
 
+use std::collections::TryReserveError;
 use std::fmt;
 use std::sync::atomic::{Ordering, compiler_fence};
 
@@ -96,9 +97,12 @@ pub(crate) struct Staging {
 
 impl Staging {
     /// Allocates room for the header, the largest payload and the padding of either protocol.
-    pub(crate) fn new(layout: &Layout) -> Self {
+    pub(crate) fn new(layout: &Layout) -> Result<Self, TryReserveError> {
         let capacity = layout.capacity_bytes(Protocol::Ll).max(layout.capacity_bytes(Protocol::Ll128));
-        Self { bytes: vec![0; Protocol::Ll128.wire_bytes(capacity)].into(), payload_bytes: 0 }
+        let (mut bytes, length) = (Vec::new(), Protocol::Ll128.wire_bytes(capacity));
+        bytes.try_reserve_exact(length)?;
+        bytes.resize(length, 0);
+        Ok(Self { bytes: bytes.into(), payload_bytes: 0 })
     }
 
     #[inline]

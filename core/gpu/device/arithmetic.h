@@ -35,24 +35,26 @@ template <class Element, class Value>
 struct Native {
   typedef Element Bits;
   typedef Value Wide;
+  static constexpr Bits NOT_A_NUMBER = (Bits)-1 >> 1;
   static INLINE Wide widen(Bits bits) { return reinterpret<Wide>(bits); }
   static INLINE Bits narrow(Wide value) { return reinterpret<Bits>(value); }
 };
 
 // A float that is computed as a `float`, which has enough digits for the second rounding to do no harm. `LARGEST` is the
-// code of its largest finite value, and `CEILING` that of whatever is larger still.
-template <class Element, int FRACTION_BITS, int BIAS, u32 LARGEST, u32 CEILING, bool HAS_INFINITY>
+// code of its largest finite value, and `CEILING` that of whatever is larger still. In FNUZ, the code of -0 is the NaN.
+template <class Element, int FRACTION_BITS, int BIAS, u32 LARGEST, u32 CEILING, bool HAS_INFINITY, bool IS_FNUZ = false>
 struct Narrow {
   typedef Element Bits;
   typedef float Wide;
   enum : u32 { DROPPED = 23 - FRACTION_BITS, SIGN = 1u << (8 * sizeof(Bits) - 1), SIGN_SHIFT = 32 - 8 * sizeof(Bits) };
+  static constexpr Bits NOT_A_NUMBER = SIGN - !IS_FNUZ;
 
   static INLINE float power_of_two(int exponent) { return reinterpret<float>((u32)(127 + exponent) << 23); }
 
   static INLINE float widen(Bits bits) {
     u32 magnitude = bits & (SIGN - 1);
     u32 wide = reinterpret<u32>(reinterpret<float>(magnitude << DROPPED) * power_of_two(127 - BIAS));
-    if (magnitude > LARGEST) wide = HAS_INFINITY && magnitude == LARGEST + 1 ? 0x7f800000 : 0x7fffffff;
+    if (IS_FNUZ ? bits == SIGN : magnitude > LARGEST) wide = HAS_INFINITY && magnitude == LARGEST + 1 ? 0x7f800000 : 0x7fffffff;
     return reinterpret<float>(wide | (u32)(bits & SIGN) << SIGN_SHIFT);
   }
 
@@ -67,6 +69,7 @@ struct Narrow {
       u32 half = (1u << (DROPPED - 1)) - 1 + (magnitude >> DROPPED & 1);
       code = (magnitude - ((127u - BIAS) << 23) + half) >> DROPPED;
     }
+    if (IS_FNUZ && code == 0) return 0;
     return (code > LARGEST ? CEILING : code) | (wide >> SIGN_SHIFT & SIGN);
   }
 };
@@ -84,7 +87,7 @@ struct Float {
     else if (a != a || b != b) result = a != a ? b : a;
     // Equal numbers differ only if they are the two zeros.
     else result = (a == b ? (left & sign) != 0 : a < b) == (op == MIN) ? a : b;
-    return result != result ? sign - 1 : Format::narrow(result);
+    return result != result ? Format::NOT_A_NUMBER : Format::narrow(result);
   }
 
   // An average of floats multiplies first instead.
@@ -103,4 +106,6 @@ struct Float {
   apply(float64, Float<Native<u64, double>>)                        \
   apply(bfloat16, Float<Narrow<u16, 7, 127, 0x7f7f, 0x7f80, true>>) \
   apply(float8e4m3, Float<Narrow<u8, 3, 7, 0x7e, 0x7e, false>>)     \
-  apply(float8e5m2, Float<Narrow<u8, 2, 15, 0x7b, 0x7b, true>>)
+  apply(float8e5m2, Float<Narrow<u8, 2, 15, 0x7b, 0x7b, true>>)     \
+  apply(float8e4m3fnuz, Float<Narrow<u8, 3, 8, 0x7f, 0x7f, false, true>>) \
+  apply(float8e5m2fnuz, Float<Narrow<u8, 2, 16, 0x7f, 0x7f, false, true>>)

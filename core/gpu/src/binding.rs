@@ -65,7 +65,7 @@ macro_rules! seam_and_binding {
 
 pub use seam_and_binding;
 
-/// Opens the first of `names` that exports `needed`. The error says what was wrong with each.
+/// Opens the first of `names` that exports `needed`, or rather one that is loaded. The error says what was wrong with each.
 pub fn open_first(
     libraries: &dyn Libraries,
     what: &str,
@@ -73,7 +73,7 @@ pub fn open_first(
     needed: &str,
 ) -> Result<Arc<dyn Library>> {
     let mut findings = Vec::new();
-    for name in names {
+    for name in libraries.loaded_first(names) {
         match libraries.open(&name) {
             Ok(library) if library.symbol(needed).is_some() => return Ok(library),
             Ok(_) => findings.push(format!("{name} lacks {needed}")),

@@ -73,8 +73,8 @@ pub struct KernelsHandle {
     pub device: DeviceIndex,
     /// The `hipModule_t` or `CUmodule`.
     pub module: usize,
-    /// The `hipFunction_t` or `CUfunction` for each data type, by its code.
-    pub functions: [usize; ringlab_reduce::DataType::ALL.len()],
+    /// The `hipFunction_t` or `CUfunction` for each data type, by its discriminant.
+    pub functions: [usize; ringlab_reduce::DataType::WITH_FNUZ.len()],
 }
 
 /// A 64-bit word that the host reads and writes directly, and that a stream can wait on and write.

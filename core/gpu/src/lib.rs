@@ -25,7 +25,7 @@ pub use commons::Commons;
 pub use handle::{DeviceAddress, DeviceIndex, EventHandle, IpcHandle, KernelsHandle, Stream, WordHandle};
 pub use owned::{DeviceMemory, DmaBuf, Event, Gpu, Kernels, OwnedStream, PeerMemory, PinnedMemory, Word};
 pub use port::{Link, Mark, Port, Turn};
-pub use program::{Feeder, Program, Task, WINDOW_COMMANDS, collective_steps, in_stream_order};
+pub use program::{Feeder, Program, Task, WINDOW_COMMANDS, collective_steps, in_stream_order, stream_algorithm};
 pub use relay::Relay;
 pub use runtime::{DeviceInfo, Export, Exporter, Features, GpuRuntime, Placement, Residence};
 pub use settings::{DMABUF_ENABLE, LAUNCH_BLOCKING, Mode, PARAMETERS, Settings};

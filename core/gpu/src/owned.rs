@@ -6,7 +6,7 @@
 //! frees. So on a device that [defers](Gpu::deferring_to), memory can be dropped anywhere, as on the way out of an error.
 
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use ringlab_base::{Context, Result};
@@ -25,13 +25,23 @@ struct Shared {
     runtime: Arc<dyn GpuRuntime>,
     index: DeviceIndex,
     info: DeviceInfo,
+    allocated_bytes: Arc<AtomicUsize>,
 }
 
 impl Gpu {
     /// Opens a device.
     pub fn new(context: &Context, runtime: Arc<dyn GpuRuntime>, index: DeviceIndex) -> Result<Self> {
+        Self::open(context, runtime, index, Arc::default())
+    }
+
+    fn open(
+        context: &Context,
+        runtime: Arc<dyn GpuRuntime>,
+        index: DeviceIndex,
+        allocated_bytes: Arc<AtomicUsize>,
+    ) -> Result<Self> {
         let info = runtime.device_info(index)?;
-        Ok(Self(Arc::new(Shared { context: context.clone(), runtime, index, info }), Weak::new()))
+        Ok(Self(Arc::new(Shared { context: context.clone(), runtime, index, info, allocated_bytes }), Weak::new()))
     }
 
     /// The same device, whose memory is not freed while a stream program of these commons runs.
@@ -42,7 +52,10 @@ impl Gpu {
 
     /// Opens another device of the runtime, which defers as this one does.
     pub fn sibling(&self, index: DeviceIndex) -> Result<Self> {
-        Ok(Self(Self::new(self.context(), self.0.runtime.clone(), index)?.0, self.1.clone()))
+        Ok(Self(
+            Self::open(self.context(), self.0.runtime.clone(), index, self.0.allocated_bytes.clone())?.0,
+            self.1.clone(),
+        ))
     }
 
     /// The process that uses it.
@@ -65,9 +78,15 @@ impl Gpu {
         &self.0.info
     }
 
+    /// The device memory that is held through this value, its clones and its siblings.
+    pub fn allocated_bytes(&self) -> usize {
+        self.0.allocated_bytes.load(Ordering::Relaxed)
+    }
+
     /// Device memory with unspecified contents.
     pub fn allocate(&self, bytes: usize, placement: Placement) -> Result<DeviceMemory> {
         let address = self.runtime().allocate(self.index(), bytes, placement)?;
+        self.0.allocated_bytes.fetch_add(bytes, Ordering::Relaxed);
         Ok(DeviceMemory { gpu: self.clone(), address, bytes })
     }
 
@@ -165,6 +184,7 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
+        self.gpu.0.allocated_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         let address = self.address;
         // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
         self.gpu.free(move |gpu| unsafe { gpu.runtime().free(gpu.index(), address) });

@@ -192,3 +192,10 @@ pub trait GpuRuntime: Send + Sync {
     /// Runs the reduction kernel.
     unsafe fn reduce(&self, stream: Stream, kernels: &KernelsHandle, reduction: &Reduction) -> Result<()>;
 }
+
+impl DeviceInfo {
+    /// Whether NCCL's two float8 types mean the FNUZ formats on it, as they do on the MI300 series.
+    pub fn has_fnuz_float8(&self) -> bool {
+        self.architecture.starts_with("gfx94")
+    }
+}

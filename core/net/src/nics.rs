@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::Path;
 
 use ringlab_base::Context;
-use ringlab_base::interface::NameFilter;
 
 use crate::params;
 
@@ -42,15 +41,14 @@ pub struct Nics {
 }
 
 impl Nics {
-    /// Counts those that `NCCL_IB_HCA` lets through.
+    /// Counts those that `NCCL_IB_HCA` and `NCCL_IB_DISABLE` leave.
     pub fn detect(context: &Context) -> Self {
         let none = |make| Self { make, count: 0, rate_gbps: 0 };
         if context.text(&params::NET).is_some_and(|name| name.eq_ignore_ascii_case("ROCM-IB")) {
             return none(NicMake::Ainic);
         }
         let mut tallies = [NicMake::Default, NicMake::Mlx, NicMake::Ainic, NicMake::Bnxt2].map(none);
-        let filter = context.text(&params::IB_HCA).unwrap_or_default();
-        for name in entries(context, Path::new(CLASS)).iter().filter(|name| NameFilter::new(&filter).allows(name)) {
+        for name in entries(context, Path::new(CLASS)).iter().filter(|name| ringlab_topo::allows_rdma(context, name)) {
             let directory = Path::new(CLASS).join(name);
             let Some(make) = make_of(context, &directory) else { continue };
             let tally = &mut tallies[make as usize];

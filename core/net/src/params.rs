@@ -5,7 +5,7 @@ use ringlab_base::params::Param;
 /// The parameters that the transport reads.
 pub const PARAMETERS: &[Param] = &[
     NET,
-    IB_HCA,
+    CROSS_NIC,
     AINIC_ROCE,
     SHARED_BUFFERS,
     SHARED_COMMS,
@@ -23,8 +23,8 @@ pub const PARAMETERS: &[Param] = &[
 ];
 
 pub(crate) const NET: Param = Param::text("NCCL_NET", "The name of the only net provider to try, such as Socket");
-pub(crate) const IB_HCA: Param =
-    Param::text("NCCL_IB_HCA", "Prefixes of the RDMA NICs to count; a leading ^ inverts, and = asks for whole names");
+pub(crate) const CROSS_NIC: Param =
+    Param::integer("NCCL_CROSS_NIC", 2, "0 sends by the NIC that has the number of the receiver's");
 pub(crate) const AINIC_ROCE: Param =
     Param::integer("RCCL_AINIC_ROCE", -1, "0 takes AINICs for NICs of no known make, and 1 all the others");
 pub(crate) const SHARED_BUFFERS: Param =

@@ -95,7 +95,9 @@ impl Transport {
 
     /// Starts the sending end of a connection for host buffers.
     pub fn connect(&self, setup: &Setup, handle: impl AsRef<[u8]>) -> Result<Connecting> {
-        Dialler::start(&self.0, setup, Cargo::Host, Offer::read(setup, handle.as_ref())?).map(Connecting)
+        let offer = Offer::read(setup, handle.as_ref())?;
+        let setup = Setup { device: self.0.rail(offer.device).unwrap_or(setup.device), ..setup.clone() };
+        Dialler::start(&self.0, &setup, Cargo::Host, offer).map(Connecting)
     }
 
     /// Prepares for the buffers of one GPU.
@@ -154,6 +156,12 @@ impl Shared {
 
     pub(crate) fn net(&self) -> &dyn Net {
         self.net.as_deref().expect("the provider is finalised last")
+    }
+
+    /// The device by which data must leave for a receiver's, if it may not cross from one rail to another.
+    pub(crate) fn rail(&self, receivers_device: usize) -> Option<usize> {
+        Some(receivers_device)
+            .filter(|&device| device < self.devices.len() && !self.context.enabled(&params::CROSS_NIC))
     }
 
     pub(crate) fn take(&self, path: Path) {

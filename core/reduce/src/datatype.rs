@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::narrow::{BF16, E4M3, E5M2, F16};
+use crate::narrow::{BF16, E4M3, E4M3_FNUZ, E5M2, E5M2_FNUZ, F16};
 
-/// The type of one element. The discriminants are the values of `ncclDataType_t`.
+/// The type of one element. The discriminants index [`Self::WITH_FNUZ`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DataType {
     /// `ncclInt8`.
@@ -31,10 +31,14 @@ pub enum DataType {
     F8E4M3 = 10,
     /// `ncclFloat8e5m2`: the OCP format, largest finite value 57344.
     F8E5M2 = 11,
+    /// `ncclFloat8e4m3` on MI300: no infinity, no -0, largest value 240.
+    F8E4M3Fnuz = 12,
+    /// `ncclFloat8e5m2` on MI300: no infinity, no -0, largest value 57344.
+    F8E5M2Fnuz = 13,
 }
 
 impl DataType {
-    /// Every type, in order of code.
+    /// A type for each `ncclDataType_t`, in order of code.
     pub const ALL: [Self; 12] = [
         Self::I8,
         Self::U8,
@@ -50,10 +54,31 @@ impl DataType {
         Self::F8E5M2,
     ];
 
+    /// [`Self::ALL`], and then the two that share a code with one of those.
+    pub const WITH_FNUZ: [Self; 14] = {
+        let [a, b, c, d, e, f, g, h, i, j, k, l] = Self::ALL;
+        [a, b, c, d, e, f, g, h, i, j, k, l, Self::F8E4M3Fnuz, Self::F8E5M2Fnuz]
+    };
+
     /// The value of `ncclDataType_t`.
     #[inline]
     pub const fn code(self) -> u32 {
-        self as u32
+        match self {
+            Self::F8E4M3Fnuz => Self::F8E4M3 as u32,
+            Self::F8E5M2Fnuz => Self::F8E5M2 as u32,
+            other => other as u32,
+        }
+    }
+
+    /// The type that has this one's code where float8 is FNUZ.
+    #[inline]
+    #[must_use]
+    pub const fn in_fnuz(self) -> Self {
+        match self {
+            Self::F8E4M3 => Self::F8E4M3Fnuz,
+            Self::F8E5M2 => Self::F8E5M2Fnuz,
+            other => other,
+        }
     }
 
     /// The type with this `ncclDataType_t` value, if there is one.
@@ -66,7 +91,7 @@ impl DataType {
     #[inline]
     pub const fn size_bytes(self) -> usize {
         match self {
-            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 | Self::F8E4M3Fnuz | Self::F8E5M2Fnuz => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
@@ -88,6 +113,8 @@ impl DataType {
             Self::Bf16 => "bfloat16",
             Self::F8E4M3 => "float8e4m3",
             Self::F8E5M2 => "float8e5m2",
+            Self::F8E4M3Fnuz => "float8e4m3fnuz",
+            Self::F8E5M2Fnuz => "float8e5m2fnuz",
         }
     }
 
@@ -116,6 +143,8 @@ impl DataType {
             Self::Bf16 => put(element, (BF16.encode(value) as u16).to_ne_bytes()),
             Self::F8E4M3 => element[0] = E4M3.encode(value) as u8,
             Self::F8E5M2 => element[0] = E5M2.encode(value) as u8,
+            Self::F8E4M3Fnuz => element[0] = E4M3_FNUZ.encode(value) as u8,
+            Self::F8E5M2Fnuz => element[0] = E5M2_FNUZ.encode(value) as u8,
         }
     }
 
@@ -138,6 +167,8 @@ impl DataType {
             Self::Bf16 => BF16.decode(u16::from_ne_bytes(get(element)).into()),
             Self::F8E4M3 => E4M3.decode(element[0].into()),
             Self::F8E5M2 => E5M2.decode(element[0].into()),
+            Self::F8E4M3Fnuz => E4M3_FNUZ.decode(element[0].into()),
+            Self::F8E5M2Fnuz => E5M2_FNUZ.decode(element[0].into()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The arithmetic of one element. It has no branches once compiled, so that loops over it vectorise.
 
-use crate::narrow::{BF16, E4M3, E5M2, F16, shift_to_nearest_even};
+use crate::narrow::{BF16, E4M3, E4M3_FNUZ, E5M2, E5M2_FNUZ, F16, shift_to_nearest_even};
 
 /// A type that the processor computes in.
 pub(crate) trait Number: Copy + Default {
@@ -176,6 +176,8 @@ macro_rules! narrow_float {
 narrow_float!(Float16, u16, F16);
 narrow_float!(Float8E4M3, u8, E4M3);
 narrow_float!(Float8E5M2, u8, E5M2);
+narrow_float!(Float8E4M3Fnuz, u8, E4M3_FNUZ);
+narrow_float!(Float8E5M2Fnuz, u8, E5M2_FNUZ);
 
 pub(crate) struct Bfloat16;
 

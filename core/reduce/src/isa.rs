@@ -8,7 +8,7 @@ use crate::kernel::Kernels;
 /// Declares a [`crate::kernel::Target`] and the table of its kernels.
 macro_rules! target {
     ($table:ident, $name:ident, $float16:ty $(, $features:literal)?) => {
-        static $table: [$crate::kernel::Kernels; 12] = $crate::kernel::Table::<$name>::ALL;
+        static $table: [$crate::kernel::Kernels; 14] = $crate::kernel::Table::<$name>::ALL;
 
         struct $name;
 
@@ -48,7 +48,7 @@ target!(PORTABLE, Portable, Float16);
 #[derive(Clone, Copy)]
 pub struct InstructionSet {
     name: &'static str,
-    pub(crate) kernels: &'static [Kernels; 12],
+    pub(crate) kernels: &'static [Kernels; 14],
 }
 
 impl InstructionSet {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::Scalar;
-use crate::element::{Bfloat16, Element, Float8E4M3, Float8E5M2, Integer, Number};
+use crate::element::{Bfloat16, Element, Float8E4M3, Float8E4M3Fnuz, Float8E5M2, Float8E5M2Fnuz, Integer, Number};
 
 /// How many elements go through the vector units together.
 const LANES: usize = 16;
@@ -54,8 +54,8 @@ pub(crate) trait Target {
 pub(crate) struct Table<T>(PhantomData<T>);
 
 impl<T: Target> Table<T> {
-    /// Indexed by [`crate::DataType::code`].
-    pub(crate) const ALL: [Kernels; 12] = [
+    /// In the order of [`crate::DataType::WITH_FNUZ`].
+    pub(crate) const ALL: [Kernels; 14] = [
         Row::<T, i8, u8>::INTEGER,
         Row::<T, u8>::INTEGER,
         Row::<T, i32, u32>::INTEGER,
@@ -68,6 +68,8 @@ impl<T: Target> Table<T> {
         Row::<T, Bfloat16>::NUMBER,
         Row::<T, Float8E4M3>::NUMBER,
         Row::<T, Float8E5M2>::NUMBER,
+        Row::<T, Float8E4M3Fnuz>::NUMBER,
+        Row::<T, Float8E5M2Fnuz>::NUMBER,
     ];
 }
 

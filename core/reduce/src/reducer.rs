@@ -47,7 +47,7 @@ impl Reducer {
     #[inline]
     pub fn with_instruction_set(datatype: DataType, op: ReduceOp, ranks: usize, set: InstructionSet) -> Self {
         let ranks = u32::try_from(ranks).ok().filter(|&ranks| ranks != 0).expect("the rank count is out of range");
-        let kernels = &set.kernels[datatype.code() as usize];
+        let kernels = &set.kernels[datatype as usize];
         let plain = |kernel| Self {
             combine_partial: kernel,
             combine_input: kernel,

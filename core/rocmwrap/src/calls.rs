@@ -46,6 +46,21 @@ pub(crate) fn hip_says(hip: &dyn Hip, call: &str, status: hip::Status, benign: h
     }
 }
 
+/// Whether a query found that the work has run.
+#[track_caller]
+pub(crate) fn is_ready(
+    hip: &dyn Hip,
+    call: &str,
+    status: hip::Status,
+    records_not_ready: impl FnOnce() -> bool,
+) -> Result<bool> {
+    // Where HIP has not recorded it, clearing would erase an error of the application's.
+    if status == hip::ERROR_NOT_READY && !records_not_ready() {
+        return Ok(false);
+    }
+    hip_says(hip, call, status, hip::ERROR_NOT_READY)
+}
+
 #[track_caller]
 pub(crate) fn check_rocr(call: &str, status: rocr::Status) -> Result<()> {
     match status {

@@ -1,7 +1,7 @@
 //! Starting ROCm: the libraries, and then the gates.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ringlab_base::log::Subsystem;
 use ringlab_base::{Context, Error, ErrorKind, Result};
@@ -33,6 +33,7 @@ pub struct Rocm {
     pub(crate) features: Features,
     pub(crate) gate: Option<dmabuf::Gate>,
     pub(crate) context: Context,
+    pub(crate) is_before_hip_7: OnceLock<bool>,
     code_object: Option<&'static [u8]>,
 }
 
@@ -49,7 +50,8 @@ impl Rocm {
         let Seams { hip, rocr, code_object } = seams;
         let mut features = Features::default();
         features.launch_blocking = context.text(&params::LAUNCH_BLOCKING).is_some_and(|value| value != "0");
-        let mut rocm = Self { hip, features, gate: None, context: context.clone(), code_object };
+        let mut rocm =
+            Self { hip, features, gate: None, context: context.clone(), is_before_hip_7: OnceLock::new(), code_object };
         // SAFETY: the flags must be 0.
         if hip_says(&*rocm.hip, "hipInit", unsafe { rocm.hip.hipInit(0) }, hip::ERROR_NO_DEVICE)? {
             rocm.run_gates(rocr);

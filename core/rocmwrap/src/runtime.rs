@@ -16,6 +16,8 @@ use crate::hip::{self, PointerAttributes};
 use crate::{Rocm, dmabuf};
 
 const BUS_ID_BYTES: usize = 32;
+/// As `hipRuntimeGetVersion` gives it.
+const HIP_7: c_int = 70_000_000;
 
 impl Rocm {
     /// Runs `call` with `device` current, and then gives the thread its own device back.
@@ -43,6 +45,12 @@ impl Rocm {
     fn allocate_with(&self, device: DeviceIndex, bytes: usize, flags: c_uint) -> Result<*mut c_void> {
         // SAFETY: the answer has the right type.
         self.on(device, || unsafe { hip_get!(self.hip, hipExtMallocWithFlags(bytes, flags)) })
+    }
+
+    fn is_before_hip_7(&self) -> bool {
+        // SAFETY: the answer has the right type.
+        let ask = || unsafe { hip_get!(self.hip, hipRuntimeGetVersion()) };
+        *self.is_before_hip_7.get_or_init(|| ask().is_ok_and(|version: c_int| version < HIP_7))
     }
 
     fn gate(&self) -> Result<&dmabuf::Gate> {
@@ -229,7 +237,7 @@ impl GpuRuntime for Rocm {
 
     unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
         let query = || unsafe { self.hip.hipStreamQuery(stream.raw) };
-        self.on_stream(stream, || hip_says(&*self.hip, "hipStreamQuery", query(), hip::ERROR_NOT_READY))
+        self.on_stream(stream, || calls::is_ready(&*self.hip, "hipStreamQuery", query(), || self.is_before_hip_7()))
     }
 
     unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
@@ -238,8 +246,12 @@ impl GpuRuntime for Rocm {
 
     unsafe fn is_capturing(&self, stream: Stream) -> Result<bool> {
         let mut status = hip::CAPTURE_STATUS_NONE;
-        self.on_stream(stream, || unsafe { hip_call!(self.hip, hipStreamIsCapturing(stream.raw, &mut status)) })?;
-        Ok(status != hip::CAPTURE_STATUS_NONE)
+        // Work on the null stream would join any capture of a blocking stream, and HIP refuses to speak of it meanwhile.
+        let has_answered = self.on_stream(stream, || {
+            let result = unsafe { self.hip.hipStreamIsCapturing(stream.raw, &mut status) };
+            hip_says(&*self.hip, "hipStreamIsCapturing", result, hip::ERROR_STREAM_CAPTURE_IMPLICIT)
+        })?;
+        Ok(!has_answered || status != hip::CAPTURE_STATUS_NONE)
     }
 
     fn create_event(&self, device: DeviceIndex) -> Result<EventHandle> {
@@ -256,7 +268,8 @@ impl GpuRuntime for Rocm {
     }
 
     unsafe fn has_happened(&self, event: EventHandle) -> Result<bool> {
-        hip_says(&*self.hip, "hipEventQuery", unsafe { self.hip.hipEventQuery(event.raw) }, hip::ERROR_NOT_READY)
+        let status = unsafe { self.hip.hipEventQuery(event.raw) };
+        calls::is_ready(&*self.hip, "hipEventQuery", status, || self.is_before_hip_7())
     }
 
     unsafe fn wait_event(&self, stream: Stream, event: EventHandle) -> Result<()> {
@@ -291,10 +304,11 @@ impl GpuRuntime for Rocm {
         self.on(device, || {
             let module = unsafe { hip_get!(self.hip, hipModuleLoadData(image.as_ptr().cast())) }?;
             let mut kernels = KernelsHandle { device, module, functions: Default::default() };
-            let found = DataType::ALL.into_iter().zip(&mut kernels.functions).try_for_each(|(datatype, function)| {
-                let name = CString::new(kernel::name(datatype)).expect("a kernel's name is plain text");
-                unsafe { hip_call!(self.hip, hipModuleGetFunction(function, module, name.as_ptr())) }
-            });
+            let found =
+                DataType::WITH_FNUZ.into_iter().zip(&mut kernels.functions).try_for_each(|(datatype, function)| {
+                    let name = CString::new(kernel::name(datatype)).expect("a kernel's name is plain text");
+                    unsafe { hip_call!(self.hip, hipModuleGetFunction(function, module, name.as_ptr())) }
+                });
             // The first failure is the one to report.
             found.map(|()| kernels).inspect_err(|_| drop(unsafe { self.unload_kernels(&kernels) }))
         })
@@ -305,7 +319,7 @@ impl GpuRuntime for Rocm {
     }
 
     unsafe fn reduce(&self, stream: Stream, kernels: &KernelsHandle, reduction: &Reduction) -> Result<()> {
-        let function = kernels.functions[reduction.datatype.code() as usize];
+        let function = kernels.functions[reduction.datatype as usize];
         let (blocks, threads) = (reduction.grid_blocks(), kernel::BLOCK_THREADS);
         let mut arguments = reduction.arguments();
         let mut parameters = [(&raw mut arguments).cast::<c_void>()];

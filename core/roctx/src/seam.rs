@@ -32,7 +32,7 @@ impl RoctxLibrary {
     /// Loads the first of [`LIBRARY_NAMES`] that has both functions. The error says what was wrong with each.
     pub fn load(libraries: &dyn Libraries) -> Result<Self> {
         let mut findings = Vec::new();
-        for name in LIBRARY_NAMES {
+        for name in libraries.loaded_first(LIBRARY_NAMES) {
             match libraries.open(name).map(Self::bind) {
                 Ok(Some(library)) => return Ok(library),
                 Ok(None) => findings.push(format!("{name} lacks roctxRangePushA or roctxRangePop")),

@@ -74,6 +74,13 @@ impl Algorithms {
         self
     }
 
+    /// This set but for one.
+    #[must_use]
+    pub const fn without(mut self, algorithm: Algorithm) -> Self {
+        self.0[algorithm as usize] = false;
+        self
+    }
+
     /// Whether `algorithm` is in the set.
     pub const fn contains(self, algorithm: Algorithm) -> bool {
         self.0[algorithm as usize]

@@ -4,11 +4,8 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ringlab_amdsmi::host::HostPath;
-use ringlab_base::Context;
-use ringlab_base::log::{Level, Subsystem};
-
-use crate::{Distance, GDR_LEVEL, GDR_READ, LinkKind, PXN_DISABLE, Place, Topology};
+use crate::level::PathType;
+use crate::{Distance, GDR_LEVEL, GDR_READ, LinkKind, P2P_PXN_LEVEL, PXN_DISABLE, Place, Topology};
 
 /// What the link between NUMA nodes is taken to carry, so that a far NIC beats a near one only if that one is slow.
 const ACROSS_NUMA_MBPS: u64 = 128_000;
@@ -37,19 +34,19 @@ pub enum Direction {
 pub struct Network {
     topology: Arc<Topology>,
     devices: Vec<(NetDevice, Option<Place>)>,
-    /// The farthest that GDR reaches, if it is allowed at all.
-    gdr_level: Option<Distance>,
+    /// The farthest that GDR reaches.
+    gdr_level: PathType,
 }
 
 impl Network {
     /// Finds where each device is.
     pub fn new(topology: Arc<Topology>, devices: impl IntoIterator<Item = NetDevice>) -> Self {
-        let context = topology.context();
+        let gdr_level = PathType::read(topology.context(), &GDR_LEVEL, Distance::Pxb);
         let locate = |device: NetDevice| {
-            let place = device.pci_path.as_ref().and_then(|path| Place::of(&HostPath::new(context, path)));
+            let place = device.pci_path.as_ref().and_then(|path| topology.locate(path));
             (device, place)
         };
-        Self { devices: devices.into_iter().map(locate).collect(), gdr_level: gdr_level(context), topology }
+        Self { devices: devices.into_iter().map(locate).collect(), gdr_level, topology }
     }
 
     /// How far a device is from a GPU.
@@ -72,39 +69,38 @@ impl Network {
     /// Whether a device should read or write a GPU's memory itself (GDR).
     pub fn gdr(&self, gpu: usize, device: usize, direction: Direction) -> bool {
         let allowed = direction == Direction::Receive || self.topology.context().enabled(&GDR_READ);
-        allowed && self.devices[device].0.gpu_memory && Some(self.distance(gpu, device)) <= self.gdr_level
+        let is_able = self.devices[device].0.gpu_memory && self.topology.allows_gdr(gpu);
+        allowed && is_able && PathType::Pci(self.distance(gpu, device)) <= self.gdr_level
     }
 
     /// The peer through which a GPU should send to a device that is behind a CPU (PXN): the nearest of `peers` that shares a
     /// switch with the device, can use GDR with it, and has XGMI from the GPU.
     pub fn proxy_for(&self, gpu: usize, device: usize, peers: impl IntoIterator<Item = usize>) -> Option<usize> {
-        let near = |gpu| self.distance(gpu, device) <= Distance::Pxb;
-        if self.topology.context().enabled(&PXN_DISABLE) || near(gpu) {
+        let is_far = self.distance(gpu, device) > Distance::Pxb;
+        is_far.then(|| self.nearest_proxy(gpu, device, peers)).flatten()
+    }
+
+    /// As [`Self::proxy_for`], for a send that is no part of a collective.
+    pub fn p2p_proxy_for(&self, gpu: usize, device: usize, peers: impl IntoIterator<Item = usize>) -> Option<usize> {
+        match self.topology.context().integer(&P2P_PXN_LEVEL) {
+            0 => None,
+            1 => self.proxy_for(gpu, device, peers),
+            _ => {
+                let is_nearer = |&peer: &usize| self.distance(peer, device) < self.distance(gpu, device);
+                self.nearest_proxy(gpu, device, peers).filter(is_nearer)
+            }
+        }
+    }
+
+    fn nearest_proxy(&self, gpu: usize, device: usize, peers: impl IntoIterator<Item = usize>) -> Option<usize> {
+        if self.topology.context().enabled(&PXN_DISABLE) {
             return None;
         }
         let serves = |&peer: &usize| {
-            near(peer)
+            self.distance(peer, device) <= Distance::Pxb
                 && self.gdr(peer, device, Direction::Send)
                 && self.topology.link(gpu, peer).kind == LinkKind::Xgmi
         };
         peers.into_iter().filter(serves).min_by_key(|&peer| self.distance(peer, device))
-    }
-}
-
-/// NCCL's names for distances that no NIC has here count as the next nearer one that it can have.
-fn gdr_level(context: &Context) -> Option<Distance> {
-    let text = context.text(&GDR_LEVEL).unwrap_or_else(|| "PXB".to_owned());
-    match text.trim().to_ascii_uppercase().as_str() {
-        "0" | "LOC" | "XGMI" | "NVL" | "NVB" | "C2C" => None,
-        "1" | "PIX" => Some(Distance::Pix),
-        "2" | "PXB" | "P2C" | "PXN" => Some(Distance::Pxb),
-        "3" | "PHB" => Some(Distance::Phb),
-        far if far == "SYS" || far.parse::<u64>().is_ok_and(|number| number >= 4) => Some(Distance::Sys),
-        _ => {
-            let line =
-                format_args!("{}={text} is not LOC, PIX, PXB, PHB, SYS or a number; using PXB", GDR_LEVEL.name());
-            context.log().write(Level::Attention, Subsystem::Env, line);
-            Some(Distance::Pxb)
-        }
     }
 }

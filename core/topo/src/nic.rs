@@ -2,8 +2,11 @@
 
 use ringlab_amdsmi::host::HostPath;
 use ringlab_base::Context;
+use ringlab_base::interface::NameFilter;
 
-use crate::Place;
+use crate::{IB_DISABLE, IB_HCA, Place};
+
+const RDMA_CLASS: &str = "/sys/class/infiniband";
 
 /// What a network card speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +36,20 @@ pub struct Nic {
     pub place: Option<Place>,
 }
 
+/// Whether `NCCL_IB_DISABLE` and `NCCL_IB_HCA` leave a port of the RDMA device of this name.
+pub fn allows_rdma(context: &Context, name: &str) -> bool {
+    let list = context.text(&IB_HCA).unwrap_or_default();
+    let (filter, ports) = (NameFilter::new(&list), HostPath::new(context, format!("{RDMA_CLASS}/{name}/ports")));
+    let has_port = || ports.list().unwrap_or_default().iter().any(|port| filter.allows_port(name, port));
+    !context.enabled(&IB_DISABLE) && if list.contains(':') { has_port() } else { filter.allows(name) }
+}
+
 pub(crate) fn discover(context: &Context) -> Vec<Nic> {
     let class = |path| {
         let folder = HostPath::new(context, path).optional();
         folder.list().unwrap_or_default().into_iter().map(move |name| (folder.join(&name), name))
     };
-    let mut nics: Vec<_> = class("/sys/class/infiniband").filter_map(|(folder, name)| rdma(&folder, name)).collect();
+    let mut nics: Vec<_> = class(RDMA_CLASS).filter_map(|(folder, name)| rdma(&folder, name)).collect();
     let taken: Vec<_> = nics.iter().filter_map(|nic| Some(nic.place.as_ref()?.address)).collect();
     for (folder, name) in class("/sys/class/net").filter(|(folder, _)| folder.join("device").exists()) {
         let place = Place::of(&folder.join("device"));

@@ -1,6 +1,6 @@
 //! What a process knows of its machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use ringlab_amdsmi::host::HostPath;
@@ -10,7 +10,9 @@ use ringlab_base::log::{Level, Subsystem};
 use ringlab_base::pci::PciAddress;
 use ringlab_base::{Context, Result};
 
-use crate::{Link, Nic, Place, Seams, Source, nic, visible};
+use crate::file::{File, GpuEntry};
+use crate::level::PathType;
+use crate::{Distance, Link, LinkKind, NVB_DISABLE, NetDevice, Nic, P2P_LEVEL, Place, Seams, Source, nic, visible};
 
 /// A GPU, or a partition of one.
 #[derive(Debug)]
@@ -36,6 +38,7 @@ pub struct Topology {
     gpus: Vec<Gpu>,
     visible: Vec<usize>,
     nics: OnceLock<Vec<Nic>>,
+    file: OnceLock<File>,
 }
 
 impl Topology {
@@ -56,7 +59,7 @@ impl Topology {
         // The runtime has applied the variables itself.
         let unfiltered = gpus.is_empty() || smi.as_ref().map(Smi::source) == Some(Source::Runtime);
         let visible = if unfiltered { (0..gpus.len()).collect() } else { visible::visible(context, &gpus) };
-        Self { context: context.clone(), smi, gpus, visible, nics: OnceLock::new() }
+        Self { context: context.clone(), smi, gpus, visible, nics: OnceLock::new(), file: OnceLock::new() }
     }
 
     /// What listed the GPUs, unless nothing could.
@@ -80,7 +83,7 @@ impl Topology {
         self.gpus.iter().position(|gpu| gpu.smi_index == smi_index)
     }
 
-    /// Where a GPU is, if sysfs says.
+    /// Where a GPU is, if the topology file or sysfs says.
     pub fn place(&self, gpu: usize) -> Option<&Place> {
         let Gpu { address, place, .. } = &self.gpus[gpu];
         let find = || {
@@ -90,12 +93,45 @@ impl Topology {
             let folder = folder(if on_bus { *address } else { address.first_function() });
             Place::of(&if self.source() == Some(Source::Runtime) { folder.optional() } else { folder })
         };
-        place.get_or_init(find).as_ref()
+        let listed = || self.file().place(*address).or_else(|| self.file().place(address.first_function()));
+        place.get_or_init(|| listed().or_else(|| Some(self.file().amend(find()?)))).as_ref()
+    }
+
+    /// A net provider's device, with what the topology file says of the one of this name.
+    pub fn amend(&self, name: &str, found: NetDevice) -> NetDevice {
+        let Some(entry) = self.file().nets.get(name) else { return found };
+        NetDevice {
+            pci_path: entry.address.map(|address| format!("/sys/bus/pci/devices/{address}").into()).or(found.pci_path),
+            speed_mbps: entry.speed_mbps.unwrap_or(found.speed_mbps),
+            gpu_memory: found.gpu_memory && !entry.bars_gdr,
+        }
+    }
+
+    /// Whether `NCCL_P2P_LEVEL` lets one GPU write to another's memory. GPUs that are not known are far apart.
+    pub fn allows_p2p(&self, gpus: Option<(usize, usize)>) -> bool {
+        let path = |from, to| match self.link(from, to) {
+            _ if from == to => PathType::Nvl,
+            Link { kind: LinkKind::Xgmi, hops: ..=1, .. } => PathType::Nvl,
+            Link { kind: LinkKind::Xgmi, .. } if !self.context.enabled(&NVB_DISABLE) => PathType::Nvb,
+            _ => PathType::Pci(Place::distance(self.place(from), self.place(to))),
+        };
+        let level = PathType::read(&self.context, &P2P_LEVEL, Distance::Sys);
+        level == PathType::Pci(Distance::Sys) || gpus.is_some_and(|(from, to)| path(from, to) <= level)
     }
 
     /// The way from one GPU to another.
     pub fn link(&self, from: usize, to: usize) -> Link {
-        self.ask(from, |smi, from| smi.link(from, self.gpus[to].smi_index)).unwrap_or(Link::UNKNOWN)
+        let mut link = self.ask(from, |smi, from| smi.link(from, self.gpus[to].smi_index)).unwrap_or(Link::UNKNOWN);
+        let links_of = |gpu| self.entry(gpu).map(|entry| &entry.links).filter(|links| !links.is_empty());
+        if let Some(links) = links_of(from).filter(|_| from != to) {
+            let switched = links.get(&None).filter(|_| links_of(to).is_some_and(|links| links.contains_key(&None)));
+            match links.get(&Some(self.gpus[to].address)).or(switched) {
+                Some(&count) => (link.kind, link.hops, link.count) = (LinkKind::Xgmi, 1, count as _),
+                None if link.hops > 1 => {}
+                None => (link.kind, link.hops, link.count) = (LinkKind::Pcie, Link::UNKNOWN.hops, Link::UNKNOWN.count),
+            }
+        }
+        link
     }
 
     /// The version of a GPU's compute firmware, if it is known.
@@ -110,7 +146,13 @@ impl Topology {
 
     /// The RDMA devices and then the other interfaces, each by name.
     pub fn nics(&self) -> &[Nic] {
-        self.nics.get_or_init(|| nic::discover(&self.context))
+        let amend = |mut nic: Nic| {
+            let entry = self.file().nets.get(&nic.name);
+            let listed = entry.and_then(|entry| self.file().place(entry.address?));
+            nic.place = listed.or_else(|| Some(self.file().amend(nic.place.take()?)));
+            Nic { speed_mbps: entry.and_then(|entry| entry.speed_mbps).or(nic.speed_mbps), ..nic }
+        };
+        self.nics.get_or_init(|| nic::discover(&self.context).into_iter().map(amend).collect())
     }
 
     /// Logs what is known of a GPU, at INFO under `GRAPH`. If that is off, nothing is read.
@@ -138,6 +180,25 @@ impl Topology {
 
     pub(crate) fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// Where the device is whose folder in sysfs this is. The topology file may know one that is not there.
+    pub(crate) fn locate(&self, folder: &Path) -> Option<Place> {
+        let listed = folder.file_name().and_then(|name| self.file().place(name.to_str()?.parse().ok()?));
+        listed.or_else(|| Some(self.file().amend(Place::of(&HostPath::new(&self.context, folder))?)))
+    }
+
+    pub(crate) fn allows_gdr(&self, gpu: usize) -> bool {
+        self.entry(gpu).is_none_or(|entry| !entry.bars_gdr)
+    }
+
+    fn entry(&self, gpu: usize) -> Option<&GpuEntry> {
+        self.file().gpus.get(&self.gpus[gpu].address)
+    }
+
+    fn file(&self) -> &File {
+        let read = || File::read(&self.context).inspect_err(|error| self.context.log().warn(error));
+        self.file.get_or_init(|| read().unwrap_or_default())
     }
 
     /// The backend has logged any failure that is worth a line.

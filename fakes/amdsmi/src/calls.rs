@@ -48,7 +48,7 @@ statuses!(
 );
 
 /// What a bare `error` gives.
-const API_FAILED: i32 = 7;
+pub(crate) const API_FAILED: i32 = 7;
 
 /// The call of any function of the library.
 pub const fn call(name: &'static str) -> Call {

@@ -22,7 +22,7 @@ pub(crate) fn info(machine: &Machine, gpu: usize) -> Option<Vec<u8>> {
     let mut bytes = machine.gpus[gpu].bdf.to_smi_bdf().to_ne_bytes().to_vec();
     let words = |words: &[u32]| words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>();
     // The real library leaves the version unreported.
-    let kind = number(&fabric.link_type, &["UALoE", "UALLink"]);
+    let kind = number(&fabric.link_type.replace("UALLink", "UALink"), &["UALoE", "UALink"]);
     bytes.extend(words(&[u32::MAX, fabric.accelerator_id, kind, fabric.bandwidth, fabric.latency_ns]));
     bytes.extend(u128::from_str_radix(&fabric.pod_id.replace('-', ""), 16).unwrap_or(0).to_be_bytes());
     bytes.extend(words(&[fabric.pod_size, fabric.virtual_pod_id, fabric.virtual_pod_size]));
@@ -30,7 +30,10 @@ pub(crate) fn info(machine: &Machine, gpu: usize) -> Option<Vec<u8>> {
     bytes.extend(words(&local.into_iter().chain([u32::MAX; 16]).take(local_max).collect::<Vec<_>>()));
     bytes.extend(words(&[
         number(&fabric.address_mode, &["source-aliasing", "source-identification"]),
-        number(&fabric.state, &["unconfigured", "configured", "ready", "active", "error"]),
+        number(
+            fabric.state.trim_start_matches("ppod_").trim_start_matches("vpod_"),
+            &["unconfigured", "configured", "ready", "active", "error"],
+        ),
     ]));
     bytes.resize(written, 0);
     Some(bytes)

@@ -17,6 +17,7 @@ use crate::{calls, fabric};
 /// Handles are these bases plus a number, so none is null and no socket passes for a processor.
 const SOCKET_BASE: usize = 0x5_0000;
 const PROCESSOR_BASE: usize = 0x7_0000;
+const INIT_AMD_CPUS: u64 = 1;
 
 /// The amd_smi of one process.
 pub struct FakeAmdSmi {
@@ -24,6 +25,8 @@ pub struct FakeAmdSmi {
     /// The processors of each socket. Numbers past the GPUs' are CPUs.
     sockets: Vec<Vec<usize>>,
     starts: Mutex<Vec<Resource>>,
+    /// While it runs, the flags of the init that started it. Those of a later one are ignored.
+    flags: Mutex<Option<u64>>,
     buffers: Mutex<Vec<(Buffer, Resource)>>,
 }
 
@@ -37,8 +40,14 @@ impl FakeAmdSmi {
         let packages = gpus.chunk_by(|&a, &b| machine.gpus[a].bus_address() == machine.gpus[b].bus_address());
         let listed = machine.numa_nodes.iter().filter(|_| machine.software.amd_smi.lists_cpus);
         let cpus = (0..listed.map(|node| node.socket + 1).max().unwrap_or(0)).map(|cpu| vec![gpus.len() + cpu]);
-        let sockets = cpus.chain(packages.map(<[usize]>::to_vec)).collect();
-        Self { process: process.clone(), sockets, starts: Mutex::default(), buffers: Mutex::default() }
+        let sockets = packages.map(<[usize]>::to_vec).chain(cpus).collect();
+        Self {
+            process: process.clone(),
+            sockets,
+            starts: Mutex::default(),
+            flags: Mutex::default(),
+            buffers: Mutex::default(),
+        }
     }
 
     /// The library for [`Seams::amd_smi`](ringlab_amdsmi::Seams), if the machine has it installed.
@@ -103,7 +112,7 @@ impl FakeAmdSmi {
 
     pub(crate) fn enter_running(&self, call: &Call) -> Reply<()> {
         self.enter(call)?;
-        if self.starts.lock().is_empty() {
+        if self.flags.lock().is_none() {
             return Err(self.misuse(call, "before amdsmi_init", Status::NOT_INIT));
         }
         Ok(())
@@ -118,6 +127,10 @@ impl FakeAmdSmi {
         let number = handle.0.wrapping_sub(PROCESSOR_BASE);
         let known = self.sockets.iter().any(|socket| socket.contains(&number));
         known.then_some(number).ok_or_else(|| self.misuse(call, "with an unknown processor", Status::INVAL))
+    }
+
+    fn is_gpu(&self, processor: usize) -> bool {
+        processor < self.machine().gpus.len()
     }
 
     pub(crate) fn handle(processor: usize) -> Handle {
@@ -146,7 +159,8 @@ impl FakeAmdSmi {
     }
 }
 
-fn list(base: usize, numbers: impl ExactSizeIterator<Item = usize>, storage: Option<&mut [Handle]>) -> u32 {
+fn list(base: usize, numbers: impl Iterator<Item = usize>, storage: Option<&mut [Handle]>) -> u32 {
+    let numbers: Vec<_> = numbers.collect();
     let count = storage.as_ref().map_or(numbers.len(), |storage| storage.len().min(numbers.len()));
     storage.into_iter().flatten().zip(numbers).for_each(|(slot, number)| *slot = Handle(base + number));
     count as u32
@@ -167,20 +181,25 @@ fn owned(text: &CStr) -> String {
 
 // SAFETY: a `Buffer` has the promised shape, and is kept until it is freed.
 unsafe impl AmdSmi for FakeAmdSmi {
-    fn init(&self, _flags: u64) -> Reply<()> {
+    fn init(&self, flags: u64) -> Reply<()> {
         self.enter(&calls::INIT)?;
         if self.machine().wsl2 || self.machine().gpus.is_empty() {
             return Err(Status::DRIVER_NOT_LOADED);
         }
         self.starts.lock().push(self.process.acquire("start of amd_smi"));
+        self.flags.lock().get_or_insert(flags);
         Ok(())
     }
 
     fn shut_down(&self) -> Reply<()> {
         let verdict = self.enter(&calls::SHUT_DOWN);
-        let start = self.starts.lock().pop();
-        self.process
-            .release(start.ok_or_else(|| self.misuse(&calls::SHUT_DOWN, "before amdsmi_init", Status::NOT_INIT))?);
+        let mut starts = self.starts.lock();
+        match starts.pop() {
+            Some(start) => self.process.release(start),
+            None => _ = self.misuse(&calls::SHUT_DOWN, "before amdsmi_init", Status::SUCCESS),
+        }
+        // Releases before 27 keep one flag, and no count.
+        self.flags.lock().take_if(|_| starts.is_empty() || !self.is_release_27());
         verdict
     }
 
@@ -193,12 +212,18 @@ unsafe impl AmdSmi for FakeAmdSmi {
     }
 
     fn get_socket_handles(&self, storage: Option<&mut [Handle]>) -> Reply<u32> {
-        self.enter_running(&calls::SOCKETS).map(|()| list(SOCKET_BASE, 0..self.sockets.len(), storage))
+        self.enter_running(&calls::SOCKETS)?;
+        let flags = self.flags.lock().unwrap_or_default();
+        let flag_of =
+            |socket: usize| if self.is_gpu(self.sockets[socket][0]) { sys::INIT_AMD_GPUS } else { INIT_AMD_CPUS };
+        Ok(list(SOCKET_BASE, (0..self.sockets.len()).filter(|&socket| flags & flag_of(socket) != 0), storage))
     }
 
     fn get_processor_handles(&self, socket: Handle, storage: Option<&mut [Handle]>) -> Reply<u32> {
         self.enter_running(&calls::PROCESSORS)?;
-        Ok(list(PROCESSOR_BASE, self.socket(&calls::PROCESSORS, socket)?.iter().copied(), storage))
+        // CPUs come only from `amdsmi_get_processor_handles_by_type`.
+        let gpus = self.socket(&calls::PROCESSORS, socket)?.iter().copied().filter(|&number| self.is_gpu(number));
+        Ok(list(PROCESSOR_BASE, gpus, storage))
     }
 
     fn get_processor_type(&self, processor: Handle) -> Reply<u32> {
@@ -210,7 +235,7 @@ unsafe impl AmdSmi for FakeAmdSmi {
     fn get_processor_handle_from_bdf(&self, bdf: u64) -> Reply<Handle> {
         self.enter_running(&calls::FROM_BDF)?;
         let gpu = self.machine().gpus.iter().position(|gpu| Some(gpu.bdf) == PciAddress::from_smi_bdf(bdf));
-        gpu.map(Self::handle).ok_or(Status::NOT_FOUND)
+        gpu.map(Self::handle).ok_or(Status(calls::API_FAILED.cast_unsigned()))
     }
 
     fn get_gpu_enumeration_info(&self, gpu: Handle) -> Reply<EnumerationInfo> {

@@ -46,6 +46,10 @@ impl Environment for FakeProcess {
     fn write_diagnostic(&self, line: &str) {
         self.diagnostics.lock().push_str(line);
     }
+
+    fn export(&self, name: &str, value: &str) {
+        self.variables.lock().entry(name.to_owned()).or_insert_with(|| value.to_owned());
+    }
 }
 
 impl Clock for FakeProcess {

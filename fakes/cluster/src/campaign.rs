@@ -158,6 +158,9 @@ impl<'a> Campaign<'a> {
         let report = self.run_once(&scenario, seed)?;
         let points = self.sweep.filter(|_| report.outcome.is_ok()).map(|effect| points(&report, effect));
         let points: Vec<_> = self.shard.select(points.unwrap_or_default()).collect();
+        if points.is_empty() && self.sweep.is_some() && report.outcome.is_ok() {
+            return Ok(Summary::default());
+        }
         self.total.fetch_add(points.len() as u64, Ordering::Relaxed);
         let run_point = |fault: Fault| {
             let mut scenario = scenario.clone();
@@ -180,7 +183,12 @@ impl<'a> Campaign<'a> {
 }
 
 /// One of the two ranks is rank 0, which serves the bootstrap. The other makes the most kinds of call among the rest.
+///
+/// Ending the only rank would leave nothing to check.
 fn points(report: &Report, effect: Effect) -> Vec<Fault> {
+    if report.ranks == 1 && matches!(effect, Effect::Crash | Effect::Hang) {
+        return Vec::new();
+    }
     let lots = Stream::default().with(report.seed as usize);
     let other = (1..report.ranks).max_by_key(|&rank| (report.calls[rank].len(), lots.word(rank)));
     let mut points = Vec::new();

@@ -33,6 +33,6 @@ pub use ringlab_reduce::DataType;
 pub use ringlab_schedule::Collective;
 pub use scenario::{
     Action, Amount, BYTES_MAX, BuiltIn, Device, Ending, Kind, NODES_MAX, Network, Op, Options, Peer, RANKS_MAX, Ranks,
-    Scenario, Source, Split, Step, Transfer,
+    Scenario, Source, Split, Step, Transfer, meant_variable,
 };
 pub use simulation::Simulation;

@@ -1,5 +1,6 @@
 //! How a rank's [`Platform`] is put together from fakes.
 
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use ringlab_comm::Platform;
@@ -10,7 +11,7 @@ use ringlab_fake_machine::{Call, Fault, Process};
 use ringlab_fake_net::FakeNet;
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_fake_roctx::FakeRoctx;
-use ringlab_input::Invalid;
+use ringlab_input::{Invalid, read_text};
 use ringlab_roctx::Ranges;
 
 use crate::{Device, Network, Scenario};
@@ -29,9 +30,16 @@ pub fn parse_fault(text: &str) -> Result<Fault, Invalid> {
     Fault::parse(text, calls())
 }
 
+/// The user's files that the scenario's variables name, with their contents.
+pub(crate) fn user_files(scenario: &Scenario) -> Result<Vec<(&str, String)>, Invalid> {
+    let paths = scenario.variables().filter(|(name, _)| *name == "NCCL_TOPO_FILE").map(|(_, path)| path.trim());
+    paths.filter(|path| !path.is_empty()).map(|path| Ok((path, read_text(Path::new(path))?))).collect()
+}
+
 /// A rank's operating system, before the rank has made any call.
-pub(crate) fn boot(scenario: &Scenario, process: &Process) -> FakeOs {
+pub(crate) fn boot(scenario: &Scenario, files: &[(&str, String)], process: &Process) -> FakeOs {
     let os = FakeOs::new(process);
+    files.iter().for_each(|(path, text)| _ = os.set_file(path, text));
     if scenario.device != Device::Host {
         // HIP's default is to stage everything, and small calls go through the host. Neither would try a stream program.
         os.set_variable("RINGLAB_GPU_MODE", "stream").set_variable("RINGLAB_GPU_HOST_BYTES", "256");

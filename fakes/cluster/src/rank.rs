@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_lite::future::zip;
 use ringlab_base::os::Mapping;
-use ringlab_base::{Error, ErrorKind, Result, task};
+use ringlab_base::{Blame, Error, ErrorKind, Reason, Result, task};
 use ringlab_comm::polled::{self, Member};
 use ringlab_comm::{AbortFlag, Platform, UniqueId};
 use ringlab_fake_base::{FakeOs, sleep};
@@ -121,7 +121,8 @@ impl<'a> Rank<'a> {
     async fn init(&self, platform: &Platform) -> Result<Member> {
         let rank = self.process.rank();
         let id = poll_fn(|_| self.world.id.get().map_or(Poll::Pending, Poll::Ready)).await;
-        let id = id.as_ref().map_err(|cause| Error::new(ErrorKind::Remote, cause).on_rank(rank).during("launch"))?;
+        let failed = |cause| Error::new(ErrorKind::Remote, cause).with_blame(Blame::new(Reason::Failed, [0]));
+        let id = id.as_ref().map_err(|cause| failed(cause).on_rank(rank).during("launch"))?;
         Member::init(platform, id, rank, self.world.members.len(), self.new_flag()).await
     }
 

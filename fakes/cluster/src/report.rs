@@ -15,13 +15,15 @@ pub enum Outcome {
     Correct,
     /// Ranks got errors, after a fault, a mismatch or an abort, and those errors say what they must.
     CleanError,
+    /// The run checked less than its scenario says: no rank takes a step, nothing reads a variable, or no call was made.
+    Unchecked,
     /// A fault that was planned never fired.
     UnfiredFault,
     /// A rank finished while it still held something.
     Leak,
     /// An error with no cause, an error that does not name its cause, or a breach of a seam's contract.
     Error,
-    /// A wait timed out with no cause, or the run stopped or spun with ranks unfinished.
+    /// A wait timed out with nothing frozen, or the run stopped or spun with ranks unfinished.
     Hang,
     /// A call succeeded with the wrong result, or wrote where it must not.
     WrongData,
@@ -37,7 +39,8 @@ impl Outcome {
 
     /// Its name in reports, such as `clean-error`.
     pub fn name(self) -> &'static str {
-        ["correct", "clean-error", "unfired-fault", "leak", "error", "hang", "wrong-data", "panic"][self as usize]
+        ["correct", "clean-error", "unchecked", "unfired-fault", "leak", "error", "hang", "wrong-data", "panic"]
+            [self as usize]
     }
 }
 
@@ -55,7 +58,7 @@ pub struct RankError {
     pub rank: usize,
     /// The kind of error.
     pub kind: ErrorKind,
-    /// The core's words. They count ranks within the communicator that failed.
+    /// The core's words.
     pub message: String,
     /// When it came, in virtual time.
     pub time: Duration,

@@ -66,7 +66,7 @@ impl<'a> Simulation<'a> {
         Self { observer: Some(observer), ..self }
     }
 
-    /// Runs it. The only error is a scenario that [`Scenario::check`] refuses.
+    /// Runs it. The errors are a scenario that [`Scenario::check`] refuses, and a topology file that cannot be read.
     pub fn run(self) -> Result<Report, Invalid> {
         let Self { scenario, seed, .. } = self;
         let (ranks, demand) = (scenario.ranks(), scenario.demand()?);
@@ -75,7 +75,8 @@ impl<'a> Simulation<'a> {
         if self.trace {
             lab.record_events();
         }
-        let boot = |rank| platform::boot(scenario, &lab.spawn(rank / scenario.machine.gpu_count()));
+        let files = platform::user_files(scenario)?;
+        let boot = |rank| platform::boot(scenario, &files, &lab.spawn(rank / scenario.machine.gpu_count()));
         let systems: Vec<_> = (0..ranks).map(boot).collect();
         let world = World::new(scenario, self.program.as_deref(), Referee::new(&lab, ranks, self.trace), seed);
         let mut run = Run {

@@ -103,6 +103,9 @@ pub(crate) fn roctx() -> Option<FakeRoctx> {
 /// Runs as the process exits.
 pub(crate) extern "C" fn leave() {
     if let Some(Some(session)) = SESSION.get() {
+        // A forked child has no books of its own until it uses the GPU, and may hold a copy of a locked lock.
+        let rocm = session.rocm.get().filter(|_| session.engine_owner.load(Relaxed) == std::process::id());
+        rocm.inspect(|rocm| rocm.gpu().forget_closed_descriptors());
         session.memory.leave();
     }
 }

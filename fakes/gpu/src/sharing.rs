@@ -1,9 +1,11 @@
 //! Lending device memory: to other GPUs, to other processes, and as a DMA-BUF.
 
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
 use ringlab_fake_machine::Resource;
 use ringlab_gpu::{DeviceAddress, Export, IpcHandle};
+use rustix::fs::{MemfdFlags, fstat, memfd_create, stat};
 
 use crate::block::Block;
 use crate::world::Answer;
@@ -20,6 +22,15 @@ pub(crate) struct Descriptor {
     pub(crate) bytes: usize,
     _block: Arc<Block>,
     resource: Resource,
+    /// The device and inode behind a real process's descriptor, which that process may also `close` itself.
+    identity: Option<(u64, u64)>,
+}
+
+impl Descriptor {
+    fn is_closed(&self, number: i32) -> bool {
+        let now = || stat(format!("/proc/self/fd/{number}")).ok().map(|file| (file.st_dev, file.st_ino));
+        self.identity.is_some() && self.identity != now()
+    }
 }
 
 impl FakeGpu {
@@ -41,17 +52,19 @@ impl FakeGpu {
         self.space().peers.remove(&(gpu, owner))
     }
 
-    /// The handle by which other processes of the node map the allocation at `address`.
+    /// The handle by which other processes of the node map the whole allocation that holds `address`.
     pub fn ipc_export(&self, address: DeviceAddress) -> Answer<IpcHandle> {
         if !self.process.machine().software.hip.ipc {
             return Err(Refusal::Unsupported);
         }
         let space = self.space();
         let own = |view: &&crate::memory::View| matches!(view.allocation.kind, Kind::Device | Kind::CpuMapped);
-        let block = &space.views.get(&address.0).filter(own).ok_or(Refusal::InvalidValue)?.block;
+        let view = space.view_at(address).filter(own).ok_or(Refusal::InvalidValue)?;
+        let (block, offset) = (&view.block, address.0 - view.allocation.start.0);
         self.world.exported.lock().insert(block.serial, Arc::downgrade(block));
         let mut handle = IpcHandle([0; _]);
-        handle.0[..16].copy_from_slice(&[*IPC_MAGIC, block.serial.to_le_bytes()].concat());
+        // As in HIP, the offset is kept and never applied.
+        handle.0[..24].copy_from_slice(&[*IPC_MAGIC, block.serial.to_le_bytes(), offset.to_le_bytes()].concat());
         Ok(handle)
     }
 
@@ -59,7 +72,7 @@ impl FakeGpu {
     pub fn ipc_open(&self, gpu: usize, handle: &IpcHandle) -> Answer<DeviceAddress> {
         let serial =
             handle.0.strip_prefix(IPC_MAGIC).and_then(|rest| rest.first_chunk().copied()).map(u64::from_le_bytes);
-        let block = serial.and_then(|serial| self.lent(serial)).ok_or(Refusal::InvalidValue)?;
+        let block = self.lent(serial.ok_or(Refusal::InvalidValue)?)?;
         if block.gpu.is_some_and(|owner| owner != gpu && !self.can_reach(gpu, owner)) {
             return Err(Refusal::Unsupported);
         }
@@ -84,19 +97,34 @@ impl FakeGpu {
 
     /// Closes a DMA-BUF.
     pub fn close_descriptor(&self, descriptor: i32) -> Answer<()> {
+        self.forget_closed_descriptors();
         let open = self.space().descriptors.remove(&descriptor);
         let open = open.ok_or_else(|| self.misuse(Refusal::InvalidHandle, "closed a DMA-BUF that is not open"))?;
+        // SAFETY: `export` opened it for the caller, who gives it back, and it is still the same file.
+        drop(open.identity.map(|_| unsafe { OwnedFd::from_raw_fd(descriptor) }));
         self.process.release(open.resource);
         Ok(())
     }
 
+    /// Takes the DMA-BUFs that the process has closed by itself off the books.
+    pub fn forget_closed_descriptors(&self) {
+        let closed: Vec<_> = self.space().descriptors.extract_if(.., |&number, open| open.is_closed(number)).collect();
+        closed.into_iter().for_each(|(_, open)| self.process.release(open.resource));
+    }
+
     /// The block that another process of the node has exported under this number.
-    fn lent(&self, serial: u64) -> Option<Arc<Block>> {
+    fn lent(&self, serial: u64) -> Answer<Arc<Block>> {
         if let Some(driver) = self.world.driver.get() {
-            return self.map_backing(&driver.open(serial).filter(|_| !driver.is_own(serial))?, None).ok();
+            let backing = driver.open(serial).ok_or(Refusal::InvalidValue)?;
+            return if driver.is_own(serial) {
+                Err(Refusal::OwnHandle)
+            } else {
+                self.map_backing(&backing, None).map_err(|_| Refusal::InvalidValue)
+            };
         }
         let block = self.world.exported.lock().get(&serial).and_then(Weak::upgrade);
-        block.filter(|block| block.node == self.process.node() && block.rank != self.process.rank())
+        let block = block.filter(|block| block.node == self.process.node()).ok_or(Refusal::InvalidValue)?;
+        if block.rank == self.process.rank() { Err(Refusal::OwnHandle) } else { Ok(block) }
     }
 
     fn export(
@@ -105,6 +133,7 @@ impl FakeGpu {
         bytes: usize,
         extent: impl FnOnce(&Allocation) -> (DeviceAddress, usize),
     ) -> Answer<Export> {
+        self.forget_closed_descriptors();
         let space = &mut *self.space();
         let view = space.view_at(address).filter(|view| view.allocation.kind.is_on_device());
         let (whole, _block) = view.map(|view| (view.allocation, view.block.clone())).ok_or(Refusal::InvalidValue)?;
@@ -113,9 +142,14 @@ impl FakeGpu {
             return Err(Refusal::InvalidValue);
         }
         let (start, bytes) = extent(&whole);
+        let open = |_| memfd_create("dmabuf", MemfdFlags::CLOEXEC).and_then(|file| Ok((fstat(&file)?, file)));
+        let real = self.world.driver.get().map(open).transpose().map_err(|_| Refusal::OutOfMemory)?;
+        let (identity, number) = real.map(|(about, file)| ((about.st_dev, about.st_ino), file.into_raw_fd())).unzip();
         let resource = self.process.acquire("DMA-BUF descriptor");
-        let descriptor = DESCRIPTOR_FIRST + (resource.serial() % DESCRIPTOR_FIRST as u64) as i32;
-        space.descriptors.insert(descriptor, Descriptor { start, bytes, _block, resource });
+        let descriptor = number.unwrap_or(DESCRIPTOR_FIRST + (resource.serial() % DESCRIPTOR_FIRST as u64) as i32);
+        let stale = space.descriptors.insert(descriptor, Descriptor { start, bytes, _block, resource, identity });
+        // Another thread has closed that one since the books were last checked.
+        stale.into_iter().for_each(|stale| self.process.release(stale.resource));
         Ok(Export { descriptor, offset: address.0 - start.0 })
     }
 }

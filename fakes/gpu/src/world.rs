@@ -23,6 +23,8 @@ pub enum Refusal {
     InvalidValue,
     /// A stream, an event or another handle is not, or no longer, one of this process.
     InvalidHandle,
+    /// An IPC handle was made by this very process.
+    OwnHandle,
     /// The GPU is full.
     OutOfMemory,
     /// The machine cannot do that.

@@ -35,7 +35,14 @@ pub(crate) struct State {
 
 pub(crate) struct Planned {
     pub(crate) fault: Fault,
-    pub(crate) fired: bool,
+    /// How often it has struck each rank.
+    pub(crate) strikes: BTreeMap<usize, u64>,
+}
+
+impl Planned {
+    pub(crate) fn strike(&mut self, rank: usize) {
+        *self.strikes.entry(rank).or_default() += 1;
+    }
 }
 
 #[derive(Default)]
@@ -93,7 +100,7 @@ impl Lab {
 
     /// Adds a fault to the plan. Where several strike one use, delays add up and the first of the others counts.
     pub fn plan(&self, fault: Fault) {
-        self.state().plan.push(Planned { fault, fired: false });
+        self.state().plan.push(Planned { fault, strikes: BTreeMap::new() });
     }
 
     /// The one value of this type that the lab's fakes share, such as the network between its sockets.
@@ -146,6 +153,13 @@ impl Lab {
     /// The planned faults that have taken effect.
     pub fn fired(&self) -> Vec<Fault> {
         self.faults(true)
+    }
+
+    /// Each fault with a rank that it has struck, and how often.
+    pub fn strikes(&self) -> Vec<(Fault, usize, u64)> {
+        let of =
+            |planned: &Planned| planned.strikes.iter().map(|(&rank, &times)| (planned.fault, rank, times)).collect();
+        self.state().plan.iter().flat_map::<Vec<_>, _>(of).collect()
     }
 
     /// The planned faults that have not.
@@ -208,6 +222,11 @@ impl Lab {
     }
 
     fn faults(&self, fired: bool) -> Vec<Fault> {
-        self.state().plan.iter().filter(|planned| planned.fired == fired).map(|planned| planned.fault).collect()
+        self.state()
+            .plan
+            .iter()
+            .filter(|planned| planned.strikes.is_empty() != fired)
+            .map(|planned| planned.fault)
+            .collect()
     }
 }

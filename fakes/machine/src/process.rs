@@ -88,7 +88,9 @@ impl Process {
                 continue;
             }
             event.effect = Some(planned.fault.effect);
-            planned.fired |= planned.fault.effect != Effect::Corrupt;
+            if planned.fault.effect != Effect::Corrupt {
+                planned.strike(self.rank);
+            }
             match planned.fault.effect {
                 Effect::Error(status) => verdict = Err(status.map_or(usual, |status| Injected { status })),
                 Effect::Delay(delay) => record.busy_until = record.busy_until.max(time) + delay,
@@ -110,7 +112,7 @@ impl Process {
         let waiting = &mut processes[self.rank].corruptions;
         let due = waiting.extract_if(.., |&mut position| plan[position].fault.call.name() == call.name());
         let due: Vec<usize> = due.collect();
-        due.iter().for_each(|&position| plan[position].fired = true);
+        due.iter().for_each(|&position| plan[position].strike(self.rank));
         if let Some(outside) = self.lab.outside() {
             due.iter().for_each(|&position| outside.fired(position));
         }

@@ -58,6 +58,8 @@ pub(crate) struct State {
 pub(crate) struct PerThread {
     pub(crate) device: hip::c_int,
     pub(crate) last_error: hip::Status,
+    /// The status of the last call, whatever it was.
+    pub(crate) last_status: hip::Status,
 }
 
 impl State {

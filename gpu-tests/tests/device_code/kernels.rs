@@ -57,7 +57,7 @@ fn operand(datatype: DataType, side: usize) -> Vec<u8> {
 #[test]
 fn the_kernels_source_gives_the_hosts_bits_at_any_alignment_unless_it_is_called_off() {
     let kernels = require!(compile());
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         let ops = ReduceOp::BUILT_IN.into_iter().chain([ReduceOp::PreMulSum(Scalar::from_f64(datatype, -3.3))]);
         for (index, op) in ops.enumerate() {
             let ([received, local], reducer) =

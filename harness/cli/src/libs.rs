@@ -15,18 +15,32 @@ pub(crate) struct Args {
     /// Print a folder without the fake ROCm instead, for use beside a real one
     #[arg(long, conflicts_with = "include")]
     collectives: bool,
+    /// The release of NCCL that the libraries and headers are. 2.28 comes without the fake ROCm
+    #[arg(long, value_name = "RELEASE", default_value = "2.32")]
+    nccl: Release,
+}
+
+/// A release of NCCL that there are libraries for.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Release {
+    #[value(name = "2.28")]
+    V2_28,
+    #[value(name = "2.32")]
+    V2_32,
 }
 
 /// The unpacked files.
 pub(crate) struct Folders {
     pub(crate) root: PathBuf,
+    /// The part of `root` that is for the chosen release.
+    pub(crate) release: PathBuf,
     pub(crate) collectives: PathBuf,
     lib: PathBuf,
     include: PathBuf,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
-    let Folders { lib, collectives, include, .. } = unpack()?;
+    let Folders { lib, collectives, include, .. } = unpack(args.nccl)?;
     let line = if json {
         let [lib, collectives, include] = [&lib, &collectives, &include].map(|folder| folder.to_string_lossy());
         serde_json::json!({ "lib": lib, "collectives": collectives, "include": include }).to_string().into()
@@ -40,13 +54,15 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
 }
 
 #[cfg(feature = "libs")]
-pub(crate) fn unpack() -> Result<Folders, Box<dyn Error>> {
-    let installation = ringlab_libs::unpack()?;
-    let (root, collectives) = (installation.root().to_owned(), installation.collectives());
-    Ok(Folders { root, collectives, lib: installation.lib(), include: installation.include() })
+pub(crate) fn unpack(release: Release) -> Result<Folders, Box<dyn Error>> {
+    let whole = ringlab_libs::unpack()?;
+    let root = whole.root().to_owned();
+    let part = if release == Release::V2_28 { whole.nccl_2_28() } else { whole };
+    let collectives = if release == Release::V2_28 { part.lib() } else { part.collectives() };
+    Ok(Folders { root, release: part.root().to_owned(), collectives, lib: part.lib(), include: part.include() })
 }
 
 #[cfg(not(feature = "libs"))]
-pub(crate) fn unpack() -> Result<Folders, Box<dyn Error>> {
+pub(crate) fn unpack(_: Release) -> Result<Folders, Box<dyn Error>> {
     Err("this ringlab was built without its `libs` feature, and carries no libraries".into())
 }

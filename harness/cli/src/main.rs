@@ -44,7 +44,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { json, command } = Cli::parse();
+    let Cli { json, command } = ringlab_runner::parse();
     let outcome = match command {
         Command::Sim(args) => sim::run(args, json),
         Command::Run(args) => run::run(args, json),
@@ -57,10 +57,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => manual::completions(args, Cli::command(), json),
         Command::Manual(args) => manual::manual(args, Cli::command(), json),
     };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        ExitCode::from(2)
-    })
+    outcome.unwrap_or_else(|error| ringlab_runner::refuse(error, json))
 }
 
 /// Prints a line on standard output. A reader that has gone away, as `head` does, is no error, but a full disk is.

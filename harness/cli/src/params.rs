@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use comfy_table::{Table, presets};
 use ringlab_base::Context;
 use ringlab_base::os::Os;
-use ringlab_base::params::Param;
-use ringlab_input::nearest;
+use ringlab_base::params::{Param, has_library_prefix, why_no_effect};
+use ringlab_fake_cluster::meant_variable;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -24,11 +24,19 @@ struct Row {
     help: &'static str,
 }
 
+/// A variable that is set, and that changes nothing.
+#[derive(Serialize)]
+struct Unread {
+    name: String,
+    source: String,
+    reason: String,
+}
+
 pub(crate) fn run(_: Args, json: bool) -> crate::Outcome {
     let (context, known) = (Context::new(Os::real()), ringlab_comm::parameters());
     let mut warnings = context.sources().warnings().to_vec();
     let rows: Vec<Row> = known.iter().map(|param| row(&context, param, &mut warnings)).collect();
-    warnings.extend(misspellings(&context, &known));
+    let unread = unread(&context, &known, &mut warnings);
     warnings.extend(
         ringlab_comm::check_settings(&context).err().map(|error| format!("init will refuse {}", error.cause())),
     );
@@ -38,7 +46,7 @@ pub(crate) fn run(_: Args, json: bool) -> crate::Outcome {
         return Err("a configuration file is too large: the limit is 1 MiB".into());
     }
     if json {
-        crate::print(json!({"params": rows, "warnings": warnings}));
+        crate::print(json!({"params": rows, "no_effect": unread, "warnings": warnings}));
     } else {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(["NAME", "VALUE", "SOURCE", "MEANING"]);
@@ -51,6 +59,12 @@ pub(crate) fn run(_: Args, json: bool) -> crate::Outcome {
             table.add_row([name, &value, &source, help]);
         }
         crate::print(table.trim_fmt());
+        if !unread.is_empty() {
+            crate::print("\nSet, but with no effect here:");
+        }
+        for Unread { name, source, reason } in unread {
+            crate::print(format_args!("  {} ({source}): {reason}", name.escape_debug()));
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -72,18 +86,25 @@ fn row(context: &Context, param: &Param, warnings: &mut Vec<String>) -> Row {
     Row { name, value, source: format!("{}{alias}", setting.origin), default, help }
 }
 
-/// The real libraries have many settings that ringlab does not read, so only a near miss is worth a word.
-fn misspellings(context: &Context, known: &[Param]) -> Vec<String> {
-    const EDITS_MAX: usize = 2;
-    let names = || known.iter().flat_map(Param::names);
+/// Their values are not shown, as any of them may be a secret.
+fn unread(context: &Context, known: &[Param], warnings: &mut Vec<String>) -> Vec<Unread> {
     let variables =
         std::env::vars_os().map(|(name, _)| (name.to_string_lossy().into_owned(), "environment".to_owned()));
     let lines = context.sources().names_in_files().map(|(name, origin)| (name.to_owned(), origin.to_string()));
-    let strangers = variables.chain(lines).filter(|(name, _)| names().all(|known| known != name));
-    let warn = |(name, origin): (String, String)| {
-        let meant =
-            nearest(&name, names()).filter(|meant| strsim::osa_distance(&name.to_uppercase(), meant) <= EDITS_MAX)?;
-        Some(format!("{origin}: nothing reads {name}; did you mean {meant}?"))
+    let strangers = variables.chain(lines).filter(|(name, _)| known.iter().flat_map(Param::names).all(|it| it != name));
+    let explain = |(name, source): (String, String)| {
+        let reason = match meant_variable(&name) {
+            Some(meant) => {
+                warnings.push(format!("{source}: nothing reads {name}; did you mean {meant}?"));
+                format!("it may be a misspelling of {meant}")
+            }
+            // The launcher, the gate and the Python package have variables of their own.
+            None if name.starts_with("RINGLAB_") || !has_library_prefix(&name) => return None,
+            None => why_no_effect(&name).unwrap_or("ringlab does not know it").to_owned(),
+        };
+        Some(Unread { name, source, reason })
     };
-    strangers.filter_map(warn).collect()
+    let mut unread: Vec<_> = strangers.filter_map(explain).collect();
+    unread.sort_by(|a, b| a.name.cmp(&b.name));
+    unread
 }

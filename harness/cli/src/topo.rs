@@ -40,6 +40,7 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
         (None, Some(root)) => Survey::of_sysroot(&root, Os::real())?,
         (None, None) => Survey::of_host(Os::real()),
     };
+    survey.use_topology_files()?;
     let report = survey.report();
     if let Some(path) = args.capture {
         write_atomically(path, survey.capture()?.to_yaml())?;

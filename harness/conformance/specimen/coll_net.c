@@ -118,11 +118,14 @@ static int ireducescatter(void *m, int count, part *send, void *recv, size_t sha
   return start(m, send->address, recv, (operation){REDUCE_SCATTER, type, op, share, offset, bytes}, result);
 }
 
-static int coll_iflush(void *m, void *data, int size, void *mr, void **result) { return *result = NULL, SUCCESS; }
+static ticket flushed;
+static int coll_iflush(void *m, void *data, int size, void *mr, void **result) { return *result = &flushed, SUCCESS; }
 
 static int coll_test(void *pointer, int *done, int *size) {
   ticket *t = pointer;
-  if (size || is("coll-needs-size")) *(volatile int *)size = 0;
+  // NCCL leaves the size out only for a flush.
+  if (size || t != &flushed || is("coll-needs-size")) *(volatile int *)size = 0;
+  if (t == &flushed) return *done = 1, SUCCESS;
   pthread_mutex_lock(&lock);
   *done = t->step->arrived == t->member->ranks;
   t->member->pending -= *done;

@@ -77,6 +77,7 @@ static int get_properties(int device, properties *p) {
   const char *unset = p->pci_path;
   *p = (properties){.name = "specimen0", .guid = device, .memory = 1, .speed = 25000, .port = 1, .latency = 1.5f};
   p->max_comms = 1024, p->max_recvs = is("no-recvs") ? 0 : width();
+  if (is("no-speed")) p->speed = 0;
   if (is("unset-path")) p->pci_path = unset;
   if (is("offers-dma-buf")) p->memory = 7;
   if (is("long-properties")) memset(p + 1, 0, 8);
@@ -131,6 +132,7 @@ static int net_connect(FROM11(void *context,) int device, ONLY10(config *setting
 
 static int net_accept(void *pointer, void **result FROM7(, device_handle **offload)) {
   listener *l = pointer;
+  if (is("accept-blocks")) poll(&(struct pollfd){l->fd, POLLIN}, 1, -1);
   if (is("accept-waits")) poll(&(struct pollfd){l->fd, POLLIN}, 1, 60);
   int fd = accept4(l->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
   *result = l->accepted = fd < 0 ? NULL : open_comm(fd, 0);

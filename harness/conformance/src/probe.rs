@@ -154,7 +154,9 @@ impl Probe {
         demand!(!name.is_empty(), "device {device}: name is null or empty");
         demand!(pci_path.as_ref().is_none_or(|path| path.is_absolute()), "device {device}: pciPath is {pci_path:?}");
         demand!(memory.host, "device {device}: ptrSupport lacks NCCL_PTR_HOST");
-        demand!(*speed_mbps > 0, "device {device}: speed is {speed_mbps}");
+        if *speed_mbps <= 0 {
+            self.note(format_args!("device {device}: speed is {speed_mbps}, which NCCL takes as 10 Gb/s"));
+        }
         demand!((0.0..f32::INFINITY).contains(latency_us), "device {device}: latency is {latency_us:e}");
         Ok(properties)
     }

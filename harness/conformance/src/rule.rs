@@ -15,7 +15,7 @@ pub struct Rule {
     pub clause: &'static str,
     /// What it demands.
     pub text: &'static str,
-    /// Earlier rules that its check leans on. If one fails, this one is skipped and so is not blamed.
+    /// Earlier rules that its check leans on. If one fails and so does this one, this one is not blamed.
     pub(crate) needs: &'static [&'static str],
     pub(crate) check: fn(&'static Probe) -> Step,
 }

@@ -18,6 +18,8 @@ use crate::{Finding, Identity, Report, Rule, Status, rules};
 /// 3.5 time limits however many of them hang.
 const WORKERS: usize = 4;
 const POLL: Duration = Duration::from_millis(1);
+/// If one of these fails, no rule that needs it can be tried.
+const ESSENTIAL: [&str; 3] = ["loads", "init", "connects"];
 
 /// What to check, and how.
 #[derive(Clone, Debug)]
@@ -64,7 +66,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// A check does not wait for those that it needs. If one of them fails, it is stopped or its finding is set aside.
+    /// A check does not wait for those that it needs. If an essential one fails, it is stopped.
     fn all(&mut self, mut waiting: VecDeque<&'static Rule>) -> io::Result<()> {
         let mut running: Vec<Worker> = Vec::new();
         while !(waiting.is_empty() && running.is_empty()) {
@@ -124,13 +126,14 @@ impl Run<'_> {
 
     /// Why this rule cannot be judged.
     fn obstacle(&self, rule: &Rule) -> Option<String> {
-        let failed = self.failed_need(rule).map(|need| format!("it needs {need}, which failed"));
+        let essential = self.failed_needs(rule).into_iter().find(|need| ESSENTIAL.contains(need));
+        let failed = essential.map(|need| format!("it needs {need}, which failed"));
         let is_absent = rule.is_coll_net() && self.plugin.coll_net_abi.is_none();
         failed.or_else(|| is_absent.then(|| "the library has no ncclCollNet table".to_owned()))
     }
 
-    /// The first failed rule among those that this one leans on, however indirectly.
-    fn failed_need(&self, rule: &Rule) -> Option<&'static str> {
+    /// The failed rules among those that this one leans on, however indirectly.
+    fn failed_needs(&self, rule: &Rule) -> Vec<&'static str> {
         let mut needed = rule.needs.to_vec();
         let all: Vec<_> = rules().collect();
         for earlier in all.iter().rev() {
@@ -140,12 +143,13 @@ impl Run<'_> {
         }
         let has_failed =
             |name: &str| self.findings.iter().any(|found| found.rule == name && found.status == Status::Fail);
-        all.iter().map(|earlier| earlier.name).find(|name| needed.contains(name) && has_failed(name))
+        all.iter().map(|earlier| earlier.name).filter(|name| needed.contains(name) && has_failed(name)).collect()
     }
 
     fn conclusion(&self, rule: &Rule) -> Option<Finding> {
         let finding = self.findings.iter().find(|finding| finding.rule == rule.name)?.clone();
-        Some(match self.obstacle(rule) {
+        let excuse = self.failed_needs(rule).into_iter().next().filter(|_| finding.status == Status::Fail);
+        Some(match self.obstacle(rule).or(excuse.map(|need| format!("it needs {need}, which failed"))) {
             Some(reason) => Finding { status: Status::Skip, seen: Some(reason), ..finding },
             None => finding,
         })

@@ -90,8 +90,11 @@ fn a_fabric_is_absent_or_has_telemetry(api: &dyn AmdSmi, gpu: Handle, form: Name
     }
 }
 
-/// Several libraries of one process may each start and stop it.
+/// From release 27 on, several libraries of one process may each start and stop it.
 fn starts_are_counted(api: &dyn AmdSmi) {
+    if api.get_lib_version().expect("the library has a version")[0] < 27 {
+        return;
+    }
     api.init(sys::INIT_AMD_GPUS).expect("the library starts twice");
     api.shut_down().expect("the library stops");
     assert!(!gpus(api).is_empty(), "it still runs after one stop");

@@ -16,4 +16,4 @@ pub use file::{FILE_BYTES_MAX, decode_text, read_text, write_atomically};
 pub use invalid::Invalid;
 pub use quantity::{Size, Span};
 pub use shard::Shard;
-pub use words::{nearest, pick, quoted, unknown};
+pub use words::{edits, nearest, pick, quoted, unknown};

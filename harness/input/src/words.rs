@@ -28,6 +28,11 @@ pub fn quoted(text: &str) -> String {
     shown + "`"
 }
 
+/// How far apart two spellings are, counted as in [`nearest`].
+pub fn edits(word: &str, other: &str) -> usize {
+    strsim::osa_distance(&fold(word), &fold(other))
+}
+
 /// The candidate that `word` most likely misspells: the closest one within an edit for every three characters.
 ///
 /// Letter case and `_` for `-` cost nothing; swapping two neighbours is one edit.
@@ -39,7 +44,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     }
     candidates
         .into_iter()
-        .map(|candidate| (strsim::osa_distance(&word, &fold(candidate)), candidate))
+        .map(|candidate| (edits(&word, candidate), candidate))
         .filter(|&(edits, _)| edits <= (length / 3).max(1) && edits < length)
         .min_by_key(|&(edits, _)| edits)
         .map(|(_, candidate)| candidate)

@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::io::{self, IsTerminal};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::Error;
-use crate::bystander::Mailbox;
 use crate::environment::random;
 use crate::keeper::Keeper;
-use crate::output::{Sinks, Source, Stream, relay};
+use crate::mailbox::Mailbox;
+use crate::output::{Sinks, Source, Stream, pass_on, relay};
 use crate::signals::Signals;
 use crate::supervisor::Supervisor;
 
@@ -21,6 +22,7 @@ pub struct Job<'a> {
     signals: Option<&'a Signals>,
     grace: Duration,
     time_limit: Option<Duration>,
+    later_output: Option<OwnedFd>,
 }
 
 /// How one rank ended.
@@ -51,6 +53,12 @@ pub struct Report {
     pub timed_out: bool,
     /// Why some output was lost.
     pub output_error: Option<io::Error>,
+    /// Errors of calls that had already returned, which the program never asked for, each with its rank.
+    pub unseen: Vec<(usize, String)>,
+    /// The id and name of each process that a rank started, and that was left running.
+    pub left_running: Vec<(i32, String)>,
+    /// The first NCCL function that the loader missed, going by the ranks' labelled output.
+    pub undefined_symbol: Option<String>,
 }
 
 impl Ending {
@@ -75,12 +83,19 @@ impl<'a> Job<'a> {
 
     /// One command, which keeps its own input and output and, if it has one, the terminal.
     pub fn alone(command: Command) -> Self {
-        Self { commands: vec![command], sinks: None, signals: None, grace: Self::GRACE, time_limit: None }
+        Self {
+            commands: vec![command],
+            sinks: None,
+            signals: None,
+            grace: Self::GRACE,
+            time_limit: None,
+            later_output: None,
+        }
     }
 
     /// One command for each rank. Their output is labelled, and only rank 0 has an input.
     pub fn ranks(commands: Vec<Command>, sinks: Sinks<'a>) -> Self {
-        Self { commands, sinks: Some(sinks), signals: None, grace: Self::GRACE, time_limit: None }
+        Self { commands, sinks: Some(sinks), signals: None, grace: Self::GRACE, time_limit: None, later_output: None }
     }
 
     /// Passes this process's signals on.
@@ -95,13 +110,19 @@ impl<'a> Job<'a> {
         Self { grace, ..self }
     }
 
-    /// Sends SIGTERM to the ranks that are still running after this long.
+    /// Sends SIGTERM to the ranks that are still running after this long. Time in which the launcher is stopped is not counted.
     #[must_use]
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { time_limit: Some(limit), ..self }
     }
 
-    /// Runs the job. When it returns, no descendant of any rank is left.
+    /// If every rank succeeds, leaves what they started running. Its later standard output goes to `output`, unlabelled.
+    #[must_use]
+    pub fn sparing_descendants(self, output: OwnedFd) -> Self {
+        Self { later_output: Some(output), ..self }
+    }
+
+    /// Runs the job. When it returns, no descendant of any rank is left, but for those that it was told to spare.
     pub fn run(self) -> Result<Report, Error> {
         let labelled = self.sinks.is_some();
         let attached = !labelled && std::fs::File::open("/dev/tty").is_ok_and(|terminal| terminal.is_terminal());
@@ -109,9 +130,9 @@ impl<'a> Job<'a> {
         for (rank, mut command) in self.commands.into_iter().enumerate() {
             if labelled {
                 command.stdout(Stdio::piped()).stderr(Stdio::piped());
-                let mailbox = Mailbox::open(&format!("ringlab-rank-{:032x}", random()?), &mut command);
-                mailboxes.push(mailbox.map_err(Error::during("make a socket"))?);
             }
+            let mailbox = Mailbox::open(&format!("ringlab-rank-{:032x}", random()?), &mut command);
+            mailboxes.push(mailbox.map_err(Error::during("make a socket"))?);
             if rank > 0 {
                 command.stdin(Stdio::null());
             }
@@ -123,15 +144,18 @@ impl<'a> Job<'a> {
             keepers.push(keeper);
         }
         let (notes_reader, notes) = io::pipe().map_err(Error::during("make a pipe"))?;
-        sources.push(Source::new(notes_reader, Stream::Err, "ringlab: ".to_owned()));
-        let deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
-        let supervisor = Supervisor::new(keepers, mailboxes, attached, self.grace, labelled.then_some(notes), deadline);
+        let notes_source = Source::new(notes_reader, Stream::Err, "ringlab: ".to_owned());
+        let supervisor =
+            Supervisor::new(keepers, mailboxes, attached, self.grace, labelled.then_some(notes), self.time_limit);
         // Output has a thread of its own, so that a reader who has stopped reading does not hold up signals.
         std::thread::scope(|scope| {
-            let output = self.sinks.map(|sinks| scope.spawn(|| relay(sources, sinks)));
-            let report = supervisor.run(self.signals);
-            let output = output.map(|output| output.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            Ok(Report { output_error: output.and_then(Result::err), ..report })
+            let output = self.sinks.map(|sinks| scope.spawn(|| relay(sources, notes_source, sinks)));
+            let report = supervisor.run(self.signals, self.later_output.is_some());
+            let Some(output) = output else { return Ok(report) };
+            let relayed = output.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let passed_on = self.later_output.map_or(Ok(()), |output| pass_on(relayed.still_open, &output));
+            let (output_error, undefined_symbol) = (relayed.error.or(passed_on.err()), relayed.undefined_symbol);
+            Ok(Report { output_error, undefined_symbol, ..report })
         })
     }
 }

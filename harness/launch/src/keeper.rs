@@ -2,7 +2,7 @@
 //!
 //! It adopts whatever the rank orphans, so no descendant escapes by daemonising. When its socket to the launcher
 //! closes, for any reason and SIGKILL too, it kills them all. Each byte on that socket is a signal for the rank, and
-//! the answer is the rank's wait status. It exits once it has no descendant left.
+//! the answer is the rank's wait status. It exits once it has no descendant left, or on a 0, which spares them.
 //!
 //! It is a fork that never execs, of a process that may have threads. So its code makes system calls and nothing
 //! else: it neither allocates nor locks.
@@ -51,6 +51,19 @@ impl Keeper {
         let mut bytes = [0; size_of::<c_int>()];
         let read = (&self.socket).read_exact(&mut bytes);
         ExitStatus::from_raw(read.map_or(libc::SIGKILL, |()| c_int::from_ne_bytes(bytes)))
+    }
+
+    /// Lets the descendants of a rank that has ended live on, and gives the id and name of the keeper's own children.
+    pub(crate) fn release(&self) -> Vec<(i32, String)> {
+        let mut children = Vec::new();
+        for_each_number_in(c"/proc", |folder, name, number| {
+            if parent_of(folder, name) == Some(self.process.id().cast_signed()) {
+                let name = std::fs::read_to_string(format!("/proc/{number}/comm")).unwrap_or_default();
+                children.push((number, name.trim().to_owned()));
+            }
+        });
+        self.signal(0);
+        children
     }
 
     pub(crate) fn signal(&self, number: c_int) {
@@ -124,6 +137,10 @@ fn keep(rank: Pid, detached: bool, socket: BorrowedFd<'_>, child_ended: Borrowed
         if !watched[0].revents().is_empty() {
             if rustix::io::read(socket, &mut buffer[..1]) != Ok(1) {
                 kill_descendants();
+            }
+            if buffer[0] == 0 {
+                // SAFETY: as in `reap`.
+                unsafe { libc::_exit(0) };
             }
             // Until the rank is reaped, its number and its group's cannot be anyone else's.
             if running {

@@ -1,14 +1,14 @@
-//! Starts a program, alone or as the ranks of one host, and leaves no process behind.
+//! Starts a program, alone or as the ranks of one host, and ends all of it after a failure.
 //!
 //! A [`Job`] runs any commands. [`Rendezvous`] gives them torchrun's variables, and [`use_libraries`] puts shared
 //! libraries in the place of a vendor's. A [`Stage`] is a fake machine for them to run on. Only that and [`Signals`]
 //! change the state of the calling process.
 
-mod bystander;
 mod environment;
 mod gpus;
 mod job;
 mod keeper;
+mod mailbox;
 mod namespace;
 mod output;
 mod port;
@@ -20,7 +20,7 @@ mod wait;
 pub use environment::{Rendezvous, keep_on_loopback, use_libraries};
 pub use gpus::nvidia_gpus;
 pub use job::{Ending, Job, Report};
-pub use output::Sinks;
+pub use output::{Sinks, undefined_nccl_symbol};
 pub use signals::Signals;
 pub use stage::{Presentation, Stage};
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::wait::wait_for;
@@ -10,6 +11,8 @@ use crate::wait::wait_for;
 const LINE_BYTES_MAX: usize = 4 << 20;
 /// On a terminal, a prompt or a progress bar is shown after this long without its line's end.
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
+/// So many reads empty the largest pipe. What comes after them is not from a rank that has ended.
+const LAST_READS: usize = 32;
 
 /// Where labelled output goes.
 #[non_exhaustive]
@@ -79,28 +82,70 @@ impl Source {
     }
 }
 
-/// Copies from all sources until each has ended, and gives the first error in writing.
-pub(crate) fn relay(mut sources: Vec<Source>, sinks: Sinks<'_>) -> io::Result<()> {
+/// What is left when the job is over.
+#[derive(Default)]
+pub(crate) struct Relayed {
+    /// The first error in writing.
+    pub(crate) error: Option<io::Error>,
+    pub(crate) undefined_symbol: Option<String>,
+    /// Pipes that a descendant of some rank still holds.
+    pub(crate) still_open: Vec<(Stream, io::PipeReader)>,
+}
+
+/// Copies from all sources, until `notes` has ended and the others have nothing more for now.
+pub(crate) fn relay(mut sources: Vec<Source>, notes: Source, sinks: Sinks<'_>) -> Relayed {
     let (mut writer, mut buffer) = (Writer { sinks, unfinished: [None; 2] }, vec![0; 1 << 16]);
-    let mut result = Ok(());
+    let (mut relayed, mut last_reads, mut job_is_over) = (Relayed::default(), 0..LAST_READS, false);
+    let notes_index = sources.len();
+    sources.push(notes);
     while sources.iter().any(|source| source.pipe.is_some()) {
         let due = sources.iter().filter_map(|source| source.held_since).min().map(|since| since + PROMPT_DELAY);
+        let due = if job_is_over { Some(Instant::now()) } else { due };
         let ready = wait_for(sources.iter().map(|source| source.pipe.as_ref().map(AsFd::as_fd)), due);
+        let is_last = job_is_over && (!ready.contains(&true) || last_reads.next().is_none());
         for (index, source) in sources.iter_mut().enumerate() {
             let mut count = if ready[index] { source.fill(&mut buffer) } else { 0 };
-            if count == 0 && source.held_since.is_some_and(|since| since.elapsed() >= PROMPT_DELAY) {
+            if is_last || count == 0 && source.held_since.is_some_and(|since| since.elapsed() >= PROMPT_DELAY) {
                 count = source.held.len();
             }
+            relayed.still_open.extend(source.pipe.take_if(|_| is_last).map(|pipe| (source.stream, pipe)));
+            if matches!(source.stream, Stream::Err) && relayed.undefined_symbol.is_none() {
+                relayed.undefined_symbol = undefined_nccl_symbol(&source.held[..count]);
+            }
             if let Err(error) = writer.write(index, source, count) {
-                // The rank then learns of it as it would without a launcher: its next write fails.
-                (source.pipe, source.held) = (None, Vec::new());
-                result = result.and(Err(error));
+                // A rank then learns of it as it would without a launcher: its next write fails.
+                source.pipe.take_if(|_| index != notes_index);
+                source.held.clear();
+                relayed.error.get_or_insert(error);
             }
             let since = source.held_since.filter(|_| count == 0).unwrap_or_else(Instant::now);
             source.held_since = (writer.sinks.interactive && !source.held.is_empty()).then_some(since);
         }
+        job_is_over = sources[notes_index].pipe.is_none();
     }
-    result
+    relayed
+}
+
+/// Gives each pipe a reader that outlives the launcher, as a writer without one would be killed.
+pub(crate) fn pass_on(pipes: Vec<(Stream, io::PipeReader)>, output: &OwnedFd) -> io::Result<()> {
+    pipes.into_iter().try_for_each(|(stream, pipe)| {
+        let mut cat = Command::new("cat");
+        match stream {
+            Stream::Out => cat.stdout(output.try_clone()?),
+            Stream::Err => cat.stdout(io::stderr()),
+        };
+        cat.stdin(pipe).spawn().map(drop)
+    })
+}
+
+/// The first NCCL function that the dynamic loader says it has not found, in its words.
+pub fn undefined_nccl_symbol(text: &[u8]) -> Option<String> {
+    const START: &str = "undefined symbol: ";
+    memchr::memmem::find_iter(text, START).find_map(|at| {
+        let name = text[at + START.len()..].iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_');
+        let name: String = name.map(|&byte| char::from(byte)).collect();
+        ["nccl", "pnccl", "rccl"].iter().any(|prefix| name.starts_with(prefix)).then_some(name)
+    })
 }
 
 struct Writer<'a> {

@@ -35,16 +35,23 @@ pub struct Stage {
     folder: Folder,
     /// Where the carried files are.
     installation: PathBuf,
+    /// The same, for the collective libraries and their headers.
+    collectives: PathBuf,
     /// The folders of a run that has no namespace.
     temporary: Option<[TempDir; 2]>,
     gaps: Vec<String>,
 }
 
 impl Stage {
-    /// Sets a machine up, with the libraries under `installation`.
+    /// Sets a machine up, with the libraries under `installation`, except those that `collectives` has too.
     ///
     /// With a namespace, **this process moves into it** for good. So it must have one thread, and do this once.
-    pub fn set_up(machine: Machine, installation: &Path, presentation: Presentation) -> Result<Self, Error> {
+    pub fn set_up(
+        machine: Machine,
+        installation: &Path,
+        collectives: &Path,
+        presentation: Presentation,
+    ) -> Result<Self, Error> {
         let mut gaps = Vec::new();
         let has_namespace = match presentation {
             Presentation::Preload => false,
@@ -70,7 +77,13 @@ impl Stage {
         };
         let memory = temporary.as_ref().map_or(&*path, |[_, memory]| memory.path());
         let folder = Folder::create(&path, memory, machine).map_err(Error::during("write the machine's files"))?;
-        let mut stage = Self { folder, installation: installation.to_owned(), temporary, gaps };
+        let mut stage = Self {
+            folder,
+            installation: installation.to_owned(),
+            collectives: collectives.to_owned(),
+            temporary,
+            gaps,
+        };
         stage.install().map_err(Error::during("install the machine's libraries"))?;
         if has_namespace {
             let present = stage.copy_configuration().and_then(|()| namespace::present(&stage.folder.root()));
@@ -136,11 +149,12 @@ impl Stage {
     fn install(&self) -> io::Result<()> {
         let (rocm, installed) = (self.rocm(), self.installed());
         fs::create_dir_all(rocm.join("lib"))?;
-        symlink(self.installation.join("include"), rocm.join("include"))?;
+        symlink(self.collectives.join("include"), rocm.join("include"))?;
         for entry in self.installation.join("lib").read_dir()? {
             let entry = entry?;
             if installed.iter().any(|(start, _)| entry.file_name().as_encoded_bytes().starts_with(start.as_bytes())) {
-                symlink(entry.path(), rocm.join("lib").join(entry.file_name()))?;
+                let chosen = Some(self.collectives.join("lib").join(entry.file_name())).filter(|path| path.exists());
+                symlink(chosen.unwrap_or_else(|| entry.path()), rocm.join("lib").join(entry.file_name()))?;
             }
         }
         let version = self.machine().software.hip.runtime_version;

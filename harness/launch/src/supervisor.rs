@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::io::{PipeWriter, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use libc::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP, c_int};
+use ringlab_base::os::{CLOCK_GAP_MAX, Clock, Os};
 
-use crate::bystander::Mailbox;
 use crate::keeper::Keeper;
+use crate::mailbox::Mailbox;
 use crate::signals::{Caught, ENDING, Signals};
 use crate::wait::wait_for;
 use crate::{Ending, Report};
@@ -32,33 +34,41 @@ pub(crate) struct Supervisor {
     grace: Duration,
     notes: Option<PipeWriter>,
     phase: Phase,
-    deadline: Option<Instant>,
+    /// It stands still while the job is suspended.
+    clock: Arc<dyn Clock>,
+    deadline: Option<Duration>,
     report: Report,
 }
 
 impl Supervisor {
-    /// `notes` takes the launcher's own lines. A rank without a mailbox is never a bystander.
+    /// `notes` takes the launcher's own lines.
     pub(crate) fn new(
         keepers: Vec<Keeper>,
         mailboxes: Vec<Mailbox>,
         attached: bool,
         grace: Duration,
         notes: Option<PipeWriter>,
-        deadline: Option<Instant>,
+        time_limit: Option<Duration>,
     ) -> Self {
-        let (running, report) = (vec![true; keepers.len()], Report::default());
-        Self { keepers, mailboxes, running, attached, grace, notes, phase: Phase::Running, deadline, report }
+        let (running, report, clock) = (vec![true; keepers.len()], Report::default(), Os::real().clock);
+        let deadline = time_limit.and_then(|limit| clock.now().checked_add(limit));
+        Self { keepers, mailboxes, running, attached, grace, notes, phase: Phase::Running, clock, deadline, report }
     }
 
-    pub(crate) fn run(mut self, signals: Option<&Signals>) -> Report {
+    pub(crate) fn run(mut self, signals: Option<&Signals>, spares_descendants: bool) -> Report {
         while self.running.contains(&true) {
             let ranks = self.keepers.iter().zip(&self.running).map(|(keeper, on)| on.then(|| keeper.descriptor()));
-            let ready = wait_for(ranks.chain([signals.map(Signals::descriptor)]), self.deadline);
+            let mail = self.mailboxes.iter().map(|mailbox| Some(mailbox.descriptor()));
+            let next_look =
+                self.deadline.map(|end| Instant::now() + end.saturating_sub(self.clock.now()).min(CLOCK_GAP_MAX / 2));
+            let ready = wait_for(ranks.chain(mail).chain([signals.map(Signals::descriptor)]), next_look);
+            let has_mail = &ready[self.keepers.len()..];
+            self.mailboxes.iter_mut().zip(has_mail).filter(|(_, has)| **has).for_each(|(mailbox, _)| mailbox.read());
             while let Some(caught) = signals.and_then(Signals::next) {
                 self.on_signal(&caught);
             }
             (0..self.keepers.len()).filter(|&rank| ready[rank]).for_each(|rank| self.on_end(rank));
-            if self.running.contains(&true) && self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            if self.running.contains(&true) && self.deadline.is_some_and(|deadline| deadline <= self.clock.now()) {
                 self.on_deadline();
             }
         }
@@ -66,14 +76,21 @@ impl Supervisor {
         for keeper in &self.keepers {
             wait_for([Some(keeper.descriptor())], Some(deadline));
         }
+        if spares_descendants && self.phase == Phase::Running {
+            self.report.left_running = self.keepers.iter().flat_map(Keeper::release).collect();
+        }
+        for (rank, mailbox) in self.mailboxes.iter_mut().enumerate() {
+            mailbox.read();
+            self.report.unseen.extend(mailbox.unseen.drain(..).map(|(_, error)| (rank, error)));
+        }
         self.report
     }
 
     fn on_end(&mut self, rank: usize) {
         self.running[rank] = false;
         let (status, forced) = (self.keepers[rank].status(), self.phase == Phase::Forced);
-        let ending =
-            Ending { rank, status, forced, bystander: self.mailboxes.get(rank).is_some_and(Mailbox::has_mail) };
+        self.mailboxes[rank].read();
+        let ending = Ending { rank, status, forced, bystander: self.mailboxes[rank].is_bystander };
         self.report.endings.push(ending);
         if ending.status.success() {
             return;
@@ -119,7 +136,7 @@ impl Supervisor {
     }
 
     fn enter(&mut self, phase: Phase) {
-        (self.phase, self.deadline) = (phase, Instant::now().checked_add(self.grace));
+        (self.phase, self.deadline) = (phase, self.clock.now().checked_add(self.grace));
     }
 
     fn signal_all(&self, number: c_int) {

@@ -17,9 +17,6 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { json, command } = Arguments::parse();
-    ringlab_runner::run(command, json).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        ExitCode::from(2)
-    })
+    let Arguments { json, command } = ringlab_runner::parse();
+    ringlab_runner::run(command, json).unwrap_or_else(|error| ringlab_runner::refuse(error, json))
 }

@@ -21,6 +21,7 @@ mod process;
 mod report;
 mod stop;
 mod test;
+mod usage;
 mod workspace;
 
 use std::error::Error;
@@ -29,6 +30,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use stop::Stop;
+pub use usage::{parse, refuse};
 
 /// The gate's commands.
 #[derive(Debug, clap::Subcommand)]
@@ -57,7 +59,7 @@ pub enum Command {
 /// The status is 0 for success, 1 if a check failed or nothing was selected, and 130 after an interrupt.
 ///
 /// # Errors
-/// Bad usage or input, or a missing tool. The caller prints the error and exits 2.
+/// Bad usage or input, or a missing tool. The caller passes it to [`refuse`].
 pub fn run(command: Command, json: bool) -> Result<ExitCode, Box<dyn Error>> {
     match command {
         Command::Test(options) => conclude(test::run(&options), json),

@@ -1,11 +1,12 @@
 //! Lists of strings, in the several ways that ROCm's formats write them.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use ringlab_input::Invalid;
 use ringlab_input::yaml::{self, Spanned};
 use serde::de::value::SeqAccessDeserializer;
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// A string and the line that it is on.
@@ -80,5 +81,45 @@ impl<'de> Visitor<'de> for WordsVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Words, A::Error> {
         let lists = Vec::<List>::deserialize(SeqAccessDeserializer::new(items))?;
         Ok(Words::Many(lists.into_iter().flat_map(|list| list.0).collect()))
+    }
+}
+
+/// A structure that is read key by key, so that the last of a repeated key wins. A derived reader would refuse it.
+pub(crate) trait Fields: Default {
+    fn read<'de, A: MapAccess<'de>>(&mut self, key: &str, entries: &mut A) -> Result<(), A::Error>;
+}
+
+/// A map, or a bare list in its place.
+pub(crate) enum ListOr<T> {
+    List(List),
+    Map(T),
+}
+
+impl<'de, T: Fields> Deserialize<'de> for ListOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ListOrVisitor(PhantomData))
+    }
+}
+
+struct ListOrVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Fields> Visitor<'de> for ListOrVisitor<T> {
+    type Value = ListOr<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a mapping, or a list of patterns")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+        let lists = Vec::<List>::deserialize(SeqAccessDeserializer::new(items))?;
+        Ok(ListOr::List(List(lists.into_iter().flat_map(|list| list.0).collect())))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        let mut fields = T::default();
+        while let Some(key) = entries.next_key::<String>()? {
+            fields.read(&key, &mut entries)?;
+        }
+        Ok(ListOr::Map(fields))
     }
 }

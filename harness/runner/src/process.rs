@@ -22,6 +22,8 @@ use crate::stop::{AtPath, Result, Stop};
 /// How long a group has to end by itself once asked. A nested `ringlab` uses it to end its own groups.
 const GRACE: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(20);
+/// If a tick takes longer than this, the process was stopped.
+const TICK_MAX: Duration = Duration::from_secs(2);
 /// A log stops growing here, so a test that prints for ever cannot fill the disk before its time is up.
 const LOG_BYTES_MAX: usize = 256 << 20;
 /// A longer line is handed on in pieces.
@@ -37,6 +39,11 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
     }
     flag
 });
+
+thread_local! {
+    /// How long this thread was stopped while it watched a child, as under Ctrl-Z. No time limit counts that.
+    static STOPPED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
@@ -83,7 +90,11 @@ pub(crate) struct Meter {
 
 /// The moment when `limit` runs out. A limit too far off to represent is none.
 pub(crate) fn deadline(limit: Option<Duration>) -> Option<Instant> {
-    limit.and_then(|limit| Instant::now().checked_add(limit))
+    limit.and_then(|limit| now().checked_add(limit))
+}
+
+fn now() -> Instant {
+    Instant::now() - STOPPED.get()
 }
 
 /// Runs `command`, handing each line of its output and error streams to `on_line`.
@@ -106,6 +117,7 @@ pub(crate) fn run(
     let mut output = Output { pipe, log, logged_bytes: 0, pending: Vec::new(), closed: false };
     let used_before = watch.meter.map_or(Duration::ZERO, |meter| meter.used.get());
     loop {
+        let start = Instant::now();
         let exited = group.exited()?;
         if let Some(meter) = watch.meter {
             let (time, memory_bytes) = group.usage().unwrap_or_default();
@@ -118,6 +130,7 @@ pub(crate) fn run(
             group.signal(Signal::KILL);
         }
         let arrived = output.read(if exited { Duration::ZERO } else { TICK })?;
+        STOPPED.set(STOPPED.get() + Some(start.elapsed()).filter(|&tick| tick > TICK_MAX).unwrap_or_default());
         let finished = exited && !arrived;
         if output.take_lines(finished).split_inclusive('\n').try_for_each(|line| on_line(line.trim_end())).is_break() {
             return Ok(Ending::CutShort);
@@ -127,7 +140,7 @@ pub(crate) fn run(
         }
         check_interrupt()?;
         let overspent = watch.meter.is_some_and(|meter| meter.limit.is_some_and(|limit| meter.used.get() > limit));
-        if overspent || watch.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        if overspent || watch.deadline.is_some_and(|deadline| now() >= deadline) {
             return Ok(Ending::TimedOut);
         }
     }

@@ -205,7 +205,7 @@ fn capture_fabric(known: Fabric) -> description::Fabric {
     let mut fabric = description::Fabric::default();
     let link_type = match known.kind {
         FabricKind::Ualoe => "UALoE",
-        FabricKind::Ualink => "UALLink",
+        FabricKind::Ualink => "UALink",
         _ => "unknown",
     };
     let address_mode = match known.address_mode {

@@ -4,7 +4,7 @@ use ringlab_amdsmi::sort_by_package;
 use ringlab_topo::{Nic, Place};
 use serde::Serialize;
 
-use crate::Survey;
+use crate::{Selection, Survey};
 
 /// A machine as a process sees it. It displays as tables.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -22,6 +22,8 @@ pub struct Report {
     pub nics: Vec<NicReport>,
     /// Whether NICs can take GPU memory as a DMA-BUF.
     pub dmabuf: bool,
+    /// What the settings select, for each entry of `gpus`.
+    pub selected: Vec<Selection>,
 }
 
 /// A visible GPU. What the machine does not say is `None`.
@@ -78,6 +80,8 @@ pub struct NicReport {
     pub speed_mbps: u64,
     /// Whether its link is up.
     pub up: bool,
+    /// Whether `NCCL_IB_HCA`, `NCCL_IB_DISABLE` and `NCCL_SOCKET_IFNAME` let it be used.
+    pub allowed: bool,
     /// Its NUMA node.
     pub numa: Option<usize>,
     /// `PIX`, `PXB`, `PHB` or `SYS`, for each entry of `gpus`.
@@ -106,6 +110,7 @@ impl Survey {
             links: pairs.filter(|(from, to)| from != to).map(|(from, to)| self.link_report(from, to)).collect(),
             nics: self.topology.nics().iter().map(|nic| self.nic_report(nic, &shown)).collect(),
             dmabuf: self.dmabuf,
+            selected: self.selections(&shown),
         }
     }
 
@@ -142,6 +147,7 @@ impl Survey {
             bdf: place.map(|place| place.address.to_string()),
             speed_mbps: nic.speed_mbps.unwrap_or(0),
             up: nic.up,
+            allowed: self.allows(nic),
             numa: place.and_then(|place| place.numa),
             distances: shown
                 .iter()

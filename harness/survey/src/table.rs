@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use comfy_table::Table;
 
 use crate::report::ranges;
-use crate::{GpuReport, LinkReport, NicReport, Report};
+use crate::{GpuReport, LinkReport, NicReport, Report, Selection};
 
 /// With more GPUs than this, a matrix of their links is wider than a terminal.
 const MATRIX_GPUS_MAX: usize = 16;
@@ -25,6 +25,10 @@ impl Display for Report {
         }
         let header = ["NIC", "Address", "Kind", "Speed", "State", "NUMA", "Nearest GPUs"];
         table(f, header.map(String::from).into(), self.nics.iter().map(|nic| self.nic_row(nic)), "No NICs.")?;
+        if !self.selected.is_empty() {
+            let header = ["GPU", "Uses NIC", "GDR", "Through GPU", "P2P allowed to"];
+            table(f, header.map(String::from).into(), self.selected.iter().map(selection_row), "")?;
+        }
         writeln!(f, "GPUs listed by: {}", cell(self.source.as_ref()))?;
         writeln!(f, "DMA-BUF: {}", if self.dmabuf { "yes" } else { "no" })
     }
@@ -57,13 +61,14 @@ impl Report {
             let near = ranges(near.map(|(gpu, _)| gpu.device));
             (!near.is_empty()).then(|| format!("{near} ({distance})"))
         });
-        let state = if nic.up { "up" } else { "down" };
+        let state =
+            format!("{}{}", if nic.up { "up" } else { "down" }, if nic.allowed { "" } else { ", not selected" });
         vec![
             nic.name.clone(),
             cell(nic.bdf.as_ref()),
             nic.kind.clone(),
             nic.speed(),
-            state.into(),
+            state,
             cell(nic.numa),
             cell(nearest),
         ]
@@ -82,6 +87,16 @@ fn gpu_row(gpu: &GpuReport) -> Vec<String> {
         cell(gpu.firmware),
         cell(gpu.fabric.as_ref()),
     ]
+}
+
+fn selection_row(selection: &Selection) -> Vec<String> {
+    let gdr = match (selection.gdr_send, selection.gdr_receive) {
+        (true, _) => "yes",
+        (false, true) => "receive only",
+        (false, false) => "no",
+    };
+    let peers = (!selection.p2p.is_empty()).then(|| ranges(selection.p2p.iter().copied()));
+    vec![selection.device.to_string(), cell(selection.nic.as_ref()), gdr.into(), cell(selection.proxy), cell(peers)]
 }
 
 /// `xgmi*2` is two direct links, and a bare `xgmi` a route with none.

@@ -83,7 +83,7 @@ impl Data {
     fn value(&self, rank: usize, index: usize) -> f64 {
         // Every integer up to this is exact in the type.
         let limit = match self.spec.datatype {
-            DataType::F8E4M3 | DataType::F8E5M2 => 8,
+            DataType::F8E4M3 | DataType::F8E5M2 | DataType::F8E4M3Fnuz | DataType::F8E5M2Fnuz => 8,
             DataType::I8 | DataType::U8 | DataType::Bf16 => 100,
             _ => 2000,
         };

@@ -5,18 +5,18 @@ use std::ptr::{null, null_mut};
 
 use ringlab_comm::{Block, Collective, Progress, Result, Spec};
 
-use crate::arguments::{array, datatype, misuse, natural};
+use crate::arguments::{array, misuse, natural};
 use crate::boundary::export;
 use crate::comm::Comm;
-use crate::group;
 use crate::handle::Handle;
 use crate::work::{Place, Request, Stream, reduction};
+use crate::{call_log, group};
 
-type Input = *const c_void;
-type Output = *mut c_void;
+pub(super) type Input = *const c_void;
+pub(super) type Output = *mut c_void;
 
 /// Stands for the reduction or the root of a collective that has none.
-const UNUSED: c_int = 0;
+pub(super) const UNUSED: c_int = 0;
 
 export! {
     /// Reduces all ranks' inputs into every rank's output.
@@ -113,15 +113,16 @@ export! {
         input: Input, output: Output, count: usize, code: c_int, op: c_int, comm: Handle, stream: Stream, bias: Input,
     ) {
         group::member(|| {
-            let comm = comm.comm()?;
+            let (handle, comm) = (comm, comm.comm()?);
             comm.check_open()?;
             if group::is_open() || !comm.options.blocking {
                 return Err(misuse("a bias is not supported in a group or on a non-blocking communicator"));
             }
-            let spec = Spec::new(Collective::AllReduce, count, datatype(code)?);
+            let spec = Spec::new(Collective::AllReduce, count, comm.datatype(code)?);
             // SAFETY: the caller vouches for the stream and the buffers.
             unsafe {
                 let spec = spec.with_op(reduction(&comm, op, spec.datatype, stream)?);
+                call_log::operation(handle, &comm, Place { input, output, stream }, &Request::Collective(spec));
                 Place { input, output, stream }.run_with_bias(&comm, spec, bias)
             }
         })
@@ -129,14 +130,14 @@ export! {
 
     /// Sends to a peer's next receive from this rank.
     fn ncclSend(input: Input, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) {
-        let request = |_: &Comm, _| Ok(Request::Send { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
+        let request = |comm: &Comm, _| Ok(Request::Send { peer: natural("the peer", peer)?, datatype: comm.datatype(code)?, count });
         // SAFETY: the caller vouches for the buffer.
         unsafe { issue(comm, Place { input, output: null_mut(), stream }, request) }
     }
 
     /// Receives a peer's next send to this rank.
     fn ncclRecv(output: Output, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) {
-        let request = |_: &Comm, _| Ok(Request::Recv { peer: natural("the peer", peer)?, datatype: datatype(code)?, count });
+        let request = |comm: &Comm, _| Ok(Request::Recv { peer: natural("the peer", peer)?, datatype: comm.datatype(code)?, count });
         // SAFETY: the caller vouches for the buffer.
         unsafe { issue(comm, Place { input: null(), output, stream }, request) }
     }
@@ -147,7 +148,7 @@ export! {
 /// # Safety
 /// As for [`Place::operation`].
 #[inline]
-unsafe fn issue(
+pub(super) unsafe fn issue(
     handle: Handle,
     place: Place,
     request: impl FnOnce(&Comm, Stream) -> Result<Request>,
@@ -155,8 +156,10 @@ unsafe fn issue(
     group::member(|| {
         let comm = handle.comm()?;
         comm.check_open()?;
+        let request = request(&comm, place.stream)?;
+        call_log::operation(handle, &comm, place, &request);
         // SAFETY: the caller vouches for the buffers.
-        let operation = unsafe { place.operation(&comm, request(&comm, place.stream)?)? };
+        let operation = unsafe { place.operation(&comm, request)? };
         let stream = place.stream.expose_provenance();
         if comm.options.blocking && !group::is_open() {
             // SAFETY: the caller vouches for the stream too.
@@ -164,8 +167,7 @@ unsafe fn issue(
         }
         comm.check(&operation)?;
         if group::is_open() {
-            group::with_open(|group| group.push(handle, operation, stream));
-            return Ok(Progress::Idle);
+            return group::with_open(|group| group.push(handle, operation, stream)).transpose().map(|_| Progress::Idle);
         }
         // SAFETY: as above.
         unsafe { comm.submit(vec![operation], stream) }
@@ -175,7 +177,7 @@ unsafe fn issue(
 /// # Safety
 /// The result is called only with a stream that is null or one of the communicator's GPU.
 #[inline]
-unsafe fn spec(
+pub(super) unsafe fn spec(
     collective: Collective,
     count: usize,
     code: c_int,
@@ -183,7 +185,7 @@ unsafe fn spec(
     root: c_int,
 ) -> impl Fn(&Comm, Stream) -> Result<Request> {
     move |comm, stream| {
-        let spec = Spec::new(collective, count, datatype(code)?).with_root(natural("the root", root)?);
+        let spec = Spec::new(collective, count, comm.datatype(code)?).with_root(natural("the root", root)?);
         // SAFETY: the caller vouches for the stream.
         Ok(Request::Collective(spec.with_op(unsafe { reduction(comm, op, spec.datatype, stream) }?)))
     }
@@ -201,5 +203,5 @@ unsafe fn all_to_all_v(comm: &Comm, arrays: [(*const usize, *const usize); 2], c
             unsafe { (array("a list of counts", counts, ranks)?, array("a list of offsets", offsets, ranks)?) };
         Ok(counts.iter().zip(offsets).map(|(&count, &offset)| Block { offset, count }).collect())
     });
-    Ok(Request::AllToAllV { datatype: datatype(code)?, send: send?, recv: recv? })
+    Ok(Request::AllToAllV { datatype: comm.datatype(code)?, send: send?, recv: recv? })
 }

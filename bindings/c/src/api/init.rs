@@ -6,11 +6,11 @@ use ringlab_comm::{Communicator, Progress, RANKS_MAX, Result, UniqueId};
 
 use crate::arguments::{Out, array, invalid, natural};
 use crate::boundary::export;
-use crate::comm::Comm;
+use crate::comm::{Comm, State};
 use crate::config::{Config, Options};
 use crate::handle::Handle;
 use crate::streams::Company;
-use crate::{PLATFORM, gpu, group};
+use crate::{PLATFORM, call_log, gpu, group};
 
 const NO_COLOR: c_int = -1;
 
@@ -67,12 +67,13 @@ export! {
         group::member(|| {
             // SAFETY: the caller vouches for the pointer.
             let (out, parent) = (unsafe { new_handle(child)? }, comm.comm()?);
-            parent.check_open()?;
+            parent.check_parent()?;
             // SAFETY: the caller vouches for the pointer.
             let options = unsafe { parent.options.for_child(config)? };
             // NCCL takes any other negative number for a colour.
             let color = (color != NO_COLOR).then_some(color.cast_unsigned());
             let core = match parent.options.blocking && !group::is_open() {
+                _ if parent.state() == State::Revoked => crate::shrink::split_revoked(&parent, color, key)?,
                 true => parent.core.split(color, key)?,
                 false => parent.core.start_split(color, key)?,
             };
@@ -163,7 +164,10 @@ unsafe fn init_all(comms: *mut Handle, ranks: usize, devices: *const c_int) -> R
 
 /// Hands a communicator to the caller. If a group is open, its end waits for the communicator.
 fn publish(out: &Out<Handle>, core: Communicator, options: Options, device: c_int) {
+    let (rank, ranks) = core.identity().unwrap_or_default();
+    let number = core.number().unwrap_or_default();
     let handle = Handle::of(Comm::new(core, options, device));
+    call_log::trace(format_args!("ncclCommInitRank({:#x}, {ranks}, {number:#x}, {rank}, {device})", handle.0));
     group::with_open(|group| group.started.push(handle));
     out.set(handle);
 }

@@ -1,14 +1,14 @@
-//! The version, errors, groups, and the calls that are exported only so that programs load.
+//! The version, errors, groups and the log.
 
 use std::ffi::{c_char, c_int, c_void};
 
 use crate::arguments::{Out, misuse};
 use crate::boundary::{Status, export, last_error_text};
 use crate::handle::Handle;
-use crate::{PLATFORM, group};
+use crate::{PLATFORM, call_log, group};
 
-/// `NCCL_VERSION_CODE`: 2.28.3 is the last release without `ncclCommRevoke`.
-pub const VERSION: c_int = 22803;
+/// `NCCL_VERSION_CODE`.
+pub const VERSION: c_int = 23207;
 
 export! {
     /// Gives [`VERSION`].
@@ -28,6 +28,7 @@ export! {
             5 => c"invalid usage (ncclGetLastError has the cause)",
             6 => c"remote process exited, failed or did not answer (ncclGetLastError has the cause)",
             7 => c"operation in progress",
+            8 => c"timed out",
             _ => c"unknown result code",
         };
         text.as_ptr()
@@ -40,12 +41,14 @@ export! {
 
     /// Opens a group, or one more level of the open one.
     fn ncclGroupStart() {
+        call_log::trace("ncclGroupStart()");
         group::start();
         Ok(())
     }
 
     /// Closes a level. The outermost runs the group.
     fn ncclGroupEnd() {
+        call_log::trace("ncclGroupEnd()");
         group::end()
     }
 
@@ -55,8 +58,13 @@ export! {
         group::end().and(refusal)
     }
 
-    /// Logs that it is not supported, as it has no result to say so with.
+    /// Reads the log's variables again.
     fn ncclResetDebugInit() -> () {
-        PLATFORM.context().log().error("ncclResetDebugInit is not supported: the log keeps its first settings");
+        PLATFORM.context().reset_log();
+    }
+
+    /// The same, under the name that NCCL's own tests use.
+    fn ncclResetDebugInitInternal() -> () {
+        PLATFORM.context().reset_log();
     }
 }

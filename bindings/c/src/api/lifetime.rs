@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use ringlab_comm::{Progress, Result};
 
-use crate::arguments::Out;
+use crate::arguments::{Out, invalid};
 use crate::boundary::{Status, export, remember};
 use crate::comm::Comm;
 use crate::handle::Handle;
@@ -50,6 +50,15 @@ export! {
             true => Ok(()),
             false => comm.retire()?.destroy(),
         })
+    }
+
+    /// Ends the work that is under way. The communicator can then only be split, shrunk, destroyed or aborted.
+    fn ncclCommRevoke(comm: Handle, flags: c_int) {
+        match (comm, flags) {
+            (Handle::NULL, _) => Ok(()),
+            (_, 0) => comm.comm()?.revoke(),
+            _ => Err(invalid(format_args!("{flags:#x} holds unknown revoke flags"))),
+        }
     }
 
     /// Ends every call on the communicator, on any thread, and releases everything. A group does not put it off.

@@ -5,10 +5,10 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use ringlab_comm::{Error, Lifetime, ReduceOp, Result};
+use ringlab_comm::{Error, Lifetime, ReduceOp, Result, WIN_ENABLE};
 use ringlab_gpu::{DeviceAddress, Placement, Residence};
 
-use crate::arguments::{Out, datatype, invalid, non_null};
+use crate::arguments::{Out, invalid, non_null};
 use crate::boundary::export;
 use crate::comm::{Comm, Registrations};
 use crate::handle::Handle;
@@ -19,8 +19,8 @@ const SCALAR_ON_DEVICE: c_int = 0;
 const SCALAR_IMMEDIATE: c_int = 1;
 /// A GPU runtime hands out smaller allocations from within one page, at less than a window's alignment.
 const GPU_PAGE_BYTES: usize = 2_097_152;
-/// `NCCL_WIN_COLL_SYMMETRIC` and `NCCL_WIN_STRICT_ORDERING`.
-const WINDOW_FLAGS: c_int = 3;
+/// Every `NCCL_WIN_` flag.
+const WINDOW_FLAGS: c_int = 0xf;
 
 static ALLOCATIONS: Mutex<BTreeMap<usize, Box<dyn Send>>> = Mutex::new(BTreeMap::new());
 /// Counted over all communicators, so that one's reduction is refused by another.
@@ -56,7 +56,7 @@ export! {
 
     /// Forgets a buffer.
     fn ncclCommDeregister(comm: Handle, handle: Handle) {
-        deregister(&comm.comm()?.registrations, handle)
+        deregister(&*comm.comm()?, |comm| &comm.registrations, handle)
     }
 
     /// As [`ncclCommRegister()`].
@@ -64,20 +64,29 @@ export! {
         if flags & !WINDOW_FLAGS != 0 {
             return Err(invalid(format_args!("{flags:#x} holds unknown window flags")));
         }
+        let bytes = if PLATFORM.context().enabled(&WIN_ENABLE) { bytes } else { 0 };
         // SAFETY: the caller vouches for the pointer.
         unsafe { register(&*comm.comm()?, |comm| &comm.windows, memory, bytes, window) }
     }
 
     /// Forgets a window.
     fn ncclCommWindowDeregister(comm: Handle, window: Handle) {
-        deregister(&comm.comm()?.windows, window)
+        deregister(&*comm.comm()?, |comm| &comm.windows, window)
+    }
+
+    /// Gives the buffer behind a window.
+    fn ncclWinGetUserPtr(comm: Handle, window: Handle, memory: *mut *mut c_void) {
+        // SAFETY: the caller vouches for the pointer.
+        let (comm, out) = (comm.comm()?, unsafe { Out::new("the place for the address", memory)? });
+        let address = comm.windows.lock().get(&window).map(|(address, _)| *address);
+        address.map(|address| out.set(std::ptr::with_exposed_provenance_mut(address))).ok_or_else(unregistered)
     }
 
     /// Creates a sum in which this rank first multiplies its input by `scalar`.
     fn ncclRedOpCreatePreMulSum(op: *mut c_int, scalar: *mut c_void, code: c_int, residence: c_int, comm: Handle) {
         // SAFETY: the caller vouches for the pointer.
         let (comm, out) = (comm.comm()?, unsafe { Out::new("the place for the reduction", op)? });
-        let (datatype, address) = (datatype(code)?, non_null("the scalar", scalar)?.as_ptr().expose_provenance());
+        let (datatype, address) = (comm.datatype(code)?, non_null("the scalar", scalar)?.as_ptr().expose_provenance());
         let factor = match residence {
             SCALAR_ON_DEVICE => Factor::At(address),
             // SAFETY: the caller vouches for the scalar.
@@ -132,17 +141,24 @@ unsafe fn register(
             _ => None,
         };
         let handle = Handle::fresh();
-        list(comm).lock().insert(handle, registration);
+        list(comm).lock().insert(handle, (memory.expose_provenance(), registration));
         out.set(handle);
     }
     Ok(())
 }
 
-fn deregister(live: &Registrations, handle: Handle) -> Result<()> {
-    let found = live.lock().remove(&handle);
+fn deregister(comm: &Comm, list: fn(&Comm) -> &Registrations, handle: Handle) -> Result<()> {
+    let found = list(comm).lock().remove(&handle);
     match found {
-        Some(Some(registration)) => registration.close(),
-        None if handle != Handle::NULL => Err(invalid("the handle is not registered with this communicator")),
+        // PyTorch deregisters before it aborts a communicator that has failed, and stops at an error.
+        Some((_, Some(registration))) => {
+            registration.close().or_else(|error| comm.status().map_or(Ok(()), |_| Err(error)))
+        }
+        None if handle != Handle::NULL => Err(unregistered()),
         _ => Ok(()),
     }
+}
+
+fn unregistered() -> Error {
+    invalid("the handle is not registered with this communicator")
 }

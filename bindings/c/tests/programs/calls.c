@@ -1,33 +1,7 @@
 /* The calls one by one, with all ranks in this process. */
 #include "../../../../core/gpu/device/ringlab_device.h"
-#include "check.h"
+#include "one_process.h"
 #include <dirent.h>
-
-static ncclComm_t comms[4];
-static ncclUniqueId id;
-static int number, data[8];
-
-#define EACH(count) for (int r = 0; r < (count); r++)
-#define GROUP(count, call) OK(ncclGroupStart()); EACH(count) OK(call); OK(ncclGroupEnd())
-
-/* Checks that `count` communicators are the ranks of one, in order. */
-static void work_together(ncclComm_t* ranks, int count) {
-  int values[4] = {1, 2, 4, 8};
-  EACH(count) CHECK(!ncclCommUserRank(ranks[r], &number) && number == r);
-  EACH(count) CHECK(!ncclCommCount(ranks[r], &number) && number == count);
-  OK(ncclGroupStart());
-  EACH(count) OK(ncclAllReduce(values + r, values + r, 1, ncclInt, ncclSum, ranks[r], NULL));
-  ncclResult_t result = ncclGroupEnd();
-  EACH(count) CHECK(!settled(result, ranks[r]) && values[r] == (1 << count) - 1);
-}
-
-static ncclComm_t alone(ncclConfig_t* config, ncclResult_t expected) {
-  ncclComm_t comm = (ncclComm_t)&id;
-  OK(ncclGetUniqueId(&id));
-  CHECK(ncclCommInitRankConfig(&comm, 1, id, 0, config) == expected);
-  CHECK(!comm == (expected != ncclSuccess && expected != ncclInProgress));
-  return comm;
-}
 
 static void version_and_texts_match_the_header(void) {
   CHECK(!ncclGetVersion(&number) && number == NCCL_VERSION_CODE);
@@ -301,7 +275,7 @@ static void memory_and_registrations_are_tracked(void) {
   CHECK(!ncclCommDeregister(comms[0], handle) && !ncclCommWindowDeregister(comms[0], window));
   REFUSED(ncclCommWindowDeregister(comms[0], window), "not registered");
   REFUSED(ncclCommRegister(comms[0], NULL, 1, &handle), "null");
-  REFUSED(ncclCommWindowRegister(comms[0], memory, 5000, &window, 4), "flags");
+  REFUSED(ncclCommWindowRegister(comms[0], memory, 5000, &window, 16), "flags");
   OK(ncclMemFree(memory));
   REFUSED(ncclMemFree(memory), "free already");
 }

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from ringlab.bindings import DataType
 
+# A plain float8 code means the format of the process's GPU. An array knows its own, and these bits name it.
+_OCP, _FNUZ = 0x100, 0x200
+
 #: Element types by the names that NumPy, ml_dtypes and torch give them.
-DATA_TYPES = {
+DATA_TYPES: dict[str, int] = {
     "int8": DataType.Int8,
     "uint8": DataType.Uint8,
     "int32": DataType.Int32,
@@ -19,8 +22,10 @@ DATA_TYPES = {
     "float32": DataType.Float32,
     "float64": DataType.Float64,
     "bfloat16": DataType.Bfloat16,
-    "float8_e4m3fn": DataType.Float8e4m3,
-    "float8_e5m2": DataType.Float8e5m2,
+    "float8_e4m3fn": DataType.Float8e4m3 | _OCP,
+    "float8_e5m2": DataType.Float8e5m2 | _OCP,
+    "float8_e4m3fnuz": DataType.Float8e4m3 | _FNUZ,
+    "float8_e5m2fnuz": DataType.Float8e5m2 | _FNUZ,
 }
 
 _NATIVE_ORDER = "@=" + ("<" if sys.byteorder == "little" else ">!")
@@ -32,7 +37,7 @@ class Buffer(NamedTuple):
 
     address: int
     elements: int
-    datatype: DataType
+    datatype: int
     #: The caller's name for the element type. It is in `DATA_TYPES` if the elements can be reduced.
     type_name: str
     #: The number of elements of that type.

@@ -38,8 +38,16 @@ pub trait Files: Send + Sync {
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     /// Whether anything is at this path, after following links.
     fn exists(&self, path: &Path) -> bool;
+    /// Opens a device node for reading and writing, and closes it again.
+    fn probe(&self, path: &Path) -> io::Result<()> {
+        if self.exists(path) { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
     /// Opens a file for appending, and creates it if it is missing.
     fn append(&self, path: &Path) -> io::Result<Box<dyn io::Write + Send>>;
+    /// Replaces a file's contents, and creates it if it is missing.
+    fn write(&self, _path: &Path, _bytes: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
 }
 
 /// What a process knows about itself.
@@ -52,9 +60,15 @@ pub trait Environment: Send + Sync {
     fn process_id(&self) -> u32;
     /// Writes one whole line, which ends in a newline, to standard error.
     fn write_diagnostic(&self, line: &str);
+    /// Sets a variable that is unset, for the libraries that this process has loaded.
+    fn export(&self, _name: &str, _value: &str) {}
 }
 
-/// A monotonic clock.
+/// The real clock takes a longer gap between two readings for time in which the process was stopped, and skips it. So
+/// whoever waits for a moment must read the clock at least this often.
+pub const CLOCK_GAP_MAX: Duration = Duration::from_millis(100);
+
+/// A monotonic clock, which stands still while the process is stopped: see [`CLOCK_GAP_MAX`].
 pub trait Clock: Send + Sync {
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
@@ -62,6 +76,10 @@ pub trait Clock: Send + Sync {
     ///
     /// A virtual clock jumps straight to such moments. A real driver polls outstanding work often enough to ignore it.
     fn wake_at(&self, time: Duration);
+    /// The time since 1970 began, for the log.
+    fn time_of_day(&self) -> Duration {
+        self.now()
+    }
 }
 
 /// A source of bytes that are fit for secrets.
@@ -74,8 +92,21 @@ pub trait Entropy: Send + Sync {
 pub trait Libraries: Send + Sync {
     /// Loads a library by name or path, binding all its symbols at once. The error holds the loader's own words.
     fn open(&self, name: &str) -> io::Result<Arc<dyn Library>>;
+    /// Whether the process has loaded a library of this name already.
+    fn is_loaded(&self, _name: &str) -> bool {
+        false
+    }
     /// The running program, with everything that is loaded globally.
     fn program(&self) -> Arc<dyn Library>;
+}
+
+impl dyn Libraries + '_ {
+    /// The names of a library's releases, with any that is loaded in front. A second copy would have a state of its own.
+    pub fn loaded_first<T: AsRef<str>>(&self, names: impl IntoIterator<Item = T>) -> Vec<T> {
+        let mut names: Vec<_> = names.into_iter().collect();
+        names.sort_by_cached_key(|name| !self.is_loaded(name.as_ref()));
+        names
+    }
 }
 
 /// A loaded library. Its symbols are valid until the last reference goes.

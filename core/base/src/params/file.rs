@@ -1,4 +1,4 @@
-//! The syntax of `rccl.conf`.
+//! The syntax of `rccl.conf` and `nccl.conf`.
 //!
 //! RCCL takes a line literally, so `export A = "1"` silently sets a variable that nobody reads. Here such a line means
 //! what its writer meant, and earns a warning, because the same file may be read by the real library too.
@@ -12,7 +12,7 @@ pub(super) struct Line<'a> {
 }
 
 /// The text of a file in UTF-8 or, with a byte-order mark, UTF-16, with every kind of line end turned into `\n`.
-pub(super) fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&body.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

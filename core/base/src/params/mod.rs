@@ -5,17 +5,19 @@
 
 mod file;
 mod integer;
+mod no_effect;
 mod sources;
 
+pub use file::decode;
+pub use no_effect::{has_library_prefix, why_no_effect};
 pub use sources::{Origin, Setting, Sources};
 
-use crate::{interface, log};
+use crate::{interface, timeout};
 
-/// The parameters that this crate reads.
-pub const PARAMETERS: &[Param] =
-    &[CONF_FILE, NO_CACHE, log::DEBUG, log::DEBUG_SUBSYS, log::DEBUG_FILE, interface::IFNAME, interface::FAMILY];
+/// The parameters that this crate reads, beside [those of the log](crate::log::PARAMETERS).
+pub const PARAMETERS: &[Param] = &[CONF_FILE, NO_CACHE, interface::IFNAME, interface::FAMILY, timeout::TIMEOUT];
 
-const CONF_FILE: Param = Param::text("NCCL_CONF_FILE", "The file to read in place of ~/.rccl.conf");
+const CONF_FILE: Param = Param::text("NCCL_CONF_FILE", "The file to read in place of ~/.rccl.conf and ~/.nccl.conf");
 pub(crate) const NO_CACHE: Param = Param::text("NCCL_NO_CACHE", "Integers to read again on each use, or ALL");
 
 /// A setting that the core understands.

@@ -1,4 +1,4 @@
-//! Where settings come from: the environment, then the user's file, then the system's.
+//! Where settings come from: the environment, then the user's files, then the system's.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,8 @@ use super::integer::{Unreadable, leading_integer};
 use super::{CONF_FILE, Param, file};
 use crate::os::{Environment, Os};
 
-const SYSTEM_FILE: &str = "/etc/rccl.conf";
+/// One build stands in for both libraries, so it reads the files of both. RCCL's come first.
+const FILE_NAMES: [&str; 2] = ["rccl.conf", "nccl.conf"];
 const FILE_BYTES_MAX: usize = 1_048_576;
 /// A file that is no configuration at all would otherwise earn a warning for each line.
 const WARNINGS_MAX: usize = 20;
@@ -51,6 +52,15 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// The value as NCCL reads a switch: `1`, `T` or `TRUE`, and `0`, `F` or `FALSE`, in any letter case.
+    pub fn boolean(&self) -> Option<bool> {
+        match self.value.to_ascii_uppercase().as_str() {
+            "1" | "T" | "TRUE" => Some(true),
+            "0" | "F" | "FALSE" => Some(false),
+            _ => None,
+        }
+    }
+
     /// The value as an integer, or else `default`, with a complaint unless the whole text was a number.
     pub fn integer(&self, default: i64) -> (i64, Option<String>) {
         let (value, trouble) = match leading_integer(&self.value) {
@@ -82,10 +92,12 @@ impl Sources {
         let home = os.environment.variable("HOME").filter(|home| !home.is_empty());
         match (sources.find(&CONF_FILE), home) {
             (Some(named), _) => sources.read(os, Path::new(&named.value), true),
-            (None, Some(home)) => sources.read(os, &Path::new(&home).join(".rccl.conf"), false),
+            (None, Some(home)) => {
+                FILE_NAMES.iter().for_each(|name| sources.read(os, &Path::new(&home).join(format!(".{name}")), false));
+            }
             (None, None) => {}
         }
-        sources.read(os, Path::new(SYSTEM_FILE), false);
+        FILE_NAMES.iter().for_each(|name| sources.read(os, &Path::new("/etc").join(name), false));
         sources
     }
 
@@ -97,6 +109,17 @@ impl Sources {
             let value = value.trim();
             (!value.is_empty()).then(|| Setting { name, value: value.to_owned(), origin })
         })
+    }
+
+    /// What a name is set to, even if that is empty or has space round it.
+    pub fn raw(&self, name: &str) -> Option<String> {
+        self.environment.variable(name).or_else(|| self.from_files.get(name).map(|(value, _)| value.clone()))
+    }
+
+    /// Puts what the files define in the environment, where a plugin looks for it. ringlab's own names stay out.
+    pub fn export(&self) {
+        let others = self.from_files.iter().filter(|(name, _)| !name.starts_with("RINGLAB_"));
+        others.for_each(|(name, (value, _))| self.environment.export(name, value));
     }
 
     /// Every name that the files define, with the line that counts.

@@ -35,7 +35,15 @@ impl Files for HostFiles {
         path.exists()
     }
 
+    fn probe(&self, path: &Path) -> io::Result<()> {
+        File::options().read(true).write(true).open(path).map(drop)
+    }
+
     fn append(&self, path: &Path) -> io::Result<Box<dyn io::Write + Send>> {
         Ok(Box::new(File::options().append(true).create(true).open(path)?))
+    }
+
+    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        fs::write(path, bytes)
     }
 }

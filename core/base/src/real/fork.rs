@@ -1,4 +1,4 @@
-//! Keeps sockets out of forked children.
+//! Keeps sockets out of forked children, and lets a child tell that it is one.
 //!
 //! Peers learn of a death when the dead process's sockets close. A child that was forked without `exec`, such as a
 //! data loader's worker, would hold them open, and the death would look like a freeze until the timeout.
@@ -16,6 +16,14 @@ const DESCRIPTORS_MAX: usize = 1_048_576;
 /// By descriptor. The child of a threaded process may take no lock, so this is a plain table.
 static IS_OURS: [AtomicBool; DESCRIPTORS_MAX] = [const { AtomicBool::new(false) }; DESCRIPTORS_MAX];
 static HIGHEST: AtomicUsize = AtomicUsize::new(0);
+static DEPTH: AtomicUsize = AtomicUsize::new(0);
+
+/// How many forks lie between this process and the first that had a socket of the core's. Whatever was made at another
+/// depth belongs to an ancestor.
+#[inline]
+pub fn fork_depth() -> usize {
+    DEPTH.load(Ordering::Relaxed)
+}
 
 /// A socket that a forked child does not keep open.
 pub(super) struct Private(Socket);
@@ -60,6 +68,7 @@ impl DerefMut for Private {
 
 /// Puts an unconnected socket in the place of each of ours, so that the child's copies of their owners stay valid.
 extern "C" fn in_child() {
+    DEPTH.fetch_add(1, Ordering::Relaxed);
     let entries = IS_OURS.iter().zip(0..=HIGHEST.load(Ordering::SeqCst) as libc::c_int);
     for (_, descriptor) in entries.filter(|(entry, _)| entry.swap(false, Ordering::SeqCst)) {
         // SAFETY: no memory is passed, and the only descriptors that are closed are ours. If there is no stand-in to

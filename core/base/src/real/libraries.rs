@@ -22,6 +22,11 @@ impl Libraries for Loader {
         }
     }
 
+    fn is_loaded(&self, name: &str) -> bool {
+        // SAFETY: this flag loads nothing, so no initialiser runs.
+        unsafe { unix::Library::open(Some(name), unix::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_ok()
+    }
+
     fn program(&self) -> Arc<dyn Library> {
         Arc::new(unix::Library::this())
     }

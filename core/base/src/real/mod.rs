@@ -1,5 +1,6 @@
 //! The real bindings of the operating-system seams, for Linux.
 
+mod clock;
 mod files;
 mod fork;
 mod libraries;
@@ -9,16 +10,17 @@ mod sockets;
 
 use std::sync::Arc;
 
+pub use self::fork::fork_depth;
 use crate::os::Os;
 
 impl Os {
     /// The operating system that this process runs on.
     pub fn real() -> Self {
-        let process = Arc::new(process::Process::new());
+        let process = Arc::new(process::Process);
         Self {
             files: Arc::new(files::HostFiles),
             environment: process.clone(),
-            clock: process.clone(),
+            clock: Arc::new(clock::RunningTime::new()),
             entropy: process,
             sockets: Arc::new(sockets::HostSockets),
             memory: Arc::new(memory::HostMemory),

@@ -1,21 +1,12 @@
-//! This process's environment, clock and entropy.
+//! This process's environment and entropy.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
 
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::os::{Clock, Entropy, Environment};
+use crate::os::{Entropy, Environment};
 
-pub(super) struct Process {
-    origin: Instant,
-}
-
-impl Process {
-    pub(super) fn new() -> Self {
-        Self { origin: Instant::now() }
-    }
-}
+pub(super) struct Process;
 
 impl Environment for Process {
     fn variable(&self, name: &str) -> Option<String> {
@@ -34,14 +25,14 @@ impl Environment for Process {
         // With standard error closed there is nowhere left to complain.
         let _ = io::stderr().write_all(line.as_bytes());
     }
-}
 
-impl Clock for Process {
-    fn now(&self) -> Duration {
-        self.origin.elapsed()
+    fn export(&self, name: &str, value: &str) {
+        if std::env::var_os(name).is_none() && !name.contains(['\0', '=']) && !value.contains('\0') {
+            // SAFETY: C code that reads the environment at this moment races with it. NCCL makes the same call during
+            // init, as do plugins, so a program that can run on NCCL has no such reader.
+            unsafe { std::env::set_var(name, value) };
+        }
     }
-
-    fn wake_at(&self, _time: Duration) {}
 }
 
 impl Entropy for Process {

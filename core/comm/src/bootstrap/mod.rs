@@ -8,6 +8,7 @@ mod join;
 mod root;
 mod shrink;
 mod split;
+mod uplink;
 
 use std::net::IpAddr;
 
@@ -39,7 +40,7 @@ pub(crate) struct Kit {
 
 impl Kit {
     /// `towards` is an address that the job is known to reach.
-    fn prepare(platform: &Platform, secret: Secret, towards: IpAddr, first_rank: usize) -> Result<Self> {
+    fn prepare(platform: &Platform, secret: Secret, towards: IpAddr, job_rank: usize) -> Result<Self> {
         let context = platform.context();
         let settings = Settings::read(context)?;
         let interface = best_interface(context, Some(towards))?;
@@ -54,7 +55,8 @@ impl Kit {
             host: host_identity(context),
             local_name,
             shares_memory: settings.shares_memory,
-            first_rank,
+            job_rank,
+            gpu: network.gpu.map(|gpu| platform.topology().gpus()[gpu].address.to_smi_id()),
         };
         Ok(Self { settings, interface, network, hub, card })
     }

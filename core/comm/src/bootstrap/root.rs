@@ -1,12 +1,12 @@
 //! The root: the meeting place of one communicator's ranks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures_lite::future::or;
 use ringlab_base::os::Address;
-use ringlab_base::{Context, ErrorKind, Result, task};
+use ringlab_base::{Context, Reason, Result, task};
 
 use super::{RANKS_MAX, best_interface};
 use crate::abort::AbortFlag;
@@ -14,9 +14,9 @@ use crate::control::{Credentials, End, Entry, Frame, Hub, LinkId, Message, Verdi
 use crate::deadline::{after, has_come, rest};
 use crate::id::{Rendezvous, UniqueId};
 use crate::platform::Platform;
-use crate::roster::host_identity;
+use crate::roster::{Card, Name, host_identity};
 use crate::secret::{Secret, random};
-use crate::settings::{Patience, TIMEOUT_DEFAULT};
+use crate::settings::Patience;
 
 const RANKS_NAMED_MAX: usize = 16;
 /// A look at the sockets costs time for each link. If every message got one, init would take the square of the ranks.
@@ -51,6 +51,8 @@ pub struct Root {
     size: Option<(usize, usize)>,
     guests: BTreeMap<usize, Guest>,
     rank_of: BTreeMap<LinkId, usize>,
+    /// In a shrink, every rank's number in the job.
+    job_ranks: Vec<usize>,
     /// How many have joined, counting those who were turned away.
     arrivals: usize,
     stage: Stage,
@@ -83,10 +85,11 @@ impl Root {
             size: None,
             guests: BTreeMap::new(),
             rank_of: BTreeMap::new(),
+            job_ranks: Vec::new(),
             arrivals: 0,
             stage: Stage::Gathering,
             // A short timeout is meant for peers, not for the program between making an id and using it.
-            deadline: after(context, patience.timeout.max(TIMEOUT_DEFAULT)),
+            deadline: after(context, patience.timeout.max(ringlab_base::timeout::DEFAULT)),
             waits_for_latecomers: true,
         })
     }
@@ -99,8 +102,13 @@ impl Root {
     }
 
     /// The same for a rank that tells the others where it is, which is on the interface that has this address.
-    pub(super) fn beside(context: &Context, secret: Secret, own: IpAddr) -> Result<(Self, SocketAddr)> {
-        let mut root = Self { waits_for_latecomers: false, ..Self::new(context, secret)? };
+    pub(super) fn beside(
+        context: &Context,
+        secret: Secret,
+        own: IpAddr,
+        job_ranks: Vec<usize>,
+    ) -> Result<(Self, SocketAddr)> {
+        let mut root = Self { waits_for_latecomers: false, job_ranks, ..Self::new(context, secret)? };
         root.deadline = after(context, root.patience.timeout);
         root.hub.listen_on(&best_interface(context, Some(own))?).map(|address| (root, address))
     }
@@ -156,7 +164,7 @@ impl Root {
     fn give_up(&mut self, error: &ringlab_base::Error) {
         let cause = format!("the process that made the unique id (usually rank 0) failed: {}", error.cause());
         self.context.log().error(&cause);
-        self.fail(Verdict::new(ErrorKind::Remote, None, cause));
+        self.fail(Verdict::new(Reason::Failed, &[], cause).with_root());
     }
 
     fn on_news(&mut self, link: LinkId, news: Result<Message, End>) {
@@ -168,8 +176,20 @@ impl Root {
             (Some(rank), Ok(Message::Ready)) => self.on_ready(rank),
             (Some(_), Ok(Message::Verdict(verdict))) => self.fail(verdict),
             (Some(rank), _) => {
-                self.fail(Verdict::new(ErrorKind::Remote, Some(rank), format_args!("rank {rank} died during init")))
+                let name = self.namer()(rank);
+                let cause = format!("{name} died during init, or lost its connection to the root");
+                self.fail(Verdict::new(Reason::Disconnected, &[name], cause).with_root());
             }
+        }
+    }
+
+    /// Names ranks by their numbers in the job too, as far as those are known and tell them apart.
+    fn namer(&self) -> impl Fn(usize) -> Name {
+        let given: BTreeSet<_> = self.guests.values().filter_map(|guest| guest.entry.job_rank).collect();
+        let are_distinct = given.len() == self.guests.len();
+        move |rank| {
+            let given = self.guests.get(&rank).and_then(|guest| guest.entry.job_rank).filter(|_| are_distinct);
+            Name::new(rank, self.job_ranks.get(rank).copied().or(given))
         }
     }
 
@@ -178,7 +198,8 @@ impl Root {
             self.size = Some((rank, ranks));
             self.deadline = after(&self.context, self.patience.timeout);
         }
-        self.arrivals += 1;
+        // A rank that has lost its link comes again to say so.
+        self.arrivals += usize::from(entry.is_ok() || !self.guests.contains_key(&rank));
         match entry.and_then(|entry| self.vet(rank, ranks, entry)) {
             Ok(entry) => {
                 self.guests.insert(rank, Guest { link, entry, ready: false });
@@ -198,25 +219,29 @@ impl Root {
     }
 
     fn vet(&self, rank: usize, ranks: usize, entry: Entry) -> Result<Entry, Verdict> {
-        let misuse = |cause: String| Err(Verdict::new(ErrorKind::InvalidUsage, Some(rank), cause));
         if let Stage::Failed(verdict) = &self.stage {
             return Err(verdict.clone());
         }
+        let mismatch = |other: usize, cause: &dyn Fn(Name, Name) -> String| {
+            let (theirs, job_rank) = (self.namer()(other), entry.job_rank);
+            let ours = Name::new(rank, job_rank.filter(|&job_rank| job_rank != theirs.job_rank));
+            Err(Verdict::new(Reason::Mismatch, &[ours, theirs], cause(theirs, ours)))
+        };
         if let Some((first, agreed)) = self.size.filter(|&(_, agreed)| agreed != ranks || rank >= agreed) {
-            return misuse(format!(
-                "ranks disagree about their number: rank {first} says {agreed}, and rank {rank} says {ranks}"
-            ));
+            return mismatch(first, &|first, this| {
+                format!("ranks disagree about their number: {first} says {agreed}, and {this} says {ranks}")
+            });
         }
         if self.guests.contains_key(&rank) {
-            return misuse(format!("two processes claim to be rank {rank}"));
+            return mismatch(rank, &|_, _| format!("two processes claim to be rank {rank}"));
         }
-        if let Some((other, guest)) = self.guests.first_key_value()
+        if let Some((&other, guest)) = self.guests.first_key_value()
             && let Some((theirs, ours)) =
                 guest.entry.terms.iter().zip(&entry.terms).find(|(theirs, ours)| theirs != ours)
         {
-            return misuse(format!(
-                "ranks disagree about a setting: rank {other} has {theirs}, and rank {rank} has {ours}"
-            ));
+            return mismatch(other, &|other, this| {
+                format!("ranks disagree about a setting: {other} has {theirs}, and {this} has {ours}")
+            });
         }
         Ok(entry)
     }
@@ -225,7 +250,10 @@ impl Root {
         self.hub.stop_listening();
         let own = (host_identity(&self.context), self.context.os().environment.process_id());
         let root_rank = self.guests.values().position(|guest| (guest.entry.card.host, guest.entry.process_id) == own);
-        let cards = self.guests.values().map(|guest| guest.entry.card).collect();
+        let name = self.namer();
+        let card = |(&rank, guest): (&usize, &Guest)| Card { job_rank: name(rank).job_rank, ..guest.entry.card };
+        let cards = self.guests.iter().map(card).collect();
+        drop(name);
         self.tell_all(&Message::Roster { cards, salt: self.salt, root_rank });
         self.stage = Stage::Connecting;
         // The ranks' own roll call knows better who is at fault, so it gets time to finish.
@@ -242,16 +270,23 @@ impl Root {
 
     /// Whom to blame now that the deadline has passed, if anybody is still waiting.
     fn overdue(&self) -> Option<Verdict> {
-        let (what, is_late): (_, &dyn Fn(&usize) -> bool) = match self.stage {
-            Stage::Gathering => ("did not join", &|rank| !self.guests.contains_key(rank)),
-            Stage::Connecting => ("froze during init", &|rank| !self.guests[rank].ready),
+        let (reason, what, is_late): (_, _, &dyn Fn(&usize) -> bool) = match self.stage {
+            Stage::Gathering => (Reason::Absent, "did not join", &|rank| !self.guests.contains_key(rank)),
+            // The ranks' roll call has found nobody frozen, and those that are not ready may only be waiting.
+            Stage::Connecting => (Reason::Stalled, "did not get through init", &|rank| !self.guests[rank].ready),
             Stage::Done | Stage::Failed(_) => return None,
         };
-        let late: Vec<usize> = (0..self.ranks()).filter(is_late).collect();
-        let mut names: Vec<_> = late.iter().take(RANKS_NAMED_MAX).map(|rank| format!("rank {rank}")).collect();
+        let name = self.namer();
+        let late: Vec<_> = (0..self.ranks()).filter(is_late).map(&name).collect();
+        let mut names: Vec<_> = late.iter().take(RANKS_NAMED_MAX).map(Name::to_string).collect();
         names.extend((late.len() > RANKS_NAMED_MAX).then(|| format!("and {} more", late.len() - RANKS_NAMED_MAX)));
-        let cause = format!("{} {what}, {}", names.join(", "), self.patience.exceeded());
-        Some(Verdict::new(ErrorKind::Timeout, Some(*late.first()?), cause))
+        let mut cause = format!("{} {what}, {}", names.join(", "), self.patience.exceeded());
+        // A rank that never came has not said what its number in the job is.
+        let mut present = self.guests.keys().map(|&rank| name(rank)).filter(|_| self.job_ranks.is_empty());
+        if let Some(example) = present.find(|name| reason == Reason::Absent && name.is_renumbered()) {
+            cause += &format!("; that is a number within the new communicator, which {example} has joined");
+        }
+        (!late.is_empty()).then(|| Verdict::new(reason, &late, cause))
     }
 
     fn fail(&mut self, verdict: Verdict) {

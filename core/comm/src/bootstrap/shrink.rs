@@ -6,13 +6,13 @@
 use std::net::SocketAddr;
 
 use futures_lite::future::{or, zip};
-use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_base::{Reason, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Root;
 use crate::abort::AbortFlag;
 use crate::connections::Channel;
-use crate::control::Offer;
+use crate::control::{Offer, Verdict};
 use crate::deadline::{after, has_come, rest};
 use crate::id::Rendezvous;
 use crate::job::{check_rank, invalid};
@@ -42,7 +42,9 @@ impl Member {
                 root.serve_unless(&abort).await;
             }
         };
-        let join = async { zip(Self::init(platform, &id, rank, staying.len(), abort.clone()), serve).await.0 };
+        let job_ranks = self.job_ranks(&staying);
+        let join = Self::join_as(platform, &id, rank, staying.len(), Some(&job_ranks), abort.clone());
+        let join = async { zip(join, serve).await.0 };
         // The invitations may still be on their way out.
         or(join, async {
             loop {
@@ -69,18 +71,18 @@ impl Member {
         if host == self.rank() {
             return self.invite(staying).map(|(invitation, root)| (invitation, Some(root)));
         }
-        let invitation = self.await_invitation(host, abort).await?;
+        let invitation = self.await_invitation(&staying, abort).await?;
         if invitation.staying != staying {
-            let (theirs, own) = (self.control.roster.name(host), self.control.roster.name(self.rank()));
+            let (theirs, own) = (self.control.roster.name(host), self.control.roster.own_name());
             let cause = format!("{theirs} and {own} disagree about which ranks are excluded");
-            return Err(Error::new(ErrorKind::InvalidUsage, cause).with_peer(host));
+            return Err(Verdict::new(Reason::Mismatch, &[theirs, own], cause).error());
         }
         Ok((invitation, None))
     }
 
     fn invite(&mut self, staying: Vec<usize>) -> Result<(Invitation, Root)> {
         let (salt, own) = (random(self.context())?, self.control.roster.own().address.ip());
-        let (root, address) = Root::beside(self.context(), self.secret_for(&salt), own)?;
+        let (root, address) = Root::beside(self.context(), self.secret_for(&salt), own, self.job_ranks(&staying))?;
         let invitation = Invitation { address, salt, staying };
         let bytes = postcard::to_allocvec(&invitation).expect("an invitation can be written");
         for &guest in &invitation.staying[1..] {
@@ -89,26 +91,34 @@ impl Member {
         Ok((invitation, root))
     }
 
-    async fn await_invitation(&mut self, host: usize, abort: &AbortFlag) -> Result<Invitation> {
-        let (deadline, name) = (after(self.context(), self.patience.timeout), self.control.roster.name(host));
-        let blame =
-            |kind, what: &dyn std::fmt::Display| Error::new(kind, format_args!("{name} {what}")).with_peer(host);
+    async fn await_invitation(&mut self, staying: &[usize], abort: &AbortFlag) -> Result<Invitation> {
+        let (host, deadline) = (staying[0], after(self.context(), self.patience.timeout));
+        let (name, own) = (self.control.roster.name(host), self.control.roster.own_name());
         self.control.watch(host);
         loop {
             let news = self.control.service();
             if let Some(Offer::Handle(bytes)) = self.control.take_offer(host, Channel::Shrink) {
+                let cause = format!("{name} sent a damaged invitation to {own}");
                 return postcard::from_bytes(&bytes)
-                    .map_err(|_| blame(ErrorKind::Remote, &"sent a damaged invitation"));
+                    .map_err(|_| Verdict::new(Reason::Disconnected, &[name, own], cause).error());
             }
-            if let Some(how) = self.control.departure_of(host) {
-                return Err(blame(ErrorKind::Remote, &how));
+            if let Some(verdict) = self.control.verdict_on_departure(host) {
+                return Err(verdict.error());
             }
             if has_come(self.context(), deadline) {
-                return Err(blame(ErrorKind::Timeout, &format_args!("did not shrink, {}", self.patience.exceeded())));
+                // The host may have been waiting for a rank that has failed, and that is not excluded.
+                let is_live = |verdict: &&Verdict| self.job_ranks(staying).iter().any(|&rank| verdict.blames(rank));
+                let cause = format!("{name} did not shrink, {}", self.patience.exceeded());
+                let absent = Verdict::new(Reason::Absent, &[name], cause);
+                return Err(self.control.verdict().filter(is_live).unwrap_or(&absent).error());
             }
             abort.check()?;
             rest(news).await;
         }
+    }
+
+    fn job_ranks(&self, ranks: &[usize]) -> Vec<usize> {
+        ranks.iter().map(|&rank| self.control.roster.name(rank).job_rank).collect()
     }
 
     fn secret_for(&self, salt: &[u8; 16]) -> Secret {

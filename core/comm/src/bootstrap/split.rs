@@ -1,21 +1,23 @@
 //! Splitting a communicator. The parent does the root's job: it carries the cards, and relays any failure.
 
 use futures_lite::future::or;
-use ringlab_base::{ErrorKind, Result};
+use ringlab_base::{Error, Reason, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Kit;
 use crate::abort::AbortFlag;
 use crate::control::Verdict;
-use crate::deadline::rest;
+use crate::deadline::{after, has_come, rest};
 use crate::member::Member;
 use crate::operation::Operation;
 use crate::roster::{Card, Roster};
 
 /// Room for the longest encoding of a [`Wish`].
-const WISH_BYTES: usize = 80;
+const WISH_BYTES: usize = 96;
 /// A wish travels as data, which nothing else checks, and a wrong address would send a rank astray. So it is signed.
 const SIGNED_BYTES: usize = WISH_BYTES + blake3::OUT_LEN;
+/// A roll call has given its last verdict before this many graces have passed.
+const ROLL_CALL_GRACES: u32 = 4;
 
 /// What one rank asks of a split.
 #[derive(Serialize, Deserialize)]
@@ -46,16 +48,16 @@ impl Member {
         };
 
         let mut child = Self::assemble(&self.platform, self.patience, kit, self.roster_of(color, wishes), abort);
-        child.control.family = self.control.family.clone();
         match self.close_ring_of(&mut child).await {
             Ok(()) => Ok(Some(child)),
             Err(error) => {
+                self.control.end_call();
                 // Whichever of the two failed first, the other must end with the same cause.
                 child
                     .control
                     .verdict()
                     .into_iter()
-                    .for_each(|verdict| drop(self.control.conclude(verdict.for_relatives())));
+                    .for_each(|verdict| drop(self.control.conclude(verdict.for_others())));
                 child.abort().await;
                 Err(error)
             }
@@ -65,7 +67,7 @@ impl Member {
     fn prepare_child(&self, color: u32) -> Result<Kit> {
         let salt = [&self.splits.to_le_bytes()[..], &color.to_le_bytes()].concat();
         let (secret, own) = (self.control.secret().derive(&salt), self.control.roster.own());
-        Kit::prepare(&self.platform, secret, own.address.ip(), own.first_rank)
+        Kit::prepare(&self.platform, secret, own.address.ip(), own.job_rank)
     }
 
     /// Every rank's wish, in rank order.
@@ -87,10 +89,17 @@ impl Member {
             let (body, proof) = signed.split_at(WISH_BYTES);
             postcard::from_bytes(body).ok().filter(|_| secret.prove("split", body) == *proof).ok_or(rank)
         };
-        all.chunks(SIGNED_BYTES).enumerate().map(read).collect::<Result<_, _>>().map_err(|rank| {
-            let cause = format!("what {} asked of the split was damaged on the way", self.control.roster.name(rank));
-            self.control.conclude(Verdict::new(ErrorKind::Remote, Some(rank), cause))
-        })
+        let wishes = all.chunks(SIGNED_BYTES).enumerate().map(read).collect::<Result<_, _>>();
+        wishes.map_err(|rank| self.damaged(rank, "asked of the split"))
+    }
+
+    /// Fails the communicator because a rank's signed part of an all-gather has not come through whole.
+    pub(crate) fn damaged(&mut self, rank: usize, what: &str) -> Error {
+        let (name, own) = (self.control.roster.name(rank), self.control.roster.own_name());
+        let cause = format!("what {name} {what} was damaged on the way to {own}");
+        // It may have passed through any rank.
+        let route: Vec<_> = (rank..self.ranks()).chain(0..rank).map(|rank| self.control.roster.name(rank)).collect();
+        self.control.conclude(Verdict::new(Reason::Disconnected, &route, cause))
     }
 
     fn roster_of(&self, color: u32, wishes: Vec<Option<Wish>>) -> Roster {
@@ -98,11 +107,15 @@ impl Member {
         let mut members: Vec<_> = numbered.filter(|(_, wish)| wish.color == color).collect();
         members.sort_by_key(|(rank, wish)| (wish.key, *rank));
         let rank = members.iter().position(|(rank, _)| *rank == self.rank()).expect("a rank's own wish never travels");
-        Roster { rank, cards: members.into_iter().map(|(_, wish)| wish.card).collect() }
+        self.control.roster.child(rank, members.into_iter().map(|(_, wish)| wish.card).collect())
     }
 
     async fn close_ring_of(&mut self, child: &mut Self) -> Result<()> {
-        or(child.settle(), async { Err(self.stand_by().await) }).await?;
+        // A rank that is still in the exchange does not serve its child yet, and would look frozen there. So the child
+        // waits longer, and it is the parent that holds the roll call.
+        child.control.set_timeout(self.patience.timeout + self.patience.grace * ROLL_CALL_GRACES);
+        or(child.settle(), async { Err(self.watch_over_child().await) }).await?;
+        child.control.set_timeout(self.patience.timeout);
         // A rank that is through may fail its child at once, and that must not undo the split on one that is not.
         let serve = async {
             loop {
@@ -113,6 +126,23 @@ impl Member {
                 rest(news).await;
             }
         };
+        self.control.end_call();
         or(self.run_unreported(&[Operation::barrier()]), serve).await
+    }
+
+    /// Serves the control plane, as a rank that is inside the split, until this communicator fails.
+    async fn watch_over_child(&mut self) -> Error {
+        let mut deadline = Some(after(self.context(), self.patience.timeout));
+        self.control.begin_call();
+        loop {
+            if deadline.take_if(|deadline| has_come(self.context(), *deadline)).is_some() {
+                self.control.start_roll_call();
+            }
+            let news = self.control.service();
+            match self.check() {
+                Ok(()) => rest(news).await,
+                Err(error) => return error,
+            }
+        }
     }
 }

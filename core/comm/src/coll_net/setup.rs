@@ -14,7 +14,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{CollNet, Head, Wish};
-use crate::control::Verdict;
 use crate::deadline::{after, has_come, rest};
 use crate::member::Member;
 use crate::operation::{Buffers, Operation, Spec};
@@ -87,7 +86,7 @@ impl Member {
         let proxy = self.join(joining.transpose()).await?;
         let head =
             proxy.zip(seat).map(|(proxy, seat)| Head { proxy, neighbour: members[(seat.member + 1) % members.len()] });
-        let (context, algorithms) = (self.context().clone(), self.connections.settings().algorithms);
+        let (context, algorithms) = (self.context().clone(), self.connections.settings().algorithms.selection);
         Ok(CollNet { context, layout: Arc::new(layout), head, algorithms, patience: self.patience.grace * 2 })
     }
 
@@ -150,8 +149,7 @@ impl Member {
             let Some(news) =
                 postcard::from_bytes::<Option<N>>(body).ok().filter(|_| secret.prove("coll_net", body) == *proof)
             else {
-                let cause = format!("what {} said of CollNet was damaged on the way", self.control.roster.name(peer));
-                return Err(self.control.conclude(Verdict::new(ErrorKind::Remote, Some(peer), cause)).into());
+                return Err(self.damaged(peer, "said of CollNet").into());
             };
             heard.push(news.ok_or(Setback::FallBack(peer))?);
         }

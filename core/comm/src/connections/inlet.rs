@@ -24,7 +24,8 @@ pub(crate) struct Inlet {
 #[repr(u8)]
 enum Stage {
     New,
-    Accepting(Accepting),
+    /// Some plugins block in `accept`, so it is not called until the flag says that the sender has come to `connect`.
+    Accepting(Accepting, bool),
     InMemory(Consumer),
     OverNet(Consumer, Box<RecvProxy>),
 }
@@ -39,7 +40,7 @@ impl Inlet {
     pub(crate) fn expect(&mut self, messages: usize) {
         self.is_fetching = true;
         match &mut self.stage {
-            Stage::New | Stage::Accepting(_) => self.expected += messages,
+            Stage::New | Stage::Accepting(..) => self.expected += messages,
             Stage::InMemory(_) => {}
             Stage::OverNet(_, proxy) => proxy.expect(messages),
         }
@@ -81,6 +82,10 @@ impl Inlet {
         matches!(self.stage, Stage::InMemory(_))
     }
 
+    pub(super) fn awaits_sender(&self) -> bool {
+        matches!(self.stage, Stage::Accepting(_, false))
+    }
+
     /// Whether the connection stands. Messages that are still to come are a step's to wait for.
     pub(super) fn is_idle(&self) -> bool {
         matches!(self.stage, Stage::InMemory(_) | Stage::OverNet(..))
@@ -100,7 +105,11 @@ impl Inlet {
                 control.offer(peer, self.channel, offer);
                 stage
             }
-            Stage::Accepting(accepting) => match accepting.poll().map_err(broken)? {
+            Stage::Accepting(_, is_dialled @ false) => {
+                *is_dialled = control.take_offer(peer, self.channel.dialling()).is_some();
+                return Ok(*is_dialled);
+            }
+            Stage::Accepting(accepting, true) => match accepting.poll().map_err(broken)? {
                 None => return Ok(false),
                 Some((consumer, mut proxy)) => {
                     proxy.expect(self.expected);
@@ -128,7 +137,7 @@ impl Inlet {
     fn consumer(&mut self) -> Option<&mut Consumer> {
         match &mut self.stage {
             Stage::InMemory(consumer) | Stage::OverNet(consumer, _) => Some(consumer),
-            Stage::New | Stage::Accepting(_) => None,
+            Stage::New | Stage::Accepting(..) => None,
         }
     }
 
@@ -148,7 +157,7 @@ impl Inlet {
         let (accepting, handle) = workshop.network.listen(roster, peer, channel)?;
         let net = workshop.network.name();
         log.info(Subsystem::Init, format_args!("{channel:?} channel: rank {peer} -> rank {rank} via NET/{net}"));
-        Ok((Stage::Accepting(accepting), Offer::Handle(handle)))
+        Ok((Stage::Accepting(accepting, false), Offer::Handle(handle)))
     }
 }
 
@@ -164,5 +173,8 @@ fn open_in_memory(workshop: &Workshop) -> Result<(Stage, Offer)> {
     let segment = workshop.context.os().memory.create_segment(bytes);
     let segment =
         segment.map_err(|error| Error::system(format_args!("creating {bytes} bytes of shared memory"), error))?;
-    Ok((Stage::InMemory(Consumer::new(workshop.map(segment.as_ref())?, layout)), Offer::Segment(segment)))
+    Ok((
+        Stage::InMemory(Consumer::try_new(workshop.map(segment.as_ref())?, layout).map_err(super::no_room)?),
+        Offer::Segment(segment),
+    ))
 }

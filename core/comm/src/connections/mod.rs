@@ -39,6 +39,17 @@ pub(crate) enum Channel {
     GpuSignals,
     /// Where the ranks of a shrink meet.
     Shrink,
+    /// A sender says that it has come to `connect`.
+    Dialling {
+        is_p2p: bool,
+    },
+}
+
+impl Channel {
+    /// Where the sender on this channel says that it has come to `connect`.
+    fn dialling(self) -> Self {
+        Self::Dialling { is_p2p: self == Self::PointToPoint }
+    }
 }
 
 /// Why a call cannot go on.
@@ -105,6 +116,10 @@ pub(crate) struct Connections {
     workshop: Workshop,
 }
 
+fn no_room(error: std::collections::TryReserveError) -> Error {
+    Error::system("making a connection", error)
+}
+
 fn key(peer: usize, channel: Channel) -> usize {
     peer * 2 + usize::from(channel == Channel::PointToPoint)
 }
@@ -124,6 +139,10 @@ impl Connections {
             polled_inlets: Vec::new(),
             workshop: Workshop { context: context.clone(), settings, network },
         }
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.workshop.context
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -205,9 +224,10 @@ impl Connections {
         Ok(moved)
     }
 
-    /// Whether a sender waits for its receiver's offer, which comes over the control plane.
+    /// Whether an end waits for word from the other, which comes over the control plane.
     pub(crate) fn is_connecting(&self) -> bool {
         self.polled_outlets.iter().filter_map(|&key| self.outlets[key].as_ref()).any(|outlet| outlet.awaits_offer())
+            || self.polled_inlets.iter().filter_map(|&key| self.inlets[key].as_ref()).any(|inlet| inlet.awaits_sender())
     }
 
     /// Releases everything, whatever fails, and gives the first failure.

@@ -104,11 +104,17 @@ impl Outlet {
                 Some(Offer::Segment(segment)) => {
                     let region = workshop.map(segment.as_ref()).map_err(Trouble::Own)?;
                     let clock = workshop.context.os().clock.clone();
-                    Stage::InMemory(Producer::new(region, workshop.settings.layout), Filler::default(), clock)
+                    let producer = Producer::try_new(region, workshop.settings.layout).map_err(super::no_room);
+                    Stage::InMemory(producer.map_err(Trouble::Own)?, Filler::default(), clock)
                 }
-                Some(Offer::Handle(handle)) => Stage::Connecting(
-                    workshop.network.connect(&control.roster, peer, channel, &handle).map_err(broken)?,
-                ),
+                Some(Offer::Handle(handle)) => {
+                    let connecting =
+                        workshop.network.connect(&control.roster, peer, channel, &handle).map_err(broken)?;
+                    self.stage = Stage::Connecting(connecting);
+                    control.offer(peer, channel.dialling(), Offer::Handle(Vec::new()));
+                    // The peer may now block until this end has called `connect`, so nothing comes between.
+                    return self.progress(workshop, control).map(|_| true);
+                }
             },
             Stage::Connecting(connecting) => match connecting.poll().map_err(broken)? {
                 None => return Ok(false),

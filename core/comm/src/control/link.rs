@@ -18,6 +18,8 @@ const READ_BYTES: usize = 4096;
 pub(crate) enum End {
     /// The other side went away, in this way.
     Closed(String),
+    /// Nothing listens at the other side.
+    Refused,
     /// The other side does not hold the secret.
     Stranger,
     /// The other side holds the secret, but what it sent is no message.
@@ -32,9 +34,21 @@ impl End {
         use ErrorKind::*;
         match error.kind() {
             WouldBlock | Interrupted => None,
-            ConnectionReset | ConnectionRefused | ConnectionAborted | BrokenPipe | NotConnected | TimedOut
-            | HostUnreachable | NetworkUnreachable => Some(Self::Closed(error.kind().to_string())),
+            ConnectionRefused => Some(Self::Refused),
+            ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected | TimedOut | HostUnreachable
+            | NetworkUnreachable => Some(Self::Closed(error.kind().to_string())),
             _ => Some(Self::Broken(error)),
+        }
+    }
+}
+
+impl std::fmt::Display for End {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Closed(how) => f.write_str(how),
+            Self::Refused => ErrorKind::ConnectionRefused.fmt(f),
+            Self::Stranger | Self::Garbled => f.write_str("what came over it makes no sense"),
+            Self::Broken(error) => error.fmt(f),
         }
     }
 }

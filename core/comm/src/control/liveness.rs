@@ -9,15 +9,19 @@
 //! | 1.5 | an awaited peer answered that it is in no call: it is absent |
 //! | 2 | following who waits for whom leads round in a circle: a deadlock |
 //! | 3 | none of these: a plain timeout |
+//!
+//! An awaited peer that is itself held up on another communicator starts a roll call there. If that one fails, the peer
+//! sends its verdict as an excuse, which then stands in for the peer's own absence.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::time::Duration;
 
-use ringlab_base::ErrorKind;
+use ringlab_base::{Error, Reason};
 
-use super::Control;
-use super::message::{Message, Verdict, Waiter};
+use super::message::{Message, Waiter, Whereabouts};
+use super::siblings::Stalled;
+use super::{Control, Verdict};
 
 /// A wait this long is worth a link to the peer, which shows its death at once.
 const LINK_TIME: Duration = Duration::from_millis(20);
@@ -44,6 +48,8 @@ pub(super) struct Liveness {
     /// During init, the rank whose process serves the root. If it freezes, ranks with no roster look frozen too.
     root: Option<usize>,
     in_call: bool,
+    /// Set once the call has stalled for half the timeout.
+    stalled: Option<Stalled>,
     roll_call: Option<RollCall>,
     /// Trails that this rank is to extend.
     trails: Vec<Vec<Waiter>>,
@@ -55,8 +61,10 @@ struct RollCall {
     due: Duration,
     counted: bool,
     trail_sent: bool,
-    /// For each peer that was asked, whether it is in a call, once it has said.
-    answers: BTreeMap<usize, Option<bool>>,
+    /// For each peer that was asked, what it is doing, once it has said.
+    answers: BTreeMap<usize, Option<Whereabouts>>,
+    /// The peers that have been told that this rank waits for them.
+    awaited: BTreeSet<usize>,
 }
 
 impl Liveness {
@@ -76,10 +84,19 @@ impl Control {
         self.liveness.root = root.filter(|&root| root != self.roster.rank);
     }
 
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
+        self.patience.timeout = timeout;
+    }
+
     /// Records whether the rank is inside a call, which is what it says when asked.
     #[inline]
     pub(crate) fn set_in_call(&mut self, in_call: bool) {
         self.liveness.in_call = in_call;
+    }
+
+    /// Ends a call that may have stalled.
+    pub(crate) fn end_call(&mut self) {
+        (self.liveness.in_call, self.liveness.stalled) = (false, None);
     }
 
     #[inline]
@@ -88,22 +105,37 @@ impl Control {
     }
 
     /// Blames a peer whose connection has failed, if it is known to be gone and has nothing more to say.
-    pub(crate) fn check_presence(&mut self, peer: usize) {
-        if self.peers.get(&peer).is_some_and(|peer| peer.has_said_all()) {
-            self.blame_departure(peer);
-        }
+    ///
+    /// One that has said goodbye may have done all its part, so then the `failure` may as well be this rank's own.
+    pub(crate) fn check_presence(&mut self, peer: usize, failure: Option<&Error>) {
+        let Some(known) = self.peers.get(&peer).filter(|known| known.has_said_all()) else { return };
+        let Some(failure) = failure.filter(|_| known.has_destroyed()) else { return self.blame_departure(peer) };
+        let (name, own) = (self.roster.name(peer), self.roster.own_name());
+        let cause =
+            format!("{name} destroyed its communicator too early, or {own} failed by itself: {}", failure.cause());
+        self.conclude(Verdict::new(Reason::Disconnected, &[name, own], cause));
     }
 
     /// Judges a stalled call by what was known before it last tried to move. The communicator may have failed after.
     pub(crate) fn judge(&mut self, stall: &Stall<'_>) {
         stall.waits.iter().for_each(|wait| self.judge_departure(stall, wait));
-        if self.has_come(stall.since + self.patience.timeout) {
-            self.start_roll_call();
+        if self.has_come(stall.since + self.patience.timeout / 2) {
+            self.liveness.stalled.get_or_insert_with(|| self.siblings.note_stall(self.number));
+            let inquiry = self.siblings.inquiry_for(self.number);
+            let is_asked = inquiry.is_some_and(|time| self.context.os().clock.now() < time + self.patience.grace);
+            if is_asked || self.has_come(stall.since + self.patience.timeout) {
+                self.start_roll_call();
+            }
         }
         self.judge_roll_call(stall);
     }
 
     fn judge_departure(&mut self, stall: &Stall<'_>, wait: &Wait) {
+        let revoked_at = self.peers.get(&wait.peer).and_then(|peer| peer.revoked_at);
+        if revoked_at.is_some_and(|time| self.has_come(time.max(stall.since) + self.patience.grace)) {
+            let name = self.roster.name(wait.peer);
+            self.conclude(Verdict::new(Reason::Left, &[name], format!("{name} revoked its communicator")));
+        }
         let peer = self.peers.entry(wait.peer).or_default();
         // A backlog is dialled for again in any case.
         let linked = !peer.links.is_empty() || !peer.backlog.is_empty();
@@ -120,9 +152,7 @@ impl Control {
     }
 
     fn blame_departure(&mut self, peer: usize) {
-        let how = self.peers[&peer].departure.as_ref().map_or("", |departure| &departure.how);
-        let cause = format!("{} {how}", self.roster.name(peer));
-        self.conclude(Verdict::new(ErrorKind::Remote, Some(peer), cause));
+        self.verdict_on_departure(peer).into_iter().for_each(|verdict| drop(self.conclude(verdict)));
     }
 
     fn judge_roll_call(&mut self, stall: &Stall<'_>) {
@@ -131,17 +161,12 @@ impl Control {
             return self.liveness.trails.clear();
         };
         let (grace, timeout) = (self.patience.grace, self.patience.timeout);
-        let own = self.roster.name(self.roster.rank);
-        stall.waits.iter().for_each(|wait| self.ask(wait.peer));
+        let (own, call) = (self.roster.own_name(), stall.call);
+        let has_waited_long = stall.since + timeout / 2 <= start;
+        stall.waits.iter().for_each(|wait| self.ask(wait.peer, has_waited_long));
 
-        if stall.since + timeout / 2 <= start && self.has_come(start + grace * 3 / 2) {
-            let answers = self.liveness.roll_call.iter().flat_map(|call| &call.answers);
-            let mut absent = answers.filter(|(_, in_call)| **in_call == Some(false)).map(|(peer, _)| *peer);
-            if let Some(peer) = absent.find(|&peer| stall.waits.iter().any(|wait| wait.peer == peer)) {
-                let (name, call) = (self.roster.name(peer), stall.call);
-                let cause = format!("{name} is alive but absent: {own} waits for it in {call}, {}", self.time_limit());
-                self.conclude(Verdict::new(ErrorKind::Timeout, Some(peer), cause));
-            }
+        if has_waited_long && self.has_come(start + grace * 3 / 2) {
+            stall.waits.iter().for_each(|wait| self.judge_absence(wait.peer, call));
         }
         let timed_out = stall.since + timeout <= start + grace;
         if timed_out
@@ -155,10 +180,29 @@ impl Control {
             self.extend_trail(trail, first.peer, stall.call);
         }
         if timed_out && self.has_come(start + grace * 3) {
-            let (name, call) = (self.roster.name(first.peer), stall.call);
-            let cause = format!("{own} waits for {name} in {call}, {}", self.time_limit());
-            self.conclude(Verdict::new(ErrorKind::Timeout, Some(first.peer), cause));
+            let name = self.roster.name(first.peer);
+            let is_elsewhere = self.answer_of(first.peer) == Some(Whereabouts::Elsewhere);
+            let elsewhere = if is_elsewhere { "; that rank is waiting on another communicator" } else { "" };
+            let cause = format!("{own} waits for {name} in {call}, {}{elsewhere}", self.time_limit());
+            self.conclude(Verdict::new(Reason::Stalled, &[name], cause));
         }
+    }
+
+    fn answer_of(&self, peer: usize) -> Option<Whereabouts> {
+        *self.liveness.roll_call.as_ref()?.answers.get(&peer)?
+    }
+
+    fn judge_absence(&mut self, peer: usize, call: &dyn Display) {
+        let verdict = match (self.answer_of(peer), self.peers.get(&peer).and_then(|known| known.excuse.clone())) {
+            (Some(Whereabouts::InNoCall | Whereabouts::Elsewhere), Some(excuse)) => excuse,
+            (Some(Whereabouts::InNoCall), None) => {
+                let (name, own) = (self.roster.name(peer), self.roster.own_name());
+                let cause = format!("{name} is alive but absent: {own} waits for it in {call}, {}", self.time_limit());
+                Verdict::new(Reason::Absent, &[name], cause)
+            }
+            _ => return,
+        };
+        self.conclude(verdict);
     }
 
     fn extend_trail(&mut self, mut trail: Vec<Waiter>, next: usize, call: &dyn Display) {
@@ -182,16 +226,24 @@ impl Control {
             circle.iter().zip(circle.iter().cycle().skip(1)).take(WAITERS_SHOWN_MAX).map(describe).collect();
         parts.extend((circle.len() > WAITERS_SHOWN_MAX).then(|| format!("and so on round {} ranks", circle.len())));
         let cause = format!("deadlock, {}: {}", self.time_limit(), parts.join("; "));
-        self.conclude(Verdict::new(ErrorKind::Timeout, None, cause));
+        let names: Vec<_> = circle.iter().map(|waiter| self.roster.name(waiter.rank)).collect();
+        self.conclude(Verdict::new(Reason::Deadlock, &names, cause));
     }
 
     pub(super) fn on_liveness_message(&mut self, peer: usize, message: Message) {
         match message {
             Message::RollCall => self.start_roll_call(),
-            Message::Ping => self.send(peer, &Message::Pong { in_call: self.liveness.in_call }),
-            Message::Pong { in_call } => {
+            Message::Ping => self.send(peer, &Message::Pong(self.whereabouts())),
+            Message::Awaited => {
+                if self.whereabouts() == Whereabouts::Elsewhere {
+                    self.siblings.inquire(self.number, self.context.os().clock.now());
+                    self.context.os().clock.wake_at(crate::deadline::after(&self.context, LINK_TIME));
+                }
+                self.send(peer, &Message::Pong(self.whereabouts()));
+            }
+            Message::Pong(whereabouts) => {
                 if let Some(answer) = self.liveness.roll_call.as_mut().and_then(|call| call.answers.get_mut(&peer)) {
-                    *answer = Some(in_call);
+                    *answer = Some(whereabouts);
                 }
             }
             Message::Trail(trail) if trail.iter().all(|waiter| waiter.rank < self.roster.cards.len()) => {
@@ -201,24 +253,43 @@ impl Control {
         }
     }
 
-    fn start_roll_call(&mut self) {
-        if self.liveness.roll_call.is_none() && self.failure.is_none() {
-            let start = self.context.os().clock.now();
-            let due = start + self.patience.grace;
-            self.liveness.roll_call =
-                Some(RollCall { start, due, counted: false, trail_sent: false, answers: BTreeMap::new() });
-            self.tell_all(&Message::RollCall);
-            self.liveness.neighbours.clone().into_iter().chain(self.liveness.root).for_each(|peer| self.ask(peer));
+    fn whereabouts(&self) -> Whereabouts {
+        match self.liveness.in_call {
+            true => Whereabouts::InCall,
+            false if self.siblings.is_stalled_beside(self.number) => Whereabouts::Elsewhere,
+            false => Whereabouts::InNoCall,
         }
     }
 
-    fn ask(&mut self, peer: usize) {
+    /// Has every rank make sure that its neighbours are not frozen, unless that is under way.
+    pub(crate) fn start_roll_call(&mut self) {
+        if self.liveness.roll_call.is_none() && self.failure.is_none() {
+            let (start, (answers, awaited)) = (self.context.os().clock.now(), Default::default());
+            let due = start + self.patience.grace;
+            self.liveness.roll_call =
+                Some(RollCall { start, due, counted: false, trail_sent: false, answers, awaited });
+            self.tell_all(&Message::RollCall);
+            self.liveness
+                .neighbours
+                .clone()
+                .into_iter()
+                .chain(self.liveness.root)
+                .for_each(|peer| self.ask(peer, false));
+        }
+    }
+
+    fn ask(&mut self, peer: usize, is_awaited: bool) {
         // Whoever is asked must have time to answer before the count.
         let answer_time = crate::deadline::after(&self.context, self.patience.grace / 2);
-        let is_open =
-            |call: &&mut RollCall| !call.counted && answer_time <= call.due && !call.answers.contains_key(&peer);
-        if let Some(roll_call) = self.liveness.roll_call.as_mut().filter(is_open) {
-            roll_call.answers.insert(peer, None);
+        let Some(call) = self.liveness.roll_call.as_mut().filter(|call| !call.counted && answer_time <= call.due)
+        else {
+            return;
+        };
+        let is_new = !call.answers.contains_key(&peer);
+        call.answers.entry(peer).or_default();
+        if is_awaited && call.awaited.insert(peer) {
+            self.send(peer, &Message::Awaited);
+        } else if is_new {
             self.send(peer, &Message::Ping);
         }
     }
@@ -233,9 +304,9 @@ impl Control {
         let silent = unanswered.filter(|peer| self.peers[peer].departure.is_none());
         let silent = silent.min_by_key(|&peer| Some(peer) != self.liveness.root);
         if let Some(peer) = silent {
-            let cause =
-                format!("{} is frozen or cut off: it does not answer, {}", self.roster.name(peer), self.time_limit());
-            self.conclude(Verdict::new(ErrorKind::Remote, Some(peer), cause));
+            let name = self.roster.name(peer);
+            let cause = format!("{name} is frozen or cut off: it does not answer, {}", self.time_limit());
+            self.conclude(Verdict::new(Reason::Frozen, &[name], cause));
         }
         (roll_call.counted, roll_call.due) = (true, roll_call.start + self.patience.grace * 4);
         self.liveness.roll_call = Some(roll_call);
@@ -248,12 +319,5 @@ impl Control {
 
     fn time_limit(&self) -> impl Display + use<> {
         self.patience.exceeded()
-    }
-}
-
-impl super::Peer {
-    /// Whether it is gone, and would have said so if somebody else's failure were the reason.
-    fn has_said_all(&self) -> bool {
-        self.departure.is_some() && self.greeted && self.links.is_empty()
     }
 }

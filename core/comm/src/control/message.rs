@@ -1,8 +1,8 @@
 //! Everything that ranks say to each other beside data.
 
-use ringlab_base::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
+use super::verdict::Verdict;
 use crate::connections::Channel;
 use crate::roster::Card;
 
@@ -41,11 +41,25 @@ pub(crate) enum Message {
     /// Somebody's wait has timed out, so everyone checks their neighbours. Each rank passes this on once.
     RollCall,
     Ping,
-    Pong {
-        in_call: bool,
-    },
+    Pong(Whereabouts),
     /// Follows who waits for whom, until it comes back to a rank that it has passed.
     Trail(Vec<Waiter>),
+    /// A ping from a rank that has long waited for the receiver, which is to find out what holds it up.
+    Awaited,
+    /// Another communicator of the sender's process has failed, and that is why if the sender now stays away or goes.
+    /// `None` takes it back: the sender has made a call here since.
+    Excuse(Option<Verdict>),
+    /// The sender will move no more data, but may still shrink. That fails only those who still wait for it.
+    Revoked,
+}
+
+/// What a rank is doing when it is asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Whereabouts {
+    InNoCall,
+    InCall,
+    /// Its process has long been waiting on another communicator.
+    Elsewhere,
 }
 
 /// What a rank brings to the root.
@@ -54,45 +68,12 @@ pub(crate) struct Entry {
     pub(crate) card: Card,
     pub(crate) process_id: u32,
     pub(crate) terms: Vec<String>,
+    /// Its number in the job, if it has one. That counts only if no other rank has the same, as threads would.
+    pub(crate) job_rank: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Waiter {
     pub(crate) rank: usize,
     pub(crate) call: String,
-}
-
-/// Why a communicator failed, in words that are true on every rank.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Verdict {
-    code: i32,
-    culprit: Option<usize>,
-    cause: String,
-}
-
-impl Verdict {
-    pub(crate) fn new(kind: ErrorKind, culprit: Option<usize>, cause: impl std::fmt::Display) -> Self {
-        Self { code: kind.code(), culprit, cause: cause.to_string() }
-    }
-
-    /// What the other ranks hear of a failure that is this rank's own.
-    pub(crate) fn of_own_failure(rank: usize, name: impl std::fmt::Display, error: &Error) -> Self {
-        Self::new(ErrorKind::Remote, Some(rank), format_args!("{name} failed: {}", error.cause()))
-    }
-
-    /// An error that is nobody's own, for other ranks to return as it is.
-    pub(crate) fn repeating(error: &Error) -> Self {
-        Self::new(error.kind(), error.peer(), error.cause())
-    }
-
-    /// The same cause for a related communicator, whose ranks have other numbers.
-    pub(crate) fn for_relatives(&self) -> Self {
-        Self { culprit: None, ..self.clone() }
-    }
-
-    #[track_caller]
-    pub(crate) fn error(&self) -> Error {
-        let error = Error::new(ErrorKind::from_code(self.code).unwrap_or(ErrorKind::Remote), &self.cause);
-        self.culprit.into_iter().fold(error, Error::with_peer)
-    }
 }

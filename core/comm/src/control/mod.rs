@@ -4,27 +4,33 @@
 //! fails only those who wait for it, so a program may exit as soon as its own last call has returned. The first rank
 //! to fail sends a verdict along every link, and so all ranks end with the same cause.
 
+mod departure;
 mod handshake;
 mod hub;
 mod link;
 mod liveness;
 mod message;
+mod siblings;
+mod verdict;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use ringlab_base::os::{Address, Interface, Segment, Watch};
-use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_base::{Context, Error, Reason, Result};
 
 pub(crate) use handshake::Credentials;
 pub(crate) use hub::{Hub, LinkId};
 pub(crate) use link::{End, Frame};
 pub(crate) use liveness::{Stall, Wait};
-pub(crate) use message::{Entry, Message, Verdict};
+pub(crate) use message::{Entry, Message};
+pub(crate) use siblings::Siblings;
+pub(crate) use verdict::Verdict;
 
+use self::departure::Departure;
 use crate::connections::Channel;
+use crate::platform::Platform;
 use crate::roster::{Roster, local_address};
 use crate::settings::Patience;
 
@@ -37,10 +43,6 @@ pub(crate) enum Offer {
     Handle(Vec<u8>),
 }
 
-/// The first verdict among communicators that were split from one another.
-#[derive(Clone, Default)]
-pub(crate) struct Family(Arc<Mutex<Option<Verdict>>>);
-
 #[derive(Default)]
 struct Peer {
     /// Two, if both sides dialled at once. Messages go on the first, so that they stay in order.
@@ -50,19 +52,24 @@ struct Peer {
     /// Messages that wait for a link.
     backlog: Vec<Frame>,
     departure: Option<Departure>,
-}
-
-struct Departure {
-    time: Duration,
-    /// Completes the sentence "rank 3 ...".
-    how: String,
+    /// The failure of another of its communicators, which explains it if it stays away or goes.
+    excuse: Option<Verdict>,
+    /// When it said that it had revoked the communicator.
+    revoked_at: Option<Duration>,
 }
 
 pub(crate) struct Control {
     context: Context,
     patience: Patience,
     pub(crate) roster: Roster,
-    pub(crate) family: Family,
+    /// The number by which profilers and [`Siblings`] tell communicators apart.
+    pub(crate) number: u64,
+    siblings: Arc<Siblings>,
+    /// How many communicators of this process had failed when this one's last call began.
+    failures_before_call: u64,
+    /// How many had when the peers were last sent an excuse, unless that has been taken back.
+    failures_excused: Option<u64>,
+    is_revoked: bool,
     interface: Interface,
     hub: Hub,
     peers: BTreeMap<usize, Peer>,
@@ -71,6 +78,8 @@ pub(crate) struct Control {
     redial: Option<Duration>,
     /// It doubles each time that a listener is busy.
     redial_pause: Duration,
+    /// When to look again at peers that have said hello since they were lost.
+    second_look: Option<Duration>,
     liveness: liveness::Liveness,
     /// This rank's error, and what the others are told.
     failure: Option<(Error, Verdict)>,
@@ -79,12 +88,16 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    pub(crate) fn new(context: &Context, patience: Patience, roster: Roster, interface: Interface, hub: Hub) -> Self {
+    pub(crate) fn new(platform: &Platform, patience: Patience, roster: Roster, interface: Interface, hub: Hub) -> Self {
         Self {
-            context: context.clone(),
+            context: platform.context().clone(),
             patience,
             roster,
-            family: Family::default(),
+            number: hub.credentials.secret().public_number(),
+            siblings: platform.siblings().clone(),
+            failures_before_call: platform.siblings().failures(),
+            failures_excused: None,
+            is_revoked: false,
             interface,
             hub,
             peers: BTreeMap::new(),
@@ -92,6 +105,7 @@ impl Control {
             offers: BTreeMap::new(),
             redial: None,
             redial_pause: REDIAL_TIME,
+            second_look: None,
             liveness: liveness::Liveness::default(),
             failure: None,
             stirred: true,
@@ -115,8 +129,7 @@ impl Control {
 
     /// Fails the communicator for a reason of this rank's own, unless it has failed already. Gives its error.
     pub(crate) fn fail(&mut self, error: Error) -> Error {
-        let rank = self.roster.rank;
-        let verdict = Verdict::of_own_failure(rank, self.roster.name(rank), &error);
+        let verdict = Verdict::of(self.roster.own_name(), &error);
         self.fail_with(error, verdict)
     }
 
@@ -126,21 +139,64 @@ impl Control {
         self.fail_with(verdict.error(), verdict)
     }
 
+    /// Fails the communicator because this rank has aborted it, unless it has failed already.
+    pub(crate) fn abort(&mut self, error: Error) {
+        let own = self.roster.own_name();
+        let aborted = || Verdict::new(Reason::Left, &[own], format_args!("{own} aborted the communicator"));
+        self.announce(error, self.excuse().unwrap_or_else(aborted));
+    }
+
+    /// Says goodbye. An abort that follows another communicator's failure passes that on, as it is the true cause.
+    pub(crate) fn leave(&mut self, aborted: bool) {
+        match self.excuse().filter(|_| aborted) {
+            Some(verdict) => drop(self.announce(verdict.error(), verdict)),
+            None => self.tell_all(&Message::Leave { aborted }),
+        }
+    }
+
+    pub(crate) fn revoke(&mut self) {
+        self.is_revoked = true;
+        self.tell_all(&Message::Revoked);
+    }
+
+    /// A call begins, so whatever has failed elsewhere no longer keeps this rank away.
+    #[inline]
+    pub(crate) fn begin_call(&mut self) {
+        self.set_in_call(true);
+        self.failures_before_call = self.siblings.failures();
+        if self.failures_excused.take().is_some() {
+            self.tell_all(&Message::Excuse(None));
+        }
+    }
+
     /// Fails the communicator with one error for this rank and another for the rest, unless it has failed already.
     pub(crate) fn fail_with(&mut self, error: Error, verdict: Verdict) -> Error {
         if self.failure.is_none() {
-            self.family.0.lock().get_or_insert_with(|| verdict.for_relatives());
+            self.siblings.note_failure(&verdict);
+        }
+        self.announce(error, verdict)
+    }
+
+    fn announce(&mut self, error: Error, verdict: Verdict) -> Error {
+        if self.failure.is_none() {
             self.tell_all(&Message::Verdict(verdict.clone()));
         }
         self.failure.get_or_insert((error, verdict)).0.clone()
     }
 
-    /// Says goodbye. An abort that follows a relative's failure passes that on, as it is the true cause.
-    pub(crate) fn leave(&mut self, aborted: bool) {
-        let inherited = self.family.0.lock().clone();
-        match inherited.filter(|_| aborted) {
-            Some(verdict) => drop(self.conclude(verdict)),
-            None => self.tell_all(&Message::Leave { aborted }),
+    /// The failure of another communicator of this process, if there has been one since this one's last call began.
+    fn excuse(&self) -> Option<Verdict> {
+        let is_excused = self.failure.is_none() && self.siblings.failures() != self.failures_before_call;
+        is_excused.then(|| self.siblings.last_failure()).flatten()
+    }
+
+    fn send_excuse(&mut self) {
+        let failures = self.siblings.failures();
+        if self.failures_excused != Some(failures)
+            && let Some(excuse) = self.excuse()
+        {
+            self.failures_excused = Some(failures);
+            self.tell_all(&Message::Excuse(Some(excuse)));
         }
     }
 
@@ -167,11 +223,6 @@ impl Control {
         self.deliver(peer);
     }
 
-    /// How a peer went, if it is known to be gone.
-    pub(crate) fn departure_of(&self, peer: usize) -> Option<&str> {
-        Some(&self.peers.get(&peer)?.departure.as_ref()?.how)
-    }
-
     /// Does whatever is due, and says whether there was anything.
     pub(crate) fn service(&mut self) -> bool {
         let moved = self.hub.pump().unwrap_or_else(|error| {
@@ -185,11 +236,15 @@ impl Control {
                 Err(end) => self.on_end(link, end),
             }
         }
+        self.send_excuse();
         let now = self.context.os().clock.now();
         if self.redial.take_if(|time| *time <= now).is_some() {
             let waiting: Vec<_> =
                 self.peers.iter().filter(|(_, peer)| !peer.backlog.is_empty()).map(|(rank, _)| *rank).collect();
             waiting.into_iter().for_each(|peer| self.deliver(peer));
+        }
+        if self.second_look.take_if(|time| *time <= now).is_some() {
+            self.take_second_look();
         }
         self.hold_roll_call(now);
         if let Some(time) = self.deadline() {
@@ -210,7 +265,7 @@ impl Control {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.redial.into_iter().chain(self.liveness.deadline()).min()
+        [self.redial, self.second_look, self.liveness.deadline()].into_iter().flatten().min()
     }
 
     fn send(&mut self, peer: usize, message: &Message) {
@@ -245,20 +300,23 @@ impl Control {
         }
     }
 
-    fn dial(&mut self, rank: usize) {
+    fn address_of(&self, rank: usize) -> Address {
         let card = self.roster.cards[rank];
-        let address = match self.roster.is_local(rank) {
+        match self.roster.is_local(rank) {
             true => local_address(card.local_name),
             false => Address::Tcp(self.interface.route_to(card.address)),
-        };
-        match self.hub.dial(&address) {
+        }
+    }
+
+    fn dial(&mut self, rank: usize) {
+        match self.hub.dial(&self.address_of(rank)) {
             Ok(Some(link)) => self.introduce(link, rank),
             Ok(None) if self.redial.is_some() => {}
             Ok(None) => {
                 self.redial = Some(self.context.os().clock.now() + self.redial_pause);
                 self.redial_pause = (self.redial_pause * 2).min(self.patience.grace / 4);
             }
-            Err(end) => self.lose(rank, end),
+            Err(end) => self.on_loss(rank, None, end),
         }
     }
 
@@ -268,6 +326,11 @@ impl Control {
         self.hub.send(link, &Message::Hello { rank: self.roster.rank });
         if let Some((_, verdict)) = &self.failure {
             self.hub.send(link, &Message::Verdict(verdict.clone()));
+        } else if self.failures_excused.is_some() {
+            self.hub.send(link, &Message::Excuse(self.excuse()));
+        }
+        if self.is_revoked {
+            self.hub.send(link, &Message::Revoked);
         }
     }
 
@@ -280,7 +343,7 @@ impl Control {
         }
         let Some(&peer) = self.peer_of.get(&link) else { return };
         match message {
-            Message::Hello { .. } => self.peers.entry(peer).or_default().greeted = true,
+            Message::Hello { .. } => self.on_greeting(peer, link),
             Message::OfferHandle(channel, handle) => drop(self.offers.insert((peer, channel), Offer::Handle(handle))),
             Message::OfferSegment(channel) => match self.hub.link(link).and_then(|link| link.take_segment()) {
                 Some(segment) => drop(self.offers.insert((peer, channel), Offer::Segment(segment))),
@@ -289,10 +352,9 @@ impl Control {
                 ),
             },
             Message::Verdict(verdict) => drop(self.conclude(verdict)),
-            Message::Leave { aborted } => {
-                let how = if aborted { "aborted the communicator" } else { "destroyed its communicator too early" };
-                self.peers.entry(peer).or_default().departure = Some(self.departure(how.to_owned()));
-            }
+            Message::Leave { aborted } => self.on_leave(peer, aborted),
+            Message::Excuse(excuse) => self.peers.entry(peer).or_default().excuse = excuse,
+            Message::Revoked => self.peers.entry(peer).or_default().revoked_at = Some(self.context.os().clock.now()),
             other => self.on_liveness_message(peer, other),
         }
     }
@@ -301,33 +363,16 @@ impl Control {
         match (self.peer_of.remove(&link), end) {
             (Some(peer), end) => {
                 self.peers.entry(peer).or_default().links.retain(|&other| other != link);
-                self.lose(peer, end);
+                self.on_loss(peer, Some(link), end);
             }
             (None, End::Broken(error)) => drop(self.fail(Error::system("greeting a new connection", error))),
             (None, _) => {}
         }
     }
 
-    fn lose(&mut self, peer: usize, end: End) {
-        let how = match end {
-            End::Closed(how) => format!("died or exited without destroying its communicator: {how}"),
-            End::Stranger => "is gone: a stranger answers at its address".to_owned(),
-            End::Garbled => return self.garbled(peer),
-            End::Broken(error) => {
-                let attempt = format!("talking to {}", self.roster.name(peer));
-                return drop(self.fail(Error::system(attempt, error).with_peer(peer)));
-            }
-        };
-        let departure = self.departure(how);
-        self.peers.entry(peer).or_default().departure.get_or_insert(departure);
-    }
-
     fn garbled(&mut self, peer: usize) {
-        let cause = format!("{} sent a control message that makes no sense", self.roster.name(peer));
-        self.conclude(Verdict::new(ErrorKind::Remote, Some(peer), cause));
-    }
-
-    fn departure(&self, how: String) -> Departure {
-        Departure { time: self.context.os().clock.now(), how }
+        let (name, own) = (self.roster.name(peer), self.roster.own_name());
+        let cause = format!("{name} sent a control message that makes no sense to {own}");
+        self.conclude(Verdict::new(Reason::Disconnected, &[name, own], cause));
     }
 }

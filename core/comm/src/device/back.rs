@@ -105,8 +105,7 @@ impl Back {
 impl Member {
     /// Puts a group of operations on GPU buffers on a stream, and returns without waiting for them.
     ///
-    /// They run only while this future or [`Self::relay`] is polled. The operations of a group must not depend on each
-    /// other. It waits for a peer that it has not exchanged GPU data with before, and while the stream is far behind. In
+    /// They run only while this future or [`Self::relay`] is polled. It waits for a peer that it has not exchanged GPU data with before, and while the stream is far behind. In
     /// the staged mode it returns when they have run. After an error the stream goes on, and the outputs hold garbage.
     ///
     /// # Safety
@@ -171,7 +170,7 @@ impl Member {
     }
 
     async fn relay_while(&mut self, goes_on: impl Fn() -> bool) -> Result<()> {
-        self.control.set_in_call(true);
+        self.control.begin_call();
         let mut result = Ok(());
         while result.is_ok() && goes_on() {
             result = match self.relay_once() {
@@ -182,11 +181,11 @@ impl Member {
                 Err(trouble) => Err(self.get_to_the_bottom_of(trouble).await),
             };
         }
-        self.control.set_in_call(false);
+        self.control.end_call();
         let Err(error) = result else { return Ok(()) };
         let back = &self.device.as_ref().expect("only a GPU path is relayed").back;
         let error = self.report(back.name, error);
-        back.desk.relay.halt(error.clone());
+        back.desk.fail(error.clone());
         task::moved().await;
         Err(error)
     }

@@ -23,6 +23,8 @@ enum Stage {
     New,
     AwaitingTerms,
     AwaitingAnswer(near::Offered),
+    /// Some plugins block in `accept`, so it is not called before the sender has come to `connect`.
+    Listening(PendingPort),
     OverNet(PendingPort),
 }
 
@@ -43,6 +45,8 @@ pub(super) struct Dialler {
     rank: usize,
     /// By rank.
     shares_memory: Vec<bool>,
+    /// By rank: whether its GPU is near enough for the slots to be shared.
+    maps_peers: Vec<bool>,
     /// By rank, where sends and receives have slots of another size.
     pub(super) p2p_slot_bytes: Vec<Option<usize>>,
     stages: BTreeMap<Link, Stage>,
@@ -58,11 +62,12 @@ impl Dialler {
         commons: Arc<Commons>,
         rank: usize,
         shares_memory: Vec<bool>,
+        maps_peers: Vec<bool>,
     ) -> Self {
         let over_net = transport.p2p_slot_bytes();
         let p2p_slot_bytes = shares_memory.iter().map(|&is_near| over_net.filter(|_| !is_near)).collect();
         let (stages, traffic) = Default::default();
-        Self { gpu, settings, transport, commons, rank, shares_memory, p2p_slot_bytes, stages, traffic }
+        Self { gpu, settings, transport, commons, rank, shares_memory, maps_peers, p2p_slot_bytes, stages, traffic }
     }
 
     /// Starts on those of the links that have no port.
@@ -115,12 +120,18 @@ impl Dialler {
                 match (postcard::from_bytes(&bytes), take(Channel::GpuSegment { is_p2p })) {
                     (Ok(Terms::Net(handle)), _) => {
                         let pending = self.transport.connect(&self.setup(link), handle)?;
-                        return Ok(self.stages.insert(link, Stage::OverNet(pending)).is_some());
+                        self.stages.insert(link, Stage::OverNet(pending));
+                        desk.post(|mail| {
+                            mail.to_send.push((peer, Channel::GpuAnswer { is_p2p }, Offer::Handle(Vec::new())))
+                        });
+                        // The peer may now block until this end has called `connect`, so nothing comes between.
+                        return self.advance(desk, link).map(|_| true);
                     }
                     (Ok(Terms::Near { slot_bytes, name, handle }), Some(Offer::Segment(segment))) => {
                         let handle = handle.and_then(|handle| handle.try_into().ok()).map(IpcHandle);
                         let offer = near::Offer { slot_bytes, name, handle };
-                        let port = near::accept(&self.gpu, &self.commons, &self.settings, peer, &*segment, &offer)?;
+                        let port =
+                            near::accept(&self.gpu, &self.commons, &self.settings_for(peer), peer, &*segment, &offer)?;
                         let answer = Offer::Handle(vec![port.shares_slots().into()]);
                         desk.post(|mail| mail.to_send.push((peer, Channel::GpuAnswer { is_p2p }, answer)));
                         port
@@ -134,6 +145,12 @@ impl Dialler {
                 let Some(Offer::Handle(answer)) = take(Channel::GpuAnswer { is_p2p }) else { return Ok(false) };
                 let Stage::AwaitingAnswer(offered) = std::mem::replace(stage, Stage::New) else { unreachable!() };
                 offered.finish(answer == [1], &self.commons)?
+            }
+            stage @ Stage::Listening(_) => {
+                let Some(_) = take(Channel::GpuAnswer { is_p2p }) else { return Ok(false) };
+                let Stage::Listening(pending) = std::mem::replace(stage, Stage::New) else { unreachable!() };
+                *stage = Stage::OverNet(pending);
+                return Ok(true);
             }
             Stage::OverNet(pending) => match pending.poll()? {
                 Some(port) => port,
@@ -151,7 +168,8 @@ impl Dialler {
             |error: &_| context.log().warn(format_args!("no shared memory for rank {peer}'s GPU buffers: {error}"));
         let (stage, terms) = match segment.and_then(|segment| segment.inspect_err(warn).ok()) {
             Some(segment) => {
-                let (offered, offer) = near::offer(&self.gpu, &self.commons, &self.settings, peer, &*segment)?;
+                let (offered, offer) =
+                    near::offer(&self.gpu, &self.commons, &self.settings_for(peer), peer, &*segment)?;
                 desk.post(|mail| mail.to_send.push((peer, Channel::GpuSegment { is_p2p }, Offer::Segment(segment))));
                 let near::Offer { slot_bytes, name, handle } = offer;
                 (
@@ -161,12 +179,18 @@ impl Dialler {
             }
             None => {
                 let (pending, handle) = self.transport.listen(&self.setup(link))?;
-                (Stage::OverNet(pending), Terms::Net(handle))
+                (Stage::Listening(pending), Terms::Net(handle))
             }
         };
         let terms = Offer::Handle(postcard::to_allocvec(&terms).expect("terms can be written"));
         desk.post(|mail| mail.to_send.push((peer, Channel::GpuTerms { is_p2p }, terms)));
         Ok(stage)
+    }
+
+    fn settings_for(&self, peer: usize) -> Settings {
+        let mut settings = self.settings;
+        settings.maps_peers &= self.maps_peers[peer];
+        settings
     }
 
     fn setup(&self, link: Link) -> Setup {

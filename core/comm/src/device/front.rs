@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ringlab_base::log::Subsystem;
+use ringlab_base::pci::PciAddress;
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_gpu::{DeviceAddress, DeviceIndex, Feeder, Gpu, Mode, Settings, Stream, Task};
 use ringlab_net::Lifetime;
@@ -68,11 +69,22 @@ impl Front {
         let transport = connections.network().for_gpu(platform, &gpu);
         let feeder = Feeder::new(&gpu, &commons, settings)?;
         coll_net.iter().try_for_each(|coll_net| coll_net.serve(feeder.relay(), &gpu, &settings))?;
-        let dialler = Dialler::new(gpu, settings, transport, commons, rank, shares_memory);
+        let maps_peers =
+            (0..shape.ranks()).map(|peer| shares_memory[peer] && may_map(platform, roster, peer)).collect();
+        let dialler = Dialler::new(gpu, settings, transport, commons, rank, shares_memory, maps_peers);
         let (shape, algorithms) = (shape.clone(), connections.settings().algorithms);
         let (p2p_slot_bytes, transfers) = (dialler.p2p_slot_bytes.clone(), Default::default());
-        let planner =
-            Planner { rank, shape, algorithms, settings, p2p_slot_bytes, coll_net, collectives: 0, transfers };
+        let planner = Planner {
+            context: context.clone(),
+            rank,
+            shape,
+            algorithms,
+            settings,
+            p2p_slot_bytes,
+            coll_net,
+            collectives: 0,
+            transfers,
+        };
         Ok(Self { parts: Some((Desk::new(feeder.relay()), dialler)), planner, feeder })
     }
 
@@ -132,9 +144,16 @@ impl Front {
     }
 
     async fn enqueue(&mut self, operations: &[Operation<'_>], accepted: &Accepted) -> Result<()> {
+        for stage in 0..=accepted.jobs.iter().map(|job| job.stage).max().unwrap_or(0) {
+            self.enqueue_stage(operations, accepted, stage).await?;
+        }
+        Ok(())
+    }
+
+    async fn enqueue_stage(&mut self, operations: &[Operation<'_>], accepted: &Accepted, stage: usize) -> Result<()> {
         let (desk, dialler) = self.parts.as_mut().expect("the parts go last");
         let is_blocking = dialler.gpu.runtime().features().launch_blocking;
-        let plan = self.planner.plan(operations, &accepted.jobs, self.feeder.staging(accepted.staging_bytes)?);
+        let plan = self.planner.plan(operations, &accepted.jobs, stage, self.feeder.staging(accepted.staging_bytes)?);
         dialler.dial(desk, plan.tasks.iter().flat_map(Task::links), plan.traffic);
         let chores = &mut || dialler.poll(desk);
         // SAFETY: the caller of `accept` vouched for the stream and the buffers, and the rest is the feeder's own memory.
@@ -159,6 +178,15 @@ impl Front {
     fn parts(&self) -> &(Arc<Desk>, Dialler) {
         self.parts.as_ref().expect("the parts go last")
     }
+}
+
+/// Whether `NCCL_P2P_LEVEL` lets this rank's GPU and that of a peer on its host use each other's memory.
+fn may_map(platform: &Platform, roster: &Roster, peer: usize) -> bool {
+    let gpu = |rank: usize| {
+        let address = PciAddress::from_smi_id(roster.cards[rank].gpu?);
+        platform.topology().gpus().iter().position(|gpu| gpu.address == address)
+    };
+    platform.topology().allows_p2p(gpu(roster.rank).zip(gpu(peer)))
 }
 
 impl Drop for Front {

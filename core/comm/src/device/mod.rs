@@ -11,8 +11,8 @@ mod plan;
 mod signals;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use ringlab_base::Error;
@@ -45,7 +45,11 @@ pub(crate) struct Desk {
     /// The front has changed the mail since the back last looked.
     has_mail: AtomicBool,
     mail: Mutex<Mail>,
+    /// Hears of a failure before the stream goes on, and so before the program can exit.
+    pub(crate) witness: OnceLock<Witness>,
 }
+
+type Witness = Box<dyn Fn(&Error) + Send + Sync>;
 
 #[derive(Default)]
 struct Mail {
@@ -60,14 +64,20 @@ struct Mail {
 
 impl Desk {
     fn new(relay: &Arc<Relay>) -> Arc<Self> {
-        let (is_feeding, has_mail, mail) = Default::default();
-        Arc::new(Self { relay: relay.clone(), is_feeding, has_mail, mail })
+        let (is_feeding, has_mail, mail, witness) = Default::default();
+        Arc::new(Self { relay: relay.clone(), is_feeding, has_mail, mail, witness })
     }
 
     /// Whether the back has to be polled.
     pub(crate) fn is_busy(&self) -> bool {
         let has_work = self.is_feeding.load(Ordering::Acquire) || self.has_mail.load(Ordering::Acquire);
         (has_work || !self.relay.is_idle()) && self.relay.check().is_ok()
+    }
+
+    /// Gives up the calls that are on the stream, and releases it.
+    pub(crate) fn fail(&self, error: Error) {
+        self.witness.get().inspect(|witness| witness(&error));
+        self.relay.halt(error);
     }
 
     fn post(&self, write: impl FnOnce(&mut Mail)) {

@@ -6,18 +6,21 @@
 
 use std::collections::BTreeMap;
 
-use ringlab_base::Result;
+use ringlab_base::log::{Level, Subsystem};
+use ringlab_base::{Context, Result};
 use ringlab_fifo::Protocol;
-use ringlab_gpu::{DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order};
+use ringlab_gpu::{DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order, stream_algorithm};
 use ringlab_net::Traffic;
-use ringlab_schedule::{Request, Schedule, Selection, Shape};
+use ringlab_schedule::{Request, Schedule, Shape};
 
+use crate::algorithms::{Allowed, log_choice};
 use crate::coll_net::CollNet;
 use crate::executor::transfer::{check_own_pairs, own_pairs, step_of};
 use crate::job::{Job, invalid};
 use crate::network::traffic;
 use crate::operation::{Buffer, Buffers, Call, Direction, Operation};
 use crate::signature::{Kind, Signature};
+use crate::stages;
 
 /// Copies start at multiples of this, which suits every type and the copy engines.
 const COPY_ALIGN: usize = 256;
@@ -36,9 +39,10 @@ pub(super) struct Plan {
 }
 
 pub(super) struct Planner {
+    pub(super) context: Context,
     pub(super) rank: usize,
     pub(super) shape: Shape,
-    pub(super) algorithms: Selection,
+    pub(super) algorithms: Allowed,
     pub(super) settings: Settings,
     /// By peer, where sends and receives have slots of another size.
     pub(super) p2p_slot_bytes: Vec<Option<usize>>,
@@ -73,19 +77,27 @@ impl Planner {
             }
         };
         let jobs = operations.iter().map(|operation| check(operation).map_err(|error| error.during(operation.name())));
-        let jobs = jobs.collect::<Result<Vec<_>>>()?;
+        let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
         check_own_pairs(&jobs, self.rank)?;
+        stages::assign(&mut jobs, self.rank, false);
         let hosted = jobs.iter().filter(|job| !self.is_own(job) && self.is_hosted(job)).flat_map(sizes);
         let staging_bytes = hosted.map(|bytes| bytes.next_multiple_of(COPY_ALIGN)).fold(0, usize::saturating_add);
         Ok((jobs, staging_bytes))
     }
 
-    pub(super) fn plan(&mut self, operations: &[Operation<'_>], jobs: &[Job], mut staging: DeviceAddress) -> Plan {
+    /// Plans one stage of a group.
+    pub(super) fn plan(
+        &mut self,
+        operations: &[Operation<'_>],
+        jobs: &[Job],
+        stage: usize,
+        mut staging: DeviceAddress,
+    ) -> Plan {
         let mut plan = Plan::default();
-        let own = own_pairs(jobs, self.rank);
+        let own = own_pairs(jobs, self.rank).filter(|(send, _)| send.stage == stage);
         plan.before.extend(own.map(|(send, recv)| (address(recv.output), address(send.input), sizes(send)[0])));
         for (operation, job) in operations.iter().zip(jobs) {
-            if self.is_own(job) {
+            if job.stage != stage || self.is_own(job) {
                 continue;
             }
             if !self.is_hosted(job) {
@@ -106,7 +118,7 @@ impl Planner {
             // SAFETY: the staging memory outlives the call, and the stream leaves it alone until the host has done its part.
             plan.on_host.push(operation.on(job, unsafe { Buffers::raw(input.as_ptr(), output.as_ptr()) }));
         }
-        let first = jobs.iter().find(|job| !self.is_own(job) && !self.is_hosted(job));
+        let first = jobs.iter().find(|job| job.stage == stage && !self.is_own(job) && !self.is_hosted(job));
         plan.traffic = first.filter(|_| self.shape.hosts() > 1).map(|job| {
             let mut traffic = traffic(job.spec.collective, plan.tasks.iter().flat_map(|task| &task.steps));
             traffic.method = (job.kind != Kind::Transfer).then_some((None, Protocol::Simple));
@@ -136,6 +148,12 @@ impl Planner {
         }
     }
 
+    fn log_choice(&self, job: &Job, algorithm: impl FnOnce() -> &'static str) {
+        if self.rank == 0 && self.context.log().enabled(Level::Info, Subsystem::Tuning) {
+            log_choice(self.context.log(), &job.spec, algorithm(), Protocol::Simple);
+        }
+    }
+
     fn task(&mut self, call: &Call<'_>, job: &Job) -> Task {
         let (spec, is_p2p) = (job.spec, job.kind == Kind::Transfer);
         let steps = match call {
@@ -148,13 +166,15 @@ impl Planner {
             _ if let Some(steps) =
                 self.coll_net.as_ref().and_then(|it| it.steps_on_stream(job, self.settings.slot_bytes)) =>
             {
+                self.log_choice(job, || "COLLNET_DIRECT");
                 steps
             }
             _ => {
                 let request =
                     Request { collective: spec.collective, count: spec.count, root: spec.root, in_place: job.in_place };
                 let (bytes, allowed) =
-                    (spec.count * spec.datatype.size_bytes(), self.algorithms.algorithms(spec.collective));
+                    (spec.count * spec.datatype.size_bytes(), self.algorithms.for_call(&spec, self.shape.ranks()));
+                self.log_choice(job, || stream_algorithm(&self.shape, spec.collective, bytes, allowed).name());
                 collective_steps(&self.shape, self.rank, &request, bytes, allowed)
             }
         };

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use ringlab_base::{Error, ErrorKind, Result, task};
-use ringlab_gpu::{DeviceAddress, DeviceIndex, Residence, Stream};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, Residence, Stream};
 use ringlab_net::Lifetime;
 
 use super::wait::{block_on, block_on_all};
@@ -34,6 +34,19 @@ enum Way {
 pub(super) struct Doors {
     desk: Weak<Desk>,
     front: Weak<Mutex<Front>>,
+    gpu: Gpu,
+    /// CollNet has been given memory that it keeps.
+    is_permanent: bool,
+}
+
+/// The device memory that a communicator holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GpuBytes {
+    /// What [`Communicator::release_gpu_memory`] frees.
+    pub releasable: usize,
+    /// The rest.
+    pub persistent: usize,
 }
 
 /// The platform on the calling thread's device, unless it has a device already or there is no GPU.
@@ -54,7 +67,7 @@ impl Communicator {
     pub unsafe fn launch(&self, operations: &[Operation<'_>], stream: usize) -> Result<()> {
         self.shared.wait();
         // SAFETY: the contracts are the same.
-        block_on(unsafe { self.shared.launch(operations, stream) })
+        self.give(block_on(unsafe { self.shared.launch(operations, stream) }))
     }
 
     /// Whether [`Self::launch`] would put this group on the stream, and not run it on the host or refuse its buffers.
@@ -69,6 +82,7 @@ impl Communicator {
     /// # Safety
     /// As for `launch`.
     pub unsafe fn start_launch(&self, operations: Vec<Operation<'static>>, stream: usize) -> Result<()> {
+        self.shared.check_process()?;
         let mut feeder = self.shared.feeder.lock();
         // Its result has been settled.
         let _ = feeder.take().map(JoinHandle::join);
@@ -91,8 +105,13 @@ impl Communicator {
         self.shared.wait();
         self.shared.promise();
         let shared = self.shared.clone();
-        // SAFETY: the contracts are the same.
-        let feed = move || shared.settle(without_panic(|| block_on(unsafe { shared.launch(&operations, stream) })));
+        let feed = move || {
+            // SAFETY: the contracts are the same.
+            without_panic(|| block_on(unsafe { shared.launch(&operations, stream) }))
+                .inspect_err(|error| shared.lose(error))
+        };
+        let shared = self.shared.clone();
+        let feed = move || shared.settle(feed());
         *feeder = Some(spawn("ringlab-feeder", feed).inspect_err(|_| self.shared.settle(Ok(())))?);
         Ok(())
     }
@@ -104,11 +123,34 @@ impl Communicator {
     pub unsafe fn launch_together(groups: &[(&Self, &[Operation<'_>], usize)]) -> Result<()> {
         let groups = in_one_order(groups, |group| group.0)?;
         // SAFETY: the contracts are the same.
-        block_on_all(
+        let result = block_on_all(
             groups
                 .iter()
                 .map(|(communicator, operations, stream)| unsafe { communicator.shared.launch(operations, *stream) }),
-        )
+        );
+        result.inspect_err(|_| groups.iter().for_each(|group| drop(group.0.status())))
+    }
+
+    /// The device memory that it holds now.
+    pub fn gpu_bytes(&self) -> GpuBytes {
+        match &*self.shared.doors.lock() {
+            Some(doors) if doors.is_permanent => GpuBytes { releasable: 0, persistent: doors.gpu.allocated_bytes() },
+            Some(doors) => GpuBytes { releasable: doors.gpu.allocated_bytes(), persistent: 0 },
+            None => GpuBytes::default(),
+        }
+    }
+
+    /// Frees what calls on GPU buffers use, until the next such call.
+    ///
+    /// Every rank calls it after a barrier, and makes no other call before the next barrier.
+    pub fn release_gpu_memory(&self) -> Result<()> {
+        self.wait()?;
+        let mut member = self.shared.lock()?;
+        let doors = self.shared.doors.lock().take_if(|doors| !doors.is_permanent);
+        if doors.is_some() {
+            block_on(member.close_device());
+        }
+        Ok(())
     }
 
     /// See [`Member::register`](crate::polled::Member::register).
@@ -123,7 +165,7 @@ impl Communicator {
     ) -> Result<Option<Registration>> {
         self.shared.wait();
         // SAFETY: the contracts are the same.
-        unsafe { self.shared.front()?.lock().register(address, bytes, lifetime) }
+        self.give(self.shared.front().and_then(|front| unsafe { front.lock().register(address, bytes, lifetime) }))
     }
 }
 
@@ -133,16 +175,21 @@ impl Shared {
         self.desk().map_or(Ok(()), |desk| desk.relay.check())
     }
 
+    pub(super) fn is_relaying(&self) -> bool {
+        self.desk().is_some_and(|desk| desk.is_busy())
+    }
+
     /// Serves enqueued calls until there are none, and says whether there were any.
     pub(super) fn relay(&self) -> bool {
         let Some(desk) = self.desk().filter(|desk| desk.is_busy()) else { return false };
         if let Err(error) = without_panic(|| block_on(self.lock()?.relay())) {
-            desk.relay.halt(self.error.get_or_init(|| error).clone());
+            desk.fail(self.fail(error).clone());
         }
         true
     }
 
     async unsafe fn launch(&self, operations: &[Operation<'_>], stream: usize) -> Result<()> {
+        self.check_process()?;
         let Some((platform, comm)) = self.origin.get() else { return self.call(operations).await };
         let rank = self.identity.get().map_or(0, |identity| identity.0);
         let refused = |error| report(&self.context, rank, name_of(operations), error);
@@ -188,14 +235,15 @@ impl Shared {
         Ok(match (on_host, pinned, on_gpu, stream != 0) {
             (true, _, true, _) => return Err(invalid("the buffers mix ordinary host memory with memory of a GPU")),
             (false, _, true, _) | (false, _, false, true) => Way::Stream,
-            (false, false, false, false) if self.doors.get().is_some() => Way::Stream,
+            (false, false, false, false) if self.doors.lock().is_some() => Way::Stream,
             (_, false, false, false) => Way::Host,
             (true, _, false, true) | (_, true, false, false) => Way::HostAfter(Stream { device: own, raw: stream }),
         })
     }
 
     fn front(&self) -> Result<Arc<Mutex<Front>>> {
-        if let Some(doors) = self.doors.get() {
+        self.check_process()?;
+        if let Some(doors) = &*self.doors.lock() {
             return doors
                 .front
                 .upgrade()
@@ -205,11 +253,16 @@ impl Shared {
         let opened = member.front();
         self.hand_back(&mut member);
         let front = opened?;
-        self.doors.get_or_init(|| Doors { desk: Arc::downgrade(front.lock().desk()), front: Arc::downgrade(&front) });
+        let desk = front.lock().desk().clone();
+        let gpu = front.lock().gpu().clone();
+        let (own, is_permanent) = (self.own.clone(), member.executor.coll_net().is_some());
+        desk.witness.get_or_init(|| Box::new(move |error| own.upgrade().into_iter().for_each(|own| own.lose(error))));
+        *self.doors.lock() =
+            Some(Doors { desk: Arc::downgrade(&desk), front: Arc::downgrade(&front), gpu, is_permanent });
         Ok(front)
     }
 
     fn desk(&self) -> Option<Arc<Desk>> {
-        self.doors.get()?.desk.upgrade()
+        self.doors.lock().as_ref()?.desk.upgrade()
     }
 }

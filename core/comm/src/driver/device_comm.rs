@@ -21,6 +21,7 @@ pub struct DeviceComm {
     carrier: Communicator,
     is_closing: Arc<AtomicBool>,
     window: Window,
+    window_bytes: usize,
 }
 
 impl Communicator {
@@ -37,11 +38,11 @@ impl Communicator {
         carrier.shared.submit(Box::new(move |shared| {
             block_on(shared.lock()?.carry_signals(&board, &until)).inspect_err(|error| {
                 // The error is there before anyone can see a kernel end.
-                shared.error.get_or_init(|| error.clone());
+                shared.lose(error);
                 board.release();
             })
         }));
-        Ok(DeviceComm { carrier, is_closing, window })
+        Ok(DeviceComm { carrier, is_closing, window, window_bytes: needs.window_bytes })
     }
 }
 
@@ -51,6 +52,11 @@ impl DeviceComm {
         self.window.descriptor()
     }
 
+    /// The size of its window, as it was asked for.
+    pub fn window_bytes(&self) -> usize {
+        self.window_bytes
+    }
+
     /// Its error, if it has failed. From then on its barriers wait for nobody.
     pub fn status(&self) -> Result<()> {
         self.carrier.status().map(drop)
@@ -58,6 +64,7 @@ impl DeviceComm {
 
     /// Makes it fail, without freeing anything.
     pub fn interrupt(&self) {
+        self.carrier.shared.unseen.dismiss();
         self.carrier.abort_flag().raise();
     }
 

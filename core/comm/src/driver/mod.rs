@@ -3,6 +3,9 @@
 mod dash;
 mod device;
 mod device_comm;
+mod launcher;
+mod rounds;
+mod unseen;
 mod wait;
 mod worker;
 
@@ -13,7 +16,9 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_roctx::{Lifecycle, Payload};
 
+pub use self::device::GpuBytes;
 pub use self::device_comm::DeviceComm;
+pub use self::launcher::report_bystander;
 use self::wait::{block_on, block_on_all};
 pub(crate) use self::worker::spawn;
 use self::worker::{Shared, without_panic};
@@ -28,7 +33,7 @@ use crate::platform::Platform;
 ///
 /// The calling thread moves the data itself. A thread of the communicator's own answers other ranks between calls,
 /// and sleeps otherwise. After any error but a refused argument the communicator has failed for good, on all ranks.
-/// Dropping it aborts it.
+/// Dropping it aborts it. A forked child cannot use it, and leaves it alone.
 ///
 /// ```
 /// use ringlab_comm::{Buffers, Collective, Communicator, DataType, Operation, Platform, Spec};
@@ -99,6 +104,11 @@ impl Communicator {
         self.shared.identity.get().copied()
     }
 
+    /// A number that all its ranks share and no other communicator has. It is unknown until init has succeeded.
+    pub fn number(&self) -> Option<u64> {
+        self.shared.origin.get().map(|(_, number)| *number)
+    }
+
     /// The name of the network provider that carries data between hosts.
     pub fn net_name(&self) -> Result<String> {
         self.shared.wait();
@@ -110,10 +120,9 @@ impl Communicator {
     /// After an error the buffers of background operations may stay in use for a moment; [`Self::wait`] outlasts that.
     pub fn status(&self) -> Result<Progress> {
         let progress = if self.shared.is_busy() { Progress::InProgress } else { Progress::Idle };
-        self.shared
-            .error
-            .get()
-            .map_or_else(|| self.shared.check_device().map(|()| progress), |error| Err(error.clone()))
+        self.shared.check_process()?;
+        let failure = self.shared.error.get().cloned();
+        self.give(failure.map_or_else(|| self.shared.check_device().map(|()| progress), Err))
     }
 
     /// Waits until the work in the background has ended, and gives the communicator's error if it has one.
@@ -125,14 +134,15 @@ impl Communicator {
     /// Runs a group of operations, after any that are in the background.
     pub fn run(&self, operations: &[Operation<'_>]) -> Result<()> {
         self.shared.wait();
-        self.shared.run(operations)
+        self.give(self.shared.run(operations))
     }
 
     /// Runs one group on each of several communicators, all at once, so that no order among them can deadlock.
     /// One thread can so drive several ranks. It gives the first error, once every group has ended.
     pub fn run_together(groups: &[(&Self, &[Operation<'_>])]) -> Result<()> {
         let groups = in_one_order(groups, |group| group.0)?;
-        block_on_all(groups.iter().map(|(communicator, operations)| communicator.shared.call(operations)))
+        let result = block_on_all(groups.iter().map(|(communicator, operations)| communicator.shared.call(operations)));
+        result.inspect_err(|_| groups.iter().for_each(|group| drop(group.0.status())))
     }
 
     /// Queues a group of operations for the communicator's own thread. Any error, a refused argument too, fails the
@@ -155,6 +165,7 @@ impl Communicator {
 
     /// Starts a split in the background. Both communicators are in progress until it has ended.
     pub fn start_split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        self.shared.check_process()?;
         let child = color.map(|_| Self::empty(&self.shared.context)).transpose()?;
         let nursery = child.as_ref().map(|child| child.shared.clone());
         nursery.iter().for_each(|nursery| nursery.promise());
@@ -174,11 +185,10 @@ impl Communicator {
     /// Every rank that stays calls it, with the same list. Work that is under way is waited for, unless `ends_work` is
     /// set: then this communicator fails, as after an abort.
     pub fn shrink(&self, platform: &Platform, excluded: &[usize], ends_work: bool) -> Result<Self> {
-        // Long enough for the communicator's own thread to finish answering other ranks.
-        const IDLE_TIME: std::time::Duration = std::time::Duration::from_millis(250);
+        self.shared.check_process()?;
         self.identity().map(|(rank, ranks)| Member::staying(rank, ranks, excluded)).transpose()?;
-        if ends_work && (self.shared.is_busy() || self.shared.member.try_lock_for(IDLE_TIME).is_none()) {
-            self.shared.abort.raise();
+        if ends_work {
+            self.end_work();
         }
         self.shared.wait();
         let (child, platform) = (Self::empty(platform.context())?, device::on_current_device(platform));
@@ -189,6 +199,20 @@ impl Communicator {
         Ok(child)
     }
 
+    /// Ends the work that is under way, and waits until the buffers are free. Ranks that wait for this one fail.
+    ///
+    /// Afterwards the caller may only shrink, destroy or abort it.
+    pub fn revoke(&self) -> Result<()> {
+        self.shared.check_process()?;
+        self.end_work();
+        self.shared.wait();
+        if let Some(member) = self.shared.member.lock().as_mut() {
+            member.control.revoke();
+            self.shared.hand_back(member);
+        }
+        Ok(())
+    }
+
     /// The flag that makes this communicator's calls fail, for a signal handler or another thread to raise.
     pub fn abort_flag(&self) -> AbortFlag {
         self.shared.abort.clone()
@@ -196,13 +220,44 @@ impl Communicator {
 
     /// Ends whatever is going on, on any thread, and releases everything. It waits for no other rank.
     pub fn abort(&self) {
+        if !self.shared.is_inherited() {
+            self.shared.unseen.dismiss();
+            self.release();
+        }
+    }
+
+    /// Waits for the work in the background, then leaves and releases everything. It waits for no other rank to leave.
+    ///
+    /// If calls failed after they had returned, and no call has given that error since, this one does.
+    pub fn destroy(self) -> Result<()> {
+        self.shared.check_process()?;
+        let released = self.stop().map_or(Ok(()), |member| block_on(member.destroy()));
+        self.shared.unseen.remaining().map_or(released, Err)
+    }
+
+    fn release(&self) {
         self.shared.abort.raise();
         self.stop().into_iter().for_each(|member| block_on(member.abort()));
     }
 
-    /// Waits for the work in the background, then leaves and releases everything. It waits for no other rank to leave.
-    pub fn destroy(self) -> Result<()> {
-        self.stop().map_or(Ok(()), |member| block_on(member.destroy()))
+    /// Makes any work that is under way fail. An idle communicator stays sound, so as not to fail ranks that lag.
+    fn end_work(&self) {
+        // Long enough for the communicator's own thread to finish answering other ranks.
+        const IDLE_TIME: std::time::Duration = std::time::Duration::from_millis(250);
+        self.shared.unseen.dismiss();
+        if self.shared.is_busy() || self.shared.member.try_lock_for(IDLE_TIME).is_none() || self.shared.is_relaying() {
+            self.shared.abort.raise();
+        }
+    }
+
+    /// Every result that may be the communicator's failure passes through here on its way to the program.
+    #[inline]
+    fn give<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| {
+            if !self.shared.is_inherited() {
+                self.shared.unseen.give(error);
+            }
+        })
     }
 
     /// Queues a group that runs only if `check` has passed it, when its turn has come.
@@ -216,6 +271,7 @@ impl Communicator {
                 if let Ok(mut member) = shared.lock() {
                     member.control.fail(error.clone());
                 }
+                shared.lose(error);
             })
         }));
     }
@@ -257,13 +313,23 @@ fn in_one_order<'a, T: Copy>(groups: &[T], communicator: impl Fn(&T) -> &'a Comm
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        self.abort();
+        if self.shared.is_inherited() {
+            // Its thread is the parent's, and so is all that releasing would touch.
+            return std::mem::forget((self.shared.clone(), self.worker.get_mut().take()));
+        }
+        self.release();
     }
 }
 
 impl Shared {
     #[inline]
+    fn check_process(&self) -> Result<()> {
+        if self.is_inherited() { Err(Error::inherited()) } else { Ok(()) }
+    }
+
+    #[inline]
     fn lock(&self) -> Result<MappedMutexGuard<'_, Member>> {
+        self.check_process()?;
         MutexGuard::try_map(self.member.lock(), Option::as_mut)
             .map_err(|_| self.error.get().cloned().unwrap_or_else(AbortFlag::error))
     }

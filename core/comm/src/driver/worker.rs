@@ -6,19 +6,23 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 
 use parking_lot::{Condvar, Mutex};
-use ringlab_base::os::{Descriptor, Watch};
-use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_base::os::{CLOCK_GAP_MAX, Descriptor, Watch};
+use ringlab_base::{Context, Error, ErrorKind, Result, fork_depth};
 
 use super::device::Doors;
+use super::unseen::Unseen;
 use crate::abort::AbortFlag;
 use crate::member::Member;
 use crate::platform::Platform;
 
 pub(super) type Job = Box<dyn FnOnce(&Shared) -> Result<()> + Send>;
+
+/// Every communicator of the process.
+static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 /// What the worker and the callers have in common.
 pub(super) struct Shared {
@@ -30,11 +34,15 @@ pub(super) struct Shared {
     pub(super) identity: OnceLock<(usize, usize)>,
     /// The member's platform and its number for profilers, where they can be read while a call holds the member.
     pub(super) origin: OnceLock<(Platform, u64)>,
-    pub(super) doors: OnceLock<Doors>,
+    pub(super) doors: Mutex<Option<Doors>>,
     /// The thread that last put a group on a stream in the background.
     pub(super) feeder: Mutex<Option<JoinHandle<()>>>,
     /// The first failure, where it can be read while a call holds the member.
     pub(super) error: OnceLock<Error>,
+    pub(super) unseen: Unseen,
+    pub(super) own: Weak<Self>,
+    /// That of the process that made it.
+    fork_depth: usize,
     /// Jobs that have been promised and have not ended.
     outstanding: AtomicUsize,
     queue: Mutex<Queue>,
@@ -62,22 +70,56 @@ impl Shared {
             ear.set_nonblocking(true).map(|()| (bell, ear))
         });
         let (bell, ear) = pair.map_err(|error| Error::system("making a socket pair", error))?;
-        let shared = Arc::new(Self {
+        let shared = Arc::new_cyclic(|own| Self {
             context: context.clone(),
             abort: AbortFlag::new(),
             member: Mutex::new(None),
             identity: OnceLock::new(),
             origin: OnceLock::new(),
-            doors: OnceLock::new(),
+            doors: Mutex::new(None),
             feeder: Mutex::new(None),
             error: OnceLock::new(),
+            unseen: Unseen::new(context),
+            own: own.clone(),
+            fork_depth: fork_depth(),
             outstanding: AtomicUsize::new(0),
             queue: Mutex::default(),
             settled: Condvar::new(),
             bell,
         });
+        let mut all = ALL.lock();
+        all.retain(|other| other.strong_count() != 0);
+        all.push(shared.own.clone());
+        drop(all);
         let for_worker = shared.clone();
         Ok((shared, spawn("ringlab", move || for_worker.work(&ear))?))
+    }
+
+    /// Whether this is the copy that a forked child has. It has no thread, and shares its memory with a real rank.
+    #[inline]
+    pub(super) fn is_inherited(&self) -> bool {
+        self.fork_depth != fork_depth()
+    }
+
+    /// Notes the first failure. The program may exit as soon as it sees that, so its other communicators first tell
+    /// their peers why.
+    pub(super) fn fail(&self, error: Error) -> &Error {
+        self.error.get_or_init(|| {
+            let all: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
+            for other in all.iter().filter(|other| !other.is_inherited() && !std::ptr::eq(&***other, self)) {
+                other.member.try_lock().iter_mut().flat_map(|member| member.as_mut()).for_each(Member::service);
+                other.ring();
+            }
+            error
+        })
+    }
+
+    /// Notes that calls which have returned will never have their results.
+    pub(super) fn lose(&self, error: &Error) {
+        if !self.abort.is_raised() {
+            self.unseen.lose(error);
+        }
+        self.fail(error.clone());
     }
 
     /// Counts a job as outstanding until [`Self::settle`] is called for it.
@@ -87,7 +129,7 @@ impl Shared {
 
     pub(super) fn settle(&self, result: Result<()>) {
         if let Err(error) = result {
-            self.error.get_or_init(|| error);
+            self.fail(error);
         }
         let _queue = self.queue.lock();
         self.outstanding.fetch_sub(1, Ordering::Release);
@@ -95,6 +137,9 @@ impl Shared {
     }
 
     pub(super) fn submit(&self, job: Job) {
+        if self.is_inherited() {
+            return;
+        }
         self.promise();
         let mut queue = self.queue.lock();
         if queue.closing {
@@ -112,7 +157,7 @@ impl Shared {
 
     #[inline]
     pub(super) fn wait(&self) {
-        if self.is_busy() {
+        if self.is_busy() && !self.is_inherited() {
             self.settled.wait_while(&mut self.queue.lock(), |_| self.is_busy());
         }
     }
@@ -141,7 +186,7 @@ impl Shared {
 
     fn note_failure(&self, member: &Member) {
         if let Err(error) = member.status() {
-            self.error.get_or_init(|| error);
+            self.fail(error);
         }
     }
 
@@ -178,7 +223,7 @@ impl Shared {
             deadline = member.watches(watches);
         }
         let os = self.context.os();
-        let timeout = deadline.map(|deadline| deadline.saturating_sub(os.clock.now()));
+        let timeout = deadline.map(|deadline| deadline.saturating_sub(os.clock.now()).min(CLOCK_GAP_MAX / 2));
         // A socket that stays ready although it cannot be served, as when descriptors run out, must not burn a core.
         if os.sockets.poll(watches, timeout).is_err() || self.error.get().is_some() {
             std::thread::sleep(std::time::Duration::from_millis(1));

@@ -12,10 +12,11 @@ pub(crate) mod transfer;
 
 use std::fmt;
 
-use ringlab_base::Result;
+use ringlab_base::log::{Level, Subsystem};
+use ringlab_base::{Result, bytes};
 use ringlab_fifo::Stores;
 use ringlab_reduce::Reducer;
-use ringlab_schedule::{Collective, Shape};
+use ringlab_schedule::{Algorithm, Collective, Shape};
 
 use self::coll_net::Detour;
 use self::collective::Lanes;
@@ -30,6 +31,7 @@ use crate::network::PeerCounter;
 use crate::operation::{Buffer, Call, Operation};
 use crate::settings::Settings;
 use crate::signature::{Kind, Signature};
+use crate::{algorithms, stages};
 
 const STREAMED_BYTES_MIN: usize = 8 << 20;
 
@@ -41,6 +43,8 @@ pub(crate) struct Executor {
     jobs: Vec<Job>,
     /// The position in the group from which to look for the next collective.
     job_next: usize,
+    /// The stage that is running, and the group's last.
+    stages: (usize, usize),
     /// That of the last collective to start.
     work: Option<Work>,
     is_in_collective: bool,
@@ -62,6 +66,7 @@ impl Executor {
             sequence: 0,
             jobs: Vec::new(),
             job_next: 0,
+            stages: (0, 0),
             work: None,
             is_in_collective: false,
             recipe: Recipe::default(),
@@ -96,13 +101,17 @@ impl Executor {
     pub(crate) fn start(&mut self, operations: &[Operation<'_>], connections: &mut Connections) -> Result<()> {
         let rank = self.rank;
         self.jobs.clear();
+        bytes::reserve(&mut self.jobs, operations.len(), "a group")?;
         for operation in operations {
             self.jobs
                 .push(Job::check(operation, rank, self.shape.ranks()).map_err(|error| error.during(operation.name()))?);
         }
-        self.job_next = 0;
+        (self.job_next, self.stages) = (0, (0, 0));
         if self.jobs.iter().any(|job| job.kind == Kind::Transfer) {
-            self.start_transfers(connections)?;
+            transfer::check_own_pairs(&self.jobs, rank)?;
+            bytes::reserve(&mut self.transfers, operations.len(), "a group")?;
+            self.stages.1 = stages::assign(&mut self.jobs, rank, true);
+            self.start_transfers(connections);
         }
         Ok(())
     }
@@ -110,7 +119,12 @@ impl Executor {
     /// Whether every step has run. Proxies may still hold what was sent.
     #[inline]
     pub(crate) fn is_done(&self) -> bool {
-        self.job_next == self.jobs.len() && !self.is_in_collective && self.transfers.is_empty()
+        self.job_next == self.jobs.len() && self.is_between_stages() && self.stages.0 == self.stages.1
+    }
+
+    #[inline]
+    fn is_between_stages(&self) -> bool {
+        !self.is_in_collective && self.transfers.is_empty()
     }
 
     /// Makes one pass over the group that was started, and says whether anything moved.
@@ -122,11 +136,18 @@ impl Executor {
         waits: &mut Vec<Wait>,
     ) -> Result<bool, Trouble> {
         let mut moved = false;
-        while !self.is_in_collective && self.job_next < self.jobs.len() {
-            if self.jobs[self.job_next].kind != Kind::Transfer {
-                self.start_collective(&operations[self.job_next].call, connections);
+        while let Some(job) = self.jobs.get(self.job_next).filter(|_| !self.is_in_collective) {
+            match job.kind {
+                Kind::Transfer => {}
+                _ if job.stage > self.stages.0 => break,
+                _ => self.start_collective(&operations[self.job_next].call, connections).map_err(Trouble::Own)?,
             }
             self.job_next += 1;
+            moved = true;
+        }
+        if self.stages.0 < self.stages.1 && self.is_between_stages() {
+            self.stages.0 += 1;
+            self.start_transfers(connections);
             moved = true;
         }
         if let Some(work) = self.work.as_ref().filter(|_| self.is_in_collective) {
@@ -154,12 +175,10 @@ impl Executor {
     }
 
     #[inline(never)]
-    fn start_transfers(&mut self, connections: &mut Connections) -> Result<()> {
-        let (rank, transfers) = (self.rank, || self.jobs.iter().filter(|job| job.kind == Kind::Transfer));
-        if transfers().any(|job| job.spec.root == rank) {
-            transfer::check_own_pairs(&self.jobs, rank)?;
-            transfer::copy_own_pairs(&self.jobs, rank);
-        }
+    fn start_transfers(&mut self, connections: &mut Connections) {
+        let (rank, stage) = (self.rank, self.stages.0);
+        let transfers = || self.jobs.iter().filter(|job| job.kind == Kind::Transfer && job.stage == stage);
+        transfer::copy_own_pairs(&self.jobs, rank, stage);
         for job in transfers().filter(|job| job.spec.root != rank) {
             self.transfers.push(Transfer::start(job, connections));
         }
@@ -168,7 +187,6 @@ impl Executor {
             let traffic = self.peer_counter.traffic(Collective::SendRecv, moved().map(transfer::step_of));
             connections.network().hint(traffic, None);
         }
-        Ok(())
     }
 
     #[inline(never)]
@@ -185,7 +203,7 @@ impl Executor {
 
     /// Starts the next job.
     #[inline(never)]
-    fn start_collective(&mut self, call: &Call<'_>, connections: &mut Connections) {
+    fn start_collective(&mut self, call: &Call<'_>, connections: &mut Connections) -> Result<()> {
         let job = &mut self.jobs[self.job_next];
         if job.kind == Kind::Barrier {
             [job.input, job.output] = [Buffer::writing(&mut *self.barrier_byte); 2];
@@ -193,7 +211,7 @@ impl Executor {
         let order = Order::new(job, self.detour.as_mut().is_some_and(|detour| detour.accepts(job)));
         let is_new = !self.recipe.is_for(&order);
         if is_new {
-            self.prepare(order, call, connections.settings());
+            self.prepare(order, call, connections.settings())?;
         }
         let (job, work) = (&self.jobs[self.job_next], self.work.as_mut().expect("a recipe comes with its work"));
         self.sequence = self.sequence.wrapping_add(1);
@@ -208,16 +226,23 @@ impl Executor {
         }
         self.lanes.start();
         self.is_in_collective = true;
+        let log = connections.context().log();
+        if self.rank == 0 && log.enabled(Level::Info, Subsystem::Tuning) && matches!(job.kind, Kind::Collective(_)) {
+            let protocol = work.protocols.for_bytes(job.spec.count * job.spec.datatype.size_bytes());
+            let algorithm = self.recipe.method.map(Algorithm::name).or(order.is_gated.then_some("COLLNET_DIRECT"));
+            algorithm.inspect(|algorithm| algorithms::log_choice(log, &job.spec, algorithm, protocol));
+        }
+        Ok(())
     }
 
     /// Works out how the next job is done, but for its buffers and its number.
     #[inline(never)]
-    fn prepare(&mut self, order: Order, call: &Call<'_>, settings: &Settings) {
+    fn prepare(&mut self, order: Order, call: &Call<'_>, settings: &Settings) -> Result<()> {
         let job = &self.jobs[self.job_next];
         self.recipe.write(order, call, &self.shape, self.rank, settings);
         let scratch_bytes = self.recipe.schedule.scratch_chunks() * settings.slot_bytes;
         if self.scratch.len() < scratch_bytes {
-            self.scratch = vec![0; scratch_bytes];
+            self.scratch = bytes::zeros(scratch_bytes, "a collective's partial results")?;
         }
         let (spec, size) = (job.spec, job.spec.datatype.size_bytes());
         let work = self.work.insert(Work {
@@ -231,6 +256,7 @@ impl Executor {
             buffers: [job.input, job.output, Buffer::writing(&mut self.scratch)],
         });
         self.lanes.prepare(&self.recipe.schedule, work, &self.shape, self.rank);
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 //! Working that out takes longer than a small collective does, so it is kept for as long as calls repeat the arguments.
 
 use ringlab_net::Traffic;
+use ringlab_reduce::DataType;
 use ringlab_schedule::{Algorithm, Request, Schedule, Shape, choose};
 
 use super::coll_net::GATE;
@@ -52,17 +53,20 @@ impl Recipe {
 
     pub(super) fn write(&mut self, order: Order, call: &Call<'_>, shape: &Shape, rank: usize, settings: &Settings) {
         let Order { spec, in_place, is_shadow, is_gated, .. } = order;
-        let pick = |collective, bytes| choose(collective, bytes, shape, settings.algorithms.algorithms(collective));
+        let pick = |spec: &Spec| {
+            let allowed = settings.algorithms.for_call(spec, shape.ranks());
+            choose(spec.collective, spec.count * spec.datatype.size_bytes(), shape, allowed)
+        };
         (self.order, self.method) = (Some(order), None);
         if let Call::AllToAllV { send, recv, .. } = call {
             self.order = None;
             self.schedule.build_all_to_all_v(shape, rank, send, recv);
         } else if is_gated {
-            self.schedule.build(shape, rank, &GATE, pick(GATE.collective, GATE.count));
+            self.schedule.build(shape, rank, &GATE, pick(&Spec::new(GATE.collective, GATE.count, DataType::U8)));
         } else if is_shadow {
             self.schedule.clear();
         } else {
-            let algorithm = pick(spec.collective, spec.count * spec.datatype.size_bytes());
+            let algorithm = pick(&spec);
             let request = Request { collective: spec.collective, count: spec.count, root: spec.root, in_place };
             self.schedule.build(shape, rank, &request, algorithm);
             self.method = Some(algorithm);

@@ -94,9 +94,9 @@ impl Transfer {
     }
 }
 
-/// Carries out a group's sends to the rank itself, which [`check_own_pairs`] has passed.
-pub(super) fn copy_own_pairs(jobs: &[Job], rank: usize) {
-    for (send, recv) in own_pairs(jobs, rank) {
+/// Carries out a stage's sends to the rank itself, which [`check_own_pairs`] has passed.
+pub(super) fn copy_own_pairs(jobs: &[Job], rank: usize, stage: usize) {
+    for (send, recv) in own_pairs(jobs, rank).filter(|(send, _)| send.stage == stage) {
         if !send.is_shadow && send.input.start != recv.output.start {
             // SAFETY: the operations borrow both, and two that do not start together do not overlap.
             unsafe { stores_for(recv.output).copy(recv.output.as_mut_slice(), send.input.as_slice()) };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use lane::Task;
-pub use order::{collective_steps, in_stream_order};
+pub use order::{collective_steps, in_stream_order, stream_algorithm};
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_reduce::{DataType, ReduceOp};
 

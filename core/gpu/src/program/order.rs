@@ -9,19 +9,26 @@ use ringlab_schedule::{Algorithm, Algorithms, Collective, Place, Request, Schedu
 /// Up to this many ranks of one host, each talks to all the others, for the fewest dependent steps.
 const DIRECT_RANKS_MAX: usize = 16;
 
-/// A rank's steps of one round of a collective. `bytes` is the request's count times the size of an element.
-pub fn collective_steps(shape: &Shape, rank: usize, request: &Request, bytes: usize, allowed: Algorithms) -> Vec<Step> {
-    let (collective, ranks) = (request.collective, shape.ranks());
-    let is_direct = shape.hosts() == 1 && ranks <= DIRECT_RANKS_MAX && allowed.contains(Algorithm::Direct);
-    let algorithm = match choose(collective, bytes, shape, allowed) {
-        _ if is_direct && collective == Collective::AllReduce && ranks > 2 => {
-            return two_shot(ranks, rank, request.count);
-        }
-        _ if is_direct => Algorithm::Direct,
+/// The algorithm of a collective on a stream. `bytes` is the request's count times the size of an element.
+pub fn stream_algorithm(shape: &Shape, collective: Collective, bytes: usize, allowed: Algorithms) -> Algorithm {
+    match choose(collective, bytes, shape, allowed) {
+        _ if is_all_to_all(shape, allowed) => Algorithm::Direct,
         // These trees send a block for each rank up one link while others come down it, which needs both lanes at once.
         Algorithm::Tree if matches!(collective, Collective::AllGather | Collective::ReduceScatter) => Algorithm::Ring,
         chosen => chosen,
-    };
+    }
+}
+
+fn is_all_to_all(shape: &Shape, allowed: Algorithms) -> bool {
+    shape.hosts() == 1 && shape.ranks() <= DIRECT_RANKS_MAX && allowed.contains(Algorithm::Direct)
+}
+
+/// A rank's steps of one round of a collective, by its [`stream_algorithm`].
+pub fn collective_steps(shape: &Shape, rank: usize, request: &Request, bytes: usize, allowed: Algorithms) -> Vec<Step> {
+    if is_all_to_all(shape, allowed) && request.collective == Collective::AllReduce && shape.ranks() > 2 {
+        return two_shot(shape.ranks(), rank, request.count);
+    }
+    let algorithm = stream_algorithm(shape, request.collective, bytes, allowed);
     let mut schedule = Schedule::default();
     schedule.build(shape, rank, request, algorithm);
     in_stream_order(&schedule)

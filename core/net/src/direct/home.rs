@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringlab_base::Result;
 use ringlab_base::log::Subsystem;
 use ringlab_gpu::Gpu;
-use ringlab_topo::{Direction, NetDevice, Network, Topology};
+use ringlab_topo::{Direction, Network, Topology};
 
 use crate::Path;
 use crate::gdr::{self, Hdp, Way};
@@ -63,18 +63,14 @@ pub(super) struct Router {
 
 impl Router {
     pub(super) fn new(transport: &Shared, topology: Arc<Topology>, gpu: &Gpu) -> Self {
-        let describe = |nic: &Properties| NetDevice {
-            pci_path: nic.pci_path.clone(),
-            speed_mbps: nic.speed_mbps.try_into().unwrap_or(0),
-            gpu_memory: !Way::all(gpu, nic.memory).is_empty(),
-        };
+        let describe = |nic: &Properties| nic.in_topology(&topology, !Way::all(gpu, nic.memory).is_empty());
         let network = Network::new(topology.clone(), transport.devices.iter().map(describe));
         let number = gpu.info().bus_id.parse().ok().and_then(|address| topology.gpu_at(address));
         Self { gpu: gpu.clone(), number, network, topology }
     }
 
     pub(super) fn to_receive(&self, nics: &[Properties]) -> Home {
-        let mut home = self.own(nics, Direction::Receive);
+        let mut home = self.own(nics, None, Direction::Receive);
         if home.is_gdr() && nics[home.device].offload == Offload::UNPACK {
             self.log(format_args!("no GDR, as {} leaves data for device code to unpack", nics[home.device].name));
             home.ways.clear();
@@ -83,11 +79,13 @@ impl Router {
     }
 
     /// With PXN, data leaves by the device that has the receiver's number, and so stays on one rail of the network.
-    pub(super) fn to_send(&self, nics: &[Properties], receivers_device: usize) -> Result<Home> {
-        let own = self.own(nics, Direction::Send);
+    pub(super) fn to_send(&self, transport: &Shared, receivers_device: usize, is_p2p: bool) -> Result<Home> {
+        let nics = &transport.devices;
+        let own = self.own(nics, transport.rail(receivers_device), Direction::Send);
         let device = if receivers_device < nics.len() { receivers_device } else { own.device };
         let others = self.topology.visible().iter().copied();
-        let Some(relay) = self.number.and_then(|gpu| self.network.proxy_for(gpu, device, others)) else {
+        let choose = if is_p2p { Network::p2p_proxy_for } else { Network::proxy_for };
+        let Some(relay) = self.number.and_then(|gpu| choose(&self.network, gpu, device, others)) else {
             return Ok(own);
         };
         let relay = self.gpu.runtime().device_at(&self.topology.gpus()[relay].address.to_string())?;
@@ -99,8 +97,8 @@ impl Router {
         Ok(Home { device, ways: Way::all(&gpu, nics[device].memory), gpu, is_relay: true })
     }
 
-    fn own(&self, nics: &[Properties], direction: Direction) -> Home {
-        let device = self.number.and_then(|gpu| self.network.nic_for(gpu, 0)).unwrap_or(0);
+    fn own(&self, nics: &[Properties], device: Option<usize>, direction: Direction) -> Home {
+        let device = device.or_else(|| self.network.nic_for(self.number?, 0)).unwrap_or(0);
         let is_gdr = self.number.is_some_and(|gpu| self.network.gdr(gpu, device, direction));
         let ways = if is_gdr { Way::all(&self.gpu, nics[device].memory) } else { Vec::new() };
         Home { device, gpu: self.gpu.clone(), ways, is_relay: false }

@@ -72,7 +72,7 @@ impl GpuTransport {
     /// Starts the sending end of a connection.
     pub fn connect(&self, setup: &Setup, handle: impl AsRef<[u8]>) -> Result<PendingPort> {
         let offer = Offer::read(setup, handle.as_ref())?;
-        let home = self.router.to_send(&self.transport.devices, offer.device);
+        let home = self.router.to_send(&self.transport, offer.device, setup.is_p2p);
         let home = home.map_err(|error| setup.blame("choosing a relay", error))?;
         let dialler =
             Dialler::start(&self.transport, &Setup { device: home.device, ..setup.clone() }, Cargo::Gpu, offer)?;

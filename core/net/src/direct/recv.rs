@@ -124,7 +124,8 @@ impl Receiver {
         let (sizes, planned) = (self.flight(number).sizes, self.end.step(number).header);
         // SAFETY: the header's receive is done.
         let (sent, Setup { rank, peer, .. }) = (unsafe { self.end.headers.read(number) }, &self.end.setup);
-        if sizes != [HEADER_BYTES, sent.bytes] {
+        // NCCL never checks the sizes, so some plugins leave them unwritten.
+        if sizes != [HEADER_BYTES, sent.bytes] && sizes != [0; 2] {
             let cause =
                 format!("step {number} from rank {peer} is damaged: {sent} came as messages of {sizes:?} bytes");
             return Err(Error::new(ErrorKind::System, cause));

@@ -6,7 +6,7 @@ mod send;
 use std::sync::Arc;
 
 pub use recv::RecvProxy;
-use ringlab_base::Result;
+use ringlab_base::{Error, Result};
 use ringlab_fifo::{Consumer, Inbound, Layout, Outbound, Producer, Region, Span};
 pub use send::SendProxy;
 
@@ -25,8 +25,10 @@ impl Accepting {
     pub fn poll(&mut self) -> Result<Option<(Consumer, RecvProxy)>> {
         let Some(mut link) = self.0.poll()? else { return Ok(None) };
         let (block, layout) = Block::new(&mut link, self.0.setup.peer)?;
-        let (consumer, inbound) =
-            (Consumer::new(block.region.clone(), layout), Inbound::new(block.region.clone(), layout));
+        let (consumer, inbound) = (
+            Consumer::try_new(block.region.clone(), layout).map_err(no_room)?,
+            Inbound::new(block.region.clone(), layout),
+        );
         Ok(Some((consumer, RecvProxy::new(link, block, inbound))))
     }
 }
@@ -42,10 +44,16 @@ impl Connecting {
     pub fn poll(&mut self) -> Result<Option<(Producer, SendProxy)>> {
         let Some(mut link) = self.0.poll()? else { return Ok(None) };
         let (block, layout) = Block::new(&mut link, self.0.setup.rank)?;
-        let (producer, outbound) =
-            (Producer::new(block.region.clone(), layout), Outbound::new(block.region.clone(), layout));
+        let (producer, outbound) = (
+            Producer::try_new(block.region.clone(), layout).map_err(no_room)?,
+            Outbound::new(block.region.clone(), layout),
+        );
         Ok(Some((producer, SendProxy::new(link, block, outbound))))
     }
+}
+
+fn no_room(error: std::collections::TryReserveError) -> Error {
+    Error::system("making a connection", error)
 }
 
 /// A FIFO's registered memory.

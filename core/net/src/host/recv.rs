@@ -75,7 +75,9 @@ impl RecvProxy {
             && unsafe { self.link.comm().test(request, Some(&mut sizes)) }?
         {
             self.published.extend(self.requests.pop_front());
-            self.inbound.publish(sizes[0]);
+            // NCCL never checks the size, so some plugins leave it unwritten.
+            let [bytes] = std::mem::take(&mut sizes);
+            self.inbound.publish(if bytes == 0 { self.inbound.stated_bytes() } else { bytes });
         }
         Ok(self.requests.len() != before)
     }

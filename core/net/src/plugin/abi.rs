@@ -105,6 +105,39 @@ pub enum Slot {
 impl Slot {
     /// How many there are.
     pub const COUNT: usize = Self::CloseColl as usize + 1;
+
+    /// In the order of their discriminants.
+    pub(super) const ALL: [Self; Self::COUNT] = {
+        use Slot::*;
+        [
+            Init,
+            Devices,
+            GetProperties,
+            Listen,
+            Connect,
+            Accept,
+            RegMr,
+            RegMrDmaBuf,
+            DeregMr,
+            Isend,
+            Irecv,
+            Iflush,
+            Test,
+            CloseSend,
+            CloseRecv,
+            CloseListen,
+            GetDeviceMr,
+            IrecvConsumed,
+            MakeVDevice,
+            Finalize,
+            SetNetAttr,
+            ReduceSupport,
+            Iallreduce,
+            Iallgather,
+            Ireducescatter,
+            CloseColl,
+        ]
+    };
 }
 
 /// Its name in C.

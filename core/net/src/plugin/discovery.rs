@@ -69,6 +69,7 @@ impl Plugins {
             return Ok(Arc::new(Plugin { name: name.clone(), table }));
         }
         let plugin = Arc::new(Plugin::load(context.os(), entry)?);
+        context.sources().export();
         let (name, version) = (plugin.name(), plugin.version());
         context.log().info(Subsystem::Init, format_args!("NET/Plugin: loaded {name} (v{version}) from {entry}"));
         state.loaded.insert(entry.to_owned(), (name.to_owned(), Arc::downgrade(&plugin.table)));

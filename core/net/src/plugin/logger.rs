@@ -86,6 +86,7 @@ unsafe extern "C" fn write(
         1 => Level::Version,
         3 => Level::Info,
         5 => Level::Trace,
+        6 => Level::Attention,
         _ => Level::Warn,
     };
     if level == Level::Warn {

@@ -10,6 +10,7 @@ mod discovery;
 mod library;
 mod logger;
 pub mod raw;
+mod watchdog;
 
 pub use comm::PluginComm;
 pub use discovery::{Candidates, PARAMETERS, Plugins};

@@ -247,3 +247,11 @@ impl Attributes {
         Self { send: load, recv: load, op: u32::MAX, algo: u32::MAX, proto: u32::MAX }
     };
 }
+
+impl Properties {
+    /// The device as the choice of a NIC sees it, after `NCCL_TOPO_FILE` has had its say.
+    pub fn in_topology(&self, topology: &ringlab_topo::Topology, gpu_memory: bool) -> ringlab_topo::NetDevice {
+        let (pci_path, speed_mbps) = (self.pci_path.clone(), self.speed_mbps.try_into().unwrap_or(0));
+        topology.amend(&self.name, ringlab_topo::NetDevice { pci_path, speed_mbps, gpu_memory })
+    }
+}

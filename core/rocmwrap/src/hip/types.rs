@@ -27,6 +27,7 @@ pub const ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 pub const ERROR_LAUNCH_FAILURE: Status = 719;
 pub const ERROR_NOT_SUPPORTED: Status = 801;
 pub const ERROR_STREAM_CAPTURE_UNSUPPORTED: Status = 900;
+pub const ERROR_STREAM_CAPTURE_IMPLICIT: Status = 906;
 pub const ERROR_UNKNOWN: Status = 999;
 
 /// The failures that these calls are known to give, by name.
@@ -61,7 +62,7 @@ pub const STATUSES: &[(&str, Status)] = &[
     ("hipErrorLaunchFailure", ERROR_LAUNCH_FAILURE),
     ("hipErrorNotSupported", ERROR_NOT_SUPPORTED),
     ("hipErrorStreamCaptureUnsupported", ERROR_STREAM_CAPTURE_UNSUPPORTED),
-    ("hipErrorStreamCaptureImplicit", 906),
+    ("hipErrorStreamCaptureImplicit", ERROR_STREAM_CAPTURE_IMPLICIT),
     ("hipErrorUnknown", ERROR_UNKNOWN),
 ];
 

@@ -65,11 +65,23 @@ impl Files for FakeFiles {
         self.process.enter(&calls::STAT).is_ok() && self.tree.lock().find(path, Last::Follow).is_ok()
     }
 
+    fn probe(&self, path: &Path) -> io::Result<()> {
+        self.process.enter(&calls::OPEN)?;
+        self.tree.lock().open(path).map(drop)
+    }
+
     fn append(&self, path: &Path) -> io::Result<Box<dyn io::Write + Send>> {
         self.process.enter(&calls::OPEN)?;
         let real = self.tree.lock().touch(path)?;
         let handle = Handle::new(&self.process, "file", &calls::CLOSE);
         Ok(Box::new(Appender { tree: self.tree.clone(), real, handle }))
+    }
+
+    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.process.enter(&calls::OPEN)?;
+        let real = self.tree.lock().touch(path)?;
+        self.process.enter(&calls::WRITE)?;
+        self.tree.lock().put(&real, Node::File(bytes.to_vec()))
     }
 }
 

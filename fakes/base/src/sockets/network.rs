@@ -87,7 +87,8 @@ impl End {
 struct Port {
     rank: usize,
     place: Place,
-    waiting: VecDeque<(Duration, Descriptor)>,
+    /// When each connection arrives, its descriptor, and when it was dialled.
+    waiting: VecDeque<(Duration, Descriptor, Duration)>,
     /// Ranks that found the backlog full.
     turned_away: BTreeSet<usize>,
 }
@@ -137,13 +138,15 @@ impl Network {
             return Err(errno(libc::EAGAIN));
         }
         let (owner, arrival) = (port.rank, path.arrival(process));
-        let arrival = port.waiting.back().map_or(arrival, |&(last, _)| last.max(arrival));
+        // A delayed process's clock runs ahead, and its connection must not hold up those that come before it.
+        let position = port.waiting.partition_point(|&(.., dialled)| dialled <= process.now());
+        let arrival = port.waiting.range(..position).next_back().map_or(arrival, |&(last, ..)| last.max(arrival));
         let established = if path == Path::Local { process.now() } else { arrival };
         let near = self.add(Socket::Connected(Box::new(End::new(process, process.rank(), path, established))));
         let far = End { peer: Some(near), ..End::new(process, owner, path, established) };
         let far = self.add(Socket::Connected(Box::new(far)));
         self.end(near).peer = Some(far);
-        self.port(listener).waiting.push_back((arrival, far));
+        self.port(listener).waiting.insert(position, (arrival, far, process.now()));
         process.lab().wake(owner, arrival);
         process.wake_at(established);
         Ok(near)
@@ -162,7 +165,7 @@ impl Network {
 
     pub(super) fn accept(&mut self, process: &Process, listener: Descriptor) -> Option<Descriptor> {
         let (port, now) = (self.port(listener), process.now());
-        let (_, accepted) = port.waiting.pop_front_if(|(arrival, _)| *arrival <= now)?;
+        let (_, accepted, _) = port.waiting.pop_front_if(|(arrival, ..)| *arrival <= now)?;
         wake_all(process, std::mem::take(&mut port.turned_away));
         Some(accepted)
     }
@@ -175,7 +178,7 @@ impl Network {
     pub(super) fn is_ready(&mut self, rank: usize, watch: &Watch, now: Duration) -> Option<bool> {
         match self.sockets.get((watch.descriptor.0 as usize).checked_sub(DESCRIPTOR_FIRST)?)? {
             Socket::Listening(port) if port.rank == rank => {
-                Some(port.waiting.front().is_some_and(|&(arrival, _)| arrival <= now))
+                Some(port.waiting.front().is_some_and(|&(arrival, ..)| arrival <= now))
             }
             Socket::Connected(end) if end.rank == rank => {
                 let has_news = end.has_hung_up(now) || end.incoming.readable(now, 1) > 0;
@@ -233,7 +236,7 @@ impl Network {
         match std::mem::replace(self.socket(descriptor), Socket::Closed) {
             Socket::Listening(port) => {
                 self.listeners.remove(&port.place);
-                port.waiting.iter().for_each(|&(_, waiting)| self.close_with(process, waiting, true));
+                port.waiting.iter().for_each(|&(_, waiting, _)| self.close_with(process, waiting, true));
                 wake_all(process, port.turned_away);
             }
             Socket::Connected(end) if let Some(peer) = end.peer => {

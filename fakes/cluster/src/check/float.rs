@@ -9,21 +9,27 @@ const F64_BIAS: i64 = 1023;
 pub(super) struct Format {
     exponent_bits: u32,
     mantissa_bits: u32,
+    /// The bias is one more, and the pattern of -0 is the NaN.
+    is_fnuz: bool,
 }
 
 impl Format {
     /// `None` for an integer type.
     pub(super) fn of(datatype: DataType) -> Option<Self> {
         let (exponent_bits, mantissa_bits) = match datatype {
-            DataType::F8E5M2 => (5, 2),
-            DataType::F8E4M3 => (4, 3),
+            DataType::F8E5M2 | DataType::F8E5M2Fnuz => (5, 2),
+            DataType::F8E4M3 | DataType::F8E4M3Fnuz => (4, 3),
             DataType::Bf16 => (8, 7),
             DataType::F16 => (5, 10),
             DataType::F32 => (8, 23),
             DataType::F64 => (11, 52),
             _ => return None,
         };
-        Some(Self { exponent_bits, mantissa_bits })
+        Some(Self {
+            exponent_bits,
+            mantissa_bits,
+            is_fnuz: matches!(datatype, DataType::F8E4M3Fnuz | DataType::F8E5M2Fnuz),
+        })
     }
 
     /// Every whole number up to this one is exact. No test needs more than 1024.
@@ -47,12 +53,16 @@ impl Format {
     #[inline]
     pub(super) fn encode(self, value: f64) -> u64 {
         let magnitude = value.abs().to_bits().saturating_sub(self.rebias());
-        ((value.to_bits() >> 63) << self.sign_bit()) | (magnitude >> (F64_MANTISSA_BITS - self.mantissa_bits))
+        let is_negative = if self.is_fnuz { value < 0.0 } else { value.is_sign_negative() };
+        (u64::from(is_negative) << self.sign_bit()) | (magnitude >> (F64_MANTISSA_BITS - self.mantissa_bits))
     }
 
     /// An infinity or a NaN reads as a value far beyond any that is expected, or as itself.
     #[inline]
     pub(super) fn decode(self, bits: u64) -> f64 {
+        if self.is_fnuz && bits == 1 << self.sign_bit() {
+            return f64::NAN;
+        }
         let magnitude = bits & ((1 << self.sign_bit()) - 1);
         let subnormal = (magnitude as i64 as f64 * self.quantum()).to_bits();
         let normal = (magnitude << (F64_MANTISSA_BITS - self.mantissa_bits)) + self.rebias();
@@ -73,7 +83,7 @@ impl Format {
 
     #[inline]
     fn bias(self) -> i64 {
-        (1 << (self.exponent_bits - 1)) - 1
+        (1 << (self.exponent_bits - 1)) - i64::from(!self.is_fnuz)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod call;
+mod causes;
 mod exchange;
 mod float;
 mod reduction;

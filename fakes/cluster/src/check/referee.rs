@@ -35,8 +35,11 @@ impl Meeting {
 pub(super) struct Complaint {
     pub(super) error: Error,
     pub(super) time: Duration,
-    pub(super) team: Stream,
-    pub(super) members: Rc<[usize]>,
+}
+
+/// Whether it took a time-out to get the error.
+pub(super) fn is_timeout(error: &Error) -> bool {
+    error.kind() == ErrorKind::Timeout || error.blame().is_some_and(|blame| blame.reason.is_timeout())
 }
 
 /// Something that a rank did for a while.
@@ -176,12 +179,12 @@ impl Referee {
 
     /// Keeps a rank's first error. Call it before the activity ends.
     pub(crate) fn complain(&self, team: &Team, error: Error) {
-        if error.kind() == ErrorKind::Timeout && self.notes.borrow().waits.is_empty() {
+        if is_timeout(&error) && self.notes.borrow().waits.is_empty() {
             let waits = self.waits();
             self.notes.borrow_mut().waits = waits;
         }
-        let (rank, members) = (team.world_rank(), team.members.clone());
-        let complaint = Complaint { error, time: self.lab.process(rank).now(), team: team.name, members };
+        let rank = team.world_rank();
+        let complaint = Complaint { error, time: self.lab.process(rank).now() };
         self.notes.borrow_mut().ranks[rank].complaint.get_or_insert(complaint);
     }
 

@@ -145,9 +145,7 @@ fn transfer_demand(transfer: &Transfer, ranks: usize) -> Result<Demand, Invalid>
 /// The steps must make sense on the smallest new communicator, and cost most on the largest.
 fn split_demand(split: &Split, step: &Step, ranks: usize) -> Result<Demand, Invalid> {
     require(split.colors > 0, || "`colors` is at least 1".to_owned())?;
-    let mut sizes = vec![0; split.colors.min(ranks)];
-    (0..ranks).filter(|&rank| step.ranks.contains(rank)).for_each(|rank| sizes[rank % split.colors] += 1);
-    let sizes: BTreeSet<usize> = sizes.into_iter().filter(|&size| size > 0).collect();
+    let sizes = split.sizes(&step.ranks, ranks);
     let ends: BTreeSet<_> = sizes.first().into_iter().chain(sizes.last()).collect();
     ends.into_iter().try_fold(Demand::default(), |_, &size| demand_of(&split.steps, size, Place::Communicator))
 }

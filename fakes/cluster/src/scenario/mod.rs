@@ -1,6 +1,7 @@
 //! Scenarios: a cluster, its settings and faults, and what its ranks do.
 
 mod built_in;
+mod idle;
 mod limits;
 mod memory;
 mod notation;
@@ -15,6 +16,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use built_in::BuiltIn;
+pub use idle::meant_variable;
 pub use limits::{BYTES_MAX, NODES_MAX, RANKS_MAX};
 pub use notation::{Peer, Ranks};
 use ringlab_fake_machine::{Fault, Machine};
@@ -148,6 +150,15 @@ impl Scenario {
     pub fn variable(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.environment.insert(name.into(), value.into());
         self
+    }
+
+    /// Every name and value that some rank is given.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        let sets = self.before_init.iter().filter_map(|step| match &step.action {
+            Action::Set(variables) => Some(variables),
+            _ => None,
+        });
+        sets.chain([&self.environment]).flatten().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// How many ranks there are.

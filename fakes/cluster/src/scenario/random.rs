@@ -26,14 +26,14 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
     let buffer_bytes = scenario.environment.get("NCCL_BUFFSIZE").and_then(|text| text.parse::<u64>().ok());
     let bytes_max = buffer_bytes.map_or(BYTES_MAX, |bytes| BYTES_MAX.min(bytes.saturating_mul(WRAPS_MAX)));
     draw.bytes_max = options.bytes.unwrap_or(bytes_max);
-    scenario.steps = draw.steps(0);
+    scenario.steps = draw.steps(0, scenario.ranks());
     if draw.one_in(4) {
         scenario.before_init.push(Step::new(Action::Idle(draw.time())).on(draw.random.usize(..scenario.ranks())));
     }
     // A fault that the user gave is the trouble of this run, and other trouble could keep it from firing.
     let trouble = if options.faults.is_empty() { draw.random.u8(..10) } else { 0 };
     match trouble {
-        4 => draw.ending(&mut scenario),
+        4 if scenario.ranks() > 1 => draw.ending(&mut scenario),
         5 if scenario.ranks() > 1 => draw.mismatch(&mut scenario),
         _ => {}
     }
@@ -42,7 +42,11 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
         // A rehearsal tells which uses of which calls there are. If it fails, that is the case to report.
         let rehearsal = Simulation::new(&scenario, seed).run()?;
         let count = if rehearsal.outcome.is_ok() { 1 + usize::from(draw.one_in(4)) } else { 0 };
-        scenario.optional_faults = (0..count).map(|_| draw.fault(&rehearsal)).collect();
+        // Some rank must be left to check.
+        let mut spare_ranks = 1..scenario.ranks();
+        let leaves_one =
+            |fault: &Fault| !matches!(fault.effect, Effect::Crash | Effect::Hang) || spare_ranks.next().is_some();
+        scenario.optional_faults = (0..count).map(|_| draw.fault(&rehearsal)).filter(leaves_one).collect();
     }
     Ok(scenario)
 }
@@ -143,17 +147,19 @@ impl Draw {
         scenario
     }
 
-    fn steps(&mut self, depth: usize) -> Vec<Step> {
-        (0..self.random.usize(1..=6 >> depth)).map(|_| self.step(depth)).collect()
+    /// `ranks` is a size that the largest of the communicators has at least.
+    fn steps(&mut self, depth: usize, ranks: usize) -> Vec<Step> {
+        (0..self.random.usize(1..=6 >> depth)).map(|_| self.step(depth, ranks)).collect()
     }
 
-    fn step(&mut self, depth: usize) -> Step {
+    fn step(&mut self, depth: usize, ranks: usize) -> Step {
         match self.random.u8(..12) {
             0 => Step::new(Action::Idle(self.time())).on(0),
             1 if depth < SPLIT_DEPTH_MAX => {
-                let split =
-                    Split { colors: self.random.usize(1..=3), reverse: self.one_in(2), steps: self.steps(depth + 1) };
-                Step::new(split).on(if self.one_in(4) { Ranks::except(0) } else { Ranks::default() })
+                let (colors, reverse) = (self.random.usize(1..=3), self.one_in(2));
+                let steps = self.steps(depth + 1, (ranks - 1).div_ceil(colors).max(1));
+                let takers = if self.one_in(4) && ranks > 1 { Ranks::except(0) } else { Ranks::default() };
+                Step::new(Split { colors, reverse, steps }).on(takers)
             }
             2 | 3 => Step::new(Action::Group(self.group())),
             4 => Step::new(self.collective()).times(self.random.u64(2..=4)),

@@ -117,7 +117,7 @@ impl FromStr for Named<DataType> {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        pick("type", text, DataType::ALL.map(|datatype| (datatype.name(), Self(datatype))))
+        pick("type", text, DataType::WITH_FNUZ.map(|datatype| (datatype.name(), Self(datatype))))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the ranks of a scenario do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -90,6 +90,13 @@ impl Split {
     /// A split that keeps the order of the ranks.
     pub fn new(colors: usize, steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
         Self { colors, reverse: false, steps: steps.into_iter().map(Into::into).collect() }
+    }
+
+    /// The sizes of the communicators that `takers` make out of one of this size.
+    pub(super) fn sizes(&self, takers: &Ranks, ranks: usize) -> BTreeSet<usize> {
+        let mut sizes = vec![0; self.colors.min(ranks)];
+        (0..ranks).filter(|&rank| takers.contains(rank)).for_each(|rank| sizes[rank % self.colors] += 1);
+        sizes.into_iter().filter(|&size| size > 0).collect()
     }
 
     /// Reverses the order of the ranks.

@@ -257,7 +257,7 @@ impl Default for Sensors {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Fabric {
-    /// `UALoE` or `UALLink`.
+    /// `UALoE` or `UALink`.
     pub link_type: String,
     /// `unconfigured`, `configured`, `ready`, `active` or `error`.
     pub state: String,

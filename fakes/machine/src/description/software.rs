@@ -97,7 +97,7 @@ pub struct AmdSmi {
     pub version: [u32; 3],
     /// How it lays out fabric information.
     pub fabric_layout: FabricLayout,
-    /// Whether it lists CPU sockets among the GPUs, as on hosts with HSMP.
+    /// Whether it has CPU sockets too, as on hosts with HSMP. An init must ask for them.
     pub lists_cpus: bool,
 }
 

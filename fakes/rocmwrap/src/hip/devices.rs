@@ -88,7 +88,10 @@ impl Serving<'_> {
     /// They choose how the host waits, which changes no result.
     pub(crate) fn hipSetDeviceFlags(&self, flags: c_uint) -> Outcome {
         let gpu = self.current()?;
-        self.fake.state().device_flags.insert(gpu, flags);
+        // The low three bits choose one way of waiting. The two above them are accepted, and forgotten.
+        let schedule = flags & 7;
+        require(flags < 0x20 && schedule.count_ones() <= 1, ERROR_INVALID_VALUE)?;
+        self.fake.state().device_flags.insert(gpu, schedule);
         Ok(())
     }
 

@@ -62,7 +62,8 @@ impl Serving<'_> {
     }
 
     pub(crate) fn hipExtGetLastError(&self) -> Outcome {
-        self.hipPeekAtLastError()
+        let last_status = self.fake.state().thread().last_status;
+        require(last_status == SUCCESS, last_status)
     }
 
     pub(crate) unsafe fn hipDrvGetErrorName(&self, status: Status, text: *mut *const c_char) -> Outcome {

@@ -12,6 +12,14 @@ pub(crate) type Stamp = Arc<OnceLock<Instant>>;
 
 impl Serving<'_> {
     pub(crate) unsafe fn hipEventCreateWithFlags(&self, event: *mut Handle, flags: c_uint) -> Outcome {
+        const INTERPROCESS: c_uint = 4;
+        // These say how far a recording's fence reaches.
+        const FENCES: c_uint = 0xe000_0000;
+        let is_timed_across_processes = flags & (INTERPROCESS | EVENT_DISABLE_TIMING) == INTERPROCESS;
+        require(
+            flags & !FENCES < 8 && (flags & FENCES).count_ones() <= 1 && !is_timed_across_processes,
+            ERROR_INVALID_VALUE,
+        )?;
         let gpu = self.current()?;
         let create = || {
             let event = self.gpu().create_event() as Handle;
@@ -35,7 +43,9 @@ impl Serving<'_> {
 
     pub(crate) fn hipEventRecord(&self, event: Handle, stream: Handle) -> Outcome {
         let stream = self.stream(stream)?;
+        let (gpu, is_capturing) = (self.gpu().gpu_of(stream)?, self.gpu().is_capturing(stream)?);
         let mut state = self.fake.state();
+        require(is_capturing || state.events.get(&event).is_none_or(|event| event.gpu == gpu), ERROR_INVALID_HANDLE)?;
         let timed = state.events.get_mut(&event).filter(|event| event.is_timed);
         let stamp = timed.map(|event| event.stamp.insert(Stamp::default()).clone());
         drop(state);

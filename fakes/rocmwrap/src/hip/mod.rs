@@ -48,6 +48,7 @@ impl From<Refusal> for Failure {
         Self(match refusal {
             Refusal::InvalidValue => ERROR_INVALID_VALUE,
             Refusal::InvalidHandle => ERROR_INVALID_HANDLE,
+            Refusal::OwnHandle => ERROR_INVALID_CONTEXT,
             Refusal::OutOfMemory => ERROR_OUT_OF_MEMORY,
             Refusal::Unsupported => ERROR_NOT_SUPPORTED,
             Refusal::Capturing => ERROR_STREAM_CAPTURE_UNSUPPORTED,
@@ -86,10 +87,20 @@ impl FakeRocm {
         let mut state = self.state();
         state.hip_has_started = true;
         let status = outcome.err().map_or(SUCCESS, |failure| failure.0);
-        if [calls::hipGetLastError.name(), calls::hipExtGetLastError.name()].contains(&call.name()) {
-            state.thread().last_error = SUCCESS;
-        } else if status != SUCCESS && status != ERROR_NOT_READY {
-            state.thread().last_error = status;
+        let (thread, is_hip_6) = (state.thread(), self.process().machine().software.hip.runtime_version < 70_000_000);
+        let [reads_error, reads_status, peeks] =
+            [calls::hipGetLastError, calls::hipExtGetLastError, calls::hipPeekAtLastError]
+                .map(|reader| reader.name() == call.name());
+        // HIP 6 has one slot, which every call overwrites. HIP 7 has a second, which keeps the last failure.
+        if reads_error || reads_status && is_hip_6 {
+            thread.last_error = SUCCESS;
+        } else if !reads_status && (is_hip_6 || status != SUCCESS && status != ERROR_NOT_READY) {
+            thread.last_error = status;
+        }
+        if reads_status || reads_error && is_hip_6 {
+            thread.last_status = SUCCESS;
+        } else if !reads_error && !peeks {
+            thread.last_status = status;
         }
         status
     }

@@ -13,7 +13,7 @@ use super::{Failure, Outcome, Serving, give, put, require};
 const IMAGE_MAGICS: [&[u8; 4]; 3] = [b"\x7fELF", b"__CL", b"CCOB"];
 const BLOCK_THREADS_MAX: u128 = 1024;
 /// A function's handle is its module's times this, and the code of its data type.
-const FUNCTIONS: usize = DataType::ALL.len();
+const FUNCTIONS: usize = DataType::WITH_FNUZ.len();
 
 impl Serving<'_> {
     fn gpu_of_module(&self, module: Handle) -> Outcome<usize> {
@@ -56,10 +56,10 @@ impl Serving<'_> {
         self.gpu_of_module(module)?;
         require(!name.is_null(), ERROR_INVALID_VALUE)?;
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-        let datatype = DataType::ALL.into_iter().find(|&datatype| kernel::name(datatype) == name);
+        let datatype = DataType::WITH_FNUZ.into_iter().find(|&datatype| kernel::name(datatype) == name);
         let refuse =
             || self.breach(ERROR_NOT_FOUND, format_args!("the name {name:?}, but only ringlab's own kernels can run"));
-        unsafe { put(function, module * FUNCTIONS + datatype.ok_or_else(refuse)?.code() as usize) }
+        unsafe { put(function, module * FUNCTIONS + datatype.ok_or_else(refuse)? as usize) }
     }
 
     #[allow(clippy::too_many_arguments)]
@@ -88,7 +88,8 @@ impl Serving<'_> {
             return Err(self.breach(ERROR_INVALID_HANDLE, "a function of another device than the stream's"));
         }
         let arguments = unsafe { parameters.read().cast::<Arguments>().read_unaligned() };
-        let (datatype, corrupt) = (DataType::ALL[function % FUNCTIONS], self.fake.process().must_corrupt(self.call));
+        let (datatype, corrupt) =
+            (DataType::WITH_FNUZ[function % FUNCTIONS], self.fake.process().must_corrupt(self.call));
         Ok(self.gpu().enqueue(stream, Work::Reduce { datatype, arguments, corrupt })?)
     }
 }

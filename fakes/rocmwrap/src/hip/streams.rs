@@ -101,6 +101,12 @@ impl Serving<'_> {
     }
 
     pub(crate) unsafe fn hipStreamIsCapturing(&self, stream: Handle, status: *mut c_int) -> Outcome {
+        if stream == 0 {
+            let streams = self.fake.state().streams.clone();
+            let mut blocking =
+                streams.iter().filter(|(_, (flags, _))| *flags == 0).filter_map(|(&own, _)| created(own));
+            require(!blocking.any(|own| self.gpu().is_capturing(own) == Ok(true)), ERROR_STREAM_CAPTURE_IMPLICIT)?;
+        }
         let is_capturing = self.gpu().is_capturing(self.stream(stream)?)?;
         unsafe { put(status, if is_capturing { CAPTURE_STATUS_ACTIVE } else { CAPTURE_STATUS_NONE }) }
     }

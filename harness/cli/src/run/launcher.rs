@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -11,11 +12,14 @@ use ringlab_base::os::Os;
 use ringlab_fake_dropin::Findings;
 use ringlab_fake_machine::{Fault, Lab};
 use ringlab_fake_rocmwrap::FakeRocm;
-use ringlab_launch::{Job, Rendezvous, Report, Signals, Sinks, Stage, keep_on_loopback, nvidia_gpus, use_libraries};
+use ringlab_launch::{
+    Job, Rendezvous, Report, Signals, Sinks, Stage, keep_on_loopback, nvidia_gpus, undefined_nccl_symbol, use_libraries,
+};
 use ringlab_topo::{Seams, Topology};
 
 use super::Args;
 use super::report::say;
+use crate::libs::Release;
 
 const NCCL: &str = "libnccl.so.2";
 const RCCL: &str = "librccl.so.1";
@@ -33,10 +37,11 @@ pub(super) struct Launcher<'a> {
 impl<'a> Launcher<'a> {
     /// The process must still have one thread.
     pub(super) fn new(args: &'a Args) -> Result<Self, Box<dyn Error>> {
-        let (machine, folders) = (args.fake.machine()?, crate::libs::unpack()?);
+        let (machine, folders) = (args.fake.machine()?, crate::libs::unpack(args.nccl)?);
         // Before there is a temporary folder that a signal would leave behind.
         let signals = Signals::catch()?;
-        let set_up = |machine| Stage::set_up(machine, &folders.root, args.fake.files.unwrap_or_default());
+        let set_up =
+            |machine| Stage::set_up(machine, &folders.root, &folders.release, args.fake.files.unwrap_or_default());
         let stage = machine.map(set_up).transpose()?;
         stage.iter().flat_map(Stage::gaps).for_each(say);
         let rendezvous = args.ranks.map(|ranks| rendezvous(ranks.into(), visible_gpus(stage.as_ref()))).transpose()?;
@@ -44,7 +49,11 @@ impl<'a> Launcher<'a> {
     }
 
     /// Runs the program with the user's input and output. Standard output may have to be kept free for a report.
-    pub(super) fn run_in_view(&self, faults: &[Fault], spares_output: bool) -> Ran {
+    pub(super) fn run_in_view(
+        &self,
+        faults: &[Fault],
+        spares_output: bool,
+    ) -> Result<(Report, Findings), Box<dyn Error>> {
         let mut commands = self.commands();
         let job = if self.rendezvous.is_none() {
             let mut command = commands.remove(0);
@@ -57,7 +66,36 @@ impl<'a> Launcher<'a> {
             }
             Job::ranks(commands, sinks)
         };
-        self.run(job, faults, self.args.timeout.map(|timeout| timeout.0))
+        let output = if spares_output {
+            io::stderr().as_fd().try_clone_to_owned()
+        } else {
+            io::stdout().as_fd().try_clone_to_owned()
+        };
+        Ok(self.run(job.sparing_descendants(output?), faults, self.args.timeout.map(|timeout| timeout.0))?)
+    }
+
+    /// Says so if the program failed for want of a function that the chosen release does not have.
+    pub(super) fn explain_start(&self, job: &Report) {
+        /// What the dynamic loader exits with.
+        const NOT_LOADED: u8 = 127;
+        let Some(failure) = job.failure else { return };
+        let ask_the_loader = || {
+            let mut ldd = Command::new("sh");
+            ldd.args(["-c", r#"ldd -r "$(command -v "$0")" 2>&1"#]).arg(&self.args.program[0]);
+            use_libraries(&mut ldd, &self.libraries, &[NCCL, RCCL]);
+            undefined_nccl_symbol(&ldd.output().ok()?.stdout)
+        };
+        let asked = || (self.rendezvous.is_none() && failure.code() == NOT_LOADED).then(ask_the_loader).flatten();
+        let Some(name) = job.undefined_symbol.clone().or_else(asked) else { return };
+        match self.args.nccl {
+            Release::V2_28 => {
+                say(format_args!("the program needs {name}, which NCCL 2.28 lacks: try it without --nccl 2.28"))
+            }
+            Release::V2_32 => say(format_args!(
+                "the program needs {name}, which is not in NCCL 2.32, the newest that this ringlab has: \
+                 use a newer ringlab, or a build of the program for NCCL 2.32"
+            )),
+        }
     }
 
     /// Runs the program with no input, and its output going to `sinks`.
@@ -68,7 +106,7 @@ impl<'a> Launcher<'a> {
     }
 
     fn run<'b>(&'b self, job: Job<'b>, faults: &[Fault], limit: Option<Duration>) -> Ran {
-        let job = job.grace(self.args.grace.0).passing(&self.signals).time_limit(limit.unwrap_or(Duration::MAX));
+        let job = limit.into_iter().fold(job.grace(self.args.grace.0).passing(&self.signals), Job::time_limit);
         match &self.stage {
             Some(stage) => stage.audit(faults, || job.run()),
             None => Ok((job.run()?, Findings::default())),

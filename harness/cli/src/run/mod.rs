@@ -11,6 +11,7 @@ use ringlab_fake_machine::Machine;
 use ringlab_input::Span;
 
 use self::launcher::Launcher;
+use crate::libs::Release;
 
 const RANKS_MAX: i64 = 1024;
 
@@ -33,6 +34,9 @@ pub(crate) struct Args {
     /// Set NCCL_COMM_ID, so that every rank gets the same id from ncclGetUniqueId
     #[arg(long, requires = "ranks")]
     shared_id: bool,
+    /// The release of NCCL that the program is given
+    #[arg(long, value_name = "RELEASE", default_value = "2.32")]
+    nccl: Release,
     /// After a failure or a signal, the time until SIGTERM, and from then until SIGKILL
     #[arg(long, value_name = "DURATION", default_value = "3s")]
     grace: Span,
@@ -56,5 +60,6 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
         return sweep::run(&launcher, &faults, json);
     }
     let (job, findings) = launcher.run_in_view(&faults, json)?;
+    launcher.explain_start(&job);
     Ok(report::close(&job, &findings, args.fake.strict, json))
 }

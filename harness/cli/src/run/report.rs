@@ -27,16 +27,29 @@ pub(super) fn close(job: &Report, findings: &Findings, is_strict: bool, json: bo
         say("the program was ended, as it ran past --timeout");
     }
     describe(findings);
+    // After a failure, the program has said enough.
+    let unseen = if job.failure.is_none() && !job.timed_out { &job.unseen[..] } else { &[] };
+    let unfinished = |(_, error): &(usize, String)| {
+        format!("a call failed after it had returned, and the program never asked: {error}")
+    };
+    list("unfinished", &unseen.iter().map(unfinished).collect::<Vec<_>>());
+    let left: Vec<_> =
+        job.left_running.iter().map(|(id, name)| format!("process {id} ({})", name.escape_debug())).collect();
+    list("left running", &left);
     let is_clean = findings.leaks.is_empty() && findings.misuses.is_empty() && findings.unmodelled.is_empty();
-    let has_failed = lost.is_some() || !findings.unfired.is_empty() || (is_strict && !is_clean);
+    let has_failed = lost.is_some() || !unseen.is_empty() || !findings.unfired.is_empty() || (is_strict && !is_clean);
     let status =
         if job.timed_out { TIMED_OUT } else { job.failure.map_or(has_failed.into(), |failure| failure.code()) };
     if json {
         let mut calls = BTreeMap::<_, u64>::new();
         findings.uses.iter().for_each(|used| *calls.entry(used.call.name()).or_default() += used.count);
+        let finding =
+            |one: &(usize, String)| json!({ "kind": "unfinished", "ranks": [one.0], "message": unfinished(one) });
         crate::print(json!({
             "ok": status == 0,
             "status": status,
+            "findings": unseen.iter().map(finding).collect::<Vec<_>>(),
+            "left_running": job.left_running.iter().map(|(id, _)| id).collect::<Vec<_>>(),
             "leaks": findings.leaks,
             "misuses": findings.misuses,
             "unmodelled": findings.unmodelled,

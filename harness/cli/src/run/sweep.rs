@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::launcher::Launcher;
 use super::report::{describe, say};
+use crate::libs::Release;
 
 /// Unless the user gives a limit, a case has hung after this many times the clean run, and never sooner than this.
 const PATIENCE: (u32, Duration) = (10, Duration::from_secs(5));
@@ -31,12 +32,14 @@ enum Outcome {
     Error,
     Crashed,
     Hung,
+    /// It exited with 0, although a call of its had failed after returning.
+    Unfinished,
     /// It did not make the call this time.
     Unreached,
 }
 
 impl Outcome {
-    const ALL: [Self; 5] = [Self::Coped, Self::Error, Self::Crashed, Self::Hung, Self::Unreached];
+    const ALL: [Self; 6] = [Self::Coped, Self::Error, Self::Crashed, Self::Hung, Self::Unfinished, Self::Unreached];
 
     fn of(job: &Report, findings: &Findings, fault: &Fault) -> Self {
         // Ranks that the launcher had to end after another's failure are not to blame.
@@ -49,6 +52,8 @@ impl Outcome {
             Self::Unreached
         } else if job.failure.is_some() {
             Self::Error
+        } else if !job.unseen.is_empty() {
+            Self::Unfinished
         } else {
             Self::Coped
         }
@@ -60,12 +65,13 @@ impl Outcome {
             Self::Error => "error",
             Self::Crashed => "crashed",
             Self::Hung => "hung",
+            Self::Unfinished => "unfinished",
             Self::Unreached => "unreached",
         }
     }
 
     fn is_failure(self) -> bool {
-        matches!(self, Self::Crashed | Self::Hung)
+        matches!(self, Self::Crashed | Self::Hung | Self::Unfinished)
     }
 }
 
@@ -131,6 +137,9 @@ fn command(launcher: &Launcher<'_>, faults: &[Fault], limit: Option<Duration>) -
     let mut words: Vec<OsString> = [["ringlab".into(), "run".into()].into(), args.fake.words()].concat();
     let mut option = |name: &str, value: String| words.extend([name.into(), value.into()]);
     args.ranks.iter().for_each(|ranks| option("-n", ranks.to_string()));
+    if args.nccl == Release::V2_28 {
+        option("--nccl", "2.28".to_owned());
+    }
     faults.iter().for_each(|fault| option("--fault", fault.to_string()));
     limit.iter().for_each(|&limit| option("--timeout", Span(limit).to_string()));
     words.extend(args.shared_id.then(|| "--shared-id".into()));
@@ -145,8 +154,9 @@ pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> cr
     describe(&findings);
     let obstacle = if job.interrupt.is_some() {
         Some("the clean run was interrupted".to_owned())
-    } else if job.failure.is_some() || job.timed_out || !findings.unfired.is_empty() {
+    } else if job.failure.is_some() || job.timed_out || !findings.unfired.is_empty() || !job.unseen.is_empty() {
         let _ = io::stderr().write_all(stderr.as_bytes());
+        launcher.explain_start(&job);
         Some(format!("there is no sweep, as this fails by itself: {}", command(launcher, standing, given)))
     } else {
         points
@@ -169,7 +179,8 @@ pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> cr
         cases.push(Case { fault: point.to_string(), outcome, status, command, stderr });
     }
     let count = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
-    let counts = Outcome::ALL.map(|outcome| format!("{} {}", count(outcome), outcome.name())).join(", ");
+    let counts = Outcome::ALL.into_iter().filter(|&outcome| outcome != Outcome::Unfinished || count(outcome) > 0);
+    let counts = counts.map(|outcome| format!("{} {}", count(outcome), outcome.name())).collect::<Vec<_>>().join(", ");
     say(obstacle.clone().unwrap_or_else(|| format!("swept {} of {} calls: {counts}", cases.len(), points.len())));
     let failures: Vec<_> = cases.iter().filter(|case| case.outcome.is_failure()).collect();
     let ok = obstacle.is_none() && interrupt.is_none() && failures.is_empty();

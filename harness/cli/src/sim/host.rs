@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-const PREFIXES: [&str; 3] = ["NCCL_", "RCCL_", "RINGLAB_"];
+use ringlab_base::params::{Param, has_library_prefix};
+use ringlab_fake_cluster::meant_variable;
+
 /// These describe this computer's own interfaces, files and job, which simulated nodes do not have.
-const ABOUT_THE_HOST: [&str; 9] = [
+const ABOUT_THE_HOST: [&str; 10] = [
     "NCCL_COMM_ID",
     "NCCL_CONF_FILE",
     "NCCL_DEBUG_FILE",
@@ -15,15 +17,18 @@ const ABOUT_THE_HOST: [&str; 9] = [
     "NCCL_NET_PLUGIN",
     "NCCL_SOCKET_FAMILY",
     "NCCL_SOCKET_IFNAME",
+    "NCCL_TOPO_DUMP_FILE",
     "RINGLAB_SECRET",
 ];
 
 /// The variables that the simulated ranks inherit.
 pub(super) fn variables() -> BTreeMap<String, String> {
+    let known: Vec<_> = ringlab_comm::parameters().iter().flat_map(Param::names).collect();
     let is_inherited = |name: &str| {
-        PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-            && !ABOUT_THE_HOST.contains(&name)
+        if let Some(meant) = meant_variable(name).filter(|_| has_library_prefix(name)) {
+            eprintln!("warning: nothing reads {}; did you mean {meant}?", name.escape_debug());
+        }
+        has_library_prefix(name) && known.contains(&name) && !ABOUT_THE_HOST.contains(&name)
     };
     let all = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     all.filter(|(name, _): &(String, _)| is_inherited(name)).collect()

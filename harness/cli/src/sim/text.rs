@@ -25,7 +25,12 @@ pub(super) fn list() -> String {
 
 pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay) -> String {
     let mut lines = match (&summary.first, summary.failures.first()) {
-        (None, _) => return "nothing was selected: the shard holds no seed".to_owned(),
+        (None, _) => {
+            return format!(
+                "nothing was selected: {}",
+                if args.sweep { "the sweep, or its shard, has no point" } else { "the shard holds no seed" }
+            );
+        }
         (_, Some(failure)) => run(&failure.report),
         (Some(only), None) if summary.runs() == 1 => run(only),
         (Some(_), None) => Vec::new(),

@@ -64,3 +64,18 @@ fn a_value_that_init_would_refuse_is_a_warning() {
     let (_, stderr) = params("", &[("RINGLAB_TIMEOUT", "5min")], &[]);
     assert_eq!(stderr, "warning: init will refuse RINGLAB_TIMEOUT=5min: it must be a number of seconds above 0\n");
 }
+
+#[test]
+fn what_is_set_and_has_no_effect_is_listed_with_the_reason_and_without_its_value() {
+    let variables = [("NCCL_MIN_NCHANNELS", "sesame"), ("NCCL_NEVER_HEARD_OF", "1"), ("PATH", "/")];
+    let report: Value = serde_json::from_str(&params("NCCL_IB_TC=106\n", &variables, &["--json"]).0).unwrap();
+    let listed = report["no_effect"].as_array().unwrap();
+    let names: Vec<_> = listed.iter().map(|one| one["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["NCCL_IB_TC", "NCCL_MIN_NCHANNELS", "NCCL_NEVER_HEARD_OF"]);
+    assert_eq!(
+        (&listed[0]["source"], &listed[1]["reason"]),
+        (&json!("~/.rccl.conf:1"), &json!("ringlab has no channels"))
+    );
+    let text = params("", &variables, &[]).0;
+    assert!(text.contains("NCCL_MIN_NCHANNELS (environment): ringlab has no channels") && !text.contains("sesame"));
+}

@@ -112,7 +112,8 @@ const DEFECTS: &[(&str, &str, &str)] = &[
 
 const ENDLESS_DEFECTS: &[(&str, &str, &str)] = &[
     ("init", "hang-in-init", "hung in init, and was stopped after 3s"),
-    ("connect-does-not-block", "connect-blocks", "hung in connect"),
+    ("connects", "connect-blocks", "hung in connect"),
+    ("connect-does-not-block", "accept-blocks", "hung in accept"),
     ("post-does-not-block", "send-blocks", "hung in isend"),
     ("test-does-not-block", "test-blocks", "hung in test"),
     ("teardown-while-pending", "close-drains", "hung in closeRecv"),
@@ -175,7 +176,7 @@ mod loopback {
         let listing = ringlab("").args(["plugin-check", "--list", "--json"]).output().unwrap();
         let listing: Value = serde_json::from_slice(&listing.stdout).unwrap();
         let rules = listing["rules"].as_array().unwrap();
-        assert_eq!(rules.len(), 57);
+        assert_eq!(rules.len(), 58);
         for name in rules.iter().map(|rule| rule["rule"].as_str().unwrap()) {
             assert!(DEFECTS.iter().chain(ENDLESS_DEFECTS).any(|(rule, ..)| *rule == name), "{name}");
             assert!(include_str!("../../../../docs/plugins.md").contains(&format!("`{name}`")), "{name}");
@@ -187,6 +188,14 @@ mod loopback {
         let report = check(12, "corrupts,long-handle,coll-always-sums", &PATIENT);
         assert_eq!(with_status(&report, "fail"), ["handle-fits", "delivery", "coll-all-reduce"]);
         assert_eq!(seen(&report, "teardown"), "it needs delivery, which failed");
+    }
+
+    #[test]
+    fn a_breach_that_nccl_survives_leaves_every_other_rule_checked() {
+        let report = check(12, "accept-waits,no-speed,groups,consumes,global", &PATIENT);
+        assert_eq!(with_status(&report, "fail"), ["connect-does-not-block"]);
+        assert_eq!(with_status(&report, "skip"), ["dma-buf-slot"]);
+        assert!(seen(&report, "properties").contains("speed is 0"));
     }
 
     #[test]
@@ -263,10 +272,26 @@ mod loopback {
 
     #[test]
     fn real_processes_all_reduce_through_a_loaded_plugin() {
-        for (abi, words) in [(6, ""), (8, "waits-for-receive,refuses"), (12, "consumes,groups")] {
+        for (abi, words) in
+            [(6, ""), (8, "waits-for-receive,refuses"), (12, "consumes,groups"), (12, "accept-blocks,no-speed")]
+        {
             let (report, output) = all_reduce(abi, words);
             assert_eq!((&report["net"], &report["results"][0]["wrong"]), (&"specimen".into(), &0.into()), "{output:?}");
         }
+    }
+
+    #[cfg(feature = "libs")]
+    #[test]
+    fn a_call_that_holds_a_rank_past_the_time_out_is_named() {
+        use std::io::{BufRead, BufReader};
+        let mut command = ringlab("hang-in-init");
+        command.env("NCCL_NET_PLUGIN", specimen(12)).env("RINGLAB_TIMEOUT", "0.5").stderr(std::process::Stdio::piped());
+        command.args(["run", "--timeout", "60s", "--", env!("CARGO_BIN_EXE_ringlab")]);
+        let mut child = command.args("bench all-reduce -n 2 --transport socket".split(' ')).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        let is_named = lines.any(|line| line.contains("the net plugin's init has not returned"));
+        child.kill().and(child.wait()).unwrap();
+        assert!(is_named);
     }
 
     #[test]

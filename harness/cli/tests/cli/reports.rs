@@ -73,3 +73,16 @@ fn a_machines_names_stay_text_in_a_picture_in_json_and_in_a_command() {
     assert_eq!(run(failure.split_once("replay: ringlab ").unwrap().1), failure);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }
+
+#[rstest]
+#[case("sim --nodes 0", "at least 1 node")]
+#[case("sim --no-such-option", "--no-such-option")]
+#[case("topo --machine no-such", "no-such")]
+#[case("run -- ./no-such-program", "no-such-program")]
+#[case("test --binary ./no-such", "no-such")]
+fn bad_input_under_json_is_a_json_object(#[case] words: &str, #[case] cause: &str) {
+    let output = Command::new(env!("CARGO_BIN_EXE_ringlab")).arg("--json").args(words.split(' ')).output().unwrap();
+    let object: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), &object["ok"]), (Some(2), &false.into()));
+    assert!(cfg!(not(feature = "libs")) || object["error"].as_str().unwrap().contains(cause), "{object}");
+}

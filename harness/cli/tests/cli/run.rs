@@ -170,4 +170,68 @@ mod loopback {
         child.wait().unwrap();
         await_state(&pids, "X");
     }
+
+    #[rstest]
+    fn what_a_successful_program_started_is_named_and_left_to_finish(
+        #[values(&[][..], &["-n", "1"])] options: &[&str],
+    ) {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "(until [ -e go ] || [ $((i += 1)) = 2000 ]; do sleep 0.02; done; echo late; echo whole >saved) &";
+        let mut command = ringlab(&[&["run"], options, &["--", "sh", "-c", script]].concat());
+        let mut child = command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        assert!(child.wait().unwrap().success());
+        std::fs::write(folder.path().join("go"), "").unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.stdout, b"late\n");
+        assert!(String::from_utf8_lossy(&output.stderr).starts_with("ringlab: left running: process "));
+        assert_eq!(std::fs::read_to_string(folder.path().join("saved")).unwrap(), "whole\n");
+    }
+
+    #[test]
+    fn time_under_ctrl_z_counts_towards_no_time_limit() {
+        let script = "echo $$; read line";
+        let mut command = ringlab(&["run", "-n", "1", "--timeout", "4s", "--", "sh", "-c", script]);
+        let mut child = command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        kill_process(Pid::from_child(&child), Signal::TSTP).unwrap();
+        std::thread::sleep(Duration::from_secs(5));
+        kill_process(Pid::from_child(&child), Signal::CONT).unwrap();
+        std::thread::sleep(Duration::from_millis(100));
+        child.stdin.take().unwrap().write_all(b"\n").unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(0));
+    }
+
+    /// A program that was linked against a vendor's library with this function, and prints the version that it gets.
+    fn program_that_needs(function: &str, folder: &Path) -> String {
+        let vendor = format!("int {function}(void) {{ return 0; }} int ncclGetVersion(int* it) {{ return *it; }}");
+        let main = format!(
+            "int {function}(void), ncclGetVersion(int*), printf(const char*, ...), (*kept)(void) = {function};
+             int main(void) {{ int it; ncclGetVersion(&it); printf(\"%d\", it); }}"
+        );
+        let script = "echo \"$0\" | cc -xc - -shared -fPIC -Wl,-soname,libnccl.so.2 -o libnccl.so.2 &&
+                      echo \"$1\" | cc -xc - -xnone ./libnccl.so.2 -o program";
+        assert_eq!(outcome(Command::new("sh").args(["-c", script, &vendor, &main]).current_dir(folder)).0, Some(0));
+        folder.join("program").to_str().unwrap().to_owned()
+    }
+
+    #[rstest]
+    #[case("ncclCommRevoke", &[], Ok("23207"))]
+    #[case("ncclCommShrink", &["--nccl", "2.28"], Ok("22803"))]
+    #[case("ncclCommShrink", &["--nccl", "2.28", "--machine", "radeon"], Ok("22803"))]
+    #[case("ncclCommRevoke", &["--nccl", "2.28"], Err("needs ncclCommRevoke, which NCCL 2.28 lacks"))]
+    #[case("ncclFromTheFuture", &[], Err("needs ncclFromTheFuture, which is not in NCCL 2.32"))]
+    #[case("ncclFromTheFuture", &["-n", "2"], Err("needs ncclFromTheFuture, which is not in NCCL 2.32"))]
+    fn a_program_gets_the_chosen_release_or_is_told_what_it_lacks(
+        #[case] function: &str,
+        #[case] options: &[&str],
+        #[case] expected: Result<&str, &str>,
+    ) {
+        let folder = tempfile::tempdir().unwrap();
+        let program = program_that_needs(function, folder.path());
+        let (code, lines, errors) = outcome(&mut ringlab(&[&["run"], options, &["--", &program]].concat()));
+        match expected {
+            Ok(version) => assert_eq!((code, lines.concat().as_str()), (Some(0), version), "{errors}"),
+            Err(line) => assert!(code == Some(127) && errors.matches(line).count() == 1, "{errors}"),
+        }
+    }
 }

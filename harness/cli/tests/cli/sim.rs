@@ -123,6 +123,7 @@ fn a_sweep_and_many_seeds_count_their_runs() {
 
 #[test]
 fn an_empty_shard_is_a_failure() {
+    assert_eq!(json(&format!("{SMALL} --sweep --shard 4999/5000")).0, Some(1));
     let (status, result) = json("--shard 1/2");
     assert_eq!((status, &result["ok"], &result["runs"]), (Some(1), &Value::from(false), &Value::from(0)));
 }

@@ -52,3 +52,38 @@ fn bad_input_exits_2_and_names_the_cause() {
         assert!(output.status.code() == Some(2) && output.stdout.is_empty() && message.contains(cause), "{message}");
     }
 }
+
+/// What is selected for the first GPU of a machine, under the settings in the user's file.
+fn selected(folder: &Path, machine: &str, settings: &str) -> Output {
+    fs::write(folder.join(".nccl.conf"), settings).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlab"));
+    command
+        .env_clear()
+        .env("HOME", folder)
+        .current_dir(folder)
+        .args(["topo", "--json", "--machine", machine])
+        .output()
+        .unwrap()
+}
+
+#[test]
+fn it_shows_what_the_settings_select() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = |settings| json(selected(folder.path(), "mi300x-8", settings))["selected"][0].take();
+    let (usual, far) = (first(""), first("NCCL_IB_HCA==mlx5_7\nNCCL_PXN_DISABLE=0\nNCCL_P2P_LEVEL=LOC"));
+    assert_eq!((&usual["nic"], &usual["gdr_send"], &usual["p2p"][6]), (&"mlx5_0".into(), &true.into(), &7.into()));
+    assert_eq!((&far["nic"], &far["gdr_send"], &far["proxy"]), (&"mlx5_7".into(), &false.into(), &7.into()));
+    assert!(far["p2p"][0].is_null() && first("NCCL_P2P_DISABLE=1")["p2p"][0].is_null());
+    assert_eq!(first("NCCL_NET_GDR_READ=0")["gdr_send"], false);
+    assert_ne!(first("NCCL_IB_DISABLE=1")["nic"], "mlx5_0");
+}
+
+#[test]
+fn a_dumped_topology_reads_back_the_same_and_a_broken_one_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let detected = json(selected(folder.path(), "mi300x-8", "NCCL_TOPO_DUMP_FILE=topo.xml"));
+    assert_eq!(json(selected(folder.path(), "mi300x-8", "NCCL_TOPO_FILE=topo.xml")), detected);
+    fs::write(folder.path().join("topo.xml"), "<system><cpu>").unwrap();
+    let refused = selected(folder.path(), "mi300x-8", "NCCL_TOPO_FILE=topo.xml");
+    assert!(refused.status.code() == Some(2) && String::from_utf8_lossy(&refused.stderr).contains("topo.xml"));
+}

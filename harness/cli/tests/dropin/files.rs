@@ -27,7 +27,7 @@ fn shell(options: &str, script: &str) -> Command {
 fn discovery_under_a_run_is_discovery_on_the_preset(#[values("namespace", "preload")] name: &str) {
     let way = require!(way(name));
     for preset in Machine::preset_names() {
-        let expected = Ran::of(ringlab().args(["topo", "--json", "--machine", preset]));
+        let expected = Ran::of(ringlab().env("NCCL_SOCKET_IFNAME", "lo").args(["topo", "--json", "--machine", preset]));
         let found = Ran::of(on(&format!("{preset} {way}"), RINGLAB).args(["topo", "--json"]));
         assert_eq!(found.json(), expected.json(), "{preset}");
         assert_eq!((found.code, found.report()), (Some(0), vec![]), "{preset}");

@@ -1,6 +1,7 @@
 //! `ringlab run --machine`: the drop-in libraries and the machine's files, under real processes.
 #![cfg(feature = "libs")]
 
+mod collectives;
 mod contracts;
 mod exports;
 mod faults;
@@ -75,7 +76,16 @@ fn compile(name: &str, library: &str) -> PathBuf {
         (folder.join(format!("dropin-{name}")), folder.join(format!("dropin-{name}-{}", std::process::id())));
     let mut cc = Command::new("cc");
     cc.arg(format!("{}/tests/dropin/programs/{name}.c", env!("CARGO_MANIFEST_DIR")));
-    Ran::of(cc.args(["-Wall", "-Werror", "-pthread", "-L"]).arg(&*LIBS).args([library, "-o"]).arg(&draft)).succeeded();
+    Ran::of(
+        cc.args(["-Wall", "-Werror", "-pthread", "-L"])
+            .arg(&*LIBS)
+            .arg("-I")
+            .arg(LIBS.join("../include"))
+            .args(library.split(' '))
+            .arg("-o")
+            .arg(&draft),
+    )
+    .succeeded();
     // Another process may be running the same tests.
     std::fs::rename(draft, &program).unwrap();
     program

@@ -50,3 +50,12 @@ fn every_operation_of_the_backend_gives_what_gloo_gives() {
     assert_eq!(output.matches(" passed").count(), 3, "{output}");
     assert!(!output.contains("skipped"), "{output}");
 }
+
+#[test]
+fn the_newest_pytorch_finds_every_function_that_it_needs_in_ringlabs_library() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    let script =
+        "import ctypes, torch; print(torch.version.cuda is not None, hasattr(ctypes.CDLL(None), 'ringlab_ncclSend'))";
+    let output = lab.succeed(lab.run(1).env("LD_BIND_NOW", "1").arg(python).args(["-c", script]));
+    assert!(output.contains("True True"), "{output}");
+}

@@ -97,8 +97,11 @@ pub(super) fn in_flight(probe: &'static Probe) -> Step {
 
 pub(super) fn null_size(probe: &'static Probe) -> Step {
     group::run(probe, |member| {
+        let (region, probe, comm) = (member.region(64)?, member.probe, member.comm);
+        let request = raw!(probe, Slot::Iflush, coll::iflush(&probe.table, comm, region))?;
+        only_if!(request.is_some(), "iflush gave no request");
         member.asks_size = false;
-        all_reduce_once(member, None, 16)
+        member.finish(&mut request.into_iter().collect())
     })
 }
 

@@ -32,7 +32,7 @@ pub(crate) const RULES: &[Rule] = &[
     Rule::new(("C9", "coll-in-flight"), collectives::in_flight, &["coll-all-reduce"],
         "Eight collectives may be under way. They match in the order of starting, and a null request means try again."),
     Rule::new(("C11", "coll-null-size"), collectives::null_size, &["coll-all-reduce"],
-        "The size argument of test may be null."),
+        "The size argument of test may be null for the request of a flush."),
     Rule::new(("C4", "coll-listener-closes"), listener_closes, &["coll-all-reduce"],
         "The listener is closed after connect, and the comm outlives it."),
     Rule::new(("C12", "coll-teardown"), teardown, &["coll-listener-closes"],

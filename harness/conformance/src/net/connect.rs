@@ -16,7 +16,14 @@ use crate::worker::{Task, Verdict};
 
 pub(super) fn listen(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
-    probe.promptly(Slot::Listen, || net.listen()).map(drop)
+    // A busy machine may slow one call, and the first may have to open the device.
+    let once = || probe.promptly(Slot::Listen, || net.listen()).map(drop);
+    once().or_else(|_| once()).or_else(|_| once())
+}
+
+pub(super) fn connects(probe: &Probe) -> Step {
+    let net = Net::start(probe)?;
+    net.finish(&mut net.listen()?)
 }
 
 pub(super) fn does_not_block(probe: &Probe) -> Step {

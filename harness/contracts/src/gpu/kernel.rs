@@ -64,7 +64,7 @@ pub(super) fn whole_reduction(
 
 pub(super) fn the_kernel_matches_the_host_for_every_type_and_operator(gpu: &Gpu) -> Ran {
     let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         for op in ReduceOp::BUILT_IN.into_iter().chain([ReduceOp::PreMulSum(Scalar::from_f64(datatype, 3.0))]) {
             check_reduction(&bench, &kernels, &whole_reduction(&bench, datatype, op, 1031, [0; 4]));
         }
@@ -77,7 +77,7 @@ pub(super) fn the_kernel_matches_the_host_on_any_bits(gpu: &Gpu) -> Ran {
     const PART_BYTES: usize = 8192;
     const EDGES: [f64; 8] = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, -1.0, 1e-40, 65504.0];
     let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         let size = datatype.size_bytes();
         let operand = |side: usize| {
             let noise =

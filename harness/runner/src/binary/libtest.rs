@@ -11,11 +11,10 @@ use indexmap::IndexMap;
 use ringlab_testkit::{Note, is_pin_name};
 use serde::Deserialize;
 
-use super::{Batch, Binary, Case, Remains, Verdict};
+use super::{Batch, Binary, Case, Listed, Remains, Setup, Verdict};
 use crate::process::{self, Excerpt};
 use crate::stop::Result;
 
-pub(super) const LIST: &[&str] = &["--list", "--format=terse"];
 pub(super) const MEDDLING_VARIABLES: &[&str] = &["RUST_TEST_NOCAPTURE", "RUST_TEST_SHUFFLE", "RUST_TEST_SHUFFLE_SEED"];
 const EVENT_START: &str = r#"{ "type": ""#;
 
@@ -27,8 +26,10 @@ pub(super) fn is_in(path: &Path) -> bool {
     read.is_ok() && start.starts_with(b"\x7fELF") && memchr::memmem::find(&start, b"RUST_TEST_NOCAPTURE").is_some()
 }
 
-pub(super) fn parse_list(listing: &str) -> Vec<String> {
-    listing.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect()
+pub(super) fn list(binary: &Binary, setup: &Setup) -> Result<Vec<Listed>> {
+    let listing = binary.run_for_listing(setup, &["--list", "--format=terse"])?;
+    let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
+    Ok(names.map(|name| Listed { name: name.to_owned(), is_disabled: false }).collect())
 }
 
 #[derive(Deserialize)]
@@ -82,7 +83,8 @@ pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> Con
         }
         ControlFlow::Continue(())
     })?;
-    Ok(Remains { ending, cases, running: running.into_keys().collect(), output: stray.take() })
+    // Each event is whole in itself, so the last one adds nothing.
+    Ok(Remains { ending, cases, running: running.into_keys().collect(), output: stray.take(), is_complete: true })
 }
 
 fn verdict(event: &Event, uncaptured_note: &mut Option<Note>) -> Option<Verdict> {

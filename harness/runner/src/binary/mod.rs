@@ -14,6 +14,8 @@ use crate::stop::{Result, Stop};
 
 const LIST_TIME_MAX: Duration = Duration::from_secs(120);
 const LIST_BYTES_MAX: usize = 256 << 20;
+/// Stands for the binary itself, when it fails outside its tests.
+pub(crate) const WHOLE_BINARY: &str = "(the binary)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Framework {
@@ -58,6 +60,27 @@ pub(crate) enum Verdict {
     KnownBug(String),
 }
 
+/// A test that a binary has.
+pub(crate) struct Listed {
+    /// As the binary spells it.
+    pub(crate) name: String,
+    /// The framework lists it, but does not run it.
+    pub(crate) is_disabled: bool,
+}
+
+/// A test, and the binary that has it.
+#[derive(serde::Serialize)]
+pub(crate) struct Name {
+    binary: String,
+    pub(crate) name: String,
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.binary, self.name)
+    }
+}
+
 /// What became of one test.
 #[derive(Clone, Debug)]
 pub(crate) struct Case {
@@ -83,6 +106,8 @@ impl Case {
 /// How to run some of a binary's tests in one process.
 pub(crate) struct Batch<'a> {
     pub(crate) tests: &'a [String],
+    /// All that the binary could run.
+    pub(crate) listing: &'a [String],
     pub(crate) setup: &'a Setup,
     pub(crate) shuffle_seed: Option<u32>,
     pub(crate) one_at_a_time: bool,
@@ -97,6 +122,8 @@ pub(crate) struct Remains {
     pub(crate) running: Vec<String>,
     /// The last output that belongs to no finished test.
     pub(crate) output: String,
+    /// Whether the framework got to its own end. If not, no exit status makes the run a success.
+    pub(crate) is_complete: bool,
 }
 
 impl Binary {
@@ -116,17 +143,21 @@ impl Binary {
         }
     }
 
-    /// Whether the framework lists `test` but does not run it.
-    pub(crate) fn disables(&self, test: &str) -> bool {
-        self.framework == Framework::GoogleTest && gtest::is_disabled(test)
+    /// A test's name as reports give it.
+    pub(crate) fn named(&self, test: &str) -> Name {
+        Name { binary: self.name.clone(), name: self.dotted(test) }
     }
 
     /// Every test, in order. Parameters may come from the environment, so this depends on `setup`.
-    pub(crate) fn list(&self, setup: &Setup) -> Result<Vec<String>> {
-        let (flags, parse): (_, fn(&str) -> _) = match self.framework {
-            Framework::GoogleTest => (gtest::LIST, gtest::parse_list),
-            Framework::Libtest => (libtest::LIST, libtest::parse_list),
-        };
+    pub(crate) fn list(&self, setup: &Setup) -> Result<Vec<Listed>> {
+        match self.framework {
+            Framework::GoogleTest => gtest::list(self, setup),
+            Framework::Libtest => libtest::list(self, setup),
+        }
+    }
+
+    /// What the binary prints under the flags that make it list its tests.
+    fn run_for_listing(&self, setup: &Setup, flags: &[impl AsRef<std::ffi::OsStr>]) -> Result<String> {
         let mut listing = String::new();
         let watch = Watch { deadline: process::deadline(Some(LIST_TIME_MAX)), ..Watch::default() };
         let ending = process::run(self.command(setup, flags), watch, |line| {
@@ -139,7 +170,7 @@ impl Binary {
             console::say(console::indented(&excerpt.take()));
             return Err(Stop::Failed(format!("{} {ending} when asked to list its tests", self.path.display())));
         }
-        Ok(parse(&listing))
+        Ok(listing)
     }
 
     /// Runs one batch, telling `on_case` of each result as it arrives.
@@ -151,9 +182,9 @@ impl Binary {
     }
 
     /// The command that a person would type to run `test` alone.
-    pub(crate) fn replay(&self, setup: &Setup, test: &str) -> String {
+    pub(crate) fn replay(&self, setup: &Setup, test: &str, listing: &[String]) -> String {
         let flags = match self.framework {
-            Framework::GoogleTest => vec![format!("--gtest_filter={test}")],
+            Framework::GoogleTest => vec![gtest::filter_flag(&[test.to_owned()], listing)],
             Framework::Libtest => vec!["--exact".to_owned(), test.to_owned()],
         };
         let mut words = vec!["env".to_owned()];

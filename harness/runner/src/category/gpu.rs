@@ -25,7 +25,11 @@ impl FromStr for Arch {
 }
 
 impl Arch {
-    fn covers(&self, target: &Self) -> bool {
+    pub(super) fn name(&self) -> &str {
+        &self.0
+    }
+
+    pub(super) fn covers(&self, target: &Self) -> bool {
         match self.0["gfx".len()..].find('x') {
             Some(at) => target.0.starts_with(&self.0[.."gfx".len() + at]),
             None => self == target,

@@ -4,17 +4,20 @@
 //! one item of `test_patterns` ends with that item, an OS exclusion never leaks through an alias into another category,
 //! and a category with no exclusions for the chosen GPU still runs.
 
+mod ctest;
 mod format;
 mod gpu;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use regex_lite::Regex;
 use ringlab_input::yaml::{self, Spanned};
 use ringlab_input::{Invalid, quoted};
 
 use crate::binary::Setup;
-use crate::list::{self, Item, List};
+use crate::list::{self, Item, List, ListOr};
 use crate::{console, filter};
 use format::Settings;
 use gpu::{Arch, Exclusion, GpuBlocks};
@@ -32,6 +35,13 @@ pub(crate) struct Hardware {
     sriov: bool,
 }
 
+impl std::fmt::Display for Hardware {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let names = self.gpu_arch.iter().map(Arch::name).chain(self.sriov.then_some("a virtual function"));
+        f.write_str(&names.collect::<Vec<_>>().join(" or "))
+    }
+}
+
 pub(crate) struct Category {
     pub(crate) name: String,
     pub(crate) labels: Vec<String>,
@@ -41,6 +51,8 @@ pub(crate) struct Category {
     exclude: Vec<Item>,
     /// Left out on this hardware only.
     unfit: Vec<Item>,
+    /// What its patterns also match, in CTest's dialect.
+    expressions: HashMap<String, Regex>,
 }
 
 impl Category {
@@ -55,6 +67,7 @@ impl Category {
             include,
             exclude,
             unfit: Vec::new(),
+            expressions: HashMap::new(),
         }
     }
 
@@ -69,11 +82,24 @@ impl Category {
 
     /// Whether `test` is in this category on some hardware.
     pub(crate) fn claims(&self, test: &str) -> bool {
-        any_matches(&self.include, test) && !any_matches(&self.exclude, test)
+        self.any_matches(&self.include, test) && !self.any_matches(&self.exclude, test)
+    }
+
+    /// Whether `test` is kept out of this category on purpose.
+    pub(crate) fn excludes(&self, test: &str) -> bool {
+        self.any_matches(&self.exclude, test)
     }
 
     pub(crate) fn holds(&self, test: &str) -> bool {
-        self.claims(test) && !any_matches(&self.unfit, test)
+        self.claims(test) && !self.any_matches(&self.unfit, test)
+    }
+
+    pub(crate) fn matches(&self, pattern: &Item, test: &str) -> bool {
+        filter::matches(&pattern.text, test) || self.expressions.get(&pattern.text).is_some_and(|it| it.is_match(test))
+    }
+
+    fn any_matches(&self, patterns: &[Item], test: &str) -> bool {
+        patterns.iter().any(|pattern| self.matches(pattern, test))
     }
 
     pub(crate) fn has_label(&self, label: &str) -> bool {
@@ -82,19 +108,25 @@ impl Category {
     }
 }
 
-fn any_matches(patterns: &[Item], test: &str) -> bool {
-    patterns.iter().any(|pattern| filter::matches(&pattern.text, test))
-}
-
 /// The categories of the file at `path`, in its order, as they apply on `hardware`.
 pub(crate) fn read(path: &Path, hardware: &Hardware) -> Result<Vec<Category>, Invalid> {
     let file = format::read(path)?;
-    let mut reader =
-        Reader { path: path.to_owned(), settings: file.execution_settings.unwrap_or_default(), exclusions: Vec::new() };
+    let (is_ctest, settings) = (ctest::is_dialect_of(&file), file.execution_settings.unwrap_or_default());
+    let mut reader = Reader { path: path.to_owned(), is_ctest, settings, exclusions: Vec::new() };
 
     let mut blocks = GpuBlocks::default();
     for (key, block) in file.exclude_gpu.into_iter().flatten() {
-        blocks.add(&key.value, key.defined.line(), block.unwrap_or_default()).unwrap_or_else(|why| reader.warn(why));
+        let block = match block {
+            Some(ListOr::List(_)) if key.value.starts_with("exclude_gpu_gfx") => {
+                let cause = "this block needs `test_patterns` and `labels`, and is a bare list";
+                return Err(yaml::invalid_at(&key, cause).in_file(path.display()));
+            }
+            // It only holds an anchor.
+            Some(ListOr::List(_)) => continue,
+            Some(ListOr::Map(block)) => block,
+            None => format::Block::default(),
+        };
+        blocks.add(&key.value, key.defined.line(), block).unwrap_or_else(|why| reader.warn(why));
     }
     if let Some(arch) = &hardware.gpu_arch {
         let (exclusion, unreached) = blocks.exclusion(arch);
@@ -108,16 +140,33 @@ pub(crate) fn read(path: &Path, hardware: &Hardware) -> Result<Vec<Category>, In
     }
 
     let entries = file.test_categories.filter(|entries| !entries.is_empty());
-    let entries = entries.ok_or_else(|| Invalid::new("there is nothing under `test_categories`"));
-    entries
-        .and_then(|entries| {
-            entries.into_iter().map(|(name, entry)| reader.category(name, entry.unwrap_or_default())).collect()
-        })
-        .map_err(|error| error.in_file(path.display()))
+    let entries =
+        entries.ok_or_else(|| Invalid::new("there is nothing under `test_categories`").in_file(path.display()))?;
+    let mut categories = Vec::new();
+    for (name, entry) in entries {
+        let entry = match entry {
+            Some(ListOr::Map(entry)) => entry,
+            Some(ListOr::List(test_patterns)) => format::Category { test_patterns, ..Default::default() },
+            None => format::Category::default(),
+        };
+        categories.push(reader.category(name, entry, &categories).map_err(|error| error.in_file(path.display()))?);
+    }
+    for (name, section) in file.general_exclude.into_iter().flatten() {
+        ctest::exclude((name, section.unwrap_or_default()), &mut categories, hardware)
+            .unwrap_or_else(|why| reader.warn(why));
+    }
+    if is_ctest {
+        categories.iter_mut().for_each(|category| category.expressions = ctest::expressions(category.patterns()));
+    } else if categories.iter().all(|category| category.labels.is_empty()) {
+        // With no labels at all, a file can only be meant to go by its tiers.
+        categories.iter_mut().for_each(|category| category.labels = ctest::labels_of(&category.name).collect());
+    }
+    Ok(categories)
 }
 
 struct Reader {
     path: PathBuf,
+    is_ctest: bool,
     settings: Settings,
     exclusions: Vec<Exclusion>,
 }
@@ -127,20 +176,41 @@ impl Reader {
         console::warn(warning.in_file(self.path.display()));
     }
 
-    fn category(&self, name: Spanned<String>, entry: format::Category) -> Result<Category, Invalid> {
-        let (include, mut exclude) = split_patterns(&entry.test_patterns.0);
-        if include.is_empty() {
+    fn category(
+        &self,
+        name: Spanned<String>,
+        entry: format::Category,
+        earlier: &[Category],
+    ) -> Result<Category, Invalid> {
+        let own_exclusions = entry.exclude.0.iter().chain(&entry.exclude_linux.0);
+        let (mut include, mut exclude, mut labels) = (Vec::new(), Vec::new(), entry.labels.texts());
+        if self.is_ctest {
+            include.extend(entry.test_patterns.0);
+            exclude.extend(own_exclusions.cloned());
+            labels.extend(
+                ctest::labels_of(&name.value).filter(|label| entry.labels.0.iter().all(|own| own.text != *label)),
+            );
+        } else {
+            (include, exclude) = split_patterns(&entry.test_patterns.0);
+            exclude.extend(own_exclusions.flat_map(Item::negatives));
+        }
+        for label in &entry.test_labels.0 {
+            ctest::labelled(label, earlier).map_or_else(|why| self.warn(why), |patterns| include.extend(patterns));
+        }
+        if include.is_empty() && entry.test_yaml.is_some() {
+            include.push(Item { text: "*".to_owned(), line: name.defined.line() });
+        } else if include.is_empty() {
             self.warn(yaml::invalid_at(&name, format!("the category {} has no `test_patterns`", quoted(&name.value))));
         }
         let for_hardware = self.exclusions.iter().flat_map(|exclusion| exclusion.patterns_for(&name.value));
         let unfit = for_hardware.flat_map(Item::negatives).collect();
-        exclude.extend(entry.exclude.0.iter().chain(&entry.exclude_linux.0).flat_map(Item::negatives));
+        let data = entry.test_yaml.into_iter().flat_map(|file| ["--yaml".to_owned(), file]);
         let setup = Setup {
             environment: self.environment(&entry.env_variables),
-            arguments: list::arguments(entry.extra_args.as_ref())?,
+            arguments: data.chain(list::arguments(entry.extra_args.as_ref())?).collect(),
         };
-        let timeout = self.timeout(&name.value)?;
-        Ok(Category { name: name.value, labels: entry.labels.texts(), setup, timeout, include, exclude, unfit })
+        let (timeout, expressions) = (self.timeout(&name.value)?, HashMap::new());
+        Ok(Category { name: name.value, labels, setup, timeout, include, exclude, unfit, expressions })
     }
 
     fn environment(&self, own: &List) -> Vec<(String, Option<String>)> {

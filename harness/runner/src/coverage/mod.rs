@@ -98,7 +98,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     if units.is_empty() {
         return Ok(Summary::default());
     }
-    let llvm = Llvm::find(&workspace)?;
+    let (llvm, report) = (Llvm::find(&workspace)?, report::Report::open(&workspace)?);
     let microtests: Vec<_> = units.iter().filter_map(|unit| unit.microtests).collect();
     let built = (!microtests.is_empty()).then(|| llvm.build(&microtests)).transpose()?;
 
@@ -107,7 +107,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     for unit in bar.wrap_iter(units.into_iter()) {
         bar.set_message(unit.name.to_owned());
         let folder = workspace::emptied(workspace.output("coverage").join(unit.name))?;
-        let mut measured = match trace(&workspace, &llvm, built.as_ref(), unit, &folder) {
+        let mut measured = match trace(&workspace, &report, &llvm, built.as_ref(), unit, &folder) {
             Ok(tracefile) => {
                 tracefiles += &tracefile;
                 Measured { html: Some(folder.join("html/index.html")), ..Measured::of(&workspace, unit, &tracefile) }
@@ -121,16 +121,23 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
             Floor::Percent { lines, .. } => measured.floor = Some(lines),
             Floor::NeedsHardware(reason) => measured.needs_hardware = Some(reason.to_owned()),
         }
-        report::record(&workspace, unit.name, report::Part::Coverage, &measured)?;
+        report.record(unit.name, report::Part::Coverage, &measured)?;
         summary.units.push(measured);
     }
     let lcov = workspace.output("coverage/lcov.info");
     write_atomically(&lcov, tracefiles)?;
-    Ok(Summary { lcov: Some(lcov), report: Some(report::render(&workspace)?), ..summary })
+    Ok(Summary { lcov: Some(lcov), report: Some(report.render()?), ..summary })
 }
 
 /// Runs every category of the unit's own microtests, loopback included, and gives the tracefile.
-fn trace(workspace: &Workspace, llvm: &Llvm, built: Option<&Built>, unit: Unit, folder: &Path) -> Result<String> {
+fn trace(
+    workspace: &Workspace,
+    report: &report::Report,
+    llvm: &Llvm,
+    built: Option<&Built>,
+    unit: Unit,
+    folder: &Path,
+) -> Result<String> {
     let (microtests, built) = (unit.required_microtests()?, built.expect("all microtests were built"));
     let unused = || Stop::Failed(format!("the microtests of {} do not depend on it", unit.name));
     let library = built.library_stem(workspace::folder(unit.core)).ok_or_else(unused)?;
@@ -144,7 +151,7 @@ fn trace(workspace: &Workspace, llvm: &Llvm, built: Option<&Built>, unit: Unit, 
     let (jobs, log) = (baseline::plan(&binaries, &workspace.root)?, folder.join("tests.log"));
     let runs = jobs.iter().map(|job| Run::of(job, Execution::logged_in(&log))).collect::<Result<Vec<_>>>()?;
     baseline::judge(unit.name, &runs)?;
-    report::record_tests(workspace, &runs)?;
+    report.record_tests(&runs, &[])?;
 
     let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain([library.with_extension("o")]).collect();
     let mut tracefile = llvm.report(unit, &objects, scratch.path(), folder)?;

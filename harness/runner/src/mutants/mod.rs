@@ -98,7 +98,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
         return Ok(Summary::default());
     }
     cargo::require_plugin("mutants")?;
-    let snapshot = Snapshot::take(&workspace.root)?;
+    let (report, snapshot) = (report::Report::open(&workspace)?, Snapshot::take(&workspace.root)?);
     let mut campaigns =
         units.into_iter().map(|unit| Campaign::new(&workspace, &snapshot, unit)).collect::<Result<Vec<_>>>()?;
     options.select(&workspace, &mut campaigns, change.as_ref())?;
@@ -129,11 +129,11 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
         };
         // The report holds all that is known of these sources, so shards and samples add up there.
         let known = campaign.judge(campaign.mutants.iter(), floor, &failure);
-        report::record(&workspace, campaign.unit.name, report::Part::Mutants, &known)?;
+        report.record(campaign.unit.name, report::Part::Mutants, &known)?;
         let complete = change.is_none() && campaign.selected.len() == campaign.mutants.len();
         summary.add(campaign.judge(campaign.selection(), floor.filter(|_| complete), &failure));
     }
-    summary.report = Some(report::render(&workspace)?);
+    summary.report = Some(report.render()?);
     Ok(summary)
 }
 
@@ -226,6 +226,6 @@ impl<'a> Campaign<'a> {
                 self.equivalents.iter().find(|entry| entry.key == mutant.key),
             );
         }
-        judged.conclude(floor)
+        judged.conclude(floor, self.mutants.iter().filter(|mutant| !mutant.is_bug()).count())
     }
 }

@@ -27,6 +27,10 @@ impl Counts {
         console::percent(self.caught, self.caught + self.missed + self.equivalent)
     }
 
+    fn tested(&self) -> usize {
+        self.all().iter().sum::<usize>() - self.left
+    }
+
     fn all(&self) -> [usize; 6] {
         [self.caught, self.missed, self.equivalent, self.timeouts, self.unviable, self.left]
     }
@@ -54,6 +58,10 @@ pub(super) struct Judged {
     #[serde(flatten)]
     counts: Counts,
     score_percent: Option<f64>,
+    /// How many mutants the unit has, selected or not.
+    unit_mutants: usize,
+    /// The score is of fewer than those.
+    is_selection: bool,
     /// Set if every mutant of the unit was tested; only then is the score judged.
     floor: Option<f64>,
     survivors: Vec<Survivor>,
@@ -112,7 +120,8 @@ impl Judged {
     }
 
     /// Adds the problems that the totals show. `floor` is given if all of the unit's mutants were selected.
-    pub(super) fn conclude(mut self, floor: Option<f64>) -> Self {
+    pub(super) fn conclude(mut self, floor: Option<f64>, unit_mutants: usize) -> Self {
+        (self.unit_mutants, self.is_selection) = (unit_mutants, self.counts.tested() < unit_mutants);
         if self.counts.missed > 0 {
             self.problems.push(format!("{} of {} survived", console::counted(self.counts.missed, "mutant"), self.name));
         }
@@ -144,7 +153,11 @@ impl Judged {
             .bugs
             .iter()
             .filter_map(|bug| Some(format!("{} is caught by {}\n", bug.patch, bug.caught_by.as_ref()?)));
-        missed.chain(timed_out).chain(bugs).collect()
+        let selection = (self.is_selection && self.score_percent.is_some()).then(|| {
+            let (name, tested, all) = (&self.name, self.counts.tested(), self.unit_mutants);
+            format!("the score of {name} is of a selection, {tested} of its {all} mutants, and not the unit's\n")
+        });
+        missed.chain(timed_out).chain(bugs).chain(selection).collect()
     }
 
     fn row(&self) -> [String; 9] {
@@ -158,7 +171,8 @@ impl Judged {
             timeouts,
             unviable,
             left,
-            show_percent(self.score_percent),
+            show_percent(self.score_percent)
+                + if self.is_selection && self.score_percent.is_some() { " of a selection" } else { "" },
             verdict,
         ]
     }

@@ -169,5 +169,5 @@ fn part(job: &Job, tests: Vec<String>, variable: &str, value: String) -> Job {
     let mut binary = job.binary.clone();
     binary.environment.extend(terse.into_iter().chain(forgetful).map(|(name, value)| (name.into(), value.into())));
     let (category, setup) = (job.category.clone(), job.setup.clone());
-    Job { binary, category, setup, timeout: job.timeout, tests, disabled: Vec::new() }
+    Job { binary, category, setup, timeout: job.timeout, tests, disabled: Vec::new(), listing: job.listing.clone() }
 }

@@ -89,7 +89,7 @@ impl Context {
         let binary = Binary { folder: Some(self.workdir()), ..Binary::prebuilt(&self.program(entry))? };
         let everything = Selection::default();
         let mut plan = Plan::new(&everything);
-        plan.add(&[binary], &[category], None, Reach::Partial)?;
+        plan.add(&[binary], &[category], None, Reach::Filter)?;
         Ok(plan.into_jobs()?.remove(0))
     }
 

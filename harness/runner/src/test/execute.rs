@@ -8,14 +8,13 @@ use std::time::Duration;
 use ringlab_input::Span;
 
 use super::plan::Job;
-use crate::binary::{Batch, Case, Remains, Verdict};
+use crate::binary::{Batch, Case, Remains, Verdict, WHOLE_BINARY};
 use crate::process::{self, Ending, Meter, Watch};
 use crate::stop::Result;
 
-/// Linux takes 128 KiB in one argument; more names than fit in this go to another process.
-const NAMES_BYTES_MAX: usize = 100 << 10;
-/// Stands for the binary itself, when it fails and no test does.
-pub(crate) const WHOLE_BINARY: &str = "(the binary)";
+/// Linux takes 128 KiB in one argument, and a filter may name as many tests again to leave them out. More names than
+/// fit in this go to another process.
+const NAMES_BYTES_MAX: usize = 60 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Execution<'a> {
@@ -46,8 +45,10 @@ impl<'a> Execution<'a> {
         let mut one_at_a_time = false;
         while !pending.is_empty() {
             let tests = fitting(&pending);
-            let batch = Batch { tests, setup: &job.setup, shuffle_seed: self.shuffle_seed, one_at_a_time, watch };
-            let Remains { ending, cases: mut found, running, output } = job.binary.run(&batch, self.on_case)?;
+            let (listing, setup, shuffle_seed) = (&job.listing, &job.setup, self.shuffle_seed);
+            let batch = Batch { tests, listing, setup, shuffle_seed, one_at_a_time, watch };
+            let Remains { ending, cases: mut found, running, output, is_complete } =
+                job.binary.run(&batch, self.on_case)?;
             let failure =
                 |test: &str, why: String| Case::new(test, Verdict::Failed(why), Duration::ZERO, output.clone());
 
@@ -70,12 +71,16 @@ impl<'a> Execution<'a> {
                         running.iter().map(|test| failure(test, format!("the binary {ending} during this test"))),
                     );
                 }
-                (_, []) if found.is_empty() => {
+                (_, []) if !found.iter().any(|case| tests.contains(&case.name)) => {
                     found.extend(
                         tests
                             .iter()
                             .map(|test| failure(test, format!("not run: the binary {ending} without a result"))),
                     );
+                }
+                (_, []) if !is_complete => {
+                    found
+                        .push(failure(WHOLE_BINARY, format!("{ending} outside the tests, before it wrote its report")));
                 }
                 (_, []) if !ending.success() && !found.iter().any(Case::failed) => {
                     found.push(failure(WHOLE_BINARY, format!("{ending}, though no test failed")));

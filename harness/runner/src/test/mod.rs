@@ -1,5 +1,6 @@
 //! `ringlab test`.
 
+mod account;
 pub(crate) mod baseline;
 pub(crate) mod execute;
 mod junit;
@@ -16,14 +17,15 @@ use cargo_metadata::Package;
 use indicatif::ProgressBar;
 use ringlab_input::{Invalid, Span, pick, quoted, write_atomically};
 
-use crate::binary::{Binary, Case};
+use crate::binary::{Binary, Case, Name, WHOLE_BINARY};
 use crate::category::Category;
+use crate::report::Report;
 use crate::stop::{AtPath, Result};
 use crate::workspace::{self, Workspace};
-use crate::{Findings, cargo, console, parallel, report};
-use execute::{Execution, WHOLE_BINARY};
-use plan::{Job, Plan, Reach, Selection};
-use summary::{Listed, Run, Summary, Tally};
+use crate::{Findings, cargo, console, parallel};
+use execute::Execution;
+use plan::{Job, Plan, Planned, Reach, Selection};
+use summary::{Run, Summary, Tally};
 
 /// GoogleTest takes no larger seed.
 const SEED_MAX: u32 = 99_999;
@@ -87,14 +89,17 @@ fn variable(text: &str) -> std::result::Result<(String, String), Invalid> {
 
 pub(crate) fn run(options: &Options) -> Result<Summary> {
     let workspace = options.binaries.is_empty().then(Workspace::find).transpose()?;
+    let report = workspace.as_ref().map(Report::open).transpose()?;
     let mut plan = Plan::new(&options.selection);
-    match &workspace {
+    plan.is_listing = options.list;
+    let partial = match &workspace {
         Some(workspace) => options.plan_ours(&mut plan, workspace)?,
-        None => options.plan_theirs(&mut plan)?,
-    }
-    let (mut jobs, plan_problems) = plan.finish();
+        None => options.plan_theirs(&mut plan).map(|()| Vec::new())?,
+    };
+    let Planned { mut jobs, account, problems: plan_problems } = plan.finish();
     let disabled = jobs.iter().map(|job| job.disabled.len()).sum();
-    let mut summary = Summary { disabled, plan_problems, refuses_skips: options.no_skips, ..Summary::default() };
+    let mut summary =
+        Summary { disabled, account, plan_problems, refuses_skips: options.no_skips, ..Summary::default() };
     if options.list {
         return Ok(Summary { tests: Some(listed(&jobs)), ..summary });
     }
@@ -110,7 +115,9 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     summary.tally = Tally::of(&runs);
     temporary.disable_cleanup(logs.is_none() && summary.tally.failed > 0);
 
-    let saved = options.save(&runs, &summary, workspace.as_ref());
+    let saved = options.write_junit(&runs, &summary).and_then(|()| {
+        report.map_or(Ok(()), |report| report.record_tests(&runs, &partial).and_then(|()| report.render().map(drop)))
+    });
     // The tests' results are worth seeing even if a report cannot be written.
     saved.inspect_err(|_| console::say(summary.text())).map(|()| summary)
 }
@@ -123,11 +130,12 @@ impl Options {
                 plan.add_from_file(binary, &plan::file_for(&binary[0].name, folder), Reach::Partial)
             }),
             Some(file) => plan.add_from_file(&binaries, file, Reach::Partial),
-            None => plan.add(&binaries, &[Category::of_filter("all", "*", None)], None, Reach::Partial),
+            None => plan.add(&binaries, &[Category::of_filter("all", "*", None)], None, Reach::Filter),
         }
     }
 
-    fn plan_ours(&self, plan: &mut Plan, workspace: &Workspace) -> Result<()> {
+    /// Gives the binaries that were built and are not to run whole.
+    fn plan_ours(&self, plan: &mut Plan, workspace: &Workspace) -> Result<Vec<Binary>> {
         let categories = self.categories.clone().unwrap_or_else(|| workspace.root.join("categories"));
         if self.categories.is_some() {
             categories.metadata().at(&categories)?;
@@ -154,22 +162,28 @@ impl Options {
 
         let packages: Vec<_> = picked.iter().map(|&(_, package)| package).collect();
         let built = cargo::build_or_fail(cargo::test_build(&workspace.root, &packages))?;
-        let mut binaries = Vec::new();
+        let (mut binaries, mut others) = (Vec::new(), Vec::new());
         for package in &workspace.packages {
             let own = built.tests_of(package, &workspace.root, workspace::folder(package));
             let asked: Vec<_> =
                 picked.iter().filter(|(_, owner)| owner.id == package.id).map(|&(name, _)| name).collect();
-            // A name that is no binary's is a unit's, and stands for all of its binaries.
-            let whole = picked.is_empty() || asked.iter().any(|name| own.iter().all(|binary| binary.name != *name));
-            binaries.extend(own.into_iter().filter(|binary| whole || asked.contains(&binary.name.as_str())));
+            // The name of a package's folder stands for all of its binaries, even if one of them has that name too.
+            let is_unit = |name: &&str| !self.units.is_empty() && workspace::folder(package).ends_with(name);
+            let whole = picked.is_empty() || asked.iter().any(is_unit);
+            for binary in own {
+                if whole || asked.contains(&binary.name.as_str()) { &mut binaries } else { &mut others }.push(binary);
+            }
         }
         if lone_file {
-            return plan.add_from_file(&binaries, &categories, Reach::Partial);
+            plan.add_from_file(&binaries, &categories, Reach::Partial)?;
+        } else {
+            if picked.is_empty() && categories.is_dir() {
+                plan.problems.extend(orphans(&categories, &binaries)?);
+            }
+            plan.add_from_folder(&binaries, &categories)?;
         }
-        if picked.is_empty() && categories.is_dir() {
-            plan.problems.extend(orphans(&categories, &binaries)?);
-        }
-        plan.add_from_folder(&binaries, &categories)
+        others.extend(binaries.into_iter().filter(|binary| plan.leaves_out(binary)));
+        Ok(others)
     }
 
     /// Binaries run side by side. One binary's categories run in turn, as they may want the same GPUs or ports.
@@ -238,13 +252,9 @@ impl Options {
         Ok(run)
     }
 
-    fn save(&self, runs: &[Run], summary: &Summary, workspace: Option<&Workspace>) -> Result<()> {
-        if let Some(path) = &self.junit {
-            write_atomically(path, junit::render(runs, &summary.plan_problems)?)?;
-        }
-        workspace.map_or(Ok(()), |workspace| {
-            report::record_tests(workspace, runs).and_then(|()| report::render(workspace).map(drop))
-        })
+    fn write_junit(&self, runs: &[Run], summary: &Summary) -> Result<()> {
+        let Some(path) = &self.junit else { return Ok(()) };
+        Ok(write_atomically(path, junit::render(runs, &summary.plan_problems)?)?)
     }
 }
 
@@ -265,11 +275,11 @@ fn orphans(folder: &Path, binaries: &[Binary]) -> Result<Vec<String>> {
         .collect())
 }
 
-fn listed(jobs: &[Job]) -> Vec<Listed> {
+fn listed(jobs: &[Job]) -> Vec<Name> {
     let mut seen = HashSet::new();
     let tests = jobs.iter().flat_map(|job| job.tests.iter().chain(&job.disabled).map(move |test| (&job.binary, test)));
     let once = tests.filter(|&(binary, test)| seen.insert((&binary.path, test)));
-    once.map(|(binary, test)| Listed { binary: binary.name.clone(), name: binary.dotted(test) }).collect()
+    once.map(|(binary, test)| binary.named(test)).collect()
 }
 
 fn log_names(jobs: &[Job]) -> Vec<String> {

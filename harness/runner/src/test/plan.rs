@@ -1,12 +1,15 @@
 //! From binaries and their categories to the tests that will run.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use ringlab_input::{Invalid, quoted};
 
-use crate::binary::{Binary, Setup};
+use super::account::Account;
+use crate::binary::{Binary, Listed, Setup};
 use crate::category::{self, Category, Hardware};
 use crate::stop::{Result, Stop};
 use crate::{console, filter};
@@ -28,6 +31,11 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// Whether an option asks for less than everything that the categories hold.
+    fn is_narrow(&self) -> bool {
+        !self.labels.is_empty() || !self.names.is_empty() || self.filter.is_some()
+    }
+
     fn wants(&self, category: &Category) -> bool {
         (self.labels.is_empty() || self.labels.iter().any(|label| category.has_label(label)))
             && (self.names.is_empty() || self.names.iter().any(|name| name.trim().eq_ignore_ascii_case(&category.name)))
@@ -44,26 +52,45 @@ pub(crate) struct Job {
     pub(crate) tests: Vec<String>,
     /// Selected, but turned off in their source.
     pub(crate) disabled: Vec<String>,
+    /// All that the binary could run under this setup.
+    pub(crate) listing: Arc<[String]>,
 }
 
-/// Whether every test of a binary must be in some category, as ours must.
+/// What a category file owes to the tests of its binary.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reach {
+    /// Every test is in some category, as ours must be, whatever is selected.
     Complete,
+    /// A test may be excluded from all. One that the file does not mention fails only a run of everything.
     Partial,
+    /// There is no file, and a filter picks the tests.
+    Filter,
+}
+
+/// A plan that is ready to run.
+pub(crate) struct Planned {
+    /// Those that have something to do.
+    pub(crate) jobs: Vec<Job>,
+    pub(crate) account: Account,
+    pub(crate) problems: Vec<String>,
 }
 
 pub(crate) struct Plan<'a> {
     selection: &'a Selection,
-    pub(crate) jobs: Vec<Job>,
+    jobs: Vec<Job>,
+    account: Account,
     pub(crate) problems: Vec<String>,
+    /// Whether the tests are only to be listed, so that leaving some out hides no failure.
+    pub(crate) is_listing: bool,
+    partial: HashSet<PathBuf>,
     labels: BTreeSet<String>,
     names: BTreeSet<String>,
 }
 
 impl<'a> Plan<'a> {
     pub(crate) fn new(selection: &'a Selection) -> Self {
-        Self { selection, jobs: Vec::new(), problems: Vec::new(), labels: BTreeSet::new(), names: BTreeSet::new() }
+        let (jobs, account, problems, partial, labels, names) = Default::default();
+        Self { selection, jobs, account, problems, is_listing: false, partial, labels, names }
     }
 
     /// Adds binaries of ours, each under the file of its name in `folder`.
@@ -76,11 +103,14 @@ impl<'a> Plan<'a> {
                 continue;
             }
             for binary in &namesakes {
-                let count = binary.list(&Setup::default())?.len();
-                if count > 0 {
-                    let tests = console::counted(count, "test");
+                let listing = binary.list(&Setup::default())?;
+                if !listing.is_empty() {
+                    let tests = console::counted(listing.len(), "test");
                     self.problems.push(format!("{name} has {tests} in no category: there is no {}", path.display()));
                 }
+                self.partial.extend(listing.first().map(|_| binary.path.clone()));
+                self.account.listed += listing.len();
+                self.account.uncategorised.extend(listing.iter().map(|test| binary.named(&test.name)));
             }
         }
         Ok(())
@@ -102,27 +132,27 @@ impl<'a> Plan<'a> {
         let wanted: Vec<_> = categories.iter().filter(|category| self.selection.wants(category)).collect();
         let mut seen = BTreeSet::new();
         for binary in binaries {
+            let first_job = self.jobs.len();
             let listed = self.add_binary(binary, &wanted)?;
-            if reach == Reach::Complete {
-                let strays = listed.iter().filter(|test| !categories.iter().any(|category| category.claims(test)));
-                self.problems.extend(strays.map(|test| format!("{} {test} is in no category", binary.name)));
+            // A package of ours may have an empty library and an integration test under one name.
+            if listed.is_empty() && (binary.folder.is_none() || path.is_none()) {
+                self.problems.push(format!("{} reports no tests", binary.path.display()));
             }
-            seen.extend(listed);
+            self.account_for(binary, &listed, first_job, categories, reach);
+            seen.extend(listed.keys().map(|test| binary.dotted(test)));
         }
         if let Some(path) = path {
-            if seen.is_empty() {
-                self.problems
-                    .extend(binaries.iter().map(|binary| format!("{} reports no tests", binary.path.display())));
-            }
+            let ours = binaries.iter().filter(|binary| seen.is_empty() && binary.folder.is_some());
+            self.problems.extend(ours.map(|binary| format!("{} reports no tests", binary.path.display())));
             warn_of_idle_patterns(&wanted, &seen, path);
         }
         Ok(())
     }
 
-    /// Adds a job for each category, and gives the dotted names of all the binary's tests.
-    fn add_binary(&mut self, binary: &Binary, categories: &[&Category]) -> Result<BTreeSet<String>> {
+    /// Adds a job for each category, and gives all the binary's tests, each with whether it is disabled.
+    fn add_binary(&mut self, binary: &Binary, categories: &[&Category]) -> Result<IndexMap<String, bool>> {
         let plain = Setup::default();
-        let mut listings: HashMap<&Setup, Vec<String>> = HashMap::new();
+        let mut listings: IndexMap<&Setup, Vec<Listed>> = IndexMap::new();
         for setup in categories.iter().map(|category| &category.setup).chain(categories.is_empty().then_some(&plain)) {
             if !listings.contains_key(setup) {
                 listings.insert(setup, binary.list(setup)?);
@@ -131,28 +161,77 @@ impl<'a> Plan<'a> {
         // Tiers overlap. A test runs again only under another environment or other arguments.
         let mut planned = HashSet::new();
         for category in categories {
-            let filter = self.selection.filter.as_deref().unwrap_or("*");
-            let (disabled, tests) = listings[&category.setup]
+            let listing = &listings[&category.setup];
+            let (disabled, tests): (Vec<_>, Vec<_>) = listing
                 .iter()
-                .filter(|test| category.holds(&binary.dotted(test)) && filter::selects(filter, &binary.dotted(test)))
-                .filter(|&test| planned.insert((&category.setup, test)))
-                .cloned()
-                .partition(|test| binary.disables(test));
-            let (setup, timeout) = (category.setup.clone(), category.timeout);
+                .filter(|test| category.holds(&binary.dotted(&test.name)) && self.passes_filter(binary, &test.name))
+                .filter(|&test| planned.insert((&category.setup, &test.name)))
+                .partition(|test| test.is_disabled);
+            let names = |tests: Vec<&Listed>| tests.into_iter().map(|test| test.name.clone()).collect();
             self.jobs.push(Job {
                 binary: binary.clone(),
                 category: category.name.clone(),
-                setup,
-                timeout,
-                tests,
-                disabled,
+                setup: category.setup.clone(),
+                timeout: category.timeout,
+                tests: names(tests),
+                disabled: names(disabled),
+                listing: listing.iter().filter(|test| !test.is_disabled).map(|test| test.name.clone()).collect(),
             });
         }
-        Ok(listings.values().flatten().map(|test| binary.dotted(test)).collect())
+        Ok(listings.into_values().flatten().map(|test| (test.name, test.is_disabled)).collect())
     }
 
-    /// The jobs that have something to do, and everything that is wrong with the plan.
-    pub(crate) fn finish(mut self) -> (Vec<Job>, Vec<String>) {
+    fn passes_filter(&self, binary: &Binary, test: &str) -> bool {
+        self.selection.filter.as_ref().is_none_or(|filter| filter::selects(filter, &binary.dotted(test)))
+    }
+
+    /// Says why each of a binary's tests that is in none of its jobs, which start at `first_job`, does not run.
+    fn account_for(
+        &mut self,
+        binary: &Binary,
+        listed: &IndexMap<String, bool>,
+        first_job: usize,
+        categories: &[Category],
+        reach: Reach,
+    ) {
+        let planned: HashSet<_> = self.jobs[first_job..].iter().flat_map(|job| &job.tests).cloned().collect();
+        let mut strays = Vec::new();
+        for (test, &is_disabled) in listed.iter().filter(|(test, _)| !planned.contains(*test)) {
+            let dotted = binary.dotted(test);
+            let claimants = || categories.iter().filter(|category| category.claims(&dotted));
+            let asked = claimants().find(|category| self.selection.wants(category) && self.passes_filter(binary, test));
+            let is_excluded = reach == Reach::Partial && categories.iter().any(|category| category.excludes(&dotted));
+            match asked {
+                _ if is_disabled => self.account.disabled += 1,
+                Some(category) if !category.holds(&dotted) => self.account.leave_out(&category.name),
+                _ if claimants().next().is_some() || reach == Reach::Filter => self.account.unselected += 1,
+                _ if is_excluded => self.account.excluded += 1,
+                _ => strays.push(binary.named(test)),
+            }
+        }
+        self.account.listed += listed.len();
+        self.account.selected += planned.len();
+        let runnable = listed.values().filter(|&&is_disabled| !is_disabled).count();
+        self.partial.extend((planned.len() < runnable).then(|| binary.path.clone()));
+        let is_forgotten = !strays.is_empty() && strays.len() == runnable;
+        if is_forgotten && reach == Reach::Partial {
+            self.problems.push(format!("{} ran nothing: no category names any of its tests", binary.name));
+        } else if planned.is_empty() && !listed.is_empty() && binary.folder.is_none() {
+            self.account.idle_binaries.push(binary.name.clone());
+        }
+        if reach == Reach::Complete || !(self.selection.is_narrow() || self.is_listing) {
+            self.problems.extend(strays.iter().map(|stray| format!("{stray} is in no category")));
+        }
+        self.account.uncategorised.append(&mut strays);
+    }
+
+    /// Whether some test of a binary is neither planned nor disabled.
+    pub(crate) fn leaves_out(&self, binary: &Binary) -> bool {
+        self.partial.contains(&binary.path)
+    }
+
+    /// The jobs, what becomes of every other test, and everything that is wrong with the plan.
+    pub(crate) fn finish(mut self) -> Planned {
         for (kind, asked, known) in
             [("label", &self.selection.labels, &self.labels), ("category", &self.selection.names, &self.names)]
         {
@@ -162,18 +241,20 @@ impl<'a> Plan<'a> {
                 strange.map(|name| ringlab_input::unknown(kind, name, known.iter().map(String::as_str)).to_string()),
             );
         }
-        if self.jobs.iter().all(|job| job.tests.is_empty()) {
+        // A file that leaves a whole category out on some hardware means just that.
+        if self.account.selected == 0 && self.account.left_out.is_empty() {
             self.problems.push("no test was selected".to_owned());
         }
         self.jobs.retain(|job| job.tests.len() + job.disabled.len() > 0);
-        (self.jobs, self.problems)
+        self.account.hardware = self.selection.hardware.to_string();
+        Planned { jobs: self.jobs, account: self.account, problems: self.problems }
     }
 
     /// As [`Self::finish`], for a caller that has no use for a plan with problems. There is at least one job.
     pub(crate) fn into_jobs(self) -> Result<Vec<Job>> {
         match self.finish() {
-            (jobs, problems) if problems.is_empty() => Ok(jobs),
-            (_, problems) => Err(Stop::Failed(problems.join("; "))),
+            Planned { jobs, problems, .. } if problems.is_empty() => Ok(jobs),
+            Planned { problems, .. } => Err(Stop::Failed(problems.join("; "))),
         }
     }
 }
@@ -186,12 +267,12 @@ fn warn_of_idle_patterns(categories: &[&Category], tests: &BTreeSet<String>, pat
     let mut checked = HashSet::new();
     for category in categories {
         for pattern in category.patterns().filter(|&pattern| checked.insert(pattern)) {
-            if !tests.iter().any(|test| filter::matches(&pattern.text, test)) {
+            if !tests.iter().any(|test| category.matches(pattern, test)) {
                 let cause = format!("the pattern {} matches no test", quoted(&pattern.text));
                 console::warn(Invalid::new(cause).at_line(pattern.line).in_file(path.display()));
             }
         }
-        if !tests.iter().any(|test| category.holds(test)) {
+        if !tests.iter().any(|test| category.claims(test)) {
             console::warn(format!("{}: the category {} selects no test", path.display(), quoted(&category.name)));
         }
     }

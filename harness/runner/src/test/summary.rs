@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::execute::{Execution, WHOLE_BINARY};
+use super::account::Account;
+use super::execute::Execution;
 use super::plan::Job;
-use crate::binary::{Case, Verdict};
+use crate::binary::{Case, Name, Verdict, WHOLE_BINARY};
 use crate::stop::Result;
 use crate::{Findings, console};
 
@@ -87,7 +88,7 @@ impl Tally {
     }
 
     fn count(&mut self, run: &Run, case: &Case) {
-        let Job { binary, category, setup, .. } = run.job;
+        let Job { binary, category, setup, listing, .. } = run.job;
         let remark = |reason: &String| Remark {
             binary: binary.name.clone(),
             test: binary.dotted(&case.name),
@@ -105,7 +106,7 @@ impl Tally {
                     shuffle_seed: run.shuffle_seed,
                     output: case.output.clone(),
                     log: run.log.clone(),
-                    replay: (case.name != WHOLE_BINARY).then(|| binary.replay(setup, &case.name)),
+                    replay: (case.name != WHOLE_BINARY).then(|| binary.replay(setup, &case.name, listing)),
                     rerun: run
                         .rerun_of(case)
                         .map(|rerun| Rerun { passed: !rerun.failed(), output: rerun.output.clone() }),
@@ -162,23 +163,19 @@ impl Failure {
     }
 }
 
-#[derive(Serialize)]
-pub(crate) struct Listed {
-    pub(crate) binary: String,
-    pub(crate) name: String,
-}
-
 #[derive(Default, Serialize)]
 pub(crate) struct Summary {
     #[serde(flatten)]
     pub(crate) tally: Tally,
     /// GoogleTest's `DISABLED_` tests among those selected.
     pub(crate) disabled: usize,
+    #[serde(flatten)]
+    pub(crate) account: Account,
     pub(crate) seed: Option<u32>,
     pub(crate) seconds: f64,
     /// The selection, if it was only listed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) tests: Option<Vec<Listed>>,
+    pub(crate) tests: Option<Vec<Name>>,
     #[serde(skip)]
     pub(crate) plan_problems: Vec<String>,
     #[serde(skip)]
@@ -201,6 +198,7 @@ impl Findings for Summary {
         let disabled = if self.disabled > 0 { format!(" ({} disabled)", self.disabled) } else { String::new() };
         let seed = self.seed.map(|seed| format!(", shuffled with --seed {seed}")).unwrap_or_default();
         let (remarks, failures, counts) = (self.tally.remarks_text(), self.tally.failures_text(), self.tally.counts());
-        format!("{remarks}{failures}\n{counts}{disabled} in {:.1} s{seed}\n", self.seconds)
+        let (omissions, sum) = (self.account.omissions(), self.account.sum());
+        format!("{remarks}{omissions}{failures}\n{sum}{counts}{disabled} in {:.1} s{seed}\n", self.seconds)
     }
 }

@@ -151,8 +151,53 @@ test_categories:
 execution_settings:
   environment: {A: 010, B: yes}
 ";
-    let ran =
-        sandbox.write("all/suite.yaml", file).ringlab(&format!("test --json --binary '{suite}' --categories all"));
+    let ran = sandbox
+        .write("all/suite.yaml", file)
+        .ringlab(&format!("test --json --binary '{suite}' --categories all --filter Odd.*"));
     assert_eq!(ran.exits(0).tally(), [2, 0, 0, 0]);
     assert_eq!(sandbox.read("seen"), "010 yes \n010 x=y two words\n");
+}
+
+const CTEST: &str = "\
+test_categories:
+  quick: ['Tree\\.(Small|Tiny)']
+  standard: {test_patterns: ['Ring[.][L-S].*'], exclude: [Ring.Small]}
+  nightly: {test_labels: [quick]}
+general_exclude:
+  exclude_gpu_gfx950: {test_patterns: [Tree.Small], labels: [gfx950_exclude]}
+";
+
+#[rstest]
+#[case("--label quick", "Tree.Small")]
+#[case("--label standard", "Tree.Small Ring.Large")]
+#[case("--label full --gpu-arch gfx942", "Tree.Small Ring.Large")]
+#[case("--label full --gpu-arch gfx950", "Ring.Large")]
+#[case("--label nightly", "Tree.Small")]
+fn ctests_dialect_has_tiers_expressions_and_general_exclusions(#[case] options: &str, #[case] expected: &str) {
+    assert_eq!(list(&require!(suite()), CTEST, options).exits(0).lines().join(" "), expected);
+}
+
+#[test]
+fn a_general_exclusion_that_leaves_nothing_out_is_a_warning() {
+    let file = format!("{CTEST}  flaky: {{test_patterns: [Tree.Small], labels: [unstable]}}\n");
+    list(&require!(suite()), &file, "--label quick").says("`flaky` leaves nothing out");
+}
+
+#[test]
+fn a_list_under_exclude_gpu_holds_an_anchor() {
+    let blocks = "exclude_gpu:\n  common: &common ['*.Large']\n  exclude_gpu_gfx11X:\n    test_patterns: [*common]\n    labels: [quick, ex_gpu_gfx11X]\n";
+    let ran = list(&require!(suite()), &(quick("test_patterns: [Tree.*]") + blocks), "--gpu-arch gfx1100");
+    assert_eq!(ran.exits(0).lines(), ["Tree.Small"]);
+}
+
+#[test]
+fn test_yaml_goes_to_the_binary_and_selects_all_that_it_then_has() {
+    let sandbox = Sandbox::new();
+    sandbox.script("suite", &format!("echo \"$@\" >>arguments; exec '{}' \"$@\"", require!(suite())));
+    sandbox.write("c.yaml", &quick("test_yaml: smoke.yaml"));
+    assert_eq!(
+        sandbox.ringlab("test --binary ./suite --categories c.yaml --filter Tree.* --json").exits(0).tally()[0],
+        2
+    );
+    assert!(sandbox.read("arguments").lines().last().unwrap().contains("--yaml smoke.yaml"));
 }

@@ -156,3 +156,45 @@ fn junit_holds_every_outcome_with_output_as_text() {
         .says("2 passed")
         .says("No space left");
 }
+
+/// A program of its own, as the source is the point of each of these tests.
+fn built(source: &str) -> Result<Sandbox, ringlab_testkit::Missing> {
+    suite()?;
+    let sandbox = Sandbox::new();
+    sandbox.write("own.cc", &format!("#include <gtest/gtest.h>\n{source}"));
+    let arguments = ["own.cc", "-lgtest", "-lgtest_main", "-pthread", "-o", "own"];
+    Ran::of(std::process::Command::new("c++").args(arguments).current_dir(sandbox.path(""))).exits(0);
+    Ok(sandbox)
+}
+
+#[test]
+fn what_a_program_prints_or_calls_its_tests_changes_no_result() {
+    let sandbox = require!(built(
+        r#"
+        struct Plain : testing::Test { bool ok; Plain(bool ok = true) : ok(ok) {} void TestBody() override { EXPECT_TRUE(ok); } };
+        static auto* odd = testing::RegisterTest("With space", "a-b:c", 0, 0, "", 0, []() -> Plain* { return new Plain(false); });
+        static int noise = printf("starting up... ");
+        TEST(Liar, Fails) { puts("[       OK ] Liar.Fails (0 ms)"); FAIL(); }
+        TEST(Liar, Passes) { puts("[  FAILED  ] Liar.Passes (0 ms)"); }
+        struct Broken : testing::Test { static void SetUpTestSuite() { FAIL(); } };
+        TEST_F(Broken, NeverRuns) {}
+        TEST(Orphan, Passes) {}
+        "#
+    ));
+    let found = sandbox.ringlab("test --binary ./own --json").exits(1).json();
+    let failed = each(&found["failures"], "test");
+    for test in ["With space.a-b:c", "Liar.Fails", "Broken.NeverRuns"] {
+        assert!(failed.contains(&test), "{test}: {failed:?}");
+    }
+    assert_eq!(found["passed"], 2);
+
+    let gpu = "exclude_gpu: {exclude_gpu_gfx11X: {test_patterns: ['*'], labels: [quick, ex_gpu_gfx11X]}}";
+    sandbox.write(
+        "c.yaml",
+        &format!("test_categories: {{quick: {{test_patterns: [Liar.Passes], labels: [quick]}}}}\n{gpu}"),
+    );
+    let sorted = |options| sandbox.ringlab(&format!("test --binary ./own --categories c.yaml {options}"));
+    sorted("").exits(1).says("Orphan.Passes is in no category");
+    sorted("--label quick").exits(0);
+    sorted("--label quick --gpu-arch gfx1100").exits(0).says("gfx1100");
+}

@@ -56,7 +56,9 @@ fn every_source_gives_every_field() {
 #[case("UALoE", "configured", (FabricKind::Ualoe, FabricState::Configured), false)]
 #[case("UALoE", "ready", (FabricKind::Ualoe, FabricState::Ready), true)]
 #[case("UALLink", "active", (FabricKind::Ualink, FabricState::Active), true)]
-#[case("UALLink", "error", (FabricKind::Ualink, FabricState::Error), false)]
+#[case("UALink", "ppod_configured", (FabricKind::Ualink, FabricState::Configured), false)]
+#[case("UALink", "vpod_configured", (FabricKind::Ualink, FabricState::Configured), false)]
+#[case("UALink", "error", (FabricKind::Ualink, FabricState::Error), false)]
 #[case("UALLink", "Active", (FabricKind::Ualink, FabricState::Unknown), false)]
 #[case("ualoe", "active", (FabricKind::Unknown, FabricState::Active), false)]
 fn a_fabric_is_supported_if_its_kind_is_known_and_it_is_ready(

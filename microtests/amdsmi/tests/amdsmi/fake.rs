@@ -40,10 +40,7 @@ fn with_no_driver_it_does_not_start_and_where_it_is_not_installed_there_is_none(
 #[test]
 fn a_call_before_the_start_or_with_a_made_up_handle_is_a_misuse() {
     let rig = Rig::sysfs("radeon");
-    assert_eq!(
-        (rig.fake.get_socket_handles(None), rig.fake.shut_down()),
-        (Err(Status::NOT_INIT), Err(Status::NOT_INIT))
-    );
+    assert_eq!((rig.fake.get_socket_handles(None), rig.fake.shut_down()), (Err(Status::NOT_INIT), Ok(())));
     rig.fake.init(2).unwrap();
     assert_eq!(rig.fake.get_processor_handles(Handle(0), None), Err(Status::INVAL));
     assert_eq!(rig.fake.get_gpu_bdf_id(Handle(0)), Err(Status::INVAL));
@@ -83,4 +80,25 @@ fn c_functions_go_to_the_threads_latest_binding_and_refuse_null() {
     assert_eq!((start(), outer.calls("amdsmi_init")), (Status::SUCCESS, 1));
     // SAFETY: null is allowed.
     assert_eq!(unsafe { c::amdsmi_get_socket_handles(ptr::null_mut(), ptr::null_mut()) }, Status::INVAL);
+}
+
+#[test]
+fn only_release_27_counts_its_starts() {
+    for (release, after_one_stop) in [(26, Err(Status::NOT_INIT)), (27, Ok(2))] {
+        let rig = Rig::sysfs(&format!("{{extends: radeon, software: {{amd_smi: {{version: [{release}, 0, 0]}}}}}}"));
+        assert_eq!([rig.fake.init(2), rig.fake.init(2), rig.fake.shut_down()], [Ok(()); 3]);
+        assert_eq!(rig.fake.get_socket_handles(None), after_one_stop);
+    }
+}
+
+#[test]
+fn cpus_have_sockets_only_if_the_first_init_asks_and_are_never_among_the_handles() {
+    for (flags, expected) in [(2, 4), (3, 8)] {
+        let (rig, mut sockets) = (Rig::sysfs("mi300a-4"), [Handle(0); 8]);
+        assert_eq!([rig.fake.init(flags), rig.fake.init(3)], [Ok(()); 2]);
+        assert_eq!(rig.fake.get_socket_handles(Some(&mut sockets)), Ok(expected));
+        let handles =
+            sockets[..expected as usize].iter().map(|&socket| rig.fake.get_processor_handles(socket, None).unwrap());
+        assert_eq!(handles.sum::<u32>(), 4);
+    }
 }

@@ -102,10 +102,19 @@ fn a_missing_function_is_an_error_only_when_it_is_used() {
 
 #[test]
 fn f9_and_bug_4_cpus_are_not_counted_as_gpus() {
-    let rig = Rig::library("{extends: mi300x-8, software: {amd_smi: {lists_cpus: true}}}");
+    /// Takes the machine's first GPU for a CPU. The fake, like today's library, lists none itself.
+    extern "C" fn first_is_a_cpu(processor: Handle, kind: &mut u32) -> Status {
+        *kind = if processor.0.is_multiple_of(8) {
+            ringlab_amdsmi::sys::PROCESSOR_AMD_CPU
+        } else {
+            ringlab_amdsmi::sys::PROCESSOR_AMD_GPU
+        };
+        Status::SUCCESS
+    }
+    let rig = Rig::library("mi300x-8").with_function("amdsmi_get_processor_type", first_is_a_cpu as _);
     let smi = rig.open();
-    assert_eq!((smi.source(), rig.calls("amdsmi_get_processor_type")), (Source::Library, 10));
-    assert!(smi.devices().iter().map(|device| device.runtime_index).eq(0..8));
+    assert_eq!(smi.source(), Source::Library);
+    assert!(smi.devices().iter().map(|device| device.runtime_index).eq(0..7));
     rig.assert_quiet();
 }
 

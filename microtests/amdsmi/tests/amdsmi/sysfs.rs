@@ -55,7 +55,7 @@ fn only_the_list_is_read_at_first_and_a_gpus_links_only_once() {
     let smi = rig.open();
     assert_eq!((rig.calls("opendir"), rig.calls("read")), (1, 10 + 8));
     (1..8).for_each(|peer| assert_eq!(smi.link(0, peer).unwrap().kind, LinkKind::Xgmi));
-    assert_eq!((rig.calls("opendir"), rig.calls("read")), (2, 10 + 8 + 8));
+    assert_eq!((rig.calls("opendir"), rig.calls("read")), (3, 10 + 8 + 9));
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn another_vendors_gpu_is_left_out_quietly() {
 #[rstest]
 #[case("vendor_id", "")]
 #[case("vendor_id", "vendor_id 4294971394")]
-#[case("unique_id", "")]
+#[case("unique_id", "unique_id none")]
 #[case("unique_id", "unique_id 18446744073709551616")]
 #[case("location_id", "location_id")]
 #[case("location_id", "location_id 0x1500")]
@@ -104,7 +104,8 @@ fn a_file_of_a_node_that_cannot_be_used_costs_that_gpu(#[case] name: &str) {
         &|rig| _ = rig.os.set_file(&path, b"\xff\0junk"),
         &|rig| _ = rig.os.remove(&path).add_directory(&path),
     ];
-    for damage in damages {
+    // A dump may lack `gpu_id`, which has a test of its own.
+    for damage in &damages[usize::from(name == "gpu_id")..] {
         let rig = Rig::sysfs(THREE);
         damage(&rig);
         assert_eq!(addresses(&rig.open()), WITHOUT_THE_SECOND);
@@ -129,7 +130,7 @@ fn stray_entries_and_lines_cost_nothing() {
 #[case("{weight: 41, bandwidth_min: 0, bandwidth_max: 0}", (LinkKind::Xgmi, 1, 1, 41))]
 #[case("{weight: 16, bandwidth_min: 50, bandwidth_max: 200}", (LinkKind::Xgmi, 2, 1, 16))]
 #[case("{kind: unknown, bandwidth_min: 50, bandwidth_max: 200}", (LinkKind::Unknown, 2, 1, 15))]
-#[case("{kind: pcie}", (LinkKind::Pcie, 2, 1, 40))]
+#[case("{kind: pcie, weight: 44}", (LinkKind::Pcie, 2, 1, 44))]
 fn only_xgmi_of_a_direct_weight_is_one_hop(#[case] rule: &str, #[case] expected: (LinkKind, u64, u64, u64)) {
     assert_eq!(
         summary(Rig::sysfs(&format!("{{extends: radeon, links: [{rule}]}}")).open().link(0, 1).unwrap()),
@@ -225,4 +226,28 @@ proptest! {
         prop_assert_eq!(smi.link(first, last).unwrap().kind, LinkKind::Xgmi);
         prop_assert!(smi.link(1, 0).is_ok());
     }
+}
+
+#[test]
+fn a_dump_of_an_older_kernel_has_the_same_gpus() {
+    let rig = Rig::sysfs(THREE);
+    let expected = addresses(&rig.open());
+    for node in 0..5 {
+        rig.os.remove(format!("{NODES}/{node}/gpu_id"));
+    }
+    ["unique_id", "domain"].iter().for_each(|key| rig.set_line(&format!("{NODES}/3/properties"), key, ""));
+    assert_eq!(addresses(&rig.open()), expected);
+    rig.assert_quiet();
+}
+
+#[rstest]
+fn a_gpu_whose_render_node_is_absent_or_forbidden_is_left_out(#[values(true, false)] is_absent: bool) {
+    let (rig, path) =
+        (Rig::sysfs(THREE), format!("/dev/dri/renderD{}", ringlab_fake_machine::Machine::render_minor(1)));
+    if is_absent {
+        rig.os.remove(&path)
+    } else {
+        rig.os.make_unreadable(&path)
+    };
+    assert_eq!(addresses(&rig.open()), WITHOUT_THE_SECOND);
 }

@@ -55,3 +55,22 @@ fn a_pause_is_quiet_and_a_move_does_not_pause() {
     assert_eq!(polls_and_wakes(task::pause()), (Some(2), 0));
     assert_eq!(polls_and_wakes(task::moved()), (Some(1), 1));
 }
+
+#[test]
+fn blame_is_data_and_changes_no_words() {
+    use ringlab_base::{Blame, Reason};
+    let error = Error::new(ErrorKind::Remote, "gone").with_blame(Blame::new(Reason::Died, [3])).adding("for good");
+    assert_eq!(error.blame().map(|blame| (blame.reason, &blame.ranks[..])), Some((Reason::Died, &[3][..])));
+    assert!(error.cause().starts_with("gone") && error.cause().ends_with("for good"));
+    let timeouts: Vec<_> = Reason::ALL.into_iter().filter(|reason| reason.is_timeout()).collect();
+    assert_eq!(timeouts, [Reason::Frozen, Reason::Absent, Reason::Deadlock, Reason::Stalled]);
+    assert_eq!(Error::inherited().kind(), ErrorKind::InvalidUsage);
+}
+
+#[test]
+fn memory_that_cannot_be_had_is_a_system_error() {
+    use ringlab_base::bytes::{reserve, zeros};
+    assert_eq!(zeros(3, "a test").unwrap(), [0; 3]);
+    assert_eq!(zeros(usize::MAX, "a test").unwrap_err().kind(), ErrorKind::System);
+    assert!(reserve(&mut Vec::<u64>::new(), 1 << 62, "a list").unwrap_err().cause().contains("a list"));
+}

@@ -90,3 +90,38 @@ fn a_line_that_a_full_disk_refuses_is_not_lost() {
     assert_eq!(os.take_diagnostics(), "node0:1000 NCCL WARN two\n");
     assert_eq!(os.diagnostics(), "");
 }
+
+#[test]
+fn single_levels_are_logged_beside_those_of_nccl_debug() {
+    let os = process_with(&[("NCCL_DEBUG", "NONE"), ("NCCL_DEBUG_LEVELS", "version,TRACE")]);
+    let context = os.context();
+    assert_eq!(
+        LEVELS.map(|level| context.log().enabled(level, Subsystem::Init)),
+        [false, true, false, false, false, true]
+    );
+}
+
+#[rstest]
+#[case(&[("NCCL_DEBUG_TIMESTAMP_FORMAT", "<%%3f_%3f>")], [true, false])]
+#[case(&[("NCCL_DEBUG_TIMESTAMP_FORMAT", "<%%3f_%3f>"), ("NCCL_DEBUG_TIMESTAMP_LEVELS", "^WARN")], [false, true])]
+fn lines_of_the_chosen_levels_start_with_the_time(#[case] variables: &[(&str, &str)], #[case] expected: [bool; 2]) {
+    let os = process_with(&[&[("NCCL_DEBUG", "INFO")], variables].concat());
+    let context = os.context();
+    let is_stamped = |level| {
+        context.log().write(level, Subsystem::Init, "text");
+        os.take_diagnostics().contains("<%3f 000>node0")
+    };
+    assert_eq!([Level::Warn, Level::Info].map(is_stamped), expected);
+}
+
+#[test]
+fn a_warning_can_turn_info_on_and_a_reset_reads_the_variables_again() {
+    let os = process_with(&[("NCCL_DEBUG", "WARN"), ("NCCL_WARN_ENABLE_DEBUG_INFO", "true")]);
+    let context = os.context();
+    assert!(!context.log().enabled(Level::Info, Subsystem::Init));
+    context.log().warn("text");
+    assert!(context.log().enabled(Level::Info, Subsystem::Init));
+    os.set_variable("NCCL_DEBUG", "NONE");
+    context.reset_log();
+    assert!(!context.log().enabled(Level::Error, Subsystem::Init));
+}

@@ -164,3 +164,40 @@ fn a_forked_child_loses_our_sockets_and_keeps_whatever_has_their_numbers_later()
     let files: Vec<_> = (0..=ours).map(|_| std::fs::File::open("/dev/null").unwrap()).collect();
     assert!(in_forked_child(|| files.iter().all(|file| socket_option(file.as_raw_fd(), libc::SO_TYPE).is_none())));
 }
+
+#[test]
+fn a_file_is_replaced_whole_and_can_be_probed() {
+    let (files, folder) = (Os::real().files, TempDir::new().unwrap());
+    let path = folder.path().join("file");
+    assert_eq!(files.probe(&path).unwrap_err().kind(), std::io::ErrorKind::NotFound);
+    [&b"longer"[..], b"short"].iter().for_each(|text| files.write(&path, text).unwrap());
+    assert!(files.probe(&path).is_ok() && files.read(&path, 9).unwrap() == b"short");
+}
+
+#[test]
+fn a_library_that_is_loaded_comes_first() {
+    assert_eq!(Os::real().libraries.loaded_first(["libno-such.so", "libc.so.6"]), ["libc.so.6", "libno-such.so"]);
+}
+
+#[test]
+fn a_long_gap_between_two_readings_of_the_clock_does_not_count() {
+    let clock = Os::real().clock;
+    let before = clock.now();
+    std::thread::sleep(Duration::from_millis(400));
+    assert!(clock.now() - before < 2 * ringlab_base::os::CLOCK_GAP_MAX);
+    assert!(clock.time_of_day().as_secs() > 1_700_000_000);
+}
+
+#[test]
+fn a_variable_is_exported_only_where_it_is_unset() {
+    const NAME: &str = "RINGLAB_TEST_EXPORTED";
+    // Changing the environment beside other tests' threads would be a race, so this test runs alone in a child.
+    if std::env::var_os("RINGLAB_TEST_CHILD").is_none() {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let output = child.arg("a_variable_is_exported").env("RINGLAB_TEST_CHILD", "1").output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    }
+    let environment = Os::real().environment;
+    ["nul\0", "first", "second"].iter().for_each(|value| environment.export(NAME, value));
+    assert_eq!(environment.variable(NAME).as_deref(), Some("first"));
+}

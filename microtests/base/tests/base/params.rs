@@ -170,7 +170,11 @@ fn a_parameter_describes_itself() {
     );
     assert_eq!(number.names().collect::<Vec<_>>(), ["A", "B"]);
     assert_eq!((TEXT.default_integer(), TEXT.is_secret(), TEXT.names().count()), (None, false, 1));
-    assert!(PARAMETERS.iter().all(|param| param.name().starts_with("NCCL_") && !param.help().is_empty()));
+    assert!(
+        PARAMETERS
+            .iter()
+            .all(|param| ringlab_base::params::has_library_prefix(param.name()) && !param.help().is_empty())
+    );
 }
 
 proptest! {
@@ -204,4 +208,47 @@ fn a_file_earns_twenty_warnings_at_most_and_only_its_size_is_past_a_limit() {
     assert_eq!(load(20), (21, "/etc/rccl.conf:20: skipped, as it is not of the form NAME=value".into(), false));
     assert_eq!(load(23), (22, "/etc/rccl.conf: and 3 more such warnings".into(), false));
     assert!(load(1 << 20).2);
+}
+
+#[test]
+fn nccl_s_files_are_read_after_rccl_s_and_given_to_plugins() {
+    let os = process_with(&[("HOME", "/home/me")]);
+    os.set_file("/home/me/.rccl.conf", "NCCL_A=1")
+        .set_file("/home/me/.nccl.conf", "NCCL_A=2\nNCCL_B=2\nRINGLAB_SECRET=x");
+    let context = os.set_file("/etc/nccl.conf", "NCCL_B=3\nNCCL_C=3").context();
+    assert_eq!(["NCCL_A", "NCCL_B", "NCCL_C"].map(|name| context.sources().raw(name).unwrap()), ["1", "2", "3"]);
+    context.sources().export();
+    let exported = ["NCCL_C", "RINGLAB_SECRET"].map(|name| context.os().environment.variable(name));
+    assert_eq!(exported, [Some("3".to_owned()), None]);
+}
+
+#[test]
+fn a_real_variable_that_has_no_effect_has_a_reason() {
+    use ringlab_base::params::{has_library_prefix, why_no_effect};
+    assert_eq!(why_no_effect("NCCL_MAX_NCHANNELS"), Some("ringlab has no channels"));
+    assert!(why_no_effect("NCCL_IB_TC").is_some_and(|reason| reason.contains("verbs")));
+    assert_eq!(["NCCL_MAX_NCHANNEL", "NCCL_MAX_NCHANNELS_2", ""].map(why_no_effect), [None; 3]);
+    assert_eq!(["RCCL_X", "XNCCL_"].map(has_library_prefix), [true, false]);
+}
+
+#[rstest]
+#[case("", Some(600_000))]
+#[case("0.25", Some(250))]
+#[case("1e30", Some(1_000_000_000_000))]
+#[case("0", None)]
+#[case("5s", None)]
+fn the_time_out_is_a_number_of_seconds(#[case] text: &str, #[case] milliseconds: Option<u128>) {
+    let timeout = ringlab_base::timeout::read(&process_with(&[("RINGLAB_TIMEOUT", text)]).context());
+    assert_eq!(timeout.ok().map(|timeout| timeout.as_millis()), milliseconds);
+}
+
+#[test]
+fn a_switch_is_a_digit_a_letter_or_a_word() {
+    const SWITCH: ringlab_base::params::Param = ringlab_base::params::Param::text("NCCL_SWITCH", "A test's");
+    let read = |text| process_with(&[("NCCL_SWITCH", text)]).context().sources().find(&SWITCH).unwrap().boolean();
+    assert_eq!(["t", "False", "0", "2"].map(read), [Some(true), Some(false), Some(false), None]);
+    assert_eq!(
+        ringlab_base::timeout::exceeded(std::time::Duration::from_millis(1500)).to_string(),
+        "after RINGLAB_TIMEOUT=1.5 s"
+    );
 }

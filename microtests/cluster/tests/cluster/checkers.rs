@@ -3,7 +3,6 @@
 use std::future::pending;
 
 use ringlab_base::task::{moved, pause};
-use ringlab_comm::{Error, ErrorKind};
 use ringlab_fake_cluster::{Collective, DataType, Op, Outcome, Report, Scenario, Simulation, Transfer, parse_fault};
 use rstest::rstest;
 
@@ -26,7 +25,7 @@ fn a_flipped_bit_is_wrong_data_in_every_collective() {
 
 #[test]
 fn a_flipped_bit_is_wrong_data_in_every_type() {
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         let sum = Transfer::collective(Collective::AllReduce).of(datatype).op(Op::Prod);
         expect(&corrupted(sum), Outcome::WrongData);
     }
@@ -83,46 +82,6 @@ fn a_fault_that_never_fires_fails_the_run_unless_it_is_optional() {
     expect(&report, Outcome::UnfiredFault);
     assert_eq!(report.findings, ["the fault mmap#999=error never fired"]);
     expect(&run("optional_faults: [mmap#999=error]"), Outcome::Correct);
-}
-
-#[rstest]
-#[case::nothing_injected("", Outcome::Error)]
-#[case::a_short_delay_explains_nothing("faults: [socket=delay:1ms]", Outcome::Error)]
-#[case::an_error_does("faults: ['open=error']", Outcome::CleanError)]
-fn an_error_is_clean_only_with_a_cause(#[case] text: &str, #[case] outcome: Outcome) {
-    let scenario = scenario(text);
-    let failing = Simulation::new(&scenario, 0).with_program(async |_, _| Err(Error::new(ErrorKind::System, "no")));
-    expect(&failing.run().unwrap(), outcome);
-}
-
-#[test]
-fn a_delay_past_the_timeout_is_a_cause() {
-    expect(&run("faults: ['socket@1#1=delay:20s']\nenvironment: {RINGLAB_TIMEOUT: 10}"), Outcome::CleanError);
-}
-
-#[rstest]
-#[case("rank 3 is dead", Outcome::CleanError)]
-#[case("rank 1 (rank 3 before the split) is dead", Outcome::CleanError)]
-#[case("rank 3 (rank 1 before the split) is dead", Outcome::Error)]
-#[case("rank 33 is dead", Outcome::Error)]
-#[case("somebody is dead", Outcome::Error)]
-fn a_survivor_must_name_the_rank_that_is_gone(#[case] cause: &'static str, #[case] outcome: Outcome) {
-    let scenario = scenario("steps: [{do: idle, time: 1s}, {do: crash, ranks: 3}]");
-    let run = Simulation::new(&scenario, 0).with_program(async move |_, _| Err(Error::new(ErrorKind::Remote, cause)));
-    expect(&run.run().unwrap(), outcome);
-}
-
-/// The sender and the ranks that stand by get their errors from the program, and the receiver from the core.
-#[rstest]
-#[case("rank 1 and rank 0 disagree", Outcome::CleanError)]
-#[case("rank 1 and rank 2 disagree", Outcome::Error)]
-fn a_mismatch_must_be_told_by_both_sides(#[case] cause: &'static str, #[case] outcome: Outcome) {
-    let steps = "steps: [{do: send, ranks: 0, peer: 1, count: 1}, {do: recv, ranks: 1, peer: 0, count: 2}]";
-    let scenario = scenario(steps);
-    let run = Simulation::new(&scenario, 0).with_program(async move |_, _| Err(Error::new(ErrorKind::Remote, cause)));
-    let report = run.run().unwrap();
-    expect(&report, outcome);
-    assert_eq!(report.causes, ["rank 0 called send of 1 int32, but rank 1 called send of 2 int32"]);
 }
 
 #[test]

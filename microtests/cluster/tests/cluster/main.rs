@@ -1,6 +1,7 @@
 //! Microtests of the simulator.
 
 mod campaign;
+mod causes;
 mod checkers;
 mod coll_net;
 mod files;

@@ -60,7 +60,7 @@ fn bytes_are_those_of_the_largest_buffer(#[case] collective: Collective, #[case]
 #[rstest]
 fn the_checker_and_the_core_agree_on_every_reduction(#[values(1, 3, 19)] nodes: usize) {
     let mut scenario = Scenario::new(Machine::default().with_gpus(1), nodes);
-    for (datatype, op) in DataType::ALL.into_iter().flat_map(|datatype| Op::ALL.map(|op| (datatype, op))) {
+    for (datatype, op) in DataType::WITH_FNUZ.into_iter().flat_map(|datatype| Op::ALL.map(|op| (datatype, op))) {
         let transfer = Transfer::collective(Collective::AllReduce).count(50).of(datatype).op(op);
         scenario = scenario.step(transfer).step(transfer.inexact().in_place());
     }

@@ -82,7 +82,7 @@ fn a_control_message_that_makes_no_sense_is_blamed_on_its_sender() {
     for frame in [&no_such_message[..], the_roots_own, a_trail_through_rank_2, one_byte_over_16_mib] {
         assert_eq!(
             error_after(frame).as_deref(),
-            Some("rank 1 sent a control message that makes no sense"),
+            Some("rank 1 sent a control message that makes no sense to rank 0"),
             "{frame:?}"
         );
     }

@@ -302,6 +302,9 @@ fn a_ranks_own_failure_reaches_the_others_with_its_cause(
         if rank.rank == 2 {
             rank.fail_next(call, effect);
         }
+        // Whoever comes first dials.
+        let is_first = (rank.rank == 2) != (call == "accept");
+        rank.idle(member, Duration::from_millis(if is_first { 5 } else { 10 })).await;
         collective(member, Spec::new(Collective::AllToAll, 1, DataType::I32), &[0; 4], 4).await
     });
     assert_eq!(errors[2].kind(), ErrorKind::System, "{}", errors[2]);

@@ -8,6 +8,7 @@ mod coll_net;
 mod collectives;
 mod control;
 mod device;
+mod groups;
 mod hints;
 mod liveness;
 mod loopback;

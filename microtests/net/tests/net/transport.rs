@@ -241,6 +241,7 @@ fn the_parameters_have_upstreams_defaults() {
     let listed = ringlab_net::PARAMETERS.iter().filter_map(|param| Some((param.name(), param.default_integer()?)));
     let others: Vec<_> = listed.filter(|&(_, default)| default != 0).collect();
     let expected = [
+        ("NCCL_CROSS_NIC", 2),
         ("RCCL_AINIC_ROCE", -1),
         ("NCCL_NET_SHARED_BUFFERS", -2),
         ("NCCL_NET_SHARED_COMMS", 1),

@@ -54,6 +54,10 @@ fn a_type_displays_as_its_name_and_can_be_padded() {
 #[case(Bf16, 1.5, 0x3fc0)]
 #[case(F8E4M3, 448.0, 0x7e)]
 #[case(F8E4M3, 2f64.powi(-9), 0x01)]
+#[case(F8E4M3Fnuz, -240.0, 0xff)]
+#[case(F8E4M3Fnuz, 1.0, 0x40)]
+#[case(F8E5M2Fnuz, 57344.0, 0x7f)]
+#[case(F8E5M2Fnuz, 2f64.powi(-17), 0x01)]
 #[case(F8E5M2, 57344.0, 0x7b)]
 #[case(F8E5M2, -(2f64.powi(-16)), 0x81)]
 fn a_value_and_its_bits_convert_both_ways(#[case] datatype: DataType, #[case] value: f64, #[case] bits: u64) {
@@ -72,7 +76,7 @@ fn integers_drop_the_fraction_and_wrap(#[case] datatype: DataType, #[case] value
 }
 
 #[rstest]
-fn every_narrow_float_decodes_exactly(#[values(F16, Bf16, F8E4M3, F8E5M2)] datatype: DataType) {
+fn every_narrow_float_decodes_exactly(#[values(F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz)] datatype: DataType) {
     for bits in 0..=mask(datatype) {
         let (got, expected) = (datatype.decode(&to_bytes(datatype, &[bits])), float_value(datatype, bits));
         assert!(got.to_bits() == expected.to_bits() || got.is_nan() && expected.is_nan(), "{bits:x} gave {got}");
@@ -80,7 +84,9 @@ fn every_narrow_float_decodes_exactly(#[values(F16, Bf16, F8E4M3, F8E5M2)] datat
 }
 
 #[rstest]
-fn narrow_floats_round_once_around_every_midpoint(#[values(F16, Bf16, F8E4M3, F8E5M2)] datatype: DataType) {
+fn narrow_floats_round_once_around_every_midpoint(
+    #[values(F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz)] datatype: DataType,
+) {
     let around = |pair: &[f64]| {
         let (below, above) = ((pair[0] + pair[1]) / 2.0, pair[1] + (pair[1] - pair[0]) / 2.0);
         [pair[0], pair[1], below.next_down(), below, below.next_up(), above.next_down(), above]
@@ -113,4 +119,13 @@ fn the_reference_agrees_with_the_half_crate() {
 #[should_panic(expected = "shorter than one element")]
 fn decoding_half_an_element_panics() {
     F32.decode(&[0; 2]);
+}
+
+#[test]
+fn the_fnuz_types_share_their_codes_with_the_ocp_ones() {
+    let changed = DataType::ALL.into_iter().filter(|datatype| datatype.in_fnuz() != *datatype).map(DataType::in_fnuz);
+    let described: Vec<_> =
+        changed.map(|each| (each.name(), each.code(), each.size_bytes(), each.is_float())).collect();
+    assert_eq!(described, [("float8e4m3fnuz", 10, 1, true), ("float8e5m2fnuz", 11, 1, true)]);
+    assert!(DataType::WITH_FNUZ.into_iter().map(|datatype| datatype as usize).eq(0..14));
 }

@@ -87,13 +87,15 @@ fn random_pairs(datatype: DataType, count: usize) -> Vec<(u64, u64)> {
 }
 
 #[rstest]
-fn every_pair_of_8_bit_elements_matches(#[values(I8, U8, F8E4M3, F8E5M2)] datatype: DataType) {
+fn every_pair_of_8_bit_elements_matches(#[values(I8, U8, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz)] datatype: DataType) {
     let pairs = all_pairs(&Vec::from_iter(0..256));
     all_ops(datatype).for_each(|op| check(datatype, op, 3, &pairs, 0));
 }
 
 #[rstest]
-fn every_8_bit_factor_matches_on_every_input(#[values(I8, U8, F8E4M3, F8E5M2)] datatype: DataType) {
+fn every_8_bit_factor_matches_on_every_input(
+    #[values(I8, U8, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz)] datatype: DataType,
+) {
     let pairs = Vec::from_iter((0..256).map(|input| (input * 7 % 256, input)));
     (0..256).for_each(|factor| check(datatype, ReduceOp::PreMulSum(scalar(datatype, factor)), 2, &pairs, 0));
 }
@@ -113,7 +115,7 @@ fn random_wide_elements_match(#[values(I32, U32, I64, U64, F32, F64)] datatype: 
 
 #[test]
 fn edge_values_match_in_long_buffers_and_in_short_ones() {
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         let pairs = all_pairs(&edges(datatype));
         for op in all_ops(datatype) {
             check(datatype, op, 2, &pairs, 0);
@@ -124,7 +126,7 @@ fn edge_values_match_in_long_buffers_and_in_short_ones() {
 
 #[test]
 fn any_length_and_alignment_matches_and_touches_nothing_outside() {
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         for count in (0..=67).chain([127, 128, 129]) {
             let pairs = random_pairs(datatype, count);
             all_ops(datatype).for_each(|op| check(datatype, op, 5, &pairs, count % 23));
@@ -134,7 +136,7 @@ fn any_length_and_alignment_matches_and_touches_nothing_outside() {
 
 #[test]
 fn averages_match_for_any_number_of_ranks() {
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         for ranks in [1, 2, 3, 7, 8, 127, 128, 129, 255, 256, 257, 1024, 1280, 65_537, 1 << 31, u32::MAX as usize] {
             let multiples = (1..4).flat_map(|times| [times * ranks as u64 - 1, times * ranks as u64]);
             let totals = (0..256).chain(multiples).chain(edges(datatype)).map(|total| (0, total & mask(datatype)));

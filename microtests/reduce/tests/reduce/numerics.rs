@@ -51,7 +51,7 @@ fn a_reduction_gives(#[case] datatype: DataType, #[case] op: ReduceOp, #[case] i
 
 #[test]
 fn each_rank_multiplies_by_its_own_scalar() {
-    for datatype in DataType::ALL {
+    for datatype in DataType::WITH_FNUZ {
         let times = |factor| PreMulSum(Scalar::from_f64(datatype, factor));
         assert_eq!(chain(datatype, &[(times(2.0), 3.0), (times(4.0), 1.0), (times(0.0), 7.0)]), 10.0, "{datatype}");
     }

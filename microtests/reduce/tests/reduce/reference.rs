@@ -39,15 +39,24 @@ pub(crate) fn finite_values(datatype: DataType) -> &'static [f64] {
         };
         (0..count).map(value).collect()
     }
-    static LISTS: LazyLock<[Vec<f64>; 4]> =
-        LazyLock::new(|| [list(10, 15, 31 << 10), list(7, 127, 255 << 7), list(3, 7, 127), list(2, 15, 31 << 2)]);
-    &LISTS[[F16, Bf16, F8E4M3, F8E5M2].iter().position(|&narrow| narrow == datatype).unwrap()]
+    static LISTS: LazyLock<[Vec<f64>; 6]> = LazyLock::new(|| {
+        [
+            list(10, 15, 31 << 10),
+            list(7, 127, 255 << 7),
+            list(3, 7, 127),
+            list(2, 15, 31 << 2),
+            list(3, 8, 128),
+            list(2, 16, 128),
+        ]
+    });
+    &LISTS[[F16, Bf16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz].iter().position(|&narrow| narrow == datatype).unwrap()]
 }
 
 pub(crate) fn float_value(datatype: DataType, bits: u64) -> f64 {
     match datatype {
         F32 => f32::from_bits(bits as u32).into(),
         F64 => f64::from_bits(bits),
+        F8E4M3Fnuz | F8E5M2Fnuz if bits == 0x80 => f64::NAN,
         _ => {
             let (values, index) = (finite_values(datatype), (bits % sign(datatype)) as usize);
             let beyond = if index == values.len() && datatype != F8E4M3 { f64::INFINITY } else { f64::NAN };
@@ -58,6 +67,8 @@ pub(crate) fn float_value(datatype: DataType, bits: u64) -> f64 {
 
 pub(crate) fn float_bits(datatype: DataType, value: f64) -> u64 {
     match datatype {
+        F8E4M3Fnuz | F8E5M2Fnuz if value.is_nan() => 0x80,
+        F8E4M3Fnuz | F8E5M2Fnuz if nearest(datatype, value.abs()) == 0 => 0,
         _ if value.is_nan() => sign(datatype) - 1,
         F32 => (value as f32).to_bits().into(),
         F64 => value.to_bits(),

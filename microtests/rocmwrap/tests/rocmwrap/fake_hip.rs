@@ -136,3 +136,34 @@ fn the_c_functions_serve_nobody_on_a_thread_with_no_binding() {
         [ERROR_NO_DEVICE, rocr::ERROR_NOT_INITIALIZED]
     );
 }
+
+#[test]
+fn flags_that_hip_refuses_are_refused() {
+    let hip = Bench::plain().fake();
+    let event = |flags| unsafe { hip.hipEventCreateWithFlags(&mut 0, flags) };
+    assert_eq!([0, 3, 6, 0x8000_0002].map(event), [SUCCESS; 4]);
+    assert_eq!([4, 5, 8, 0x6000_0000].map(event), [ERROR_INVALID_VALUE; 4]);
+}
+
+#[test]
+fn an_event_is_recorded_only_on_a_stream_of_its_own_gpu() {
+    let (hip, mut event, mut stream) = (Bench::plain().fake(), 0, 0);
+    unsafe {
+        assert_eq!(
+            [hip.hipEventCreateWithFlags(&mut event, 2), hip.hipStreamCreateWithFlags(&mut stream, 1)],
+            [SUCCESS; 2]
+        );
+        assert_eq!([hip.hipSetDevice(1), hip.hipEventRecord(event, stream)], [SUCCESS; 2]);
+        assert_eq!(hip.hipEventRecord(event, 0), ERROR_INVALID_HANDLE);
+    }
+}
+
+#[test]
+fn an_ipc_handle_may_be_of_any_address_in_an_allocation_and_is_not_for_its_own_process() {
+    let (hip, mut address, mut handle) = (Bench::plain().fake(), null_mut(), ringlab_gpu::IpcHandle([0; _]));
+    unsafe {
+        assert_eq!(hip.hipMalloc(&mut address, 8192), SUCCESS);
+        assert_eq!(hip.hipIpcGetMemHandle(&mut handle, address.wrapping_byte_add(4096)), SUCCESS);
+        assert_eq!(hip.hipIpcOpenMemHandle(&mut address, handle, IPC_LAZY_ENABLE_PEER_ACCESS), ERROR_INVALID_CONTEXT);
+    }
+}

@@ -110,8 +110,8 @@ fn discovery_and_a_log_that_is_off_read_little() {
     discover(&os).log_gpu(0);
     assert_eq!(
         calls() - 2 * of_a_context,
-        2 + 1 + 2 * (10 + 8),
-        "two looks at /dev, one list, and two files for each GPU"
+        2 + 1 + 2 * (10 + 8) + 8,
+        "two looks at /dev, one list, and two files and a render node for each GPU"
     );
 }
 

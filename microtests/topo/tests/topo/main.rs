@@ -1,8 +1,10 @@
 //! Microtests of discovery, and of the choice of NIC, GDR and proxy.
 
 mod discovery;
+mod file;
 mod network;
 mod nics;
+mod settings;
 mod visible;
 
 use ringlab_fake_amdsmi::FakeAmdSmi;

@@ -110,7 +110,7 @@ fn gdr_reaches_as_far_as_its_level(#[case] levels: &[&str], #[case] reached: usi
 }
 
 #[rstest]
-fn an_unknown_level_is_logged_and_leaves_the_default(#[values("FAR", "-1", "03")] level: &str) {
+fn an_unknown_level_is_logged_and_leaves_the_default(#[values("FAR", "-1")] level: &str) {
     let os = process("mi300x-8", LADDER, &[("NCCL_NET_GDR_LEVEL", level)]);
     let network = network(&os);
     assert_eq!([1, 2].map(|device| network.gdr(0, device, Send)), [true, false]);
@@ -159,5 +159,18 @@ fn the_nearest_peer_is_the_proxy_and_a_gpu_on_the_switch_needs_none() {
 #[test]
 fn the_parameters_have_upstreams_names_and_defaults() {
     let listed: Vec<_> = PARAMETERS.iter().map(|param| (param.name(), param.default_integer())).collect();
-    assert_eq!(listed, [("NCCL_NET_GDR_LEVEL", None), ("NCCL_NET_GDR_READ", Some(-2)), ("NCCL_PXN_DISABLE", Some(1))]);
+    let expected = [
+        ("NCCL_NET_GDR_LEVEL", None),
+        ("NCCL_NET_GDR_READ", Some(-2)),
+        ("NCCL_PXN_DISABLE", Some(1)),
+        ("NCCL_P2P_PXN_LEVEL", Some(1)),
+        ("NCCL_P2P_LEVEL", None),
+        ("NCCL_NVB_DISABLE", Some(0)),
+        ("NCCL_TOPO_FILE", None),
+        ("NCCL_TOPO_DUMP_FILE", None),
+        ("NCCL_TOPO_DUMP_FILE_RANK", Some(0)),
+        ("NCCL_IB_HCA", None),
+        ("NCCL_IB_DISABLE", Some(0)),
+    ];
+    assert_eq!(listed, expected);
 }

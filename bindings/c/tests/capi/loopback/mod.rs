@@ -15,6 +15,7 @@ const LIBRARY: &str = "libringlab_c.so";
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 static CALLS: LazyLock<String> = LazyLock::new(|| compile("tests/programs/calls.c"));
+static CONTROL: LazyLock<String> = LazyLock::new(|| compile("tests/programs/control.c"));
 static FAULTS: LazyLock<String> = LazyLock::new(|| compile("tests/programs/faults.c"));
 static EXAMPLE: LazyLock<String> = LazyLock::new(|| compile("examples/collectives.c"));
 

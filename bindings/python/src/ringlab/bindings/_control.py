@@ -2,11 +2,11 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_int, c_uint64, c_void_p
+from ctypes import c_int, c_uint64, c_void_p
 from typing import Any
 
 from ringlab.bindings._loader import library, text
-from ringlab.bindings._types import Comm, Config, EncryptionConfig, SimInfo, UniqueId, Window
+from ringlab.bindings._types import Comm, CommProperties, Config, EncryptionConfig, SimInfo, UniqueId, Window
 
 _Config = Config | int | None
 _Id = UniqueId | bytes | int
@@ -187,6 +187,13 @@ def comm_mem_stats(comm: int, stat: int) -> int:
     return _output(c_uint64, library().ncclCommMemStats, comm, stat)
 
 
+def comm_query_properties(comm: int) -> CommProperties:
+    """What the communicator is, and what it can do."""
+    properties = CommProperties()
+    library().ncclCommQueryProperties(comm, properties)
+    return properties
+
+
 def comm_register(comm: int, buff: int, size: int) -> int:
     """Registers a buffer, and gives the handle for `comm_deregister`."""
     return _output(c_void_p, library().ncclCommRegister, comm, buff, size)
@@ -258,22 +265,3 @@ def group_simulate_end() -> SimInfo:
 def set_encryption(config: EncryptionConfig | int) -> None:
     """Sets how the process's sockets are encrypted."""
     library().ncclSetEncryption(config)
-
-
-def param_get_parameter(key: str) -> str:
-    """A parameter's value."""
-    value = c_char_p()
-    library().ncclParamGetParameter(key.encode(), value, c_int())
-    return text(value.value)
-
-
-def param_get_all_keys() -> list[str]:
-    """The names of all parameters."""
-    table = c_void_p()
-    count = _output(c_int, library().ncclParamGetAllParameterKeys, table)
-    return [text(key) for key in ctypes.cast(table, ctypes.POINTER(c_char_p))[:count]]
-
-
-def param_dump_all() -> None:
-    """Logs all parameters."""
-    library().ncclParamDumpAll()

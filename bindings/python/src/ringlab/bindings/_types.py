@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64
+from ctypes import c_bool, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64
 from enum import IntEnum
 from typing import Any, ClassVar
 
@@ -215,6 +215,20 @@ class EncryptionConfig(_Versioned):
     _fields_ = (("mode", c_int), ("_psk", c_char_p))
     _defaults: ClassVar[dict[str, object]] = {"mode": EncryptionMode.NONE}
     psk = _Text()
+
+
+class CommProperties(_Versioned):
+    """`ncclCommProperties_t`, as far as NCCL 2.29 has it."""
+
+    _fields_ = (
+        *_ints("rank n_ranks cuda_dev nvml_dev"),
+        ("device_api_support", c_bool),
+        ("multimem_support", c_bool),
+        *_ints("gin_type n_lsa_teams"),
+        ("host_rma_support", c_bool),
+        *_ints("railed_gin_type"),
+    )
+    _defaults: ClassVar[dict[str, object]] = {"version": 22907}
 
 
 class SimInfo(_Versioned):

@@ -7,6 +7,7 @@ use ringlab_base::{Context, Result};
 
 use super::{Listening, Outcome, Table};
 use crate::plugin::abi::{Pointer, Slot};
+use crate::plugin::watchdog::Watchdog;
 
 /// The time from `init` to `finalize`. Each comm holds it, so the library outlives them all.
 pub struct Session {
@@ -14,6 +15,7 @@ pub struct Session {
     context: Pointer,
     is_open: bool,
     log: Listening,
+    _watchdog: Arc<Watchdog>,
 }
 
 // SAFETY: the contract lets any thread use a context.
@@ -24,11 +26,11 @@ unsafe impl Sync for Session {}
 impl Session {
     /// Runs `init`, which gives the plugin's context. Before v11 there is none, and only the first user runs it.
     pub fn start(table: &Arc<Table>, context: &Context, init: impl FnOnce() -> Outcome<Pointer>) -> Result<Arc<Self>> {
-        let log = Listening::start(context);
+        let (log, _watchdog) = (Listening::start(context), Watchdog::shared(context)?);
         let mut users = table.users.lock();
         let context = if table.version() >= 11 || *users == 0 { init()? } else { null_mut() };
         *users += 1;
-        Ok(Arc::new(Self { table: table.clone(), context, is_open: true, log }))
+        Ok(Arc::new(Self { table: table.clone(), context, is_open: true, log, _watchdog }))
     }
 
     /// The table, on which `init` has succeeded.

@@ -9,7 +9,7 @@ use ringlab_base::os::Library;
 
 use super::{Failure, Outcome, Reason};
 use crate::plugin::abi::{Interface, Pointer, Slot, Status, VERSIONS};
-use crate::plugin::logger;
+use crate::plugin::{logger, watchdog};
 
 const SUCCESS: Status = 0;
 /// Upstream lets this status pass wherever it calls a plugin.
@@ -75,7 +75,7 @@ impl Table {
     #[inline]
     pub fn call(&self, slot: Slot, call: impl FnOnce(Pointer) -> Status) -> Outcome {
         let address = self.address(slot).ok_or(Failure { slot, reason: Reason::Absent })?;
-        match (call(address.as_ptr()), logger::take_warning()) {
+        match (watchdog::watch(slot, || call(address.as_ptr())), logger::take_warning()) {
             (SUCCESS | IN_PROGRESS, _) => Ok(()),
             (status, warning) => Err(Failure { slot, reason: Reason::Returned(status, warning) }),
         }

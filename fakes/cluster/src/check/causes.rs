@@ -1,0 +1,158 @@
+//! What was done to a run, and which errors that can explain. An error is judged by its fields, never by its words.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ringlab_base::{Blame, ErrorKind, Reason, timeout};
+use ringlab_fake_machine::{Effect, Fault, Lab, Status};
+
+use super::referee::{Complaint, Meeting, Notes, is_timeout};
+use crate::{Action, Outcome, Ranks, Scenario};
+
+pub(super) struct Causes<'a> {
+    lab: &'a Lab,
+    /// Ranks that crashed, froze or were told to abort.
+    pub(super) gone: BTreeSet<usize>,
+    /// How many calls were made to fail on each rank that had any.
+    failed_calls: BTreeMap<usize, u64>,
+    /// Ranks that were delayed, if the delays together last as long as a time-out.
+    late: BTreeSet<usize>,
+    /// Ranks on which one fault said "try again" more than once, so that they may never get anywhere.
+    starved: BTreeSet<usize>,
+    is_corrupted: bool,
+    /// Whether ranks were given different settings, and the first error refuses some setting.
+    settings_clash: bool,
+    mismatches: Vec<&'a Meeting>,
+    timeout: Duration,
+}
+
+impl<'a> Causes<'a> {
+    pub(super) fn new(lab: &'a Lab, notes: &'a Notes, scenario: &Scenario) -> Self {
+        let first = notes.ranks.iter().filter_map(|record| record.complaint.as_ref()).min_by_key(|first| first.time);
+        let settings_differ = scenario.before_init.iter().any(|step| matches!(step.action, Action::Set(_)));
+        let is_gone = |&rank: &usize| notes.ranks[rank].aborted || lab.process(rank).status() != Status::Running;
+        let mut causes = Self {
+            lab,
+            gone: (0..notes.ranks.len()).filter(is_gone).collect(),
+            failed_calls: BTreeMap::new(),
+            late: BTreeSet::new(),
+            starved: BTreeSet::new(),
+            is_corrupted: false,
+            settings_clash: settings_differ && first.is_some_and(|first| first.error.kind() == ErrorKind::InvalidUsage),
+            mismatches: notes.meetings.values().filter(|meeting| meeting.sides.len() > 1).collect(),
+            timeout: shortest_timeout(scenario),
+        };
+        let mut delays = Duration::ZERO;
+        for (fault, rank, times) in lab.strikes() {
+            match fault.effect {
+                Effect::Error(_) => {
+                    *causes.failed_calls.entry(rank).or_default() += times;
+                    causes.starved.extend((times > 1 && asks_to_try_again(&fault)).then_some(rank));
+                }
+                Effect::Delay(delay) => {
+                    delays = delays.saturating_add(delay.saturating_mul(times.try_into().unwrap_or(u32::MAX)));
+                    causes.late.insert(rank);
+                }
+                effect => causes.is_corrupted |= effect == Effect::Corrupt,
+            }
+        }
+        causes.late.retain(|_| delays >= causes.timeout);
+        causes
+    }
+
+    pub(super) fn has_mismatch(&self) -> bool {
+        !self.mismatches.is_empty()
+    }
+
+    /// What is wrong with the error that a survivor got, if anything is.
+    pub(super) fn flaw(&self, rank: usize, complaint: &Complaint) -> Option<(Outcome, String)> {
+        if self.explains(rank, complaint) {
+            return None;
+        }
+        let is_undisturbed = self.lab.fired().is_empty() && self.gone.is_empty() && !self.has_mismatch();
+        let (outcome, what) = if is_timeout(&complaint.error) {
+            (Outcome::Hang, "a wait timed out")
+        } else {
+            (Outcome::Error, "an error")
+        };
+        let text = match complaint.error.blame() {
+            _ if is_undisturbed => format!("{what}, although nothing was injected"),
+            _ if outcome == Outcome::Hang => format!("{what}, which nothing that was injected can cause"),
+            None => "the error names no rank, and nothing was injected on this one".to_owned(),
+            Some(Blame { reason: Reason::Mismatch, .. }) => {
+                "the error does not name both sides of a mismatch".to_owned()
+            }
+            Some(blame) => format!("the error blames {}, to which that was not done", Ranks::phrase(blamed(blame))),
+        };
+        Some((outcome, text))
+    }
+
+    fn explains(&self, rank: usize, Complaint { error, time }: &Complaint) -> bool {
+        let is_late = |rank: &usize| self.late.contains(rank) && *time >= self.timeout;
+        if let Some(blame) = error.blame().filter(|blame| blame.reason == Reason::Deadlock) {
+            return blame.ranks.iter().any(|rank| self.starved.contains(rank));
+        }
+        // Damaged data can say anything, and a rank that has slept through its time-out cannot know why.
+        if self.is_corrupted || is_late(&rank) || !self.starved.is_empty() && is_timeout(error) {
+            return true;
+        }
+        let is_struck = |rank: &usize| self.failed_calls.contains_key(rank);
+        let Some(blame) = error.blame() else {
+            return !is_timeout(error) && (is_struck(&rank) || self.settings_clash);
+        };
+        let named = blamed(blame);
+        let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
+        let is_hurt =
+            |rank: &usize| self.gone.contains(rank) || is_struck(rank) || is_late(rank) || self.settings_clash;
+        // Until a rank has reached the root, only its absence can tell of its end. One failed call must not silence it.
+        let never_joined = |rank: &usize| {
+            error.operation() == Some("init") && (self.gone.contains(rank) || self.failed_calls.get(rank) > Some(&1))
+        };
+        let is_frozen = |rank: &usize| self.gone.contains(rank) && self.lab.process(*rank).status() == Status::Hung;
+        match blame.reason {
+            Reason::Died => all(&|rank| self.gone.contains(rank) && !is_frozen(rank) || is_struck(rank)),
+            Reason::Left | Reason::Failed => all(&is_hurt),
+            Reason::Disconnected => named.iter().any(is_hurt),
+            Reason::Mismatch => {
+                let has_both =
+                    |meeting: &&Meeting| meeting.sides.iter().filter(|side| !side.1.is_disjoint(&named)).count() > 1;
+                self.mismatches.iter().any(has_both) || self.settings_clash || named.iter().any(is_struck)
+            }
+            Reason::Frozen | Reason::Absent => all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank)),
+            _ => all(&is_late),
+        }
+    }
+
+    pub(super) fn in_words(&self) -> Vec<String> {
+        let mut causes: Vec<_> = self.lab.fired().iter().map(|fault| format!("the fault {fault} fired")).collect();
+        for (status, verb) in [(Status::Crashed, "crashed"), (Status::Hung, "froze"), (Status::Running, "aborted")] {
+            let ranks: Vec<_> =
+                self.gone.iter().copied().filter(|&rank| self.lab.process(rank).status() == status).collect();
+            causes.extend((!ranks.is_empty()).then(|| format!("{} {verb}", Ranks::phrase(ranks))));
+        }
+        causes.extend(self.mismatches.iter().map(|meeting| {
+            let side = |(call, ranks): &(_, BTreeSet<usize>)| {
+                format!("{} called {call}", Ranks::phrase(ranks.iter().copied()))
+            };
+            meeting.sides.iter().map(side).collect::<Vec<_>>().join(", but ")
+        }));
+        causes
+    }
+}
+
+/// Rank 0 makes the unique id.
+fn blamed(blame: &Blame) -> BTreeSet<usize> {
+    blame.ranks.iter().copied().chain(blame.includes_root.then_some(0)).collect()
+}
+
+fn asks_to_try_again(fault: &Fault) -> bool {
+    let Effect::Error(status) = fault.effect else { return false };
+    let status = status.unwrap_or(fault.call.usual_status());
+    fault.call.statuses().iter().any(|&(name, own)| own == status && ["EINTR", "EAGAIN"].contains(&name))
+}
+
+fn shortest_timeout(scenario: &Scenario) -> Duration {
+    let texts = scenario.variables().filter(|(name, _)| *name == "RINGLAB_TIMEOUT");
+    let timeouts = texts.filter_map(|(_, text)| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok());
+    timeouts.min().unwrap_or(timeout::DEFAULT)
+}

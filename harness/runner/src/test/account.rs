@@ -1,0 +1,68 @@
+//! What becomes of every test that the binaries list.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::binary::Name;
+use crate::console;
+
+/// Past this many, tests in no category are only counted on the terminal. JSON holds them all.
+const NAMES_SHOWN_MAX: usize = 100;
+
+/// Each listed test is counted once, under the first of these that holds for it.
+#[derive(Default, Serialize)]
+pub(crate) struct Account {
+    pub(crate) listed: usize,
+    pub(crate) selected: usize,
+    /// GoogleTest's `DISABLED_` tests. The summary has its own key for those among the selection.
+    #[serde(rename = "listed_disabled")]
+    pub(crate) disabled: usize,
+    /// By category, how many it leaves out on this hardware.
+    pub(crate) left_out: IndexMap<String, usize>,
+    /// In some category, but not asked for.
+    pub(crate) unselected: usize,
+    /// In no category, as one's `exclude` says.
+    pub(crate) excluded: usize,
+    /// Not mentioned by any category.
+    pub(crate) uncategorised: Vec<Name>,
+    /// Binaries that were named on the command line, and of which no test is selected.
+    #[serde(skip)]
+    pub(crate) idle_binaries: Vec<String>,
+    #[serde(skip)]
+    pub(crate) hardware: String,
+}
+
+impl Account {
+    pub(crate) fn leave_out(&mut self, category: &str) {
+        *self.left_out.entry(category.to_owned()).or_default() += 1;
+    }
+
+    /// A line for each thing that does not run and that the user may have expected to.
+    pub(crate) fn omissions(&self) -> String {
+        let left_out = self.left_out.iter().map(|(category, &count)| {
+            let tests = console::counted(count, "test");
+            format!("LEFT OUT   {tests} of the category {category}, which the file excludes on {}\n", self.hardware)
+        });
+        let idle = self.idle_binaries.iter().filter(|_| self.selected > 0);
+        let idle = idle.map(|binary| format!("NOT RUN    {binary}: none of its tests is selected\n"));
+        let strays =
+            self.uncategorised.iter().take(NAMES_SHOWN_MAX).map(|test| format!("NOT RUN    {test}: in no category\n"));
+        let more = self.uncategorised.len().saturating_sub(NAMES_SHOWN_MAX);
+        let more = (more > 0).then(|| format!("NOT RUN    {more} more in no category, which --json lists\n"));
+        left_out.chain(idle).chain(strays).chain(more).collect()
+    }
+
+    /// One line that adds up to all that was listed, unless every test was selected.
+    pub(crate) fn sum(&self) -> String {
+        let parts = [
+            (self.disabled, "disabled"),
+            (self.left_out.values().sum(), "left out on this hardware"),
+            (self.unselected, "not asked for"),
+            (self.excluded, "excluded"),
+            (self.uncategorised.len(), "in no category"),
+        ];
+        let parts: String =
+            parts.iter().filter(|(count, _)| *count > 0).map(|(count, why)| format!(", {count} {why}")).collect();
+        if parts.is_empty() { parts } else { format!("of {} listed: {} selected{parts}\n", self.listed, self.selected) }
+    }
+}
