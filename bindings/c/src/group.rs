@@ -85,6 +85,14 @@ pub(crate) fn end() -> Result<Progress> {
 }
 
 impl Group {
+    /// Whether one of its operations writes any of these addresses.
+    pub(crate) fn writes(&self, addresses: &std::ops::Range<usize>) -> bool {
+        let writes = |batch: &Batch, comm: &crate::comm::Comm| {
+            batch.operations.iter().any(|it| comm.core.would_write(it, addresses))
+        };
+        self.batches.iter().any(|batch| batch.handle.comm().is_ok_and(|comm| writes(batch, &comm)))
+    }
+
     #[inline]
     pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>, stream: usize) -> Result<()> {
         // The batches in use come first.

@@ -6,9 +6,9 @@ use ringlab_base::bytes::zeros;
 use ringlab_comm::{Block, Buffers, DataType, Operation, ReduceOp, Result, Scalar, Spec};
 use ringlab_reduce::{Local, Reducer};
 
-use crate::arguments::{invalid, non_null};
+use crate::arguments::{invalid, misuse, non_null};
 use crate::comm::Comm;
-use crate::gpu;
+use crate::{gpu, group};
 
 /// `cudaStream_t` or `hipStream_t`.
 pub(crate) type Stream = *mut c_void;
@@ -120,7 +120,17 @@ unsafe fn created(comm: &Comm, code: c_int, datatype: DataType, stream: Stream) 
     }
     Ok(ReduceOp::PreMulSum(match operator.factor {
         Factor::Value(scalar) => scalar,
-        // SAFETY: whoever created the operator keeps its scalar alive while it is used.
-        Factor::At(address) => unsafe { read_scalar(comm.queue(stream), address, datatype) }?,
+        Factor::At(address) => {
+            if group::with_open(|group| group.writes(&(address..address + datatype.size_bytes()))) == Some(true) {
+                return Err(misuse(
+                    "an earlier call of the group writes the reduction's scalar; end the group between them",
+                ));
+            }
+            if !comm.options.blocking {
+                comm.core.wait()?;
+            }
+            // SAFETY: whoever created the operator keeps its scalar alive while it is used.
+            unsafe { read_scalar(comm.queue(stream), address, datatype) }?
+        }
     }))
 }

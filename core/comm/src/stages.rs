@@ -55,10 +55,29 @@ fn is_transfer(job: &Job) -> bool {
 /// Whether the result depends on `later` waiting for `earlier`.
 ///
 /// Among transfers only a send of what was received does. Ranks that each send a buffer and receive into it would
-/// otherwise wait for each other, where NCCL merely promises no result.
+/// otherwise wait for each other, so such a send is made [from a copy](overwritten_sends).
 pub(crate) fn depends(later: &Job, earlier: &Job) -> bool {
     let (own, other) = (Footprint::of(later), Footprint::of(earlier));
     own.reads_from(&other) || (!(is_transfer(later) && is_transfer(earlier)) && own.overwrites(&other))
+}
+
+/// Whether a job writes any of these addresses.
+pub(crate) fn writes(job: &Job, addresses: &Range<usize>) -> bool {
+    overlap(&Footprint::of(job).writes, addresses)
+}
+
+/// A test for the sends of a group whose input a receive of their stage writes.
+pub(crate) fn overwritten_sends(jobs: &[Job]) -> impl Fn(&Job) -> bool {
+    let receives = || jobs.iter().filter(|job| job.direction == Some(Direction::Recv) && !job.is_shadow);
+    let mut span = Footprint::default();
+    receives().for_each(|job| span.grow(&Footprint::of(job)));
+    move |job| {
+        let reads = Footprint::of(job).reads;
+        job.direction == Some(Direction::Send)
+            && !job.is_shadow
+            && overlap(&reads, &span.writes)
+            && receives().any(|receive| receive.stage == job.stage && writes(receive, &reads))
+    }
 }
 
 /// Gives each job its stage, and returns the last. `in_turn` says that collectives wait for each other in any case.

@@ -79,6 +79,7 @@ impl<'a> Rank<'a> {
             if self.is_running() { poll } else { Poll::Pending }
         })
         .await;
+        self.world.referee.finished(self.process.rank(), self.fate.get().map(|(time, _)| time));
     }
 
     async fn start(&self) {

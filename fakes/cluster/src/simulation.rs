@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringlab_base::Result;
+use ringlab_base::{ErrorKind, Result};
 use ringlab_comm::polled::Member;
 use ringlab_fake_base::{Executor, FakeOs};
 use ringlab_fake_machine::{Lab, Process};
@@ -102,8 +102,20 @@ impl<'a> Simulation<'a> {
         report.trace = timeline.map(|timeline| timeline.render(scenario, &world.referee.take_spans()));
         // What a panic left behind may panic again as it is dropped, and that adds nothing.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(executor)));
+        if report.outcome.is_ok() && report.calls_checked == 0 && is_refused_anyway(scenario, &report)? {
+            report.outcome = Outcome::Error;
+            report.findings.push("init refuses these settings even with nothing injected".to_owned());
+        }
         Ok(report)
     }
+}
+
+/// Whether a refusal that was put down to a fault, or to one rank's settings, also comes without those.
+fn is_refused_anyway(scenario: &Scenario, report: &Report) -> Result<bool, Invalid> {
+    let (machine, environment) = (scenario.machine.clone(), scenario.environment.clone());
+    let bare = Scenario { network: scenario.network, environment, ..Scenario::new(machine, scenario.nodes) };
+    let is_refused = report.errors.iter().any(|error| error.kind == ErrorKind::InvalidUsage);
+    Ok(is_refused && !Simulation::new(&bare, report.seed).run()?.outcome.is_ok())
 }
 
 struct Run<'a> {

@@ -22,7 +22,7 @@ struct Overlay {
 impl Environment for Overlay {
     fn variable(&self, name: &str) -> Option<String> {
         match name {
-            "NCCL_DEBUG" => self.user.sources().raw(name).or_else(|| Some("WARN".to_owned())),
+            "NCCL_DEBUG" => self.user.sources().raw(name).or_else(|| Some("ATTN".to_owned())),
             _ if has_library_prefix(name) => self.user.sources().raw(name),
             _ => self.user.os().environment.variable(name),
         }

@@ -121,6 +121,21 @@ static void calls_in_a_group_may_depend_on_each_other(void) {
   EACH(3) CHECK(in[r][5] == 135 && out[r][5] == 135);
 }
 
+static void a_scalar_is_read_after_the_call_that_writes_it(void) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  ncclRedOp_t op;
+  int scalar = 1, three = 3, value = 5;
+  config.blocking = 0;
+  ncclComm_t comm = alone(&config, ncclInProgress);
+  OK(settled(ncclInProgress, comm));
+  OK(ncclRedOpCreatePreMulSum(&op, &scalar, ncclInt, ncclScalarDevice, comm));
+  ncclBroadcast(&three, &scalar, 1, ncclInt, 0, comm, NULL);
+  CHECK(!settled(ncclAllReduce(&value, &value, 1, ncclInt, op, comm, NULL), comm) && value == 15);
+  OK(ncclGroupStart());
+  OK(ncclBroadcast(&three, &scalar, 1, ncclInt, 0, comm, NULL));
+  FAILS(ncclAllReduce(&value, &value, 1, ncclInt, op, comm, NULL), ncclInvalidUsage, "end the group between them");
+}
+
 static void a_forked_child_cannot_disturb_its_parent_s_communicators(void) {
   OK(ncclCommInitAll(comms, 2, NULL));
   work_together(comms, 2);
@@ -228,6 +243,7 @@ int main(int argc, char** argv) {
   CASE(parameters_are_read_by_name_and_by_type);
   CASE(growing_and_one_sided_calls_refuse);
   CASE(calls_in_a_group_may_depend_on_each_other);
+  CASE(a_scalar_is_read_after_the_call_that_writes_it);
   CASE(a_forked_child_cannot_disturb_its_parent_s_communicators);
   CASE(running_out_of_memory_is_a_system_error);
   CASE(the_calls_of_pytorch_s_nccl2_backend_work);

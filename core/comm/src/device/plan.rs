@@ -80,8 +80,11 @@ impl Planner {
         let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
         check_own_pairs(&jobs, self.rank)?;
         stages::assign(&mut jobs, self.rank, false);
-        let hosted = jobs.iter().filter(|job| !self.is_own(job) && self.is_hosted(job)).flat_map(sizes);
-        let staging_bytes = hosted.map(|bytes| bytes.next_multiple_of(COPY_ALIGN)).fold(0, usize::saturating_add);
+        let staging_bytes = {
+            let is_overwritten = stages::overwritten_sends(&jobs);
+            let copied = jobs.iter().filter(|job| !self.is_own(job) && (self.is_hosted(job) || is_overwritten(job)));
+            copied.flat_map(sizes).map(|bytes| bytes.next_multiple_of(COPY_ALIGN)).fold(0, usize::saturating_add)
+        };
         Ok((jobs, staging_bytes))
     }
 
@@ -94,14 +97,18 @@ impl Planner {
         mut staging: DeviceAddress,
     ) -> Plan {
         let mut plan = Plan::default();
-        let own = own_pairs(jobs, self.rank).filter(|(send, _)| send.stage == stage);
-        plan.before.extend(own.map(|(send, recv)| (address(recv.output), address(send.input), sizes(send)[0])));
+        let is_overwritten = stages::overwritten_sends(jobs);
         for (operation, job) in operations.iter().zip(jobs) {
             if job.stage != stage || self.is_own(job) {
                 continue;
             }
             if !self.is_hosted(job) {
-                plan.tasks.push(self.task(&operation.call, job));
+                let mut task = self.task(&operation.call, job);
+                if is_overwritten(job) {
+                    plan.before.push((staging, task.input, sizes(job)[0]));
+                    (task.input, staging) = (staging, staging + sizes(job)[0].next_multiple_of(COPY_ALIGN));
+                }
+                plan.tasks.push(task);
                 plan.on_host.push(operation.shadow());
                 continue;
             }
@@ -118,6 +125,9 @@ impl Planner {
             // SAFETY: the staging memory outlives the call, and the stream leaves it alone until the host has done its part.
             plan.on_host.push(operation.on(job, unsafe { Buffers::raw(input.as_ptr(), output.as_ptr()) }));
         }
+        // These come after the copies of whatever they may overwrite.
+        let own = own_pairs(jobs, self.rank).filter(|(send, _)| send.stage == stage);
+        plan.before.extend(own.map(|(send, recv)| (address(recv.output), address(send.input), sizes(send)[0])));
         let first = jobs.iter().find(|job| job.stage == stage && !self.is_own(job) && !self.is_hosted(job));
         plan.traffic = first.filter(|_| self.shape.hosts() > 1).map(|job| {
             let mut traffic = traffic(job.spec.collective, plan.tasks.iter().flat_map(|task| &task.steps));

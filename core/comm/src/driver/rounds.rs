@@ -8,13 +8,19 @@ use super::Communicator;
 use crate::job::Job;
 use crate::operation::Operation;
 use crate::signature::Kind;
-use crate::stages::depends;
+use crate::stages::{depends, writes};
 
 /// What the matching calls of all ranks have in common: their communicator, how many collectives come before them
 /// there, and whether they are transfers.
 type Key = (u64, usize, bool);
 
 impl Communicator {
+    /// Whether an operation would write any of these addresses on this rank.
+    pub fn would_write(&self, operation: &Operation<'_>, addresses: &std::ops::Range<usize>) -> bool {
+        let job = self.identity().and_then(|(rank, ranks)| Job::check(operation, rank, ranks).ok());
+        job.is_some_and(|job| writes(&job, addresses))
+    }
+
     /// The round of each of a group's calls, which are given in the program's order. Each round must have ended, or be on
     /// the stream, before the next starts. Where one thread drives several ranks, their matching calls share a round.
     pub fn rounds(calls: &[(&Self, &Operation<'_>)]) -> Result<Vec<usize>> {

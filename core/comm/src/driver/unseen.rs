@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use ringlab_base::{Context, Error};
+use ringlab_base::{Context, Error, Reason};
 
 use super::launcher;
 
@@ -49,9 +49,13 @@ impl Unseen {
         }
     }
 
-    /// The program has given up on whatever was under way.
+    /// The program has given up on whatever is under way. What has failed already stays lost, unless that is because
+    /// another rank gave up a moment sooner.
     pub(super) fn dismiss(&self) {
-        self.close(&mut self.state.lock());
+        let mut state = self.state.lock();
+        if !matches!(&*state, State::Lost(error) if error.blame().is_none_or(|blame| blame.reason != Reason::Left)) {
+            self.close(&mut state);
+        }
     }
 
     /// The error, for a destroy to give. That is too late to count as seen: the outputs have been used by then.

@@ -52,6 +52,8 @@ pub(crate) struct Executor {
     lanes: Lanes,
     detour: Option<Box<Detour>>,
     transfers: Vec<Transfer>,
+    /// What some of those send from.
+    copies: Vec<Vec<u8>>,
     scratch: Vec<u8>,
     peer_counter: PeerCounter,
     /// What a barrier reduces. It is on the heap so that it stays in place.
@@ -73,6 +75,7 @@ impl Executor {
             lanes: Lanes::default(),
             detour: None,
             transfers: Vec::new(),
+            copies: Vec::new(),
             scratch: Vec::new(),
             peer_counter: PeerCounter::default(),
             barrier_byte: Box::default(),
@@ -111,7 +114,7 @@ impl Executor {
             transfer::check_own_pairs(&self.jobs, rank)?;
             bytes::reserve(&mut self.transfers, operations.len(), "a group")?;
             self.stages.1 = stages::assign(&mut self.jobs, rank, true);
-            self.start_transfers(connections);
+            self.start_transfers(connections)?;
         }
         Ok(())
     }
@@ -147,7 +150,7 @@ impl Executor {
         }
         if self.stages.0 < self.stages.1 && self.is_between_stages() {
             self.stages.0 += 1;
-            self.start_transfers(connections);
+            self.start_transfers(connections).map_err(Trouble::Own)?;
             moved = true;
         }
         if let Some(work) = self.work.as_ref().filter(|_| self.is_in_collective) {
@@ -175,8 +178,9 @@ impl Executor {
     }
 
     #[inline(never)]
-    fn start_transfers(&mut self, connections: &mut Connections) {
+    fn start_transfers(&mut self, connections: &mut Connections) -> Result<()> {
         let (rank, stage) = (self.rank, self.stages.0);
+        self.copy_overwritten_sends()?;
         let transfers = || self.jobs.iter().filter(|job| job.kind == Kind::Transfer && job.stage == stage);
         transfer::copy_own_pairs(&self.jobs, rank, stage);
         for job in transfers().filter(|job| job.spec.root != rank) {
@@ -187,6 +191,24 @@ impl Executor {
             let traffic = self.peer_counter.traffic(Collective::SendRecv, moved().map(transfer::step_of));
             connections.network().hint(traffic, None);
         }
+        Ok(())
+    }
+
+    /// Has each send of the stage read from a copy, if a receive writes its buffer meanwhile.
+    fn copy_overwritten_sends(&mut self) -> Result<()> {
+        let is_overwritten = stages::overwritten_sends(&self.jobs);
+        let is_due = |job: &Job| job.stage == self.stages.0 && job.spec.root != self.rank && is_overwritten(job);
+        let due: Vec<_> = (0..self.jobs.len()).filter(|&index| is_due(&self.jobs[index])).collect();
+        drop(is_overwritten);
+        for index in due {
+            let input = &mut self.jobs[index].input;
+            let mut copy = bytes::zeros(input.len(), "a send whose buffer a receive writes")?;
+            // SAFETY: it is the input that the operation borrows.
+            copy.copy_from_slice(unsafe { input.as_slice() });
+            *input = Buffer::writing(&mut copy);
+            self.copies.push(copy);
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -197,6 +219,7 @@ impl Executor {
         }
         if moved {
             self.transfers.retain(|transfer| !transfer.is_done());
+            self.copies.retain(|_| !self.transfers.is_empty());
         }
         Ok(moved)
     }

@@ -96,7 +96,9 @@ impl<'a> Causes<'a> {
         if self.is_corrupted || is_late(&rank) || !self.starved.is_empty() && is_timeout(error) {
             return true;
         }
-        let is_struck = |rank: &usize| self.failed_calls.contains_key(rank);
+        let contradicts_itself =
+            |rank: &usize| self.mismatches.iter().any(|it| it.sides.iter().all(|side| side.1.contains(rank)));
+        let is_struck = |rank: &usize| self.failed_calls.contains_key(rank) || contradicts_itself(rank);
         let Some(blame) = error.blame() else {
             return !is_timeout(error) && (is_struck(&rank) || self.settings_clash);
         };
@@ -145,10 +147,14 @@ fn blamed(blame: &Blame) -> BTreeSet<usize> {
     blame.ranks.iter().copied().chain(blame.includes_root.then_some(0)).collect()
 }
 
+/// Only these calls are made again until they work.
+const RETRIED: [&str; 6] = ["accept", "connect", "poll", "recv", "send", "sendmsg"];
+
 fn asks_to_try_again(fault: &Fault) -> bool {
     let Effect::Error(status) = fault.effect else { return false };
     let status = status.unwrap_or(fault.call.usual_status());
-    fault.call.statuses().iter().any(|&(name, own)| own == status && ["EINTR", "EAGAIN"].contains(&name))
+    RETRIED.contains(&fault.call.name())
+        && fault.call.statuses().iter().any(|&(name, own)| own == status && ["EINTR", "EAGAIN"].contains(&name))
 }
 
 fn shortest_timeout(scenario: &Scenario) -> Duration {

@@ -57,6 +57,8 @@ pub(super) struct Record {
     calls: Vec<(Stream, Call)>,
     pub(super) complaint: Option<Complaint>,
     pub(super) aborted: bool,
+    /// When it was to abort, crash or freeze, if it finished before that.
+    pub(super) missed_end: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -191,6 +193,11 @@ impl Referee {
     /// The scenario has made this rank abort.
     pub(crate) fn aborted(&self, rank: usize) {
         self.notes.borrow_mut().ranks[rank].aborted = true;
+    }
+
+    /// A rank has finished, perhaps with its planned end still to come.
+    pub(crate) fn finished(&self, rank: usize, missed_end: Option<Duration>) {
+        self.notes.borrow_mut().ranks[rank].missed_end = missed_end;
     }
 
     /// What every running rank is in the middle of.

@@ -32,9 +32,15 @@ pub(crate) fn judge(referee: &Referee, scenario: &Scenario, cut_short: Option<(O
                 findings.extend(idle.map(|fault| (Outcome::UnfiredFault, text(fault))));
             }
             // A fault may rightly send the core another way.
-            let is_undisturbed = scenario.faults.is_empty() && scenario.optional_faults.is_empty();
+            let is_undisturbed = scenario.faults.is_empty() && lab.fired().is_empty();
             let unlogged = scenario.must_log.iter().filter(|&text| is_undisturbed && !report.log.contains(text));
             findings.extend(unlogged.map(|text| (Outcome::Error, format!("no rank logged {text:?}"))));
+            if complaints.is_empty() && causes.gone.is_empty() {
+                let text = |(rank, time)| format!("rank {rank} had finished before its end was due, at {time:?}");
+                let missed =
+                    notes.ranks.iter().enumerate().filter_map(|(rank, record)| Some((rank, record.missed_end?)));
+                findings.extend(each(Outcome::UnfiredFault, missed.map(text).collect()));
+            }
             if nobody_is_left && notes.calls_checked == 0 && complaints.is_empty() {
                 findings.push((Outcome::Unchecked, "every rank was gone before any call was checked".to_owned()));
             }

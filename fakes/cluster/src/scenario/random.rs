@@ -224,8 +224,15 @@ impl Draw {
     fn ending(&mut self, scenario: &mut Scenario) {
         let ending = self.pick(&[Ending::Abort, Ending::Abort, Ending::Crash, Ending::Hang]);
         let after = (!self.one_in(4)).then(|| Duration::from_micros(self.spread(1..=2000)));
-        let step = Step::new(Action::End(ending, after)).on(self.random.usize(..scenario.ranks()));
-        if self.one_in(4) { scenario.before_init.push(step) } else { self.insert(scenario, [step]) }
+        let rank = self.random.usize(..scenario.ranks());
+        let step = Step::new(Action::End(ending, after)).on(rank);
+        if self.one_in(4) {
+            scenario.before_init.push(step)
+        } else {
+            self.insert(scenario, [step])
+        }
+        // In case the steps are over in less time.
+        scenario.steps.extend(after.map(|_| Step::new(Action::End(ending, None)).on(rank)));
     }
 
     fn mismatch(&mut self, scenario: &mut Scenario) {

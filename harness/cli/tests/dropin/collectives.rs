@@ -28,6 +28,17 @@ fn calls_in_a_group_may_depend_on_each_other(#[values("stream", "staged")] mode:
     assert_eq!(run("mi300x-8 --strict", mode, "dependent").succeeded().matches("sum 4").count(), 2);
 }
 
+#[rstest]
+fn a_group_may_receive_into_what_it_sends(#[values("stream", "staged")] mode: &str) {
+    let mut command = on("mi300x-8 --strict -n 2 --shared-id", &*PROGRAM);
+    command.arg("swap").envs([
+        ("RINGLAB_GPU_MODE", mode),
+        ("RINGLAB_GPU_HOST_BYTES", "0"),
+        ("RINGLAB_GPU_SLOT_BYTES", "1024"),
+    ]);
+    assert_eq!(Ran::of(&mut command).succeeded().matches("sum 4").count(), 2);
+}
+
 #[test]
 fn suspending_frees_gpu_memory_and_calls_work_again_after_it() {
     assert_eq!(run("mi300x-8 --strict", "stream", "suspend").succeeded().matches("sum 4").count(), 2);
@@ -38,6 +49,7 @@ fn a_failure_on_a_stream_fails_the_run_unless_the_program_has_asked_for_it() {
     let unseen = run("mi300x-8 --json", "stream", "deserted").json();
     assert_eq!((&unseen["status"], &unseen["findings"][0]["kind"]), (&1.into(), &"unfinished".into()));
     assert!(unseen["findings"][0]["message"].as_str().unwrap().contains("rank 1 "), "{unseen}");
+    assert_eq!(run("mi300x-8", "stream", "deserted abort").code, Some(1));
     assert!(run("mi300x-8", "stream", "deserted ask").succeeded().contains("state 6"));
 }
 

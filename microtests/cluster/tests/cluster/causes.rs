@@ -84,7 +84,9 @@ fn a_mismatch_must_be_told_by_both_sides(#[case] ranks: &'static [usize], #[case
 }
 
 #[rstest]
-fn no_fault_excuses_a_deadlock(#[values("poll@0#1=error:EINTR", "open=error", "socket@1#1=delay:1ms")] fault: &str) {
+fn no_fault_excuses_a_deadlock(
+    #[values("poll@0#1=error:EINTR", "stat@0#1+=error:EINTR", "open=error", "socket@1#1=delay:1ms")] fault: &str,
+) {
     expect(&run(&format!("{DEADLOCK}faults: ['{fault}']")), Outcome::Hang);
 }
 
@@ -134,4 +136,21 @@ fn a_sweep_of_one_kind_of_call_ends_cleanly_at_every_use(
         }
     }
     assert!(counted.calls.iter().any(|calls| calls.contains_key(call)));
+}
+
+#[rstest]
+#[case(
+    "environment: {NCCL_ALGO: Rnig}\nbefore_init: [{do: set, ranks: 0, environment: {NCCL_DEBUG: WARN}}]",
+    Outcome::Error
+)]
+#[case("environment: {NCCL_ALGO: Rnig}\nfaults: ['open#1=error']", Outcome::Error)]
+#[case("before_init: [{do: set, ranks: 1, environment: {NCCL_ALGO: Tree}}]", Outcome::CleanError)]
+#[case("steps: [{do: crash, ranks: 0, after: 1h}]", Outcome::UnfiredFault)]
+#[case("must_log: [nonsense]\noptional_faults: ['mmap#999=error']", Outcome::Error)]
+#[case(
+    "steps: [{do: group, ranks: 0, steps: [{do: send, peer: 0, count: 1}, {do: recv, peer: 0, count: 2}]}]",
+    Outcome::CleanError
+)]
+fn only_what_has_happened_and_bears_on_it_changes_the_verdict(#[case] text: &str, #[case] outcome: Outcome) {
+    expect(&run(text), outcome);
 }

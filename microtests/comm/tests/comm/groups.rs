@@ -49,6 +49,8 @@ fn start(rank: usize) -> [u8; 4] {
 #[case::received_over_an_input(&[Sum(0, 1), Shift(2, 0)])]
 #[case::transfers_round_a_sum(&[Shift(0, 1), Sum(2, 2), Shift(2, 3)])]
 #[case::transfers_that_cannot_share_a_stage(&[Shift(0, 1), Sum(1, 2), Shift(2, 3)])]
+#[case::sent_and_received_in_one_buffer(&[Shift(0, 0)])]
+#[case::overwritten_by_its_own_rank(&[Shift(0, 1), ToItself(2, 0)])]
 #[case::a_sum_sent_to_itself(&[Sum(0, 1), ToItself(1, 2), Sum(2, 3)])]
 fn a_group_gives_what_its_calls_give_in_turn(
     #[case] calls: &[Call],

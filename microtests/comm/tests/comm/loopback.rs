@@ -204,6 +204,8 @@ fn calls_on_different_communicators_that_share_a_buffer_get_rounds_of_their_own(
         let place = unsafe { Buffers::raw(buffer.as_ptr(), buffer.as_mut_ptr()) };
         Operation::collective(Spec::new(Collective::AllReduce, 4, DataType::U8), place)
     });
+    let start = buffers.as_ptr().addr();
+    assert_eq!([start + 3, start + 4].map(|address| first.would_write(&a, &(address..address + 1))), [true, false]);
     let rounds = |calls: &[(&Communicator, &Operation<'_>)]| Communicator::rounds(calls).unwrap();
     assert_eq!(rounds(&[(&first, &a), (&first, &a)]), [0, 0]);
     assert_eq!(rounds(&[(&first, &a), (&second, &b)]), [0, 0]);

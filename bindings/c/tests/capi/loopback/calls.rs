@@ -27,6 +27,7 @@ cases! {
     parameters_are_read_by_name_and_by_type
     growing_and_one_sided_calls_refuse
     calls_in_a_group_may_depend_on_each_other
+    a_scalar_is_read_after_the_call_that_writes_it
     a_forked_child_cannot_disturb_its_parent_s_communicators
     running_out_of_memory_is_a_system_error
     the_calls_of_pytorch_s_nccl2_backend_work

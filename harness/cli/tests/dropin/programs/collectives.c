@@ -28,6 +28,13 @@ int main(int argc, char **argv) {
     CHECK(!SUM(4 * WORDS, ncclFloat8e4m3));
   } else if (!strcmp(argv[1], "dependent")) {
     CHECK(!ncclGroupStart() && !SUM(WORDS, ncclInt) && !SUM(WORDS, ncclInt) && !ncclGroupEnd());
+  } else if (!strcmp(argv[1], "swap")) {
+    /* The halves change places too, so the receive runs ahead of the send. */
+    int *half = (int *)buffer + WORDS / 2;
+    CHECK(!hipMemsetD32(buffer, 4, WORDS / 2) && !hipDeviceSynchronize() && !ncclGroupStart());
+    CHECK(!ncclSend(buffer, WORDS / 2, ncclInt, !rank, comm, stream) && !ncclSend(half, WORDS / 2, ncclInt, !rank, comm, stream));
+    CHECK(!ncclRecv(half, WORDS / 2, ncclInt, !rank, comm, stream) && !ncclRecv(buffer, WORDS / 2, ncclInt, !rank, comm, stream));
+    CHECK(!ncclGroupEnd() && !hipDeviceSynchronize() && !hipMemcpy(&word, half - 1, 4, 2) && word == 1);
   } else if (!strcmp(argv[1], "suspend")) {
     CHECK(!SUM(WORDS, ncclInt) && !ncclCommMemStats(comm, ncclStatGpuMemSuspend, &held) && held > 0);
     CHECK(!ncclCommSuspend(comm, NCCL_SUSPEND_MEM) && !ncclCommResume(comm) && !SUM(WORDS, ncclInt));
@@ -41,6 +48,7 @@ int main(int argc, char **argv) {
     for (int tries = 0; rank && unlink(sign) && tries < 6000; tries++) usleep(10000);
     if (rank) _exit(0);
     CHECK(!SUM(WORDS, ncclInt) && !fclose(fopen(sign, "w")) && !hipDeviceSynchronize());
+    if (argc > 2 && !strcmp(argv[2], "abort")) return ncclCommAbort(comm);
     if (argc > 2 && !ncclCommGetAsyncError(comm, &state)) printf("state %d\n", state);
     return 0;
   }
