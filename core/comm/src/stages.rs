@@ -68,7 +68,7 @@ pub(crate) fn writes(job: &Job, addresses: &Range<usize>) -> bool {
 
 /// A test for the sends of a group whose input a receive of their stage writes.
 pub(crate) fn overwritten_sends(jobs: &[Job]) -> impl Fn(&Job) -> bool {
-    let receives = || jobs.iter().filter(|job| job.direction == Some(Direction::Recv) && !job.is_shadow);
+    let receives = || jobs.iter().filter(|job| job.direction == Some(Direction::Recv));
     let mut span = Footprint::default();
     receives().for_each(|job| span.grow(&Footprint::of(job)));
     move |job| {

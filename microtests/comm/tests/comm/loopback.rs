@@ -4,6 +4,7 @@ mod coll_net;
 mod ranges;
 mod shrink;
 mod thrift;
+mod unseen;
 mod warm;
 
 use std::collections::BTreeMap;

@@ -27,6 +27,11 @@ fn a_warm_rank_allocates_nothing(#[case] hosts: [&'static str; 2]) {
                 let send = Operation::send(1 - rank, DataType::U8, &input[..count]);
                 communicator.run(&[send, Operation::recv(1 - rank, DataType::U8, &mut output[..count])]).unwrap();
             }
+            // A send that lies between two receives needs no copy.
+            let [first, between, last] = output.get_disjoint_mut([0..8, 8..16, 16..24]).unwrap();
+            let (send, recv) =
+                (|| Operation::send(1 - rank, DataType::U8, between), |to| Operation::recv(1 - rank, DataType::U8, to));
+            communicator.run(&[send(), send(), recv(first), recv(last)]).unwrap();
             allocations::count() - before
         });
         communicator.destroy().map(|()| laps).unwrap()
