@@ -13,15 +13,15 @@ rules:
   - name: GPU suites
     needs_gpu: true
     reason: These tests skip without a GPU.
-    patterns: ["gpu-tests/*", "harness/contracts/*"]
-    examples: [gpu-tests/Cargo.toml, harness/contracts/src/lib.rs]
-    look_alikes: [microtests/gpu/Cargo.toml, harness/contracts-old/Cargo.toml]
+    patterns: ["gpu-tests/*", "support/contracts/*"]
+    examples: [gpu-tests/Cargo.toml, support/contracts/src/lib.rs]
+    look_alikes: [microtests/gpu/Cargo.toml, support/contracts-old/Cargo.toml]
 
   - name: production code
     needs_gpu: true
     reason: It runs on GPUs, and the host tests see only fakes of them.
-    patterns: ["core/*", "bindings/*"]
-    examples: [core/net/src/lib.rs, core/gpu/microtests/a.rs, bindings/c/Cargo.toml]
+    patterns: ["core/*", "bindings/*", "support/text/*"]
+    examples: [support/text/src/lib.rs, core/net/src/lib.rs, core/gpu/microtests/a.rs, bindings/c/Cargo.toml]
     look_alikes: [core.rs, fakes/core/a.rs, core/net/README.md]
 
   - name: dependencies
@@ -41,14 +41,15 @@ rules:
   - name: the gate
     needs_gpu: false
     reason: The gate's own tests run all of it.
-    patterns: ["harness/runner/*", "harness/input/*", "harness/testkit/*", "ci/*", ".ci/*", "scripts/*", rustfmt.toml, .gitignore]
+    patterns: ["harness/gate/*", "support/input/*", "support/testkit/*", "support/process/*", "ci/*", ".ci/*", "scripts/*", rustfmt.toml, .gitignore]
     examples:
-      - harness/runner/src/lib.rs
-      - harness/input/Cargo.toml
-      - harness/testkit/src/lib.rs
+      - harness/gate/src/lib.rs
+      - support/input/Cargo.toml
+      - support/testkit/src/lib.rs
+      - support/process/src/lib.rs
       - ci/floors.yaml
       - .ci/run
       - scripts/new-unit
       - rustfmt.toml
       - .gitignore
-    look_alikes: [harness/runner_x/a.rs, harness/cli/src/main.rs, core/gpu/scripts/build-kernels]
+    look_alikes: [harness/gate_x/a.rs, harness/cli/src/main.rs, core/gpu/scripts/build-kernels]

@@ -1,9 +1,10 @@
-//! Builds the shared libraries with one nested Cargo, and writes the table of files that `src/lib.rs` carries.
+//! Builds the small C libraries, and writes the table of files that `src/lib.rs` carries.
+//!
+//! The Rust libraries are ordinary dependencies of this crate, so Cargo has linked them before it compiles the table.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::fmt::Write;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -72,52 +73,12 @@ const FILES: &[(&str, Source)] = &[
 
 fn main() {
     watch("build.rs");
-    println!("cargo::rustc-check-cfg=cfg(unbuilt)");
-    let out = PathBuf::from(variable("OUT_DIR"));
-    let (mut table, mut hasher) = (String::new(), DefaultHasher::new());
-    // Clippy has build script runs of its own. `cargo check` and `cargo doc` share theirs with `cargo build`.
-    if env::var_os("RUSTC_WORKSPACE_WRAPPER").is_some_and(|wrapper| Path::new(&wrapper).ends_with("clippy-driver")) {
-        println!("cargo::rustc-cfg=unbuilt");
-    } else {
-        let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
-        let built = build_packages(&workspace, &out);
-        for (name, source) in FILES {
-            let content = stage(name, source, &workspace, &built, &out);
-            (name, &content, std::fs::read(out.join(name)).ok()).hash(&mut hasher);
-            writeln!(table, "({name:?}, {content}),").unwrap();
-        }
-    }
-    std::fs::write(out.join("files.rs"), format!("&[{table}]")).unwrap();
-    println!("cargo::rustc-env=RINGLAB_LIBS_DIGEST={:016x}", hasher.finish());
-}
-
-/// Builds every package of the table, and gives the folder of the results.
-fn build_packages(workspace: &Path, out: &Path) -> PathBuf {
-    // Beside `build`, it survives a change of this crate's own hash.
-    let profile_folder = out.ancestors().take(5).find(|folder| folder.ends_with("build")).and_then(Path::parent);
-    let mut folder = profile_folder.unwrap_or(out).join("ringlab-libs");
-    let mut cargo = Command::new(variable("CARGO"));
-    cargo.arg("build").arg("--manifest-path").arg(workspace.join("Cargo.toml")).arg("--target-dir").arg(&folder);
-    for (_, source) in FILES {
-        if let Source::Package(package) = source {
-            cargo.args(["--package", package]);
-        }
-    }
-    if variable("TARGET") != variable("HOST") {
-        cargo.args(["--target", &variable("TARGET")]);
-        folder.push(variable("TARGET"));
-    }
-    cargo.args((variable("PROFILE") == "release").then_some("--release")).env("CARGO_PROFILE_DEV_DEBUG", "false");
-    // Coverage and sanitizer flags would make libraries that ordinary programs cannot load.
-    for name in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_TARGET"] {
-        cargo.env_remove(name);
-    }
-    // A build folder shared with the outer Cargo would be locked.
-    run(cargo.env("CARGO_BUILD_BUILD_DIR", profile_folder.unwrap_or(out).join("ringlab-libs")));
-    for name in ["Cargo.toml", "Cargo.lock"] {
-        watch(workspace.join(name));
-    }
-    folder.join(variable("PROFILE"))
+    let (out, workspace) =
+        (PathBuf::from(variable("OUT_DIR")), Path::new(&variable("CARGO_MANIFEST_DIR")).join("../.."));
+    let built = out.ancestors().nth(3).expect("OUT_DIR is PROFILE/build/PACKAGE/out").join("deps");
+    let entry =
+        |(name, source): &(&str, Source)| format!("({name:?}, {}),\n", stage(name, source, &workspace, &built, &out));
+    std::fs::write(out.join("files.rs"), format!("&[{}]", FILES.iter().map(entry).collect::<String>())).unwrap();
 }
 
 /// Puts a file under `out`, and gives the expression for its content.
@@ -133,8 +94,11 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
         }
         Source::Package(package) => {
             let library = built.join(format!("lib{}.so", package.replace('-', "_")));
-            watch_sources(&library.with_extension("d"));
-            copy(&library);
+            // `cargo check` links no library, and still reads the table.
+            let _ = std::fs::File::create_new(&library);
+            // The library does not exist yet, so forwarders are linked against an empty one of the same name.
+            run(compiler(&workspace.join("bindings/libs/empty.c"), &staged).arg("-nostdlib"));
+            return format!("Content::Bytes(include_bytes!({library:?}))");
         }
         Source::Forwarder { source, to } => {
             run(compiler(&workspace.join(source), &staged).args(FORWARDING).arg(out.join(to)));
@@ -146,19 +110,22 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
             cc.arg("-include").arg(header).args(["-Xlinker", "--version-script", "-Xlinker"]).arg(script);
             run(cc.args(FORWARDING).arg(out.join(FAKES)));
         }
-        Source::Plain(source) => run(compiler(&workspace.join(source), &staged).args(["-O1", "-ldl"])),
+        Source::Plain(source) => {
+            run(compiler(&workspace.join(source), &staged).args(["-O1", "-Wl,--no-undefined", "-ldl"]))
+        }
     }
     format!("Content::Bytes(include_bytes!({staged:?}))")
 }
 
 /// The older kind of search path outranks LD_LIBRARY_PATH, where the vendor's library may be.
-const FORWARDING: [&str; 3] = ["-nostdlib", "-fno-stack-protector", "-Wl,-z,now,--disable-new-dtags,-rpath,$ORIGIN"];
+const FORWARDING: [&str; 3] =
+    ["-nostdlib", "-fno-stack-protector", "-Wl,-z,now,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN"];
 
 /// The command that makes a shared library of one C file.
 fn compiler(source: &Path, library: &Path) -> Command {
     watch(source);
     let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
-    cc.args(["-shared", "-fPIC", "-Wl,--no-undefined,-z,noexecstack"]);
+    cc.args(["-shared", "-fPIC", "-Wl,-z,noexecstack"]);
     cc.arg(format!("-Wl,-soname,{}", library.file_name().unwrap().display())).arg(source).arg("-o").arg(library);
     cc
 }
@@ -182,16 +149,6 @@ fn write_exports(list: &Path, header: &Path, script: &Path) {
     std::fs::write(header, format!("#define FUNCTIONS(X){functions}\n")).unwrap();
     let nodes: String = versions.iter().map(|(version, names)| format!("{version} {{ {names} }};\n")).collect();
     std::fs::write(script, if nodes.is_empty() { "{ local: *; };\n" } else { &nodes }).unwrap();
-}
-
-/// Watches every source that a dep-info file lists, and the manifests of their packages.
-fn watch_sources(dep_info: &Path) {
-    let text = std::fs::read_to_string(dep_info).unwrap_or_else(|error| panic!("{dep_info:?}: {error}"));
-    let (_, sources) = text.split_once(": ").expect("a dep-info file holds one rule");
-    for source in sources.replace("\\ ", "\0").split_whitespace().map(|source| source.replace('\0', " ")) {
-        watch(&source);
-        source.strip_suffix("src/lib.rs").into_iter().for_each(|package| watch(format!("{package}Cargo.toml")));
-    }
 }
 
 fn watch(path: impl AsRef<Path>) {

@@ -8,10 +8,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-#[cfg(all(unbuilt, not(clippy)))]
-compile_error!("the build script took this build for Clippy's, and built no libraries");
-
-#[cfg_attr(unbuilt, expect(dead_code, reason = "Clippy sees an empty table"))]
 enum Content {
     Bytes(&'static [u8]),
     Link(&'static str),
@@ -67,15 +63,28 @@ pub fn unpack() -> Result<Installation, Error> {
 
 /// Unpacks the files under the first of `homes` that will do. What is missing or damaged there is written again.
 pub fn unpack_in(homes: impl IntoIterator<Item = PathBuf>) -> Result<Installation, Error> {
-    let mut refusals = Vec::new();
+    let (mut refusals, name) = (Vec::new(), checksum());
     for home in homes {
-        let root = home.join(env!("RINGLAB_LIBS_DIGEST"));
+        let root = home.join(&name);
         match claim(&home).and_then(|()| FILES.iter().try_for_each(|(name, content)| put(&root.join(name), content))) {
             Ok(()) => return Ok(Installation(root)),
             Err(error) => refusals.push(format!("\n  {}: {error}", home.display())),
         }
     }
     Err(Error(refusals))
+}
+
+/// Tells the files of different builds apart.
+fn checksum() -> String {
+    let mut sum = flate2::Crc::new();
+    for (name, content) in FILES {
+        sum.update(name.as_bytes());
+        sum.update(match *content {
+            Content::Bytes(bytes) => bytes,
+            Content::Link(target) => target.as_bytes(),
+        });
+    }
+    format!("{:08x}{:08x}", sum.sum(), sum.amount())
 }
 
 /// Makes a folder, or checks one that exists: whoever can write there can run code as this user.

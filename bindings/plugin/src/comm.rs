@@ -6,7 +6,7 @@ use std::slice;
 
 use parking_lot::Mutex;
 use ringlab_base::Result;
-use ringlab_fake_machine::Process;
+use ringlab_fake_lab::Process;
 use ringlab_net::plugin::abi::{PTR_HOST, Pointer, Status};
 use ringlab_net::seam::{Buffer, Comm, Completion, MemoryKind, Mr, Part, REQUESTS_MAX, RecvComm, Request, SendComm};
 
@@ -110,7 +110,7 @@ pub(crate) unsafe extern "C" fn isend_v6<Size: TryInto<usize>>(
         let mut copy = (bytes > 0 && faults::must_corrupt("net.isend")).then(|| {
             // SAFETY: the buffer is readable.
             let mut copy = unsafe { slice::from_raw_parts(data, bytes) }.to_vec();
-            Process::flip(&mut copy);
+            Process::<()>::flip(&mut copy);
             copy
         });
         let data = copy.as_mut().map_or(data, Vec::as_mut_ptr);
@@ -203,7 +203,7 @@ pub(crate) unsafe extern "C" fn test(request: Pointer, done: &mut c_int, size: O
         }
         if let Some(data) = own.received {
             // SAFETY: that many bytes have just been received there.
-            Process::flip(unsafe { slice::from_raw_parts_mut(data, bytes) });
+            Process::<()>::flip(unsafe { slice::from_raw_parts_mut(data, bytes) });
         }
         (pending[ticket.index], *done) = (None, 1);
         if let Some(size) = size {

@@ -1,11 +1,13 @@
 //! `RINGLAB_FAULTS`: the fault plan of a real process, where a delay sleeps and a crash kills.
 
-use std::sync::LazyLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use ringlab_base::ErrorKind;
-use ringlab_fake_machine::{Effect, Fault, RANK_VARIABLES, Uses};
+use ringlab_base::os::RANK_VARIABLES;
+use ringlab_fake_lab::{Call, Fault, Journal, Lab, Process};
 use ringlab_net::plugin::abi::Status;
 
 use crate::boundary::announce;
@@ -13,39 +15,52 @@ use crate::boundary::announce;
 const VARIABLE: &str = "RINGLAB_FAULTS";
 
 /// This rank's faults, or `None` if the variable cannot be read.
-static PLAN: LazyLock<Option<Vec<Planned>>> = LazyLock::new(|| {
-    let plan = read_plan().inspect_err(|cause| announce(format_args!("{VARIABLE}: {cause}"))).ok()?;
+static FAULTS: LazyLock<Option<Vec<Fault>>> =
+    LazyLock::new(|| read_faults().inspect_err(|cause| announce(format_args!("{VARIABLE}: {cause}"))).ok());
+
+/// This process, in a lab that applies those faults. There is none if there are no faults.
+static PROCESS: LazyLock<Option<Process<()>>> = LazyLock::new(|| {
+    let faults = FAULTS.as_ref().filter(|faults| !faults.is_empty())?;
+    let lab = Lab::reporting_to((), Arc::new(Announcer::default()));
+    faults.iter().for_each(|fault| lab.plan(Fault::new(fault.call, fault.effect).at(fault.uses)));
     // SAFETY: the function is this library's, and the C library runs it before it unloads the library.
     unsafe { libc::atexit(report_unfired) };
-    Some(plan)
+    Some(lab.spawn(0))
 });
 
-struct Planned {
-    fault: Fault,
-    uses: AtomicU64,
-    /// Whether a corruption waits for its call to move some bytes.
-    is_due: AtomicBool,
-    has_fired: AtomicBool,
-}
+/// The positions of the faults that have fired.
+static FIRED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
-impl Planned {
-    fn fire(&self) {
-        if !self.has_fired.swap(true, Relaxed) {
-            announce(format_args!("injecting {}", self.fault));
+/// Counts calls, and says on standard error when a fault first fires.
+#[derive(Default)]
+struct Announcer(Mutex<BTreeMap<&'static str, u64>>);
+
+impl Journal for Announcer {
+    fn count(&self, call: &Call) -> u64 {
+        *self.0.lock().entry(call.name()).and_modify(|uses| *uses += 1).or_insert(1)
+    }
+
+    fn fired(&self, position: usize) {
+        if let Some(faults) = FAULTS.as_ref().filter(|_| FIRED.lock().insert(position)) {
+            announce(format_args!("injecting {}", faults[position]));
         }
+    }
+
+    fn now(&self) -> Duration {
+        Duration::ZERO
     }
 }
 
-fn read_plan() -> Result<Vec<Planned>, String> {
+fn read_faults() -> Result<Vec<Fault>, String> {
     let text = std::env::var_os(VARIABLE).unwrap_or_default();
-    let mut plan = Vec::new();
+    let mut faults = Vec::new();
     for entry in text.to_string_lossy().split([',', ';', '\n']).map(str::trim).filter(|entry| !entry.is_empty()) {
         let fault = Fault::parse(entry, ringlab_fake_net::CALLS).map_err(|invalid| invalid.to_string())?;
         if fault.rank.is_none() || fault.rank == Some(own_rank(&fault)?) {
-            plan.push(Planned { fault, uses: 0.into(), is_due: false.into(), has_fired: false.into() });
+            faults.push(fault);
         }
     }
-    Ok(plan)
+    Ok(faults)
 }
 
 fn own_rank(fault: &Fault) -> Result<usize, String> {
@@ -54,54 +69,27 @@ fn own_rank(fault: &Fault) -> Result<usize, String> {
 }
 
 extern "C" fn report_unfired() {
-    for planned in PLAN.iter().flatten().filter(|planned| !planned.has_fired.load(Relaxed)) {
-        announce(format_args!("{} never fired", planned.fault));
+    // In a forked child, a thread of the parent's may hold the lock for ever.
+    let Some(fired) = FIRED.try_lock_for(Duration::from_secs(1)) else { return };
+    for (fault, _) in FAULTS.iter().flatten().zip(0..).filter(|(_, position)| !fired.contains(position)) {
+        announce(format_args!("{fault} never fired"));
     }
 }
 
-fn planned_for(call: &str) -> impl Iterator<Item = &'static Planned> {
-    PLAN.iter().flatten().filter(move |planned| planned.fault.call.name() == call)
+/// The process and the call of this name, unless there are no faults to apply.
+fn planned(name: &str) -> Option<(&'static Process<()>, &'static Call)> {
+    Some((PROCESS.as_ref()?, ringlab_fake_net::CALLS.iter().find(|call| call.name() == name)?))
 }
 
 /// Counts a call and applies the plan. It gives the status that the call must fail with, if any.
 pub(crate) fn enter(call: &str) -> Option<Status> {
-    if PLAN.is_none() {
+    if FAULTS.is_none() {
         return Some(ErrorKind::InvalidUsage.code());
     }
-    let mut verdict = None;
-    for planned in planned_for(call) {
-        let nth = planned.uses.fetch_add(1, Relaxed) + 1;
-        let strikes = match planned.fault.uses {
-            Uses::All => true,
-            Uses::Only(only) => nth == only,
-            Uses::From(first) => nth >= first,
-        };
-        if strikes && verdict.is_none() {
-            verdict = strike(planned);
-        }
-    }
-    verdict
-}
-
-fn strike(planned: &Planned) -> Option<Status> {
-    if planned.fault.effect == Effect::Corrupt {
-        planned.is_due.store(true, Relaxed);
-        return None;
-    }
-    planned.fire();
-    match planned.fault.effect {
-        Effect::Error(status) => return Some(status.unwrap_or(planned.fault.call.usual_status())),
-        Effect::Delay(delay) => std::thread::sleep(delay),
-        Effect::Hang => loop {
-            std::thread::park();
-        },
-        // SAFETY: it ends this process, as asked, and without a core file.
-        _ => _ = unsafe { libc::raise(libc::SIGKILL) },
-    }
-    None
+    planned(call).and_then(|(process, call)| process.enter(call).err()).map(|injected| injected.status)
 }
 
 /// Whether the bytes that this call moves must be damaged. Ask only when there are some.
 pub(crate) fn must_corrupt(call: &str) -> bool {
-    planned_for(call).filter(|planned| planned.is_due.swap(false, Relaxed)).map(Planned::fire).count() > 0
+    planned(call).is_some_and(|(process, call)| process.must_corrupt(call))
 }

@@ -83,7 +83,7 @@ impl<'a> HostPath<'a> {
     /// The file's text, without a byte-order mark or space round it.
     pub fn text(&self) -> io::Result<String> {
         let bytes = self.noted(self.context.os().files.read(&self.path, FILE_BYTES_MAX))?;
-        Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
+        Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
     }
 
     /// What `parse` makes of the file's text. `expected` says what that should be, as in `a number`.

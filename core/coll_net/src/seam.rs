@@ -36,11 +36,6 @@ pub trait CollNet: Send + Sync {
     /// Whether its comms have [`CollComm::iallgather`] and [`CollComm::ireducescatter`], which came with v8.
     fn has_windows(&self) -> bool;
 
-    /// Joins physical devices into a new one, and gives its number: `makeVDevice`.
-    fn make_virtual_device(&self, _members: &[i32]) -> Result<usize> {
-        Err(absent("makeVDevice"))
-    }
-
     /// Ends the context, even if it fails. Every comm is closed by now; an abandoned [`Connect`] job puts it off.
     fn finalize(self: Box<Self>) -> Result<()>;
 }

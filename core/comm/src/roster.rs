@@ -42,8 +42,6 @@ pub(crate) struct Name {
 }
 
 const OF_THE_JOB: &str = "of the job";
-/// Where launchers put a process's rank. Those that run inside another come first.
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 impl Name {
     pub(crate) fn new(rank: usize, job_rank: Option<usize>) -> Self {
@@ -104,7 +102,7 @@ impl Roster {
 
 /// The rank that a launcher gave this process, if one did.
 pub(crate) fn launched_rank(context: &Context) -> Option<usize> {
-    RANK_VARIABLES.iter().find_map(|name| context.os().environment.variable(name)?.parse().ok())
+    ringlab_base::os::RANK_VARIABLES.iter().find_map(|name| context.os().environment.variable(name)?.parse().ok())
 }
 
 pub(crate) fn local_address(name: u64) -> Address {

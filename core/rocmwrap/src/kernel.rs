@@ -133,7 +133,7 @@ fn has_symbol(symbols: &str, part: &str) -> bool {
 /// A file's text, decompressed if need be. Any trouble but its absence is logged.
 fn read(context: &Context, path: &str, bytes_max: usize) -> Option<String> {
     match context.os().files.read(Path::new(path), bytes_max).and_then(|bytes| unpack(bytes, bytes_max)) {
-        Ok(bytes) => Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),
+        Ok(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
         Err(error) => {
             if error.kind() != io::ErrorKind::NotFound {
                 context.log().warn(format_args!("cannot read {path}: {error}"));

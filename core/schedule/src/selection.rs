@@ -48,7 +48,7 @@ impl Selection {
     pub fn parse(text: &str, names: &'static [&'static str]) -> Result<Self, SelectionError> {
         assert!(names.len() <= u32::BITS as usize, "a selection has room for 32 names");
         let mut selection = Self::default();
-        for (index, entry) in items(text.trim_start_matches('\u{feff}'), ';').enumerate() {
+        for (index, entry) in items(text, ';').enumerate() {
             match entry.split_once(':') {
                 Some((name, list)) => {
                     let collective = Collective::from_name(name.trim())

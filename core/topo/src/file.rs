@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 
 use ringlab_base::log::Subsystem;
-use ringlab_base::params::{Param, decode};
+use ringlab_base::params::Param;
 use ringlab_base::pci::PciAddress;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use roxmltree::{Document, Node};
@@ -57,7 +57,7 @@ impl File {
         match context.os().files.read(Path::new(path), FILE_BYTES_MAX) {
             Ok(bytes) => {
                 context.log().info(Subsystem::Graph, format_args!("Loading topology file {path}"));
-                Self::parse(decode(&bytes).trim()).map_err(refuse)
+                Self::parse(ringlab_text::decode(&bytes).0.trim()).map_err(refuse)
             }
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(refuse(error.to_string())),
             Err(error) => {

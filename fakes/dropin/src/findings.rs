@@ -1,15 +1,14 @@
-//! Reading the books when a run has ended.
+//! Reading the journal when a run has ended.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::PathBuf;
 
-use ringlab_fake_machine::{Call, Fault};
+use ringlab_fake_machine::{Call, Fault, Leak, Misuse};
 use serde::{Deserialize, Serialize};
 
-use crate::books::{COUNT_BYTES, ENTRY_BYTES};
+use crate::journal::{COUNT_BYTES, ENTRY_BYTES};
 use crate::{Folder, calls};
 
 /// What a run's processes did with the fake machine.
@@ -21,7 +20,7 @@ pub struct Findings {
     /// What the processes still held when they ended.
     pub leaks: Vec<Leak>,
     /// Breaches of a library's contract.
-    pub misuses: Vec<Note>,
+    pub misuses: Vec<Misuse>,
     /// What was asked for and is not modelled.
     pub unmodelled: Vec<String>,
     /// The planned faults that never took effect.
@@ -40,65 +39,26 @@ pub struct Use {
     pub count: u64,
 }
 
-/// Things of one kind, from one call, that a rank never released.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Leak {
-    /// Who held them.
-    pub rank: usize,
-    /// Such as `device allocation`.
-    pub kind: String,
-    /// The call that gave them out.
-    pub call: &'static str,
-    /// The use of that call which gave out the first.
-    pub first_use: u64,
-    /// How many there are.
-    pub count: usize,
-}
-
-/// Something that a rank did, once or more often.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Note {
-    /// Who did it.
-    pub rank: usize,
-    /// What was done.
-    pub message: String,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Heading {
+pub(crate) enum NoteKind {
     Misuse,
     Unmodelled,
 }
 
-impl fmt::Display for Leak {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {} never released a {} (from {}#{})", self.rank, self.kind, self.call, self.first_use)?;
-        if self.count > 1 { write!(f, ", nor {} more like it", self.count - 1) } else { Ok(()) }
-    }
-}
-
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {} {}", self.rank, self.message)
-    }
-}
-
 impl Findings {
     pub(crate) fn read(folder: &Folder, faults: &[Fault]) -> io::Result<Self> {
-        let has_fired = |position: usize| folder.books("fired").join(position.to_string()).exists();
+        let has_fired = |position: usize| folder.journal("fired").join(position.to_string()).exists();
         let unfired = faults.iter().zip(0..).filter(|&(_, position)| !has_fired(position)).map(|(&fault, _)| fault);
         let mut findings =
             Self { uses: uses(folder)?, leaks: leaks(folder)?, unfired: unfired.collect(), ..Self::default() };
-        let (notes, mut seen) = (fs::read(folder.books("notes")).unwrap_or_default(), BTreeSet::new());
+        let (notes, mut seen) = (fs::read(folder.journal("notes")).unwrap_or_default(), BTreeSet::new());
         for note in notes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
-            let (heading, rank, message): (Heading, usize, String) = note;
-            match heading {
-                Heading::Misuse if seen.insert((Some(rank), message.clone())) => {
-                    findings.misuses.push(Note { rank, message })
+            let (kind, rank, message): (NoteKind, usize, String) = note;
+            match kind {
+                NoteKind::Misuse if seen.insert((Some(rank), message.clone())) => {
+                    findings.misuses.push(Misuse::new(rank, message))
                 }
-                Heading::Unmodelled if seen.insert((None, message.clone())) => findings.unmodelled.push(message),
+                NoteKind::Unmodelled if seen.insert((None, message.clone())) => findings.unmodelled.push(message),
                 _ => {}
             }
         }
@@ -110,10 +70,10 @@ impl Findings {
     }
 }
 
-/// The files in a folder of the books, each with the rank that starts its name.
+/// The files in a folder of the journal, each with the rank that starts its name.
 fn by_rank(folder: &Folder, name: &str) -> io::Result<Vec<(usize, PathBuf)>> {
     let rank = |entry: &fs::DirEntry| entry.file_name().to_str()?.split('-').next()?.parse().ok();
-    Ok(folder.books(name).read_dir()?.flatten().filter_map(|entry| Some((rank(&entry)?, entry.path()))).collect())
+    Ok(folder.journal(name).read_dir()?.flatten().filter_map(|entry| Some((rank(&entry)?, entry.path()))).collect())
 }
 
 fn word(bytes: &[u8]) -> u64 {
@@ -133,7 +93,7 @@ fn uses(folder: &Folder) -> io::Result<Vec<Use>> {
 }
 
 fn leaks(folder: &Folder) -> io::Result<Vec<Leak>> {
-    let mut leaks = BTreeMap::new();
+    let mut held = Vec::new();
     for (rank, path) in by_rank(folder, "ledgers")? {
         let (mut ledger, mut entry) = (BufReader::new(File::open(path)?), [0; ENTRY_BYTES]);
         // Entries are used from the start, and keep their kind when they are released.
@@ -141,12 +101,8 @@ fn leaks(folder: &Folder) -> io::Result<Vec<Leak>> {
             let (nth, position) = (word(&entry), u16::from_ne_bytes([entry[8], entry[9]]));
             let Some(call) = calls().get(usize::from(position)).filter(|_| nth != 0) else { continue };
             let kind = String::from_utf8_lossy(&entry[10..]).trim_end_matches('\0').to_owned();
-            let (first_use, count) = leaks.entry((rank, call.name(), kind)).or_insert((nth, 0));
-            (*first_use, *count) = (nth.min(*first_use), *count + 1);
+            held.push((rank, kind, call.name(), nth));
         }
     }
-    Ok(leaks
-        .into_iter()
-        .map(|((rank, call, kind), (first_use, count))| Leak { rank, kind, call, first_use, count })
-        .collect())
+    Ok(Leak::group(held))
 }

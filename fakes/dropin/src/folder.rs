@@ -3,11 +3,11 @@
 //! | Path | Holds |
 //! |---|---|
 //! | `machine.json`, `root/` | the machine, and its files |
-//! | `books/plan` | the faults, one a line |
-//! | `books/fired/N` | an empty file for each that has fired |
-//! | `books/counts/RANK` | how often a rank has made each call, and when it first did |
-//! | `books/ledgers/RANK-ID` | what one process holds |
-//! | `books/notes` | misuse, and what was not modelled |
+//! | `journal/plan` | the faults, one a line |
+//! | `journal/fired/N` | an empty file for each that has fired |
+//! | `journal/counts/RANK` | how often a rank has made each call, and when it first did |
+//! | `journal/ledgers/RANK-ID` | what one process holds |
+//! | `journal/notes` | misuse, and what was not modelled |
 //! | `memory/HOLDER/` | one process's device memory, and how much of each GPU that takes |
 //!
 //! Nothing outlives the run, and one build writes and reads it all, so the files have no version.
@@ -43,7 +43,7 @@ impl Folder {
         if store != path {
             std::os::unix::fs::symlink(store.join("memory"), folder.memory())?;
         }
-        fs::create_dir(folder.books(""))?;
+        fs::create_dir(folder.journal(""))?;
         folder.machine.files().write_to(&folder.root())?;
         Ok(folder)
     }
@@ -68,11 +68,11 @@ impl Folder {
         self.path.join("root")
     }
 
-    /// Opens new books with a plan of faults, runs `job`, and reads them. No process of the job may outlive it.
+    /// Opens a new journal with a plan of faults, runs `job`, and reads the journal. No process of the job may outlive it.
     pub fn audit<T>(&self, faults: &[Fault], job: impl FnOnce() -> T) -> io::Result<(T, Findings)> {
-        fs::remove_dir_all(self.books(""))?;
-        ["fired", "counts", "ledgers"].into_iter().try_for_each(|name| fs::create_dir_all(self.books(name)))?;
-        fs::write(self.books("plan"), faults.iter().map(|fault| format!("{fault}\n")).collect::<String>())?;
+        fs::remove_dir_all(self.journal(""))?;
+        ["fired", "counts", "ledgers"].into_iter().try_for_each(|name| fs::create_dir_all(self.journal(name)))?;
+        fs::write(self.journal("plan"), faults.iter().map(|fault| format!("{fault}\n")).collect::<String>())?;
         let outcome = std::thread::scope(|scope| {
             let (_running, has_ended) = channel::<()>();
             scope.spawn(move || {
@@ -87,8 +87,8 @@ impl Folder {
         Ok((outcome, Findings::read(self, faults)?))
     }
 
-    pub(crate) fn books(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.path.join("books").join(name)
+    pub(crate) fn journal(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path.join("journal").join(name)
     }
 
     pub(crate) fn memory(&self) -> PathBuf {

@@ -7,15 +7,15 @@
 //! The processes of a run share a [`Folder`], which the launcher owns. The machine, the fault plan, the counts of calls,
 //! the ledgers and device memory all lie there, so they outlive a crash.
 
-mod books;
 mod entry;
 mod findings;
 mod folder;
 mod fork;
+mod journal;
 mod memory;
 mod names;
 mod session;
 
-pub use findings::{Findings, Leak, Note, Use};
+pub use findings::{Findings, Use};
 pub use folder::{FOLDER_VARIABLE, Folder};
 pub use names::calls;

@@ -6,14 +6,14 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, OnceLock};
 
-use ringlab_base::os::Os;
+use ringlab_base::os::{Os, RANK_VARIABLES};
 use ringlab_fake_amdsmi::FakeAmdSmi;
 use ringlab_fake_gpu::FakeGpu;
-use ringlab_fake_machine::{Fault, Lab, Process, RANK_VARIABLES};
+use ringlab_fake_machine::{Fault, Lab, Process};
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_fake_roctx::FakeRoctx;
 
-use crate::books::Books;
+use crate::journal::JournalFiles;
 use crate::memory::Memory;
 use crate::{FOLDER_VARIABLE, Folder, calls};
 
@@ -42,8 +42,8 @@ impl Session {
     fn join(path: &Path) -> io::Result<Self> {
         let folder = Folder::open(path)?;
         let rank = RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse::<u16>().ok()).unwrap_or(0);
-        let lab = Lab::reporting_to(folder.machine().clone(), Arc::new(Books::open(&folder, rank.into())?));
-        for line in std::fs::read_to_string(folder.books("plan"))?.lines() {
+        let lab = Lab::reporting_to(folder.machine().clone(), Arc::new(JournalFiles::open(&folder, rank.into())?));
+        for line in std::fs::read_to_string(folder.journal("plan"))?.lines() {
             lab.plan(Fault::parse(line, calls()).map_err(io::Error::other)?);
         }
         // A lab numbers its processes as they start.
@@ -103,7 +103,7 @@ pub(crate) fn roctx() -> Option<FakeRoctx> {
 /// Runs as the process exits.
 pub(crate) extern "C" fn leave() {
     if let Some(Some(session)) = SESSION.get() {
-        // A forked child has no books of its own until it uses the GPU, and may hold a copy of a locked lock.
+        // A forked child has no journal of its own until it uses the GPU, and may hold a copy of a locked lock.
         let rocm = session.rocm.get().filter(|_| session.engine_owner.load(Relaxed) == std::process::id());
         rocm.inspect(|rocm| rocm.gpu().forget_closed_descriptors());
         session.memory.leave();

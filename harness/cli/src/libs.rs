@@ -53,16 +53,10 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-#[cfg(feature = "libs")]
 pub(crate) fn unpack(release: Release) -> Result<Folders, Box<dyn Error>> {
     let whole = ringlab_libs::unpack()?;
     let root = whole.root().to_owned();
     let part = if release == Release::V2_28 { whole.nccl_2_28() } else { whole };
     let collectives = if release == Release::V2_28 { part.lib() } else { part.collectives() };
     Ok(Folders { root, release: part.root().to_owned(), collectives, lib: part.lib(), include: part.include() })
-}
-
-#[cfg(not(feature = "libs"))]
-pub(crate) fn unpack(_: Release) -> Result<Folders, Box<dyn Error>> {
-    Err("this ringlab was built without its `libs` feature, and carries no libraries".into())
 }

@@ -36,7 +36,7 @@ enum Command {
     PluginCheck(plugin_check::Args),
     Bench(bench::Args),
     #[command(flatten)]
-    Gate(ringlab_runner::Command),
+    Gate(ringlab_gate::Command),
     Libs(libs::Args),
     Params(params::Args),
     Completions(manual::Completions),
@@ -44,20 +44,20 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { json, command } = ringlab_runner::parse();
+    let Cli { json, command } = ringlab_gate::parse();
     let outcome = match command {
         Command::Sim(args) => sim::run(args, json),
         Command::Run(args) => run::run(args, json),
         Command::Topo(args) => topo::run(args, json),
         Command::PluginCheck(args) => plugin_check::run(args, json),
         Command::Bench(args) => bench::run(args, json),
-        Command::Gate(command) => ringlab_runner::run(command, json),
+        Command::Gate(command) => ringlab_gate::run(command, json),
         Command::Libs(args) => libs::run(args, json),
         Command::Params(args) => params::run(args, json),
         Command::Completions(args) => manual::completions(args, Cli::command(), json),
         Command::Manual(args) => manual::manual(args, Cli::command(), json),
     };
-    outcome.unwrap_or_else(|error| ringlab_runner::refuse(error, json))
+    outcome.unwrap_or_else(|error| ringlab_gate::refuse(error, json))
 }
 
 /// Prints a line on standard output. A reader that has gone away, as `head` does, is no error, but a full disk is.

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use ringlab_conformance::{Finding, Options, Report, Status, rules};
 use ringlab_input::{Invalid, Span, pick};
+use ringlab_plugin_check::{Finding, Options, Report, Status, rules};
 
 /// Check a net plugin against the contract
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ fn timeout(text: &str) -> Result<Duration, Invalid> {
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     if let Some(task) = args.worker {
-        match ringlab_conformance::work(&task)? {}
+        match ringlab_plugin_check::work(&task)? {}
     }
     let Some(library) = args.library.filter(|_| !args.list) else {
         list(json);
@@ -54,7 +54,7 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     let program = std::env::current_exe()?.to_string_lossy().into_owned();
     let mut options = Options::new(vec![program, "plugin-check".into(), "--worker".into()], library, args.timeout);
     (options.abi, options.only) = (args.abi, args.rule);
-    let report = ringlab_conformance::check(&options)?;
+    let report = ringlab_plugin_check::check(&options)?;
     if json {
         crate::print(serde_json::to_string(&report)?);
     } else {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use ringlab_base::os::Os;
 use ringlab_fake_machine::Machine;
 use ringlab_input::write_atomically;
-use ringlab_survey::Survey;
+use ringlab_topo_command::Survey;
 
 /// Show the GPUs, links and NICs that the core discovers
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use ringlab_schedule::{Algorithm, Collective, Selection};
 use crate::{Target, bytes_of};
 
 // The runner keeps it private, and it depends on nothing.
-#[path = "../../runner/src/filter.rs"]
+#[path = "../../gate/src/filter.rs"]
 mod filter;
 
 /// `CALL[@RANK][#N[+]]=EFFECT`.

@@ -114,3 +114,7 @@ pub trait Library: Send + Sync {
     /// The address of a function or a data symbol.
     fn symbol(&self, name: &str) -> Option<NonNull<c_void>>;
 }
+
+/// Where launchers put a process's rank: ringlab and torchrun, Open MPI, PMIx, MPICH, and Slurm. A launcher that runs
+/// inside another comes first.
+pub const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];

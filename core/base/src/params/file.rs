@@ -11,19 +11,6 @@ pub(super) struct Line<'a> {
     pub(super) traps: Vec<&'static str>,
 }
 
-/// The text of a file in UTF-8 or, with a byte-order mark, UTF-16, with every kind of line end turned into `\n`.
-pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&body.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xfe, 0xff, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, body @ ..] | body => String::from_utf8_lossy(body).into_owned(),
-    };
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
 pub(super) fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
     let numbered = text.lines().map(str::trim_end).zip(1..);
     numbered.filter(|(line, _)| !line.is_empty() && !line.trim_start().starts_with('#')).map(|(line, number)| {

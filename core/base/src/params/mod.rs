@@ -8,7 +8,6 @@ mod integer;
 mod no_effect;
 mod sources;
 
-pub use file::decode;
 pub use no_effect::{has_library_prefix, why_no_effect};
 pub use sources::{Origin, Setting, Sources};
 

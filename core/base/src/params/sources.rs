@@ -141,7 +141,7 @@ impl Sources {
         match os.files.read(path, FILE_BYTES_MAX) {
             Ok(bytes) => {
                 let end = self.warnings.len() + WARNINGS_MAX;
-                file::lines(&file::decode(&bytes)).for_each(|line| self.add(path, line));
+                file::lines(&ringlab_text::decode(&bytes).0).for_each(|line| self.add(path, line));
                 if let more @ 1.. = self.warnings.len().saturating_sub(end) {
                     self.warnings.truncate(end);
                     self.warnings.push(format!("{}: and {more} more such warnings", path.display()));

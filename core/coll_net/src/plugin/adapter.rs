@@ -56,11 +56,6 @@ impl CollNet for PluginCollNet {
         self.0.table().has(Slot::Iallgather) && self.0.table().has(Slot::Ireducescatter)
     }
 
-    fn make_virtual_device(&self, members: &[i32]) -> Result<usize> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.0.table().make_virtual_device(members) }?)
-    }
-
     fn finalize(self: Box<Self>) -> Result<()> {
         // A table with no device may leave every other slot null.
         let has_finalize = self.0.table().has(Slot::Finalize);

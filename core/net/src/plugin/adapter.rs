@@ -82,11 +82,6 @@ impl Net for PluginNet {
         Ok(end.map(|end| end as _))
     }
 
-    fn make_virtual_device(&self, members: &[i32]) -> Result<usize> {
-        // SAFETY: see the module.
-        Ok(unsafe { self.session.table().make_virtual_device(members) }?)
-    }
-
     fn takes_attributes(&self) -> bool {
         self.session.table().has(Slot::SetNetAttr)
     }

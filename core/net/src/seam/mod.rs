@@ -43,11 +43,6 @@ pub trait Net: Send + Sync {
         offload: Option<&mut DeviceHandle>,
     ) -> Result<Option<Box<dyn SendComm>>>;
 
-    /// Joins physical devices into a new one, and gives its number: `makeVDevice`.
-    fn make_virtual_device(&self, _members: &[i32]) -> Result<usize> {
-        Err(absent("makeVDevice"))
-    }
-
     /// Whether [`Net::set_attributes`] does anything.
     fn takes_attributes(&self) -> bool {
         false

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use ringlab_amdsmi::Reply;
 use ringlab_amdsmi::sys::{self, Handle, Status};
 use ringlab_fake_machine::description::Gpu;
-use ringlab_fake_machine::{Call, Machine, Record};
+use ringlab_fake_machine::{CValue, Call, Machine};
 
 use super::{Card, TEXT, store, store_text};
 use crate::FakeAmdSmi;
@@ -13,8 +13,8 @@ use crate::FakeAmdSmi;
 const VENDOR: &str = "Advanced Micro Devices Inc. [AMD/ATI]";
 const UUID_BYTES: u32 = 38;
 
-fn text(text: &str) -> Record {
-    Record::text(TEXT, text)
+fn text(text: &str) -> CValue {
+    CValue::text(TEXT, text)
 }
 
 fn partition(mode: &str) -> Reply<&str> {
@@ -68,13 +68,13 @@ impl Card<'_> {
         unsafe { store_text(to, UUID_BYTES as usize, &uuid) }
     }
 
-    pub(super) fn amdsmi_get_gpu_asic_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_asic_info(&self) -> Reply<CValue> {
         let gpu = self.gpu;
         let [major, minor, stepping] = gpu.gfx_version().unwrap_or_default();
         // It is meant to be printed in hex, so gfx1100 is 0x1100.
         let target = u64::from_str_radix(&format!("{major}{minor:x}{stepping:x}"), 16).unwrap_or(u64::MAX);
         let serial = Some(self.serial()).filter(|&serial| serial != 0).map(|serial| format!("{serial:016X}"));
-        Ok(Record::zeros(896)
+        Ok(CValue::zeros(896)
             .with(0, text(&gpu.name))
             .with(256, u32::from(Gpu::VENDOR_ID))
             .with(260, text(VENDOR))
@@ -87,32 +87,32 @@ impl Card<'_> {
             .with(808, u32::from(gpu.subsystem_id)))
     }
 
-    pub(super) fn amdsmi_get_gpu_board_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_board_info(&self) -> Reply<CValue> {
         let serial = text(&format!("{:016x}", self.serial()));
-        Ok(Record::zeros(1792).with(256, serial).with(768, text(&self.gpu.name)).with(1024, text(VENDOR)))
+        Ok(CValue::zeros(1792).with(256, serial).with(768, text(&self.gpu.name)).with(1024, text(VENDOR)))
     }
 
-    pub(super) fn amdsmi_get_gpu_kfd_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_kfd_info(&self) -> Reply<CValue> {
         let (id, node) = (Machine::kfd_id(self.index) as u64, self.machine.kfd_node(self.index) as u32);
-        Ok(Record::zeros(64).with(0, id).with(8, node).with(12, u32::from(self.gpu.partition)))
+        Ok(CValue::zeros(64).with(0, id).with(8, node).with(12, u32::from(self.gpu.partition)))
     }
 
-    pub(super) fn amdsmi_get_gpu_driver_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_driver_info(&self) -> Reply<CValue> {
         Ok([Machine::DRIVER_VERSION, "", "amdgpu"].map(text).into())
     }
 
-    pub(super) fn amdsmi_get_gpu_vbios_info(&self) -> Reply<Record> {
-        Ok(Record::zeros(1568).with(0, text(&self.gpu.name)).with(512, text(&self.gpu.firmware.vbios)))
+    pub(super) fn amdsmi_get_gpu_vbios_info(&self) -> Reply<CValue> {
+        Ok(CValue::zeros(1568).with(0, text(&self.gpu.name)).with(512, text(&self.gpu.firmware.vbios)))
     }
 
     pub(super) fn amdsmi_get_gpu_vram_vendor(&self) -> Reply<&str> {
         Ok("UNKNOWN")
     }
 
-    pub(super) fn amdsmi_get_gpu_vram_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_vram_info(&self) -> Reply<CValue> {
         const HBM: u32 = 1;
         const GDDR6: u32 = 22;
-        Ok(Record::zeros(584)
+        Ok(CValue::zeros(584)
             .with(0, if self.gpu.has_ecc() { HBM } else { GDDR6 })
             .with(4, text(self.amdsmi_get_gpu_vram_vendor()?))
             .with(264, self.gpu.memory >> 20)
@@ -136,8 +136,8 @@ impl Card<'_> {
     }
 
     /// The mode cannot be changed, so it is the only one on offer.
-    pub(super) fn amdsmi_get_gpu_memory_partition_config(&self) -> Reply<Record> {
-        partition(&self.gpu.memory_partition).map(|_| Record::zeros(872).with(0, [self.memory_mode(); 2]))
+    pub(super) fn amdsmi_get_gpu_memory_partition_config(&self) -> Reply<CValue> {
+        partition(&self.gpu.memory_partition).map(|_| CValue::zeros(872).with(0, [self.memory_mode(); 2]))
     }
 
     pub(super) unsafe fn amdsmi_get_gpu_accelerator_partition_profile(
@@ -150,7 +150,7 @@ impl Card<'_> {
         let kind = ["SPX", "DPX", "TPX", "QPX", "CPX"].iter().zip(1..).find(|(name, _)| **name == mode);
         let count = self.machine.gpus.iter().filter(|other| other.bus_address() == self.gpu.bus_address()).count();
         let fields = [kind.map_or(0, |(_, number)| number), count as u32, self.memory_mode()];
-        unsafe { store(profile, Record::zeros(1152).with(0, fields)) }
+        unsafe { store(profile, CValue::zeros(1152).with(0, fields)) }
     }
 }
 
@@ -183,7 +183,7 @@ impl FakeAmdSmi {
         let found = self.socket(call, socket)?.iter().filter(|&&number| kind_of(number) == kind).take(room);
         *count = found.clone().count() as u32;
         // Without a list, the caller only counts.
-        let _ = unsafe { store(list, found.map(|&number| Self::handle(number).0).collect::<Record>()) };
+        let _ = unsafe { store(list, found.map(|&number| Self::handle(number).0).collect::<CValue>()) };
         Ok(())
     }
 }

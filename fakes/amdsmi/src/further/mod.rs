@@ -15,7 +15,7 @@ use std::ffi::{c_char, c_void};
 use ringlab_amdsmi::Reply;
 use ringlab_amdsmi::sys::{Handle, Status};
 use ringlab_fake_machine::description::Gpu;
-use ringlab_fake_machine::{Call, Machine, Record};
+use ringlab_fake_machine::{CValue, Call, Machine};
 
 use crate::FakeAmdSmi;
 use crate::c::serve;
@@ -46,7 +46,7 @@ impl<'a> Card<'a> {
     }
 }
 
-unsafe fn store<T>(to: *mut T, value: impl Into<Record>) -> Reply<()> {
+unsafe fn store<T>(to: *mut T, value: impl Into<CValue>) -> Reply<()> {
     unsafe { value.into().store(to) }.then_some(()).ok_or(Status::INVAL)
 }
 
@@ -55,7 +55,7 @@ unsafe fn store_text(to: *mut c_char, room: usize, text: &str) -> Reply<()> {
     if room == 0 {
         return Err(Status::INVAL);
     }
-    unsafe { store(to, Record::text(room.min(text.len() + 1), text)) }?;
+    unsafe { store(to, CValue::text(room.min(text.len() + 1), text)) }?;
     if room > text.len() { Ok(()) } else { Err(INSUFFICIENT_SIZE) }
 }
 

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use ringlab_amdsmi::Reply;
 use ringlab_amdsmi::sys::Status;
 use ringlab_fake_gpu::{FakeGpu, User};
-use ringlab_fake_machine::{Call, Record};
+use ringlab_fake_machine::{CValue, Call};
 
 use super::{Card, INSUFFICIENT_SIZE, TEXT, store};
 use crate::FakeAmdSmi;
@@ -22,15 +22,15 @@ impl Card<'_> {
             return Ok(());
         }
         let entry = |User { id, name, bytes }: &User| {
-            Record::zeros(704).with(0, Record::text(TEXT, name)).with(256, *id).with(264, *bytes).with(352, *bytes)
+            CValue::zeros(704).with(0, CValue::text(TEXT, name)).with(256, *id).with(264, *bytes).with(352, *bytes)
         };
-        unsafe { store(list, users.iter().take(room).map(entry).collect::<Record>()) }?;
+        unsafe { store(list, users.iter().take(room).map(entry).collect::<CValue>()) }?;
         if room < users.len() { Err(OUT_OF_RESOURCES) } else { Ok(()) }
     }
 }
 
-fn summary((id, bytes): (u32, u64)) -> Record {
-    Record::zeros(32).with(0, id).with(8, bytes)
+fn summary((id, bytes): (u32, u64)) -> CValue {
+    CValue::zeros(32).with(0, id).with(8, bytes)
 }
 
 impl FakeAmdSmi {
@@ -52,7 +52,7 @@ impl FakeAmdSmi {
         let (all, room) = (holdings.len(), if list.is_null() { usize::MAX } else { *count as usize });
         *count = all.min(room) as u32;
         // Without a list, the caller only counts.
-        let _ = unsafe { store(list, holdings.into_iter().take(room).map(summary).collect::<Record>()) };
+        let _ = unsafe { store(list, holdings.into_iter().take(room).map(summary).collect::<CValue>()) };
         if room < all { Err(INSUFFICIENT_SIZE) } else { Ok(()) }
     }
 

@@ -3,7 +3,7 @@
 use ringlab_amdsmi::Reply;
 use ringlab_amdsmi::sys::Status;
 use ringlab_fake_gpu::FakeGpu;
-use ringlab_fake_machine::Record;
+use ringlab_fake_machine::CValue;
 
 use super::{Card, store};
 
@@ -58,9 +58,9 @@ impl Card<'_> {
     }
 
     /// Power is in watts, but the limit is in microwatts, as the library passes on the driver's file.
-    pub(super) fn amdsmi_get_power_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_power_info(&self) -> Reply<CValue> {
         let sensors = &self.gpu.sensors;
-        Ok(Record::zeros(192)
+        Ok(CValue::zeros(192)
             .with(0, u64::from(sensors.power_w))
             .with(8, [sensors.power_w; 2])
             .with(16, [u64::from(ABSENT); 3])
@@ -87,12 +87,12 @@ impl Card<'_> {
     }
 
     /// A clock has one level.
-    pub(super) fn amdsmi_get_clock_info(&self, clock: u32) -> Reply<Record> {
-        Ok(Record::zeros(32).with(0, [self.megahertz(clock)?; 3]))
+    pub(super) fn amdsmi_get_clock_info(&self, clock: u32) -> Reply<CValue> {
+        Ok(CValue::zeros(32).with(0, [self.megahertz(clock)?; 3]))
     }
 
-    pub(super) fn amdsmi_get_clk_freq(&self, clock: u32) -> Reply<Record> {
-        Ok(Record::zeros(280).with(4, 1u32).with(16, u64::from(self.megahertz(clock)?) * MILLION))
+    pub(super) fn amdsmi_get_clk_freq(&self, clock: u32) -> Reply<CValue> {
+        Ok(CValue::zeros(280).with(4, 1u32).with(16, u64::from(self.megahertz(clock)?) * MILLION))
     }
 
     /// It is automatic.
@@ -100,8 +100,8 @@ impl Card<'_> {
         Ok(0)
     }
 
-    pub(super) fn amdsmi_get_gpu_activity(&self) -> Reply<Record> {
-        Ok(Record::zeros(64).with(0, [self.gpu.sensors.busy_percent, 0, ABSENT.into()]))
+    pub(super) fn amdsmi_get_gpu_activity(&self) -> Reply<CValue> {
+        Ok(CValue::zeros(64).with(0, [self.gpu.sensors.busy_percent, 0, ABSENT.into()]))
     }
 
     pub(super) fn amdsmi_get_gpu_busy_percent(&self) -> Reply<u32> {
@@ -112,12 +112,12 @@ impl Card<'_> {
         Ok(BLOCK_UMC)
     }
 
-    pub(super) fn amdsmi_get_gpu_ecc_count(&self, block: u64) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_ecc_count(&self, block: u64) -> Reply<CValue> {
         if block == BLOCK_UMC { self.amdsmi_get_gpu_total_ecc_count() } else { Err(Status::NOT_SUPPORTED) }
     }
 
-    pub(super) fn amdsmi_get_gpu_total_ecc_count(&self) -> Reply<Record> {
-        Ok(Record::zeros(64).with(0, [self.gpu.sensors.correctable_errors, self.gpu.sensors.uncorrectable_errors]))
+    pub(super) fn amdsmi_get_gpu_total_ecc_count(&self) -> Reply<CValue> {
+        Ok(CValue::zeros(64).with(0, [self.gpu.sensors.correctable_errors, self.gpu.sensors.uncorrectable_errors]))
     }
 
     pub(super) fn amdsmi_get_gpu_ecc_status(&self, block: u64) -> Reply<u32> {
@@ -131,19 +131,19 @@ impl Card<'_> {
         unsafe { store(count, 0u32) }
     }
 
-    pub(super) fn amdsmi_get_gpu_metrics_header_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_metrics_header_info(&self) -> Reply<CValue> {
         Ok(self.amdsmi_get_gpu_metrics_info()?.bytes()[..4].iter().copied().collect())
     }
 
     /// The driver's table of metrics. Release 27 widens two counters in the middle of it, and appends to it.
-    pub(super) fn amdsmi_get_gpu_metrics_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_gpu_metrics_info(&self) -> Reply<CValue> {
         let (table, shift) = match self.fake.is_release_27() {
             true => (self.gpu.metrics(4736, [1, 8]).with(4728, 0usize), 8),
             false => (self.gpu.metrics(4544, [1, 8]), 0),
         };
         let (sensors, (energy, now)) = (&self.gpu.sensors, self.energy());
         let short = |value: u32| u16::try_from(value).unwrap_or(ABSENT);
-        let clocks: Record = (0..self.gpu.dies.clamp(1, 8)).map(|_| short(sensors.clock_mhz)).collect();
+        let clocks: CValue = (0..self.gpu.dies.clamp(1, 8)).map(|_| short(sensors.clock_mhz)).collect();
         // The energy and its time, the present power, and each die's clock.
         Ok(table.with(24, [energy, now]).with(120 + shift, short(sensors.power_w)).with(312 + shift, clocks))
     }

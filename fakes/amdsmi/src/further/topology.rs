@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use ringlab_amdsmi::Reply;
 use ringlab_amdsmi::sys::{self, Handle, Status};
 use ringlab_fake_gpu::FakeGpu;
-use ringlab_fake_machine::Record;
+use ringlab_fake_machine::CValue;
 use ringlab_fake_machine::description::LinkKind;
 
 use super::{Card, store};
@@ -29,10 +29,10 @@ impl Card<'_> {
         self.amdsmi_topo_get_numa_node_number()
     }
 
-    pub(super) fn amdsmi_get_pcie_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_pcie_info(&self) -> Reply<CValue> {
         const UNKNOWN_SLOT: u32 = 3;
         let (width, generation) = (u16::from(self.gpu.pcie_width), u32::from(self.gpu.pcie_generation));
-        Ok(Record::zeros(512)
+        Ok(CValue::zeros(512)
             .with(0, width)
             .with(4, [self.gpu.pcie_megatransfers(), generation, UNKNOWN_SLOT, generation])
             .with(96, width)
@@ -40,10 +40,10 @@ impl Card<'_> {
     }
 
     /// A hive has the serial number of its first GPU, as in KFD.
-    pub(super) fn amdsmi_get_xgmi_info(&self) -> Reply<Record> {
+    pub(super) fn amdsmi_get_xgmi_info(&self) -> Reply<CValue> {
         let first = self.peers().find(|&peer| self.machine.link(self.index, peer).kind == LinkKind::Xgmi);
         let hive = first.map_or(0, |peer| self.machine.unique_id(peer.min(self.index)));
-        Ok(Record::zeros(64).with(8, [hive, self.machine.unique_id(self.index)]).with(24, self.index as u32))
+        Ok(CValue::zeros(64).with(8, [hive, self.machine.unique_id(self.index)]).with(24, self.index as u32))
     }
 
     pub(super) fn amdsmi_is_P2P_accessible(&self, peer: Handle) -> Reply<bool> {
@@ -64,7 +64,7 @@ impl Card<'_> {
     }
 
     /// The GPUs that it reaches over a kind of link, nearest first. Release 27 has room for more.
-    pub(super) fn amdsmi_get_link_topology_nearest(&self, kind: u32) -> Reply<Record> {
+    pub(super) fn amdsmi_get_link_topology_nearest(&self, kind: u32) -> Reply<CValue> {
         if kind > sys::LINK_UNKNOWN {
             return Err(Status::INVAL);
         }
@@ -74,7 +74,7 @@ impl Card<'_> {
             self.peers().filter(|&peer| self.reaches(peer) && link_type(link(peer).kind) == kind).collect();
         peers.sort_by_key(|&peer| (link(peer).hops, link(peer).weight));
         peers.truncate(room);
-        let handles: Record = peers.iter().map(|&peer| FakeAmdSmi::handle(peer).0).collect();
-        Ok(Record::zeros(128 + room * 8).with(0, peers.len() as u32).with(8, handles))
+        let handles: CValue = peers.iter().map(|&peer| FakeAmdSmi::handle(peer).0).collect();
+        Ok(CValue::zeros(128 + room * 8).with(0, peers.len() as u32).with(8, handles))
     }
 }

@@ -206,7 +206,7 @@ fn faults(texts: Option<Vec<Text>>) -> Result<Vec<Fault>, Invalid> {
 
 fn steps(raw: Option<Steps>) -> Result<Vec<Step>, Invalid> {
     let step = |raw: Spanned<RawStep>| {
-        let line = raw.defined.line();
+        let line = raw.line;
         raw.value.into_step(line).map_err(|error| if error.line().is_some() { error } else { error.at_line(line) })
     };
     raw.into_iter().flatten().map(step).collect()

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::notation::{NumberOrText, address, addresses, id, optional_id, size};
-use crate::Record;
+use crate::CValue;
 
 /// A whole card, a die or a partition. The defaults are those of an MI300X.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -122,10 +122,10 @@ impl Gpu {
 
     /// The driver's table of metrics, with the fields that revision 1.3 has in its first 80 bytes. amd_smi's structure
     /// starts in the same way, so the caller gives the size and the revision. All other fields read as absent.
-    pub fn metrics(&self, bytes: u16, revision: [u8; 2]) -> Record {
+    pub fn metrics(&self, bytes: u16, revision: [u8; 2]) -> CValue {
         let (sensors, short) = (&self.sensors, |value: u32| u16::try_from(value).unwrap_or(u16::MAX));
         let (clock, memory_clock) = (short(sensors.clock_mhz), short(sensors.memory_clock_mhz));
-        Record::ones(bytes.into())
+        CValue::ones(bytes.into())
             .with(0, bytes)
             .with(2, revision)
             .with(4, [short(sensors.temperature_c); 3]) // edge, hot spot and memory

@@ -83,7 +83,7 @@ impl Machine {
             }
             file[key] = value;
         }
-        serde_saphyr::to_string(&file).expect("any tree of plain values can be written")
+        yaml::to_string(&file)
     }
 }
 

@@ -15,7 +15,7 @@ mod virtual_memory;
 
 use ringlab_fake_gpu::{FakeGpu, Refusal};
 use ringlab_fake_machine::description::Gpu;
-use ringlab_fake_machine::{Call, Machine, Record};
+use ringlab_fake_machine::{CValue, Call, Machine};
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
@@ -155,7 +155,7 @@ unsafe fn put<T>(to: *mut T, value: T) -> Outcome {
 }
 
 /// As [`put`], for bytes.
-unsafe fn store<T>(to: *mut T, record: Record) -> Outcome {
+unsafe fn store<T>(to: *mut T, record: CValue) -> Outcome {
     require(unsafe { record.store(to) }, ERROR_INVALID_VALUE)
 }
 

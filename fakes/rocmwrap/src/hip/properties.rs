@@ -1,6 +1,6 @@
 //! A device's properties. One table gives the attributes and both layouts of the structure, so they always agree.
 
-use ringlab_fake_machine::Record;
+use ringlab_fake_machine::CValue;
 use ringlab_fake_machine::description::Gpu;
 use ringlab_rocmwrap::hip::*;
 
@@ -85,11 +85,11 @@ impl Serving<'_> {
     }
 
     /// A structure of `bytes`, with the names in it and each property where `column` says.
-    fn structure(&self, gpu: &Gpu, bytes: usize, architecture_at: usize, column: fn(&Row) -> usize) -> Record {
-        let names = Record::zeros(bytes).with(0, Record::text(256, &gpu.name));
-        let names = names.with(architecture_at, Record::text(256, &gpu.full_architecture()));
+    fn structure(&self, gpu: &Gpu, bytes: usize, architecture_at: usize, column: fn(&Row) -> usize) -> CValue {
+        let names = CValue::zeros(bytes).with(0, CValue::text(256, &gpu.name));
+        let names = names.with(architecture_at, CValue::text(256, &gpu.full_architecture()));
         self.properties(gpu).iter().filter(|row| column(row) != NO).fold(names, |record, row @ &(.., width, value)| {
-            record.with(column(row), if width == SIZE { Record::from(value) } else { Record::from(value as u32) })
+            record.with(column(row), if width == SIZE { CValue::from(value) } else { CValue::from(value as u32) })
         })
     }
 
@@ -122,7 +122,7 @@ impl Serving<'_> {
     pub(crate) unsafe fn hipDeviceGetName(&self, text: *mut c_char, bytes: c_int, device: c_int) -> Outcome {
         let name = &self.described(device)?.name;
         super::require(bytes > 0, ERROR_INVALID_VALUE)?;
-        unsafe { store(text, Record::text((bytes as usize).min(name.len() + 1), name)) }
+        unsafe { store(text, CValue::text((bytes as usize).min(name.len() + 1), name)) }
     }
 
     pub(crate) unsafe fn hipDeviceGetUuid(&self, uuid: *mut [u8; 16], device: c_int) -> Outcome {

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 use std::sync::LazyLock;
 
 use ringlab_fake_machine::description::Gpu;
-use ringlab_fake_machine::{Call, Machine, Record};
+use ringlab_fake_machine::{CValue, Call, Machine};
 use ringlab_rocmwrap::rocr::*;
 
 use super::{Visit, store};
@@ -52,7 +52,7 @@ impl FakeRocm {
         &self,
         call: &Call,
         (attribute, value): (c_int, *mut c_void),
-        answer: impl FnOnce() -> Result<Option<Record>, Status>,
+        answer: impl FnOnce() -> Result<Option<CValue>, Status>,
     ) -> Status {
         self.serve_started(call, || {
             let Some(answer) = answer()? else {
@@ -132,18 +132,18 @@ impl FakeRocm {
     }
 
     /// The numbers are those of `hsa_agent_info_t` and `hsa_amd_agent_info_t`.
-    fn about_agent(&self, agent: Agent<'_>, node: u64, attribute: c_int) -> Option<Record> {
+    fn about_agent(&self, agent: Agent<'_>, node: u64, attribute: c_int) -> Option<CValue> {
         let machine = self.process().machine();
         let (index, gpu, numa) = match agent {
             Agent::Cpu(numa) => (0, None, numa),
             Agent::Gpu(index, gpu) => (index, Some(gpu), gpu.numa),
         };
         // A processor answers 0 to what only a GPU has.
-        let number = |of: &dyn Fn(&Gpu) -> u32| Record::from(gpu.map_or(0, of));
+        let number = |of: &dyn Fn(&Gpu) -> u32| CValue::from(gpu.map_or(0, of));
         let fixed = |value: u32| gpu.map_or(0, |_| value);
         Some(match attribute {
-            0x0 => Record::text(64, gpu.map_or(&machine.cpu.name, |gpu| &gpu.architecture)), // name
-            0x1 => Record::text(64, gpu.map_or("CPU", |_| "AMD")),                           // vendor
+            0x0 => CValue::text(64, gpu.map_or(&machine.cpu.name, |gpu| &gpu.architecture)), // name
+            0x1 => CValue::text(64, gpu.map_or("CPU", |_| "AMD")),                           // vendor
             0x2 | 0x11 => fixed(1).into(),         // dispatches kernels; is a GPU
             0x3 => 1u32.into(),                    // large machine model
             0x4 => (1 - fixed(1)).into(),          // full profile, or base
@@ -171,7 +171,7 @@ impl FakeRocm {
             0xa006 => number(&|gpu| gpu.bdf.location().into()), // PCI address
             0xa007 => number(&Gpu::memory_bus_bits),            // memory bus
             0xa008 => number(&|gpu| gpu.sensors.memory_clock_mhz), // memory clock
-            0xa009 => Record::text(64, gpu.map_or(&machine.cpu.name, |gpu| &gpu.name)), // product
+            0xa009 => CValue::text(64, gpu.map_or(&machine.cpu.name, |gpu| &gpu.name)), // product
             0xa00a => number(&Gpu::waves_per_unit),             // waves in a compute unit
             0xa00b => number(&Gpu::simds_per_unit),             // its SIMDs
             0xa00c => number(&Gpu::shader_arrays),              // shader engines
@@ -180,7 +180,7 @@ impl FakeRocm {
             0xa010 => false.into(),                             // cooperative queues
             0xa011 => {
                 let uuid = gpu.map_or("CPU-XX".into(), |_| crate::visible::uuid(machine, index));
-                Record::text(uuid.len() + 1, &uuid)
+                CValue::text(uuid.len() + 1, &uuid)
             }
             0xa013 => gpu.is_none_or(|gpu| !gpu.needs_flush).into(), // the host uses its memory directly
             0xa015 => gpu?.memory.saturating_sub(self.gpu().used_bytes(index)).into(), // free memory
@@ -202,11 +202,11 @@ impl Agent<'_> {
 }
 
 /// The numbers are those of `hsa_isa_info_t`.
-fn about_isa(gpu: &Gpu, attribute: c_int) -> Option<Record> {
+fn about_isa(gpu: &Gpu, attribute: c_int) -> Option<CValue> {
     let name = format!("amdgcn-amd-amdhsa--{}", gpu.full_architecture());
     Some(match attribute {
         0 => (name.len() as u32 + 1).into(),
-        1 => Record::text(name.len() + 1, &name),
+        1 => CValue::text(name.len() + 1, &name),
         5 => [false, true].into(),            // the large machine model
         6 => [true, false].into(),            // the base profile
         7 | 8 => [false, false, true].into(), // rounds to nearest
@@ -221,13 +221,13 @@ fn about_isa(gpu: &Gpu, attribute: c_int) -> Option<Record> {
 }
 
 /// The numbers are those of `hsa_amd_memory_pool_info_t`.
-fn about_pool(machine: &Machine, agent: Agent<'_>, flags: u32, attribute: c_int) -> Option<Record> {
+fn about_pool(machine: &Machine, agent: Agent<'_>, flags: u32, attribute: c_int) -> Option<CValue> {
     let is_global = flags != 0;
     let (bytes, is_gpu) = match agent {
         Agent::Cpu(numa) => (machine.numa_nodes[numa].memory, false),
         Agent::Gpu(_, gpu) => (if is_global { gpu.memory } else { Gpu::LOCAL_BYTES.into() }, true),
     };
-    let if_global = |value: u64| Record::from(if is_global { value } else { 0 });
+    let if_global = |value: u64| CValue::from(if is_global { value } else { 0 });
     Some(match attribute {
         0 => if is_global { 0u32 } else { 3 }.into(), // segment
         1 => flags.into(),

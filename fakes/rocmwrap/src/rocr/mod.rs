@@ -2,7 +2,7 @@
 
 mod agents;
 
-use ringlab_fake_machine::{Call, Record};
+use ringlab_fake_machine::{CValue, Call};
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::rocr::*;
 
@@ -46,7 +46,7 @@ impl FakeRocm {
 
 /// # Safety
 /// `to` is null, or has room for the value.
-unsafe fn store<T>(to: *mut T, value: impl Into<Record>) -> Result<(), Status> {
+unsafe fn store<T>(to: *mut T, value: impl Into<CValue>) -> Result<(), Status> {
     // SAFETY: as the caller promised.
     unsafe { value.into().store(to) }.then_some(()).ok_or(ERROR_INVALID_ARGUMENT)
 }
@@ -79,7 +79,7 @@ impl Rocr for FakeRocm {
     unsafe fn hsa_system_get_info(&self, attribute: c_int, value: *mut c_void) -> Status {
         let (software, now) = (&self.process().machine().software, || self.process().now().as_nanos() as u64);
         self.serve_started(&calls::hsa_system_get_info, || {
-            let answer: Record = match attribute {
+            let answer: CValue = match attribute {
                 INFO_VERSION_MAJOR => software.rocr.version[0].into(),
                 INFO_VERSION_MINOR => software.rocr.version[1].into(),
                 INFO_DMABUF_SUPPORTED => software.rocr.dmabuf.into(),

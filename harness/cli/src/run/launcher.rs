@@ -12,8 +12,9 @@ use ringlab_base::os::Os;
 use ringlab_fake_dropin::Findings;
 use ringlab_fake_machine::{Fault, Lab};
 use ringlab_fake_rocmwrap::FakeRocm;
-use ringlab_launch::{
-    Job, Rendezvous, Report, Signals, Sinks, Stage, keep_on_loopback, nvidia_gpus, undefined_nccl_symbol, use_libraries,
+use ringlab_process::Signals;
+use ringlab_run::{
+    Job, Rendezvous, Report, Sinks, Stage, keep_on_loopback, nvidia_gpus, undefined_nccl_symbol, use_libraries,
 };
 use ringlab_topo::{Seams, Topology};
 
@@ -24,7 +25,7 @@ use crate::libs::Release;
 const NCCL: &str = "libnccl.so.2";
 const RCCL: &str = "librccl.so.1";
 
-type Ran = Result<(Report, Findings), ringlab_launch::Error>;
+type Ran = Result<(Report, Findings), ringlab_run::Error>;
 
 pub(super) struct Launcher<'a> {
     pub(super) args: &'a Args,
@@ -39,7 +40,7 @@ impl<'a> Launcher<'a> {
     pub(super) fn new(args: &'a Args) -> Result<Self, Box<dyn Error>> {
         let (machine, folders) = (args.fake.machine()?, crate::libs::unpack(args.nccl)?);
         // Before there is a temporary folder that a signal would leave behind.
-        let signals = Signals::catch()?;
+        let signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
         let set_up =
             |machine| Stage::set_up(machine, &folders.root, &folders.release, args.fake.files.unwrap_or_default());
         let stage = machine.map(set_up).transpose()?;
@@ -135,7 +136,7 @@ impl<'a> Launcher<'a> {
     }
 }
 
-fn rendezvous(ranks: usize, gpus: usize) -> Result<Rendezvous, ringlab_launch::Error> {
+fn rendezvous(ranks: usize, gpus: usize) -> Result<Rendezvous, ringlab_run::Error> {
     if (1..ranks).contains(&gpus) {
         say(format_args!("{ranks} ranks share {gpus} GPU(s), so LOCAL_RANK wraps round at {gpus}"));
     }

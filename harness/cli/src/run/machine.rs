@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use ringlab_fake_dropin::calls;
 use ringlab_fake_machine::{Fault, Machine};
 use ringlab_input::{Invalid, pick, quoted};
-use ringlab_launch::Presentation;
+use ringlab_run::Presentation;
 
 const PRESENTATIONS: [(&str, Presentation); 3] =
     [("auto", Presentation::Auto), ("namespace", Presentation::Namespace), ("preload", Presentation::Preload)];

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use ringlab_fake_dropin::Findings;
-use ringlab_launch::Report;
+use ringlab_run::Report;
 use serde_json::json;
 
 /// As `timeout` has it.
@@ -62,7 +62,7 @@ pub(super) fn close(job: &Report, findings: &Findings, is_strict: bool, json: bo
 
 pub(super) fn describe(findings: &Findings) {
     list("leak", &findings.leaks);
-    list("misuse", &findings.misuses);
+    list("misuse", &findings.misuses.iter().map(|it| format!("rank {} {}", it.rank, it.message)).collect::<Vec<_>>());
     findings.unmodelled.iter().for_each(|what| say(format_args!("not modelled: {what}")));
     findings.unfired.iter().for_each(|fault| say(format_args!("the fault {fault} never fired")));
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ringlab_fake_dropin::{Findings, Use};
 use ringlab_fake_machine::{Effect, Fault, Uses};
 use ringlab_input::{Span, shell_join};
-use ringlab_launch::{Report, Sinks};
+use ringlab_run::{Report, Sinks};
 use serde::Serialize;
 use serde_json::json;
 
@@ -110,7 +110,7 @@ fn attempt(
     launcher: &Launcher<'_>,
     faults: &[Fault],
     limit: Option<Duration>,
-) -> Result<(Report, Findings, String), ringlab_launch::Error> {
+) -> Result<(Report, Findings, String), ringlab_run::Error> {
     let mut tail = Tail::default();
     let (job, findings) = launcher.run_aside(faults, Sinks::new(io::sink(), &mut tail), limit)?;
     Ok((job, findings, String::from_utf8_lossy(tail.0.make_contiguous()).into_owned()))

@@ -1,4 +1,4 @@
-//! `ringlab plugin-check`, and collectives through a loaded plugin. The plugin is the C one in `harness/conformance`.
+//! `ringlab plugin-check`, and collectives through a loaded plugin. The plugin is the C one in `harness/plugin_check`.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -14,7 +14,7 @@ fn specimen(abi: usize) -> &'static Path {
 
 fn compile(name: &str, flags: &[String]) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (draft, source) = (tempfile::tempdir_in(folder).unwrap(), "../conformance/specimen/net.c");
+    let (draft, source) = (tempfile::tempdir_in(folder).unwrap(), "../plugin_check/specimen/net.c");
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-pthread", "-o"]).arg(draft.path().join(name)).args(flags);
     assert!(cc.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(source)).status().unwrap().success());
@@ -246,7 +246,6 @@ mod loopback {
         assert!(errors(&output).ends_with("it exports none of ncclNetPlugin_v9\n"), "{output:?}");
     }
 
-    #[cfg(feature = "libs")]
     #[test]
     fn our_own_plugin_passes_under_every_abi() {
         let folder = String::from_utf8(ringlab("").arg("libs").output().unwrap().stdout).unwrap();
@@ -280,7 +279,6 @@ mod loopback {
         }
     }
 
-    #[cfg(feature = "libs")]
     #[test]
     fn a_call_that_holds_a_rank_past_the_time_out_is_named() {
         use std::io::{BufRead, BufReader};

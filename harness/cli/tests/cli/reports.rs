@@ -10,7 +10,7 @@ use crate::limits::after;
 /// A limit on a file's size is a full disk that a test can have. Unless its signal is ignored, the process dies in the
 /// middle of the write, as it would by Ctrl-C.
 #[rstest]
-fn a_report_that_is_cut_short_leaves_the_old_one_and_nothing_else(
+fn a_report_that_is_cut_short_leaves_the_old_one(
     #[values("sim --machine wsl2 --trace", "topo --machine mi300x-8 --svg", "topo --machine mi300x-8 --capture")] words: &str,
     #[values(true, false)] is_killed: bool,
 ) {
@@ -21,7 +21,10 @@ fn a_report_that_is_cut_short_leaves_the_old_one_and_nothing_else(
     assert_eq!(output.status.code(), (!is_killed).then_some(2), "{output:?}");
     assert!(is_killed || String::from_utf8_lossy(&output.stderr).contains("report: cannot be written: File too large"));
     assert_eq!(fs::read_to_string(folder.path().join("report")).unwrap(), "old");
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    let others =
+        fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().file_name()).filter(|name| name != "report");
+    let drafts: Vec<_> = others.map(|name| name.to_string_lossy().starts_with(".ringlab-")).collect();
+    assert_eq!(drafts, vec![true; usize::from(is_killed)]);
 }
 
 #[rstest]
@@ -37,7 +40,6 @@ fn a_reader_that_has_seen_enough_is_no_error(#[case] words: &str) {
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 
-#[cfg(feature = "libs")]
 #[test]
 fn a_remark_that_cannot_be_written_does_not_stop_a_run() {
     let folder = tempfile::tempdir().unwrap();
@@ -84,5 +86,5 @@ fn bad_input_under_json_is_a_json_object(#[case] words: &str, #[case] cause: &st
     let output = Command::new(env!("CARGO_BIN_EXE_ringlab")).arg("--json").args(words.split(' ')).output().unwrap();
     let object: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((output.status.code(), &object["ok"]), (Some(2), &false.into()));
-    assert!(cfg!(not(feature = "libs")) || object["error"].as_str().unwrap().contains(cause), "{object}");
+    assert!(object["error"].as_str().unwrap().contains(cause), "{object}");
 }

@@ -1,5 +1,4 @@
 //! `ringlab run` and `ringlab libs`.
-#![cfg(feature = "libs")]
 
 mod loopback {
     use std::io::{BufRead, BufReader, Read, Write};

@@ -1,5 +1,4 @@
 //! `ringlab run --machine`: the drop-in libraries and the machine's files, under real processes.
-#![cfg(feature = "libs")]
 
 mod collectives;
 mod contracts;

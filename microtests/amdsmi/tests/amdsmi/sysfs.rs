@@ -118,7 +118,7 @@ fn stray_entries_and_lines_cost_nothing() {
     let (rig, path) = (Rig::sysfs(THREE), format!("{NODES}/3/properties"));
     let text = rig.os.file(&path).unwrap().replace('\n', " \r\n").replace("domain ", "  domain\t");
     rig.os
-        .set_file(&path, format!("\u{feff}{text}name some words\ndomain_count 7\n\n\n"))
+        .set_file(&path, format!("{text}name some words\ndomain_count 7\n\n\n"))
         .add_directory(format!("{NODES}/old"));
     assert_eq!(addresses(&rig.open())[1], "0000:15:00.0");
     assert_eq!(rig.log(), [format!("WARN {NODES}/old: expected a node's number as the name, found \"old\"")]);

@@ -98,12 +98,8 @@ fn devices_and_support_are_asked_of_the_plugin() {
         let net = start(version, "");
         gives("devices", 0, 2);
         on("getProperties", |[_, at, ..]| put(at + 16, 9u64));
-        gives("makeVDevice", 0, 5);
         assert_eq!((net.devices().unwrap(), net.properties(1).unwrap().guid), (2, 9));
-        assert_eq!(
-            (net.has_windows(), net.make_virtual_device(&[0]).ok()),
-            (version >= 8, (version >= 9).then_some(5))
-        );
+        assert_eq!(net.has_windows(), version >= 8);
         for answer in [0, 1] {
             gives("reduceSupport", 2, answer);
             assert_eq!(

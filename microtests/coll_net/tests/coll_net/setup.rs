@@ -212,12 +212,8 @@ fn a_job_that_is_lost_or_cannot_be_started_is_an_error_and_closes_its_listener()
 fn a_slot_that_a_provider_lacks_is_an_error_that_names_it() {
     let (mut plain, region, window) = (Plain::default(), Region::default(), Window::default());
     let causes = unsafe {
-        [
-            cause(plain.make_virtual_device(&[])),
-            cause(plain.iallgather(region, &[], window)),
-            cause(plain.ireducescatter(&[], region, window, SUM)),
-        ]
+        [cause(plain.iallgather(region, &[], window)), cause(plain.ireducescatter(&[], region, window, SUM))]
     };
-    let slots = ["makeVDevice", "iallgather", "ireducescatter"];
+    let slots = ["iallgather", "ireducescatter"];
     assert_eq!(causes, slots.map(|slot| format!("the CollNet provider has no {slot}")));
 }

@@ -363,7 +363,6 @@ fn what_sockets_cannot_do_is_an_internal_error() {
             failure(receiver.comm.irecv(&[part, part], Completion::Required)),
             failure(receiver.comm.iflush(&[part])),
             failure(receiver.comm.test(Request(NonZeroUsize::MIN), None)),
-            failure(net.make_virtual_device(&[0])),
             failure(receiver.comm.flag_next_receive(part, 1)),
         ]
     };
@@ -376,7 +375,6 @@ fn what_sockets_cannot_do_is_an_internal_error() {
         "Socket receives 1 buffer, not 2",
         "Socket moves only host memory, which needs no flush",
         "the request is not pending",
-        "the net provider has no makeVDevice",
         "the net provider has no flush flag",
     ];
     assert_eq!(errors.each_ref().map(|error| error.cause()), expected);

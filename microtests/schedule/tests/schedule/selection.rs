@@ -27,7 +27,7 @@ fn allowed(text: &str, collective: Collective) -> Vec<Algorithm> {
 #[case::only_upstreams("NVLS,NVLSTree,PAT,Collnet,CollnetChain,CollnetDirect", &[])]
 #[case::upstreams_beside_ours("CollnetDirect,Tree", &[Tree])]
 #[case::upstreams_excluded("^NVLS,NVLSTree", &[Ring, Tree, Direct])]
-#[case::as_an_editor_saves_it("\u{feff} ring , tree\t\r\n", &[Ring, Tree])]
+#[case::as_an_editor_saves_it(" ring , tree\t\r\n", &[Ring, Tree])]
 #[case::stray_separators(";,ring,,tree,;", &[Ring, Tree])]
 fn a_bare_list_is_for_every_collective(#[case] text: &str, #[case] expected: &[Algorithm]) {
     for collective in Collective::ALL {

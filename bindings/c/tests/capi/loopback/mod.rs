@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use ringlab_launch::{Job, Rendezvous, Sinks, use_libraries};
+use ringlab_run::{Job, Rendezvous, Sinks, use_libraries};
 
 const LIBRARY: &str = "libringlab_c.so";
 /// Far below the library's own timeout, so a job that ends in time did not end by that.

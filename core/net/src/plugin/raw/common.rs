@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use super::{Failure, Outcome, PropertiesBuffer, Table};
 use crate::call_plugin;
-use crate::plugin::abi::{Pointer, Slot, VirtualDevice};
+use crate::plugin::abi::{Pointer, Slot};
 use crate::seam::{Buffer, DmaBuf, MemoryKind, Mr, Properties};
 
 /// The most that a 32-bit argument holds.
@@ -110,19 +110,6 @@ impl Table {
     pub unsafe fn close(&self, slot: Slot, object: Pointer) -> Outcome {
         // SAFETY: they all have this signature.
         unsafe { call_plugin!(self, slot, object => Pointer) }
-    }
-
-    /// `makeVDevice`.
-    pub unsafe fn make_virtual_device(&self, members: &[i32]) -> Outcome<usize> {
-        let limit = if self.version() >= 12 { 8 } else { 4 };
-        let ndevs = Failure::narrow(Slot::MakeVDevice, members.len(), limit)?;
-        let (mut device, mut request) = (0, VirtualDevice { ndevs, devs: [0; 8] });
-        request.devs[..members.len()].copy_from_slice(members);
-        // SAFETY: every version has this signature, and the older structure is the start of the newer.
-        unsafe {
-            call_plugin!(self, Slot::MakeVDevice, &raw mut device => *mut c_int, &raw mut request => *mut VirtualDevice<8>)
-        }?;
-        natural(Slot::MakeVDevice, device)
     }
 }
 

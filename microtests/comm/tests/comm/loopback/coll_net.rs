@@ -13,7 +13,7 @@ const COUNT: usize = 700;
 #[rstest]
 fn a_loaded_plugin_computes_the_collectives(#[values(8, 12)] abi: u32) {
     let library: &str = &format!("{}/libcoll-net-{abi}-{}.so", env!("CARGO_TARGET_TMPDIR"), std::process::id());
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../harness/conformance/specimen/net.c");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../harness/plugin_check/specimen/net.c");
     let flags = ["-shared", "-fPIC", "-pthread", &format!("-DABI={abi}"), "-o", library, source];
     assert!(Command::new("cc").args(flags).status().unwrap().success());
     let log: &str = &format!("{library}.log");

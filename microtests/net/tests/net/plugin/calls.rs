@@ -252,30 +252,18 @@ fn test_gives_sizes_only_when_done_and_never_passes_null() {
 
 #[test]
 fn optional_slots_are_called_only_where_the_version_has_them_and_they_are_set() {
-    let optional = ["getDeviceMr", "irecvConsumed", "makeVDevice", "setNetAttr"];
+    let optional = ["getDeviceMr", "irecvConsumed", "setNetAttr"];
     for (version, missing) in (6..=12).map(|version| (version, &[][..])).chain([(12, &optional[..])]) {
         let net = start_in(&process(), version, missing);
         let (has, (_, mut receiver)) = (|since| version >= since && missing.is_empty(), ends(&*net, version));
         gives("getDeviceMr", 2, 6usize);
         assert_eq!(unsafe { receiver.device_mr(Mr(5)) }.unwrap(), has(7).then_some(Mr(6)));
         unsafe { receiver.irecv_consumed(2, REQUEST) }.unwrap();
-        let refusal = net.make_virtual_device(&[1]).err().map(|error| error.to_string());
-        assert_eq!(refusal.as_deref(), (!has(9)).then_some("the plugin's makeVDevice is missing"));
         net.set_attributes(&Attributes::UNKNOWN).unwrap();
-        assert_eq!((optional.map(count), net.takes_attributes()), ([7, 7, 9, 11].map(has).map(usize::from), has(11)));
+        assert_eq!((optional.map(count), net.takes_attributes()), ([7, 7, 11].map(has).map(usize::from), has(11)));
         if has(7) {
             assert_eq!((last("getDeviceMr"), last("irecvConsumed")), ([RECEIVER, 5], [RECEIVER, 2, 0x44]));
         }
-    }
-}
-
-#[test]
-fn a_virtual_device_has_4_members_or_8_from_v12() {
-    for (version, most) in [(11, 4), (12, 8)] {
-        let net = start(version);
-        let seen = watch("makeVDevice", |[device, members, ..]| (put(device, 6), get::<[i32; 3]>(members)).1);
-        assert_eq!((net.make_virtual_device(&[3, 4]).unwrap(), seen.take()), (6, [2, 3, 4]));
-        assert_eq!([most, most + 1].map(|members| net.make_virtual_device(&vec![0; members]).is_ok()), [true, false]);
     }
 }
 

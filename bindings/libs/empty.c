@@ -1,0 +1,1 @@
+/* Stands in for a Rust library while the forwarders to it are linked. */

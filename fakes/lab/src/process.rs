@@ -1,0 +1,142 @@
+//! One process of a lab, as the fakes that serve it see it.
+
+use std::fmt::Display;
+use std::ops::RangeBounds;
+use std::time::Duration;
+
+use crate::state::State;
+use crate::{Call, Injected, Lab, Resource, Status};
+
+/// The handle through which fakes count calls, enter resources in the ledger, tell the time and draw random numbers.
+pub struct Process<M> {
+    lab: Lab<M>,
+    rank: usize,
+    node: usize,
+}
+
+impl<M> Clone for Process<M> {
+    fn clone(&self) -> Self {
+        Self::new(self.lab.clone(), self.rank, self.node)
+    }
+}
+
+impl<M> Process<M> {
+    pub(crate) fn new(lab: Lab<M>, rank: usize, node: usize) -> Self {
+        Self { lab, rank, node }
+    }
+
+    /// The lab that the process lives in.
+    pub fn lab(&self) -> &Lab<M> {
+        &self.lab
+    }
+
+    /// The machine that the process runs on.
+    pub fn machine(&self) -> &M {
+        self.lab.machine()
+    }
+
+    /// The process's number in the lab.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The node that the process runs on.
+    pub fn node(&self) -> usize {
+        self.node
+    }
+
+    /// Whether the process still runs.
+    pub fn status(&self) -> Status {
+        self.lab.state().processes[self.rank].status
+    }
+
+    /// Freezes or kills the process, as a fault would.
+    pub fn stop(&self, status: Status) {
+        self.lab.state().processes[self.rank].status = status;
+    }
+
+    /// Counts a call and applies the fault plan. On `Err` the fake fails with that status and does nothing else,
+    /// except that a call which releases something still releases it: the caller has done its part.
+    ///
+    /// A process that hangs or crashes cannot be stopped in the middle of a poll. So from then on each of its calls
+    /// fails without a trace, and its owner never runs it again.
+    pub fn enter(&self, call: &Call) -> Result<(), Injected> {
+        State::enter(self.lab.state(), self.rank, call)
+    }
+
+    /// Whether the bytes that this call is about to move must be damaged, with [`Process::flip`].
+    ///
+    /// Ask only when there are some: a corruption that struck a use which moved nothing waits for the next that does.
+    pub fn must_corrupt(&self, call: &Call) -> bool {
+        self.lab.state().must_corrupt(self.rank, call)
+    }
+
+    /// Flips the top bit of the middle byte.
+    pub fn flip(bytes: &mut [u8]) {
+        if let Some(middle) = bytes.get_mut(bytes.len() / 2) {
+            *middle ^= 0x80;
+        }
+    }
+
+    /// Enters something that the latest call gave out in the ledger.
+    pub fn acquire(&self, kind: &'static str) -> Resource {
+        self.lab.state().acquire(self.rank, kind)
+    }
+
+    /// Takes a resource back. A second time is a misuse.
+    pub fn release(&self, resource: Resource) {
+        self.lab.state().ledger.release(self.rank, resource);
+    }
+
+    /// Whether a resource is still held. If not, this use of it is a misuse.
+    pub fn check(&self, resource: Resource) -> bool {
+        self.lab.state().ledger.check(self.rank, resource)
+    }
+
+    /// Records that the caller broke a seam's contract.
+    pub fn misuse(&self, message: impl Display) {
+        let state = &mut *self.lab.state();
+        if state.processes[self.rank].status == Status::Running {
+            state.ledger.misuse(self.rank, message.to_string());
+        }
+    }
+
+    /// Records that the caller asked for something that the fake does not model. In a test that is a misuse.
+    pub fn unmodelled(&self, what: impl Display) {
+        let journal = self.lab.state().journal.clone();
+        match journal {
+            Some(journal) => journal.unmodelled(&what.to_string()),
+            None => self.misuse(format_args!("{what} is not modelled")),
+        }
+    }
+
+    /// The process's own time, which is ahead of the lab's while a delayed call holds it.
+    pub fn now(&self) -> Duration {
+        self.lab.state().now(self.rank)
+    }
+
+    /// Asks to be run at `time`, whatever happens before.
+    pub fn wake_at(&self, time: Duration) {
+        self.lab.wake(self.rank, time);
+    }
+
+    /// Asks to be run at `time`, unless it runs before; it then asks again if it still cares.
+    pub fn set_alarm(&self, time: Duration) {
+        self.lab.state().scheduler.set_alarm(self.rank, time);
+    }
+
+    /// A number that the lab's seed decides.
+    pub fn random(&self, range: impl RangeBounds<u64>) -> u64 {
+        self.lab.state().random.u64(range)
+    }
+
+    /// True about once in `odds` times.
+    pub fn one_in(&self, odds: u64) -> bool {
+        self.random(..odds) == 0
+    }
+
+    /// A moment between `shortest` and `longest` from now.
+    pub fn soon(&self, shortest: Duration, longest: Duration) -> Duration {
+        self.now() + Duration::from_nanos(self.random(shortest.as_nanos() as u64..=longest.as_nanos() as u64))
+    }
+}
