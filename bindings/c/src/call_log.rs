@@ -8,7 +8,7 @@ use ringlab_base::log::{Level, Subsystem};
 use crate::PLATFORM;
 use crate::comm::Comm;
 use crate::handle::Handle;
-use crate::work::{Place, Request};
+use crate::request::{Place, Request};
 
 /// Logs a call that moves no data.
 #[inline]

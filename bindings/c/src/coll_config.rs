@@ -8,7 +8,7 @@ use ringlab_gpu::EventHandle;
 
 use crate::arguments::{Preamble, invalid, misuse, versioned};
 use crate::comm::Comm;
-use crate::work::Stream;
+use crate::request::Stream;
 
 /// `ncclCollConfig_t`. A caller's may be shorter or longer.
 #[repr(C)]

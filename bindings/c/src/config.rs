@@ -7,9 +7,10 @@ use ringlab_comm::{COMM_BLOCKING, Platform, Result};
 use ringlab_gpu::Gpu;
 
 use crate::arguments::{MAGIC, invalid, versioned};
-use crate::streams::Company;
 use crate::{PLATFORM, gpu, memory_reserve};
 
+/// `NCCL_VERSION_CODE`.
+pub const VERSION: c_int = 23207;
 const TRAFFIC_CLASS_SINCE: c_uint = 22600;
 const UNSET: c_int = c_int::MIN;
 
@@ -40,7 +41,7 @@ impl Default for Config {
         Self {
             size: size_of::<Self>(),
             magic: MAGIC,
-            version: crate::api::VERSION.cast_unsigned(),
+            version: VERSION.cast_unsigned(),
             blocking: UNSET,
             cga_cluster_size: UNSET,
             min_ctas: UNSET,
@@ -59,7 +60,6 @@ impl Default for Config {
 pub(crate) struct Options {
     pub(crate) blocking: bool,
     pub(crate) gpu: Option<Gpu>,
-    pub(crate) company: Company,
     net_name: Option<String>,
     traffic_class: Option<c_int>,
     uses_coll_net: bool,
@@ -90,14 +90,7 @@ impl Options {
         let net_name = (!config.net_name.is_null()).then(|| unsafe { CStr::from_ptr(config.net_name) });
         let net_name = net_name.map(|name| name.to_string_lossy().into_owned());
         let traffic_class = Some(config.traffic_class).filter(|&class| class >= 0);
-        Ok(Self {
-            blocking,
-            gpu: gpu::current()?,
-            company: Company::default(),
-            net_name,
-            traffic_class,
-            uses_coll_net: config.collnet_enable == 1,
-        })
+        Ok(Self { blocking, gpu: gpu::current()?, net_name, traffic_class, uses_coll_net: config.collnet_enable == 1 })
     }
 
     /// The options of a split or a shrink, which stays on its parent's GPU.
@@ -109,7 +102,7 @@ impl Options {
             return Ok(self.clone());
         }
         // SAFETY: the caller vouches for it.
-        Ok(Self { gpu: self.gpu.clone(), company: self.company.clone(), ..unsafe { Self::read(config) }? })
+        Ok(Self { gpu: self.gpu.clone(), ..unsafe { Self::read(config) }? })
     }
 
     /// The platform on which to make a communicator with these options.

@@ -1,50 +1,37 @@
 //! A thread's group: the calls between the outermost `ncclGroupStart` and its `ncclGroupEnd`.
 //!
-//! Operations wait here until the end. Init and split start at once, in the background, and the end waits for them.
+//! Operations wait in the engine's group until the end. Init and split start at once, in the background, and the end waits for them.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use ringlab_base::bytes::reserve;
 use ringlab_comm::{Communicator, Error, Operation, Progress, Result};
 
-use crate::api::suspension;
 use crate::arguments::misuse;
-use crate::comm::Comm;
+use crate::comm::{Comm, State};
 use crate::handle::Handle;
-use crate::streams::{self, Part};
 
-/// It holds handles and not communicators, so that an open group keeps none from being destroyed.
+/// What an open group has put off. It holds handles and not communicators, so that it keeps none from being destroyed.
 #[derive(Default)]
 pub(crate) struct Group {
     depth: usize,
     /// The first call that was refused. With one, none of the operations runs.
     refusal: Option<Error>,
-    /// The operations of each communicator. Batches are emptied and used again, so a warm group allocates nothing.
-    batches: Vec<Batch>,
-    /// The batch of each operation, in the order of the calls.
-    order: Vec<usize>,
+    /// The operations, under the numbers of their handles.
+    pub(crate) operations: ringlab_comm::Group,
     /// Communicators that are being made.
     pub(crate) started: Vec<Handle>,
     /// Communicators that are being split.
     pub(crate) parents: Vec<Handle>,
-    /// Those that have been suspended or resumed.
-    pub(crate) to_meet: Vec<Handle>,
+    /// Communicators that have been suspended or resumed, and still have to meet their peers.
+    pub(crate) suspended_or_resumed: Vec<Handle>,
     pub(crate) to_finalize: Vec<Handle>,
     pub(crate) to_destroy: Vec<Handle>,
 }
 
-struct Batch {
-    handle: Handle,
-    operations: Vec<Operation<'static>>,
-    /// The operations' streams, each once.
-    streams: Vec<usize>,
-}
-
 thread_local! {
-    /// It has no destructor, so that groups still work in exit handlers.
+    /// The open group has no destructor, so that groups still work in exit handlers.
     static OPEN: ManuallyDrop<RefCell<Option<Box<Group>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
     static SPARE: Cell<Option<Box<Group>>> = const { Cell::new(None) };
 }
@@ -85,33 +72,6 @@ pub(crate) fn end() -> Result<Progress> {
 }
 
 impl Group {
-    /// Whether one of its operations writes any of these addresses.
-    pub(crate) fn writes(&self, addresses: &std::ops::Range<usize>) -> bool {
-        let writes = |batch: &Batch, comm: &crate::comm::Comm| {
-            batch.operations.iter().any(|it| comm.core.would_write(it, addresses))
-        };
-        self.batches.iter().any(|batch| batch.handle.comm().is_ok_and(|comm| writes(batch, &comm)))
-    }
-
-    #[inline]
-    pub(crate) fn push(&mut self, handle: Handle, operation: Operation<'static>, stream: usize) -> Result<()> {
-        // The batches in use come first.
-        let index = self.batches.iter().position(|batch| batch.handle == handle || batch.operations.is_empty());
-        let index = index.unwrap_or(self.batches.len());
-        if index == self.batches.len() {
-            self.batches.push(Batch { handle, operations: Vec::new(), streams: Vec::new() });
-        }
-        let batch = &mut self.batches[index];
-        reserve(&mut batch.operations, 1, "a group").and_then(|()| reserve(&mut self.order, 1, "a group"))?;
-        batch.handle = handle;
-        if !batch.streams.contains(&stream) {
-            batch.streams.push(stream);
-        }
-        batch.operations.push(operation);
-        self.order.push(index);
-        Ok(())
-    }
-
     /// Does all that was put off and leaves the group empty. The first error wins.
     fn finish(&mut self) -> Result<Progress> {
         let mut result = match self.refusal.take() {
@@ -125,15 +85,12 @@ impl Group {
             }
             None => self.run(),
         };
-        self.order.clear();
-        for batch in &mut self.batches {
-            batch.operations.clear();
-            batch.streams.clear();
-        }
+        self.operations.clear();
         for handle in self.started.drain(..).chain(self.parents.drain(..)) {
             result = both(result, handle.comm().and_then(|comm| comm.settle()));
         }
-        result = both(result, suspension::meet(&std::mem::take(&mut self.to_meet)).map(|()| Progress::Idle));
+        result =
+            both(result, suspend_or_resume(&std::mem::take(&mut self.suspended_or_resumed)).map(|()| Progress::Idle));
         for handle in self.to_finalize.drain(..) {
             result = both(result, handle.comm().and_then(|comm| comm.finalize()));
         }
@@ -145,59 +102,23 @@ impl Group {
 
     #[allow(clippy::undocumented_unsafe_blocks, reason = "each operation's caller vouched for its stream and buffers")]
     fn run(&mut self) -> Result<Progress> {
-        let used = self.batches.partition_point(|batch| !batch.operations.is_empty());
-        let batches = &mut self.batches[..used];
-        if let [only] = batches
-            && let [stream] = only.streams[..]
-            && let comm = only.handle.comm()?
-            && comm.options.blocking
-        {
-            return unsafe { comm.run(&only.operations, stream) }.map(|()| Progress::Idle);
+        let handles = || self.operations.keys().map(Handle);
+        if let Some(((operations, stream), handle)) = self.operations.as_one_launch().zip(handles().next()) {
+            return unsafe { handle.comm()?.core.launch(operations, stream) }.map(|()| Progress::Idle);
         }
-        let comms: Vec<Arc<Comm>> = batches.iter().map(|batch| batch.handle.comm()).collect::<Result<_>>()?;
-        let rounds = rounds(&comms, batches, &self.order)?;
-        if rounds.iter().any(|&round| round > 0) {
-            return unsafe { run_in_rounds(&comms, batches, &self.order, &rounds) }.map(|()| Progress::Idle);
+        let comms: Vec<Arc<Comm>> = handles().map(Handle::comm).collect::<Result<_>>()?;
+        unsafe {
+            Communicator::run_group(&mut self.operations, &comms.iter().map(|comm| &comm.core).collect::<Vec<_>>())
         }
-        let (mut result, mut here) = (Ok(Progress::Idle), Vec::new());
-        for (comm, batch) in comms.iter().zip(batches) {
-            match batch.streams[..] {
-                [stream] if !comm.options.blocking => {
-                    result = both(result, unsafe { comm.submit(std::mem::take(&mut batch.operations), stream) });
-                }
-                _ => here.push(Part { comm, operations: &batch.operations, streams: &batch.streams }),
-            }
-        }
-        both(result, unsafe { streams::launch(&here) }.map(|()| Progress::Idle))
     }
 }
 
-/// The round of each operation, in the order of the calls.
-fn rounds(comms: &[Arc<Comm>], batches: &[Batch], order: &[usize]) -> Result<Vec<usize>> {
-    let mut rests: Vec<_> = batches.iter().map(|batch| batch.operations.iter()).collect();
-    let calls = order.iter().filter_map(|&index| Some((&comms[index].core, rests[index].next()?)));
-    Communicator::rounds(&calls.collect::<Vec<_>>())
-}
-
-/// Runs a group in which calls wait for those of other communicators. It blocks, whatever the communicators are.
-///
-/// # Safety
-/// As for [`streams::launch`].
-unsafe fn run_in_rounds(comms: &[Arc<Comm>], batches: &mut [Batch], order: &[usize], rounds: &[usize]) -> Result<()> {
-    let mut rests: Vec<_> = batches.iter_mut().map(|batch| std::mem::take(&mut batch.operations).into_iter()).collect();
-    let mut parts = BTreeMap::<usize, BTreeMap<usize, Vec<_>>>::new();
-    for (&index, &round) in order.iter().zip(rounds) {
-        parts.entry(round).or_default().entry(index).or_default().extend(rests[index].next());
-    }
-    parts.values().try_for_each(|round| {
-        let round = round.iter().map(|(&index, operations)| Part {
-            comm: &comms[index],
-            operations,
-            streams: &batches[index].streams,
-        });
-        // SAFETY: the contracts are the same.
-        unsafe { streams::launch(&round.collect::<Vec<_>>()) }
-    })
+/// Holds a barrier on each communicator, all at once, and then frees the memory of those that are suspended.
+pub(crate) fn suspend_or_resume(handles: &[Handle]) -> Result<()> {
+    let comms = handles.iter().map(|handle| handle.comm()).collect::<Result<Vec<_>>>()?;
+    comms.iter().for_each(|comm| comm.core.submit(vec![Operation::barrier()]));
+    comms.iter().map(|comm| comm.core.wait()).fold(Ok(()), Result::and)?;
+    comms.iter().filter(|comm| comm.state() == State::Suspended).try_for_each(|comm| comm.core.release_gpu_memory())
 }
 
 fn both(first: Result<Progress>, second: Result<Progress>) -> Result<Progress> {

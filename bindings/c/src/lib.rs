@@ -15,9 +15,8 @@ mod group;
 mod handle;
 mod memory_reserve;
 mod params;
-mod shrink;
-mod streams;
-mod work;
+mod reduction;
+mod request;
 
 use std::sync::LazyLock;
 
@@ -25,7 +24,7 @@ use ringlab_comm::Platform;
 
 pub use api::*;
 pub use boundary::Status;
-pub use config::Config;
+pub use config::{Config, VERSION};
 pub use handle::Handle;
 
 /// Made on first use, so that a process which only has the library preloaded reads no file.

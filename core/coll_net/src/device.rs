@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use ringlab_base::Result;
 use ringlab_gpu::kernel::RELEASED;
-use ringlab_gpu::{DeviceAddress, Exporter, Gpu, Mark, Placement, Port, Turn, Word};
+use ringlab_gpu::{DeviceAddress, Exporter, Gpu, Mark, Placement, Port, SlotAccess, Word};
 use ringlab_net::gdr::{self, Hdp, PAGE_BYTES, Way};
 
 use crate::pool::{RECV, Ring, SEND};
@@ -197,11 +197,11 @@ impl Port for End {
     }
 
     /// No tag travels: the ranks have agreed before the proxy starts.
-    fn plan(&mut self, _tag: [u64; 2], _bytes: usize, _user: Option<DeviceAddress>) -> Result<Turn> {
+    fn plan(&mut self, _tag: [u64; 2], _bytes: usize, _user: Option<DeviceAddress>) -> Result<SlotAccess> {
         let (direction, message) = (self.direction, self.planned);
         self.planned += 1;
         let finished = if direction == SEND { self.planned.saturating_sub(SLOTS as u64) } else { self.planned };
-        Ok(self.with_pool(|pool| Turn {
+        Ok(self.with_pool(|pool| SlotAccess {
             announce: None,
             waits: [Some(Mark { word: pool.by_proxy[direction].handle(), value: finished }), None],
             address: DeviceAddress(pool.rings[direction].slot(message).address as u64),

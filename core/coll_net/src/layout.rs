@@ -21,7 +21,7 @@ pub(crate) fn reduction_bit(datatype: DataType, op: ReduceOp) -> u64 {
 
 /// What one rank's provider can do, for the other ranks to hear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct Capabilities {
     pub(crate) device: usize,
     /// A [`reduction_bit`] for each pair that it supports.
     pub(crate) reductions: u64,
@@ -32,7 +32,7 @@ pub struct Offer {
 /// A head's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Seat {
+pub struct Position {
     /// Its place among the heads of its host, which is the number of its group.
     pub group: usize,
     /// Its place in the group, which is the number of its host.
@@ -55,21 +55,21 @@ pub struct Layout {
     pub(crate) home: usize,
     ranks: usize,
     /// What every head can do.
-    pub(crate) common: Offer,
+    pub(crate) common: Capabilities,
 }
 
 impl Layout {
-    /// `offers` has each rank's host and offer. On each host the lowest rank of each device is a head, up to as many as
+    /// `all` has each rank's host and capabilities. On each host the lowest rank of each device is a head, up to as many as
     /// the host with the fewest has.
     ///
     /// # Panics
     /// If `rank` has no entry.
-    pub fn new(rank: usize, offers: &[(u64, Offer)]) -> Self {
+    pub fn new(rank: usize, all: &[(u64, Capabilities)]) -> Self {
         let mut by_host = BTreeMap::<u64, Host>::new();
-        for (rank, (host, offer)) in offers.iter().enumerate() {
+        for (rank, (host, its)) in all.iter().enumerate() {
             let host = by_host.entry(*host).or_insert(Host { ranks: Vec::new(), heads: Vec::new() });
             host.ranks.push(rank);
-            if host.heads.iter().all(|&head| offers[head].1.device != offer.device) {
+            if host.heads.iter().all(|&head| all[head].1.device != its.device) {
                 host.heads.push(rank);
             }
         }
@@ -78,15 +78,15 @@ impl Layout {
         let groups = hosts.iter().map(|host| host.heads.len()).min().unwrap_or_default();
         hosts.iter_mut().for_each(|host| host.heads.truncate(groups));
 
-        let heads = hosts.iter().flat_map(|host| &host.heads).map(|&head| offers[head].1);
-        let common = heads.fold(offers[0].1, |common, offer| Offer {
-            reductions: common.reductions & offer.reductions,
-            has_windows: common.has_windows && offer.has_windows,
-            bytes_max: common.bytes_max.min(offer.bytes_max),
+        let heads = hosts.iter().flat_map(|host| &host.heads).map(|&head| all[head].1);
+        let common = heads.fold(all[0].1, |common, its| Capabilities {
+            reductions: common.reductions & its.reductions,
+            has_windows: common.has_windows && its.has_windows,
+            bytes_max: common.bytes_max.min(its.bytes_max),
             ..common
         });
         let home = hosts.iter().position(|host| host.ranks.contains(&rank)).expect("the rank has an entry");
-        Self { rank, hosts, home, ranks: offers.len(), common }
+        Self { rank, hosts, home, ranks: all.len(), common }
     }
 
     /// The peer that stands for the network in a schedule: the number of ranks.
@@ -100,9 +100,9 @@ impl Layout {
     }
 
     /// This rank's place, if it is a head.
-    pub fn seat(&self) -> Option<Seat> {
+    pub fn position(&self) -> Option<Position> {
         let group = self.hosts[self.home].heads.iter().position(|&head| head == self.rank)?;
-        Some(Seat { group, member: self.home })
+        Some(Position { group, member: self.home })
     }
 
     /// Whether this rank is the only one of its host.

@@ -1,6 +1,6 @@
 //! The CollNet transport: collectives that the network computes.
 //!
-//! Each rank opens a [`Session`] and tells the others its [`Offer`]. From those all ranks work out one [`Layout`], in
+//! Each rank opens a [`Session`] and tells the others its [`Capabilities`]. From those all ranks work out one [`Layout`], in
 //! which a few ranks of each host are *heads*. The heads in the same place on every host form a group, and each then
 //! holds a [`Proxy`]. In a schedule the network is one more peer, whose number is that of the ranks.
 //!
@@ -18,7 +18,7 @@ mod session;
 mod user;
 
 pub use group::{Group, Joining, Listening, Spawn};
-pub use layout::{Layout, Offer, Seat};
+pub use layout::{Capabilities, Layout, Position};
 pub use pool::SLOTS;
 pub use proxy::Proxy;
 pub use route::{Algorithm, Route};

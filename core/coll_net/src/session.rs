@@ -9,7 +9,7 @@ use ringlab_topo::{Direction, NetDevice, Network, Topology};
 
 use crate::layout::{OPS, reduction_bit};
 use crate::seam::{CollNet, HANDLE_BYTES, ListenHandle, Properties, Provider};
-use crate::{Listening, Offer};
+use crate::{Capabilities, Listening};
 
 /// `NCCL_MAX_NET_SIZE_BYTES`.
 const COLL_BYTES_MAX: usize = 1 << 40;
@@ -57,7 +57,7 @@ impl Session {
     }
 
     /// Asks the provider what it can do.
-    pub fn offer(&self) -> Result<Offer> {
+    pub fn capabilities(&self) -> Result<Capabilities> {
         let mut reductions = 0;
         for datatype in DataType::ALL {
             for op in OPS {
@@ -67,7 +67,7 @@ impl Session {
             }
         }
         let (has_windows, bytes_max) = (self.net().has_windows(), self.properties.max_coll_bytes);
-        Ok(Offer { device: self.device, reductions, has_windows, bytes_max })
+        Ok(Capabilities { device: self.device, reductions, has_windows, bytes_max })
     }
 
     /// Starts to listen. Every member of the group needs the handle.

@@ -1,73 +1,42 @@
-//! Communicators: bootstrap, connections, groups, split, agreement and liveness.
+//! Communicators for real threads and processes. This is the only part of the core that has threads, blocks or sleeps.
 //!
-//! Programs use [`Communicator`]. A simulator, or any other driver that owns its own time, polls the same code through
+//! Programs use [`Communicator`]. A simulator, or any other driver that owns its own time, polls the same engine through
 //! [`polled`].
 
-mod abort;
-mod algorithms;
-mod bootstrap;
-mod coll_net;
-mod connections;
-mod control;
-mod deadline;
-mod device;
-mod driver;
-mod executor;
-mod id;
-mod job;
-mod member;
-mod network;
-mod operation;
+mod communicator;
+mod notify;
+mod parameters;
 mod platform;
-mod roster;
-mod secret;
-mod settings;
-mod signature;
-mod stages;
+mod shared;
+mod sync;
+mod unreported;
 mod vendor;
+mod wait;
 
-pub use abort::AbortFlag;
-pub use bootstrap::RANKS_MAX;
-pub use coll_net::Registration;
-pub use driver::{Communicator, DeviceComm, GpuBytes, Progress, report_bystander};
-pub use id::UniqueId;
-pub use operation::{Buffers, Operation, Spec};
+pub use communicator::{Communicator, DeviceComm};
+pub use notify::report_bystander;
+pub use parameters::{COMM_BLOCKING, WIN_ENABLE, parameters};
 pub use platform::Platform;
 pub use ringlab_base::{Blame, Error, ErrorKind, Reason, Result};
+pub use ringlab_control::{AbortFlag, RANKS_MAX, UniqueId};
+pub use ringlab_engine::{Buffers, GpuBytes, Group, Operation, Progress, Registration, Spec, check_settings};
 pub use ringlab_net::Lifetime;
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
-pub use settings::{COMM_BLOCKING, WIN_ENABLE, check_settings};
 pub use vendor::load as load_gpu_runtime;
-
-use ringlab_base::params::Param;
 
 /// The core as futures that never block, sleep or spawn. See [`ringlab_base::task`] for how to poll them.
 pub mod polled {
-    pub use crate::bootstrap::{Root, unique_id};
-    pub use crate::member::Member;
-}
+    use ringlab_base::Result;
+    pub use ringlab_control::Root;
+    use ringlab_control::UniqueId;
+    pub use ringlab_engine::Member;
+    use ringlab_engine::Seams;
 
-/// Every parameter that a communicator reads, sorted by name.
-pub fn parameters() -> Vec<Param> {
-    let mut all = [
-        ringlab_amdsmi::PARAMETERS,
-        &ringlab_base::log::PARAMETERS,
-        ringlab_base::params::PARAMETERS,
-        ringlab_cudawrap::PARAMETERS,
-        ringlab_gpu::PARAMETERS,
-        ringlab_topo::PARAMETERS,
-        ringlab_net::PARAMETERS,
-        ringlab_net::plugin::PARAMETERS,
-        ringlab_rocmwrap::PARAMETERS,
-        ringlab_roctx::PARAMETERS,
-        algorithms::PARAMETERS,
-        coll_net::PARAMETERS,
-        settings::PARAMETERS,
-        vendor::PARAMETERS,
-    ]
-    .concat();
-    all.sort_by_key(Param::name);
-    all.dedup_by_key(|param| param.name());
-    all
+    /// Makes the id of a new communicator, and its root, which this process must then [serve](Root::serve).
+    ///
+    /// With `NCCL_COMM_ID` every process makes the same id for itself, and there is no root yet: rank 0 serves it in init.
+    pub fn unique_id(platform: &Seams) -> Result<(UniqueId, Option<Root>)> {
+        ringlab_control::unique_id(platform.context())
+    }
 }

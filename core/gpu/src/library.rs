@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ringlab_base::{Error, ErrorKind, Result, task};
 
 use crate::share::{self, Key, Reached};
-use crate::{Commons, DeviceAddress, DeviceMemory, Gpu, OwnedStream, PinnedMemory, Placement};
+use crate::{DeviceAddress, DeviceMemory, Gpu, OwnedStream, PinnedMemory, Placement, ProcessResources};
 
 const WORD_BYTES: usize = size_of::<u64>();
 /// `ncclWindow_vidmem`.
@@ -43,13 +43,13 @@ pub struct Descriptor {
 
 /// The words that kernels share with the progress thread: the abort flag, and then a pair of counters for each barrier
 /// and rank. No method calls the GPU runtime.
-pub struct Board {
+pub struct BarrierSignals {
     memory: PinnedMemory,
     needs: Needs,
     ranks: usize,
 }
 
-impl Board {
+impl BarrierSignals {
     /// How often each network barrier has signalled a peer.
     pub fn signals_for(&self, peer: usize) -> impl Iterator<Item = u64> {
         self.counters(peer).skip(self.needs.local_barriers).map(|[sent, _]| sent.load(Ordering::Acquire))
@@ -97,7 +97,7 @@ pub struct Window {
     stream: OwnedStream,
     descriptor: Descriptor,
     /// It goes last, as freeing the rest waits for the kernels that use it.
-    board: Arc<Board>,
+    signals: Arc<BarrierSignals>,
 }
 
 impl Window {
@@ -107,7 +107,7 @@ impl Window {
         let memory = gpu.allocate_pinned(WORD_BYTES + counters_bytes(needs.local_barriers + needs.network_barriers))?;
         // SAFETY: nothing else knows of the memory yet.
         unsafe { memory.bytes().cast::<u8>().write_bytes(0, memory.bytes().len()) };
-        let (abort_flag, board) = (memory.address(), Arc::new(Board { memory, needs, ranks }));
+        let (abort_flag, signals) = (memory.address(), Arc::new(BarrierSignals { memory, needs, ranks }));
 
         let inbox_offset = needs.window_bytes.next_multiple_of(WORD_BYTES);
         let header_offset = inbox_offset + needs.local_barriers * local_ranks * WORD_BYTES;
@@ -126,22 +126,23 @@ impl Window {
         let stream = gpu.create_stream()?;
         // SAFETY: the range is the allocation, and freeing that waits for the stream.
         unsafe { gpu.runtime().fill(stream.stream(), memory.address(), 0, memory.size_bytes()) }?;
-        let window = Self { gpu: gpu.clone(), memory: Arc::new(memory), peers: Vec::new(), stream, descriptor, board };
+        let window =
+            Self { gpu: gpu.clone(), memory: Arc::new(memory), peers: Vec::new(), stream, descriptor, signals };
         window.settle().await.map(|()| window)
     }
 
     /// What lets the local ranks reach it.
-    pub fn expose(&self, commons: &Commons) -> Result<Key> {
-        share::expose(&self.gpu, commons, &self.memory)
+    pub fn expose(&self, resources: &ProcessResources) -> Result<Key> {
+        share::expose(&self.gpu, resources, &self.memory)
     }
 
     /// Reaches the windows of the local ranks, this one's among them, and tells kernels where they are.
-    pub async fn join(&mut self, commons: &Commons, keys: &[Key]) -> Result<()> {
+    pub async fn join(&mut self, resources: &ProcessResources, keys: &[Key]) -> Result<()> {
         let Descriptor { rank, local_rank, window, .. } = self.descriptor;
         for (peer, &key) in (rank - local_rank..).zip(keys) {
             let beyond =
                 || Error::new(ErrorKind::Device, format_args!("the GPU memory of rank {peer} cannot be mapped"));
-            self.peers.push(share::reach(&self.gpu, commons, key).ok_or_else(beyond)?);
+            self.peers.push(share::reach(&self.gpu, resources, key).ok_or_else(beyond)?);
         }
         let header: [u64; HEADER_WORDS] = [0, (window + HEADER_WORDS * WORD_BYTES).0, local_rank.into()];
         let words = header.into_iter().chain(self.peers.iter().map(|(address, _)| address.0));
@@ -161,8 +162,8 @@ impl Window {
     }
 
     /// The progress thread's side.
-    pub fn board(&self) -> &Arc<Board> {
-        &self.board
+    pub fn signals(&self) -> &Arc<BarrierSignals> {
+        &self.signals
     }
 
     async fn settle(&self) -> Result<()> {
@@ -176,6 +177,6 @@ impl Window {
 /// Kernels that still wait would keep the memory from being freed.
 impl Drop for Window {
     fn drop(&mut self) {
-        self.board.release();
+        self.signals.release();
     }
 }

@@ -12,13 +12,13 @@ use std::sync::{Arc, Weak};
 use ringlab_base::{Context, Result};
 
 use crate::{
-    Commons, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, IpcHandle,
-    KernelsHandle, Placement, Stream, WordHandle,
+    DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, IpcHandle, KernelsHandle,
+    Placement, ProcessResources, Stream, WordHandle,
 };
 
 /// One device of a runtime. Clones are the same device.
 #[derive(Clone)]
-pub struct Gpu(Arc<Shared>, Weak<Commons>);
+pub struct Gpu(Arc<Shared>, Weak<ProcessResources>);
 
 struct Shared {
     context: Context,
@@ -44,10 +44,10 @@ impl Gpu {
         Ok(Self(Arc::new(Shared { context: context.clone(), runtime, index, info, allocated_bytes }), Weak::new()))
     }
 
-    /// The same device, whose memory is not freed while a stream program of these commons runs.
+    /// The same device, whose memory is not freed while a stream program of these resources runs.
     #[must_use]
-    pub fn deferring_to(self, commons: &Arc<Commons>) -> Self {
-        Self(self.0, Arc::downgrade(commons))
+    pub fn deferring_to(self, resources: &Arc<ProcessResources>) -> Self {
+        Self(self.0, Arc::downgrade(resources))
     }
 
     /// Opens another device of the runtime, which defers as this one does.
@@ -129,7 +129,7 @@ impl Gpu {
     /// Makes a call that waits for the device, as soon as no stream program could hold it up.
     fn free(&self, call: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
         let due = Due { gpu: self.clone(), call: Some(call) };
-        self.1.upgrade().inspect(|commons| commons.put_off(due));
+        self.1.upgrade().inspect(|resources| resources.put_off(due));
     }
 
     fn released(&self, result: Result<()>) {

@@ -6,7 +6,7 @@ use crate::{DeviceAddress, WordHandle};
 
 /// Which of a rank's ports is meant. Collectives and transfers have their own, so neither gets in the other's way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Link {
+pub struct ConnectionId {
     /// Whether it receives, or else sends.
     pub receives: bool,
     /// Whether it serves send and receive, or else collectives.
@@ -26,7 +26,7 @@ pub struct Mark {
 
 /// What a stream does to move one message, in the order of the fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Turn {
+pub struct SlotAccess {
     /// Written first. It tells a port that receives straight into the user's buffer that it may.
     pub announce: Option<Mark>,
     /// Waited for: the slot is free, or the message has come. The second is a NIC's flush flag.
@@ -50,7 +50,7 @@ pub trait Port: Send {
     /// `user` is the payload's own place, if the step only sends it from there or only stores it there. The tag and the
     /// length travel with the data, and the receiving relay fails, before its stream sees anything, if they differ
     /// from its own plan. At least two messages can be on their way at once.
-    fn plan(&mut self, tag: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<Turn>;
+    fn plan(&mut self, tag: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<SlotAccess>;
     /// Relays what it can without blocking, and says whether anything moved.
     fn progress(&mut self) -> Result<bool>;
     /// Whether every planned message has been sent, or received and read.

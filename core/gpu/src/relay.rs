@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use ringlab_base::{Error, Result};
 
 use crate::kernel::RELEASED;
-use crate::{DeviceAddress, Gpu, Link, Mode, Port, Turn, Word};
+use crate::{ConnectionId, DeviceAddress, Gpu, Mode, Port, SlotAccess, Word};
 
 /// A number that only grows. Where streams cannot use words, the calling thread stands in for its stream.
 pub(crate) enum Counter {
@@ -51,8 +51,8 @@ pub struct Relay {
     pub(crate) released: Counter,
     /// How many commands have been enqueued.
     pub(crate) enqueued: AtomicU64,
-    /// In the order of [`Link`], which puts those that send first.
-    ports: RwLock<BTreeMap<Link, Shared>>,
+    /// In the order of [`ConnectionId`], which puts those that send first.
+    ports: RwLock<BTreeMap<ConnectionId, Shared>>,
     failure: OnceLock<Error>,
 }
 
@@ -86,12 +86,12 @@ impl Relay {
     }
 
     /// Whether this link has its port.
-    pub fn is_connected(&self, link: Link) -> bool {
+    pub fn is_connected(&self, link: ConnectionId) -> bool {
         self.ports.read().contains_key(&link)
     }
 
     /// Gives a link its port.
-    pub fn connect(&self, link: Link, port: Box<dyn Port>) {
+    pub fn connect(&self, link: ConnectionId, port: Box<dyn Port>) {
         self.ports.write().insert(link, Shared { port: Mutex::new(port), is_busy: AtomicBool::new(false) });
     }
 
@@ -128,11 +128,11 @@ impl Relay {
     /// Plans a message on a link that is connected, and says too whether the peer's stream reads the slot.
     pub(crate) fn plan(
         &self,
-        link: Link,
+        link: ConnectionId,
         tag: [u64; 2],
         bytes: usize,
         user: Option<DeviceAddress>,
-    ) -> Result<(Turn, bool)> {
+    ) -> Result<(SlotAccess, bool)> {
         let ports = self.ports.read();
         let shared = &ports[&link];
         let mut port = shared.port.lock();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ringlab_base::{Error, Result};
 
-use crate::{Commons, DeviceAddress, DeviceMemory, Gpu, IpcHandle};
+use crate::{DeviceAddress, DeviceMemory, Gpu, IpcHandle, ProcessResources};
 
 /// What a rank needs to reach another's allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,16 +19,16 @@ pub struct Key {
 /// Where another rank's allocation lies for this one, and what keeps it there.
 pub(crate) type Reached = (DeviceAddress, Arc<dyn Any + Send + Sync>);
 
-pub(crate) fn expose(gpu: &Gpu, commons: &Commons, memory: &Arc<DeviceMemory>) -> Result<Key> {
+pub(crate) fn expose(gpu: &Gpu, resources: &ProcessResources, memory: &Arc<DeviceMemory>) -> Result<Key> {
     let mut name = [0; _];
     gpu.context().os().entropy.fill(&mut name).map_err(|error| Error::system("naming GPU memory", error))?;
     let name = u128::from_le_bytes(name);
-    commons.expose(name, gpu.index(), memory);
+    resources.expose(name, gpu.index(), memory);
     Ok(Key { name, handle: or_without(gpu, memory.ipc_export()) })
 }
 
-pub(crate) fn reach(gpu: &Gpu, commons: &Commons, key: Key) -> Option<Reached> {
-    if let Some((owner, memory)) = commons.find(key.name) {
+pub(crate) fn reach(gpu: &Gpu, resources: &ProcessResources, key: Key) -> Option<Reached> {
+    if let Some((owner, memory)) = resources.find(key.name) {
         let can = or_without(gpu, gpu.runtime().enable_peer_access(gpu.index(), owner))?;
         return can.then(|| (memory.address(), memory as _));
     }

@@ -53,3 +53,4 @@ const IB_HCA: Param = Param::text(
     "Prefixes of the RDMA NICs to count, as name:port; ^ inverts, and = asks for whole names",
 );
 const IB_DISABLE: Param = Param::integer("NCCL_IB_DISABLE", 0, "1 counts no RDMA NIC");
+pub use ringlab_amdsmi::AmdSmi;

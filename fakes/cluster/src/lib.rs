@@ -16,7 +16,6 @@
 
 mod campaign;
 mod check;
-mod device;
 mod perfetto;
 mod platform;
 mod rank;
@@ -33,6 +32,6 @@ pub use ringlab_reduce::DataType;
 pub use ringlab_schedule::Collective;
 pub use scenario::{
     Action, Amount, BYTES_MAX, BuiltIn, Device, Ending, Kind, NODES_MAX, Network, Op, Options, Peer, RANKS_MAX, Ranks,
-    Scenario, Source, Split, Step, Transfer, meant_variable,
+    Scenario, Shrink, Source, Split, Step, Transfer, meant_variable,
 };
 pub use simulation::Simulation;

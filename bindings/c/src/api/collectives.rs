@@ -9,7 +9,8 @@ use crate::arguments::{array, misuse, natural};
 use crate::boundary::export;
 use crate::comm::Comm;
 use crate::handle::Handle;
-use crate::work::{Place, Request, Stream, reduction};
+use crate::reduction::reduction;
+use crate::request::{Place, Request, Stream};
 use crate::{call_log, group};
 
 pub(super) type Input = *const c_void;
@@ -122,8 +123,10 @@ export! {
             // SAFETY: the caller vouches for the stream and the buffers.
             unsafe {
                 let spec = spec.with_op(reduction(&comm, op, spec.datatype, stream)?);
-                call_log::operation(handle, &comm, Place { input, output, stream }, &Request::Collective(spec));
-                Place { input, output, stream }.run_with_bias(&comm, spec, bias)
+                let place = Place { input, output, stream };
+                call_log::operation(handle, &comm, place, &Request::Collective(spec));
+                place.check_stream(&comm)?;
+                comm.core.all_reduce_with_bias(spec, input.cast(), output.cast(), bias.cast(), stream.expose_provenance())
             }
         })
     }
@@ -163,14 +166,16 @@ pub(super) unsafe fn issue(
         let stream = place.stream.expose_provenance();
         if comm.options.blocking && !group::is_open() {
             // SAFETY: the caller vouches for the stream too.
-            return unsafe { comm.run(&[operation], stream) }.map(|()| Progress::Idle);
+            return unsafe { comm.core.launch(&[operation], stream) }.map(|()| Progress::Idle);
         }
-        comm.check(&operation)?;
+        let operation = comm.check(operation)?;
         if group::is_open() {
-            return group::with_open(|group| group.push(handle, operation, stream)).transpose().map(|_| Progress::Idle);
+            let push =
+                |group: &mut group::Group| group.operations.push(handle.0, comm.options.blocking, operation, stream);
+            return group::with_open(push).transpose().map(|_| Progress::Idle);
         }
         // SAFETY: as above.
-        unsafe { comm.submit(vec![operation], stream) }
+        unsafe { comm.core.start_launch(vec![operation], stream) }.map(|()| Progress::InProgress)
     })
 }
 

@@ -9,7 +9,7 @@ use crate::boundary::export;
 use crate::coll_config::{self, CollConfig};
 use crate::comm::Comm;
 use crate::handle::Handle;
-use crate::work::{Place, Request, Stream};
+use crate::request::{Place, Request, Stream};
 
 /// Each entry has the collective, and the names of its reduction and its root where it has those.
 macro_rules! configured {

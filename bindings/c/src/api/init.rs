@@ -4,15 +4,15 @@ use std::ffi::c_int;
 
 use ringlab_comm::{Communicator, Progress, RANKS_MAX, Result, UniqueId};
 
-use crate::arguments::{Out, array, invalid, natural};
+use crate::arguments::{Out, array, invalid, misuse, natural};
 use crate::boundary::export;
 use crate::comm::{Comm, State};
 use crate::config::{Config, Options};
 use crate::handle::Handle;
-use crate::streams::Company;
 use crate::{PLATFORM, call_log, gpu, group};
 
 const NO_COLOR: c_int = -1;
+const SHRINK_ABORT: c_int = 1;
 
 /// `ncclUniqueId`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +73,10 @@ export! {
             // NCCL takes any other negative number for a colour.
             let color = (color != NO_COLOR).then_some(color.cast_unsigned());
             let core = match parent.options.blocking && !group::is_open() {
-                _ if parent.state() == State::Revoked => crate::shrink::split_revoked(&parent, color, key)?,
+                _ if parent.state() == State::Revoked => {
+                    check_shrink(&parent)?;
+                    parent.core.split_revoked(&parent.options.platform(), color, key)?
+                }
                 true => parent.core.split(color, key)?,
                 false => parent.core.start_split(color, key)?,
             };
@@ -96,7 +99,12 @@ export! {
             let excluded = unsafe { array("the list of excluded ranks", excluded, excluded_count)? };
             // SAFETY: the caller vouches for the pointer.
             let options = unsafe { parent.options.for_child(config)? };
-            let core = crate::shrink::shrink(&parent, excluded, flags, &options)?;
+            let excluded = excluded.iter().map(|&rank| natural("an excluded rank", rank)).collect::<Result<Vec<_>>>()?;
+            if flags & !SHRINK_ABORT != 0 {
+                return Err(invalid(format_args!("{flags:#x} holds unknown shrink flags")));
+            }
+            check_shrink(&parent)?;
+            let core = parent.core.shrink(&options.platform(), &excluded, flags == SHRINK_ABORT)?;
             publish(&out, core, options, parent.device);
             Ok(())
         })
@@ -112,6 +120,11 @@ unsafe fn new_handle(place: *mut Handle) -> Result<Out<Handle>> {
     unsafe { Out::new("the place for the communicator", place) }.inspect(|out| out.set(Handle::NULL))
 }
 
+fn check_shrink(parent: &Comm) -> Result<()> {
+    parent.check_parent()?;
+    if group::is_open() { Err(misuse("shrinking is not supported in a group")) } else { Ok(()) }
+}
+
 /// An id's maker serves it until it has been used. So the rank of its number uses it up, in a communicator of one.
 fn release_spare_id(ids: &[Id], rank: usize) -> Result<()> {
     match ids.get(rank).filter(|id| rank > 0 && !ids[..rank].contains(id)) {
@@ -120,11 +133,10 @@ fn release_spare_id(ids: &[Id], rank: usize) -> Result<()> {
     }
 }
 
-fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, mut options: Options) -> Result<Progress> {
+fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, options: Options) -> Result<Progress> {
     let (rank, ranks) = (natural("the rank", rank)?, natural("the number of ranks", ranks)?);
     let (waits, deferred) = (options.blocking && !group::is_open(), group::is_open());
     let init = if waits { Communicator::init } else { Communicator::start_init };
-    options.company = Company::join(&id, options.gpu.as_ref(), rank);
     let device = options.gpu.as_ref().map_or(0, |gpu| gpu.index().0 as c_int);
     publish(out, init(&options.platform(), &UniqueId::from_bytes(id.0), rank, ranks)?, options, device);
     Ok(if waits || deferred { Progress::Idle } else { Progress::InProgress })
@@ -141,7 +153,7 @@ unsafe fn init_all(comms: *mut Handle, ranks: usize, devices: *const c_int) -> R
     // SAFETY: the caller vouches for the array.
     let devices = unsafe { array("the devices", devices, if devices.is_null() { 0 } else { ranks })? };
     let gpus = gpu::count();
-    let seats = (0..ranks).map(|rank| {
+    let placements = (0..ranks).map(|rank| {
         // With no list, more ranks than GPUs share them.
         let unlisted = || Ok(rank.checked_rem(gpus).unwrap_or(rank));
         let device = devices.get(rank).map_or_else(unlisted, |&device| natural("a device", device))?;
@@ -150,13 +162,14 @@ unsafe fn init_all(comms: *mut Handle, ranks: usize, devices: *const c_int) -> R
         options.gpu = (gpus > 0).then(|| gpu::open(device)).transpose()?;
         Ok((options, device as c_int))
     });
-    let (seats, id): (Vec<_>, _) = (seats.collect::<Result<_>>()?, Communicator::unique_id(&PLATFORM)?);
-    let cores =
-        seats.iter().enumerate().map(|(rank, seat)| Communicator::start_init(&seat.0.platform(), &id, rank, ranks));
+    let (placements, id): (Vec<_>, _) = (placements.collect::<Result<_>>()?, Communicator::unique_id(&PLATFORM)?);
+    let cores = placements
+        .iter()
+        .enumerate()
+        .map(|(rank, placement)| Communicator::start_init(&placement.0.platform(), &id, rank, ranks));
     let cores: Vec<_> = cores.collect::<Result<_>>()?;
     cores.iter().try_for_each(Communicator::wait)?;
-    for (rank, ((out, core), (mut options, device))) in outs.iter().zip(cores).zip(seats).enumerate() {
-        options.company = Company::join(&Id(id.to_bytes()), options.gpu.as_ref(), rank);
+    for ((out, core), (options, device)) in outs.iter().zip(cores).zip(placements) {
         publish(out, core, options, device);
     }
     Ok(())

@@ -4,11 +4,9 @@ use std::ffi::{c_char, c_int, c_void};
 
 use crate::arguments::{Out, misuse};
 use crate::boundary::{Status, export, last_error_text};
+use crate::config::VERSION;
 use crate::handle::Handle;
 use crate::{PLATFORM, call_log, group};
-
-/// `NCCL_VERSION_CODE`.
-pub const VERSION: c_int = 23207;
 
 export! {
     /// Gives [`VERSION`].

@@ -9,7 +9,7 @@ mod lifetime;
 mod nccl_device;
 mod parameters;
 mod resources;
-pub(crate) mod suspension;
+mod suspension;
 mod unsupported;
 
 pub use collectives::*;

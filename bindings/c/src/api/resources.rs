@@ -5,14 +5,13 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use ringlab_comm::{Error, Lifetime, ReduceOp, Result, WIN_ENABLE};
+use ringlab_comm::{Error, Lifetime, ReduceOp, Result, Scalar, WIN_ENABLE};
 use ringlab_gpu::{DeviceAddress, Placement, Residence};
 
-use crate::arguments::{Out, invalid, non_null};
+use crate::arguments::{Out, array, invalid, non_null};
 use crate::boundary::export;
-use crate::comm::{Comm, Registrations};
+use crate::comm::{Comm, Factor, Operator, Registrations};
 use crate::handle::Handle;
-use crate::work::{Factor, Operator, read_scalar};
 use crate::{PLATFORM, gpu};
 
 const SCALAR_ON_DEVICE: c_int = 0;
@@ -90,7 +89,7 @@ export! {
         let factor = match residence {
             SCALAR_ON_DEVICE => Factor::At(address),
             // SAFETY: the caller vouches for the scalar.
-            SCALAR_IMMEDIATE => Factor::Value(unsafe { read_scalar(gpu::Queue { gpu: None, stream: 0 }, address, datatype) }?),
+            SCALAR_IMMEDIATE => Factor::Value(Scalar::from_bytes(unsafe { array("the scalar", scalar.cast(), datatype.size_bytes()) }?)),
             _ => return Err(invalid(format_args!("{residence} is no scalar residence"))),
         };
         let first = ReduceOp::BUILT_IN.len() as u32;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use ringlab_comm::{DeviceComm, Operation, Result};
+use ringlab_comm::{DeviceComm, Result};
 
 use crate::arguments::{Out, invalid, misuse};
 use crate::boundary::export;
@@ -41,19 +41,12 @@ export! {
 
 fn change(handle: Handle, from: State, to: State) -> Result<()> {
     let comm = handle.comm()?;
-    if group::with_open(|group| group.to_meet.contains(&handle)) == Some(true) {
+    if group::with_open(|group| group.suspended_or_resumed.contains(&handle)) == Some(true) {
         return Err(misuse("one group cannot both suspend and resume a communicator, or do either twice"));
     }
     if !comm.enter(to, &[from]) {
         return Err(misuse(comm.describe_state()));
     }
-    group::with_open(|group| group.to_meet.push(handle)).map_or_else(|| meet(&[handle]), Ok)
-}
-
-/// Holds a barrier on each communicator, all at once, and then frees the memory of those that are suspended.
-pub(crate) fn meet(handles: &[Handle]) -> Result<()> {
-    let comms = handles.iter().map(|handle| handle.comm()).collect::<Result<Vec<_>>>()?;
-    comms.iter().for_each(|comm| comm.core.submit(vec![Operation::barrier()]));
-    comms.iter().map(|comm| comm.core.wait()).fold(Ok(()), Result::and)?;
-    comms.iter().filter(|comm| comm.state() == State::Suspended).try_for_each(|comm| comm.core.release_gpu_memory())
+    group::with_open(|group| group.suspended_or_resumed.push(handle))
+        .map_or_else(|| group::suspend_or_resume(&[handle]), Ok)
 }

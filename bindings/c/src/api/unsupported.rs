@@ -9,7 +9,7 @@ use crate::arguments::{Preamble, invalid, misuse, non_null, versioned};
 use crate::boundary::export;
 use crate::config::Config;
 use crate::handle::Handle;
-use crate::work::Stream;
+use crate::request::Stream;
 use crate::{PLATFORM, group};
 
 /// The start of `ncclEncryptionConfig_t`.

@@ -9,7 +9,7 @@ use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_schedule::{Place, Step};
 
 use crate::kernel::Reduction;
-use crate::{DeviceAddress, Link, Mark, Relay, Turn};
+use crate::{ConnectionId, DeviceAddress, Mark, Relay, SlotAccess};
 
 /// How many messages every port lets be on their way.
 const DEPTH: usize = 2;
@@ -39,7 +39,7 @@ pub struct Task {
 
 impl Task {
     /// The links that it needs.
-    pub fn links(&self) -> impl Iterator<Item = Link> {
+    pub fn connection_ids(&self) -> impl Iterator<Item = ConnectionId> {
         self.steps.iter().flat_map(|step| self.links_of(step)).flatten()
     }
 
@@ -47,8 +47,9 @@ impl Task {
         self.steps.iter().any(|step| matches!(step.store, Some(Place::Scratch(_))))
     }
 
-    fn links_of(&self, step: &Step) -> [Option<Link>; 2] {
-        let link = |peer: Option<usize>, receives| peer.map(|peer| Link { receives, is_p2p: self.is_p2p, peer });
+    fn links_of(&self, step: &Step) -> [Option<ConnectionId>; 2] {
+        let link =
+            |peer: Option<usize>, receives| peer.map(|peer| ConnectionId { receives, is_p2p: self.is_p2p, peer });
         [link(step.recv, true), link(step.send, false)]
     }
 
@@ -64,7 +65,7 @@ impl Task {
 
 /// One chunk of one step, with its turns on its ports.
 pub(super) struct Move {
-    pub(super) turns: [Option<Turn>; 2],
+    pub(super) turns: [Option<SlotAccess>; 2],
     pub(super) reduction: Reduction,
 }
 
@@ -90,12 +91,12 @@ pub(super) struct Lane {
 
 /// Sorts tasks into lanes.
 pub(super) fn lanes(tasks: Vec<Task>, slot_bytes: usize) -> Vec<Lane> {
-    let mut by_link = std::collections::BTreeMap::<Option<Link>, VecDeque<Task>>::new();
+    let mut by_link = std::collections::BTreeMap::<Option<ConnectionId>, VecDeque<Task>>::new();
     for task in tasks {
-        let link = task.links().next().filter(|_| task.is_p2p);
+        let link = task.connection_ids().next().filter(|_| task.is_p2p);
         by_link.entry(link).or_default().push_back(task);
     }
-    let lane = |(link, tasks): (Option<Link>, VecDeque<Task>)| {
+    let lane = |(link, tasks): (Option<ConnectionId>, VecDeque<Task>)| {
         let slot_bytes = tasks[0].slot_bytes.unwrap_or(slot_bytes);
         let messages = tasks.iter().flat_map(|task| task.clone().chunks(slot_bytes));
         let can_wait = link.is_some_and(|link| link.receives) && messages.take(DEPTH + 1).count() <= DEPTH;
@@ -128,7 +129,8 @@ impl Lane {
         // An empty block may point anywhere.
         let [local, store] = [step.local, step.store].map(|place| place.filter(|_| count > 0).map(locate));
         let user = local.or(store).filter(|_| task.is_p2p);
-        let plan = |link: Option<Link>| link.map(|link| relay.plan(link, task.tag, count * size, user)).transpose();
+        let plan =
+            |link: Option<ConnectionId>| link.map(|link| relay.plan(link, task.tag, count * size, user)).transpose();
         let (received, sent) = (plan(links[0])?.map(|(turn, _)| turn), plan(links[1])?);
         let reduction = Reduction {
             datatype: task.datatype,

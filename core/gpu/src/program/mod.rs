@@ -18,8 +18,8 @@ use self::lane::{Lane, Move, lanes};
 use crate::kernel::Reduction;
 use crate::relay::Counter;
 use crate::{
-    Commons, DeviceAddress, DeviceMemory, Gpu, GpuRuntime, Kernels, Mark, Mode, PinnedMemory, Placement, Relay,
-    Settings, Stream,
+    DeviceAddress, DeviceMemory, Gpu, GpuRuntime, Kernels, Mark, Mode, PinnedMemory, Placement, ProcessResources,
+    Relay, Settings, Stream,
 };
 
 /// A stream's queue is bounded, and a caller that blocks in the driver can neither serve another rank nor be aborted.
@@ -31,19 +31,19 @@ const MARK_COMMANDS: u64 = 100;
 const STAGING_BYTES_MIN: usize = 1_048_576;
 
 /// The calling thread's side of one communicator's GPU path. Dropping it is an abort.
-pub struct Feeder {
+pub struct StreamWriter {
     gpu: Gpu,
     settings: Settings,
-    commons: Arc<Commons>,
+    resources: Arc<ProcessResources>,
     calls: u64,
     /// The last mark that has been enqueued.
     marked: u64,
-    /// Taken only when the feeder is dropped.
-    equipment: Option<Box<Equipment>>,
+    /// Taken only when the writer is dropped.
+    owned: Option<Box<Owned>>,
 }
 
 /// What streams may use until they have run out.
-struct Equipment {
+struct Owned {
     relay: Arc<Relay>,
     kernels: Option<Arc<Kernels>>,
     scratch: Option<DeviceMemory>,
@@ -52,20 +52,19 @@ struct Equipment {
     kept: Vec<Box<dyn Send>>,
 }
 
-impl Feeder {
+impl StreamWriter {
     /// Prepares all that might otherwise wait for a stream that is itself waiting.
-    pub fn new(gpu: &Gpu, commons: &Arc<Commons>, settings: Settings) -> Result<Self> {
-        let kernels = (settings.mode == Mode::Stream).then(|| commons.kernels(gpu)).transpose()?;
+    pub fn new(gpu: &Gpu, resources: &Arc<ProcessResources>, settings: Settings) -> Result<Self> {
+        let kernels = (settings.mode == Mode::Stream).then(|| resources.kernels(gpu)).transpose()?;
         let relay = Relay::new(gpu, settings.mode)?;
-        commons.watch(&relay);
-        let equipment =
-            Some(Box::new(Equipment { relay, kernels, scratch: None, staging: Vec::new(), kept: Vec::new() }));
-        Ok(Self { gpu: gpu.clone(), settings, commons: commons.clone(), calls: 0, marked: 0, equipment })
+        resources.watch(&relay);
+        let owned = Some(Box::new(Owned { relay, kernels, scratch: None, staging: Vec::new(), kept: Vec::new() }));
+        Ok(Self { gpu: gpu.clone(), settings, resources: resources.clone(), calls: 0, marked: 0, owned })
     }
 
     /// The progress thread's side.
     pub fn relay(&self) -> &Arc<Relay> {
-        &self.equipment().relay
+        &self.owned().relay
     }
 
     /// Holds something until the rest is freed, because freeing it may wait for the device.
@@ -75,50 +74,54 @@ impl Feeder {
 
     /// Pinned memory for the next call's copies. Calls run one after another, so all of them use the same.
     pub fn staging(&mut self, bytes: usize) -> Result<DeviceAddress> {
-        let last = self.equipment().staging.last();
+        let last = self.owned().staging.last();
         if let Some(memory) = last.filter(|memory| memory.bytes().len() >= bytes) {
             return Ok(memory.address());
         }
         if self.relay().has_run_out() {
             let outgrown = std::mem::take(&mut self.equipment_mut().staging);
-            self.commons.dispose(Box::new(outgrown));
+            self.resources.dispose(Box::new(outgrown));
         }
         let memory =
             self.gpu.allocate_pinned(bytes.checked_next_power_of_two().unwrap_or(bytes).max(STAGING_BYTES_MIN))?;
         Ok(self.equipment_mut().staging.push_mut(memory).address())
     }
 
-    /// Starts a call. `chores` is done whenever it has to wait, and says whether anything moved.
+    /// Starts a call. `while_waiting` is done whenever it has to wait, and says whether anything moved.
     ///
     /// # Safety
     /// The stream is one of this GPU's, and lives while the program does. Every range that is given to the program is
     /// memory that the GPU can use, until the stream has run the call.
-    pub unsafe fn begin<'a>(&'a mut self, stream: usize, chores: &'a mut dyn FnMut() -> Result<bool>) -> Program<'a> {
+    pub unsafe fn begin<'a>(
+        &'a mut self,
+        stream: usize,
+        while_waiting: &'a mut dyn FnMut() -> Result<bool>,
+    ) -> Program<'a> {
         let stream = Stream { device: self.gpu.index(), raw: stream };
-        Program { feeder: self, stream, chores, has_begun: false, settles: Vec::new() }
+        Program { writer: self, stream, while_waiting, has_begun: false, settles: Vec::new() }
     }
 
-    fn equipment(&self) -> &Equipment {
-        self.equipment.as_ref().expect("the equipment goes last")
+    fn owned(&self) -> &Owned {
+        self.owned.as_ref().expect("the owned goes last")
     }
 
-    fn equipment_mut(&mut self) -> &mut Equipment {
-        self.equipment.as_mut().expect("the equipment goes last")
+    fn equipment_mut(&mut self) -> &mut Owned {
+        self.owned.as_mut().expect("the owned goes last")
     }
 }
 
-impl Drop for Feeder {
+impl Drop for StreamWriter {
     fn drop(&mut self) {
         self.relay().halt(Error::new(ErrorKind::InvalidUsage, "the communicator was aborted"));
-        self.commons.dispose(Box::new(self.equipment.take()));
+        self.resources.dispose(Box::new(self.owned.take()));
     }
 }
 
 /// One call that is being enqueued. Each method fails once the relay has been halted.
 pub struct Program<'a> {
-    feeder: &'a mut Feeder,
+    writer: &'a mut StreamWriter,
     stream: Stream,
-    chores: &'a mut dyn FnMut() -> Result<bool>,
+    while_waiting: &'a mut dyn FnMut() -> Result<bool>,
     has_begun: bool,
     /// What the stream must wait for before the call may end.
     settles: Vec<Mark>,
@@ -126,7 +129,7 @@ pub struct Program<'a> {
 
 #[allow(
     clippy::undocumented_unsafe_blocks,
-    reason = "`begin` asks for the ranges, and the equipment outlives the stream's work"
+    reason = "`begin` asks for the ranges, and the owned outlives the stream's work"
 )]
 impl Program<'_> {
     /// Copies between device and pinned memory.
@@ -137,17 +140,17 @@ impl Program<'_> {
 
     /// Gives a value that [`Relay::reached`] attains when the stream has run everything so far.
     pub async fn mark(&mut self) -> Result<u64> {
-        if self.feeder.settings.mode == Mode::Stream {
+        if self.writer.settings.mode == Mode::Stream {
             return self.mark_now();
         }
         while !self.relay().has_run_out() {
-            match unsafe { self.feeder.gpu.runtime().is_idle(self.stream) }? {
+            match unsafe { self.writer.gpu.runtime().is_idle(self.stream) }? {
                 true => self.relay().reached.store(self.enqueued()),
                 false => self.rest().await?,
             }
         }
-        self.feeder.marked = self.enqueued();
-        Ok(self.feeder.marked)
+        self.writer.marked = self.enqueued();
+        Ok(self.writer.marked)
     }
 
     /// Runs tasks on the device: collectives in order, and transfers beside them. Their links need not stand yet.
@@ -155,9 +158,9 @@ impl Program<'_> {
     /// A move that waits for a peer holds up all behind it. So while that could keep another lane's peer waiting, only
     /// moves that are ready are enqueued, and the caller waits instead.
     pub async fn run(&mut self, tasks: Vec<Task>) -> Result<()> {
-        let slot_bytes = self.feeder.settings.slot_bytes;
-        if tasks.iter().any(Task::needs_scratch) && self.feeder.equipment().scratch.is_none() {
-            self.feeder.equipment_mut().scratch = Some(self.feeder.gpu.allocate(slot_bytes, Placement::Ordinary)?);
+        let slot_bytes = self.writer.settings.slot_bytes;
+        if tasks.iter().any(Task::needs_scratch) && self.writer.owned().scratch.is_none() {
+            self.writer.equipment_mut().scratch = Some(self.writer.gpu.allocate(slot_bytes, Placement::Ordinary)?);
         }
         let mut lanes = lanes(tasks, slot_bytes);
         loop {
@@ -182,8 +185,8 @@ impl Program<'_> {
     pub async fn await_host(&mut self) -> Result<()> {
         self.make_room().await?;
         std::mem::take(&mut self.settles).into_iter().try_for_each(|mark| self.wait(mark))?;
-        self.feeder.calls += 1;
-        let calls = self.feeder.calls;
+        self.writer.calls += 1;
+        let calls = self.writer.calls;
         if let Counter::Word(word) = &self.relay().released {
             return self.wait(Mark { word: word.handle(), value: calls });
         }
@@ -203,7 +206,7 @@ impl Program<'_> {
     }
 
     fn relay(&self) -> &Relay {
-        self.feeder.relay()
+        self.writer.relay()
     }
 
     fn enqueued(&self) -> u64 {
@@ -211,7 +214,7 @@ impl Program<'_> {
     }
 
     async fn rest(&mut self) -> Result<()> {
-        if (self.chores)()? {
+        if (self.while_waiting)()? {
             task::moved().await;
         }
         task::pause().await;
@@ -224,9 +227,9 @@ impl Program<'_> {
             && let (Counter::Word(word), false) = (&self.relay().reached, self.relay().has_run_out())
         {
             // The last call may be on another stream, and the two share the slots and the staging memory.
-            self.wait(Mark { word: word.handle(), value: self.feeder.marked })?;
+            self.wait(Mark { word: word.handle(), value: self.writer.marked })?;
         }
-        if self.enqueued() >= self.feeder.marked + MARK_COMMANDS {
+        if self.enqueued() >= self.writer.marked + MARK_COMMANDS {
             self.mark().await?;
         }
         while self.enqueued() >= self.relay().reached() + WINDOW_COMMANDS {
@@ -237,8 +240,8 @@ impl Program<'_> {
 
     /// Plans a lane's next move and enqueues it, as far as it can, and says whether it did either.
     fn advance(&mut self, lane: &mut Lane, may_block: bool) -> Result<bool> {
-        let scratch = self.feeder.equipment().scratch.as_ref().map(DeviceMemory::address).unwrap_or_default();
-        let planned = lane.plan(self.feeder.relay(), scratch)?.map(|next| next.turns);
+        let scratch = self.writer.owned().scratch.as_ref().map(DeviceMemory::address).unwrap_or_default();
+        let planned = lane.plan(self.writer.relay(), scratch)?.map(|next| next.turns);
         planned
             .into_iter()
             .flatten()
@@ -273,7 +276,7 @@ impl Program<'_> {
             // Buffers that are only moved may have any alignment.
             reduction = Reduction { datatype: DataType::U8, op: ReduceOp::Sum, count: bytes, ..reduction };
         }
-        let kernels = *self.feeder.equipment().kernels.as_ref().expect("only stream programs run tasks").handle();
+        let kernels = *self.writer.owned().kernels.as_ref().expect("only stream programs run tasks").handle();
         self.command(|runtime, stream| unsafe { runtime.reduce(stream, &kernels, &reduction) })
     }
 
@@ -285,12 +288,12 @@ impl Program<'_> {
     }
 
     fn mark_now(&mut self) -> Result<u64> {
-        if let (Counter::Word(word), true) = (&self.relay().reached, self.enqueued() > self.feeder.marked) {
+        if let (Counter::Word(word), true) = (&self.relay().reached, self.enqueued() > self.writer.marked) {
             let value = self.enqueued() + 1;
             self.write(Mark { word: word.handle(), value })?;
-            self.feeder.marked = value;
+            self.writer.marked = value;
         }
-        Ok(self.feeder.marked)
+        Ok(self.writer.marked)
     }
 
     fn wait(&self, mark: Mark) -> Result<()> {
@@ -303,8 +306,8 @@ impl Program<'_> {
 
     /// It is counted first, so that the stream never seems to have run out while it holds something.
     fn command(&self, enqueue: impl FnOnce(&dyn GpuRuntime, Stream) -> Result<()>) -> Result<()> {
-        self.feeder.commons.count_command(self.relay());
-        enqueue(self.feeder.gpu.runtime(), self.stream)
+        self.writer.resources.count_command(self.relay());
+        enqueue(self.writer.gpu.runtime(), self.stream)
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ringlab_base::log::Subsystem;
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_fifo::STEPS;
-use ringlab_gpu::{DeviceAddress, Port, Turn};
+use ringlab_gpu::{DeviceAddress, Port, SlotAccess};
 
 use super::Common;
 use super::end::End;
@@ -199,7 +199,7 @@ impl Port for Receiver {
         self.end.setup.capacity_bytes
     }
 
-    fn plan(&mut self, tag: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<Turn> {
+    fn plan(&mut self, tag: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<SlotAccess> {
         let number = self.end.planned();
         let last = (!self.end.is_idle()).then(|| self.end.step(number - 1));
         // A step that goes on with the operation and the buffer of the last can be received as early as that one.
@@ -216,7 +216,7 @@ impl Port for Receiver {
             Flush::Flag(flag, _) if bytes != 0 => Some(flag.at(number + 1)),
             _ => None,
         };
-        Ok(Turn {
+        Ok(SlotAccess {
             address,
             announce: (opens_at == 2 * number + 1).then(|| self.end.mark(opens_at)),
             waits: [Some(self.end.signal.at(number + 1)), flag],

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringlab_base::Result;
 use ringlab_base::log::Subsystem;
 use ringlab_fifo::STEPS;
-use ringlab_gpu::{DeviceAddress, Port, Turn};
+use ringlab_gpu::{DeviceAddress, Port, SlotAccess};
 
 use super::Common;
 use super::end::End;
@@ -82,12 +82,12 @@ impl Port for Sender {
         self.end.setup.capacity_bytes
     }
 
-    fn plan(&mut self, tag: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<Turn> {
+    fn plan(&mut self, tag: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<SlotAccess> {
         let count = self.end.planned() + 1;
         let step = self.end.plan(Header { tag, bytes }, user, bytes)?;
         let (address, is_in_place) = (DeviceAddress(step.payload.buffer.address as u64), step.user.is_some());
         let slot_is_free = count.checked_sub(STEPS as u64).filter(|&needed| needed > self.end.ended && !is_in_place);
-        Ok(Turn {
+        Ok(SlotAccess {
             address,
             announce: None,
             waits: [slot_is_free.map(|needed| self.end.signal.at(needed)), None],

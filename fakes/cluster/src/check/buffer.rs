@@ -25,9 +25,14 @@ impl Buffer {
         &mut self.bytes[self.start..end]
     }
 
-    /// All of it, with the guards, and where the inside starts.
-    pub(super) fn whole(&mut self) -> (&mut [u8], usize) {
-        (&mut self.bytes, self.start)
+    /// All bytes, with the guards.
+    pub(super) fn whole(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+
+    /// Where the inside starts.
+    pub(super) fn start(&self) -> usize {
+        self.start
     }
 
     /// Marks a range as accounted for.

@@ -19,11 +19,13 @@ pub(crate) struct Team {
     collectives: usize,
     /// How many sends, or receives, there have been from one rank to another.
     messages: BTreeMap<(bool, usize), usize>,
+    /// How often each set of ranks has stayed in a shrink.
+    shrinks: BTreeMap<Stream, usize>,
 }
 
 impl Team {
     pub(crate) fn new(name: Stream, members: Rc<[usize]>, rank: usize) -> Self {
-        Self { name, members, rank, collectives: 0, messages: BTreeMap::new() }
+        Self { name, members, rank, collectives: 0, messages: BTreeMap::new(), shrinks: BTreeMap::new() }
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -57,6 +59,15 @@ impl Team {
         }
         let rank = ranks.iter().position(|&rank| rank == self.rank)?;
         Some(Self::new(meeting.with(color), ranks.iter().map(|&rank| self.members[rank]).collect(), rank))
+    }
+
+    /// The communicator that a shrink to the step's ranks must give this rank, which is one of them.
+    pub(crate) fn shrink(&mut self, step: &Step) -> Self {
+        let ranks: Vec<_> = (0..self.size()).filter(|&rank| step.ranks.contains(rank)).collect();
+        let name = ranks.iter().copied().fold(self.name.with(2), Stream::with);
+        let count = self.shrinks.entry(name).and_modify(|count| *count += 1).or_default();
+        let rank = ranks.partition_point(|&rank| rank < self.rank);
+        Self::new(name.with(*count), ranks.iter().map(|&rank| self.members[rank]).collect(), rank)
     }
 }
 
@@ -98,6 +109,11 @@ impl Call {
             peer: kind.has_peer().then_some(other),
             is_split: false,
         }
+    }
+
+    /// A send or a receive of plain bytes.
+    pub(super) fn of_bytes(kind: Kind, count: usize, peer: usize) -> Self {
+        Self { kind, count, peer: Some(peer), ..Self::BARRIER }
     }
 
     /// What the ranks of one meeting must agree on.

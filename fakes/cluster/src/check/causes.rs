@@ -87,6 +87,23 @@ impl<'a> Causes<'a> {
         Some((outcome, text))
     }
 
+    /// As [`Self::flaw`], for an error in or after a shrink to these ranks. What was done to the others excuses nothing.
+    pub(super) fn flaw_after_shrink(
+        &self,
+        rank: usize,
+        complaint: &Complaint,
+        members: &[usize],
+    ) -> Option<(Outcome, String)> {
+        let is_hurt =
+            |rank| self.gone.contains(rank) || self.failed_calls.contains_key(rank) || self.late.contains(rank);
+        match members.iter().any(is_hurt) || self.is_corrupted || self.has_mismatch() {
+            true => self.flaw(rank, complaint),
+            false => {
+                Some((Outcome::Error, "an error after the shrink, which left out every rank that was hurt".to_owned()))
+            }
+        }
+    }
+
     fn explains(&self, rank: usize, Complaint { error, time }: &Complaint) -> bool {
         let is_late = |rank: &usize| self.late.contains(rank) && *time >= self.timeout;
         if let Some(blame) = error.blame().filter(|blame| blame.reason == Reason::Deadlock) {

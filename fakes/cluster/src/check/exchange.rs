@@ -26,6 +26,8 @@ struct Side {
     /// Their places, in the form that an all-to-all-v takes.
     places: Vec<Block>,
     count: usize,
+    /// Where the side starts in its buffer.
+    offset: usize,
 }
 
 impl Side {
@@ -33,7 +35,7 @@ impl Side {
     fn of(count: usize, owners: impl IntoIterator<Item = (Option<usize>, usize)>) -> Self {
         let piece = |(index, (from, block))| Piece { place: Block { offset: index * count, count }, from, block };
         let pieces: Vec<_> = owners.into_iter().enumerate().map(piece).collect();
-        Self { count: count * pieces.len(), pieces, places: Vec::new() }
+        Self { count: count * pieces.len(), pieces, places: Vec::new(), offset: 0 }
     }
 
     /// Shortens each piece to its pair's own count, and turns their order round.
@@ -47,36 +49,49 @@ impl Side {
     }
 
     fn shift(&mut self, count: usize) {
+        self.offset = count;
         self.pieces.iter_mut().for_each(|piece| piece.place.offset += count);
     }
 }
 
-pub(crate) struct Exchange {
+pub(super) struct Exchange {
     pub(super) call: Call,
     pub(super) meeting: Stream,
     rank: usize,
+    ranks: usize,
     data: Stream,
     reduction: Reduction,
     sent: Side,
     received: Side,
     /// `None` in place, where the input lies in the output's buffer.
-    input: Option<Buffer>,
-    output: Buffer,
+    pub(super) input: Option<Buffer>,
+    pub(super) output: Buffer,
 }
 
 impl Exchange {
     /// Announces the call, and fills its input.
-    pub(crate) fn new(transfer: &Transfer, team: &mut Team, referee: &Referee) -> Self {
-        let (call, rank) = (Call::new(transfer, team), team.rank);
+    pub(super) fn new(transfer: &Transfer, team: &mut Team, referee: &Referee) -> Self {
+        let call = Call::new(transfer, team);
         let meeting = referee.enter(team, call);
+        let inexact = referee.agree_on_rounding(meeting, transfer.inexact);
+        let reduction = Reduction::new(call.data(meeting), &call, team.size(), inexact);
+        Self::build(call, meeting, reduction, team.rank, team.size(), transfer.in_place)
+    }
+
+    /// The buffers that another rank has in the same collective.
+    pub(super) fn on_rank(&self, rank: usize, in_place: bool) -> Self {
+        Self::build(self.call, self.meeting, self.reduction, rank, self.ranks, in_place)
+    }
+
+    fn build(call: Call, meeting: Stream, reduction: Reduction, rank: usize, ranks: usize, in_place: bool) -> Self {
         let (data, size) = (call.data(meeting), call.datatype.size_bytes());
-        let (mut sent, mut received) = sides(&call, rank, team.size());
+        let (mut sent, mut received) = sides(&call, rank, ranks);
         if call.kind == Kind::AllToAllV {
             sent.make_uneven(data);
             received.make_uneven(data);
         }
         let has_both = !sent.pieces.is_empty() && !received.pieces.is_empty();
-        let in_place = transfer.in_place && has_both && matches!(call.kind, Kind::Collective(_));
+        let in_place = in_place && has_both && matches!(call.kind, Kind::Collective(_));
         let buffer = |count: usize| Buffer::new(count * size, data.below(rank, 8) * size);
         let input = (!in_place).then(|| buffer(sent.count));
         let output = buffer(received.count.max(if in_place { sent.count } else { 0 }));
@@ -84,59 +99,52 @@ impl Exchange {
             let smaller = if sent.count < received.count { &mut sent } else { &mut received };
             smaller.shift(rank * call.count);
         }
-        let reduction = Reduction::new(data, &call, team.size(), referee.agree_on_rounding(meeting, transfer.inexact));
-        let mut exchange = Self { call, meeting, rank, data, reduction, sent, received, input, output };
+        let mut exchange = Self { call, meeting, rank, ranks, data, reduction, sent, received, input, output };
         exchange.fill();
         exchange
     }
 
-    /// The call, as the core takes it.
-    pub(crate) fn operation(&mut self) -> Operation<'_> {
-        let Call { kind, count, datatype, root, peer, .. } = self.call;
-        let (op, peer) = (self.op(), peer.unwrap_or_default());
-        let spec = |collective| Spec::new(collective, count, datatype).with_op(op).with_root(root);
-        let output = self.output.inside();
-        match (kind, self.input.as_mut().map(|input| &*input.inside())) {
-            (Kind::Collective(which), None) => Operation::collective(spec(which), Buffers::in_place(output)),
-            (Kind::Collective(which), Some(input)) => {
-                Operation::collective(spec(which), Buffers::separate(input, output))
-            }
-            (Kind::AllToAllV, Some(input)) => Operation::all_to_all_v(
-                datatype,
-                &self.sent.places,
-                &self.received.places,
-                Buffers::separate(input, output),
-            ),
-            (Kind::Send, Some(input)) => Operation::send(peer, datatype, input),
-            (Kind::Recv, _) => Operation::recv(peer, datatype, output),
-            _ => Operation::barrier(),
-        }
+    /// The buffer that holds the input.
+    pub(super) fn input_buffer(&mut self) -> &mut Buffer {
+        self.input.as_mut().unwrap_or(&mut self.output)
     }
 
-    /// The output and then any input, each whole and with the place where its inside starts.
-    pub(crate) fn buffers(&mut self) -> impl Iterator<Item = (&mut [u8], usize)> {
-        [&mut self.output].into_iter().chain(&mut self.input).map(Buffer::whole)
+    /// The bytes of the input in its buffer, and those of the output.
+    pub(super) fn ranges(&self) -> [Range<usize>; 2] {
+        let size = self.call.datatype.size_bytes();
+        [&self.sent, &self.received].map(|side| side.offset * size..(side.offset + side.count) * size)
     }
 
-    /// The call on copies of the buffers, whose insides start at these addresses.
+    /// Where the input and the output start. `place` gives the address at which the core finds a buffer.
+    pub(super) fn place(&self, place: &mut dyn FnMut(&Buffer) -> *mut u8) -> [*mut u8; 2] {
+        let ([input, output], start) = (self.ranges(), place(&self.output));
+        [self.input.as_ref().map_or(start, place).wrapping_add(input.start), start.wrapping_add(output.start)]
+    }
+
+    /// The output's buffer, and then the input's if it has its own.
+    pub(super) fn buffers(&mut self) -> impl Iterator<Item = &mut Buffer> {
+        [&mut self.output].into_iter().chain(&mut self.input)
+    }
+
+    /// The arguments of a collective.
+    pub(super) fn spec(&self, collective: Collective) -> Spec {
+        Spec::new(collective, self.call.count, self.call.datatype).with_op(self.op()).with_root(self.call.root)
+    }
+
+    /// The call, as the C API gives it to the core.
     ///
     /// # Safety
-    /// The copies live until the call has run.
-    pub(crate) unsafe fn operation_at(&self, starts: &[*mut u8]) -> Operation<'_> {
-        let Call { kind, count, datatype, root, peer, .. } = self.call;
-        let (mut output, mut input, peer) = (starts[0], starts[starts.len() - 1], peer.unwrap_or_default());
-        if self.input.is_none() && self.sent.count != self.received.count {
-            let smaller = if self.sent.count < self.received.count { &mut input } else { &mut output };
-            *smaller = smaller.wrapping_add(self.rank * count * datatype.size_bytes());
-        }
-        // SAFETY: the copies are as long as the buffers.
+    /// The input and the output live until the call has run.
+    pub(super) unsafe fn operation(&self, [input, output]: [*mut u8; 2]) -> Operation<'static> {
+        let Call { kind, count, datatype, peer, .. } = self.call;
+        // SAFETY: the caller vouches for the buffers.
         unsafe {
-            let buffers = Buffers::raw(input, output);
+            let (buffers, peer) = (Buffers::raw(input, output), peer.unwrap_or_default());
             match kind {
-                Kind::Collective(which) => {
-                    Operation::collective(Spec::new(which, count, datatype).with_op(self.op()).with_root(root), buffers)
+                Kind::Collective(which) => Operation::collective(self.spec(which), buffers),
+                Kind::AllToAllV => {
+                    Operation::all_to_all_v(datatype, self.sent.places.clone(), self.received.places.clone(), buffers)
                 }
-                Kind::AllToAllV => Operation::all_to_all_v(datatype, &self.sent.places, &self.received.places, buffers),
                 Kind::Send => Operation::send_raw(peer, datatype, input, count),
                 Kind::Recv => Operation::recv_raw(peer, datatype, output, count),
                 _ => Operation::barrier(),
@@ -145,7 +153,7 @@ impl Exchange {
     }
 
     /// Checks every byte after a call that succeeded, and says how many bytes of results there were.
-    pub(crate) fn verify(mut self, referee: &Referee) -> Result<usize, String> {
+    pub(super) fn verify(mut self, referee: &Referee) -> Result<usize, String> {
         let (mut scratch, size) = (Vec::new(), self.call.datatype.size_bytes());
         let describe = |buffer, piece: &Piece, Difference { index, found, expected }| {
             format!("element {} of the {buffer} is {found}, not {expected}", piece.place.offset + index)
@@ -181,7 +189,7 @@ impl Exchange {
     }
 
     /// After a call that failed, the pieces may hold anything, but nothing else may have been written.
-    pub(crate) fn verify_bounds(mut self) -> Result<(), String> {
+    pub(super) fn verify_bounds(mut self) -> Result<(), String> {
         for piece in std::mem::take(&mut self.received.pieces) {
             self.output.strike_off(self.range(&piece));
         }

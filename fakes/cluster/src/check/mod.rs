@@ -8,10 +8,11 @@ mod float;
 mod reduction;
 mod referee;
 mod stream;
+mod task;
 mod verdict;
 
 pub(crate) use call::{Call, Team};
-pub(crate) use exchange::Exchange;
 pub(crate) use referee::{Referee, Span};
 pub(crate) use stream::Stream;
+pub(crate) use task::{Request, Task};
 pub(crate) use verdict::judge;

@@ -10,7 +10,7 @@ use ringlab_fake_machine::{Lab, Status};
 
 use super::buffer::{Difference, first_difference};
 use super::reduction::Expected;
-use super::{Call, Exchange, Stream, Team};
+use super::{Call, Stream, Team};
 use crate::{Kind, Wait};
 
 /// The calls of several ranks that belong together.
@@ -56,6 +56,8 @@ pub(super) struct Record {
     activity: Option<(&'static str, Duration)>,
     calls: Vec<(Stream, Call)>,
     pub(super) complaint: Option<Complaint>,
+    /// The ranks with which this one went on after its error, and its first error since.
+    pub(super) recovery: Option<(Rc<[usize]>, Option<Complaint>)>,
     pub(super) aborted: bool,
     /// When it was to abort, crash or freeze, if it finished before that.
     pub(super) missed_end: Option<Duration>,
@@ -145,49 +147,46 @@ impl Referee {
         difference
     }
 
-    /// Checks the buffers of a call that has returned.
-    pub(crate) fn check(&self, team: &Team, exchange: Exchange, succeeded: bool) {
-        let (meeting, call) = (exchange.meeting, exchange.call);
-        let verdict = if succeeded { exchange.verify(self) } else { exchange.verify_bounds().map(|()| 0) };
-        match verdict {
-            Ok(bytes) => self.notes.borrow_mut().bytes_checked += bytes as u64,
-            Err(flaw) => self.wrong_data(team, format_args!("{call}: {flaw}")),
-        }
-        if succeeded {
-            self.leave(team, meeting, call);
-        }
+    /// A rank is about to wait for calls that it entered earlier.
+    pub(crate) fn resume(&self, rank: usize, calls: impl Iterator<Item = (Stream, Call)>) {
+        self.notes.borrow_mut().ranks[rank].calls.extend(calls);
     }
 
     /// A call has succeeded.
-    pub(crate) fn leave(&self, team: &Team, name: Stream, call: Call) {
+    pub(crate) fn leave(&self, rank: usize, name: Stream, call: Call) {
         let mut notes = self.notes.borrow_mut();
         notes.calls_checked += 1;
         let meeting = notes.meetings.get_mut(&name).expect("a meeting lasts until all have left");
         let agreeing = meeting.sides.iter().find(|(terms, _)| *terms == call).map(|(_, ranks)| ranks.len());
-        let left_early = call.kind == Kind::Barrier && agreeing != Some(team.size());
+        let left_early = call.kind == Kind::Barrier && agreeing != Some(meeting.parties.len());
         meeting.left -= 1;
         if meeting.left == 0 && meeting.sides.len() == 1 {
             notes.meetings.remove(&name);
         }
         drop(notes);
         if left_early {
-            self.wrong_data(team, format_args!("{call}: it returned before every rank had made that call"));
+            self.wrong_data(rank, format_args!("{call}: it returned before every rank had made that call"));
         }
     }
 
-    pub(crate) fn wrong_data(&self, team: &Team, flaw: impl std::fmt::Display) {
-        self.notes.borrow_mut().wrong_data.push(format!("rank {}: {flaw}", team.world_rank()));
+    pub(crate) fn wrong_data(&self, rank: usize, flaw: impl std::fmt::Display) {
+        self.notes.borrow_mut().wrong_data.push(format!("rank {rank}: {flaw}"));
     }
 
     /// Keeps a rank's first error. Call it before the activity ends.
-    pub(crate) fn complain(&self, team: &Team, error: Error) {
+    pub(crate) fn complain(&self, rank: usize, error: Error) {
         if is_timeout(&error) && self.notes.borrow().waits.is_empty() {
             let waits = self.waits();
             self.notes.borrow_mut().waits = waits;
         }
-        let rank = team.world_rank();
         let complaint = Complaint { error, time: self.lab.process(rank).now() };
-        self.notes.borrow_mut().ranks[rank].complaint.get_or_insert(complaint);
+        let record = &mut self.notes.borrow_mut().ranks[rank];
+        record.recovery.as_mut().map_or(&mut record.complaint, |(_, later)| later).get_or_insert(complaint);
+    }
+
+    /// A rank that has had an error goes on, with a communicator of these ranks of the world.
+    pub(crate) fn recovers(&self, rank: usize, members: Rc<[usize]>) {
+        self.notes.borrow_mut().ranks[rank].recovery.get_or_insert((members, None));
     }
 
     /// The scenario has made this rank abort.

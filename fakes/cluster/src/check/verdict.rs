@@ -23,6 +23,12 @@ pub(crate) fn judge(referee: &Referee, scenario: &Scenario, cut_short: Option<(O
         Some(finding) => findings.push(finding),
         None => {
             findings.extend(flaws(&causes, &complaints, notes.ranks.len()));
+            for (rank, record) in notes.ranks.iter().enumerate().filter(|(rank, _)| !causes.gone.contains(rank)) {
+                let Some((members, Some(complaint))) = &record.recovery else { continue };
+                let flaw = causes.flaw_after_shrink(rank, complaint, members);
+                findings
+                    .extend(flaw.map(|(outcome, what)| (outcome, format!("rank {rank}: {what}: {}", complaint.error))));
+            }
             findings.extend(each(Outcome::Leak, lab.leaks().iter().map(ToString::to_string).collect()));
             let unfired = lab.unfired().into_iter().filter(|fault| scenario.faults.contains(fault));
             findings.extend(unfired.map(|fault| (Outcome::UnfiredFault, format!("the fault {fault} never fired"))));

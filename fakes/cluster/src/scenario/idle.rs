@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use ringlab_base::params::{Param, has_library_prefix, why_no_effect};
 use ringlab_input::{edits, nearest, quoted};
 
+use super::limits::Names;
 use super::{Action, Scenario, Step};
 
 /// Every variable that the core or the GPU's runtime reads.
@@ -33,25 +34,35 @@ impl Scenario {
         });
         let mut parts: Vec<_> = unread.collect();
         for steps in [&self.before_init, &self.steps] {
-            untaken(steps, &BTreeSet::from([self.ranks()]), &|_| true, &mut parts);
+            untaken(steps, &BTreeSet::from([self.ranks()]), &|_| true, Names::new(), &mut parts);
         }
         parts
     }
 }
 
 /// The steps are followed on communicators of these sizes, by the ranks that `follows` lets through.
-fn untaken(steps: &[Step], sizes: &BTreeSet<usize>, follows: &dyn Fn(usize) -> bool, parts: &mut Vec<String>) {
+fn untaken<'a>(
+    steps: &'a [Step],
+    sizes: &BTreeSet<usize>,
+    follows: &dyn Fn(usize) -> bool,
+    mut names: Names<'a>,
+    parts: &mut Vec<String>,
+) {
     for step in steps {
-        let takes = |rank| follows(rank) && step.ranks.contains(rank);
+        let named = step.comm.as_deref().and_then(|name| names.get(name)).cloned();
+        let takes = |rank| (named.is_some() || follows(rank)) && step.ranks.contains(rank);
+        let sizes = named.as_ref().unwrap_or(sizes);
         let place = step.line.map(|line| format!(" on line {line}")).unwrap_or_default();
         match &step.action {
             _ if !sizes.last().is_some_and(|&size| (0..size).any(takes)) => {
                 parts.push(format!("no rank takes the step{place} that is for ranks {}", step.ranks));
             }
-            Action::Group(steps) => untaken(steps, sizes, &takes, parts),
-            Action::Split(split) => {
-                let sizes = sizes.iter().flat_map(|&size| split.sizes(&step.ranks, size)).collect();
-                untaken(&split.steps, &sizes, &|_| true, parts);
+            Action::Group(steps) => untaken(steps, sizes, &takes, names.clone(), parts),
+            _ if let Some((steps, name, _)) = step.children(0) => {
+                let sizes =
+                    sizes.iter().filter_map(|&size| step.children(size)).flat_map(|(.., sizes)| sizes).collect();
+                untaken(steps, &sizes, &|_| true, names.clone(), parts);
+                names.extend(name.map(|name| (name, sizes)));
             }
             _ => {}
         }

@@ -1,11 +1,12 @@
 //! Whether a scenario makes sense on its cluster, and what it asks of a rank.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ringlab_input::{Invalid, Size, Span, quoted};
+use ringlab_input::{Invalid, Size, Span, quoted, unknown};
+use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 
-use super::{Action, Kind, Peer, Scenario, Split, Step, Transfer};
+use super::{Action, Kind, Op, Peer, Scenario, Step, Transfer};
 
 /// The most nodes in a scenario.
 pub const NODES_MAX: usize = 8192;
@@ -30,6 +31,9 @@ enum Place {
     Group,
 }
 
+/// The sizes that each named communicator has on one rank or another.
+pub(super) type Names<'a> = BTreeMap<&'a str, BTreeSet<usize>>;
+
 /// What some steps ask of one rank, at most.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Demand {
@@ -39,6 +43,8 @@ pub(crate) struct Demand {
     /// The buffers of all calls, which bounds how far the slots of its connections are ever touched.
     pub(super) moved_bytes: u64,
     pub(super) peers: u64,
+    /// How many named communicators there are, beside the one of all ranks.
+    pub(super) named_comms: u64,
 }
 
 impl Scenario {
@@ -57,8 +63,8 @@ impl Scenario {
         }
         let splits = count_splits(&self.steps, 0)?;
         require(splits <= SPLITS_MAX, || format!("{splits} splits are too many: the limit is {SPLITS_MAX}"))?;
-        demand_of(&self.before_init, ranks, Place::BeforeInit)?;
-        demand_of(&self.steps, ranks, Place::Communicator)
+        demand_of(&self.before_init, ranks, Place::BeforeInit, Names::new())?;
+        demand_of(&self.steps, ranks, Place::Communicator, Names::new())
     }
 
     pub(super) fn check_cluster(&self) -> Result<(), Invalid> {
@@ -80,18 +86,21 @@ fn exists(rank: usize, ranks: usize) -> Result<(), Invalid> {
 
 fn count_splits(steps: &[Step], depth: usize) -> Result<usize, Invalid> {
     require(depth <= SPLIT_DEPTH_MAX, || format!("splits are nested too deeply: the limit is {SPLIT_DEPTH_MAX}"))?;
-    let count = |step: &Step| match &step.action {
-        Action::Split(split) => count_splits(&split.steps, depth + 1).map(|inner| inner + 1),
-        _ => Ok(0),
+    let count = |step: &Step| match step.children(0) {
+        Some((steps, ..)) => count_splits(steps, depth + 1).map(|inner| inner + 1),
+        None => Ok(0),
     };
     steps.iter().map(count).sum()
 }
 
-fn demand_of(steps: &[Step], ranks: usize, place: Place) -> Result<Demand, Invalid> {
+fn demand_of<'a>(steps: &'a [Step], ranks: usize, place: Place, mut names: Names<'a>) -> Result<Demand, Invalid> {
+    // The buffers of calls that do not block are all there at once, with those of the calls after them.
+    let holds_buffers = steps.iter().any(|step| !step.blocking);
     steps.iter().try_fold(Demand::default(), |total, step| {
         let add = |one: Demand| {
             let more = |sum: u64, each: u64| sum.saturating_add(each.saturating_mul(step.repeat));
-            let together = |sum, each| if place == Place::Group { more(sum, each) } else { sum.max(each) };
+            let together =
+                |sum, each| if place == Place::Group || holds_buffers { more(sum, each) } else { sum.max(each) };
             let steps = more(total.steps, one.steps + 1);
             require(steps <= STEPS_MAX, || format!("too many steps, with repeats counted: the limit is {STEPS_MAX}"))?;
             Ok(Demand {
@@ -99,26 +108,61 @@ fn demand_of(steps: &[Step], ranks: usize, place: Place) -> Result<Demand, Inval
                 buffer_bytes: together(total.buffer_bytes, one.buffer_bytes),
                 moved_bytes: more(total.moved_bytes, one.moved_bytes),
                 peers: together(total.peers, one.peers),
+                named_comms: total.named_comms + one.named_comms,
             })
         };
-        step_demand(step, ranks, place).and_then(add).map_err(|invalid| match (invalid.line(), step.line) {
-            (None, Some(line)) => invalid.at_line(line),
-            _ => invalid,
+        demand_on_comm(step, ranks, place, &mut names).and_then(add).map_err(|invalid| {
+            match (invalid.line(), step.line) {
+                (None, Some(line)) => invalid.at_line(line),
+                _ => invalid,
+            }
         })
     })
 }
 
-fn step_demand(step: &Step, ranks: usize, place: Place) -> Result<Demand, Invalid> {
+/// The demand of a step on the communicator that it names, if any. A name that the step gives is added to `names`.
+fn demand_on_comm<'a>(step: &'a Step, ranks: usize, place: Place, names: &mut Names<'a>) -> Result<Demand, Invalid> {
+    let sizes = match &step.comm {
+        Some(name) => {
+            names.get(name.as_str()).cloned().ok_or_else(|| unknown("communicator", name, names.keys().copied()))?
+        }
+        None => BTreeSet::from([ranks]),
+    };
+    let mut demand = on_each(&sizes, |size| step_demand(step, size, place, names))?;
+    if let Some((_, Some(name), _)) = step.children(0) {
+        let sizes = sizes.iter().filter_map(|&size| step.children(size)).flat_map(|(.., sizes)| sizes).collect();
+        let is_new = names.insert(name, sizes).is_none() && step.repeat == 1;
+        require(is_new, || format!("the name {} is given to more than one communicator", quoted(name)))?;
+        demand.named_comms += 1;
+    }
+    Ok(demand)
+}
+
+/// Steps must make sense on the smallest of some communicators, and cost most on the largest.
+fn on_each(sizes: &BTreeSet<usize>, demand: impl Fn(usize) -> Result<Demand, Invalid>) -> Result<Demand, Invalid> {
+    let ends: BTreeSet<_> = sizes.first().into_iter().chain(sizes.last()).collect();
+    ends.into_iter().try_fold(Demand::default(), |_, &size| demand(size))
+}
+
+fn step_demand<'a>(step: &'a Step, ranks: usize, place: Place, names: &Names<'a>) -> Result<Demand, Invalid> {
     exists(step.ranks.highest(), ranks)?;
     require(step.repeat > 0, || "`repeat` is at least 1".to_owned())?;
+    require(step.blocking || place != Place::Group, || "`blocking` belongs to the group, not to its steps".to_owned())?;
     match (&step.action, place) {
+        (Action::Transfer(transfer), _) if transfer.bias && (place == Place::Group || !step.blocking) => {
+            Err(Invalid::new("a call with a `bias` blocks, and is in no group"))
+        }
         (Action::Transfer(transfer), Place::Communicator | Place::Group) => transfer_demand(transfer, ranks),
         (_, Place::Group) => Err(Invalid::new("a group holds only collectives, sends, receives and barriers")),
-        (Action::Group(steps), Place::Communicator) => demand_of(steps, ranks, Place::Group),
-        (Action::Split(split), Place::Communicator) => split_demand(split, step, ranks),
-        (Action::Transfer(_) | Action::Group(_) | Action::Split(_), _) => {
-            Err(Invalid::new("this needs a communicator, so it belongs in `steps`, not in `before_init`"))
+        (Action::Group(steps), Place::Communicator) => demand_of(steps, ranks, Place::Group, names.clone()),
+        (Action::Split(split), Place::Communicator) if split.colors == 0 => Err(Invalid::new("`colors` is at least 1")),
+        (_, Place::Communicator) if let Some((steps, _, sizes)) = step.children(ranks) => {
+            on_each(&sizes, |size| demand_of(steps, size, Place::Communicator, names.clone()))
         }
+        (
+            Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Wait,
+            Place::BeforeInit,
+        ) => Err(Invalid::new("this needs a communicator, so it belongs in `steps`, not in `before_init`")),
         (Action::Set(_), Place::Communicator) => Err(Invalid::new("`set` belongs in `before_init`")),
         (Action::Idle(time) | Action::End(_, Some(time)), _) if *time > TIME_MAX.0 => {
             Err(Invalid::new(format_args!("{} is too long: the limit is {TIME_MAX}", Span(*time))))
@@ -133,19 +177,24 @@ fn transfer_demand(transfer: &Transfer, ranks: usize) -> Result<Demand, Invalid>
     }
     let bytes = transfer.bytes_on(ranks);
     require(bytes <= BYTES_MAX, || format!("the buffer is too large: the limit is {}", Size(BYTES_MAX)))?;
-    let everyone = matches!(transfer.kind, Kind::AllToAllV | Kind::Collective(Collective::AllToAll));
+    let Transfer { kind, op, datatype, receive_input, send_output, .. } = *transfer;
+    let passes = u64::from(receive_input) + u64::from(send_output);
+    require(passes == 0 || matches!(kind, Kind::Collective(_)), || "only a collective passes its data on".to_owned())?;
+    require(!transfer.via_world || passes == 1, || {
+        "`via_world` needs `receive_input` or `send_output`, and not both".to_owned()
+    })?;
+    let is_integer =
+        matches!(datatype, DataType::I8 | DataType::U8 | DataType::I32 | DataType::U32 | DataType::I64 | DataType::U64);
+    let takes_bias = kind == Kind::Collective(Collective::AllReduce) && op == Op::Sum && is_integer && passes == 0;
+    require(!transfer.bias || takes_bias, || {
+        "a `bias` is for an all-reduce that sums integers, and passes nothing on".to_owned()
+    })?;
+    let everyone = matches!(kind, Kind::AllToAllV | Kind::Collective(Collective::AllToAll));
+    let buffer_bytes = 2 * bytes * (1 + passes + u64::from(transfer.bias));
     Ok(Demand {
-        steps: 0,
-        buffer_bytes: 2 * bytes,
-        moved_bytes: 2 * bytes,
+        buffer_bytes,
+        moved_bytes: buffer_bytes,
         peers: if everyone { ranks as u64 } else { 1 },
+        ..Demand::default()
     })
-}
-
-/// The steps must make sense on the smallest new communicator, and cost most on the largest.
-fn split_demand(split: &Split, step: &Step, ranks: usize) -> Result<Demand, Invalid> {
-    require(split.colors > 0, || "`colors` is at least 1".to_owned())?;
-    let sizes = split.sizes(&step.ranks, ranks);
-    let ends: BTreeSet<_> = sizes.first().into_iter().chain(sizes.last()).collect();
-    ends.into_iter().try_fold(Demand::default(), |_, &size| demand_of(&split.steps, size, Place::Communicator))
 }

@@ -38,7 +38,8 @@ impl Scenario {
             fixed += peers * PORT_BYTES + demand.moved_bytes.saturating_mul(2).min(2 * peers * self.port_bytes());
             copies += ranks;
         }
-        Ok(demand.buffer_bytes.saturating_mul(copies).saturating_add(fixed.saturating_mul(ranks)))
+        let fixed = fixed.saturating_mul(ranks).saturating_mul(1 + demand.named_comms);
+        Ok(demand.buffer_bytes.saturating_mul(copies).saturating_add(fixed))
     }
 
     /// An estimate of the addresses that one run maps. Every slot counts, whether it is ever touched or not.
@@ -53,7 +54,8 @@ impl Scenario {
         // Within a host, both ends of a connection have the same slots.
         let end = self.size("NCCL_BUFFSIZE").unwrap_or(FIFO_BYTES) + CONNECTION_BYTES;
         let end = if on_gpu { 2 * end + self.port_bytes() } else { end };
-        Ok((near + 2 * far).saturating_mul(end).saturating_add(self.memory_bytes()?).saturating_add(THREAD_BYTES))
+        let ends = (near + 2 * far) * (1 + demand.named_comms);
+        Ok(ends.saturating_mul(end).saturating_add(self.memory_bytes()?).saturating_add(THREAD_BYTES))
     }
 
     /// Refuses a scenario that needs more memory than this.

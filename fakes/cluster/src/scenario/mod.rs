@@ -9,6 +9,7 @@ mod random;
 mod read;
 mod source;
 mod step;
+mod transfer;
 mod write;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,8 @@ pub use notation::{Peer, Ranks};
 use ringlab_fake_machine::{Fault, Machine};
 use ringlab_input::{Invalid, pick};
 pub use source::{Options, Source};
-pub use step::{Action, Amount, Ending, Kind, Op, Split, Step, Transfer};
+pub use step::{Action, Ending, Shrink, Split, Step};
+pub use transfer::{Amount, Kind, Op, Transfer};
 
 /// The version of the scenario file that this build reads and writes.
 const VERSION: u32 = 1;

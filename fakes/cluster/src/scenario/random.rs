@@ -11,7 +11,7 @@ use ringlab_input::Invalid;
 use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 
-use super::{Action, Device, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Split, Step, Transfer};
+use super::{Action, Device, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer};
 use crate::{Report, Simulation, calls};
 
 const BYTES_MAX: u64 = 512 << 10;
@@ -21,7 +21,8 @@ const SPLIT_DEPTH_MAX: usize = 2;
 
 pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid> {
     // The lab draws from the seed itself, and the two streams must not be the same.
-    let mut draw = Draw { random: Rng::with_seed(!seed), collective: options.collective, bytes_max: 0 };
+    let mut draw =
+        Draw { random: Rng::with_seed(!seed), collective: options.collective, bytes_max: 0, named: Vec::new() };
     let mut scenario = options.apply(draw.cluster(options.device))?;
     let buffer_bytes = scenario.environment.get("NCCL_BUFFSIZE").and_then(|text| text.parse::<u64>().ok());
     let bytes_max = buffer_bytes.map_or(BYTES_MAX, |bytes| BYTES_MAX.min(bytes.saturating_mul(WRAPS_MAX)));
@@ -33,6 +34,7 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
     // A fault that the user gave is the trouble of this run, and other trouble could keep it from firing.
     let trouble = if options.faults.is_empty() { draw.random.u8(..10) } else { 0 };
     match trouble {
+        4 if scenario.ranks() > 1 && draw.one_in(4) => draw.recovery(&mut scenario),
         4 if scenario.ranks() > 1 => draw.ending(&mut scenario),
         5 if scenario.ranks() > 1 => draw.mismatch(&mut scenario),
         _ => {}
@@ -96,6 +98,8 @@ struct Draw {
     random: Rng,
     collective: Option<Collective>,
     bytes_max: u64,
+    /// The names of the communicators that live beside the one of all ranks.
+    named: Vec<String>,
 }
 
 impl Draw {
@@ -153,18 +157,58 @@ impl Draw {
     }
 
     fn step(&mut self, depth: usize, ranks: usize) -> Step {
-        match self.random.u8(..12) {
-            0 => Step::new(Action::Idle(self.time())).on(0),
-            1 if depth < SPLIT_DEPTH_MAX => {
-                let (colors, reverse) = (self.random.usize(1..=3), self.one_in(2));
-                let steps = self.steps(depth + 1, (ranks - 1).div_ceil(colors).max(1));
-                let takers = if self.one_in(4) && ranks > 1 { Ranks::except(0) } else { Ranks::default() };
-                Step::new(Split { colors, reverse, steps }).on(takers)
+        let call = match self.random.u8(..16) {
+            0 => return Step::new(Action::Idle(self.time())).on(0),
+            1 | 2 if depth < SPLIT_DEPTH_MAX => return self.new_communicators(depth, ranks),
+            3 | 4 => Step::new(Action::Group(self.group())),
+            5 => Step::new(self.collective()).times(self.random.u64(2..=4)),
+            6 | 7 => Step::new(self.dependent_collective(depth)),
+            8 if self.collective.is_none_or(|only| only == Collective::AllReduce) => {
+                let sum =
+                    self.data(Kind::Collective(Collective::AllReduce)).of(self.pick(&[DataType::U8, DataType::I32]));
+                return Step::new(Transfer { bias: true, in_place: self.one_in(3), ..sum });
             }
-            2 | 3 => Step::new(Action::Group(self.group())),
-            4 => Step::new(self.collective()).times(self.random.u64(2..=4)),
+            9 if !self.named.is_empty() && depth == 0 => {
+                let steps = (0..self.random.u8(2..=4)).map(|_| Step::new(self.collective()));
+                let steps: Vec<_> = steps.collect();
+                Step::new(Action::Group(steps.into_iter().map(|step| self.on_some_communicator(step)).collect()))
+            }
+            10 if self.one_in(2) => return Step::new(Action::Wait),
             _ => Step::new(self.collective()),
+        };
+        let call = if depth == 0 { self.on_some_communicator(call) } else { call };
+        if self.one_in(5) { call.non_blocking() } else { call }
+    }
+
+    fn on_some_communicator(&mut self, step: Step) -> Step {
+        let index = self.random.usize(..=self.named.len());
+        Step { comm: self.named.get(index).cloned(), ..step }
+    }
+
+    /// A split or a shrink. One of the communicator of all ranks may live on.
+    fn new_communicators(&mut self, depth: usize, ranks: usize) -> Step {
+        let is_shrink = self.one_in(3);
+        let (colors, reverse) = (if is_shrink { 1 } else { self.random.usize(1..=3) }, self.one_in(2));
+        let steps = self.steps(depth + 1, (ranks - 1).div_ceil(colors).max(1));
+        let takers = if (is_shrink || self.one_in(4)) && ranks > 1 { Ranks::except(0) } else { Ranks::default() };
+        let name = (depth == 0 && self.one_in(2)).then(|| format!("comm{}", self.named.len()));
+        self.named.extend(name.clone());
+        let step = match is_shrink {
+            true => Step::new(Shrink { recover: false, steps, name }),
+            false => Step::new(Split { colors, reverse, steps, name }),
+        };
+        step.on(takers)
+    }
+
+    /// A collective whose buffers a send or a receive of its group uses too.
+    fn dependent_collective(&mut self, depth: usize) -> Transfer {
+        let transfer = self.collective();
+        if !matches!(transfer.kind, Kind::Collective(_)) {
+            return transfer;
         }
+        let (receive_input, send_output) = self.pick(&[(true, false), (false, true), (true, true)]);
+        let via_world = depth == 0 && receive_input != send_output && self.one_in(2);
+        Transfer { receive_input, send_output, via_world, ..transfer }
     }
 
     /// Collectives, with sends and receives anywhere among them. No order within a group may deadlock.
@@ -195,7 +239,8 @@ impl Draw {
             1 | 2 => self.bytes_max,
             _ => self.spread(0..=self.bytes_max),
         };
-        Transfer::new(kind).bytes(bytes).of(self.pick(&DataType::ALL))
+        let stream = if self.one_in(3) { self.random.u8(..3) } else { 0 };
+        Transfer { stream, ..Transfer::new(kind).bytes(bytes).of(self.pick(&DataType::ALL)) }
     }
 
     fn collective(&mut self) -> Transfer {
@@ -233,6 +278,15 @@ impl Draw {
         }
         // In case the steps are over in less time.
         scenario.steps.extend(after.map(|_| Step::new(Action::End(ending, None)).on(rank)));
+    }
+
+    /// One rank ends, and the others go on without it.
+    fn recovery(&mut self, scenario: &mut Scenario) {
+        let (ranks, ending) = (scenario.ranks(), self.pick(&[Ending::Abort, Ending::Crash, Ending::Hang]));
+        let (lost, barrier) = (self.random.usize(..ranks), Step::new(Transfer::new(Kind::Barrier)));
+        let shrink = Step::new(Shrink::new(self.steps(1, ranks - 1)).recovering()).on(Ranks::except(lost));
+        let end = Step::new(Action::End(ending, None)).on(lost);
+        scenario.steps.extend([Step::new(Action::Wait), barrier.clone(), end, barrier, shrink]);
     }
 
     fn mismatch(&mut self, scenario: &mut Scenario) {

@@ -12,7 +12,9 @@ use ringlab_reduce::DataType;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use super::{Action, Amount, Ending, Kind, NODES_DEFAULT, Op, Peer, Ranks, Scenario, Split, Step, Transfer, VERSION};
+use super::{
+    Action, Amount, Ending, Kind, NODES_DEFAULT, Op, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer, VERSION,
+};
 use crate::parse_fault;
 
 type Text = Spanned<String>;
@@ -61,6 +63,15 @@ struct RawStep {
     peer: Option<Peer>,
     in_place: Option<bool>,
     inexact: Option<bool>,
+    comm: Option<String>,
+    stream: Option<u8>,
+    bias: Option<bool>,
+    receive_input: Option<bool>,
+    send_output: Option<bool>,
+    via_world: Option<bool>,
+    name: Option<String>,
+    recover: Option<bool>,
+    blocking: Option<bool>,
     steps: Option<Steps>,
     colors: Option<usize>,
     reverse: Option<bool>,
@@ -74,6 +85,8 @@ pub(super) enum Verb {
     Transfer(Kind),
     Group,
     Split,
+    Shrink,
+    Wait,
     Idle,
     End(Ending),
     Leak,
@@ -86,6 +99,8 @@ impl Verb {
             Self::Transfer(kind) => kind.name(),
             Self::Group => "group",
             Self::Split => "split",
+            Self::Shrink => "shrink",
+            Self::Wait => "wait",
             Self::Idle => "idle",
             Self::End(Ending::Abort) => "abort",
             Self::End(Ending::Crash) => "crash",
@@ -101,7 +116,7 @@ impl FromStr for Verb {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let endings = [Ending::Abort, Ending::Crash, Ending::Hang].map(Self::End);
-        let others = [Self::Group, Self::Split, Self::Idle, Self::Leak, Self::Set];
+        let others = [Self::Group, Self::Split, Self::Shrink, Self::Wait, Self::Idle, Self::Leak, Self::Set];
         pick(
             "action",
             text,
@@ -215,10 +230,13 @@ fn steps(raw: Option<Steps>) -> Result<Vec<Step>, Invalid> {
 impl RawStep {
     fn into_step(mut self, line: u64) -> Result<Step, Invalid> {
         let action = self.take_action()?;
+        let is_call = matches!(action, Action::Transfer(_) | Action::Group(_));
+        let blocking = self.blocking.take_if(|_| is_call).unwrap_or(true);
         if let Some(key) = self.spare_key() {
             return Err(Invalid::new(format_args!("`{}` takes no `{key}`", self.verb.name())));
         }
-        Ok(Step { action, ranks: self.ranks.unwrap_or_default(), repeat: self.repeat.unwrap_or(1), line: Some(line) })
+        let (ranks, repeat) = (self.ranks.unwrap_or_default(), self.repeat.unwrap_or(1));
+        Ok(Step { action, ranks, repeat, comm: self.comm, blocking, line: Some(line) })
     }
 
     fn take_action(&mut self) -> Result<Action, Invalid> {
@@ -230,7 +248,14 @@ impl RawStep {
                 colors: needed(verb, "colors", &mut self.colors)?,
                 reverse: self.reverse.take().unwrap_or_default(),
                 steps: steps(self.steps.take())?,
+                name: self.name.take(),
             }),
+            Verb::Shrink => Action::Shrink(Shrink {
+                recover: self.recover.take().unwrap_or_default(),
+                steps: steps(self.steps.take())?,
+                name: self.name.take(),
+            }),
+            Verb::Wait => Action::Wait,
             Verb::Idle => Action::Idle(needed(verb, "time", &mut self.time)?.0),
             Verb::End(ending) => Action::End(ending, self.after.take().map(|span| span.0)),
             Verb::Leak => Action::Leak,
@@ -239,7 +264,7 @@ impl RawStep {
     }
 
     fn take_transfer(&mut self, kind: Kind) -> Result<Transfer, Invalid> {
-        let mut transfer = Transfer::new(kind);
+        let mut transfer = Transfer { stream: self.stream.take().unwrap_or_default(), ..Transfer::new(kind) };
         if kind == Kind::Barrier {
             return Ok(transfer);
         }
@@ -251,7 +276,10 @@ impl RawStep {
         transfer.datatype = self.datatype.take().map_or(transfer.datatype, |named| named.0);
         transfer.op = self.op.take_if(|_| kind.reduces()).map_or(transfer.op, |named| named.0);
         transfer.inexact = self.inexact.take_if(|_| kind.reduces()).unwrap_or_default();
-        transfer.in_place = self.in_place.take_if(|_| matches!(kind, Kind::Collective(_))).unwrap_or_default();
+        let flag = |key: &mut Option<bool>| key.take_if(|_| matches!(kind, Kind::Collective(_))).unwrap_or_default();
+        (transfer.in_place, transfer.bias) = (flag(&mut self.in_place), flag(&mut self.bias));
+        (transfer.receive_input, transfer.send_output) = (flag(&mut self.receive_input), flag(&mut self.send_output));
+        transfer.via_world = flag(&mut self.via_world);
         transfer.peer = match kind.has_peer() {
             true => needed(self.verb, "peer", &mut self.peer)?,
             false => self.root.take_if(|_| kind.has_root()).unwrap_or(transfer.peer),
@@ -269,6 +297,14 @@ impl RawStep {
             ("peer", self.peer.is_some()),
             ("in_place", self.in_place.is_some()),
             ("inexact", self.inexact.is_some()),
+            ("stream", self.stream.is_some()),
+            ("bias", self.bias.is_some()),
+            ("receive_input", self.receive_input.is_some()),
+            ("send_output", self.send_output.is_some()),
+            ("via_world", self.via_world.is_some()),
+            ("name", self.name.is_some()),
+            ("recover", self.recover.is_some()),
+            ("blocking", self.blocking.is_some()),
             ("steps", self.steps.is_some()),
             ("colors", self.colors.is_some()),
             ("reverse", self.reverse.is_some()),

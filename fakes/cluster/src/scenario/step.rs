@@ -1,13 +1,9 @@
 //! What the ranks of a scenario do.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
 
-use ringlab_reduce::DataType;
-use ringlab_schedule::Collective;
-
-use super::{Peer, Ranks};
+use super::{Ranks, Transfer};
 
 /// One line of the program that every rank follows.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,14 +15,18 @@ pub struct Step {
     pub ranks: Ranks,
     /// How many times in a row.
     pub repeat: u64,
-    /// Where it is in its file.
+    /// The named communicator on which the step is taken, in place of the current one. Ranks that it lacks skip the step.
+    pub comm: Option<String>,
+    /// Whether a rank waits for an operation or a group. If not, the call runs on until a [`Action::Wait`].
+    pub blocking: bool,
+    /// Where the step is in its file.
     pub(crate) line: Option<u64>,
 }
 
 impl Step {
     /// A step that every rank takes once.
     pub fn new(action: impl Into<Action>) -> Self {
-        Self { action: action.into(), ranks: Ranks::default(), repeat: 1, line: None }
+        Self { action: action.into(), ranks: Ranks::default(), repeat: 1, comm: None, blocking: true, line: None }
     }
 
     /// Narrows it to some ranks.
@@ -35,7 +35,19 @@ impl Step {
         Self { ranks: ranks.into(), ..self }
     }
 
-    /// Takes it several times.
+    /// Takes the step on a named communicator.
+    #[must_use]
+    pub fn on_comm(self, name: impl Into<String>) -> Self {
+        Self { comm: Some(name.into()), ..self }
+    }
+
+    /// Leaves the call to run in the background.
+    #[must_use]
+    pub fn non_blocking(self) -> Self {
+        Self { blocking: false, ..self }
+    }
+
+    /// Takes the step several times.
     #[must_use]
     pub fn times(self, repeat: u64) -> Self {
         Self { repeat, ..self }
@@ -52,6 +64,10 @@ pub enum Action {
     Group(Vec<Step>),
     /// Steps on new communicators. Every rank makes the call; those that the step leaves out pass no colour.
     Split(Split),
+    /// Steps on a new communicator of the step's ranks. The others make no call.
+    Shrink(Shrink),
+    /// Waits for the calls that did not block, and checks their results. The end of a communicator's steps does too.
+    Wait,
     /// Makes no call for this long.
     Idle(Duration),
     /// Ends the rank: at once, or this much later while it carries on with its steps.
@@ -84,212 +100,65 @@ pub struct Split {
     pub reverse: bool,
     /// What each new communicator does.
     pub steps: Vec<Step>,
+    /// With a name, the new communicators live on for the steps that follow, and end with the one that was split.
+    pub name: Option<String>,
+}
+
+/// A shrink, with what happens on the new communicator. That ends as the communicators of a [`Split`] do.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Shrink {
+    /// Whether a rank whose communicator has failed in an earlier step comes here, and only then gives up.
+    pub recover: bool,
+    /// What the new communicator does.
+    pub steps: Vec<Step>,
+    /// As for [`Split::name`].
+    pub name: Option<String>,
+}
+
+impl Shrink {
+    /// A shrink of a communicator that has not failed.
+    pub fn new(steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
+        Self { steps: steps.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Also takes the shrink after a failure.
+    #[must_use]
+    pub fn recovering(self) -> Self {
+        Self { recover: true, ..self }
+    }
+}
+
+impl Step {
+    /// The steps and the name of the communicators that this step makes out of one of this size, with their sizes.
+    pub(super) fn children(&self, ranks: usize) -> Option<(&[Step], Option<&str>, BTreeSet<usize>)> {
+        let (steps, name, colors) = match &self.action {
+            Action::Split(split) => (&split.steps, &split.name, split.colors.max(1)),
+            Action::Shrink(shrink) => (&shrink.steps, &shrink.name, 1),
+            _ => return None,
+        };
+        let mut sizes = vec![0; colors.min(ranks)];
+        (0..ranks).filter(|&rank| self.ranks.contains(rank)).for_each(|rank| sizes[rank % colors] += 1);
+        Some((steps, name.as_deref(), sizes.into_iter().filter(|&size| size > 0).collect()))
+    }
 }
 
 impl Split {
     /// A split that keeps the order of the ranks.
     pub fn new(colors: usize, steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
-        Self { colors, reverse: false, steps: steps.into_iter().map(Into::into).collect() }
+        Self { colors, reverse: false, steps: steps.into_iter().map(Into::into).collect(), name: None }
     }
 
-    /// The sizes of the communicators that `takers` make out of one of this size.
-    pub(super) fn sizes(&self, takers: &Ranks, ranks: usize) -> BTreeSet<usize> {
-        let mut sizes = vec![0; self.colors.min(ranks)];
-        (0..ranks).filter(|&rank| takers.contains(rank)).for_each(|rank| sizes[rank % self.colors] += 1);
-        sizes.into_iter().filter(|&size| size > 0).collect()
+    /// Keeps the new communicators under a name.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 
     /// Reverses the order of the ranks.
     #[must_use]
     pub fn reversed(self) -> Self {
         Self { reverse: true, ..self }
-    }
-}
-
-/// Which operation a [`Transfer`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Kind {
-    /// One of the nine collectives.
-    Collective(Collective),
-    /// An all-to-all in which the seed picks each pair's count, up to the given one, and leaves gaps between blocks.
-    AllToAllV,
-    /// A send to one peer.
-    Send,
-    /// A receive from one peer.
-    Recv,
-    /// A barrier.
-    Barrier,
-}
-
-impl Kind {
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Collective::ALL.map(Self::Collective).into_iter().chain([
-            Self::AllToAllV,
-            Self::Send,
-            Self::Recv,
-            Self::Barrier,
-        ])
-    }
-
-    /// The word for it in a scenario file.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Collective(collective) => collective.name(),
-            Self::AllToAllV => "all-to-all-v",
-            Self::Send => "send",
-            Self::Recv => "recv",
-            Self::Barrier => "barrier",
-        }
-    }
-
-    pub(crate) fn reduces(self) -> bool {
-        matches!(self, Self::Collective(collective) if collective.reduces())
-    }
-
-    pub(crate) fn has_root(self) -> bool {
-        matches!(self, Self::Collective(collective) if collective.has_root())
-    }
-
-    pub(crate) fn has_peer(self) -> bool {
-        matches!(self, Self::Send | Self::Recv)
-    }
-
-    /// Whether its largest buffer holds a block for every rank.
-    pub(crate) fn has_blocks(self) -> bool {
-        use Collective::{AllGather, AllToAll, Gather, ReduceScatter, Scatter};
-        matches!(self, Self::AllToAllV | Self::Collective(AllGather | AllToAll | Gather | ReduceScatter | Scatter))
-    }
-}
-
-/// How much a [`Transfer`] moves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Amount {
-    /// NCCL's `count`.
-    Count(u64),
-    /// The size of a rank's largest buffer. It is rounded down to whole elements, but never from some to none.
-    Bytes(u64),
-}
-
-/// A reduction. In a pre-multiplied sum the seed picks each rank's scalar.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "these are NCCL's operators")]
-pub enum Op {
-    Sum,
-    Prod,
-    Max,
-    Min,
-    Avg,
-    PreMulSum,
-}
-
-impl Op {
-    /// Every reduction.
-    pub const ALL: [Self; 6] = [Self::Sum, Self::Prod, Self::Max, Self::Min, Self::Avg, Self::PreMulSum];
-
-    /// The word for it in a scenario file.
-    pub fn name(self) -> &'static str {
-        ["sum", "prod", "max", "min", "avg", "premulsum"][self as usize]
-    }
-}
-
-/// One operation of a communicator, on data that the checker makes and verifies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Transfer {
-    /// Which operation.
-    pub kind: Kind,
-    /// How much it moves. The default is 4 KiB.
-    pub amount: Amount,
-    /// The type of the elements. The default is `int32`.
-    pub datatype: DataType,
-    /// The reduction, if it has one. The default is a sum.
-    pub op: Op,
-    /// The root or the peer, if it has one. The default is rank 0.
-    pub peer: Peer,
-    /// Whether a rank that has both an input and an output keeps them in one buffer.
-    pub in_place: bool,
-    /// Whether a sum of floats gets inputs that make it round. Otherwise every order of adding gives the same bits.
-    pub inexact: bool,
-}
-
-impl Transfer {
-    /// An operation with every default.
-    pub fn new(kind: Kind) -> Self {
-        let (amount, peer) = (Amount::Bytes(4096), Peer::Rank(0));
-        Self { kind, amount, datatype: DataType::I32, op: Op::Sum, peer, in_place: false, inexact: false }
-    }
-
-    /// A collective.
-    pub fn collective(collective: Collective) -> Self {
-        Self::new(Kind::Collective(collective))
-    }
-
-    /// Sets the size of a rank's largest buffer.
-    #[must_use]
-    pub fn bytes(self, bytes: u64) -> Self {
-        Self { amount: Amount::Bytes(bytes), ..self }
-    }
-
-    /// Sets NCCL's `count`.
-    #[must_use]
-    pub fn count(self, count: u64) -> Self {
-        Self { amount: Amount::Count(count), ..self }
-    }
-
-    /// Sets the type of the elements.
-    #[must_use]
-    pub fn of(self, datatype: DataType) -> Self {
-        Self { datatype, ..self }
-    }
-
-    /// Sets the reduction.
-    #[must_use]
-    pub fn op(self, op: Op) -> Self {
-        Self { op, ..self }
-    }
-
-    /// Sets the root or the peer.
-    #[must_use]
-    pub fn peer(self, peer: Peer) -> Self {
-        Self { peer, ..self }
-    }
-
-    /// Keeps input and output in one buffer.
-    #[must_use]
-    pub fn in_place(self) -> Self {
-        Self { in_place: true, ..self }
-    }
-
-    /// Uses floats whose sum rounds.
-    #[must_use]
-    pub fn inexact(self) -> Self {
-        Self { inexact: true, ..self }
-    }
-
-    /// NCCL's `count`, on a communicator of this size.
-    pub(crate) fn count_on(&self, ranks: usize) -> u64 {
-        match self.amount {
-            _ if self.kind == Kind::Barrier => 0,
-            Amount::Count(count) => count,
-            Amount::Bytes(bytes) => (bytes / self.bytes_per_count(ranks)).max(bytes.min(1)),
-        }
-    }
-
-    /// The size of the largest buffer, on a communicator of this size.
-    pub(crate) fn bytes_on(&self, ranks: usize) -> u64 {
-        self.count_on(ranks).saturating_mul(self.bytes_per_count(ranks))
-    }
-
-    fn bytes_per_count(&self, ranks: usize) -> u64 {
-        (self.datatype.size_bytes() * if self.kind.has_blocks() { ranks } else { 1 }) as u64
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 
@@ -302,6 +171,12 @@ impl From<Transfer> for Action {
 impl From<Split> for Action {
     fn from(split: Split) -> Self {
         Self::Split(split)
+    }
+}
+
+impl From<Shrink> for Action {
+    fn from(shrink: Shrink) -> Self {
+        Self::Shrink(shrink)
     }
 }
 

@@ -47,9 +47,11 @@ fn list(steps: &[Step], indent: &str) -> String {
         let (verb, mut keys) = action_keys(&step.action, indent);
         keys.splice(..0, (step.repeat != 1).then(|| format!("repeat: {}", step.repeat)));
         keys.splice(..0, (step.ranks != Ranks::default()).then(|| format!("ranks: \"{}\"", step.ranks)));
+        keys.splice(..0, (!step.blocking).then(|| "blocking: false".to_owned()));
+        keys.splice(..0, step.comm.iter().map(|name| format!("comm: {}", json!(name))));
         keys.insert(0, format!("do: {}", verb.name()));
         match verb {
-            Verb::Group | Verb::Split => format!("\n{indent}- {}", keys.join(&format!("\n{indent}  "))),
+            Verb::Group | Verb::Split | Verb::Shrink => format!("\n{indent}- {}", keys.join(&format!("\n{indent}  "))),
             _ => format!("\n{indent}- {{{}}}", keys.join(", ")),
         }
     };
@@ -58,14 +60,20 @@ fn list(steps: &[Step], indent: &str) -> String {
 
 fn action_keys(action: &Action, indent: &str) -> (Verb, Vec<String>) {
     let nested = |steps| format!("steps:{}", list(steps, &format!("{indent}    ")));
+    let named = |name: &Option<String>| name.as_ref().map(|name| format!("name: {}", json!(name)));
     match action {
         Action::Transfer(transfer) => (Verb::Transfer(transfer.kind), transfer_keys(transfer)),
         Action::Group(steps) => (Verb::Group, vec![nested(steps)]),
         Action::Split(split) => {
             let keys =
                 [format!("colors: {}", split.colors), format!("reverse: {}", split.reverse), nested(&split.steps)];
-            (Verb::Split, keys.into())
+            (Verb::Split, named(&split.name).into_iter().chain(keys).collect())
         }
+        Action::Shrink(shrink) => {
+            let keys = [format!("recover: {}", shrink.recover), nested(&shrink.steps)];
+            (Verb::Shrink, named(&shrink.name).into_iter().chain(keys).collect())
+        }
+        Action::Wait => (Verb::Wait, Vec::new()),
         Action::Idle(time) => (Verb::Idle, vec![format!("time: {}", Span(*time))]),
         Action::End(ending, after) => {
             (Verb::End(*ending), after.iter().map(|&time| format!("after: {}", Span(time))).collect())
@@ -89,6 +97,11 @@ fn transfer_keys(transfer: &Transfer) -> Vec<String> {
         (kind.has_peer(), format!("peer: {}", transfer.peer)),
         (transfer.in_place && matches!(kind, Kind::Collective(_)), "in_place: true".to_owned()),
         (transfer.inexact && kind.reduces(), "inexact: true".to_owned()),
+        (transfer.stream != 0, format!("stream: {}", transfer.stream)),
+        (transfer.bias, "bias: true".to_owned()),
+        (transfer.receive_input, "receive_input: true".to_owned()),
+        (transfer.send_output, "send_output: true".to_owned()),
+        (transfer.via_world, "via_world: true".to_owned()),
     ];
     keys.into_iter().filter_map(|(applies, key)| applies.then_some(key)).collect()
 }

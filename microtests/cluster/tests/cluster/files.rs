@@ -29,6 +29,15 @@ steps:
           - {do: barrier}
       - do: group
         steps: []
+  - do: shrink
+    ranks: "1-"
+    name: "rest"
+    recover: true
+    steps:
+      - {do: all-reduce, count: 1, type: int32, op: sum, bias: true}
+  - {do: all-gather, comm: "rest", blocking: false, count: 1, type: int32, stream: 2, send_output: true, via_world: true}
+  - {do: all-gather, count: 1, type: int32, receive_input: true}
+  - {do: wait}
   - {do: idle, time: 20us}
   - {do: leak}
 "#;

@@ -8,7 +8,7 @@ use ringlab_coll_net::{Layout, Proxy};
 use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::Machine;
 use ringlab_fake_rocmwrap::FakeRocm;
-use ringlab_gpu::{DeviceIndex, Gpu, Mark, Port, Turn};
+use ringlab_gpu::{DeviceIndex, Gpu, Mark, Port, SlotAccess};
 use ringlab_schedule::Collective::{AllReduce, ReduceScatter};
 
 use crate::ranks::{COLLECTIVES, Door, run};
@@ -18,7 +18,7 @@ use crate::world::{SLOT_BYTES, SUM, World, cause};
 pub(crate) struct Head {
     pub(crate) proxy: Proxy,
     pub(crate) ports: [Box<dyn Port>; 2],
-    turns: [Option<Turn>; 2],
+    turns: [Option<SlotAccess>; 2],
     pub(crate) gpu: Gpu,
     pub(crate) fake: FakeGpu,
 }

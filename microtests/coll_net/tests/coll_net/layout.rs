@@ -2,24 +2,27 @@
 
 use ringlab_coll_net::Algorithm::{self, Chain, Direct};
 use ringlab_coll_net::seam::{Reduction, Window};
-use ringlab_coll_net::{Layout, Offer};
+use ringlab_coll_net::{Capabilities, Layout};
 use ringlab_reduce::{DataType, ReduceOp, Scalar};
 use ringlab_schedule::Collective::{self, AllGather, AllReduce, ReduceScatter};
 
-use crate::world::{SLOT_BYTES, SUM, offer};
+use crate::world::{SLOT_BYTES, SUM, capabilities};
 
 const ALL: u64 = u64::MAX;
 
 /// Ranks that can do everything, each with its host and device.
 fn layout(rank: usize, places: &[(u64, usize)]) -> Layout {
-    Layout::new(rank, &places.iter().map(|&(host, device)| (host, offer(device, ALL, true, 64))).collect::<Vec<_>>())
+    Layout::new(
+        rank,
+        &places.iter().map(|&(host, device)| (host, capabilities(device, ALL, true, 64))).collect::<Vec<_>>(),
+    )
 }
 
-/// Two hosts of two ranks, of which the first is the head. One rank's offer is odd.
-fn with_odd(rank: usize, odd: Offer) -> Layout {
-    let mut offers = [0, 0, 1, 1].map(|host| (host, offer(0, ALL, true, 64)));
-    offers[rank].1 = odd;
-    Layout::new(1, &offers)
+/// Two hosts of two ranks, of which the first is the head. One rank's capabilities is odd.
+fn with_odd(rank: usize, odd: Capabilities) -> Layout {
+    let mut capabilities = [0, 0, 1, 1].map(|host| (host, capabilities(0, ALL, true, 64)));
+    capabilities[rank].1 = odd;
+    Layout::new(1, &capabilities)
 }
 
 fn choice(layout: &Layout, collective: Collective, reduction: Reduction) -> Option<Algorithm> {
@@ -29,7 +32,8 @@ fn choice(layout: &Layout, collective: Collective, reduction: Reduction) -> Opti
 #[test]
 fn the_lowest_rank_of_each_device_is_a_head_up_to_as_many_as_the_poorest_host_has() {
     let places = [(9, 3), (4, 0), (9, 3), (9, 1), (4, 1), (9, 2)];
-    let seats: Vec<_> = (0..6).map(|rank| layout(rank, &places).seat().map(|seat| (seat.group, seat.member))).collect();
+    let seats: Vec<_> =
+        (0..6).map(|rank| layout(rank, &places).position().map(|position| (position.group, position.member))).collect();
     assert_eq!(seats, [Some((0, 0)), Some((0, 1)), None, Some((1, 0)), Some((1, 1)), None]);
     let layout = layout(5, &places);
     assert_eq!((layout.groups(), layout.network()), (2, 6));
@@ -47,18 +51,18 @@ fn only_three_collectives_have_a_route_and_only_with_data() {
 #[test]
 fn what_any_head_lacks_is_not_used_and_other_ranks_have_no_say() {
     let routes = |layout: Layout| [AllReduce, AllGather, ReduceScatter].map(|it| choice(&layout, it, SUM).is_some());
-    assert_eq!(routes(with_odd(2, offer(0, 0, true, 64))), [false, true, false]);
-    assert_eq!(routes(with_odd(2, offer(0, ALL, false, 64))), [true, false, false]);
-    assert_eq!(routes(with_odd(0, offer(0, ALL, false, 64))), [true, false, false]);
-    assert_eq!(routes(with_odd(2, offer(0, ALL, true, 4))), [true; 3]);
-    assert_eq!(routes(with_odd(2, offer(0, ALL, true, 3))), [false; 3]);
-    assert_eq!(routes(with_odd(3, offer(0, 0, false, 1))), [true; 3]);
+    assert_eq!(routes(with_odd(2, capabilities(0, 0, true, 64))), [false, true, false]);
+    assert_eq!(routes(with_odd(2, capabilities(0, ALL, false, 64))), [true, false, false]);
+    assert_eq!(routes(with_odd(0, capabilities(0, ALL, false, 64))), [true, false, false]);
+    assert_eq!(routes(with_odd(2, capabilities(0, ALL, true, 4))), [true; 3]);
+    assert_eq!(routes(with_odd(2, capabilities(0, ALL, true, 3))), [false; 3]);
+    assert_eq!(routes(with_odd(3, capabilities(0, 0, false, 1))), [true; 3]);
 }
 
 #[test]
 fn an_average_or_a_scaled_sum_needs_only_a_sum() {
     // Each type has four bits, from sum to min.
-    let layout = with_odd(0, offer(0, 0b0101 << (4 * DataType::F32.code()), true, 64));
+    let layout = with_odd(0, capabilities(0, 0b0101 << (4 * DataType::F32.code()), true, 64));
     let ops = [ReduceOp::BUILT_IN.to_vec(), vec![ReduceOp::PreMulSum(Scalar::default())]].concat();
     let has = |datatype| {
         ops.iter().map(|&op| choice(&layout, AllReduce, Reduction { datatype, op }).is_some()).collect::<Vec<_>>()

@@ -13,17 +13,17 @@ use ringlab_coll_net::{Joining, Session};
 use ringlab_fake_coll_net::FakeCollNet;
 use ringlab_reduce::{DataType, ReduceOp};
 
-use crate::world::{SUM, World, cause, never_spawns, offer};
+use crate::world::{SUM, World, capabilities, cause, never_spawns};
 
 const ALL_PAIRS: u64 = (1 << 48) - 1;
 
 #[test]
 fn an_offer_has_the_device_of_the_gpu_and_an_answer_for_every_type_and_reduction() {
     let world = World::new(&[0, 0], |_| ());
-    assert_eq!(world.open(1).unwrap().offer().unwrap(), offer(1, ALL_PAIRS, true, 1 << 29));
+    assert_eq!(world.open(1).unwrap().capabilities().unwrap(), capabilities(1, ALL_PAIRS, true, 1 << 29));
     assert_eq!(world.count(1, "coll_net.reduceSupport"), 48);
     let without_gpu = Session::open(&world.os[1].context(), &FakeCollNet::new(world.process(1)), 0, None);
-    assert_eq!(without_gpu.unwrap().offer().unwrap(), offer(0, ALL_PAIRS, true, 1 << 29));
+    assert_eq!(without_gpu.unwrap().capabilities().unwrap(), capabilities(0, ALL_PAIRS, true, 1 << 29));
     world.lab.assert_clean();
 }
 
@@ -34,7 +34,7 @@ fn an_offer_leaves_out_what_the_provider_lacks() {
         (traits.sum_only, traits.element_bytes_min, traits.windows) = (true, 8, false);
     });
     let sums = [DataType::I64, DataType::U64, DataType::F64].map(|datatype| 1 << (4 * datatype.code()));
-    assert_eq!(world.open(0).unwrap().offer().unwrap(), offer(0, sums.iter().sum(), false, 1 << 29));
+    assert_eq!(world.open(0).unwrap().capabilities().unwrap(), capabilities(0, sums.iter().sum(), false, 1 << 29));
 }
 
 #[test]

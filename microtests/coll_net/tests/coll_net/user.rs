@@ -8,7 +8,7 @@ use ringlab_schedule::Collective::{self, AllGather, AllReduce, ReduceScatter};
 
 use crate::device::{Head, heads, world};
 use crate::ranks::Door;
-use crate::world::{SLOT_BYTES, SUM, World, cause, offer};
+use crate::world::{SLOT_BYTES, SUM, World, capabilities, cause};
 
 const COUNT: usize = 50;
 /// An input, and then an output, each with room for two blocks.
@@ -111,7 +111,7 @@ fn the_pool_serves_unless_both_buffers_are_registered_and_the_rank_has_nothing_e
     assert!(!rank.plan(AllReduce, SUM));
     let output = rank.register(HALF_BYTES, HALF_BYTES);
     assert!(output.is_some() && rank.plan(AllReduce, SUM));
-    rank.layout = Layout::new(0, &[0, 0, 1].map(|host| (host, offer(0, u64::MAX, true, 64))));
+    rank.layout = Layout::new(0, &[0, 0, 1].map(|host| (host, capabilities(0, u64::MAX, true, 64))));
     assert!(!rank.plan(AllReduce, SUM));
     rank.head.ports[0].abort();
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringlab_base::Result;
 use ringlab_coll_net::seam::{ListenHandle, Reduction};
-use ringlab_coll_net::{Group, Layout, Offer, Proxy, Session};
+use ringlab_coll_net::{Capabilities, Group, Layout, Proxy, Session};
 use ringlab_fake_base::FakeOs;
 use ringlab_fake_coll_net::FakeCollNet;
 use ringlab_fake_machine::{Fault, Lab, Machine, Process};
@@ -21,8 +21,8 @@ pub(crate) struct World {
     pub(crate) os: Vec<FakeOs>,
 }
 
-/// An offer as another rank would send it.
-pub(crate) fn offer(device: usize, reductions: u64, has_windows: bool, bytes_max: usize) -> Offer {
+/// An capabilities as another rank would send it.
+pub(crate) fn capabilities(device: usize, reductions: u64, has_windows: bool, bytes_max: usize) -> Capabilities {
     postcard::from_bytes(&postcard::to_allocvec(&(device, reductions, has_windows, bytes_max)).unwrap()).unwrap()
 }
 
@@ -126,16 +126,16 @@ impl World {
     /// Each rank's layout, and each head's proxy. No host has more than `heads_max` heads.
     pub(crate) fn connect(&self, heads_max: usize) -> Result<Vec<(Layout, Option<Proxy>)>> {
         let sessions = (0..self.os.len()).map(|rank| self.open(rank)).collect::<Result<Vec<_>>>()?;
-        let mut offers = Vec::new();
+        let mut all = Vec::new();
         for (rank, session) in sessions.iter().enumerate() {
             let (device, reductions, has_windows, bytes_max): (usize, _, _, _) =
-                postcard::from_bytes(&postcard::to_allocvec(&session.offer()?).unwrap()).unwrap();
-            offers.push((
+                postcard::from_bytes(&postcard::to_allocvec(&session.capabilities()?).unwrap()).unwrap();
+            all.push((
                 self.process(rank).node() as u64,
-                offer(device % heads_max, reductions, has_windows, bytes_max),
+                capabilities(device % heads_max, reductions, has_windows, bytes_max),
             ));
         }
-        let mut ranks: Vec<_> = (0..offers.len()).map(|rank| (Layout::new(rank, &offers), None)).collect();
+        let mut ranks: Vec<_> = (0..all.len()).map(|rank| (Layout::new(rank, &all), None)).collect();
         for group in 0..ranks[0].0.groups() {
             let members = ranks[0].0.members(group);
             let groups = self.group(&members.iter().map(|&rank| &sessions[rank]).collect::<Vec<_>>())?;

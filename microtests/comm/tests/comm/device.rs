@@ -2,6 +2,3 @@
 
 mod kernels_loopback;
 mod loopback;
-mod planning;
-mod polled;
-mod teardown;

@@ -195,20 +195,3 @@ fn revoking_ends_a_rank_s_work_and_fails_those_who_wait_for_it() {
     let error = waiter.run(&sum(&mut [1])).unwrap_err();
     assert!(error.cause().contains("rank 0 revoked its communicator"), "{error}");
 }
-
-#[test]
-fn calls_on_different_communicators_that_share_a_buffer_get_rounds_of_their_own() {
-    let ([first], [second]) = (communicators(&platform(&[])), communicators(&platform(&[])));
-    let mut buffers = [[0; 4]; 2];
-    let [a, b] = buffers.each_mut().map(|buffer| {
-        // SAFETY: the operations are never run.
-        let place = unsafe { Buffers::raw(buffer.as_ptr(), buffer.as_mut_ptr()) };
-        Operation::collective(Spec::new(Collective::AllReduce, 4, DataType::U8), place)
-    });
-    let start = buffers.as_ptr().addr();
-    assert_eq!([start + 3, start + 4].map(|address| first.would_write(&a, &(address..address + 1))), [true, false]);
-    let rounds = |calls: &[(&Communicator, &Operation<'_>)]| Communicator::rounds(calls).unwrap();
-    assert_eq!(rounds(&[(&first, &a), (&first, &a)]), [0, 0]);
-    assert_eq!(rounds(&[(&first, &a), (&second, &b)]), [0, 0]);
-    assert_eq!(rounds(&[(&first, &a), (&second, &a), (&first, &b), (&first, &a)]), [0, 1, 1, 2]);
-}

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use ringlab_base::{Error, ErrorKind};
 use ringlab_fake_machine::{Lab, Machine};
-use ringlab_gpu::Commons;
+use ringlab_gpu::ProcessResources;
 
 use crate::rig::{Rank, Rig, pattern, poll, process, recv, send};
 
@@ -64,14 +64,14 @@ fn a_released_sender_does_not_overwrite_what_its_peer_has_yet_to_read() {
 #[test]
 fn nothing_is_freed_while_another_communicators_stream_waits() {
     let lab = Lab::new(Machine::default(), 0);
-    let ((os, gpu), commons) = (process(&lab, "", 0), Arc::<Commons>::default());
-    let [mut waiting, other] = [0, 1].map(|_| Rank::new(os.clone(), gpu.clone(), commons.clone()));
-    let chores = &mut || Ok(false);
-    let mut program = unsafe { waiting.feeder.begin(waiting.stream.stream().raw, chores) };
+    let ((os, gpu), resources) = (process(&lab, "", 0), Arc::<ProcessResources>::default());
+    let [mut waiting, other] = [0, 1].map(|_| Rank::new(os.clone(), gpu.clone(), resources.clone()));
+    let while_waiting = &mut || Ok(false);
+    let mut program = unsafe { waiting.writer.begin(waiting.stream.stream().raw, while_waiting) };
     assert!(poll(&mut Box::pin(program.await_host())).is_ready());
     drop((program, other));
     assert_eq!((lab.calls(0)["hipModuleLoadData"], lab.calls(0).get("hipFree")), (1, None));
-    waiting.feeder.relay().release(1);
+    waiting.writer.relay().release(1);
     waiting.stream.synchronize().unwrap();
     drop((waiting, gpu));
     lab.assert_clean();
@@ -80,21 +80,21 @@ fn nothing_is_freed_while_another_communicators_stream_waits() {
 #[test]
 fn memory_that_is_dropped_while_a_stream_waits_is_freed_with_the_communicator() {
     let lab = Lab::new(Machine::default(), 0);
-    let ((os, gpu), commons) = (process(&lab, "", 0), Arc::<Commons>::default());
-    let gpu = gpu.deferring_to(&commons);
-    let mut rank = Rank::new(os, gpu.clone(), commons);
+    let ((os, gpu), resources) = (process(&lab, "", 0), Arc::<ProcessResources>::default());
+    let gpu = gpu.deferring_to(&resources);
+    let mut rank = Rank::new(os, gpu.clone(), resources);
     let left_by_dropping = |gpu: &ringlab_gpu::Gpu| {
         let (before, placement) = (lab.leaks().len(), ringlab_gpu::Placement::Ordinary);
         drop((gpu.allocate(8, placement).unwrap(), gpu.allocate_pinned(8).unwrap(), gpu.allocate_word().unwrap()));
         lab.leaks().len() - before
     };
     assert_eq!(left_by_dropping(&gpu), 0);
-    let chores = &mut || Ok(false);
-    let mut program = unsafe { rank.feeder.begin(rank.stream.stream().raw, chores) };
+    let while_waiting = &mut || Ok(false);
+    let mut program = unsafe { rank.writer.begin(rank.stream.stream().raw, while_waiting) };
     assert!(poll(&mut Box::pin(program.await_host())).is_ready());
     drop(program);
     assert_eq!([left_by_dropping(&gpu), left_by_dropping(&gpu.sibling(ringlab_gpu::DeviceIndex(1)).unwrap())], [3; 2]);
-    rank.feeder.relay().release(1);
+    rank.writer.relay().release(1);
     rank.stream.synchronize().unwrap();
     drop((rank, gpu));
     lab.assert_clean();

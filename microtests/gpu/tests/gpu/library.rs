@@ -8,7 +8,7 @@ use ringlab_fake_base::FakeOs;
 use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::{Lab, Machine};
 use ringlab_gpu::library::{Descriptor, Needs, Window};
-use ringlab_gpu::{Commons, DeviceAddress, Gpu, Key};
+use ringlab_gpu::{DeviceAddress, Gpu, Key, ProcessResources};
 
 use crate::rig::{poll, process};
 
@@ -43,12 +43,13 @@ fn word<'a>(address: DeviceAddress) -> &'a AtomicU64 {
 fn a_window_is_zeroed_and_its_header_leads_to_each_local_ranks_copy() {
     let lab = Lab::new(Machine::default(), 0);
     let ((os, gpu), (other_os, other_gpu)) = (process(&lab, "", 0), process(&lab, "", 1));
-    let (commons, other_commons, fake) = (Commons::default(), Commons::default(), FakeGpu::new(os.process()));
+    let (resources, other_commons, fake) =
+        (ProcessResources::default(), ProcessResources::default(), FakeGpu::new(os.process()));
     // Rank 3 is another process, and rank 5 another thread of this one.
     let mut windows = [window(&other_os, &other_gpu, 3), window(&os, &gpu, 4), window(&os, &gpu, 5)];
-    let keys =
-        [(0, &other_commons), (1, &commons), (2, &commons)].map(|(at, commons)| windows[at].expose(commons).unwrap());
-    finish(&os, windows[1].join(&commons, &keys)).unwrap();
+    let keys = [(0, &other_commons), (1, &resources), (2, &resources)]
+        .map(|(at, resources)| windows[at].expose(resources).unwrap());
+    finish(&os, windows[1].join(&resources, &keys)).unwrap();
 
     let read = |address, words: usize| -> Vec<u64> {
         fake.peek(address, words * 8).as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
@@ -64,7 +65,7 @@ fn a_window_is_zeroed_and_its_header_leads_to_each_local_ranks_copy() {
     FakeGpu::new(other_os.process()).poke(DeviceAddress(starts[0]), &[7]);
     assert_eq!(read(DeviceAddress(header[3]), 1), [7]);
 
-    let refusal = finish(&os, windows[2].join(&commons, &[keys[1], Key { handle: None, ..keys[0] }])).unwrap_err();
+    let refusal = finish(&os, windows[2].join(&resources, &[keys[1], Key { handle: None, ..keys[0] }])).unwrap_err();
     assert_eq!(refusal.cause(), "the GPU memory of rank 4 cannot be mapped");
     let [lent, first, second] = windows;
     drop((first, second, lent, gpu, other_gpu));
@@ -76,25 +77,25 @@ fn the_board_carries_only_network_signals_and_sees_waits_of_both_kinds() {
     let lab = Lab::new(Machine::default(), 0);
     let (os, gpu) = process(&lab, "", 0);
     let window = window(&os, &gpu, 0);
-    let (board, Descriptor { local_counters, network_counters, abort_flag, .. }) =
-        (window.board().clone(), window.descriptor());
+    let (signals, Descriptor { local_counters, network_counters, abort_flag, .. }) =
+        (window.signals().clone(), window.descriptor());
     let counters = |start: DeviceAddress, index: usize, peer: usize| {
         [0, 8].map(|at| word(start + (index * RANKS + peer) * 16 + at))
     };
-    let awaited = || (0..RANKS).filter(|&peer| board.awaits(peer)).collect::<Vec<_>>();
-    assert_eq!((awaited(), board.progress()), (vec![], 0));
+    let awaited = || (0..RANKS).filter(|&peer| signals.awaits(peer)).collect::<Vec<_>>();
+    assert_eq!((awaited(), signals.progress()), (vec![], 0));
 
     counters(local_counters, 3, 2)[0].store(4, SeqCst);
     counters(network_counters, 1, 5)[0].store(2, SeqCst);
-    assert_eq!([2, 5].map(|peer| board.signals_for(peer).collect::<Vec<_>>()), [[0, 0], [0, 2]]);
+    assert_eq!([2, 5].map(|peer| signals.signals_for(peer).collect::<Vec<_>>()), [[0, 0], [0, 2]]);
     assert_eq!(awaited(), [2, 5]);
-    board.deliver(5, &[7, 2]);
+    signals.deliver(5, &[7, 2]);
     assert_eq!(
         (awaited(), [0, 1].map(|index| counters(network_counters, index, 5)[1].load(SeqCst))),
         (vec![2], [7, 2])
     );
     counters(local_counters, 3, 2)[1].store(4, SeqCst);
-    assert_eq!((awaited(), board.progress(), word(abort_flag).load(SeqCst)), (vec![], 13, 0));
+    assert_eq!((awaited(), signals.progress(), word(abort_flag).load(SeqCst)), (vec![], 13, 0));
 
     drop(window);
     assert_eq!(word(abort_flag).load(SeqCst), 1);

@@ -5,7 +5,6 @@
 mod abort;
 mod collectives;
 mod fake;
-mod feeder;
 mod library;
 mod loading;
 mod ports;
@@ -13,3 +12,4 @@ mod rig;
 mod seam;
 mod sharing;
 mod thrift;
+mod writer;

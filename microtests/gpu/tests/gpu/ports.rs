@@ -2,16 +2,16 @@ use std::sync::Arc;
 
 use ringlab_base::ErrorKind;
 use ringlab_fake_machine::{Lab, Machine};
-use ringlab_gpu::{Commons, Port, Turn, near};
+use ringlab_gpu::{Port, ProcessResources, SlotAccess, intra_node};
 
 use crate::rig::{Rank, Rig, ports, process};
 
-fn plan(port: &mut Box<dyn Port>, bytes: usize) -> Turn {
+fn plan(port: &mut Box<dyn Port>, bytes: usize) -> SlotAccess {
     port.plan([1, 2], bytes, None).unwrap()
 }
 
 /// Does what the stream would, once it has moved the message.
-fn finish(turn: Turn) {
+fn finish(turn: SlotAccess) {
     unsafe { turn.done.word.host.write(turn.done.value) };
 }
 
@@ -74,8 +74,8 @@ fn whatever_keeps_the_slots_from_being_shared_costs_only_that() {
 #[test]
 fn ranks_of_one_process_share_slots_without_ipc() {
     let lab = Lab::new(Machine::default(), 0);
-    let ((os, gpu), commons) = (process(&lab, "", 0), Arc::<Commons>::default());
-    let [sender, receiver] = [0, 1].map(|_| Rank::new(os.clone(), gpu.clone(), commons.clone()));
+    let ((os, gpu), resources) = (process(&lab, "", 0), Arc::<ProcessResources>::default());
+    let [sender, receiver] = [0, 1].map(|_| Rank::new(os.clone(), gpu.clone(), resources.clone()));
     let [mut port, other] = ports(&sender, &receiver).unwrap();
     drop(other);
     assert!(port.shares_slots() && sender.fake().allocation_at(plan(&mut port, 1).address).is_some());
@@ -89,10 +89,10 @@ fn a_connection_that_cannot_be_made_says_why() {
     let mut rig = Rig::new(2, "");
     rig.ranks[1].settings.slot_bytes = 512;
     assert_eq!(why(&rig), "rank 9 has GPU slots of 512 bytes, and its peer of 256");
-    let Rank { gpu, commons, settings, .. } = &rig.ranks[0];
+    let Rank { gpu, resources, settings, .. } = &rig.ranks[0];
     let short = gpu.context().os().memory.create_segment(4096).unwrap();
     assert_eq!(
-        near::offer(gpu, commons, settings, 1, &*short).err().unwrap().cause(),
+        intra_node::listen(gpu, resources, settings, 1, &*short).err().unwrap().cause(),
         "a port's segment has only 4096 bytes"
     );
 }

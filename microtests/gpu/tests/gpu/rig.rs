@@ -15,9 +15,9 @@ use ringlab_schedule::{Place, Step};
 pub(crate) type Call<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 
 pub(crate) struct Rank {
-    pub(crate) feeder: Feeder,
+    pub(crate) writer: StreamWriter,
     pub(crate) stream: OwnedStream,
-    pub(crate) commons: Arc<Commons>,
+    pub(crate) resources: Arc<ProcessResources>,
     pub(crate) settings: Settings,
     pub(crate) gpu: Gpu,
     pub(crate) os: FakeOs,
@@ -53,12 +53,12 @@ pub(crate) fn process(lab: &Lab, words: &str, index: usize) -> (FakeOs, Gpu) {
 }
 
 impl Rank {
-    pub(crate) fn new(os: FakeOs, gpu: Gpu, commons: Arc<Commons>) -> Self {
+    pub(crate) fn new(os: FakeOs, gpu: Gpu, resources: Arc<ProcessResources>) -> Self {
         let settings = Settings::read(&gpu, None).unwrap();
         Self {
-            feeder: Feeder::new(&gpu, &commons, settings).unwrap(),
+            writer: StreamWriter::new(&gpu, &resources, settings).unwrap(),
             stream: gpu.create_stream().unwrap(),
-            commons,
+            resources,
             settings,
             gpu,
             os,
@@ -82,8 +82,8 @@ impl Rank {
     /// Enqueues tasks, with no part for the host.
     pub(crate) fn call(&mut self, tasks: Vec<Task>) -> Call<'_> {
         Box::pin(async move {
-            let chores = &mut || Ok(false);
-            let mut program = unsafe { self.feeder.begin(self.stream.stream().raw, chores) };
+            let while_waiting = &mut || Ok(false);
+            let mut program = unsafe { self.writer.begin(self.stream.stream().raw, while_waiting) };
             program.run(tasks).await?;
             program.mark().await.map(drop)
         })
@@ -92,10 +92,11 @@ impl Rank {
 
 /// The sending and the receiving port of a connection. The ranks' numbers show only in messages.
 pub(crate) fn ports(sender: &Rank, receiver: &Rank) -> Result<[Box<dyn Port>; 2]> {
-    let segment = receiver.gpu.context().os().memory.create_segment(near::segment_bytes()).unwrap();
-    let (offered, offer) = near::offer(&receiver.gpu, &receiver.commons, &receiver.settings, 7, &*segment)?;
-    let port = near::accept(&sender.gpu, &sender.commons, &sender.settings, 9, &*segment, &offer)?;
-    let other = offered.finish(port.shares_slots(), &receiver.commons)?;
+    let segment = receiver.gpu.context().os().memory.create_segment(intra_node::segment_bytes()).unwrap();
+    let (mut pending, info) = intra_node::listen(&receiver.gpu, &receiver.resources, &receiver.settings, 7, &*segment)?;
+    assert!(pending.poll(&receiver.resources)?.is_none());
+    let port = intra_node::connect(&sender.gpu, &sender.resources, &sender.settings, 9, &*segment, &info)?;
+    let other = pending.poll(&receiver.resources)?.unwrap();
     Ok([port, other])
 }
 
@@ -106,13 +107,13 @@ impl Rig {
             .map(|rank| process(&lab, words, rank % 8))
             .map(|(os, gpu)| Rank::new(os, gpu, Arc::default()))
             .collect();
-        let works = Works(ranks.iter().map(|rank| (rank.feeder.relay().clone(), rank.fake())).collect());
+        let works = Works(ranks.iter().map(|rank| (rank.writer.relay().clone(), rank.fake())).collect());
         Self { ranks, lab, works }
     }
 
     pub(crate) fn connect(&self, from: usize, to: usize, is_p2p: bool) {
         let (sends, receives) =
-            (Link { receives: false, is_p2p, peer: to }, Link { receives: true, is_p2p, peer: from });
+            (ConnectionId { receives: false, is_p2p, peer: to }, ConnectionId { receives: true, is_p2p, peer: from });
         if !self.works.0[from].0.is_connected(sends) {
             let [sender, receiver] = ports(&self.ranks[from], &self.ranks[to]).unwrap();
             self.works.0[from].0.connect(sends, sender);
@@ -124,7 +125,7 @@ impl Rig {
     pub(crate) fn run(&mut self, tasks: Vec<Vec<Task>>) {
         for (rank, own) in tasks.iter().enumerate() {
             own.iter()
-                .flat_map(Task::links)
+                .flat_map(Task::connection_ids)
                 .filter(|link| !link.receives)
                 .for_each(|link| self.connect(rank, link.peer, link.is_p2p));
         }

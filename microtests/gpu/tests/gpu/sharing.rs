@@ -24,8 +24,9 @@ fn nothing_is_enqueued_while_another_thread_frees_memory() {
     let mut rig = Rig::new(2, "");
     rig.connect(0, 1, true);
     let (rank, (sender, news)) = (&mut rig.ranks[0], channel());
-    let (commons, slow, buffer) = (rank.commons.clone(), Slow(rank.feeder.relay().clone(), sender), rank.buffer(&[1]));
-    let freeing = std::thread::spawn(move || commons.dispose(Box::new(slow)));
+    let (resources, slow, buffer) =
+        (rank.resources.clone(), Slow(rank.writer.relay().clone(), sender), rank.buffer(&[1]));
+    let freeing = std::thread::spawn(move || resources.dispose(Box::new(slow)));
     assert_eq!(news.recv(), Ok(None));
     assert!(poll(&mut rank.call(vec![send(1, &buffer)])).is_ready());
     assert_eq!(news.recv(), Ok(Some(false)));

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ringlab_base::Result;
-use ringlab_gpu::{DeviceAddress, Link, Mark, Port, Task, Turn, Word, near};
+use ringlab_gpu::{ConnectionId, DeviceAddress, Mark, Port, SlotAccess, Task, Word, intra_node};
 use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_schedule::{Place, Step};
 
@@ -24,10 +24,10 @@ impl Port for Recorder {
         256
     }
 
-    fn plan(&mut self, _: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<Turn> {
+    fn plan(&mut self, _: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<SlotAccess> {
         self.planned.lock().unwrap().push((bytes, user));
         let done = Mark { word: self.word.handle(), value: 1 };
-        Ok(Turn { announce: None, waits: [None; 2], address: self.slot, done, settle: None })
+        Ok(SlotAccess { announce: None, waits: [None; 2], address: self.slot, done, settle: None })
     }
 
     fn progress(&mut self) -> Result<bool> {
@@ -48,7 +48,7 @@ fn sending(counts: &[usize], is_p2p: bool) -> (Rig, Vec<(usize, Option<DeviceAdd
     let rank = &mut rig.ranks[0];
     let (from, slot, word) = (rank.buffer(&[0; 512]), rank.buffer(&[0; 256]), rank.gpu.allocate_word().unwrap());
     let port = Recorder { word, slot: slot.address(), planned: planned.clone(), sent: 0 };
-    rank.feeder.relay().connect(Link { receives: false, is_p2p, peer: 1 }, Box::new(port));
+    rank.writer.relay().connect(ConnectionId { receives: false, is_p2p, peer: 1 }, Box::new(port));
     let step = |&count| Step { count, local: Some(Place::Input(0)), send: Some(1), ..Step::default() };
     let steps = counts.iter().map(step).collect();
     let sends = Task { is_p2p, ..task(steps, from.address(), DeviceAddress::NULL) };
@@ -80,7 +80,7 @@ fn a_task_that_needs_no_scratch_allocates_none() {
 #[test]
 fn a_relay_is_busy_and_awaits_the_peer_until_its_ports_have_sent_everything() {
     let (rig, _) = sending(&[512], true);
-    let relay = rig.ranks[0].feeder.relay();
+    let relay = rig.ranks[0].writer.relay();
     let turn = || {
         let mut awaited = Vec::new();
         (relay.is_idle(), relay.progress(|peer| awaited.push(peer)).unwrap(), awaited)
@@ -91,7 +91,7 @@ fn a_relay_is_busy_and_awaits_the_peer_until_its_ports_have_sent_everything() {
 #[test]
 fn what_a_feeder_keeps_goes_with_it() {
     let (mut rig, kept) = (Rig::new(1, ""), Arc::new(()));
-    rig.ranks[0].feeder.keep(Box::new(kept.clone()));
+    rig.ranks[0].writer.keep(Box::new(kept.clone()));
     assert_eq!(Arc::strong_count(&kept), 2);
     rig.assert_clean();
     assert_eq!(Arc::strong_count(&kept), 1);
@@ -99,7 +99,7 @@ fn what_a_feeder_keeps_goes_with_it() {
 
 #[test]
 fn a_segment_is_little_more_than_its_eight_pieces() {
-    assert_eq!(near::segment_bytes() / 65_536, 8);
+    assert_eq!(intra_node::segment_bytes() / 65_536, 8);
 }
 
 #[test]

@@ -136,6 +136,7 @@ fn with_plain_spaces(text: &str) -> String {
 fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
     serde_saphyr::options! {
         duplicate_keys: duplicate_keys,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
         with_snippet: false,
         emit_comments: false,
         budget: serde_saphyr::budget! {

@@ -142,7 +142,6 @@ fn a_refused_call_leaves_the_communicator_usable() {
     rank.launch(&rank.sum(4)).unwrap();
     let spec = Spec::new(Collective::AllReduce, 4, DataType::U8);
     let on_host = [Operation::collective(spec, Buffers::in_place(&mut host))];
-    assert!(rank.communicator.takes_stream(&rank.sum(4), 0) && !rank.communicator.takes_stream(&on_host, 0));
     ranks[1].launch(&on_host).unwrap();
     drop(on_host);
     assert_eq!((host, &rank.result()[..5]), ([1; 4], &[1; 5][..]));
@@ -198,13 +197,4 @@ fn a_buffer_on_another_gpu_is_refused() {
     let buffers = unsafe { Buffers::raw(buffer.address().as_ptr(), buffer.address().as_ptr()) };
     let error = rank.launch(&[Operation::collective(spec, buffers)]).unwrap_err();
     assert_eq!(error.cause(), "a buffer is on GPU 1, but the communicator is on GPU 0");
-}
-
-#[test]
-fn a_call_with_no_data_takes_the_default_stream_only_once_another_has() {
-    let [rank] = ranks_with(|_| Vec::new());
-    let taken = || [&[Operation::barrier()], &rank.sum(0)].map(|group| rank.communicator.takes_stream(group, 0));
-    assert_eq!(taken(), [false; 2]);
-    rank.launch(&rank.sum(4)).unwrap();
-    assert_eq!(taken(), [true; 2]);
 }

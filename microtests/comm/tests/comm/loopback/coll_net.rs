@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use ringlab_comm::{Buffers, Collective, Communicator, DataType, Operation, Spec};
+use ringlab_test_ranks::cluster::{bytes, numbers};
 use rstest::rstest;
 
 use super::{on_threads, platform};
-use crate::cluster::{bytes, numbers};
 
 const COUNT: usize = 700;
 

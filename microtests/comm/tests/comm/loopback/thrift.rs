@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use ringlab_base::os::{Clock, Os};
 use ringlab_comm::{Buffers, Collective, Communicator, DataType, Operation, Platform, Spec};
+use ringlab_test_ranks::tap::intercepting;
 
 use super::{communicators, on_threads, platform};
-use crate::tap::intercepting;
 
 /// Counts the polls of sockets and the readings of the clock.
 struct Counter(Os, AtomicU64);

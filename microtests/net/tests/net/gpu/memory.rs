@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ringlab_fake_gpu::Kind;
 use ringlab_fake_machine::Machine;
-use ringlab_gpu::Turn;
+use ringlab_gpu::SlotAccess;
 use ringlab_net::{Path, Setup};
 use rstest::rstest;
 
@@ -16,7 +16,7 @@ const FORCED: (&str, &str) = ("RCCL_FORCE_ENABLE_DMABUF", "1");
 const NO_DMABUF: (&str, &str) = ("NCCL_DMABUF_ENABLE", "0");
 const NOTHING: (&str, &str) = ("UNUSED", "1");
 
-fn offsets(turns: &[Turn]) -> Vec<u64> {
+fn offsets(turns: &[SlotAccess]) -> Vec<u64> {
     turns.iter().map(|turn| turn.address.0 - turns[0].address.0).collect()
 }
 

@@ -15,7 +15,7 @@ use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::Machine;
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_fifo::Protocol;
-use ringlab_gpu::{DeviceAddress, DeviceIndex, DeviceMemory, Gpu, Mark, OwnedStream, Placement, Port, Turn};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, DeviceMemory, Gpu, Mark, OwnedStream, Placement, Port, SlotAccess};
 use ringlab_net::{GpuTransport, Lifetime, Path, Registration, Setup, Transport};
 use ringlab_topo::{Seams, Topology};
 
@@ -94,7 +94,7 @@ impl Rank {
         unsafe { self.gpu.runtime().wait_word(self.stream.stream(), mark.word, mark.value) }
     }
 
-    fn enqueue(&self, turn: Turn, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
+    fn enqueue(&self, turn: SlotAccess, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
         turn.announce.into_iter().try_for_each(|mark| self.write(mark))?;
         turn.waits.into_iter().flatten().try_for_each(|mark| self.wait(mark))?;
         if to != from && bytes != 0 {
@@ -105,7 +105,7 @@ impl Rank {
     }
 
     /// Enqueues one operation that sends the start of the buffer, in steps of these sizes.
-    fn send(&self, port: &mut dyn Port, sizes: &[usize]) -> Result<Vec<Turn>> {
+    fn send(&self, port: &mut dyn Port, sizes: &[usize]) -> Result<Vec<SlotAccess>> {
         let turns = steps(sizes).map(|(offset, bytes)| {
             let turn = port.plan(TAG, bytes, Some(self.at(offset)))?;
             self.enqueue(turn, turn.address, self.at(offset), bytes).map(|()| turn)
@@ -114,7 +114,7 @@ impl Rank {
         turns.iter().rev().find_map(|turn| turn.settle).map_or(Ok(()), |mark| self.wait(mark)).map(|()| turns)
     }
 
-    fn receive(&self, port: &mut dyn Port, sizes: &[usize]) -> Result<Vec<Turn>> {
+    fn receive(&self, port: &mut dyn Port, sizes: &[usize]) -> Result<Vec<SlotAccess>> {
         let turns = steps(sizes).map(|(offset, bytes)| {
             let turn = port.plan(TAG, bytes, Some(self.at(offset)))?;
             self.enqueue(turn, self.at(offset), turn.address, bytes).map(|()| turn)
@@ -187,7 +187,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Moves steps of these sizes, checks the data, and gives the sender's turns and the receiver's.
-    fn transfer(&self, ports: &mut Ports, sizes: &[usize]) -> Result<[Vec<Turn>; 2]> {
+    fn transfer(&self, ports: &mut Ports, sizes: &[usize]) -> Result<[Vec<SlotAccess>; 2]> {
         let bytes = sizes.iter().sum();
         self.receiver.fake.poke(self.receiver.at(0), &vec![0; bytes + 1]);
         let turns = [self.sender.send(&mut *ports.0, sizes)?, self.receiver.receive(&mut *ports.1, sizes)?];

@@ -1,6 +1,6 @@
 //! Users' buffers that are moved in place.
 
-use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, Placement, Turn};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, Placement, SlotAccess};
 use ringlab_net::{Lifetime, Path};
 use rstest::rstest;
 
@@ -10,7 +10,7 @@ use crate::support::{RECEIVER, SENDER, Via};
 const RANGE: &str = "hipMemGetHandleForAddressRange";
 const HSA: &str = "hsa_amd_portable_export_dmabuf";
 
-fn in_place(rig: &Rig<'_>, turns: &[Turn]) -> Vec<bool> {
+fn in_place(rig: &Rig<'_>, turns: &[SlotAccess]) -> Vec<bool> {
     turns.iter().map(|turn| (rig.sender.at(0)..rig.sender.at(BUFFER_BYTES)).contains(&turn.address)).collect()
 }
 

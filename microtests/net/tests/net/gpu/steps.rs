@@ -1,7 +1,7 @@
 //! Planning and progress, step by step.
 
 use ringlab_base::ErrorKind;
-use ringlab_gpu::{Mark, Turn};
+use ringlab_gpu::{Mark, SlotAccess};
 use ringlab_net::{Path, Setup};
 use rstest::rstest;
 
@@ -18,7 +18,8 @@ fn a_sender_waits_only_for_a_slot_that_is_not_known_to_be_free() {
     let rig = Rig::new(&world);
     let mut ports = rig.connect(false).unwrap();
     assert_eq!((ports.0.capacity_bytes(), ports.1.capacity_bytes()), (CAPACITY, CAPACITY));
-    let waits = |turns: &[Turn]| turns.iter().map(|turn| turn.waits.map(value)[0].unwrap_or(0)).collect::<Vec<_>>();
+    let waits =
+        |turns: &[SlotAccess]| turns.iter().map(|turn| turn.waits.map(value)[0].unwrap_or(0)).collect::<Vec<_>>();
     let [sent, received] = rig.transfer(&mut ports, &[1; 10]).unwrap();
     assert_eq!(waits(&sent), [0, 0, 0, 0, 0, 0, 0, 0, 1, 2]);
     assert_eq!(waits(&received), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]);

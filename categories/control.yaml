@@ -1,0 +1,5 @@
+test_categories:
+  quick:
+    description: Host-only microtests of control.
+    test_patterns: ["*"]
+    labels: [quick, standard, microtest]

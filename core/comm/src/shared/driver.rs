@@ -1,0 +1,102 @@
+//! The engine's [`Driver`], with real threads.
+
+use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_engine::{DataPath, Driver, Launcher, MemberGuard, Operation, Part};
+
+use super::{Shared, spawn, without_panic};
+use crate::sync::JoinHandle;
+use crate::wait::block_on;
+
+/// `cudaStreamPerThread` and `hipStreamPerThread`, which mean another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
+
+impl Driver for Shared {
+    fn launcher(&self) -> Option<&Launcher> {
+        self.launcher.get()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.check_process()?;
+        self.error.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.wait();
+        true
+    }
+
+    fn try_lock(&self) -> Result<Option<MemberGuard<'_>>> {
+        Ok(Some(Box::new(self.lock()?)))
+    }
+
+    fn start_relaying(&self) {
+        self.wake();
+    }
+
+    unsafe fn submit(&self, operations: Vec<Operation<'static>>, stream: usize) -> Result<()> {
+        self.check()?;
+        let mut thread = self.launch_thread.lock();
+        // The result of the last launch has been noted.
+        let _ = thread.take().map(JoinHandle::join);
+        let Some(launcher) = self.launcher.get() else {
+            self.queue_run(operations, move |shared, operations| match shared.launcher.get() {
+                Some(launcher) if launcher.data_path(operations, &[stream])? == DataPath::Stream => {
+                    Err(Error::new(ErrorKind::InvalidUsage, "GPU buffers were given before init had ended"))
+                }
+                _ => Ok(()),
+            });
+            return Ok(());
+        };
+        if launcher.data_path(&operations, &[stream])? == DataPath::Host {
+            self.queue_run(operations, |_, _| Ok(()));
+            return Ok(());
+        }
+        self.wait();
+        if stream == PER_THREAD_STREAM {
+            // SAFETY: the contracts are the same.
+            return unsafe { self.launch(&operations, stream) };
+        }
+        // The progress thread must stay out of the GPU runtime, so this takes another.
+        let shared = self.own.upgrade().expect("a caller holds the communicator");
+        let launch = move || {
+            // SAFETY: the contracts are the same.
+            let launched = without_panic(|| unsafe { shared.launch(&operations, stream) });
+            shared.end_job(launched.inspect_err(|error| shared.fail_unreported(error)));
+        };
+        self.begin_job();
+        *thread = Some(spawn("ringlab-launch", launch).inspect_err(|_| self.end_job(Ok(())))?);
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// Runs a group on the calling thread, on whichever memory its buffers are.
+    ///
+    /// # Safety
+    /// As for [`ringlab_engine::launch`].
+    #[inline]
+    pub(crate) unsafe fn launch(&self, operations: &[Operation<'_>], stream: usize) -> Result<()> {
+        if self.launcher.get().is_none_or(|launcher| launcher.seams().device.is_none()) {
+            return self.run(operations);
+        }
+        self.check_process()?;
+        // SAFETY: the contracts are the same.
+        unsafe { block_on(ringlab_engine::launch(&[Part { driver: self, operations, streams: &[stream] }])) }
+    }
+
+    /// Queues a group on host buffers, which runs only if `check` passes it when its turn has come.
+    pub(crate) fn queue_run(
+        &self,
+        operations: Vec<Operation<'static>>,
+        check: impl FnOnce(&Self, &[Operation<'_>]) -> Result<()> + Send + 'static,
+    ) {
+        self.queue_job(Box::new(move |shared| {
+            check(shared, &operations).and_then(|()| shared.run(&operations)).inspect_err(|error| {
+                if let Ok(mut member) = shared.lock() {
+                    member.fail(error.clone());
+                }
+                shared.fail_unreported(error);
+            })
+        }));
+    }
+}

@@ -1,0 +1,288 @@
+//! Runs a group of operations on host buffers, slot by slot. It allocates nothing once it is warm.
+//!
+//! The collectives of a group run one after another, and its transfers beside them. Nothing here waits: each pass
+//! moves what can be moved, and notes whom the rest is waiting for.
+
+mod agreement;
+mod coll_net;
+mod collective;
+mod schedule;
+mod step;
+pub(crate) mod transfer;
+
+use std::fmt;
+
+use ringlab_base::log::{Level, Subsystem};
+use ringlab_base::{Result, bytes};
+use ringlab_control::Wait;
+use ringlab_fifo::Stores;
+use ringlab_reduce::Reducer;
+use ringlab_schedule::{Algorithm, Block, Collective, Shape};
+
+use self::coll_net::CollNetExecutor;
+use self::collective::Lanes;
+use self::schedule::{CachedSchedule, ScheduleKey};
+use self::step::{Role, Work};
+use self::transfer::Transfer;
+use crate::coll_net::CollNet;
+use crate::connections::{CallError, Connections};
+use crate::network::PeerCounter;
+use crate::operation::{Buffer, CheckedOp, Kind, Operation, stages};
+use crate::settings::Settings;
+use crate::settings::log_choice;
+use crate::signature::Signature;
+
+const STREAMED_BYTES_MIN: usize = 8 << 20;
+
+pub(crate) struct Executor {
+    rank: usize,
+    shape: Shape,
+    /// How many collectives have been started.
+    sequence: u32,
+    ops: Vec<CheckedOp>,
+    /// The position in the group from which to look for the next collective.
+    op_next: usize,
+    /// The stage that is running, and the group's last.
+    stages: (usize, usize),
+    /// What the steps of the last collective to start have in common.
+    work: Option<Work>,
+    is_in_collective: bool,
+    cached: CachedSchedule,
+    lanes: Lanes,
+    coll_net: Option<Box<CollNetExecutor>>,
+    transfers: Vec<Transfer>,
+    /// What sends read from, where a receive writes their own buffers.
+    copies: Vec<Vec<u8>>,
+    scratch: Vec<u8>,
+    peer_counter: PeerCounter,
+    /// What a barrier reduces. The byte is on the heap so that it stays in place.
+    barrier_byte: Box<[u8; 1]>,
+}
+
+impl Executor {
+    pub(crate) fn new(rank: usize, shape: Shape) -> Self {
+        Self {
+            rank,
+            shape,
+            sequence: 0,
+            ops: Vec::new(),
+            op_next: 0,
+            stages: (0, 0),
+            work: None,
+            is_in_collective: false,
+            cached: CachedSchedule::default(),
+            lanes: Lanes::default(),
+            coll_net: None,
+            transfers: Vec::new(),
+            copies: Vec::new(),
+            scratch: Vec::new(),
+            peer_counter: PeerCounter::default(),
+            barrier_byte: Box::default(),
+        }
+    }
+
+    pub(crate) fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Ends the setup of CollNet, whose collectives were not the caller's and do not count.
+    pub(crate) fn begin_with(&mut self, coll_net: Option<CollNet>) {
+        (self.sequence, self.coll_net) = (0, coll_net.map(CollNetExecutor::new));
+    }
+
+    pub(crate) fn coll_net(&self) -> Option<&CollNet> {
+        self.coll_net.as_ref().map(|coll_net| &coll_net.coll_net)
+    }
+
+    pub(crate) fn close(self) -> Result<()> {
+        self.coll_net.map_or(Ok(()), |coll_net| coll_net.coll_net.close())
+    }
+
+    /// Checks a whole group, and then starts it. After an error nothing has happened.
+    #[inline]
+    pub(crate) fn start(&mut self, operations: &[Operation<'_>], connections: &mut Connections) -> Result<()> {
+        let rank = self.rank;
+        self.ops.clear();
+        bytes::reserve(&mut self.ops, operations.len(), "a group")?;
+        for operation in operations {
+            self.ops.push(operation.op(rank, self.shape.ranks())?);
+        }
+        (self.op_next, self.stages) = (0, (0, 0));
+        if self.ops.iter().any(|op| op.kind == Kind::Transfer) {
+            transfer::check_own_pairs(&self.ops, rank)?;
+            bytes::reserve(&mut self.transfers, operations.len(), "a group")?;
+            self.stages.1 = stages::assign(&mut self.ops, rank, true);
+            self.start_transfers(connections)?;
+        }
+        Ok(())
+    }
+
+    /// Whether every step has run. Proxies may still hold what was sent.
+    #[inline]
+    pub(crate) fn is_done(&self) -> bool {
+        self.op_next == self.ops.len() && self.is_between_stages() && self.stages.0 == self.stages.1
+    }
+
+    #[inline]
+    fn is_between_stages(&self) -> bool {
+        !self.is_in_collective && self.transfers.is_empty()
+    }
+
+    /// Makes one pass over the group that was started, and says whether anything moved.
+    #[inline]
+    pub(crate) fn advance(
+        &mut self,
+        operations: &[Operation<'_>],
+        connections: &mut Connections,
+        waits: &mut Vec<Wait>,
+    ) -> Result<bool, CallError> {
+        let mut moved = false;
+        while let Some(op) = self.ops.get(self.op_next).filter(|_| !self.is_in_collective) {
+            match op.kind {
+                Kind::Transfer => {}
+                _ if op.stage > self.stages.0 => break,
+                _ => self.start_collective(operations[self.op_next].blocks(), connections).map_err(CallError::Own)?,
+            }
+            self.op_next += 1;
+            moved = true;
+        }
+        if self.stages.0 < self.stages.1 && self.is_between_stages() {
+            self.stages.0 += 1;
+            self.start_transfers(connections).map_err(CallError::Own)?;
+            moved = true;
+        }
+        if let Some(work) = self.work.as_ref().filter(|_| self.is_in_collective) {
+            moved |= self.lanes.advance(work, connections, waits)?;
+            if self.lanes.is_done() {
+                if let Some(coll_net) = &mut self.coll_net {
+                    moved |= coll_net.advance(work, connections, waits)?;
+                }
+                self.is_in_collective = self.coll_net.as_ref().is_some_and(|coll_net| !coll_net.is_done());
+            }
+        }
+        if !self.transfers.is_empty() {
+            moved |= self.advance_transfers(connections, waits)?;
+        }
+        Ok(moved)
+    }
+
+    /// What the group is busy with.
+    pub(crate) fn current_call(&self) -> impl fmt::Display {
+        fmt::from_fn(move |f| match (self.work.as_ref().filter(|_| self.is_in_collective), self.transfers.first()) {
+            (Some(work), _) => write!(f, "{}", work.signature.title()),
+            (None, Some(transfer)) => f.write_str(&transfer.describe()),
+            (None, None) => f.write_str(if self.ops.is_empty() { "init" } else { "sending its last data" }),
+        })
+    }
+
+    #[inline(never)]
+    fn start_transfers(&mut self, connections: &mut Connections) -> Result<()> {
+        let (rank, stage) = (self.rank, self.stages.0);
+        self.copy_overwritten_sends()?;
+        let transfers = || self.ops.iter().filter(|op| op.kind == Kind::Transfer && op.stage == stage);
+        transfer::copy_own_pairs(&self.ops, rank, stage);
+        for op in transfers().filter(|op| op.spec.root != rank) {
+            self.transfers.push(Transfer::start(op, connections));
+        }
+        let moved = || transfers().filter(|op| op.spec.root != rank && !op.is_on_stream);
+        if self.shape.hosts() > 1 && moved().next().is_some() {
+            let traffic = self.peer_counter.traffic(Collective::SendRecv, moved().map(transfer::step_of));
+            connections.network().hint(traffic, None);
+        }
+        Ok(())
+    }
+
+    /// Has each send of the stage read from a copy, if a receive writes its buffer meanwhile.
+    fn copy_overwritten_sends(&mut self) -> Result<()> {
+        let is_overwritten = stages::overwritten_sends(&self.ops);
+        let is_due = |op: &CheckedOp| op.stage == self.stages.0 && op.spec.root != self.rank && is_overwritten(op);
+        let due: Vec<_> = (0..self.ops.len()).filter(|&index| is_due(&self.ops[index])).collect();
+        drop(is_overwritten);
+        for index in due {
+            let input = &mut self.ops[index].input;
+            let mut copy = bytes::zeros(input.len(), "a send whose buffer a receive writes")?;
+            // SAFETY: it is the input that the operation borrows.
+            copy.copy_from_slice(unsafe { input.as_slice() });
+            *input = Buffer::writing(&mut copy);
+            self.copies.push(copy);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn advance_transfers(&mut self, connections: &mut Connections, waits: &mut Vec<Wait>) -> Result<bool, CallError> {
+        let mut moved = false;
+        for transfer in &mut self.transfers {
+            moved |= transfer.advance(connections, waits)?;
+        }
+        if moved {
+            self.transfers.retain(|transfer| !transfer.is_done());
+            self.copies.retain(|_| !self.transfers.is_empty());
+        }
+        Ok(moved)
+    }
+
+    /// Starts the next operation.
+    #[inline(never)]
+    fn start_collective(&mut self, blocks: Option<[&[Block]; 2]>, connections: &mut Connections) -> Result<()> {
+        let op = &mut self.ops[self.op_next];
+        if op.kind == Kind::Barrier {
+            [op.input, op.output] = [Buffer::writing(&mut *self.barrier_byte); 2];
+        }
+        let key = ScheduleKey::new(op, self.coll_net.as_mut().is_some_and(|coll_net| coll_net.accepts(op)));
+        let is_new = !self.cached.is_for(&key);
+        if is_new {
+            self.prepare(key, blocks, connections.settings())?;
+        }
+        let (op, work) = (&self.ops[self.op_next], self.work.as_mut().expect("a schedule comes with its work"));
+        self.sequence = self.sequence.wrapping_add(1);
+        work.signature = work.signature.with_sequence(self.sequence);
+        work.buffers[Role::Input as usize].start = op.input.start;
+        work.buffers[Role::Output as usize].start = op.output.start;
+        if let Some(traffic) = self.cached.traffic {
+            connections.network().hint(traffic, self.cached.method);
+        }
+        if is_new || !connections.are_all_shm() {
+            self.lanes.announce(work, connections);
+        }
+        self.lanes.start();
+        self.is_in_collective = true;
+        let log = connections.context().log();
+        if self.rank == 0 && log.enabled(Level::Info, Subsystem::Tuning) && matches!(op.kind, Kind::Collective(_)) {
+            let protocol = work.protocols.for_bytes(op.spec.count * op.spec.datatype.size_bytes());
+            let algorithm = self.cached.method.map(Algorithm::name).or(key.uses_coll_net.then_some("COLLNET_DIRECT"));
+            algorithm.inspect(|algorithm| log_choice(log, &op.spec, algorithm, protocol));
+        }
+        Ok(())
+    }
+
+    /// Works out how the next operation is done, but for its buffers and its number.
+    #[inline(never)]
+    fn prepare(&mut self, key: ScheduleKey, blocks: Option<[&[Block]; 2]>, settings: &Settings) -> Result<()> {
+        let op = &self.ops[self.op_next];
+        self.cached.write(key, blocks, &self.shape, self.rank, settings);
+        let scratch_bytes = self.cached.schedule.scratch_chunks() * settings.slot_bytes;
+        if self.scratch.len() < scratch_bytes {
+            self.scratch = bytes::zeros(scratch_bytes, "a collective's partial results")?;
+        }
+        let (spec, size) = (op.spec, op.spec.datatype.size_bytes());
+        let work = self.work.insert(Work {
+            signature: Signature::of(op, 0),
+            pairwise: op.kind == Kind::AllToAllV,
+            protocols: settings.protocols(spec.collective),
+            reducer: Reducer::new(spec.datatype, spec.op, self.shape.ranks()),
+            chunk_bytes: settings.slot_bytes,
+            // Where a stream moves the data, a message only carries the count to the peer.
+            element_bytes: if op.is_on_stream || key.uses_coll_net { 0 } else { size },
+            buffers: [op.input, op.output, Buffer::writing(&mut self.scratch)],
+        });
+        self.lanes.prepare(&self.cached.schedule, work, &self.shape, self.rank);
+        Ok(())
+    }
+}
+
+/// An output that would push everything else out of the caches, and itself too, is written past them.
+#[inline]
+fn stores_for(output: Buffer) -> Stores {
+    if output.len() < STREAMED_BYTES_MIN { Stores::Cached } else { Stores::Streaming }
+}

@@ -1,0 +1,76 @@
+//! What the enqueuer and the proxy pass to each other.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use ringlab_base::Error;
+use ringlab_control::{Channel, PeerMessage};
+use ringlab_gpu::{ConnectionId, Relay};
+
+use crate::operation::Operation;
+
+/// Hears of a failure before the stream goes on, and so before the program can exit.
+pub(crate) type FailureHook = Arc<dyn Fn(&Error) + Send + Sync>;
+
+/// The host's part of one call.
+pub(super) struct HostPart {
+    pub(super) name: &'static str,
+    pub(super) operations: Vec<Operation<'static>>,
+    /// The stream's mark at which the operations' inputs are in place.
+    pub(super) starts_at: u64,
+}
+
+pub(crate) struct GpuQueue {
+    pub(crate) relay: Arc<Relay>,
+    /// Whether a call is being enqueued.
+    pub(crate) is_enqueuing: AtomicBool,
+    /// Whether the enqueuer has changed `pending` since the proxy last looked.
+    pub(super) has_pending: AtomicBool,
+    pub(super) pending: Mutex<Pending>,
+    pub(crate) failure_hook: OnceLock<FailureHook>,
+}
+
+#[derive(Default)]
+pub(super) struct Pending {
+    pub(super) parts: VecDeque<HostPart>,
+    /// The connections that are being made.
+    pub(super) connecting: Vec<ConnectionId>,
+    /// Messages for peers, which only the proxy can send.
+    pub(super) to_send: Vec<(usize, PeerMessage)>,
+    /// Messages from peers about the connections that are being made.
+    pub(super) arrived: Vec<(ConnectionId, PeerMessage)>,
+    /// Why the enqueuer cannot go on.
+    pub(super) failure: Option<Error>,
+}
+
+impl GpuQueue {
+    pub(super) fn new(relay: &Arc<Relay>) -> Arc<Self> {
+        let (is_enqueuing, has_pending, pending, failure_hook) = Default::default();
+        Arc::new(Self { relay: relay.clone(), is_enqueuing, has_pending, pending, failure_hook })
+    }
+
+    /// Whether the proxy has to be polled.
+    pub(crate) fn is_busy(&self) -> bool {
+        let has_work = self.is_enqueuing.load(Ordering::Acquire) || self.has_pending.load(Ordering::Acquire);
+        (has_work || !self.relay.is_idle()) && self.relay.check().is_ok()
+    }
+
+    /// Gives up the calls that are on the stream, and releases the stream.
+    pub(crate) fn fail(&self, error: Error) {
+        self.failure_hook.get().inspect(|hook| hook(&error));
+        self.relay.halt(error);
+    }
+
+    /// Leaves something for the proxy.
+    pub(super) fn post(&self, write: impl FnOnce(&mut Pending)) {
+        write(&mut self.pending.lock());
+        self.has_pending.store(true, Ordering::Release);
+    }
+}
+
+/// The name that a connection has in control messages.
+pub(super) fn channel(id: ConnectionId) -> Channel {
+    Channel { is_p2p: id.is_p2p, is_gpu: true }
+}

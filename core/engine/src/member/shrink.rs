@@ -1,0 +1,136 @@
+//! Going on without some ranks, which may be dead.
+//!
+//! Those ranks do not call, so a shrink cannot be a split. The communicator may have failed, so it can carry no data. But the
+//! control plane outlives a failure. The first rank that stays opens a root and sends the others there.
+
+use futures_lite::future::{or, zip};
+use ringlab_base::{Reason, Result};
+use ringlab_control::deadline::{after, has_come, rest};
+use ringlab_control::{AbortFlag, Diagnosis, Rendezvous, Secret, random};
+use ringlab_control::{Invitation, PeerMessage, Root};
+
+use super::Member;
+use super::init::Init;
+use crate::BoxFuture;
+use crate::errors::{check_rank, invalid};
+use crate::seams::Seams;
+
+impl Member {
+    /// Makes a communicator of all ranks but some, in their order. It works after this one has failed, too.
+    ///
+    /// Every rank that stays calls it, with the same list. `seams` and `abort` are the new communicator's.
+    pub fn shrink<'a>(
+        &'a mut self,
+        seams: &'a Seams,
+        excluded: &'a [usize],
+        abort: AbortFlag,
+    ) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let met = self.meet(excluded, &abort).await.map_err(|error| self.report("shrink", error));
+            let (Invitation { address, salt, staying }, root) = met?;
+            let rendezvous = Rendezvous { address, secret: self.secret_for(&salt).0, prearranged: false };
+            let (rank, ranks, is_host) =
+                (staying.partition_point(|&other| other < self.rank()), staying.len(), root.is_some());
+            let serve_root = async {
+                if let Some(root) = root {
+                    root.serve_unless(&abort).await;
+                }
+            };
+            let (job_ranks, colocated) = (self.job_ranks(&staying), self.colocated.clone());
+            let init =
+                Init { seams, rendezvous, rank, ranks, job_ranks: Some(&job_ranks), abort: abort.clone(), colocated };
+            // The invitations may still be on their way out.
+            let serve_peers = async {
+                loop {
+                    rest(self.control.service()).await;
+                }
+            };
+            let joined = or(async { zip(init.run(), serve_root).await.0 }, serve_peers).await;
+            if is_host && joined.is_err() {
+                staying[1..].iter().for_each(|&peer| self.control.post(peer, PeerMessage::ShrinkFailed(salt)));
+            }
+            joined
+        })
+    }
+
+    /// The ranks that stay in a shrink, of which `rank` must be one.
+    pub fn staying(rank: usize, ranks: usize, excluded: &[usize]) -> Result<Vec<usize>> {
+        let mut stays = vec![true; ranks];
+        for &other in excluded {
+            check_rank("excluded rank", other, ranks)?;
+            stays[other] = false;
+        }
+        let staying = stays[rank].then(|| (0..ranks).filter(|&other| stays[other]).collect());
+        staying.ok_or_else(|| invalid("a rank that calls cannot exclude itself"))
+    }
+
+    async fn meet(&mut self, excluded: &[usize], abort: &AbortFlag) -> Result<(Invitation, Option<Root>)> {
+        let staying = Self::staying(self.rank(), self.ranks(), excluded)?;
+        let host = staying[0];
+        if host == self.rank() {
+            return self.invite(staying).map(|(invitation, root)| (invitation, Some(root)));
+        }
+        let invitation = self.await_invitation(&staying, abort).await?;
+        if invitation.staying != staying {
+            let (theirs, own) = (self.control.peers.name(host), self.control.peers.own_name());
+            let cause = format!("{theirs} and {own} disagree about which ranks are excluded");
+            return Err(Diagnosis::new(Reason::Mismatch, &[theirs, own], cause).error());
+        }
+        Ok((invitation, None))
+    }
+
+    fn invite(&mut self, staying: Vec<usize>) -> Result<(Invitation, Root)> {
+        let (salt, own) = (random(self.context())?, self.control.peers.own().address.ip());
+        let (root, address) = Root::for_shrink(self.context(), self.secret_for(&salt), own, self.job_ranks(&staying))?;
+        let invitation = Invitation { address, salt, staying };
+        for &peer in &invitation.staying[1..] {
+            self.control.post(peer, PeerMessage::ShrinkInvitation(invitation.clone()));
+        }
+        Ok((invitation, root))
+    }
+
+    async fn await_invitation(&mut self, staying: &[usize], abort: &AbortFlag) -> Result<Invitation> {
+        let (host, deadline) = (staying[0], after(self.context(), self.timeouts.timeout));
+        let name = self.control.peers.name(host);
+        self.control.watch(host);
+        loop {
+            let news = self.control.service();
+            if let Some(invitation) = self.take_invitation(host) {
+                return Ok(invitation);
+            }
+            if let Some(diagnosis) = self.control.diagnose_departure(host) {
+                return Err(diagnosis.error());
+            }
+            if has_come(self.context(), deadline) {
+                // The host may have been waiting for a rank that has failed, and that is not excluded.
+                let is_live =
+                    |diagnosis: &&Diagnosis| self.job_ranks(staying).iter().any(|&rank| diagnosis.blames(rank));
+                let cause = format!("{name} did not shrink, {}", self.timeouts.exceeded());
+                let absent = Diagnosis::new(Reason::Absent, &[name], cause);
+                return Err(self.control.diagnosis().filter(is_live).unwrap_or(&absent).error());
+            }
+            abort.check()?;
+            rest(news).await;
+        }
+    }
+
+    /// The oldest invitation of a peer to a shrink that has not failed since.
+    fn take_invitation(&mut self, host: usize) -> Option<Invitation> {
+        use PeerMessage::{ShrinkFailed, ShrinkInvitation};
+        while let Some(ShrinkFailed(salt)) = self.control.take(host, &|message| matches!(message, ShrinkFailed(_))) {
+            self.control.take(host, &|message| matches!(message, ShrinkInvitation(stale) if stale.salt == salt));
+        }
+        match self.control.take(host, &|message| matches!(message, ShrinkInvitation(_)))? {
+            ShrinkInvitation(invitation) => Some(invitation),
+            _ => None,
+        }
+    }
+
+    fn job_ranks(&self, ranks: &[usize]) -> Vec<usize> {
+        ranks.iter().map(|&rank| self.control.peers.name(rank).job_rank).collect()
+    }
+
+    fn secret_for(&self, salt: &[u8; 16]) -> Secret {
+        self.control.secret().derive(salt)
+    }
+}

@@ -1,0 +1,80 @@
+//! What the communicators of one process share.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, ReentrantMutex};
+use ringlab_base::Result;
+
+use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
+
+/// One for each process.
+///
+/// Loading kernels and freeing memory both wait for every stream of a device, and another communicator's stream may be
+/// waiting for a peer that never comes. So kernels are loaded once, and nothing is freed while a stream program runs.
+#[derive(Default)]
+pub struct ProcessResources {
+    kernels: Mutex<BTreeMap<DeviceIndex, Weak<Kernels>>>,
+    relays: Mutex<Vec<Weak<Relay>>>,
+    /// Held while memory is freed. CUDA keeps other threads out of the driver meanwhile, so a wait that was enqueued just
+    /// before could never end.
+    freeing: ReentrantMutex<()>,
+    leftovers: Mutex<Vec<Box<dyn Send>>>,
+    /// Memory that ranks of this process have offered, which a rank of the same process cannot open through IPC.
+    exposed: Mutex<BTreeMap<u128, (DeviceIndex, Weak<DeviceMemory>)>>,
+}
+
+impl ProcessResources {
+    /// Frees what a communicator has left, with all that others left before, unless a stream program is still running.
+    /// Then it waits for the next time, or for the end of the process.
+    pub fn dispose(&self, leftovers: Box<dyn Send>) {
+        let _freeing = self.freeing.lock();
+        let mut all = std::mem::take(&mut *self.leftovers.lock());
+        all.push(leftovers);
+        if self.is_running() {
+            self.leftovers.lock().append(&mut all);
+        }
+    }
+
+    /// Drops one thing now, or else with what [`Self::dispose`] next frees.
+    pub(crate) fn put_off(&self, value: impl Send + 'static) {
+        let _freeing = self.freeing.lock();
+        if self.is_running() { self.leftovers.lock().push(Box::new(value)) } else { drop(value) }
+    }
+
+    /// Counts a command that is about to be enqueued, once no other thread is freeing memory.
+    pub(crate) fn count_command(&self, relay: &Relay) {
+        let _freeing = self.freeing.lock();
+        relay.enqueued.fetch_add(1, Ordering::Release);
+    }
+
+    fn is_running(&self) -> bool {
+        let relays: Vec<_> = self.relays.lock().iter().filter_map(Weak::upgrade).collect();
+        !relays.iter().all(|relay| relay.has_run_out())
+    }
+
+    pub(crate) fn watch(&self, relay: &Arc<Relay>) {
+        let mut relays = self.relays.lock();
+        relays.retain(|relay| relay.strong_count() != 0);
+        relays.push(Arc::downgrade(relay));
+    }
+
+    pub(crate) fn kernels(&self, gpu: &Gpu) -> Result<Arc<Kernels>> {
+        let mut loaded = self.kernels.lock();
+        let shared = loaded.get(&gpu.index()).and_then(Weak::upgrade);
+        let kernels = shared.map_or_else(|| gpu.load_kernels().map(Arc::new), Ok)?;
+        loaded.insert(gpu.index(), Arc::downgrade(&kernels));
+        Ok(kernels)
+    }
+
+    pub(crate) fn expose(&self, name: u128, device: DeviceIndex, memory: &Arc<DeviceMemory>) {
+        let mut exposed = self.exposed.lock();
+        exposed.retain(|_, (_, memory)| memory.strong_count() != 0);
+        exposed.insert(name, (device, Arc::downgrade(memory)));
+    }
+
+    pub(crate) fn find(&self, name: u128) -> Option<(DeviceIndex, Arc<DeviceMemory>)> {
+        self.exposed.lock().get(&name).and_then(|(device, memory)| Some((*device, memory.upgrade()?)))
+    }
+}

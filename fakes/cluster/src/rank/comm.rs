@@ -1,0 +1,135 @@
+//! A communicator of a simulated process: the engine's [`Driver`], with tasks in the place of threads.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+
+use futures_lite::future::zip;
+use ringlab_base::{Error, Result, task};
+use ringlab_comm::AbortFlag;
+use ringlab_engine::{Driver, Launcher, Member, MemberGuard, Operation, Part};
+
+use crate::check::Team;
+
+pub(super) struct Comm {
+    /// What the checkers know of the communicator.
+    pub(super) team: RefCell<Team>,
+    pub(super) launcher: Launcher,
+    member: RefCell<Option<Member>>,
+    abort: AbortFlag,
+    /// The failure of a call that had returned.
+    error: Arc<OnceLock<Error>>,
+    /// The groups that were left to the background, with their streams. The first stays here while it runs.
+    submitted: RefCell<VecDeque<Rc<(Vec<Operation<'static>>, usize)>>>,
+}
+
+impl Comm {
+    /// `abort` is the member's flag.
+    pub(super) fn new(member: Member, team: Team, abort: AbortFlag) -> Rc<Self> {
+        let error = Arc::<OnceLock<Error>>::default();
+        let noted = error.clone();
+        let launcher = Launcher::new(&member, Arc::new(move |error| _ = noted.set(error.clone())));
+        Rc::new(Self {
+            team: team.into(),
+            launcher,
+            member: Some(member).into(),
+            abort,
+            error,
+            submitted: RefCell::default(),
+        })
+    }
+
+    /// What the threads of a real communicator do, until the member has been taken.
+    pub(super) async fn run_background(self: Rc<Self>) {
+        zip(self.serve(), self.launch_submitted()).await;
+    }
+
+    /// Waits for the work in the background.
+    pub(super) async fn wait(&self) {
+        while !self.is_idle() {
+            task::pause().await;
+        }
+    }
+
+    /// Waits for the work in the background, and then for the member.
+    pub(super) async fn lock(&self) -> Result<MemberGuard<'_>> {
+        loop {
+            match self.try_lock()?.filter(|_| self.is_idle()) {
+                Some(member) => return Ok(member),
+                None => task::pause().await,
+            }
+        }
+    }
+
+    /// Makes any work that is under way fail.
+    pub(super) fn end_work(&self) {
+        if !self.is_idle() || self.launcher.is_relaying() {
+            self.abort.raise();
+        }
+    }
+
+    /// Takes the member away, once nothing else uses it.
+    pub(super) async fn take(&self) -> Member {
+        drop(self.lock().await);
+        self.member.take().expect("a communicator ends once")
+    }
+
+    async fn serve(&self) {
+        while let Ok(member) = self.try_lock() {
+            match member {
+                Some(mut member) if self.launcher.is_relaying() => {
+                    member.relay().await.unwrap_or_else(|error| self.launcher.fail_enqueued(error));
+                    task::moved().await;
+                }
+                Some(mut member) => member.service(),
+                None => {}
+            }
+            task::pause().await;
+        }
+    }
+
+    async fn launch_submitted(&self) {
+        while self.try_lock().is_ok() {
+            let first = self.submitted.borrow().front().cloned();
+            let Some(group) = first else {
+                task::pause().await;
+                continue;
+            };
+            let parts = [Part { driver: self, operations: &group.0, streams: &[group.1] }];
+            // SAFETY: whoever submitted the group vouched for its stream and its buffers.
+            if let Err(error) = unsafe { ringlab_engine::launch(&parts) }.await {
+                self.try_lock().into_iter().flatten().for_each(|mut member| member.fail(error.clone()));
+                self.error.get_or_init(|| error);
+            }
+            self.submitted.borrow_mut().pop_front();
+            task::moved().await;
+        }
+    }
+}
+
+impl Driver for Comm {
+    fn launcher(&self) -> Option<&Launcher> {
+        Some(&self.launcher)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.error.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.submitted.borrow().is_empty()
+    }
+
+    fn try_lock(&self) -> Result<Option<MemberGuard<'_>>> {
+        let Ok(member) = self.member.try_borrow_mut() else { return Ok(None) };
+        Ok(Some(Box::new(RefMut::filter_map(member, Option::as_mut).map_err(|_| AbortFlag::error())?)))
+    }
+
+    /// The background is polled after the caller in any case.
+    fn start_relaying(&self) {}
+
+    unsafe fn submit(&self, operations: Vec<Operation<'static>>, stream: usize) -> Result<()> {
+        self.check().map(|()| self.submitted.borrow_mut().push_back(Rc::new((operations, stream))))
+    }
+}

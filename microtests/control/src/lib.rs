@@ -1,0 +1,1 @@
+//! Host-only tests of the control unit.

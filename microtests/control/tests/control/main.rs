@@ -1,0 +1,7 @@
+//! Microtests of the control unit: whole ranks on fakes, in virtual time.
+
+mod bootstrap;
+mod control;
+mod liveness;
+mod root;
+mod strangers;

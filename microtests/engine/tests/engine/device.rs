@@ -1,0 +1,7 @@
+//! GPU buffers.
+
+mod launch;
+mod planning;
+mod polled;
+mod teardown;
+mod window;

@@ -1,0 +1,33 @@
+//! Groups, stream order and bias, with the simulator as their driver and its checkers as the judge.
+
+use ringlab_fake_cluster::{Outcome, Scenario, Simulation};
+use rstest::rstest;
+
+const TWO_COMMUNICATORS: &str = "{do: split, name: half, colors: 2}, {do: split, name: copy, colors: 1, reverse: true}";
+
+#[rstest]
+#[case::a_collective_reads_what_a_receive_brings("{do: all-reduce, receive_input: true}")]
+#[case::a_send_takes_what_a_collective_gives("{do: all-gather, in_place: true, send_output: true}")]
+#[case::both("{do: reduce-scatter, receive_input: true, send_output: true}")]
+#[case::across_communicators(
+    "{do: all-reduce, comm: half, receive_input: true, via_world: true, blocking: false},
+     {do: all-reduce, comm: copy, send_output: true, via_world: true}"
+)]
+#[case::several_streams(
+    "{do: group, steps: [{do: all-reduce, stream: 1}, {do: all-gather}, {do: broadcast, stream: 2}]}"
+)]
+#[case::several_communicators_on_one_stream(
+    "{do: group, steps: [{do: all-reduce, comm: half}, {do: all-reduce, comm: copy}, {do: all-gather, stream: 1}]}"
+)]
+#[case::in_the_background(
+    "{do: all-reduce, comm: half, blocking: false, repeat: 2}, {do: all-to-all-v, blocking: false}, {do: all-gather, comm: copy},
+     {do: wait}"
+)]
+#[case::a_bias(
+    "{do: all-reduce, bias: true}, {do: all-reduce, bias: true, in_place: true}, {do: all-reduce, bias: true, count: 0}"
+)]
+fn the_results_are_right(#[case] steps: &str, #[values("host", "gpu", "gpu-registered")] device: &str) {
+    let text = format!("{{version: 1, gpus: 2, device: {device}, steps: [{TWO_COMMUNICATORS}, {steps}]}}");
+    let report = Simulation::new(&Scenario::from_yaml(&text, "case").unwrap(), 1).run().unwrap();
+    assert_eq!(report.outcome, Outcome::Correct, "{:?} {:?}", report.findings, report.errors);
+}
