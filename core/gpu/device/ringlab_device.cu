@@ -1,4 +1,4 @@
-// The device library, for CUDA and HIP. docs/device-library.md says how to build and link it.
+// The device library, for CUDA and HIP. docs/reference/device-library.md says how to build and link it.
 #include "ringlab_device.h"
 
 #include "intrinsics.h"

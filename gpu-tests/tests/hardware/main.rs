@@ -1,4 +1,4 @@
-//! The suites for real GPUs. docs/gpu-tests.md says how to run them.
+//! The suites for real GPUs. docs/reference/gpu-tests.md says how to run them.
 
 #![allow(
     clippy::undocumented_unsafe_blocks,

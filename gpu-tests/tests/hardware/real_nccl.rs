@@ -78,7 +78,7 @@ fn known_bug_nccl_accepts_ranks_whose_types_differ() {
         rank.stream.synchronize().unwrap();
         println!("outcome: {}", called.and(rank.comm.status()).map_or("an error", |()| "success"));
     }));
-    let pin = KnownBug { ticket: "docs/gpu-tests.md#known-bugs", today: [["success"]; 2], right: [["an error"]; 2] };
+    let pin = KnownBug { ticket: "docs/reference/gpu-tests.md#known-bugs", today: [["success"]; 2], right: [["an error"]; 2] };
     pin.pin([0, 1].map(|rank| logs.values(rank, "outcome: ").try_into().unwrap()));
 }
 

@@ -179,7 +179,7 @@ mod loopback {
         assert_eq!(rules.len(), 58);
         for name in rules.iter().map(|rule| rule["rule"].as_str().unwrap()) {
             assert!(DEFECTS.iter().chain(ENDLESS_DEFECTS).any(|(rule, ..)| *rule == name), "{name}");
-            assert!(include_str!("../../../../docs/plugins.md").contains(&format!("`{name}`")), "{name}");
+            assert!(include_str!("../../../../docs/reference/plugins.md").contains(&format!("`{name}`")), "{name}");
         }
     }
 

@@ -68,7 +68,7 @@ fn the_better_of_two_allowed_algorithms_is_used() {
     assert_eq!([8, 1 << 30].map(|bytes| choose(AllReduce, bytes, &shape, allowed)), [Tree, Ring]);
 }
 
-/// The table in `docs/algorithms.md` comes from this one.
+/// The table in `docs/internals/algorithms.md` comes from this one.
 #[test]
 fn the_sizes_at_which_the_choice_changes() {
     let mut table = String::new();

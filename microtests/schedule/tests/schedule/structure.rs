@@ -54,7 +54,7 @@ fn the_ring_splits_the_largest_count_without_overflow() {
     assert_eq!(parts, [usize::MAX / 7, usize::MAX / 7 + 1].into());
 }
 
-/// The costs in `docs/algorithms.md`, for two hosts of four ranks and a count of 8.
+/// The costs in `docs/internals/algorithms.md`, for two hosts of four ranks and a count of 8.
 #[rstest]
 #[case(AllReduce, Ring, 14)]
 #[case(AllReduce, Tree, 24)]
