@@ -1,4 +1,7 @@
 //! The real bindings.
+//!
+//! A child process holds copies of this one's sockets for a moment. So a test that starts a child is `serial`, and a
+//! test that closes a socket is `parallel`.
 
 use std::io::IoSlice;
 use std::os::fd::AsRawFd;
@@ -8,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use ringlab_base::os::{Address, Os, Watch};
 use ringlab_contracts::os::Subject;
+use serial_test::{parallel, serial};
 use tempfile::TempDir;
 
 struct Real(Os, TempDir);
@@ -38,11 +42,8 @@ impl Subject for Real {
     }
 }
 
-/// A child holds copies of this process's sockets until it has started, so rules and the test that starts one take turns.
-static CHILDREN: std::sync::RwLock<()> = std::sync::RwLock::new(());
-
+#[parallel]
 fn check(rule: fn(&dyn Subject)) {
-    let _no_child = CHILDREN.read();
     rule(&Real(Os::real(), TempDir::new().unwrap()));
 }
 
@@ -58,13 +59,13 @@ fn the_environment_is_that_of_this_process() {
 }
 
 #[test]
+#[serial]
 fn a_diagnostic_goes_to_standard_error() {
     const LINE: &str = "RINGLAB_TEST_DIAGNOSTIC";
     let environment = Os::real().environment;
     if let Ok(line) = std::env::var(LINE) {
         return environment.write_diagnostic(&line);
     }
-    let _alone = CHILDREN.write();
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args(["--exact", "loopback::a_diagnostic_goes_to_standard_error"]).env(LINE, "a line\n");
     assert_eq!(child.output().unwrap().stderr, b"a line\n");
@@ -101,8 +102,8 @@ fn poll_with_no_timeout_waits_for_a_connection() {
 }
 
 #[test]
+#[parallel]
 fn a_watch_that_wants_room_wakes_for_room_and_for_data_but_not_for_neither() {
-    let _no_child = CHILDREN.read();
     let sockets = Os::real().sockets;
     let mut listener = sockets.listen(&Address::Local(format!("ringlab-room-{}", std::process::id()))).unwrap();
     let (mut near, mut far) = (sockets.connect(&listener.address()).unwrap(), listener.accept().unwrap());
@@ -116,8 +117,8 @@ fn a_watch_that_wants_room_wakes_for_room_and_for_data_but_not_for_neither() {
 }
 
 #[test]
+#[serial]
 fn poll_passes_on_a_refusal() {
-    let _alone = CHILDREN.write();
     let sockets = Os::real().sockets;
     let listener = sockets.listen(&Address::Tcp("127.0.0.1:0".parse().unwrap())).unwrap();
     // poll(2) takes no more entries than the process may have descriptors.
@@ -152,8 +153,8 @@ fn socket_option(descriptor: i32, name: i32) -> Option<i32> {
 }
 
 #[test]
+#[serial]
 fn a_forked_child_loses_our_sockets_and_keeps_whatever_has_their_numbers_later() {
-    let _alone = CHILDREN.write();
     let listener = Os::real().sockets.listen(&Address::Tcp("127.0.0.1:0".parse().unwrap())).unwrap();
     let ours = listener.descriptor().0;
     assert!(in_forked_child(|| socket_option(ours, libc::SO_ACCEPTCONN) == Some(0)));
@@ -189,6 +190,7 @@ fn a_long_gap_between_two_readings_of_the_clock_does_not_count() {
 }
 
 #[test]
+#[serial]
 fn a_variable_is_exported_only_where_it_is_unset() {
     const NAME: &str = "RINGLAB_TEST_EXPORTED";
     // Changing the environment beside other tests' threads would be a race, so this test runs alone in a child.
