@@ -1,4 +1,4 @@
-//! What the three sources of knowledge have in common.
+//! The interface that the three backends share.
 
 use ringlab_base::pci::PciAddress;
 use ringlab_base::{Error, ErrorKind, Result};
@@ -6,7 +6,7 @@ use ringlab_base::{Error, ErrorKind, Result};
 use crate::library::Library;
 use crate::{Device, Fabric, Link};
 
-/// Every index that a backend is given is that of one of its devices.
+/// A source of facts about GPUs. Every index that a backend is given is that of one of its devices.
 pub(crate) trait Backend: Send + Sync {
     fn devices(&self) -> &[Device];
     fn link(&self, from: usize, to: usize) -> Result<Link>;

@@ -30,8 +30,8 @@ impl Binding {
 macro_rules! call {
     ($binding:ident.$name:ident($($argument:expr => $type:ty),*) -> $result:ty) => {{
         let address = $binding.0.symbol(stringify!($name)).ok_or(Status::FAIL_LOAD_SYMBOL)?;
-        // SAFETY: each use states the signature that amdsmi.h gives the function, and passes pointers that are valid for
-        // what the function writes. The library stays loaded while the binding lives.
+        // SAFETY: each use states the signature that amdsmi.h gives the function, and passes pointers that are valid
+        // for what the function writes. The library stays loaded while the binding lives.
         unsafe { mem::transmute::<NonNull<_>, unsafe extern "C" fn($($type),*) -> $result>(address)($($argument),*) }
     }};
     ($binding:ident.$name:ident($($argument:expr => $type:ty),*)) => {
@@ -43,7 +43,7 @@ macro_rules! call {
 }
 
 /// The count and the array that a listing call takes.
-fn room(storage: Option<&mut [Handle]>) -> (u32, *mut Handle) {
+fn count_and_array(storage: Option<&mut [Handle]>) -> (u32, *mut Handle) {
     storage.map_or((0, ptr::null_mut()), |storage| (storage.len().try_into().unwrap_or(u32::MAX), storage.as_mut_ptr()))
 }
 
@@ -73,20 +73,20 @@ unsafe impl AmdSmi for Binding {
     }
 
     fn get_lib_version(&self) -> Reply<[u32; 3]> {
-        // The record of older releases has one more number, so they get room for it.
+        // The record of older releases has one more number, so the buffer has extra space.
         let mut version = [const { Version { numbers: [0; 3], build: ptr::null() } }; 2];
         call!(self.amdsmi_get_lib_version(version.as_mut_ptr() => *mut Version))?;
         Ok(version[0].numbers)
     }
 
     fn get_socket_handles(&self, storage: Option<&mut [Handle]>) -> Reply<u32> {
-        let (mut count, array) = room(storage);
+        let (mut count, array) = count_and_array(storage);
         call!(self.amdsmi_get_socket_handles(&mut count => *mut u32, array => *mut Handle))?;
         Ok(count)
     }
 
     fn get_processor_handles(&self, socket: Handle, storage: Option<&mut [Handle]>) -> Reply<u32> {
-        let (mut count, array) = room(storage);
+        let (mut count, array) = count_and_array(storage);
         call!(self.amdsmi_get_processor_handles(socket => Handle, &mut count => *mut u32, array => *mut Handle))?;
         Ok(count)
     }
@@ -104,7 +104,7 @@ unsafe impl AmdSmi for Binding {
     }
 
     fn get_gpu_enumeration_info(&self, gpu: Handle) -> Reply<EnumerationInfo> {
-        // Later releases append fields, so they get room for those.
+        // Later releases append fields, so the buffer has extra space.
         let mut info = [EnumerationInfo { drm_render: 0, drm_card: 0, hsa_id: 0, hip_id: 0, hip_uuid: [0; 256] }; 2];
         call!(self.amdsmi_get_gpu_enumeration_info(gpu => Handle, info.as_mut_ptr() => *mut EnumerationInfo))?;
         Ok(info[0])
@@ -137,7 +137,7 @@ unsafe impl AmdSmi for Binding {
     }
 
     fn get_fw_info(&self, gpu: Handle) -> Reply<FirmwareInfo> {
-        // The list grows with each kind of firmware that a release adds, so it gets room to.
+        // The list grows with each kind of firmware that a release adds, so the buffer has extra space.
         let mut info = [FirmwareInfo { count: 0, list: [Firmware::default(); 80], reserved: [0; 7] }; 4];
         call!(self.amdsmi_get_fw_info(gpu => Handle, info.as_mut_ptr() => *mut FirmwareInfo))?;
         Ok(info[0])

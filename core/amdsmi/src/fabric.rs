@@ -44,12 +44,13 @@ pub enum AddressMode {
     Unknown,
 }
 
-/// The values of an enum with their words in sysfs, in the order of the library's numbers; then what all others mean.
-struct Words<T: 'static>(&'static [(&'static str, T)], T);
+/// The values of an enum with their names in sysfs, in the order of the library's numbers, and then the value for
+/// anything else.
+struct EnumNames<T: 'static>(&'static [(&'static str, T)], T);
 
-const KINDS: Words<FabricKind> =
-    Words(&[("UALoE", FabricKind::Ualoe), ("UALink", FabricKind::Ualink)], FabricKind::Unknown);
-const STATES: Words<FabricState> = Words(
+const KINDS: EnumNames<FabricKind> =
+    EnumNames(&[("UALoE", FabricKind::Ualoe), ("UALink", FabricKind::Ualink)], FabricKind::Unknown);
+const STATES: EnumNames<FabricState> = EnumNames(
     &[
         ("unconfigured", FabricState::Unconfigured),
         ("configured", FabricState::Configured),
@@ -59,12 +60,12 @@ const STATES: Words<FabricState> = Words(
     ],
     FabricState::Unknown,
 );
-const MODES: Words<AddressMode> = Words(
+const MODES: EnumNames<AddressMode> = EnumNames(
     &[("source-aliasing", AddressMode::SourceAliasing), ("source-identification", AddressMode::SourceIdentification)],
     AddressMode::Unknown,
 );
 
-impl<T: Copy> Words<T> {
+impl<T: Copy> EnumNames<T> {
     fn numbered(&self, number: u32) -> T {
         self.0.get(number as usize).map_or(self.1, |&(_, value)| value)
     }
@@ -88,15 +89,15 @@ impl<T: Copy> Words<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fabric {
-    /// What it runs on.
+    /// What the fabric runs on.
     pub kind: FabricKind,
-    /// Whether it can carry traffic.
+    /// Whether the fabric can carry traffic.
     pub state: FabricState,
-    /// How it tells senders apart.
+    /// How the fabric tells senders apart.
     pub address_mode: AddressMode,
     /// The GPU's number in the pod.
     pub accelerator_id: u32,
-    /// As the driver gives it. The library's header calls it Mb/s.
+    /// The bandwidth as the driver gives it. The library's header says that the unit is Mb/s.
     pub bandwidth: u32,
     /// The latency in nanoseconds.
     pub latency_ns: u32,
@@ -111,19 +112,20 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    /// Whether it is of a known kind, and ready or active.
+    /// Whether the fabric is of a known kind, and ready or active.
     pub fn is_supported(&self) -> bool {
         self.kind != FabricKind::Unknown && matches!(self.state, FabricState::Ready | FabricState::Active)
     }
 
-    /// Reads a card's `ualink` folder, if it has one. A number that is absent is 0; one that is damaged costs the fabric.
+    /// Reads a card's `ualink` folder, if it has one. A number that is absent is 0; a damaged number means that the GPU
+    /// has no fabric.
     pub(crate) fn read(folder: &HostPath<'_>) -> Option<Self> {
         folder.clone().optional().list().ok()?;
         let number = |name| {
             let file = folder.join(name);
             match file.text() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Some(0),
-                text => file.judge(&text.ok()?, "a number in range", decimal),
+                text => file.parse_or_warn(&text.ok()?, "a number in range", decimal),
             }
         };
         Some(Self {
@@ -141,7 +143,7 @@ impl Fabric {
     }
 
     /// Reads what the library wrote, unless it claims a version other than 1, which is then the error.
-    pub(crate) fn decode(FabricBuffer(bytes): &FabricBuffer, [mode, state]: Tail) -> Result<Self, u32> {
+    pub(crate) fn decode(FabricBuffer(bytes): &FabricBuffer, [mode, state]: TailOffsets) -> Result<Self, u32> {
         const NOT_REPORTED: u32 = u32::MAX;
         let number = |at: usize| u32::from_ne_bytes(std::array::from_fn(|index| bytes[at + index]));
         match number(offset::VERSION) {
@@ -169,7 +171,7 @@ fn uuid(text: &str) -> Option<[u8; 16]> {
 }
 
 /// Where a layout has the address mode and the state.
-pub(crate) type Tail = [usize; 2];
+pub(crate) type TailOffsets = [usize; 2];
 
 const CANARY: u8 = 0xa5;
 
@@ -184,7 +186,7 @@ impl FabricBuffer {
     /// The layout that the library wrote over the canary, or why it cannot be used.
     ///
     /// The fields may hold the canary's own value, so only the reserved words after them must have changed throughout.
-    pub(crate) fn layout(&self) -> Result<Tail, &'static str> {
+    pub(crate) fn layout(&self) -> Result<TailOffsets, &'static str> {
         let kept = |range: Range<usize>| self.0[range].iter().all(|&byte| byte == CANARY);
         let gone = |range: Range<usize>| !self.0[range].contains(&CANARY);
         if kept(256..288) && !kept(offset::ACCELERATOR_ID..256) {

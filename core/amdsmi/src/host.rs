@@ -1,6 +1,7 @@
 //! Reads the small files of sysfs and procfs, which may be missing, unreadable or in any form.
 //!
-//! A reader gives `None` for a file that it cannot use, and a warning that names the file. It never cuts a number to fit.
+//! A reader gives `None` for a file that it cannot use, and a warning that names the file. It never cuts a number to
+//! fit.
 
 use std::fmt::Display;
 use std::io;
@@ -12,7 +13,7 @@ use ringlab_base::log::{Level, Subsystem};
 /// No file that is read here comes near this.
 const FILE_BYTES_MAX: usize = 65_536;
 const SHOWN_CHARS_MAX: usize = 60;
-/// What a control group's refusal gives, unlike a file's mode.
+/// The error with which a control group denies access. A file's mode gives another error.
 const EPERM: i32 = 1;
 
 /// One file or directory of the host.
@@ -35,7 +36,7 @@ impl<'a> HostPath<'a> {
         Self::new(self.context, self.path.join(name))
     }
 
-    /// Says that sound machines may lack it or withhold it, so that this is logged only at INFO.
+    /// Marks the path as one that healthy machines may lack or withhold, so that such a failure is logged only at INFO.
     #[must_use]
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
@@ -61,19 +62,19 @@ impl<'a> HostPath<'a> {
         opened.inspect_err(note).is_ok()
     }
 
-    /// Warns of something wrong with it.
+    /// Logs a warning that names the path.
     pub fn warn(&self, complaint: impl Display) {
         self.context.log().warn(format_args!("{}: {complaint}", self.path.display()));
     }
 
-    /// Where it leads, with every link followed.
+    /// Where the path leads, with every link followed.
     pub fn resolve(&self) -> Option<PathBuf> {
-        self.noted(self.context.os().files.resolve(&self.path)).ok()
+        self.log_failure(self.context.os().files.resolve(&self.path)).ok()
     }
 
     /// The names in the directory, with numbers in their order: `card2` before `card10`.
     pub fn list(&self) -> io::Result<Vec<String>> {
-        let mut names = self.noted(self.context.os().files.list(&self.path))?;
+        let mut names = self.log_failure(self.context.os().files.list(&self.path))?;
         names.sort_by_cached_key(|name| {
             (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len(), name.clone())
         });
@@ -82,13 +83,13 @@ impl<'a> HostPath<'a> {
 
     /// The file's text, without a byte-order mark or space round it.
     pub fn text(&self) -> io::Result<String> {
-        let bytes = self.noted(self.context.os().files.read(&self.path, FILE_BYTES_MAX))?;
+        let bytes = self.log_failure(self.context.os().files.read(&self.path, FILE_BYTES_MAX))?;
         Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
     }
 
     /// What `parse` makes of the file's text. `expected` says what that should be, as in `a number`.
     pub fn parsed<T>(&self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        self.judge(&self.text().ok()?, expected, parse)
+        self.parse_or_warn(&self.text().ok()?, expected, parse)
     }
 
     /// The decimal number that the file holds.
@@ -107,7 +108,12 @@ impl<'a> HostPath<'a> {
     }
 
     /// What `parse` makes of some text from this file.
-    pub(crate) fn judge<T>(&self, text: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    pub(crate) fn parse_or_warn<T>(
+        &self,
+        text: &str,
+        expected: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
         parse(text).or_else(|| {
             let shown: String = text.chars().take(SHOWN_CHARS_MAX).collect();
             self.warn(format_args!("expected {expected}, found {shown:?}"));
@@ -115,7 +121,7 @@ impl<'a> HostPath<'a> {
         })
     }
 
-    fn noted<T>(&self, result: io::Result<T>) -> io::Result<T> {
+    fn log_failure<T>(&self, result: io::Result<T>) -> io::Result<T> {
         result.inspect_err(|error| {
             let is_usual = error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(EPERM);
             let level = if self.optional && is_usual { Level::Info } else { Level::Warn };
@@ -135,10 +141,10 @@ impl Properties<'_> {
     /// The decimal number of a key that ought to be there, once.
     pub fn number<T: TryFrom<u64>>(&self, key: &str) -> Option<T> {
         let found = self.values(key).collect::<Vec<_>>().join(" and ");
-        self.file.judge(&found, &format!("one number in range for {key}"), decimal)
+        self.file.parse_or_warn(&found, &format!("one number in range for {key}"), decimal)
     }
 
-    /// The same for a key that not every kernel has.
+    /// As [`Self::number`], for a key that not every kernel has.
     pub fn optional_number<T: TryFrom<u64>>(&self, key: &str) -> Option<T> {
         self.values(key).next().and_then(|_| self.number(key))
     }

@@ -1,7 +1,7 @@
 //! The machine's AMD GPUs: their addresses, links, firmware and fabric.
 //!
-//! [`Smi`] answers from one of three backends: sysfs, the amd_smi library, or under WSL2 the GPU runtime. Only the list of
-//! GPUs is read when it opens, as every process of a job does that. The rest is read when it is first asked for.
+//! [`Smi`] answers from one of three backends: sysfs, the amd_smi library, or under WSL2 the GPU runtime. Only the list
+//! of GPUs is read when it opens, as every process of a job does that. The rest is read when it is first asked for.
 
 mod backend;
 mod binding;

@@ -8,16 +8,16 @@ use ringlab_base::pci::PciAddress;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 
 use crate::backend::{Backend, no_gpu_at};
-use crate::fabric::Tail;
+use crate::fabric::TailOffsets;
 use crate::seam::{AmdSmi, NameForm, Reply};
 use crate::sys::{self, FabricBuffer, Handle, Status};
-use crate::sysfs::Cards;
+use crate::sysfs::DrmCards;
 use crate::{Device, Fabric, Link, LinkKind};
 
 /// A count above this is damage, and not a reason to allocate.
 const HANDLES_MAX: u32 = 4096;
 
-/// A library that has been started, and is stopped when this goes.
+/// A library that has been started, and is stopped when this value is dropped.
 pub(crate) struct Library {
     pub(crate) context: Context,
     pub(crate) api: Arc<dyn AmdSmi>,
@@ -101,7 +101,7 @@ impl Library {
         Ok(Device { address, runtime_index: info.hip_id as usize, unique_id, node: Some(info.hsa_id) })
     }
 
-    fn fabric(&self, index: usize, tail: Tail) -> Option<Fabric> {
+    fn fabric(&self, index: usize, tail: TailOffsets) -> Option<Fabric> {
         let mut buffer = FabricBuffer([0; _]);
         let reply = self.api.get_gpu_fabric_info(self.handles[index], &mut buffer);
         let fabric = reply.map_err(|status| self.failure("amdsmi_get_gpu_fabric_info", status)).and_then(|()| {
@@ -164,7 +164,7 @@ impl Backend for Library {
             Ok(tail) => (0..self.handles.len()).map(|index| self.fabric(index, tail)).collect(),
             Err(why) => {
                 log.warn(format_args!("reading the fabric from sysfs, not amd_smi: {why}"));
-                Cards::new(&self.context).fabrics(&self.devices)
+                DrmCards::new(&self.context).fabrics(&self.devices)
             }
         }
     }
@@ -176,7 +176,7 @@ impl Backend for Library {
 
 impl Drop for Library {
     fn drop(&mut self) {
-        // A failure is logged, and nobody is left to take it.
+        // A failure has already been logged, and cannot be returned from here.
         let _ = self.shut_down();
     }
 }

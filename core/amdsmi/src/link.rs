@@ -27,13 +27,13 @@ impl fmt::Display for LinkKind {
     }
 }
 
-/// The way from one GPU to another.
+/// The link from one GPU to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Link {
-    /// What joins them.
+    /// What joins the two GPUs.
     pub kind: LinkKind,
-    /// A class, not a distance. 1 is a direct link, or for the library any XGMI route.
+    /// The hop count, which is a class and not a distance. 1 is a direct link, or for the library any XGMI route.
     pub hops: u64,
     /// How many links run side by side; at least 1.
     pub count: u64,
@@ -47,7 +47,7 @@ impl Link {
     /// A link of which nothing is known.
     pub const UNKNOWN: Self = Self { kind: LinkKind::Unknown, hops: 2, count: 1, weight: 0, bandwidth: (0, 0) };
 
-    /// Counts the links that make up its bandwidth.
+    /// Sets `count` to the number of parallel links that make up the bandwidth.
     pub(crate) fn counted(self) -> Self {
         let (one, all) = self.bandwidth;
         Self { count: all.checked_div(one).unwrap_or(1).max(1), ..self }

@@ -1,6 +1,7 @@
 //! The stand-in for NVML, which NCCL asks about the links and firmware of a GPU that only its runtime has listed.
 //!
-//! It knows no device, and says so calmly. NVML's other questions each need a device, so none of them can be asked.
+//! The stand-in knows no device, and returns an ordinary error. NVML's other calls each need a device, so none of them
+//! can be made.
 
 use ringlab_base::pci::PciAddress;
 use ringlab_base::{Error, ErrorKind, Result};

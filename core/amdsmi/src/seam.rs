@@ -10,9 +10,9 @@ pub type Reply<T> = Result<T, Status>;
 /// The two signatures that `amdsmi_fabric_telem_id_to_string` has had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NameForm {
-    /// It returns the name.
+    /// The function returns the name.
     Returned,
-    /// It returns a status, and stores the name through a pointer.
+    /// The function returns a status, and stores the name through a pointer.
     Stored,
 }
 
@@ -33,13 +33,13 @@ pub unsafe trait AmdSmi: Send + Sync {
     fn init(&self, flags: u64) -> Reply<()>;
     /// Undoes one [`AmdSmi::init`].
     fn shut_down(&self) -> Reply<()>;
-    /// The library's words for a status.
+    /// The library's description of a status.
     fn status_code_to_string(&self, status: Status) -> Reply<String>;
     /// The major version, minor version and release.
     fn get_lib_version(&self) -> Reply<[u32; 3]>;
     /// How many sockets there are or, given storage, how many were put in it.
     fn get_socket_handles(&self, storage: Option<&mut [Handle]>) -> Reply<u32>;
-    /// The same for the processors of a socket.
+    /// How many processors a socket has or, given storage, how many were put in the storage.
     fn get_processor_handles(&self, socket: Handle, storage: Option<&mut [Handle]>) -> Reply<u32>;
     /// A `PROCESSOR_` constant.
     fn get_processor_type(&self, processor: Handle) -> Reply<u32>;
@@ -59,14 +59,14 @@ pub unsafe trait AmdSmi: Send + Sync {
     fn get_fw_info(&self, gpu: Handle) -> Reply<FirmwareInfo>;
     /// Writes a GPU's place in its fabric, in the library's own layout.
     fn get_gpu_fabric_info(&self, gpu: Handle, info: &mut FabricBuffer) -> Reply<()>;
-    /// Room for the telemetry of some categories. Bit `n` of the mask is category `n`.
+    /// Allocates a buffer for the telemetry of some categories. Bit `n` of the mask is category `n`.
     fn alloc_fabric_telemetry(&self, gpu: Handle, mask: u32) -> Reply<NonNull<Telemetry>>;
-    /// Fills it with current values.
+    /// Fills the telemetry with current values.
     ///
     /// # Safety
     /// The telemetry came from this library, has not been freed, and is not being read.
     unsafe fn get_fabric_telemetry_data(&self, gpu: Handle, telemetry: NonNull<Telemetry>) -> Reply<()>;
-    /// Frees it.
+    /// Frees the telemetry.
     ///
     /// # Safety
     /// As for [`AmdSmi::get_fabric_telemetry_data`].

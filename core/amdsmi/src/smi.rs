@@ -19,9 +19,9 @@ use crate::{AmdSmi, Binding, Fabric, Link, USE_LIBRARY};
 /// The vendors' libraries, as far as the caller has them already.
 #[derive(Clone, Default)]
 pub struct Seams {
-    /// Without it, the library is loaded through the context if it is needed.
+    /// The amd_smi library. If it is `None`, the library is loaded through the context when it is needed.
     pub amd_smi: Option<Arc<dyn AmdSmi>>,
-    /// Without it, no GPU is found where only the runtime knows of them.
+    /// The GPU runtime. If it is `None`, GPUs that only the runtime knows are not found.
     pub runtime: Option<Arc<dyn GpuRuntime>>,
 }
 
@@ -41,18 +41,18 @@ pub enum Source {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Device {
-    /// Its PCI address.
+    /// The GPU's PCI address.
     pub address: PciAddress,
-    /// Its place in the order of the runtime, which the visible-device variables count in.
+    /// The GPU's place in the order of the runtime, which the visible-device variables count in.
     pub runtime_index: usize,
-    /// The serial number of its package, or 0 if it has none.
+    /// The serial number of the GPU's package, or 0 if it has none.
     pub unique_id: u64,
-    /// Its node in KFD.
+    /// The GPU's node in KFD.
     pub node: Option<u32>,
 }
 
 impl Device {
-    /// The folder of its node in sysfs.
+    /// The folder of the GPU's node in sysfs.
     pub fn kfd_folder(&self) -> Option<PathBuf> {
         self.node.map(|node| Path::new(NODES).join(node.to_string()))
     }
@@ -96,7 +96,7 @@ impl Smi {
         self.backend.index_of(address).inspect_err(|error| self.context.log().warn(error))
     }
 
-    /// The way from one GPU to another.
+    /// The link from one GPU to another.
     pub fn link(&self, from: usize, to: usize) -> Result<Link> {
         self.backend.link(self.known("source GPU", from)?, self.known("destination GPU", to)?)
     }
@@ -129,7 +129,7 @@ impl Smi {
         }
     }
 
-    /// Room for some categories of a GPU's fabric counters. Only the library has them.
+    /// Allocates a buffer for some categories of a GPU's fabric counters. Only the library has them.
     pub fn telemetry(&self, index: usize, categories: &[Category]) -> Result<Telemetry<'_>> {
         let absent = || Error::new(ErrorKind::System, format_args!("fabric telemetry needs {}=1", USE_LIBRARY.name()));
         Telemetry::allocate(self.backend.library().ok_or_else(absent)?, self.known("GPU", index)?, categories)

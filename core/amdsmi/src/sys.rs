@@ -91,7 +91,7 @@ pub(crate) mod fabric {
     pub(crate) const VIRTUAL_POD_SIZE: usize = 52;
     /// The address mode and the state, with room for 8 local GPUs.
     pub(crate) const TAIL_8: [usize; 2] = [216, 220];
-    /// The same with room for 16.
+    /// The offsets of the address mode and the state, with room for 16 local GPUs.
     pub(crate) const TAIL_16: [usize; 2] = [248, 252];
 }
 

@@ -25,7 +25,7 @@ pub(crate) struct Sysfs {
     devices: Vec<Device>,
     /// For each device, its links to all of them.
     links: Vec<OnceLock<Vec<Link>>>,
-    cards: Cards,
+    cards: DrmCards,
 }
 
 impl Sysfs {
@@ -46,7 +46,7 @@ impl Sysfs {
         devices.iter_mut().enumerate().for_each(|(index, device)| device.runtime_index = index);
         sort_by_package(&mut devices, |device| (device.address, device.unique_id));
         let links = devices.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { context: context.clone(), devices, links, cards: Cards::new(context) })
+        Ok(Self { context: context.clone(), devices, links, cards: DrmCards::new(context) })
     }
 
     fn read_links(&self, from: &Device) -> Vec<Link> {
@@ -58,7 +58,7 @@ impl Sysfs {
             )
         };
         let Ok(direct) = read(node.join("io_links")) else { return vec![Link::UNKNOWN; self.devices.len()] };
-        // Newer kernels list the ways that lead through a CPU apart.
+        // Newer kernels list the links that lead through a CPU in a separate folder.
         let indirect = node.join("p2p_links");
         let links = [indirect.exists().then(|| read(indirect).ok()).flatten().unwrap_or_default(), direct].concat();
         // A file that does not say where it leads may be that of any peer.
@@ -80,12 +80,16 @@ pub fn sort_by_package<T>(gpus: &mut [T], key: impl Fn(&T) -> (PciAddress, u64))
 
 /// A node of the driver's, unless it is a CPU, or a GPU that the runtime would pass over.
 fn read_node(folder: &HostPath<'_>, name: &str, render_nodes: Option<&HostPath<'_>>) -> Option<Device> {
-    let node = folder.judge(name, "a node's number as the name", decimal)?;
-    // Reading it is how the kernel says that a container may not use the GPU. Dumps often leave it out.
+    let node = folder.parse_or_warn(name, "a node's number as the name", decimal)?;
+    // A refusal to read this file is how the kernel says that a container may not use the GPU. Dumps often leave it
+    // out.
     let id_file = folder.join("gpu_id").optional();
     let has_id = match id_file.text() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => false,
-        text => id_file.judge(&text.ok()?, "a number in range", decimal::<u64>).filter(|&id| id != 0).map(|_| true)?,
+        text => id_file
+            .parse_or_warn(&text.ok()?, "a number in range", decimal::<u64>)
+            .filter(|&id| id != 0)
+            .map(|_| true)?,
     };
     let properties = folder.join("properties").properties()?;
     if !has_id {
@@ -138,12 +142,12 @@ impl Backend for Sysfs {
 }
 
 /// The DRM cards, by address.
-pub(crate) struct Cards {
+pub(crate) struct DrmCards {
     context: Context,
     names: OnceLock<BTreeMap<PciAddress, String>>,
 }
 
-impl Cards {
+impl DrmCards {
     pub(crate) fn new(context: &Context) -> Self {
         Self { context: context.clone(), names: OnceLock::new() }
     }
@@ -168,9 +172,9 @@ impl Cards {
     }
 }
 
-/// The cards of partitions and of plain displays have no slot.
+/// A card's PCI slot. The cards of partitions and of plain displays have no slot.
 fn slot(uevent: &HostPath<'_>) -> Option<PciAddress> {
     let text = uevent.text().ok()?;
     let slot = text.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME="))?;
-    uevent.judge(slot, "a PCI address", |slot| slot.parse().ok())
+    uevent.parse_or_warn(slot, "a PCI address", |slot| slot.parse().ok())
 }

@@ -33,13 +33,13 @@ impl Category {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dataset {
-    /// Their kind.
+    /// The kind of the counters.
     pub category: Category,
-    /// How often they have been written.
+    /// How often the counters have been written.
     pub generation: u64,
-    /// When that last was, in seconds and nanoseconds since 1970.
+    /// When the counters were last written, in seconds and nanoseconds since 1970.
     pub timestamp: (i64, i64),
-    /// The ports or engines that they count for.
+    /// The ports or engines that the counters count for.
     pub instances: Vec<Instance>,
 }
 
@@ -47,36 +47,36 @@ pub struct Dataset {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Instance {
-    /// Its name.
+    /// The name of the port or engine.
     pub name: String,
-    /// Its number.
+    /// The number of the port or engine.
     pub logical_index: u32,
     /// Ids, which [`Telemetry::name_of`] explains, with their values.
     pub items: Vec<sys::TelemetryItem>,
 }
 
-/// The library's room for one GPU's counters. It is freed when this goes.
+/// The library's buffer for one GPU's counters. The buffer is freed when this value is dropped.
 pub struct Telemetry<'a> {
     library: &'a Library,
     gpu: Handle,
-    room: NonNull<sys::Telemetry>,
+    buffer: NonNull<sys::Telemetry>,
 }
 
 impl<'a> Telemetry<'a> {
     pub(crate) fn allocate(library: &'a Library, index: usize, categories: &[Category]) -> Result<Self> {
         let gpu = library.handles[index];
         let mask = categories.iter().fold(0, |mask, &category| mask | 1 << category as u32);
-        let room = library.checked("amdsmi_alloc_fabric_telemetry", library.api.alloc_fabric_telemetry(gpu, mask))?;
-        Ok(Self { library, gpu, room })
+        let buffer = library.checked("amdsmi_alloc_fabric_telemetry", library.api.alloc_fabric_telemetry(gpu, mask))?;
+        Ok(Self { library, gpu, buffer })
     }
 
     /// The current values.
     pub fn fetch(&mut self) -> Result<Vec<Dataset>> {
-        // SAFETY: the room is this value's own, and is freed only when it goes.
-        let reply = unsafe { self.library.api.get_fabric_telemetry_data(self.gpu, self.room) };
+        // SAFETY: this value owns the buffer, and frees it only when it is dropped or consumed.
+        let reply = unsafe { self.library.api.get_fabric_telemetry_data(self.gpu, self.buffer) };
         self.library.checked("amdsmi_get_fabric_telemetry_data", reply)?;
         // SAFETY: as above, and the seam promises the shape.
-        Ok(unsafe { copy(self.room.as_ref()) })
+        Ok(unsafe { copy(self.buffer.as_ref()) })
     }
 
     /// The name of an item, or `UNKNOWN`.
@@ -86,28 +86,28 @@ impl<'a> Telemetry<'a> {
         name.unwrap_or_else(|_| "UNKNOWN".to_owned())
     }
 
-    /// Frees the room. Dropping does the same, but only logs a failure.
+    /// Frees the buffer. Dropping does the same, but only logs a failure.
     pub fn free(self) -> Result<()> {
         ManuallyDrop::new(self).release()
     }
 
     fn release(&mut self) -> Result<()> {
-        // SAFETY: the room is this value's own, and both callers end its life.
-        let reply = unsafe { self.library.api.free_fabric_telemetry(self.gpu, self.room) };
+        // SAFETY: this value owns the buffer, and neither caller uses the buffer again.
+        let reply = unsafe { self.library.api.free_fabric_telemetry(self.gpu, self.buffer) };
         self.library.checked("amdsmi_free_fabric_telemetry", reply)
     }
 }
 
 impl Drop for Telemetry<'_> {
     fn drop(&mut self) {
-        // A failure is logged, and nobody is left to take it.
+        // A failure has already been logged, and cannot be returned from here.
         let _ = self.release();
     }
 }
 
 /// # Safety
-/// Each pointer in `room` is null or leads to as many values as it says.
-unsafe fn copy(room: &sys::Telemetry) -> Vec<Dataset> {
+/// Each pointer in `buffer` is null or leads to as many values as it says.
+unsafe fn copy(buffer: &sys::Telemetry) -> Vec<Dataset> {
     let instance = |instance: &sys::TelemetryInstance| Instance {
         name: sys::text(&instance.name),
         logical_index: instance.logical_index,
@@ -122,7 +122,7 @@ unsafe fn copy(room: &sys::Telemetry) -> Vec<Dataset> {
         let timestamp = (dataset.seconds, dataset.nanoseconds);
         Some(Dataset { category, generation: dataset.generation_count, timestamp, instances })
     };
-    Category::ALL.into_iter().zip(room.datasets).filter_map(dataset).collect()
+    Category::ALL.into_iter().zip(buffer.datasets).filter_map(dataset).collect()
 }
 
 /// # Safety

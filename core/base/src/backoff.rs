@@ -1,10 +1,11 @@
-//! How a real thread passes the time between polls that find nothing. It only decides: the driver does the waiting.
+//! How a real thread passes the time between polls that find nothing. This module only decides: the driver does the
+//! waiting.
 //!
 //! Shared memory and net plugins cannot wake a sleeper, so a wait polls: at first flat out, then letting others run
 //! between polls, and at last with sleeps that stay a small part of the time already waited.
 //!
 //! Where ranks outnumber cores, polling flat out only keeps the core from the rank that is waited for. So a thread
-//! whose waits often outlast that stage leaves it out, but for an occasional try.
+//! whose waits often outlast that stage skips the stage, except for an occasional retry.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ const SPINS: u32 = 64;
 const YIELD_TIME: Duration = Duration::from_millis(2);
 const SLEEP_SHARE: u32 = 32;
 const SLEEP_MAX: Duration = Duration::from_millis(2);
-/// A thread that has given up spinning tries it again after so many waits.
+/// A thread that has given up spinning tries it again after this many waits.
 const RETRY_INTERVAL: u8 = 32;
 
 /// What to do before the next poll.
@@ -25,7 +26,7 @@ pub enum Rest {
     None,
     /// Let other threads run.
     Yield,
-    /// Sleep for so long.
+    /// Sleep for this long.
     Sleep(Duration),
 }
 
@@ -50,7 +51,7 @@ impl Backoff {
     #[inline]
     pub fn end(&mut self) {
         if let Stage::Spinning { .. } = std::mem::take(&mut self.0) {
-            Record::add(false);
+            SpinHistory::add(false);
         }
     }
 
@@ -58,10 +59,10 @@ impl Backoff {
     #[inline]
     pub fn spin(&mut self) -> bool {
         match &mut self.0 {
-            Stage::Moving if Record::favours_spinning() => self.0 = Stage::Spinning { left: SPINS },
+            Stage::Moving if SpinHistory::favours_spinning() => self.0 = Stage::Spinning { left: SPINS },
             Stage::Moving => self.0 = Stage::Resting { since: None },
             Stage::Spinning { left: 0 } => {
-                Record::add(true);
+                SpinHistory::add(true);
                 self.0 = Stage::Resting { since: None };
             }
             Stage::Spinning { left } => *left -= 1,
@@ -80,30 +81,33 @@ impl Backoff {
     }
 }
 
-/// How spinning has gone for a thread.
+/// Whether spinning has paid off in a thread's recent waits.
 #[derive(Clone, Copy)]
-struct Record {
-    /// A bit for each of the last waits in which it spun, set if that was in vain.
-    in_vain: u8,
-    /// The waits in which it has not spun since.
-    abstentions: u8,
+struct SpinHistory {
+    /// A bit for each of the last waits in which the thread spun, set if the wait outlasted the spinning.
+    failed_spins: u8,
+    /// How many waits have passed since the thread last spun.
+    waits_since_spin: u8,
 }
 
-thread_local!(static RECORD: Cell<Record> = const { Cell::new(Record { in_vain: 0, abstentions: 0 }) });
+thread_local! {
+    static SPIN_HISTORY: Cell<SpinHistory> = const { Cell::new(SpinHistory { failed_spins: 0, waits_since_spin: 0 }) };
+}
 
-impl Record {
+impl SpinHistory {
     #[inline]
-    fn add(was_in_vain: bool) {
-        RECORD
-            .with(|cell| cell.set(Self { in_vain: (cell.get().in_vain << 1) + u8::from(was_in_vain), abstentions: 0 }));
+    fn add(has_failed: bool) {
+        SPIN_HISTORY.with(|cell| {
+            cell.set(Self { failed_spins: (cell.get().failed_spins << 1) + u8::from(has_failed), waits_since_spin: 0 })
+        });
     }
 
     #[inline]
     fn favours_spinning() -> bool {
-        RECORD.with(|cell| {
-            let Self { in_vain, abstentions } = cell.get();
-            cell.set(Self { in_vain, abstentions: abstentions.saturating_add(1) });
-            in_vain.count_ones() <= 1 || abstentions >= RETRY_INTERVAL
+        SPIN_HISTORY.with(|cell| {
+            let Self { failed_spins, waits_since_spin } = cell.get();
+            cell.set(Self { failed_spins, waits_since_spin: waits_since_spin.saturating_add(1) });
+            failed_spins.count_ones() <= 1 || waits_since_spin >= RETRY_INTERVAL
         })
     }
 }

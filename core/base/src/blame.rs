@@ -1,4 +1,4 @@
-//! Which ranks an error is owed to, as data.
+//! Which ranks caused an error, as data.
 
 /// What the blamed ranks did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,9 +10,9 @@ pub enum Reason {
     Left,
     /// A call failed on the rank.
     Failed,
-    /// A connection between the two broke, or carried damaged data. Either end may be at fault.
+    /// A connection between the two ranks broke, or carried damaged data. Either end may be at fault.
     Disconnected,
-    /// The two disagree about a call or a setting.
+    /// The two ranks disagree about a call or a setting.
     Mismatch,
     /// The rank did not answer after a time-out.
     Frozen,
@@ -38,19 +38,19 @@ impl Reason {
         Self::Stalled,
     ];
 
-    /// Whether it takes a time-out to find this out.
+    /// Whether this reason is found only after a time-out.
     pub fn is_timeout(self) -> bool {
         matches!(self, Self::Frozen | Self::Absent | Self::Deadlock | Self::Stalled)
     }
 }
 
-/// The ranks that an error is owed to. An error that is a rank's own has none.
+/// The ranks that caused an error. An error that a rank caused itself has no blame.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Blame {
-    /// What they did.
+    /// What the ranks did.
     pub reason: Reason,
-    /// Their numbers in the job, which no split or shrink changes.
+    /// The ranks' numbers in the job, which no split or shrink changes.
     pub ranks: Vec<usize>,
     /// Whether the process that made the unique id is among them too. Until init has ended, its rank may be unknown.
     pub includes_root: bool,

@@ -2,7 +2,7 @@
 
 use crate::{Error, Result};
 
-/// So many zeros. `purpose` completes "allocating 100 bytes for".
+/// Allocates `bytes` zeros. `purpose` completes "allocating 100 bytes for".
 #[track_caller]
 pub fn zeros(bytes: usize, purpose: &str) -> Result<Vec<u8>> {
     let mut buffer = Vec::new();
@@ -11,7 +11,7 @@ pub fn zeros(bytes: usize, purpose: &str) -> Result<Vec<u8>> {
     Ok(buffer)
 }
 
-/// Makes room for so many more elements.
+/// Reserves space for `more` further elements.
 #[inline]
 pub fn reserve<T>(list: &mut Vec<T>, more: usize, purpose: &str) -> Result<()> {
     list.try_reserve(more)

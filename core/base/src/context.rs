@@ -11,8 +11,8 @@ use crate::params::{self, Param, Setting, Sources};
 
 /// A process's seams, settings and log. Clones share all three.
 ///
-/// Configuration files are read when it is made, and an integer keeps the value of its first read. So a process makes
-/// one, and a test makes its own.
+/// Configuration files are read when the context is made, and an integer keeps the value of its first read. So a
+/// process makes one, and a test makes its own.
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
 

@@ -109,7 +109,7 @@ impl Error {
         self
     }
 
-    /// Records the ranks that the error is owed to.
+    /// Records the ranks that caused the error.
     #[must_use]
     pub fn with_blame(mut self, blame: Blame) -> Self {
         self.0.blame.get_or_insert(blame);
@@ -130,7 +130,7 @@ impl Error {
         self
     }
 
-    /// What the caller can do about it.
+    /// What the caller can do about the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -140,7 +140,7 @@ impl Error {
         self.0.rank
     }
 
-    /// The ranks that the error is owed to, unless it is this rank's own.
+    /// The ranks that caused the error, unless this rank caused it.
     pub fn blame(&self) -> Option<&Blame> {
         self.0.blame.as_ref()
     }
@@ -155,7 +155,7 @@ impl Error {
         self.0.operation.as_deref()
     }
 
-    /// Why it failed. A cause names any rank that is to blame, so it can be passed to other ranks as it is.
+    /// Why the operation failed. A cause names any rank that is to blame, so it can be passed to other ranks as it is.
     pub fn cause(&self) -> &str {
         &self.0.cause
     }

@@ -38,7 +38,7 @@ impl<'a> NameFilter<'a> {
         self.decide(name, |_| true)
     }
 
-    /// Whether it lets one port of a NIC through. An entry with no port, or with -1, stands for all.
+    /// Whether the filter lets one port of a NIC through. An entry with no port, or with -1, stands for all.
     pub fn allows_port(&self, name: &str, port: &str) -> bool {
         self.decide(name, |listed| ["", "-1", port].contains(&listed))
     }
@@ -60,7 +60,8 @@ impl Interface {
         self.route_to(SocketAddr::new(self.address, port))
     }
 
-    /// `peer` as it must be dialled from here: a link-local IPv6 address means something only on one interface.
+    /// The address with which to connect to `peer` from this interface: a link-local IPv6 address means something only
+    /// on one interface.
     pub fn route_to(&self, peer: SocketAddr) -> SocketAddr {
         match peer.ip() {
             IpAddr::V6(ip) if ip.is_unicast_link_local() => SocketAddrV6::new(ip, peer.port(), 0, self.index).into(),

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use ringlab_base::Result;
 use ringlab_gpu::kernel::RELEASED;
 use ringlab_gpu::{DeviceAddress, Exporter, Gpu, Mark, Placement, Port, SlotAccess, Word};
-use ringlab_net::gdr::{self, Hdp, PAGE_BYTES, Way};
+use ringlab_net::gdr::{self, Hdp, PAGE_BYTES, RegistrationMethod};
 
 use crate::pool::{RECV, Ring, SEND};
 use crate::seam::{Buffer, MemoryKind, MemorySupport, Mr, Region, Request};
@@ -15,7 +15,7 @@ use crate::{Group, Proxy, SLOTS};
 
 enum Flush {
     None,
-    /// With `iflush`.
+    /// The provider's `iflush` is called.
     Provider,
     /// The CPU reads GPU memory, and that read cannot pass the NIC's writes.
     Read(NonNull<u8>),
@@ -25,19 +25,19 @@ pub(crate) struct DevicePool {
     pub(crate) rings: [Ring; 2],
     gpu: Gpu,
     slot_bytes: usize,
-    /// The stream writes how many messages it has filled or read.
+    /// For each direction, the word in which the stream counts the messages that it has filled or read.
     by_stream: [Word; 2],
-    /// The proxy writes how many it has finished with.
+    /// For each direction, the word in which the proxy counts the messages that it has finished with.
     by_proxy: [Word; 2],
-    /// How the NIC can be given GPU memory, best first.
-    ways: Vec<Way>,
+    /// The methods by which the NIC can register GPU memory, best first.
+    methods: Vec<RegistrationMethod>,
     flush: Flush,
     hdp: Hdp,
     pub(crate) is_aborted: bool,
     memory: Vec<Box<dyn Send>>,
 }
 
-// SAFETY: its pointers are to mappings of the whole process.
+// SAFETY: the pool's pointers are to mappings that are valid in the whole process.
 unsafe impl Send for DevicePool {}
 
 impl DevicePool {
@@ -49,7 +49,7 @@ impl DevicePool {
             slot_bytes,
             by_stream: [gpu.allocate_word()?, gpu.allocate_word()?],
             by_proxy: [gpu.allocate_word()?, gpu.allocate_word()?],
-            ways: Vec::new(),
+            methods: Vec::new(),
             flush: Flush::None,
             hdp: Hdp::default(),
             is_aborted: false,
@@ -58,13 +58,13 @@ impl DevicePool {
     }
 
     /// # Safety
-    /// The group is released before the pool is dropped, even if this fails.
+    /// The group is released before the pool is dropped, even if this call fails.
     pub(crate) unsafe fn allocate(&mut self, group: &mut Group) -> Result<()> {
         let session = group.session.clone();
-        self.ways = ways(&self.gpu, session.properties.memory);
-        let is_gdr = session.reaches_gpu.map(|is_near| is_near && !self.ways.is_empty());
+        self.methods = methods(&self.gpu, session.properties.memory);
+        let is_gdr = session.reaches_gpu.map(|is_near| is_near && !self.methods.is_empty());
         for (direction, name) in [(SEND, "send"), (RECV, "receive")] {
-            // SAFETY: the contracts are the same.
+            // SAFETY: the callee's contract is the same as this function's.
             let place = unsafe { self.allocate_ring(group, direction, is_gdr[direction]) }?;
             session.log(format_args!("{name} slots for GPU buffers lie in {place}"));
         }
@@ -77,13 +77,13 @@ impl DevicePool {
         Ok(())
     }
 
-    /// Takes note of what the stream has done.
-    pub(crate) fn listen(&mut self) {
+    /// Copies the stream's counters into the rings.
+    pub(crate) fn load_stream_counters(&mut self) {
         self.rings.iter_mut().zip(&self.by_stream).for_each(|(ring, word)| ring.by_rank = word.load());
     }
 
-    /// Tells the stream what the proxy has finished with.
-    pub(crate) fn tell(&self) {
+    /// Publishes the rings' counts of finished messages to the stream.
+    pub(crate) fn store_proxy_counters(&self) {
         self.rings.iter().zip(&self.by_proxy).for_each(|(ring, word)| word.store(ring.finished));
     }
 
@@ -91,7 +91,7 @@ impl DevicePool {
         self.hdp.flush();
     }
 
-    /// Makes what the NIC has written visible to the GPU, or gives the request that will.
+    /// Makes what the NIC has written visible to the GPU, or returns a request that will do so.
     pub(crate) fn flush(&self, group: &mut Group, written: Region) -> Result<Option<Request>> {
         // SAFETY: the region is registered, and the pool keeps the mapped page.
         unsafe {
@@ -103,27 +103,27 @@ impl DevicePool {
         }
     }
 
-    /// Registers a user's buffer, if it lies in one allocation and there is GDR both ways.
+    /// Registers a user's buffer, if it lies in one allocation and there is GDR in both directions.
     ///
     /// # Safety
-    /// It is the GPU's memory, and stays allocated until it is deregistered.
+    /// The buffer is memory of the pool's GPU, and stays allocated until it is deregistered.
     pub(crate) unsafe fn register(&self, group: &mut Group, buffer: Buffer) -> Result<Option<Region>> {
         let (start, bytes) = self.gpu.runtime().allocation_of(DeviceAddress(buffer.address as u64))?;
         if group.session.reaches_gpu != [true; 2] || !(Buffer { address: start.0 as usize, bytes }).contains(buffer) {
             return Ok(None);
         }
-        // SAFETY: the contracts are the same.
+        // SAFETY: the callee's contract is the same as this function's.
         Ok(unsafe { self.register_on_gpu(group, buffer) }.transpose()?.map(|(mr, _)| Region { buffer, mr }))
     }
 
-    /// Tries each way in turn, and gives the last one's error. There may be no way.
-    unsafe fn register_on_gpu(&self, group: &mut Group, buffer: Buffer) -> Option<Result<(Mr, Way)>> {
+    /// Tries each registration method in turn. Returns the last error if all fail, and `None` if there is no method.
+    unsafe fn register_on_gpu(&self, group: &mut Group, buffer: Buffer) -> Option<Result<(Mr, RegistrationMethod)>> {
         let mut outcome = None;
-        for &way in &self.ways {
+        for &method in &self.methods {
             // SAFETY: the caller keeps the memory, and the export is of that buffer.
-            let mr =
-                way.register(&self.gpu, buffer, |export| unsafe { group.register(buffer, MemoryKind::Device, export) });
-            if outcome.insert(mr.map(|mr| (mr, way))).is_ok() {
+            let mr = method
+                .register(&self.gpu, buffer, |export| unsafe { group.register(buffer, MemoryKind::Device, export) });
+            if outcome.insert(mr.map(|mr| (mr, method))).is_ok() {
                 break;
             }
         }
@@ -138,10 +138,10 @@ impl DevicePool {
         };
         self.memory.push(memory);
         let buffer = Buffer { address: address.0 as usize, bytes };
-        // SAFETY: the memory is of that kind, and the pool keeps it.
+        // SAFETY: the memory is of the kind that is registered, and the pool keeps it alive.
         let (mr, place) = unsafe {
             match is_gdr.then(|| self.register_on_gpu(group, buffer)).flatten() {
-                Some(outcome) => outcome.map(|(mr, way)| (mr, describe(way)))?,
+                Some(outcome) => outcome.map(|(mr, method)| (mr, describe(method)))?,
                 None => (group.register(buffer, MemoryKind::Host, None)?, "pinned host memory"),
             }
         };
@@ -160,43 +160,43 @@ impl DevicePool {
     }
 }
 
-/// Unlike NET, CollNet prefers a DMA-BUF wherever there can be one.
-fn ways(gpu: &Gpu, nic: MemorySupport) -> Vec<Way> {
-    let exports = Way::all(gpu, MemorySupport { device: false, ..nic });
-    exports.into_iter().chain(nic.device.then_some(Way::Address)).collect()
+/// The registration methods, best first. Unlike NET, CollNet prefers a DMA-BUF wherever one is possible.
+fn methods(gpu: &Gpu, nic: MemorySupport) -> Vec<RegistrationMethod> {
+    let exports = RegistrationMethod::all(gpu, MemorySupport { device: false, ..nic });
+    exports.into_iter().chain(nic.device.then_some(RegistrationMethod::Address)).collect()
 }
 
-fn describe(way: Way) -> &'static str {
-    match way {
-        Way::Export(Exporter::Hsa) => "GPU memory, as a DMA-BUF from HSA",
-        Way::Export(_) => "GPU memory, as a DMA-BUF from cuMem",
-        Way::Address => "GPU memory, by address",
+fn describe(method: RegistrationMethod) -> &'static str {
+    match method {
+        RegistrationMethod::Export(Exporter::Hsa) => "GPU memory, as a DMA-BUF from HSA",
+        RegistrationMethod::Export(_) => "GPU memory, as a DMA-BUF from cuMem",
+        RegistrationMethod::Address => "GPU memory, by address",
     }
 }
 
 pub(crate) fn ports(proxy: &Proxy, slot_bytes: usize) -> [Box<dyn Port>; 2] {
-    [SEND, RECV].map(|direction| Box::new(End { proxy: proxy.clone(), direction, slot_bytes, planned: 0 }) as _)
+    [SEND, RECV].map(|direction| Box::new(DevicePort { proxy: proxy.clone(), direction, slot_bytes, planned: 0 }) as _)
 }
 
-struct End {
+struct DevicePort {
     proxy: Proxy,
     direction: usize,
     slot_bytes: usize,
     planned: u64,
 }
 
-impl End {
+impl DevicePort {
     fn with_pool<T>(&self, work: impl FnOnce(&mut DevicePool) -> T) -> T {
         work(self.proxy.0.lock().device.as_mut().expect("the pool is made before its ports"))
     }
 }
 
-impl Port for End {
+impl Port for DevicePort {
     fn capacity_bytes(&self) -> usize {
         self.slot_bytes
     }
 
-    /// No tag travels: the ranks have agreed before the proxy starts.
+    /// No tag is sent, because the ranks have agreed on the collective before the proxy starts.
     fn plan(&mut self, _tag: [u64; 2], _bytes: usize, _user: Option<DeviceAddress>) -> Result<SlotAccess> {
         let (direction, message) = (self.direction, self.planned);
         self.planned += 1;
@@ -214,14 +214,14 @@ impl Port for End {
         Ok(false)
     }
 
-    /// Whoever drives the proxy waits for the messages.
+    /// The port is always idle, because the proxy's driver is what waits for the messages.
     fn is_idle(&self) -> bool {
         true
     }
 
     fn abort(&mut self) {
         self.with_pool(|pool| pool.is_aborted = true);
-        self.proxy.0.lock().end_loans();
+        self.proxy.0.lock().release_user_buffers();
         self.with_pool(|pool| {
             pool.by_proxy.iter().for_each(|word| word.store(RELEASED));
         });

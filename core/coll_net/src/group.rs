@@ -1,4 +1,4 @@
-//! The way from a listener to a group. Each stage releases what it holds when it is dropped.
+//! The stages from a listener to a connected group. Each stage releases what it holds when it is dropped.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
@@ -8,10 +8,10 @@ use ringlab_base::{Error, ErrorKind, Result};
 use crate::Session;
 use crate::seam::{Buffer, CollComm, Connect, DmaBuf, ListenComm, ListenHandle, MemoryKind, Mr};
 
-/// How a driver runs something that blocks: on a thread that nobody waits for.
+/// A driver's function that runs a blocking job on a detached thread.
 pub type Spawn<'a> = &'a dyn Fn(Box<dyn FnOnce() + Send>) -> Result<()>;
 
-/// A head whose handle is on its way to the others.
+/// A head that is listening while its handle is sent to the other members.
 pub struct Listening {
     listener: Option<Box<dyn ListenComm>>,
     session: Arc<Session>,
@@ -22,18 +22,18 @@ impl Listening {
         Self { listener: Some(listener), session }
     }
 
-    /// Starts to form the group. `handles` has every member's, and `member` is this one's place among them.
+    /// Starts to form the group. `handles` has every member's handle, and `member` is this rank's index among them.
     pub fn connect(mut self, handles: &[ListenHandle], member: usize, spawn: Spawn<'_>) -> Result<Joining> {
         let connect = self.listener.take().expect("only this takes the listener").connect(handles, member);
         let blocks = connect.blocks();
-        let mut job = Job { connect: Some(connect), member, session: self.session.clone() };
+        let mut job = ConnectJob { connect: Some(connect), member, session: self.session.clone() };
         if !blocks {
             return Ok(Joining(Stage::Polled(job)));
         }
         let (sender, receiver) = mpsc::channel();
-        // If nobody listens any more, the group comes back and is closed here.
+        // If the receiver has been dropped, `send` returns the group, which is then closed here.
         spawn(Box::new(move || drop(sender.send(job.advance()))))?;
-        Ok(Joining(Stage::Elsewhere(receiver)))
+        Ok(Joining(Stage::Spawned(receiver)))
     }
 }
 
@@ -47,16 +47,16 @@ impl Drop for Listening {
 pub struct Joining(Stage);
 
 enum Stage {
-    Polled(Job),
-    Elsewhere(Receiver<Result<Option<Group>>>),
+    Polled(ConnectJob),
+    Spawned(Receiver<Result<Option<Group>>>),
 }
 
 impl Joining {
-    /// The group, once it exists. It is not polled again after that, or after an error.
+    /// Returns the group once it exists. Do not poll again after the group or an error has been returned.
     pub fn poll(&mut self) -> Result<Option<Group>> {
         match &mut self.0 {
             Stage::Polled(job) => job.advance(),
-            Stage::Elsewhere(receiver) => receiver.try_recv().unwrap_or_else(|why| match why {
+            Stage::Spawned(receiver) => receiver.try_recv().unwrap_or_else(|why| match why {
                 TryRecvError::Empty => Ok(None),
                 TryRecvError::Disconnected => Err(Error::new(ErrorKind::Internal, "connect ended with no result")),
             }),
@@ -64,13 +64,13 @@ impl Joining {
     }
 }
 
-struct Job {
+struct ConnectJob {
     connect: Option<Box<dyn Connect>>,
     member: usize,
     session: Arc<Session>,
 }
 
-impl Job {
+impl ConnectJob {
     fn advance(&mut self) -> Result<Option<Group>> {
         let Some(comm) = self.connect.as_mut().expect("a job that has ended is not polled").advance()? else {
             return Ok(None);
@@ -85,7 +85,7 @@ impl Job {
     }
 }
 
-impl Drop for Job {
+impl Drop for ConnectJob {
     fn drop(&mut self) {
         let outcome = self.close();
         self.session.warn_if_failed(outcome);
@@ -106,9 +106,10 @@ impl Group {
     }
 
     /// # Safety
-    /// The buffer is memory of that kind, which stays allocated until the group is released. `export` is of that buffer.
+    /// The buffer is memory of the given kind, and stays allocated until the group is released. `export` is an export
+    /// of that buffer.
     pub(crate) unsafe fn register(&mut self, buffer: Buffer, kind: MemoryKind, export: Option<DmaBuf>) -> Result<Mr> {
-        // SAFETY: the caller vouches for both.
+        // SAFETY: the caller vouches for the buffer and the export.
         let mr = unsafe {
             match export {
                 Some(export) => self.comm()?.register_dma_buf(buffer, kind, export),
@@ -121,18 +122,19 @@ impl Group {
     /// Ends one registration, unless the group has been released.
     ///
     /// # Safety
-    /// It came from [`Self::register`], is passed here once, and no request that uses it is tested again.
+    /// `mr` came from [`Self::register`] and is passed here only once. No request that uses `mr` is tested again.
     pub(crate) unsafe fn deregister(&mut self, mr: Mr) -> Result<()> {
         let Some(position) = self.registrations.iter().rposition(|&own| own == mr) else { return Ok(()) };
         self.registrations.remove(position);
-        // SAFETY: the contracts are the same.
+        // SAFETY: the callee's contract is the same as this function's.
         unsafe { self.comm()?.deregister(mr) }
     }
 
-    /// Deregisters everything, the newest first, and then closes the comm, whatever fails, and gives the first failure.
+    /// Deregisters everything, newest first, and closes the comm. Every step runs even after a failure, and the first
+    /// failure is returned.
     pub(crate) fn release(&mut self) -> Result<()> {
         let Some(mut comm) = self.comm.take() else { return Ok(()) };
-        // SAFETY: each is live, and with the comm gone nothing is tested again.
+        // SAFETY: each registration is live, and no request is tested again once the comm has been taken.
         let deregistered = self.registrations.drain(..).rev().map(|mr| unsafe { comm.deregister(mr) });
         deregistered.fold(Ok(()), Result::and).and(comm.close())
     }

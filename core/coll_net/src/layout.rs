@@ -1,4 +1,4 @@
-//! Which ranks are heads, and what all of them can do.
+//! Which ranks are heads, and which capabilities all heads share.
 
 use std::collections::BTreeMap;
 
@@ -9,33 +9,33 @@ use serde::{Deserialize, Serialize};
 use crate::seam::Reduction;
 use crate::{Algorithm, Route};
 
-/// What a provider is asked about.
+/// The operators for which a provider is asked whether it supports them.
 pub(crate) const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
-/// On a fuller host an all-reduce prefers the chain, in which a rank has two peers.
+/// On a host with more ranks than this, an all-reduce prefers the chain, in which a rank has only two peers.
 const DIRECT_RANKS_MAX: usize = 8;
 
 pub(crate) fn reduction_bit(datatype: DataType, op: ReduceOp) -> u64 {
-    // No provider is asked about FNUZ, which its interface cannot name, so those bits are never offered.
+    // No provider is asked about FNUZ, which its interface cannot name, so those bits are never set.
     1 << (datatype as u32 * OPS.len() as u32 + op.code())
 }
 
-/// What one rank's provider can do, for the other ranks to hear.
+/// What one rank's provider can do. Each rank sends its capabilities to the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capabilities {
     pub(crate) device: usize,
-    /// A [`reduction_bit`] for each pair that it supports.
+    /// A [`reduction_bit`] for each pair of data type and operator that the provider supports.
     pub(crate) reductions: u64,
     pub(crate) has_windows: bool,
     pub(crate) bytes_max: usize,
 }
 
-/// A head's place.
+/// A head's group, and its index in that group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Position {
-    /// Its place among the heads of its host, which is the number of its group.
+    /// The head's index among the heads of its host, which is the number of its group.
     pub group: usize,
-    /// Its place in the group, which is the number of its host.
+    /// The head's index in its group, which is the number of its host.
     pub member: usize,
 }
 
@@ -49,27 +49,27 @@ pub(crate) struct Host {
 #[derive(Debug)]
 pub struct Layout {
     pub(crate) rank: usize,
-    /// In the order of their lowest ranks.
+    /// The hosts, in the order of their lowest ranks.
     pub(crate) hosts: Vec<Host>,
     /// The number of this rank's host.
-    pub(crate) home: usize,
+    pub(crate) own_host: usize,
     ranks: usize,
-    /// What every head can do.
+    /// The capabilities that every head has.
     pub(crate) common: Capabilities,
 }
 
 impl Layout {
-    /// `all` has each rank's host and capabilities. On each host the lowest rank of each device is a head, up to as many as
-    /// the host with the fewest has.
+    /// `all` has each rank's host and capabilities. On each host, the lowest rank of each device is a head. Every host
+    /// then keeps only as many heads as the host with the fewest.
     ///
     /// # Panics
     /// If `rank` has no entry.
     pub fn new(rank: usize, all: &[(u64, Capabilities)]) -> Self {
         let mut by_host = BTreeMap::<u64, Host>::new();
-        for (rank, (host, its)) in all.iter().enumerate() {
+        for (rank, (host, capabilities)) in all.iter().enumerate() {
             let host = by_host.entry(*host).or_insert(Host { ranks: Vec::new(), heads: Vec::new() });
             host.ranks.push(rank);
-            if host.heads.iter().all(|&head| all[head].1.device != its.device) {
+            if host.heads.iter().all(|&head| all[head].1.device != capabilities.device) {
                 host.heads.push(rank);
             }
         }
@@ -79,14 +79,14 @@ impl Layout {
         hosts.iter_mut().for_each(|host| host.heads.truncate(groups));
 
         let heads = hosts.iter().flat_map(|host| &host.heads).map(|&head| all[head].1);
-        let common = heads.fold(all[0].1, |common, its| Capabilities {
-            reductions: common.reductions & its.reductions,
-            has_windows: common.has_windows && its.has_windows,
-            bytes_max: common.bytes_max.min(its.bytes_max),
+        let common = heads.fold(all[0].1, |common, capabilities| Capabilities {
+            reductions: common.reductions & capabilities.reductions,
+            has_windows: common.has_windows && capabilities.has_windows,
+            bytes_max: common.bytes_max.min(capabilities.bytes_max),
             ..common
         });
-        let home = hosts.iter().position(|host| host.ranks.contains(&rank)).expect("the rank has an entry");
-        Self { rank, hosts, home, ranks: all.len(), common }
+        let own_host = hosts.iter().position(|host| host.ranks.contains(&rank)).expect("the rank has an entry");
+        Self { rank, hosts, own_host, ranks: all.len(), common }
     }
 
     /// The peer that stands for the network in a schedule: the number of ranks.
@@ -99,23 +99,23 @@ impl Layout {
         self.hosts[0].heads.len()
     }
 
-    /// This rank's place, if it is a head.
+    /// This rank's position, if it is a head.
     pub fn position(&self) -> Option<Position> {
-        let group = self.hosts[self.home].heads.iter().position(|&head| head == self.rank)?;
-        Some(Position { group, member: self.home })
+        let group = self.hosts[self.own_host].heads.iter().position(|&head| head == self.rank)?;
+        Some(Position { group, member: self.own_host })
     }
 
     /// Whether this rank is the only one of its host.
     pub fn is_alone(&self) -> bool {
-        self.hosts[self.home].ranks.len() == 1
+        self.hosts[self.own_host].ranks.len() == 1
     }
 
-    /// The ranks of a group, in its own order.
+    /// The ranks of a group, in member order.
     pub fn members(&self, group: usize) -> Vec<usize> {
         self.hosts.iter().map(|host| host.heads[group]).collect()
     }
 
-    /// How a collective goes through the network, if it can with an algorithm that `allows` lets it use.
+    /// The collective's route through the network, or `None` if no algorithm that `allows` accepts can serve it.
     pub fn route(
         &self,
         collective: Collective,
@@ -123,7 +123,7 @@ impl Layout {
         Reduction { datatype, op }: Reduction,
         allows: impl Fn(Algorithm) -> bool,
     ) -> Option<Route<'_>> {
-        // The ranks scale their inputs, or the heads divide the result.
+        // Other operators run as a sum: the ranks scale their inputs, or the heads divide the result.
         let is_plain = OPS.contains(&op) || !collective.reduces();
         let op = if OPS.contains(&op) { op } else { ReduceOp::Sum };
         let reduces = self.common.reductions & reduction_bit(datatype, op) != 0;

@@ -22,14 +22,14 @@ pub(crate) struct Ring {
     pub(crate) slot_bytes: usize,
     /// How many messages the rank has written or read.
     pub(crate) by_rank: u64,
-    /// How many the provider has been given.
+    /// How many messages the provider has been given.
     pub(crate) issued: u64,
-    /// How many the provider has finished with.
+    /// How many messages the provider has finished with.
     pub(crate) finished: u64,
 }
 
 impl Ring {
-    /// The memory has room for [`SLOTS`] slots.
+    /// The memory at `address` must have room for [`SLOTS`] slots.
     pub(crate) fn new(address: usize, mr: Mr, slot_bytes: usize) -> Self {
         Self { address, mr, slot_bytes, by_rank: 0, issued: 0, finished: 0 }
     }
@@ -58,7 +58,7 @@ impl HostPool {
         let memory = group.session.context.os().memory.allocate(bytes);
         let memory = memory.map_err(|error| Error::system(format_args!("allocating {bytes} bytes"), error))?;
         let address = memory.bytes().expose_provenance().get();
-        // SAFETY: it is host memory, which the caller keeps.
+        // SAFETY: the buffer is host memory, and the caller keeps the pool until the group is released.
         let mr = unsafe { group.register(Buffer { address, bytes }, MemoryKind::Host, None) }?;
         Ok(Self { rings: [0, bytes / 2].map(|offset| Ring::new(address + offset, mr, slot_bytes)), _memory: memory })
     }

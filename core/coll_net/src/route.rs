@@ -1,9 +1,10 @@
 //! A collective as steps for the ranks, and as calls for a head's proxy.
 //!
-//! The data is cut into blocks, each of which one head of each host carries: *up* to the network, and *down* from it.
-//! A *wave* has at most one block for each head. All ranks go through the waves in one order, and in each half of a
-//! wave a link carries at most one message, which is sent before anything that waits for it. So one lane with links of
-//! any depth cannot deadlock. Up to [`SLOTS`] waves go up before the first comes down, which keeps the network busy.
+//! The data is cut into blocks. One head of each host carries each block *up* to the network and *down* from it. A
+//! *wave* has at most one block for each head. All ranks go through the waves in the same order. In each half of a
+//! wave, a connection carries at most one message, which is sent before anything that waits for it. So one lane cannot
+//! deadlock, whatever the depth of the connections. Up to [`SLOTS`] waves go up before the first comes down, which
+//! keeps the network busy.
 
 use std::ops::Range;
 
@@ -12,15 +13,15 @@ use ringlab_schedule::{Collective, Place, Step};
 use crate::seam::Reduction;
 use crate::{Layout, SLOTS};
 
-/// The collective whose input is one block, and the one whose output is.
+/// The collective whose input is a single block, and the collective whose output is a single block.
 const ONE_SIDED: [Collective; 2] = [Collective::AllGather, Collective::ReduceScatter];
 
 /// How data gets between a host's ranks and its heads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
-    /// From rank to rank, to the first head and back. It serves all-reduce only.
+    /// Data passes from rank to rank, to the first head and back. The chain serves only all-reduce.
     Chain,
-    /// Straight between each rank and each head.
+    /// Data passes directly between each rank and each head.
     Direct,
 }
 
@@ -31,14 +32,14 @@ impl Algorithm {
     }
 }
 
-/// One collective's way through the network.
+/// One collective's route through the network.
 #[derive(Clone, Copy, Debug)]
 pub struct Route<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) collective: Collective,
     pub(crate) count: usize,
     pub(crate) reduction: Reduction,
-    /// Whether the network's reduction is all there is to do.
+    /// Whether the network's reduction is the whole operation, with no scaling before or after it.
     pub(crate) is_plain: bool,
     pub(crate) algorithm: Algorithm,
 }
@@ -46,10 +47,10 @@ pub struct Route<'a> {
 #[derive(Clone, Copy)]
 struct Block {
     group: usize,
-    /// Where it starts in a buffer that holds all blocks.
+    /// The block's offset in a buffer that holds all blocks.
     offset: usize,
     count: usize,
-    /// The host and the rank whose share it is. In an all-reduce it is everyone's.
+    /// The host and the rank whose share the block is. In an all-reduce a block has no single owner.
     owner: Option<(usize, usize)>,
 }
 
@@ -59,7 +60,8 @@ impl Route<'_> {
         self.algorithm
     }
 
-    /// The rank's one lane, to be run in rounds of `slot_bytes`. No step both takes from the network and gives to it.
+    /// The rank's one lane, to be run in rounds of `slot_bytes`. No step both receives from the network and sends to
+    /// it.
     pub fn steps(&self, slot_bytes: usize) -> Vec<Step> {
         let mut steps = Vec::new();
         for waves in self.waves(slot_bytes).chunks(SLOTS) {
@@ -75,11 +77,11 @@ impl Route<'_> {
         steps
     }
 
-    /// The calls of the rank's proxy: round by round, and in each round block by block, as the steps go. All members
-    /// of a group have the same.
-    pub(crate) fn pieces(&self, slot_bytes: usize) -> Pieces {
+    /// The calls that the rank's proxy makes, in the order of the steps: round by round, and block by block within a
+    /// round. All members of a group make the same calls.
+    pub(crate) fn calls(&self, slot_bytes: usize) -> ProviderCalls {
         let (collective, reduction, size) = (self.collective, self.reduction, self.reduction.datatype.size_bytes());
-        let piece_bytes = self.layout.common.bytes_max / size * size;
+        let call_bytes_max = self.layout.common.bytes_max / size * size;
         let blocks: Vec<_> = self.waves(slot_bytes).into_iter().flatten().filter(|it| self.is_head_of(it)).collect();
         let longest = blocks.iter().map(|block| block.count * size).max().unwrap_or_default();
         let round = move |done: usize| blocks.clone().into_iter().map(move |block| (done, block));
@@ -88,9 +90,10 @@ impl Route<'_> {
                 ((block.count * size).saturating_sub(done).min(slot_bytes), block.owner.unzip().0);
             let offsets =
                 ONE_SIDED.map(|one_sided| done + if collective == one_sided { 0 } else { block.offset * size });
-            let range = move |start: usize| start..chunk_bytes.min(start + piece_bytes);
-            let piece = move |start| Piece { collective, reduction, owner, offsets, chunk_bytes, range: range(start) };
-            (0..chunk_bytes).step_by(piece_bytes).map(piece)
+            let range = move |start: usize| start..chunk_bytes.min(start + call_bytes_max);
+            let call =
+                move |start| ProviderCall { collective, reduction, owner, offsets, chunk_bytes, range: range(start) };
+            (0..chunk_bytes).step_by(call_bytes_max).map(call)
         }))
     }
 
@@ -128,16 +131,16 @@ impl Route<'_> {
             Algorithm::Chain => Step { recv: self.below(), send: self.above(), ..self.input(block) },
             Algorithm::Direct => Step { send: Some(self.head_of(block)), ..self.input(block) },
         };
-        (!self.is_head_of(block) && self.givers(block).contains(&rank)).then_some(step)
+        (!self.is_head_of(block) && self.contributors(block).contains(&rank)).then_some(step)
     }
 
     fn up_to_net(&self, block: &Block, steps: &mut Vec<Step>) {
-        let (givers, scratch) = (self.givers(block), Some(Place::Scratch(0)));
-        if givers.is_empty() {
+        let (contributors, scratch) = (self.contributors(block), Some(Place::Scratch(0)));
+        if contributors.is_empty() {
             return;
         }
-        let mut step = if givers.contains(&self.layout.rank) { self.input(block) } else { block.step() };
-        for peer in self.peers_among(givers) {
+        let mut step = if contributors.contains(&self.layout.rank) { self.input(block) } else { block.step() };
+        for peer in self.peers_among(contributors) {
             if step.recv.is_some() {
                 steps.push(Step { store: scratch, ..step });
                 step = Step { local: scratch, ..block.step() };
@@ -148,12 +151,12 @@ impl Route<'_> {
     }
 
     fn down(&self, block: &Block, steps: &mut Vec<Step>) {
-        let takers = self.takers(block);
-        if takers.is_empty() {
+        let recipients = self.recipients(block);
+        if recipients.is_empty() {
             return;
         }
-        let store = takers.contains(&self.layout.rank).then(|| self.output(block));
-        let (mut peers, finishes) = (self.peers_among(takers), self.collective.reduces());
+        let store = recipients.contains(&self.layout.rank).then(|| self.output(block));
+        let (mut peers, finishes) = (self.peers_among(recipients), self.collective.reduces());
         steps.push(Step { recv: Some(self.layout.network()), store, send: peers.next(), finishes, ..block.step() });
         steps.extend(peers.map(|peer| Step { local: store, send: Some(peer), ..block.step() }));
     }
@@ -164,16 +167,16 @@ impl Route<'_> {
             Algorithm::Direct => (Some(self.head_of(block)), None),
         };
         let step = Step { recv, store: Some(self.output(block)), send, ..block.step() };
-        (!self.is_head_of(block) && self.takers(block).contains(&self.layout.rank)).then_some(step)
+        (!self.is_head_of(block) && self.recipients(block).contains(&self.layout.rank)).then_some(step)
     }
 
     /// The ranks of this host whose input goes into a block.
-    fn givers(&self, block: &Block) -> Vec<usize> {
+    fn contributors(&self, block: &Block) -> Vec<usize> {
         self.locals_of(block.owner.filter(|_| self.collective == Collective::AllGather))
     }
 
-    /// The ranks of this host that get a block.
-    fn takers(&self, block: &Block) -> Vec<usize> {
+    /// The ranks of this host that receive a block.
+    fn recipients(&self, block: &Block) -> Vec<usize> {
         self.locals_of(block.owner.filter(|_| self.collective == Collective::ReduceScatter))
     }
 
@@ -182,7 +185,7 @@ impl Route<'_> {
         self.locals().iter().copied().filter(|&rank| owner.is_none_or(|(_, owner)| rank == owner)).collect()
     }
 
-    /// Those of the ranks that a head talks to itself.
+    /// The ranks among `ranks` with which a head exchanges data directly.
     fn peers_among(&self, ranks: Vec<usize>) -> impl Iterator<Item = usize> {
         let most = if self.algorithm == Algorithm::Chain { 1 } else { usize::MAX };
         ranks.into_iter().filter(|&rank| rank != self.layout.rank).take(most)
@@ -198,11 +201,11 @@ impl Route<'_> {
     }
 
     fn locals(&self) -> &[usize] {
-        &self.layout.hosts[self.layout.home].ranks
+        &self.layout.hosts[self.layout.own_host].ranks
     }
 
     fn head_of(&self, block: &Block) -> usize {
-        self.layout.hosts[self.layout.home].heads[block.group]
+        self.layout.hosts[self.layout.own_host].heads[block.group]
     }
 
     fn is_head_of(&self, block: &Block) -> bool {
@@ -225,24 +228,24 @@ impl Block {
     }
 }
 
-pub(crate) type Pieces = Box<dyn Iterator<Item = Piece> + Send>;
+pub(crate) type ProviderCalls = Box<dyn Iterator<Item = ProviderCall> + Send>;
 
-/// One call of the provider: a chunk of a block, or as much of that as the provider takes at once.
+/// One call of the provider: a chunk of a block, or as much of the chunk as the provider takes at once.
 #[derive(Clone)]
-pub(crate) struct Piece {
+pub(crate) struct ProviderCall {
     pub(crate) collective: Collective,
     pub(crate) reduction: Reduction,
-    /// The member whose share it is.
+    /// The member whose share the chunk is.
     pub(crate) owner: Option<usize>,
     /// Where the chunk lies in the rank's input, and in its output.
     pub(crate) offsets: [usize; 2],
     pub(crate) chunk_bytes: usize,
-    /// Within the chunk.
+    /// The bytes of the chunk that this call covers.
     pub(crate) range: Range<usize>,
 }
 
-impl Piece {
-    /// Whether a member's send slot, and its receive slot, have a part in it.
+impl ProviderCall {
+    /// Whether the call uses a member's send slot, and whether it uses the member's receive slot.
     pub(crate) fn uses(&self, member: usize) -> [bool; 2] {
         let is_own = self.owner == Some(member);
         ONE_SIDED.map(|one_sided| is_own || self.collective != one_sided)

@@ -15,7 +15,7 @@ pub trait Provider: Send + Sync {
     /// The name in logs.
     fn name(&self) -> &str;
 
-    /// Starts it for one communicator. `comm_id` is the same on every rank. A failure turns off CollNet only.
+    /// Starts the provider for one communicator. `comm_id` is the same on every rank. A failure turns off CollNet only.
     fn init(&self, context: &Context, comm_id: u64) -> Result<Box<dyn CollNet>>;
 }
 
@@ -33,26 +33,28 @@ pub trait CollNet: Send + Sync {
     /// Whether the network can reduce this type in this way: `reduceSupport`. `op` is sum, prod, max or min.
     fn supports(&self, datatype: DataType, op: ReduceOp) -> Result<bool>;
 
-    /// Whether its comms have [`CollComm::iallgather`] and [`CollComm::ireducescatter`], which came with v8.
+    /// Whether the provider's comms have [`CollComm::iallgather`] and [`CollComm::ireducescatter`], which came with v8.
     fn has_windows(&self) -> bool;
 
-    /// Ends the context, even if it fails. Every comm is closed by now; an abandoned [`Connect`] job puts it off.
+    /// Ends the context, which is gone even if the call fails. Every comm is closed by now. An abandoned [`Connect`]
+    /// job delays this call.
     fn finalize(self: Box<Self>) -> Result<()>;
 }
 
 /// A member of a group that is not formed yet.
 pub trait ListenComm: Send {
-    /// Makes the job that forms the group, and hands the listener to it. `handles` has every member's, in rank order.
+    /// Makes the job that forms the group, and hands the listener to it. `handles` has every member's handle, in rank
+    /// order.
     fn connect(self: Box<Self>, handles: &[ListenHandle], rank: usize) -> Box<dyn Connect>;
 
-    /// Stops listening, even if it fails: `closeListen`.
+    /// `closeListen`: stops listening. The listener is gone even if the call fails.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
-/// The one call of `connect`, as a job. It owns all that it needs, so it may outlive its communicator.
+/// A job that makes the one call of `connect`. The job owns all that it needs, so it may outlive its communicator.
 ///
 /// A driver moves a job that [blocks](Connect::blocks) to a thread of its own, and may abandon it there. That thread
-/// then closes whatever comes of it.
+/// then closes whatever the job returns.
 pub trait Connect: Send {
     /// Whether [`Connect::advance`] waits for the other members, as a C plugin's does.
     fn blocks(&self) -> bool;
@@ -60,22 +62,25 @@ pub trait Connect: Send {
     /// Gives the comm once the group exists. A job that blocks never gives `None`. A comm or an error ends the job.
     fn advance(&mut self) -> Result<Option<Box<dyn CollComm>>>;
 
-    /// Closes the listener, whether the job succeeded, failed or never ended: `closeListen`. The comm outlives it.
+    /// Closes the listener, whether the job succeeded, failed or never ended: `closeListen`. The comm outlives the
+    /// listener.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
 /// One member's end of a group. All members start the same collectives in the same order.
 pub trait CollComm: Registrar {
-    /// Starts to reduce every member's `send` into every member's `recv`. Both are the same whole number of elements.
+    /// Starts to reduce every member's `send` into every member's `recv`. The two regions hold the same whole number of
+    /// elements.
     ///
     /// # Safety
-    /// Each region's registration covers it. It is left to the provider until the request is done or the comm is closed.
+    /// Each region's registration covers its buffer. The buffers are left to the provider until the request is done or
+    /// the comm is closed.
     unsafe fn iallreduce(&mut self, send: Region, recv: Region, reduction: Reduction) -> Result<Option<Request>>;
 
     /// Starts to gather a window of the members' shares into `recv`, whose parts are `window.bytes` long in all.
     ///
-    /// `send` holds the [piece](Window::piece) of this member's share that lies in the window. If that is empty the
-    /// call is still made, and the address means nothing.
+    /// `send` holds the [piece](Window::piece) of this member's share that lies in the window. If that piece is empty,
+    /// the call is still made, and the address means nothing.
     ///
     /// # Safety
     /// As [`CollComm::iallreduce`].
@@ -97,19 +102,21 @@ pub trait CollComm: Registrar {
         Err(absent("ireducescatter"))
     }
 
-    /// Makes received data visible to the GPU. `None` means that it is already, and is not retried.
+    /// Makes received data visible to the GPU. `None` means that the data is already visible, so the call is not
+    /// retried.
     ///
     /// # Safety
-    /// The region's registration covers it.
+    /// The region's registration covers its buffer.
     unsafe fn iflush(&mut self, region: Region) -> Result<Option<Request>>;
 
-    /// Whether a request is done. It says so once. A provider may do all its work here.
+    /// Whether a request is done. Completion is reported only once. A provider may do all its work here.
     ///
     /// # Safety
     /// `request` is this comm's, and has not been reported done.
     unsafe fn test(&mut self, request: Request) -> Result<bool>;
 
-    /// Closes the comm, even if it fails: `closeColl`. Requests may be pending, registrations may not.
+    /// `closeColl`: closes the comm, which is gone even if the call fails. Requests may still be pending, but no
+    /// registration may remain.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
@@ -138,7 +145,7 @@ pub struct Window {
     pub bytes_per_rank: usize,
     /// Where the range starts.
     pub offset: usize,
-    /// How long it is.
+    /// The length of the range.
     pub bytes: usize,
 }
 

@@ -14,7 +14,8 @@ use crate::{Capabilities, Listening};
 /// `NCCL_MAX_NET_SIZE_BYTES`.
 const COLL_BYTES_MAX: usize = 1 << 40;
 
-/// A started provider, with the device that serves this rank. It is finalised when all that was made from it has gone.
+/// A started provider, with the device that serves this rank. The provider is finalised when everything made from the
+/// session has been dropped.
 pub struct Session {
     pub(crate) context: Context,
     name: String,
@@ -26,7 +27,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Starts the provider, and picks the best device for a GPU of a topology, or else its first.
+    /// Starts the provider, and picks the best device for a GPU of a topology, or else the first device.
     pub fn open(
         context: &Context,
         provider: &dyn Provider,
@@ -45,7 +46,7 @@ impl Session {
             let network = Network::new(topology.clone(), devices.iter().map(describe));
             session.device = network.nic_for(gpu, 0).unwrap_or_default();
             session.reaches_gpu =
-                [Direction::Send, Direction::Receive].map(|way| network.gdr(gpu, session.device, way));
+                [Direction::Send, Direction::Receive].map(|direction| network.gdr(gpu, session.device, direction));
         }
         session.properties = devices.swap_remove(session.device);
         let bytes_max = session.properties.max_coll_bytes;
@@ -81,7 +82,7 @@ impl Session {
         self.context.log().info(Subsystem::Net, format_args!("COLLNET/{}/{}: {text}", self.name, self.properties.name));
     }
 
-    /// Logs a failure that nobody is left to hear of.
+    /// Logs a failure that cannot be returned to any caller.
     pub(crate) fn warn_if_failed(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
             self.context.log().warn(format_args!("COLLNET/{}: {error}", self.name));

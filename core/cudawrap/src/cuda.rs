@@ -10,7 +10,7 @@ use ringlab_gpu::binding::failure;
 use ringlab_gpu::{DeviceIndex, Features};
 
 use crate::driver::{self, Driver, DriverLibrary, Handle, Status};
-use crate::words::Words;
+use crate::words::WordPool;
 
 /// The parameters that this crate reads.
 pub const PARAMETERS: &[Param] = &[ringlab_gpu::DMABUF_ENABLE, ringlab_gpu::LAUNCH_BLOCKING];
@@ -37,7 +37,7 @@ pub struct Cuda {
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) features: Features,
     pub(crate) devices: Vec<Device>,
-    pub(crate) words: Mutex<Words>,
+    pub(crate) words: Mutex<WordPool>,
     context: Context,
 }
 
@@ -61,7 +61,7 @@ impl Cuda {
         features.launch_blocking = context.text(&ringlab_gpu::LAUNCH_BLOCKING).is_some_and(|value| value != "0");
         let mut cuda =
             Self { driver, features, devices: Vec::new(), words: Mutex::default(), context: context.clone() };
-        if !cuda.says("cuInit", unsafe { cuda.driver.cuInit(0) }, driver::CUDA_ERROR_NO_DEVICE)? {
+        if !cuda.succeeded("cuInit", unsafe { cuda.driver.cuInit(0) }, driver::CUDA_ERROR_NO_DEVICE)? {
             return Ok(cuda);
         }
         let mut dmabuf = context.enabled(&ringlab_gpu::DMABUF_ENABLE);
@@ -88,7 +88,7 @@ impl Cuda {
 
     /// Whether a call succeeded. `benign` is a status that means no, and is no failure.
     #[track_caller]
-    pub(crate) fn says(&self, function: &str, status: Status, benign: Status) -> Result<bool> {
+    pub(crate) fn succeeded(&self, function: &str, status: Status, benign: Status) -> Result<bool> {
         if status == benign { Ok(false) } else { self.check(function, status).map(|()| true) }
     }
 
@@ -122,7 +122,7 @@ impl Cuda {
         }
         unsafe { call!(self, cuCtxPushCurrent_v2(primary)) }?;
         let outcome = work();
-        // What `work` made must reach its owner even so, or it would leak.
+        // The result of `work` is returned even if the pop fails, or what `work` allocated would leak.
         if let Err(error) = unsafe { call!(self, cuCtxPopCurrent_v2(&mut 0)) } {
             self.context.log().warn(format_args!("this thread's device stays {device}: {error}"));
         }
@@ -139,7 +139,8 @@ impl Cuda {
 impl Drop for Cuda {
     fn drop(&mut self) {
         for device in self.devices.iter().filter(|device| device.primary.lock().is_some()) {
-            // SAFETY: it was retained once. At exit the driver may have gone first, and then nothing is left to release.
+            // SAFETY: the context was retained once. At exit the driver may have gone first, and then nothing is left
+            // to release.
             unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(device.handle) };
         }
     }

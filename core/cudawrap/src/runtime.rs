@@ -171,7 +171,7 @@ impl GpuRuntime for Cuda {
             let owner = self.primary(owner)?;
             self.on(device, || {
                 let status = unsafe { self.driver.cuCtxEnablePeerAccess(owner, 0) };
-                self.says("cuCtxEnablePeerAccess", status, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+                self.succeeded("cuCtxEnablePeerAccess", status, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
             })?;
         }
         Ok(can != 0)
@@ -218,7 +218,7 @@ impl GpuRuntime for Cuda {
 
     unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
         let query = || unsafe { self.driver.cuStreamQuery(stream.raw) };
-        self.on(stream.device, || self.says("cuStreamQuery", query(), CUDA_ERROR_NOT_READY))
+        self.on(stream.device, || self.succeeded("cuStreamQuery", query(), CUDA_ERROR_NOT_READY))
     }
 
     unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
@@ -230,7 +230,7 @@ impl GpuRuntime for Cuda {
         // The default stream gives this error while a stream that it synchronises with is captured.
         let answered = self.on(stream.device, || {
             let status = unsafe { self.driver.cuStreamIsCapturing(stream.raw, &mut state) };
-            self.says("cuStreamIsCapturing", status, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+            self.succeeded("cuStreamIsCapturing", status, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
         })?;
         Ok(!answered || state != CU_STREAM_CAPTURE_STATUS_NONE)
     }
@@ -250,7 +250,7 @@ impl GpuRuntime for Cuda {
 
     unsafe fn has_happened(&self, event: EventHandle) -> Result<bool> {
         let query = || unsafe { self.driver.cuEventQuery(event.raw) };
-        self.on(event.device, || self.says("cuEventQuery", query(), CUDA_ERROR_NOT_READY))
+        self.on(event.device, || self.succeeded("cuEventQuery", query(), CUDA_ERROR_NOT_READY))
     }
 
     unsafe fn wait_event(&self, stream: Stream, event: EventHandle) -> Result<()> {

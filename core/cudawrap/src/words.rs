@@ -1,4 +1,5 @@
-//! Words, many to a block of pinned memory. Pinning takes about a millisecond, and a communicator needs dozens.
+//! A pool that packs many words into each block of pinned memory. Pinning takes about a millisecond, and a communicator
+//! needs dozens.
 
 use ringlab_gpu::DeviceAddress;
 
@@ -8,7 +9,7 @@ pub(crate) const BLOCK_BYTES: usize = 65_536;
 const WORDS_IN_BLOCK: usize = BLOCK_BYTES / WORD_STRIDE;
 
 #[derive(Default)]
-pub(crate) struct Words {
+pub(crate) struct WordPool {
     blocks: Vec<Block>,
 }
 
@@ -17,7 +18,7 @@ struct Block {
     free: Vec<DeviceAddress>,
 }
 
-impl Words {
+impl WordPool {
     pub(crate) fn take(&mut self) -> Option<DeviceAddress> {
         self.blocks.iter_mut().find_map(|block| block.free.pop())
     }
@@ -28,7 +29,7 @@ impl Words {
         start
     }
 
-    /// Takes a word back, and gives up its block if no other is in use.
+    /// Takes a word back. If no other word of its block is in use, removes the block and returns its address.
     pub(crate) fn give_back(&mut self, word: DeviceAddress) -> Option<DeviceAddress> {
         let index = self.blocks.iter().position(|block| (block.start..block.start + BLOCK_BYTES).contains(&word))?;
         self.blocks[index].free.push(word);

@@ -5,16 +5,16 @@ use crate::wire::{Staging, read_length, read_tag};
 use crate::{Corrupt, Damage, Layout, Memory, Protocol, Region, Span, Tag};
 
 const LINE_BYTES: usize = 64;
-/// Further on, the processor's own prefetcher has seen the pattern.
+/// The most bytes that are prefetched. Beyond this, the processor's own prefetcher has seen the pattern.
 const ANTICIPATED_BYTES_MAX: usize = 512;
 
 /// The oldest message that has not been released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message<'a> {
-    /// The protocol that it came by.
+    /// The protocol that the message came by.
     pub protocol: Protocol,
-    /// The tag that it was committed with.
+    /// The tag that the message was committed with.
     pub tag: Tag,
     /// For Simple, the slot itself; for LL and LL128, a private copy.
     pub payload: &'a [u8],
@@ -57,7 +57,8 @@ impl<M: Memory> Consumer<M> {
 
     /// Starts to fetch the first lines of the next message, should it come by Simple with `bytes` of payload.
     ///
-    /// Called before each [`Self::peek`], it makes them cross between the cores together with the doorbell, not after it.
+    /// A call before each [`Self::peek`] makes those lines cross between the cores together with the doorbell, not
+    /// after it.
     #[inline]
     pub fn anticipate(&self, bytes: usize) {
         let ring = &self.reader.ring;
@@ -66,17 +67,19 @@ impl<M: Memory> Consumer<M> {
         (0..wire_bytes.div_ceil(LINE_BYTES)).for_each(|line| ring.memory.prefetch(start + line * LINE_BYTES));
     }
 
-    /// The next message, if it has arrived. It is the same one until [`Self::release`], and is decoded only once.
+    /// The next message, if it has arrived. The same message is returned until [`Self::release`], and is decoded only
+    /// once.
     ///
     /// # Errors
-    /// If its doorbell, length or flags are damaged. Tag and payload are not checked.
+    /// If the message's doorbell, length or flags are damaged. Tag and payload are not checked.
     #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<Message<'_>>, Corrupt> {
         self.poll()?;
         Ok(self.current())
     }
 
-    /// The first half of [`Self::peek`]: whether the next message has arrived. Apart, the halves compile to less.
+    /// The first half of [`Self::peek`]: whether the next message has arrived. The halves compile to less code when
+    /// they are called separately.
     ///
     /// # Errors
     /// As `peek`.

@@ -12,7 +12,7 @@ pub struct Corrupt {
     pub step: u64,
     /// The protocol whose slot is damaged.
     pub protocol: Protocol,
-    /// What is wrong with it.
+    /// What is wrong with the message.
     pub damage: Damage,
 }
 

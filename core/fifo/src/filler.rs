@@ -1,27 +1,28 @@
 //! Finding out which [`Stores`] fill the slots of one FIFO faster.
 //!
-//! If the reader's core shares a cache with the writer's, cached stores are two or three times as fast. If it does not,
-//! as across the dies or sockets of a server, each line must first be won back from the reader, and they are as many
-//! times slower. Threads move, and a virtual machine hides where its cores are, so the only way to know is to try.
+//! If the reader's core shares a cache with the writer's, cached stores are two or three times as fast. If the cores
+//! share no cache, as across the dies or sockets of a server, each line must first be won back from the reader, and
+//! they are as many times slower. Threads move, and a virtual machine hides where its cores are, so the only way to
+//! know is to try.
 
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use crate::Stores;
 
-/// Below this, the fence that ends a streaming copy costs more than streaming can save.
+/// Below this size, the fence that ends a streaming copy costs more than streaming can save.
 const STREAMING_BYTES_MIN: usize = 2048;
 /// How many fills lie between two trials that agree.
 const TRIAL_INTERVAL: u32 = 64;
-/// So many trials in a row change the choice. Fewer may have met an interrupt or a page fault.
-const DISSENTS_MAX: u32 = 3;
+/// This many contrary trials in a row change the choice. A shorter run may be due to an interrupt or a page fault.
+const CONTRARY_TRIALS_MAX: u32 = 3;
 
 /// Copies payloads into the slots of one FIFO, and now and then times both ways of doing so.
 #[derive(Clone, Debug, Default)]
 pub struct Filler {
     stores: Stores,
     fills_to_trial: u32,
-    dissents: u32,
+    contrary_trials: u32,
 }
 
 impl Filler {
@@ -34,26 +35,26 @@ impl Filler {
     /// Copies `payload` to `slot`. Only a trial reads the clock, `now`.
     ///
     /// # Panics
-    /// If they differ in length.
+    /// If `slot` and `payload` differ in length.
     #[inline(always)]
     pub fn fill(&mut self, slot: &mut [u8], payload: &[u8], now: impl FnMut() -> Duration) {
         if payload.len() >= STREAMING_BYTES_MIN {
             match self.fills_to_trial.checked_sub(1) {
                 Some(fills) => self.fills_to_trial = fills,
-                None => return self.hold_trial(slot, payload, now),
+                None => return self.run_trial(slot, payload, now),
             }
         }
         self.stores(payload.len()).copy(slot, payload);
     }
 
-    /// Copies one half each way.
+    /// Times the copy of one half of the payload with each kind of store.
     #[cold]
-    fn hold_trial(&mut self, slot: &mut [u8], payload: &[u8], mut now: impl FnMut() -> Duration) {
+    fn run_trial(&mut self, slot: &mut [u8], payload: &[u8], mut now: impl FnMut() -> Duration) {
         let half = payload.len() / 2;
         let mut time = |stores: Stores, to: &mut [u8], from| {
             let start = now();
             stores.copy(to, from);
-            // Stores that still wait for their lines must count.
+            // The fence makes the time include stores that still wait for their cache lines.
             fence(Ordering::SeqCst);
             now().saturating_sub(start)
         };
@@ -61,11 +62,11 @@ impl Filler {
         let streaming = time(Stores::Streaming, &mut slot[half..], &payload[half..]);
         // Streaming must win clearly, as it also makes the reader go to memory.
         let winner = if streaming * 3 < cached * 2 { Stores::Streaming } else { Stores::Cached };
-        self.dissents = if winner == self.stores { 0 } else { self.dissents + 1 };
-        if self.dissents == DISSENTS_MAX {
-            (self.stores, self.dissents) = (winner, 0);
+        self.contrary_trials = if winner == self.stores { 0 } else { self.contrary_trials + 1 };
+        if self.contrary_trials == CONTRARY_TRIALS_MAX {
+            (self.stores, self.contrary_trials) = (winner, 0);
         }
-        if self.dissents == 0 {
+        if self.contrary_trials == 0 {
             self.fills_to_trial = TRIAL_INTERVAL;
         }
     }

@@ -21,9 +21,9 @@ const SLOT_ALIGN: usize = 128;
 /// A range of bytes in the block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
-    /// Where it starts, from the start of the block.
+    /// The offset of the range from the start of the block.
     pub offset: usize,
-    /// How many bytes it has.
+    /// The length of the range in bytes.
     pub len: usize,
 }
 
@@ -47,7 +47,7 @@ struct Buffer {
     wire_bytes_max: usize,
 }
 
-/// The shape of a FIFO. Both ends must be given equal ones.
+/// The shape of a FIFO. Both ends must be given equal layouts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     buffers: [Buffer; 3],

@@ -22,7 +22,8 @@ pub trait Memory {
     fn bytes(&self, span: Span) -> &[u8];
     /// Bytes that the other end is neither reading nor writing.
     fn bytes_mut(&mut self, span: Span) -> &mut [u8];
-    /// Hints that the cache line at `offset` will soon be read. It is no access, so the other end may be writing there.
+    /// Hints that the cache line at `offset` will soon be read. A prefetch is not an access, so the other end may be
+    /// writing there.
     fn prefetch(&self, _offset: usize) {}
 }
 
@@ -70,7 +71,7 @@ impl Region {
     fn word(&self, offset: usize) -> &AtomicU64 {
         let word = self.address(Span { offset, len: size_of::<AtomicU64>() }).cast::<AtomicU64>();
         assert!(word.is_aligned(), "a control word must be 8-byte aligned");
-        // SAFETY: it is in bounds and aligned, and control words are only ever accessed atomically.
+        // SAFETY: the word is in bounds and aligned, and control words are only ever accessed atomically.
         unsafe { word.as_ref() }
     }
 }
@@ -93,13 +94,13 @@ impl Memory for Region {
 
     #[inline]
     fn bytes(&self, span: Span) -> &[u8] {
-        // SAFETY: it is in bounds, and by `new`'s contract the caller holds the slot, so nobody writes it.
+        // SAFETY: the span is in bounds, and by `new`'s contract the caller holds the slot, so nobody writes it.
         unsafe { slice::from_raw_parts(self.address(span).as_ptr(), span.len) }
     }
 
     #[inline]
     fn bytes_mut(&mut self, span: Span) -> &mut [u8] {
-        // SAFETY: it is in bounds, and by `new`'s contract the caller holds the slot, so nobody else touches it.
+        // SAFETY: the span is in bounds, and by `new`'s contract the caller holds the slot, so nobody else touches it.
         unsafe { slice::from_raw_parts_mut(self.address(span).as_ptr(), span.len) }
     }
 

@@ -11,7 +11,7 @@ use crate::{Corrupt, Layout, Memory, Protocol, Region, STEPS, Span, wire};
 pub struct Outbound<M = Region> {
     reader: Reader<M>,
     protocol: Protocol,
-    offered: bool,
+    has_ready_span: bool,
 }
 
 impl<M: Memory> Outbound<M> {
@@ -20,17 +20,17 @@ impl<M: Memory> Outbound<M> {
     /// # Panics
     /// If the block is smaller than the layout, or the layout has not exactly one protocol.
     pub fn new(memory: M, layout: Layout) -> Self {
-        Self { reader: Reader::new(memory, layout), protocol: only_protocol(&layout), offered: false }
+        Self { reader: Reader::new(memory, layout), protocol: only_protocol(&layout), has_ready_span: false }
     }
 
-    /// The wire bytes of the next message to send, if it is ready. It is the same one until [`Self::advance`].
+    /// The wire bytes of the next message to send, if it is ready. The same span is returned until [`Self::advance`].
     ///
     /// # Errors
-    /// If its doorbell is damaged.
+    /// If the message's doorbell is damaged.
     #[inline]
     pub fn next_ready(&mut self) -> Result<Option<Span>, Corrupt> {
         let span = self.reader.poll(self.protocol)?;
-        self.offered = span.is_some();
+        self.has_ready_span = span.is_some();
         Ok(span)
     }
 
@@ -40,7 +40,7 @@ impl<M: Memory> Outbound<M> {
     /// If `next_ready` has returned no span since the last advance.
     #[inline]
     pub fn advance(&mut self) {
-        assert!(std::mem::take(&mut self.offered), "no message is ready");
+        assert!(std::mem::take(&mut self.has_ready_span), "no message is ready");
         self.reader.ring.advance(self.protocol);
     }
 
@@ -53,7 +53,7 @@ impl<M: Memory> Outbound<M> {
     /// Gives the oldest span that the transport holds back to the producer.
     ///
     /// # Panics
-    /// If it holds none.
+    /// If the transport holds no span.
     #[inline]
     pub fn release(&mut self) {
         self.reader.release();
@@ -77,7 +77,7 @@ impl<M: Memory> Inbound<M> {
         Self { writer: Writer::new(memory, layout), protocol: only_protocol(&layout), posted: 0 }
     }
 
-    /// Room for the largest message, if a slot is free. It is the same one until [`Self::advance`].
+    /// Room for the largest message, if a slot is free. The same span is returned until [`Self::advance`].
     #[inline]
     pub fn next_free(&mut self) -> Option<Span> {
         let is_free = self.writer.is_within(self.posted, STEPS);
@@ -104,14 +104,14 @@ impl<M: Memory> Inbound<M> {
     /// Shows the consumer the oldest span that the transport holds. The consumer checks the size, whatever it is.
     ///
     /// # Panics
-    /// If the transport holds none.
+    /// If the transport holds no span.
     #[inline]
     pub fn publish(&mut self, received_bytes: usize) {
         assert!(self.in_flight() != 0, "no receive is posted");
         self.writer.publish(self.protocol, received_bytes);
     }
 
-    /// The size of the oldest span that the transport holds, by its own header, for a transport that reports none.
+    /// The size of the oldest span that the transport holds, by its own header, for a transport that reports no size.
     /// The transport must have finished with the span.
     pub fn stated_bytes(&self) -> usize {
         let ring = &self.writer.ring;

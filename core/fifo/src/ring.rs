@@ -16,12 +16,12 @@ use crate::{Corrupt, Damage, Layout, Memory, Protocol, STEPS, Span};
 /// Successive flags differ in many bits, so a flipped bit does not turn one into the other.
 const FLAG_STRIDE: u32 = 0x9e37_79b9;
 
-/// What both sides keep.
+/// The state that the writer and the reader each keep.
 #[derive(Debug)]
 pub(crate) struct Ring<M> {
     pub(crate) memory: M,
     pub(crate) layout: Layout,
-    /// How many doorbells this side has rung or answered.
+    /// How many doorbells this side has rung (the writer) or consumed (the reader).
     pub(crate) step: u64,
     last_flags: [[u32; STEPS]; 3],
 }

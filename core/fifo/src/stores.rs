@@ -14,7 +14,7 @@ impl Stores {
     /// Copies `from` to `to`.
     ///
     /// # Panics
-    /// If they differ in length.
+    /// If `to` and `from` differ in length.
     #[inline]
     pub fn copy(self, to: &mut [u8], from: &[u8]) {
         match self {

@@ -180,7 +180,8 @@ impl Staging {
         if intact { Ok(read_tag(&self.bytes)) } else { Err(Damage::Flag) }
     }
 
-    /// Mixing in the length exposes damage to it that is too small to change the number of lines.
+    /// The flag of each line. Mixing in the length exposes damage to the length that is too small to change the number
+    /// of lines.
     #[inline]
     fn line_flag(&self, flag: u32) -> u32 {
         flag ^ self.payload_bytes as u32

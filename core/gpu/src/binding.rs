@@ -65,7 +65,8 @@ macro_rules! seam_and_binding {
 
 pub use seam_and_binding;
 
-/// Opens the first of `names` that exports `needed`, or rather one that is loaded. The error says what was wrong with each.
+/// Opens the first of `names` that exports `needed`, preferring a library that is already loaded. The error says what
+/// was wrong with each name.
 pub fn open_first(
     libraries: &dyn Libraries,
     what: &str,

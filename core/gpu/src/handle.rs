@@ -1,4 +1,4 @@
-//! The plain values by which a runtime names things. None owns what it names.
+//! The plain values by which a runtime names things. No handle owns the resource that it names.
 
 use std::fmt;
 use std::ops::Add;
@@ -51,7 +51,7 @@ impl fmt::Display for DeviceAddress {
 /// A queue of work on a device, which runs in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stream {
-    /// The device that runs it.
+    /// The device that runs the stream.
     pub device: DeviceIndex,
     /// The `hipStream_t` or `CUstream`. 0 is the device's default stream.
     pub raw: usize,
@@ -60,7 +60,7 @@ pub struct Stream {
 /// A mark in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EventHandle {
-    /// The device whose streams can record it.
+    /// The device whose streams can record the event.
     pub device: DeviceIndex,
     /// The `hipEvent_t` or `CUevent`.
     pub raw: usize,
@@ -69,7 +69,7 @@ pub struct EventHandle {
 /// The reduction kernels, loaded on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KernelsHandle {
-    /// The device that they are loaded on.
+    /// The device that the kernels are loaded on.
     pub device: DeviceIndex,
     /// The `hipModule_t` or `CUmodule`.
     pub module: usize,
@@ -80,18 +80,18 @@ pub struct KernelsHandle {
 /// A 64-bit word that the host reads and writes directly, and that a stream can wait on and write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WordHandle {
-    /// Where the host sees it.
+    /// The word's address for the host.
     pub host: NonNull<u64>,
-    /// Where streams see it.
+    /// The word's address for streams.
     pub address: DeviceAddress,
 }
 
-// SAFETY: it is two addresses, and following either is unsafe.
+// SAFETY: the handle is only two addresses, and dereferencing either one needs `unsafe`.
 unsafe impl Send for WordHandle {}
 // SAFETY: as above.
 unsafe impl Sync for WordHandle {}
 
-/// What lets another process of the host map an allocation: a `hipIpcMemHandle_t` or `CUipcMemHandle`.
+/// The handle that lets another process of the host map an allocation: a `hipIpcMemHandle_t` or `CUipcMemHandle`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct IpcHandle(pub [u8; 64]);

@@ -20,14 +20,16 @@ pub const PTX: &str = include_str!("../device/reduce.ptx");
 /// The kernels as an offload bundle, with a code object for each AMD target that `scripts/device-code` lists.
 pub static AMD_BUNDLE: &[u8] = include_bytes!("../device/reduce.hipfb");
 
-/// What an abort writes to the words that a stream waits on. It is above every value that is waited for.
+/// The value that an abort writes to the words that a stream waits on. The value is above every value that is waited
+/// for.
 pub const RELEASED: u64 = 1 << 62;
 
 /// The threads in a block. The kernel strides over the elements, so any grid is right.
 pub const BLOCK_THREADS: u32 = 256;
 /// Enough blocks to fill the largest device several times over.
 const GRID_BLOCKS_MAX: usize = 2048;
-/// Every block reads the guard from host memory, and reads of one word there take turns.
+/// A guarded launch has fewer blocks, because every block reads the guard from host memory, and those reads are
+/// serialised.
 const GUARDED_BLOCKS_MAX: usize = 64;
 /// What a thread moves at a time, where the addresses are aligned for it.
 const THREAD_BYTES: usize = 16;
@@ -50,15 +52,15 @@ pub struct Reduction {
     pub count: usize,
     /// A partial result from other ranks.
     pub received: Option<DeviceAddress>,
-    /// This rank's operand. There is at least one of the two.
+    /// This rank's operand. At least one of `received` and `local` is present.
     pub local: Option<DeviceAddress>,
     /// The operand is this rank's raw input, and gets the operator's pre-op if it has one.
     pub operand_is_input: bool,
     /// The value is complete, and gets the operator's post-op if it has one.
     pub finishes: bool,
-    /// Where the value goes.
+    /// Where the value is stored.
     pub store: Option<DeviceAddress>,
-    /// Where else it goes.
+    /// Where the value is also written, for a peer.
     pub send: Option<DeviceAddress>,
     /// The word that the stream waited on for `send` to be free. An abort ends that wait while a peer may still read.
     pub guard: Option<DeviceAddress>,
@@ -82,7 +84,7 @@ pub struct Arguments {
     pub flags: u32,
     /// The post-op's divisor.
     pub ranks: u64,
-    /// It may lie in host memory, so one thread of a block reads it for all.
+    /// The guard word may lie in host memory, so one thread of each block reads it for the whole block.
     pub guard: DeviceAddress,
 }
 
@@ -91,12 +93,12 @@ const _: () = assert!(size_of::<Arguments>() == 72);
 impl Arguments {
     /// Multiply the local operand by the scalar.
     pub const PRE_OP: u32 = 1;
-    /// Divide the value by the ranks. Only integers do.
+    /// Divide the value by the ranks. Only integer types use this flag.
     pub const POST_OP: u32 = 2;
 }
 
 impl Reduction {
-    /// What to pass to the kernel.
+    /// The argument to pass to the kernel.
     pub fn arguments(&self) -> Arguments {
         let reducer = Reducer::new(self.datatype, self.op, self.ranks);
         let factor = reducer.pre_op_factor().filter(|_| self.operand_is_input);

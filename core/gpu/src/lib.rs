@@ -3,9 +3,9 @@
 //! [`GpuRuntime`] is what HIP and CUDA have in common, in plain handles. [`Gpu`] is one device of a runtime, and gives
 //! out values that release what they hold when they are dropped.
 //!
-//! A rank's calling thread puts work on a stream through a [`StreamWriter`]. The stream waits on and writes only words of its
-//! own rank, and the progress thread carries those to and from the peers through the [`Relay`], with no call of the
-//! runtime. Each direction of a connection is a [`Port`]: [`intra_node`] makes them within a host.
+//! A rank's calling thread puts work on a stream through a [`StreamWriter`]. The stream waits on and writes only words
+//! of its own rank, and the progress thread carries those to and from the peers through the [`Relay`], with no call of
+//! the runtime. Each direction of a connection is a [`Port`]: [`intra_node`] makes them within a host.
 
 pub mod binding;
 mod handle;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ringlab_base::{Error, ErrorKind, Result, task};
 
-use crate::share::{self, Key, Reached};
+use crate::share::{self, Key, PeerMapping};
 use crate::{DeviceAddress, DeviceMemory, Gpu, OwnedStream, PinnedMemory, Placement, ProcessResources};
 
 const WORD_BYTES: usize = size_of::<u64>();
@@ -93,10 +93,10 @@ impl BarrierSignals {
 pub struct Window {
     gpu: Gpu,
     memory: Arc<DeviceMemory>,
-    peers: Vec<Reached>,
+    peers: Vec<PeerMapping>,
     stream: OwnedStream,
     descriptor: Descriptor,
-    /// It goes last, as freeing the rest waits for the kernels that use it.
+    /// The signals are dropped last, because freeing the other fields waits for the kernels that use the signals.
     signals: Arc<BarrierSignals>,
 }
 
@@ -128,45 +128,46 @@ impl Window {
         unsafe { gpu.runtime().fill(stream.stream(), memory.address(), 0, memory.size_bytes()) }?;
         let window =
             Self { gpu: gpu.clone(), memory: Arc::new(memory), peers: Vec::new(), stream, descriptor, signals };
-        window.settle().await.map(|()| window)
+        window.wait_until_idle().await.map(|()| window)
     }
 
-    /// What lets the local ranks reach it.
+    /// Returns the key with which the local ranks map this window.
     pub fn expose(&self, resources: &ProcessResources) -> Result<Key> {
         share::expose(&self.gpu, resources, &self.memory)
     }
 
-    /// Reaches the windows of the local ranks, this one's among them, and tells kernels where they are.
+    /// Maps the windows of the local ranks, including this rank's, and tells kernels where they are.
     pub async fn join(&mut self, resources: &ProcessResources, keys: &[Key]) -> Result<()> {
         let Descriptor { rank, local_rank, window, .. } = self.descriptor;
         for (peer, &key) in (rank - local_rank..).zip(keys) {
             let beyond =
                 || Error::new(ErrorKind::Device, format_args!("the GPU memory of rank {peer} cannot be mapped"));
-            self.peers.push(share::reach(&self.gpu, resources, key).ok_or_else(beyond)?);
+            self.peers.push(share::map_peer(&self.gpu, resources, key).ok_or_else(beyond)?);
         }
         let header: [u64; HEADER_WORDS] = [0, (window + HEADER_WORDS * WORD_BYTES).0, local_rank.into()];
         let words = header.into_iter().chain(self.peers.iter().map(|(address, _)| address.0));
         let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
         let staging = self.gpu.allocate_pinned(bytes.len())?;
-        // SAFETY: nothing else knows of the pinned memory, the window has room for this, and freeing waits for the stream.
+        // SAFETY: nothing else knows of the pinned memory, the window has room for this, and freeing waits for the
+        // stream.
         unsafe {
             staging.bytes().as_mut().copy_from_slice(&bytes);
             self.gpu.runtime().copy(self.stream.stream(), window, staging.address(), bytes.len())?;
         }
-        self.settle().await
+        self.wait_until_idle().await
     }
 
-    /// What kernels are given.
+    /// The descriptor that kernels are given.
     pub fn descriptor(&self) -> Descriptor {
         self.descriptor
     }
 
-    /// The progress thread's side.
+    /// The barrier signals, which the progress thread serves.
     pub fn signals(&self) -> &Arc<BarrierSignals> {
         &self.signals
     }
 
-    async fn settle(&self) -> Result<()> {
+    async fn wait_until_idle(&self) -> Result<()> {
         while !self.stream.is_idle()? {
             task::pause().await;
         }
@@ -174,7 +175,7 @@ impl Window {
     }
 }
 
-/// Kernels that still wait would keep the memory from being freed.
+/// Releases the barriers, because kernels that still wait would keep the memory from being freed.
 impl Drop for Window {
     fn drop(&mut self) {
         self.signals.release();

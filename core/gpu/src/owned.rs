@@ -1,9 +1,11 @@
 //! One device, and values that own its resources.
 //!
-//! A release that fails cannot be retried, and must not hide the error that may have caused it. So it is logged.
+//! A release that fails cannot be retried, and must not hide the error that may have caused it. So the failure is only
+//! logged.
 //!
 //! Freeing memory waits for every stream of the device, and a stream program may be waiting for the very thread that
-//! frees. So on a device that [defers](Gpu::deferring_to), memory can be dropped anywhere, as on the way out of an error.
+//! frees. So on a device that [defers](Gpu::deferring_to), memory can be dropped anywhere, for example while an error
+//! is being returned.
 
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -58,22 +60,22 @@ impl Gpu {
         ))
     }
 
-    /// The process that uses it.
+    /// The context of the process that uses the device.
     pub fn context(&self) -> &Context {
         &self.0.context
     }
 
-    /// Its runtime.
+    /// The device's runtime.
     pub fn runtime(&self) -> &dyn GpuRuntime {
         &*self.0.runtime
     }
 
-    /// Its number in this process.
+    /// The device's number in this process.
     pub fn index(&self) -> DeviceIndex {
         self.0.index
     }
 
-    /// What it is.
+    /// The device's description.
     pub fn info(&self) -> &DeviceInfo {
         &self.0.info
     }
@@ -128,26 +130,26 @@ impl Gpu {
 
     /// Makes a call that waits for the device, as soon as no stream program could hold it up.
     fn free(&self, call: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
-        let due = Due { gpu: self.clone(), call: Some(call) };
-        self.1.upgrade().inspect(|resources| resources.put_off(due));
+        let release = DeferredRelease { gpu: self.clone(), call: Some(call) };
+        self.1.upgrade().inspect(|resources| resources.defer(release));
     }
 
-    fn released(&self, result: Result<()>) {
+    fn warn_if_failed(&self, result: Result<()>) {
         if let Err(error) = result {
             self.context().log().warn(format_args!("{}: {error}", self.index()));
         }
     }
 }
 
-/// A release that is made when this is dropped.
-struct Due<F: FnOnce(&Gpu) -> Result<()>> {
+/// A release call that is made when this value is dropped.
+struct DeferredRelease<F: FnOnce(&Gpu) -> Result<()>> {
     gpu: Gpu,
     call: Option<F>,
 }
 
-impl<F: FnOnce(&Gpu) -> Result<()>> Drop for Due<F> {
+impl<F: FnOnce(&Gpu) -> Result<()>> Drop for DeferredRelease<F> {
     fn drop(&mut self) {
-        self.gpu.released(self.call.take().map_or(Ok(()), |call| call(&self.gpu)));
+        self.gpu.warn_if_failed(self.call.take().map_or(Ok(()), |call| call(&self.gpu)));
     }
 }
 
@@ -159,25 +161,26 @@ pub struct DeviceMemory {
 }
 
 impl DeviceMemory {
-    /// Where it starts.
+    /// The address of the first byte.
     pub fn address(&self) -> DeviceAddress {
         self.address
     }
 
-    /// Its size.
+    /// The size of the allocation.
     pub fn size_bytes(&self) -> usize {
         self.bytes
     }
 
-    /// What lets another process map it.
+    /// The handle with which another process maps the allocation.
     pub fn ipc_export(&self) -> Result<IpcHandle> {
-        // SAFETY: it is a whole, live allocation.
+        // SAFETY: the address is that of a whole, live allocation.
         unsafe { self.gpu.runtime().ipc_export(self.gpu.index(), self.address) }
     }
 
-    /// Where the host reads and writes it while it lives. It must be [`Placement::CpuMapped`].
+    /// The host's address of the allocation, valid while the allocation lives. The placement must be
+    /// [`Placement::CpuMapped`].
     pub fn map_for_cpu(&self) -> Result<NonNull<u8>> {
-        // SAFETY: it is a whole, live allocation.
+        // SAFETY: the address is that of a whole, live allocation.
         unsafe { self.gpu.runtime().map_for_cpu(self.gpu.index(), self.address, self.bytes) }
     }
 }
@@ -186,7 +189,7 @@ impl Drop for DeviceMemory {
     fn drop(&mut self) {
         self.gpu.0.allocated_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         let address = self.address;
-        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        // SAFETY: this value owns the memory, and whoever enqueued work on it promised to keep it until that has run.
         self.gpu.free(move |gpu| unsafe { gpu.runtime().free(gpu.index(), address) });
     }
 }
@@ -199,12 +202,12 @@ pub struct PinnedMemory {
 }
 
 impl PinnedMemory {
-    /// Where it starts.
+    /// The address of the first byte.
     pub fn address(&self) -> DeviceAddress {
         self.address
     }
 
-    /// Its bytes. Streams may be using them, so the caller must know whose turn it is.
+    /// The memory's bytes. Streams may be using them, so the caller must synchronise with those streams.
     pub fn bytes(&self) -> NonNull<[u8]> {
         NonNull::slice_from_raw_parts(on_host(self.address), self.bytes)
     }
@@ -217,7 +220,7 @@ fn on_host(pinned: DeviceAddress) -> NonNull<u8> {
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
         let address = self.address;
-        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        // SAFETY: this value owns the memory, and whoever enqueued work on it promised to keep it until that has run.
         self.gpu.free(move |gpu| unsafe { gpu.runtime().free_pinned(gpu.index(), on_host(address)) });
     }
 }
@@ -229,17 +232,17 @@ pub struct Word {
 }
 
 impl Word {
-    /// Its name for the runtime.
+    /// The runtime's handle of the word.
     pub fn handle(&self) -> WordHandle {
         self.handle
     }
 
-    /// Its value. What a stream did before writing that value is then visible.
+    /// Reads the word. What a stream did before writing the value is then visible.
     pub fn load(&self) -> u64 {
         self.atomic().load(Ordering::Acquire)
     }
 
-    /// Sets it. A stream that this releases sees what the thread did before.
+    /// Writes the word. A stream that this write releases sees what the thread did before.
     pub fn store(&self, value: u64) {
         self.atomic().store(value, Ordering::Release);
     }
@@ -253,7 +256,7 @@ impl Word {
 impl Drop for Word {
     fn drop(&mut self) {
         let handle = self.handle;
-        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        // SAFETY: this value owns the memory, and whoever enqueued work on it promised to keep it until that has run.
         self.gpu.free(move |gpu| unsafe { gpu.runtime().free_word(gpu.index(), handle) });
     }
 }
@@ -265,7 +268,7 @@ pub struct PeerMemory {
 }
 
 impl PeerMemory {
-    /// Where it starts in this process.
+    /// The address of the mapping in this process.
     pub fn address(&self) -> DeviceAddress {
         self.address
     }
@@ -274,7 +277,7 @@ impl PeerMemory {
 impl Drop for PeerMemory {
     fn drop(&mut self) {
         let address = self.address;
-        // SAFETY: it is ours, and whoever enqueued work on it promised to keep it until that has run.
+        // SAFETY: this value owns the memory, and whoever enqueued work on it promised to keep it until that has run.
         self.gpu.free(move |gpu| unsafe { gpu.runtime().ipc_close(gpu.index(), address) });
     }
 }
@@ -295,7 +298,7 @@ impl DmaBuf {
 impl Drop for DmaBuf {
     fn drop(&mut self) {
         // SAFETY: the descriptor is ours, and a registration holds a reference of its own.
-        self.gpu.released(unsafe { self.gpu.runtime().close_dmabuf(self.export) });
+        self.gpu.warn_if_failed(unsafe { self.gpu.runtime().close_dmabuf(self.export) });
     }
 }
 
@@ -306,18 +309,18 @@ pub struct OwnedStream {
 }
 
 impl OwnedStream {
-    /// Its name for the runtime.
+    /// The runtime's handle of the stream.
     pub fn stream(&self) -> Stream {
         self.stream
     }
 
-    /// Whether it has run all its work.
+    /// Whether the stream has run all its work.
     pub fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream lives as long as `self`.
         unsafe { self.gpu.runtime().is_idle(self.stream) }
     }
 
-    /// Blocks until it has run all its work.
+    /// Blocks until the stream has run all its work.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
         unsafe { self.gpu.runtime().synchronize(self.stream) }
@@ -327,7 +330,7 @@ impl OwnedStream {
 impl Drop for OwnedStream {
     fn drop(&mut self) {
         // SAFETY: the stream is ours.
-        self.gpu.released(unsafe { self.gpu.runtime().destroy_stream(self.stream) });
+        self.gpu.warn_if_failed(unsafe { self.gpu.runtime().destroy_stream(self.stream) });
     }
 }
 
@@ -338,12 +341,12 @@ pub struct Event {
 }
 
 impl Event {
-    /// Its name for the runtime.
+    /// The runtime's handle of the event.
     pub fn handle(&self) -> EventHandle {
         self.handle
     }
 
-    /// Whether the work that it stands for has run.
+    /// Whether the work that the event stands for has run.
     pub fn has_happened(&self) -> Result<bool> {
         // SAFETY: the event lives as long as `self`.
         unsafe { self.gpu.runtime().has_happened(self.handle) }
@@ -353,7 +356,7 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is ours.
-        self.gpu.released(unsafe { self.gpu.runtime().destroy_event(self.handle) });
+        self.gpu.warn_if_failed(unsafe { self.gpu.runtime().destroy_event(self.handle) });
     }
 }
 
@@ -364,7 +367,7 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    /// Their name for the runtime.
+    /// The runtime's handle of the kernels.
     pub fn handle(&self) -> &KernelsHandle {
         &self.handle
     }
@@ -372,7 +375,7 @@ impl Kernels {
 
 impl Drop for Kernels {
     fn drop(&mut self) {
-        // SAFETY: they are ours, and whoever launched one promised to keep them until it has run.
-        self.gpu.released(unsafe { self.gpu.runtime().unload_kernels(&self.handle) });
+        // SAFETY: this value owns the kernels, and whoever launched one promised to keep them until it has run.
+        self.gpu.warn_if_failed(unsafe { self.gpu.runtime().unload_kernels(&self.handle) });
     }
 }

@@ -7,9 +7,9 @@ use crate::{DeviceAddress, WordHandle};
 /// Which of a rank's ports is meant. Collectives and transfers have their own, so neither gets in the other's way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConnectionId {
-    /// Whether it receives, or else sends.
+    /// Whether the port receives. Otherwise it sends.
     pub receives: bool,
-    /// Whether it serves send and receive, or else collectives.
+    /// Whether the port serves send and receive. Otherwise it serves collectives.
     pub is_p2p: bool,
     /// The rank at the other end.
     pub peer: usize,
@@ -20,22 +20,25 @@ pub struct ConnectionId {
 pub struct Mark {
     /// The word.
     pub word: WordHandle,
-    /// What to write to it, or the least that it must hold.
+    /// The value to write to the word, or the least value to wait for.
     pub value: u64,
 }
 
 /// What a stream does to move one message, in the order of the fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SlotAccess {
-    /// Written first. It tells a port that receives straight into the user's buffer that it may.
+    /// The stream first writes this mark, which lets a port receive straight into the user's buffer.
     pub announce: Option<Mark>,
-    /// Waited for: the slot is free, or the message has come. The second is a NIC's flush flag.
+    /// The stream waits for these marks. The first says that the slot is free or that the message has arrived. The
+    /// second is a NIC's flush flag.
     pub waits: [Option<Mark>; 2],
-    /// Where the stream then writes or reads the payload. If it is the user's buffer, there is nothing to copy.
+    /// Where the stream then writes or reads the payload. If this address is the user's buffer, there is nothing to
+    /// copy.
     pub address: DeviceAddress,
-    /// Written once the stream has done that.
+    /// The stream writes this mark once it has written or read the payload.
     pub done: Mark,
-    /// Waited for before the user's buffer is written again or the call ends: the port has finished reading it.
+    /// This mark says that the port has finished reading the user's buffer. The stream waits for it before the buffer
+    /// is written again or the call ends.
     pub settle: Option<Mark>,
 }
 
@@ -43,7 +46,7 @@ pub struct SlotAccess {
 ///
 /// Only [`Self::plan`] and dropping may call the GPU runtime. A port is dropped only when no stream uses it.
 pub trait Port: Send {
-    /// The most bytes in one message. Both ends have the same.
+    /// The most bytes in one message. Both ends have the same capacity.
     fn capacity_bytes(&self) -> usize;
     /// Plans the next message, any distance ahead of the stream.
     ///
@@ -55,11 +58,13 @@ pub trait Port: Send {
     fn progress(&mut self) -> Result<bool>;
     /// Whether every planned message has been sent, or received and read.
     fn is_idle(&self) -> bool;
-    /// Whether it cannot become idle unless the peer does something more. A peer that has left is blamed only then.
+    /// Whether the port cannot become idle unless the peer does something more. A peer that has left is blamed only
+    /// then.
     fn awaits_peer(&self) -> bool {
         !self.is_idle()
     }
-    /// Whether the peer's stream reads the very slots that this one's fills, so that no abort can take them away from it.
+    /// Whether the peer's stream reads the same slots that this rank's stream fills, so that an abort cannot stop the
+    /// peer from reading them.
     fn shares_slots(&self) -> bool {
         false
     }

@@ -9,7 +9,7 @@ use ringlab_base::Result;
 
 use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
 
-/// One for each process.
+/// The GPU resources that a process's communicators share. Each process has one such value.
 ///
 /// Loading kernels and freeing memory both wait for every stream of a device, and another communicator's stream may be
 /// waiting for a peer that never comes. So kernels are loaded once, and nothing is freed while a stream program runs.
@@ -17,30 +17,30 @@ use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
 pub struct ProcessResources {
     kernels: Mutex<BTreeMap<DeviceIndex, Weak<Kernels>>>,
     relays: Mutex<Vec<Weak<Relay>>>,
-    /// Held while memory is freed. CUDA keeps other threads out of the driver meanwhile, so a wait that was enqueued just
-    /// before could never end.
+    /// This lock is held while memory is freed. CUDA keeps other threads out of the driver meanwhile, so a wait that
+    /// was enqueued just before could never end.
     freeing: ReentrantMutex<()>,
-    leftovers: Mutex<Vec<Box<dyn Send>>>,
-    /// Memory that ranks of this process have offered, which a rank of the same process cannot open through IPC.
+    deferred: Mutex<Vec<Box<dyn Send>>>,
+    /// Memory that ranks of this process have exposed, which a rank of the same process cannot open through IPC.
     exposed: Mutex<BTreeMap<u128, (DeviceIndex, Weak<DeviceMemory>)>>,
 }
 
 impl ProcessResources {
-    /// Frees what a communicator has left, with all that others left before, unless a stream program is still running.
-    /// Then it waits for the next time, or for the end of the process.
-    pub fn dispose(&self, leftovers: Box<dyn Send>) {
+    /// Frees a communicator's resources, along with those deferred earlier. If a stream program is still running, all
+    /// of them are deferred until the next call or the end of the process.
+    pub fn dispose(&self, deferred: Box<dyn Send>) {
         let _freeing = self.freeing.lock();
-        let mut all = std::mem::take(&mut *self.leftovers.lock());
-        all.push(leftovers);
+        let mut all = std::mem::take(&mut *self.deferred.lock());
+        all.push(deferred);
         if self.is_running() {
-            self.leftovers.lock().append(&mut all);
+            self.deferred.lock().append(&mut all);
         }
     }
 
-    /// Drops one thing now, or else with what [`Self::dispose`] next frees.
-    pub(crate) fn put_off(&self, value: impl Send + 'static) {
+    /// Drops `value` now, or, if a stream program is running, when [`Self::dispose`] next frees resources.
+    pub(crate) fn defer(&self, value: impl Send + 'static) {
         let _freeing = self.freeing.lock();
-        if self.is_running() { self.leftovers.lock().push(Box::new(value)) } else { drop(value) }
+        if self.is_running() { self.deferred.lock().push(Box::new(value)) } else { drop(value) }
     }
 
     /// Counts a command that is about to be enqueued, once no other thread is freeing memory.

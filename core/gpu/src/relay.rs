@@ -37,22 +37,22 @@ impl Counter {
     }
 }
 
-struct Shared {
+struct SharedPort {
     port: Mutex<Box<dyn Port>>,
-    /// Lets the progress thread leave an idle port's lock to the calling thread.
+    /// This flag lets the progress thread skip an idle port, and leave the port's lock to the calling thread.
     is_busy: AtomicBool,
 }
 
 /// One communicator's ports, and the two words that pace its calls. No method but dropping calls the GPU runtime.
 pub struct Relay {
-    /// The stream writes how many commands it has run.
+    /// The counter in which the stream writes how many commands it has run.
     pub(crate) reached: Counter,
-    /// The host writes how many calls it has done its part of.
+    /// The counter in which the host writes for how many calls it has done its part.
     pub(crate) released: Counter,
     /// How many commands have been enqueued.
     pub(crate) enqueued: AtomicU64,
-    /// In the order of [`ConnectionId`], which puts those that send first.
-    ports: RwLock<BTreeMap<ConnectionId, Shared>>,
+    /// The ports, in the order of [`ConnectionId`], which puts the sending ports first.
+    ports: RwLock<BTreeMap<ConnectionId, SharedPort>>,
     failure: OnceLock<Error>,
 }
 
@@ -73,38 +73,39 @@ impl Relay {
         self.reached() >= self.enqueued.load(Acquire)
     }
 
-    /// Whether the stream has run out, and every port has moved all its messages.
+    /// Whether the stream has run all its work, and every port has moved all its messages.
     pub fn is_idle(&self) -> bool {
         self.has_run_out() && !self.ports.read().values().any(|shared| shared.is_busy.load(Acquire))
     }
 
-    /// Says that the host has done its part of so many calls. It comes from the thread that would [`Self::halt`].
+    /// Records that the host has done its part of the first `calls` calls. Call it only from the thread that would call
+    /// [`Self::halt`].
     pub fn release(&self, calls: u64) {
         if self.failure.get().is_none() {
             self.released.store(calls);
         }
     }
 
-    /// Whether this link has its port.
-    pub fn is_connected(&self, link: ConnectionId) -> bool {
-        self.ports.read().contains_key(&link)
+    /// Whether this connection has its port.
+    pub fn is_connected(&self, connection: ConnectionId) -> bool {
+        self.ports.read().contains_key(&connection)
     }
 
-    /// Gives a link its port.
-    pub fn connect(&self, link: ConnectionId, port: Box<dyn Port>) {
-        self.ports.write().insert(link, Shared { port: Mutex::new(port), is_busy: AtomicBool::new(false) });
+    /// Gives a connection its port.
+    pub fn connect(&self, connection: ConnectionId, port: Box<dyn Port>) {
+        self.ports.write().insert(connection, SharedPort { port: Mutex::new(port), is_busy: AtomicBool::new(false) });
     }
 
     /// Relays what it can, says whether anything moved, and names the peers that it waits for. An error names its peer.
     pub fn progress(&self, mut awaits: impl FnMut(usize)) -> Result<bool> {
         let mut moved = false;
-        for (link, shared) in self.ports.read().iter().filter(|(_, shared)| shared.is_busy.load(Acquire)) {
+        for (connection, shared) in self.ports.read().iter().filter(|(_, shared)| shared.is_busy.load(Acquire)) {
             // The calling thread may hold a port while it allocates, and the others must go on meanwhile.
             let Some(mut port) = shared.port.try_lock() else { continue };
-            moved |= port.progress().map_err(|error| error.with_peer(link.peer))?;
+            moved |= port.progress().map_err(|error| error.with_peer(connection.peer))?;
             shared.is_busy.store(!port.is_idle(), Release);
             if port.awaits_peer() {
-                awaits(link.peer);
+                awaits(connection.peer);
             }
         }
         Ok(moved)
@@ -112,34 +113,34 @@ impl Relay {
 
     /// Ends the communicator's GPU path. The first error stays.
     ///
-    /// The order matters. The error is there before anyone can see the stream end. And a stream that is released from a
-    /// receive works on garbage, so by then nothing may be left that could send it on.
+    /// The order matters. The error is stored before anyone can see the stream end. A stream that is released from a
+    /// receive works on garbage, so by then no port may be left that could forward the garbage.
     pub fn halt(&self, error: Error) {
         self.failure.get_or_init(|| error);
         self.ports.read().values().for_each(|shared| shared.port.lock().abort());
         self.released.store(RELEASED);
     }
 
-    /// The error that it was halted with.
+    /// Returns the error with which the relay was halted, if any.
     pub fn check(&self) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Plans a message on a link that is connected, and says too whether the peer's stream reads the slot.
+    /// Plans a message on a connection that has its port. Also returns whether the peer's stream reads the slot.
     pub(crate) fn plan(
         &self,
-        link: ConnectionId,
+        connection: ConnectionId,
         tag: [u64; 2],
         bytes: usize,
         user: Option<DeviceAddress>,
     ) -> Result<(SlotAccess, bool)> {
         let ports = self.ports.read();
-        let shared = &ports[&link];
+        let shared = &ports[&connection];
         let mut port = shared.port.lock();
-        // Under the lock, so that a halt either comes first or finds this plan.
+        // The check is made under the lock, so that a halt either comes first or finds this plan.
         self.check()?;
-        let turn = port.plan(tag, bytes, user)?;
+        let access = port.plan(tag, bytes, user)?;
         shared.is_busy.store(true, Release);
-        Ok((turn, port.shares_slots()))
+        Ok((access, port.shares_slots()))
     }
 }

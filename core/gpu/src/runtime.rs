@@ -7,13 +7,13 @@ use ringlab_base::Result;
 use crate::kernel::Reduction;
 use crate::{DeviceAddress, DeviceIndex, EventHandle, IpcHandle, KernelsHandle, Stream, WordHandle};
 
-/// What holds for every device of a runtime.
+/// The features that hold for every device of a runtime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Features {
     /// Virtual memory management is on, so [`Exporter::AddressRange`] may be tried.
     pub cumem: bool,
-    /// It serves pinned host memory too.
+    /// Virtual memory management serves pinned host memory too.
     pub cumem_host: bool,
     /// Every check of the DMA-BUF gate has passed.
     pub dmabuf: bool,
@@ -37,13 +37,13 @@ pub struct DeviceInfo {
     pub architecture: String,
     /// The PCI address, as `dddd:bb:dd.f` in lower case.
     pub bus_id: String,
-    /// The size of its memory.
+    /// The size of the device's memory.
     pub memory_bytes: u64,
     /// Streams can wait on and write words.
     pub stream_words: bool,
     /// [`Placement::CpuMapped`] memory can be had.
     pub cpu_mapping: bool,
-    /// What a NIC writes to its memory may be invisible to kernels until it is flushed.
+    /// What a NIC writes to the device's memory may be invisible to kernels until it is flushed.
     pub needs_flush: bool,
 }
 
@@ -90,28 +90,30 @@ pub enum Exporter {
 pub struct Export {
     /// The file descriptor.
     pub descriptor: i32,
-    /// Where the exported range starts in it.
+    /// The offset of the exported range in the DMA-BUF.
     pub offset: u64,
 }
 
 /// A GPU vendor's runtime.
 ///
 /// Any thread may make any call. A call leaves the thread's current device as it was, and no failure of its own in the
-/// thread's last error, since both belong to the application. Failures are [`ErrorKind::Device`](ringlab_base::ErrorKind::Device), and name the C call.
+/// thread's last error, since both belong to the application. Failures are
+/// [`ErrorKind::Device`](ringlab_base::ErrorKind::Device), and name the C call.
 ///
 /// Calls that take a [`Stream`] only enqueue, but block while its bounded queue is full. Calls that free or unload may
 /// wait for every stream of the device.
 ///
 /// # Safety
 /// The unsafe methods share one contract. Handles come from this runtime and have not been released. Address ranges lie
-/// in live memory that the device can use, until the work that names them has run. What is released is no longer in use.
+/// in live memory that the device can use, until the work that names them has run. What is released is no longer in
+/// use.
 #[allow(clippy::missing_safety_doc, reason = "the trait states the one contract")]
 pub trait GpuRuntime: Send + Sync {
     /// `HIP` or `CUDA`.
     fn name(&self) -> &'static str;
     /// What the runtime's gates have decided.
     fn features(&self) -> Features;
-    /// How many devices this process sees. None is no error.
+    /// How many devices this process sees. Having no device is not an error.
     fn device_count(&self) -> Result<usize>;
     /// The calling thread's device.
     fn current_device(&self) -> Result<DeviceIndex>;
@@ -181,7 +183,7 @@ pub trait GpuRuntime: Send + Sync {
     unsafe fn copy(&self, stream: Stream, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()>;
     /// Sets every byte of a range of device memory.
     unsafe fn fill(&self, stream: Stream, to: DeviceAddress, byte: u8, bytes: usize) -> Result<()>;
-    /// Holds a stream's later work until a word is at least `value`. Both stay below 2^63.
+    /// Holds a stream's later work until a word is at least `value`. The word and `value` stay below 2^63.
     unsafe fn wait_word(&self, stream: Stream, word: WordHandle, value: u64) -> Result<()>;
     /// Writes a word, once all that the stream wrote before is visible to the host and to other devices.
     unsafe fn write_word(&self, stream: Stream, word: WordHandle, value: u64) -> Result<()>;
@@ -194,7 +196,7 @@ pub trait GpuRuntime: Send + Sync {
 }
 
 impl DeviceInfo {
-    /// Whether NCCL's two float8 types mean the FNUZ formats on it, as they do on the MI300 series.
+    /// Whether NCCL's two float8 types mean the FNUZ formats on this device, as they do on the MI300 series.
     pub fn has_fnuz_float8(&self) -> bool {
         self.architecture.starts_with("gfx94")
     }

@@ -8,10 +8,10 @@ use crate::Gpu;
 /// The parameters that this crate reads.
 pub const PARAMETERS: &[Param] = &[MODE, HOST_BYTES, SLOT_BYTES, P2P_DISABLE];
 
-/// Every runtime reads it, for [`Features::dmabuf`](crate::Features::dmabuf).
+/// Every runtime reads this parameter for [`Features::dmabuf`](crate::Features::dmabuf).
 pub const DMABUF_ENABLE: Param =
     Param::integer("NCCL_DMABUF_ENABLE", 1, "0 turns DMA-BUF off, unless cuMem is on or it is forced");
-/// Every runtime reads it, for [`Features::launch_blocking`](crate::Features::launch_blocking).
+/// Every runtime reads this parameter for [`Features::launch_blocking`](crate::Features::launch_blocking).
 pub const LAUNCH_BLOCKING: Param =
     Param::text("CUDA_LAUNCH_BLOCKING", "Other than 0 makes a call on GPU buffers return only when it has run");
 
@@ -22,12 +22,12 @@ const SLOT_BYTES: Param =
     Param::integer("RINGLAB_GPU_SLOT_BYTES", 0, "The most bytes in one message between streams; 0 chooses");
 const P2P_DISABLE: Param = Param::integer("NCCL_P2P_DISABLE", 0, "1 keeps GPUs of one host out of each other's memory");
 
-/// What a rank of one host can send to all its peers in one step. Each dependent step may cost a time slice.
+/// How many bytes a rank of one host can send to all its peers in one step. Each dependent step may cost a time slice.
 const LOCAL_STEP_BYTES: usize = 67_108_864;
-/// Between hosts, small slots let a message cross one link while the next crosses another.
+/// Between hosts, small slots let a message cross one connection while the next crosses another.
 const NET_SLOT_BYTES: usize = 1_048_576;
 const SLOT_BYTES_MAX: i64 = 536_870_912;
-/// What the runtime aligns allocations to, and so what kernels may expect of a slot.
+/// The runtime's alignment of allocations, which kernels may therefore expect of a slot.
 pub(crate) const SLOT_ALIGN: usize = 256;
 
 /// How GPU buffers move.
@@ -39,7 +39,7 @@ pub enum Mode {
     Staged,
 }
 
-/// What shapes one communicator's GPU path.
+/// The settings of one communicator's GPU path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
@@ -54,7 +54,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// `local_ranks` is the number of ranks if all of them share memory, and is the same on each.
+    /// Reads the settings. `local_ranks` is the number of ranks if all of them share memory, and is the same on every
+    /// rank.
     pub fn read(gpu: &Gpu, local_ranks: Option<usize>) -> Result<Self> {
         let context = gpu.context();
         let chosen = |ranks: usize| (LOCAL_STEP_BYTES / (ranks - 1).max(1)).next_multiple_of(NET_SLOT_BYTES);

@@ -1,4 +1,5 @@
-//! GPU-direct RDMA: the ways in which a NIC can be given GPU memory, and what each must do to see the other's writes.
+//! GPU-direct RDMA: the methods of registering GPU memory with a NIC, and the flushes that let NIC and GPU see each
+//! other's writes.
 
 use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
@@ -9,36 +10,37 @@ use ringlab_gpu::{DeviceAddress, Exporter, Gpu};
 use crate::seam::{Buffer, DmaBuf, MemorySupport, Mr, Properties};
 use crate::{Path, params};
 
-/// Exports are made of whole pages.
+/// The page size. A DMA-BUF export is made of whole pages.
 pub const PAGE_BYTES: usize = 4096;
 /// GPUs whose writes reach a NIC with no flush of the host data path.
 const COHERENT: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1250"];
 
-/// One way to register GPU memory.
+/// A method of registering GPU memory with a NIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    /// As a DMA-BUF from this exporter.
+pub enum RegistrationMethod {
+    /// The memory is registered as a DMA-BUF from this exporter.
     Export(Exporter),
-    /// By its address, through the kernel's peer-memory interface.
+    /// The memory is registered by its address, through the kernel's peer-memory interface.
     Address,
 }
 
-impl Way {
-    /// The ways that this GPU and this NIC have in common, best first. With none, there is no GDR.
+impl RegistrationMethod {
+    /// The methods that both the GPU and the NIC support, best first. If there are none, there is no GDR.
     ///
     /// A DMA-BUF is preferred to an address only under cuMem, or if the user asks.
     pub fn all(gpu: &Gpu, nic: MemorySupport) -> Vec<Self> {
         let features = gpu.runtime().features();
         let exports = features.dmabuf && nic.dma_buf && (features.cumem || features.dmabuf_forced || !nic.device);
-        let ways = [
+        let methods = [
             (Self::Export(Exporter::AddressRange { over_pcie: false }), exports && features.cumem),
             (Self::Export(Exporter::Hsa), exports && features.hsa_exporter),
             (Self::Address, nic.device),
         ];
-        ways.into_iter().filter_map(|(way, is_open)| is_open.then_some(way)).collect()
+        methods.into_iter().filter_map(|(method, is_open)| is_open.then_some(method)).collect()
     }
 
-    /// Calls `register` with the buffer's place in a new DMA-BUF, if this way has one, and then closes the descriptor.
+    /// Calls `register`. If this method exports a DMA-BUF, the call gets the buffer's place in a new export, whose
+    /// descriptor is closed afterwards.
     pub fn register(
         self,
         gpu: &Gpu,
@@ -67,12 +69,12 @@ impl Way {
     }
 }
 
-/// Whether what this NIC writes to the GPU's memory is flushed before the GPU reads it.
+/// Whether this NIC's writes to the GPU's memory must be flushed before the GPU reads them.
 pub fn needs_flush(gpu: &Gpu, nic: &Properties) -> bool {
     nic.force_flush || gpu.context().enabled(&params::FORCE_FLUSH) || gpu.info().needs_flush
 }
 
-/// Whether that flush is a read of the GPU's memory by the CPU.
+/// Whether a receive is flushed by a CPU read of the GPU's memory (GDRCOPY).
 pub fn flushes_by_read(gpu: &Gpu) -> bool {
     has_gdrcopy(gpu) && gpu.context().enabled(&params::GDRCOPY_FLUSH)
 }
@@ -81,7 +83,7 @@ pub(crate) fn has_gdrcopy(gpu: &Gpu) -> bool {
     gpu.context().enabled(&params::GDRCOPY) && gpu.info().cpu_mapping
 }
 
-/// The register that flushes a GPU's host data path. The default is none, and does nothing.
+/// The register that flushes a GPU's host data path. The default value has no register, and does nothing.
 #[derive(Default)]
 pub struct Hdp(Option<NonNull<u32>>);
 
@@ -89,7 +91,7 @@ pub struct Hdp(Option<NonNull<u32>>);
 unsafe impl Send for Hdp {}
 
 impl Hdp {
-    /// The register, if a NIC would not see this GPU's writes without it.
+    /// The GPU's flush register, if a NIC would not see the GPU's writes without a flush.
     pub fn of_sender(gpu: &Gpu) -> Result<Self> {
         Self::new(gpu, !COHERENT.contains(&&*gpu.info().architecture))
     }
@@ -98,7 +100,7 @@ impl Hdp {
         Self::new(gpu, gpu.context().enabled(&params::HDP_FLUSH))
     }
 
-    /// Flushes, and says whether there was anything to flush with.
+    /// Flushes the host data path. Returns false if there is no register.
     pub fn flush(&self) -> bool {
         let Some(register) = self.0 else { return false };
         // SAFETY: the runtime gave this register, for this write.

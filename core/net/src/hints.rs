@@ -1,4 +1,4 @@
-//! What the provider is told about the traffic to come, if it wants to know.
+//! Hints about the coming traffic, for providers that have `setNetAttr`.
 
 use ringlab_fifo::Protocol;
 use ringlab_schedule::{Algorithm, Collective};
@@ -20,17 +20,17 @@ pub struct Traffic {
     pub method: Option<(Option<Algorithm>, Protocol)>,
     /// How many ranks this one sends to.
     pub send_peers: usize,
-    /// How many it receives from.
+    /// How many ranks this one receives from.
     pub recv_peers: usize,
 }
 
 impl Traffic {
-    /// An operation with no method, and so many peers in each direction.
+    /// An operation with no method, and with the given number of peers in each direction.
     pub fn new(collective: Collective, send_peers: usize, recv_peers: usize) -> Self {
         Self { collective, method: None, send_peers, recv_peers }
     }
 
-    /// What changes in the hints. A direction with no peers keeps what it had.
+    /// Updates the hints for this operation. A direction with no peers keeps its previous hints.
     pub(crate) fn apply(&self, mut attributes: Attributes) -> Attributes {
         for (load, peers) in [(&mut attributes.send, self.send_peers), (&mut attributes.recv, self.recv_peers)] {
             if peers != 0 {
@@ -58,7 +58,7 @@ pub(crate) fn at_connect(ranks: Option<usize>, is_p2p: bool) -> Attributes {
     Attributes { send: load, recv: load, op, ..Attributes::UNKNOWN }
 }
 
-/// A pair of ranks has one flow for each operation.
+/// The load for a range of peer counts. A pair of ranks has one flow for each operation.
 fn between(peers_min: usize, peers_max: usize) -> Load {
     Load {
         max_concurrent_peers: peers_max as i32,

@@ -6,11 +6,11 @@
 //! port calls `progress`.
 
 mod connect;
+mod connection;
 mod direct;
 pub mod gdr;
 mod hints;
 mod host;
-mod link;
 mod nics;
 mod params;
 mod paths;

@@ -14,7 +14,7 @@ const FILE_BYTES_MAX: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NicMake {
-    /// Any other.
+    /// Any other make.
     Default,
     /// NVIDIA's ConnectX.
     Mlx,
@@ -32,16 +32,16 @@ const MAKES: [(NicMake, &str, &str); 3] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Nics {
-    /// Their make.
+    /// The make of the NICs.
     pub make: NicMake,
-    /// How many there are.
+    /// How many NICs of this make there are.
     pub count: usize,
-    /// The rate of the first that states one, in Gbit/s. It is 0 for [`NicMake::Default`].
+    /// The rate of the first NIC that states one, in Gbit/s. The rate is 0 for [`NicMake::Default`].
     pub rate_gbps: u32,
 }
 
 impl Nics {
-    /// Counts those that `NCCL_IB_HCA` and `NCCL_IB_DISABLE` leave.
+    /// Counts the NICs that `NCCL_IB_HCA` and `NCCL_IB_DISABLE` allow.
     pub fn detect(context: &Context) -> Self {
         let none = |make| Self { make, count: 0, rate_gbps: 0 };
         if context.text(&params::NET).is_some_and(|name| name.eq_ignore_ascii_case("ROCM-IB")) {
@@ -57,7 +57,7 @@ impl Nics {
                 tally.rate_gbps = rate_of(context, &directory.join("ports"));
             }
         }
-        // Of equal maxima the last is taken.
+        // `max_by_key` takes the last of equal maxima, so the order is reversed to let the earlier make win.
         tallies.into_iter().rev().max_by_key(|tally| tally.count).expect("there are four tallies")
     }
 }
@@ -73,7 +73,7 @@ impl fmt::Display for Nics {
     }
 }
 
-/// Sorted, so that the answer does not depend on the directory's order.
+/// The names in a directory, sorted so that the result does not depend on the directory's order.
 fn entries(context: &Context, directory: &Path) -> Vec<String> {
     let mut names = context.os().files.list(directory).unwrap_or_default();
     names.retain(|name| !name.starts_with('.'));

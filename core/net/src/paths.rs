@@ -1,4 +1,4 @@
-//! The optional ways through the transport, so that a run can show which it took.
+//! The optional code paths of the transport, so that a run can show which ones it took.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ringlab_base::Context;
 use ringlab_base::log::Subsystem;
 
-/// Something that only some machines or settings make the transport do.
+/// A code path that the transport takes only on some machines or with some settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Path {
@@ -83,7 +83,7 @@ pub(crate) struct Paths([AtomicBool; Path::ALL.len()]);
 
 impl Paths {
     /// Notes a path, and logs its first use.
-    pub(crate) fn take(&self, context: &Context, path: Path) {
+    pub(crate) fn record(&self, context: &Context, path: Path) {
         if !self.0[path as usize].swap(true, Ordering::Relaxed) {
             context.log().info(Subsystem::Net, format_args!("NET path taken: {path}"));
         }

@@ -1,4 +1,4 @@
-//! What one end of a connection is told, and what the receiver tells the sender.
+//! The settings for one end of a connection, and the connect info that the receiver passes to the sender.
 
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_fifo::Protocol;
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::seam::HANDLE_BYTES;
 
-/// What a receiver gives its sender, out of band: under 256 bytes.
+/// The encoded connect info that a receiver passes to its sender out of band. It is under 256 bytes long.
 pub type Handle = Vec<u8>;
 
 /// One end of a one-way connection. Both ends must agree on the protocol and the capacity.
@@ -23,7 +23,7 @@ pub struct Setup {
     pub protocol: Protocol,
     /// The most payload bytes in one message.
     pub capacity_bytes: usize,
-    /// Whether it serves only send and receive, and no collective. The default is no.
+    /// Whether the connection serves only send and receive, and no collective. The default is no.
     pub is_p2p: bool,
     /// How many ranks the communicator has, for hints. The default is unknown.
     pub ranks: Option<usize>,
@@ -35,7 +35,7 @@ impl Setup {
         Self { rank, peer, device: 0, protocol, capacity_bytes, is_p2p: false, ranks: None }
     }
 
-    /// Says whom and what an error concerns. A remote one is blamed on the peer by name.
+    /// Adds the operation, the rank and the peer to an error. The message of a remote error also names the peer.
     pub(crate) fn blame(&self, operation: &str, error: Error) -> Error {
         let error = match error.kind() {
             ErrorKind::Remote => {
@@ -46,38 +46,38 @@ impl Setup {
         error.during(operation).on_rank(self.rank).with_peer(self.peer)
     }
 
-    /// What both ends must agree on.
-    pub(crate) fn terms(&self, cargo: Cargo, provider: &str) -> String {
-        let slots = match cargo {
-            Cargo::Host => self.protocol.name(),
-            Cargo::Gpu => "GPU",
+    /// Describes the slots and the provider. Both ends of a connection must give the same description.
+    pub(crate) fn slot_format(&self, buffer_kind: BufferKind, provider: &str) -> String {
+        let slots = match buffer_kind {
+            BufferKind::Host => self.protocol.name(),
+            BufferKind::Gpu => "GPU",
         };
         format!("{slots} slots of {} bytes over {provider}", self.capacity_bytes)
     }
 }
 
-/// The buffers that a connection serves.
+/// The kind of buffers that a connection serves.
 #[derive(Clone, Copy)]
-pub(crate) enum Cargo {
+pub(crate) enum BufferKind {
     Host,
     Gpu,
 }
 
-/// What a [`Handle`] holds.
+/// The decoded contents of a [`Handle`].
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Offer {
-    pub(crate) terms: String,
+pub(crate) struct ConnectInfo {
+    pub(crate) slot_format: String,
     pub(crate) device: usize,
     /// The provider's handle, in pieces that are short enough for serde.
     pub(crate) handle: [[u8; 32]; HANDLE_BYTES / 32],
 }
 
-impl Offer {
-    pub(crate) fn write(&self) -> Handle {
-        postcard::to_allocvec(self).expect("an offer can be written")
+impl ConnectInfo {
+    pub(crate) fn encode(&self) -> Handle {
+        postcard::to_allocvec(self).expect("connect info can be encoded")
     }
 
-    pub(crate) fn read(setup: &Setup, bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn decode(setup: &Setup, bytes: &[u8]) -> Result<Self> {
         let damaged =
             |_| Error::new(ErrorKind::Internal, format_args!("the handle from rank {} is damaged", setup.peer));
         postcard::from_bytes(bytes).map_err(damaged).map_err(|error| setup.blame("net.connect", error))

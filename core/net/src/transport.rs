@@ -10,11 +10,11 @@ use ringlab_fifo::Layout;
 use ringlab_gpu::Gpu;
 use ringlab_topo::Topology;
 
-use crate::connect::{Dialler, Listener};
+use crate::connect::{Connector, Listener};
 use crate::direct::HEADER_BYTES;
 use crate::paths::Paths;
 use crate::seam::{Attributes, InitConfig, Net, Offload, Properties, Provider};
-use crate::setup::{Cargo, Offer};
+use crate::setup::{BufferKind, ConnectInfo};
 use crate::{Accepting, Connecting, GpuTransport, Handle, Nics, Path, Setup, SocketProvider, Traffic, hints, params};
 
 /// `NCCL_MAX_NET_SIZE_BYTES`.
@@ -24,7 +24,7 @@ const P2P_BYTES_MAX: usize = 1 << 40;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Config {
-    /// The same on every rank of the communicator.
+    /// An id that is the same on every rank of the communicator.
     pub comm_id: u64,
     /// The network's traffic class.
     pub traffic_class: Option<i32>,
@@ -34,15 +34,15 @@ pub struct Config {
     pub net_name: Option<String>,
 }
 
-/// A started provider, and the maker of a communicator's connections.
+/// A started provider, which makes a communicator's connections.
 pub struct Transport(Arc<Shared>);
 
-/// What the connections keep alive.
+/// The part of the transport that its connections keep alive.
 pub(crate) struct Shared {
     pub(crate) context: Context,
     pub(crate) name: String,
     pub(crate) devices: Vec<Properties>,
-    /// What the provider was last told, unless it takes no hints.
+    /// The hints that the provider was last given, or `None` if the provider takes no hints.
     attributes: Option<Mutex<Attributes>>,
     paths: Paths,
     net: Option<Box<dyn Net>>,
@@ -88,24 +88,25 @@ impl Transport {
         &self.0.devices
     }
 
-    /// Starts the receiving end of a connection for host buffers. The handle is for the sender's [`Transport::connect`].
+    /// Starts the receiving end of a connection for host buffers. The handle is for the sender's
+    /// [`Transport::connect`].
     pub fn listen(&self, setup: &Setup) -> Result<(Accepting, Handle)> {
-        Listener::start(&self.0, setup, Cargo::Host).map(|(listener, handle)| (Accepting(listener), handle))
+        Listener::start(&self.0, setup, BufferKind::Host).map(|(listener, handle)| (Accepting(listener), handle))
     }
 
     /// Starts the sending end of a connection for host buffers.
     pub fn connect(&self, setup: &Setup, handle: impl AsRef<[u8]>) -> Result<Connecting> {
-        let offer = Offer::read(setup, handle.as_ref())?;
-        let setup = Setup { device: self.0.rail(offer.device).unwrap_or(setup.device), ..setup.clone() };
-        Dialler::start(&self.0, &setup, Cargo::Host, offer).map(Connecting)
+        let info = ConnectInfo::decode(setup, handle.as_ref())?;
+        let setup = Setup { device: self.0.rail(info.device).unwrap_or(setup.device), ..setup.clone() };
+        Connector::start(&self.0, &setup, BufferKind::Host, info).map(Connecting)
     }
 
-    /// Prepares for the buffers of one GPU.
+    /// Makes the transport for the buffers of one GPU.
     pub fn for_gpu(&self, topology: Arc<Topology>, gpu: &Gpu) -> GpuTransport {
         GpuTransport::new(&self.0, topology, gpu)
     }
 
-    /// Tells the provider about an operation that is about to start, if that is news to it.
+    /// Tells the provider about an operation that is about to start, if the hints have changed.
     pub fn hint(&self, traffic: &Traffic) {
         self.0.hint_at_transfer(traffic);
     }
@@ -115,13 +116,14 @@ impl Transport {
         self.0.paths.taken()
     }
 
-    /// Finalises the provider. If a connection or a [`GpuTransport`] is left, that happens when the last one goes.
+    /// Finalises the provider. If a connection or a [`GpuTransport`] is left, the provider is finalised when the last
+    /// one is dropped.
     pub fn close(self) -> Result<()> {
         Arc::into_inner(self.0).map_or(Ok(()), |mut shared| shared.finalize())
     }
 }
 
-/// Sockets are far slower than RDMA, so falling back to them on a host that has it is worth a warning.
+/// Warns about a fallback to sockets on a host that has RDMA NICs, because sockets are far slower.
 fn report_idle_nics(context: &Context, was_asked_for: bool) {
     let level = if was_asked_for { Level::Info } else { Level::Warn };
     if context.log().enabled(level, Subsystem::Net)
@@ -158,14 +160,14 @@ impl Shared {
         self.net.as_deref().expect("the provider is finalised last")
     }
 
-    /// The device by which data must leave for a receiver's, if it may not cross from one rail to another.
+    /// The device that must send to `receivers_device`, if data may not cross from one rail to another.
     pub(crate) fn rail(&self, receivers_device: usize) -> Option<usize> {
         Some(receivers_device)
             .filter(|&device| device < self.devices.len() && !self.context.enabled(&params::CROSS_NIC))
     }
 
-    pub(crate) fn take(&self, path: Path) {
-        self.paths.take(&self.context, path);
+    pub(crate) fn record_path(&self, path: Path) {
+        self.paths.record(&self.context, path);
     }
 
     /// Hints belong to the whole context, so each attempt to connect repeats its own.
@@ -181,20 +183,20 @@ impl Shared {
         let Some(mut last) = self.attributes.as_ref().map(Mutex::lock) else { return };
         if let Some(next) = change(*last) {
             *last = next;
-            self.take(Path::Hints);
-            // A provider works without hints.
+            self.record_path(Path::Hints);
+            // A failure is ignored, because a provider works without hints.
             let _ = self.net().set_attributes(&next);
         }
     }
 
-    /// Logs a failure that nobody is left to hear of.
+    /// Logs a failure that cannot be returned to any caller.
     pub(crate) fn warn_if_failed(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
             self.context.log().warn(format_args!("NET/{}: {error}", self.name));
         }
     }
 
-    pub(crate) fn check(&self, setup: &Setup, cargo: Cargo) -> Result<()> {
+    pub(crate) fn check(&self, setup: &Setup, buffer_kind: BufferKind) -> Result<()> {
         let (name, Setup { device, capacity_bytes, .. }) = (&self.name, setup);
         let Some(Properties { max_p2p_bytes, .. }) = self.devices.get(*device) else {
             return Err(Error::new(ErrorKind::InvalidArgument, format!("{name} has no device {device}")));
@@ -207,9 +209,9 @@ impl Shared {
             let cause = format!("{name} gives maxP2pBytes as {max_p2p_bytes}, which is not 1 byte to 1 TiB");
             return Err(Error::new(ErrorKind::Internal, cause));
         }
-        let wire_bytes = match cargo {
-            Cargo::Host => setup.protocol.wire_bytes(*capacity_bytes),
-            Cargo::Gpu => HEADER_BYTES.max(*capacity_bytes),
+        let wire_bytes = match buffer_kind {
+            BufferKind::Host => setup.protocol.wire_bytes(*capacity_bytes),
+            BufferKind::Gpu => HEADER_BYTES.max(*capacity_bytes),
         };
         if wire_bytes > *max_p2p_bytes {
             let cause = format!("a slot takes {wire_bytes} bytes, but {name} sends at most {max_p2p_bytes}");

@@ -55,7 +55,7 @@ impl InstructionSet {
     /// What every processor of the architecture has.
     const PORTABLE: Self = Self { name: "portable", kernels: &PORTABLE };
 
-    /// Every one that this processor has, quickest first.
+    /// Every instruction set that this processor has, quickest first.
     #[inline]
     pub fn available() -> impl Iterator<Item = Self> {
         #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
@@ -65,7 +65,7 @@ impl InstructionSet {
         extensions.into_iter().flatten().chain([Self::PORTABLE])
     }
 
-    /// The quickest one that this processor has.
+    /// The quickest instruction set that this processor has.
     #[inline]
     pub fn best() -> Self {
         Self::available().next().unwrap_or(Self::PORTABLE)

@@ -34,7 +34,7 @@ pub(crate) struct Kernels {
 
 /// An instruction set to compile the loops for.
 pub(crate) trait Target {
-    /// Its quickest `float16`.
+    /// The target's quickest `float16`.
     type Float16: Element;
 
     /// Calls [`run`] with the instruction set enabled.

@@ -13,7 +13,7 @@ impl Scalar {
     /// Holds these bytes.
     ///
     /// # Panics
-    /// If there are more than 8.
+    /// If there are more than 8 bytes.
     pub fn from_bytes(element: &[u8]) -> Self {
         let mut bytes = [0; 8];
         bytes[..element.len()].copy_from_slice(element);

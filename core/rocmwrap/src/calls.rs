@@ -32,14 +32,14 @@ pub(crate) fn check_hip(hip: &dyn Hip, call: &str, status: hip::Status) -> Resul
         return Ok(());
     }
     // HIP keeps the status for the thread, where the application's next check would take it for its own.
-    // SAFETY: it has no arguments.
+    // SAFETY: the call has no arguments.
     unsafe { hip.hipGetLastError() };
     Err(Error::new(ErrorKind::Device, failure(call, status, hip::STATUSES)))
 }
 
 /// Whether a call succeeded. `benign` is a status that means no, and is no failure.
 #[track_caller]
-pub(crate) fn hip_says(hip: &dyn Hip, call: &str, status: hip::Status, benign: hip::Status) -> Result<bool> {
+pub(crate) fn hip_succeeded(hip: &dyn Hip, call: &str, status: hip::Status, benign: hip::Status) -> Result<bool> {
     match check_hip(hip, call, status) {
         Err(_) if status == benign => Ok(false),
         other => other.map(|()| true),
@@ -54,11 +54,11 @@ pub(crate) fn is_ready(
     status: hip::Status,
     records_not_ready: impl FnOnce() -> bool,
 ) -> Result<bool> {
-    // Where HIP has not recorded it, clearing would erase an error of the application's.
+    // Where HIP has not recorded the status as the last error, clearing it would erase an error of the application's.
     if status == hip::ERROR_NOT_READY && !records_not_ready() {
         return Ok(false);
     }
-    hip_says(hip, call, status, hip::ERROR_NOT_READY)
+    hip_succeeded(hip, call, status, hip::ERROR_NOT_READY)
 }
 
 #[track_caller]
@@ -69,7 +69,7 @@ pub(crate) fn check_rocr(call: &str, status: rocr::Status) -> Result<()> {
     }
 }
 
-/// HIP's number for a device. One that does not fit becomes another that no machine has.
+/// HIP's number for a device. An index that does not fit becomes a number that no machine has.
 pub(crate) fn ordinal(device: DeviceIndex) -> c_int {
     c_int::try_from(device.0).unwrap_or(c_int::MAX)
 }
@@ -110,7 +110,7 @@ pub(crate) fn export_range(hip: &dyn Hip, address: *mut hip::c_void, bytes: usiz
     exported("hipMemGetHandleForAddressRange", descriptor, 0)
 }
 
-/// Some releases report success and give no descriptor.
+/// Checks an exported descriptor, because some releases report success and give no descriptor.
 pub(crate) fn exported(call: &str, descriptor: c_int, offset: u64) -> Result<Export> {
     unsigned(call, descriptor).map(|_| Export { descriptor, offset })
 }

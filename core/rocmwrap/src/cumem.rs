@@ -30,7 +30,7 @@ pub(crate) struct Gates<'a> {
     pub(crate) context: &'a Context,
     pub(crate) hip: &'a dyn Hip,
     /// ROCr, if it can close a DMA-BUF.
-    pub(crate) closer: Option<&'a dyn Rocr>,
+    pub(crate) dmabuf_rocr: Option<&'a dyn Rocr>,
 }
 
 impl Gates<'_> {
@@ -72,7 +72,7 @@ impl Gates<'_> {
             && self.or_off(format_args!("cuMem on {device}"), self.probe(ordinal, runtime).map(|()| true)))
     }
 
-    /// All three are looked at, so that one run names everything that is in the way.
+    /// All three gates are checked, so that one run names everything that is in the way.
     fn passes_cheap_gates(&self, ordinal: c_int) -> Result<bool> {
         let hip = self.hip;
         let mut passes = true;
@@ -104,10 +104,10 @@ impl Gates<'_> {
             let address = hip_get!(hip, hipMemAddressReserve(bytes, 0, null_mut(), 0))?;
             let mapped = hip_call!(hip, hipMemMap(address, bytes, 0, handle, 0)).and_then(|()| {
                 let used = self.use_mapping(address, bytes, location, runtime);
-                self.undone(hip_call!(hip, hipMemUnmap(address, bytes)));
+                self.warn_if_failed(hip_call!(hip, hipMemUnmap(address, bytes)));
                 used
             });
-            self.undone(hip_call!(hip, hipMemAddressFree(address, bytes)));
+            self.warn_if_failed(hip_call!(hip, hipMemAddressFree(address, bytes)));
             mapped
         })
     }
@@ -130,10 +130,11 @@ impl Gates<'_> {
                 )?;
             }
         }
-        let closer = self.closer.ok_or_else(|| Error::new(ErrorKind::Device, "ROCr has no DMA-BUF functions"))?;
+        let dmabuf_rocr =
+            self.dmabuf_rocr.ok_or_else(|| Error::new(ErrorKind::Device, "ROCr has no DMA-BUF functions"))?;
         let export = calls::export_range(hip, address, bytes, 0)?;
         // SAFETY: the descriptor was made just now.
-        self.undone(unsafe { calls::close_export(closer, export) });
+        self.warn_if_failed(unsafe { calls::close_export(dmabuf_rocr, export) });
         Ok(())
     }
 
@@ -160,7 +161,7 @@ impl Gates<'_> {
             }
             let handle = hip_get!(hip, hipMemCreate(bytes, &properties, 0))?;
             let outcome = body(handle, bytes);
-            self.undone(hip_call!(hip, hipMemRelease(handle)));
+            self.warn_if_failed(hip_call!(hip, hipMemRelease(handle)));
             outcome
         }
     }
@@ -169,8 +170,8 @@ impl Gates<'_> {
         answer.inspect_err(|error| self.info(format_args!("{feature} is off: {error}"))).unwrap_or(false)
     }
 
-    /// A failure to clean up says nothing about what was probed.
-    fn undone(&self, outcome: Result<()>) {
+    /// Logs a failure to clean up, which does not change the result of the probe.
+    fn warn_if_failed(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
             self.warn(format_args!("after the cuMem probe, {error}"));
         }

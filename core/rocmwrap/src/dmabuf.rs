@@ -11,7 +11,7 @@ use crate::rocr::{self, Rocr};
 use crate::{kernel, params};
 
 /// Logs ROCr's version, and says whether it gave one. HIP must have started, since that starts ROCr.
-pub(crate) fn answers(context: &Context, rocr: &dyn Rocr) -> bool {
+pub(crate) fn reports_version(context: &Context, rocr: &dyn Rocr) -> bool {
     // SAFETY: both attributes are 16 bits wide.
     let part = |attribute| unsafe { system_info::<u16>(rocr, attribute) };
     let version = part(rocr::INFO_VERSION_MAJOR).and_then(|major| Ok((major, part(rocr::INFO_VERSION_MINOR)?)));
@@ -26,7 +26,8 @@ pub(crate) fn has_dmabuf_functions(rocr: &dyn Rocr) -> bool {
     rocr::DMABUF_FUNCTIONS.iter().all(|function| rocr.has(function))
 }
 
-/// The right to export. One exists only if every check has passed, and it holds a reference on ROCr.
+/// Proof that DMA-BUF export may be used. A gate exists only if every check has passed, and it holds a reference on
+/// ROCr.
 pub(crate) struct Gate {
     context: Context,
     rocr: Arc<dyn Rocr>,
@@ -57,7 +58,7 @@ impl Gate {
             Ok(_) if !forced && !kernel::supports_dmabuf(context) => return None,
             Ok(_) => {}
         }
-        // SAFETY: it has no arguments.
+        // SAFETY: the call has no arguments.
         if let Err(error) = check_rocr("hsa_init", unsafe { rocr.hsa_init() }) {
             return off(&error);
         }
@@ -82,7 +83,7 @@ impl Gate {
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        // SAFETY: it balances the one `hsa_init` that made this value.
+        // SAFETY: the call balances the one `hsa_init` that made this value.
         if let Err(error) = check_rocr("hsa_shut_down", unsafe { self.rocr.hsa_shut_down() }) {
             self.context.log().warn(error);
         }

@@ -8,7 +8,7 @@ use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_gpu::Features;
 use ringlab_gpu::kernel::AMD_BUNDLE;
 
-use crate::calls::hip_says;
+use crate::calls::hip_succeeded;
 use crate::hip::{self, Hip, HipLibrary};
 use crate::rocr::{Rocr, RocrLibrary};
 use crate::{cumem, dmabuf, kernel, params};
@@ -53,7 +53,7 @@ impl Rocm {
         let mut rocm =
             Self { hip, features, gate: None, context: context.clone(), is_before_hip_7: OnceLock::new(), code_object };
         // SAFETY: the flags must be 0.
-        if hip_says(&*rocm.hip, "hipInit", unsafe { rocm.hip.hipInit(0) }, hip::ERROR_NO_DEVICE)? {
+        if hip_succeeded(&*rocm.hip, "hipInit", unsafe { rocm.hip.hipInit(0) }, hip::ERROR_NO_DEVICE)? {
             rocm.run_gates(rocr);
         }
         Ok(rocm)
@@ -61,9 +61,9 @@ impl Rocm {
 
     fn run_gates(&mut self, rocr: Option<Arc<dyn Rocr>>) {
         let (context, features) = (&self.context, &mut self.features);
-        let rocr = rocr.filter(|rocr| dmabuf::answers(context, &**rocr));
-        let closer = rocr.as_deref().filter(|rocr| dmabuf::has_dmabuf_functions(*rocr));
-        let gates = cumem::Gates { context, hip: &*self.hip, closer };
+        let rocr = rocr.filter(|rocr| dmabuf::reports_version(context, &**rocr));
+        let dmabuf_rocr = rocr.as_deref().filter(|rocr| dmabuf::has_dmabuf_functions(*rocr));
+        let gates = cumem::Gates { context, hip: &*self.hip, dmabuf_rocr };
         features.cumem = gates.is_enabled(rocr.is_some());
         if features.cumem {
             features.cumem_host = gates.is_enabled_for_host();
@@ -74,7 +74,7 @@ impl Rocm {
         features.dmabuf = self.gate.is_some();
         features.hsa_exporter = features.dmabuf;
         features.dmabuf_forced = features.dmabuf && context.enabled(&params::FORCE_DMABUF);
-        // A WSL2 guest has no say in it.
+        // A WSL2 guest has no control over the IOMMU.
         if !context.os().files.exists(Path::new("/dev/dxg")) && !kernel::has_iommu_passthrough(context) {
             context.log().warn("the kernel's command line lacks iommu=pt, so transfers between GPUs may hang");
         }

@@ -47,7 +47,8 @@ pub const INFO_DMABUF_SUPPORTED: c_int = 0x204;
 /// The functions that older releases lack. They came together.
 pub const DMABUF_FUNCTIONS: [&str; 2] = ["hsa_amd_portable_export_dmabuf", "hsa_amd_portable_close_dmabuf"];
 
-/// Calls a macro with the signature of each function of [`Rocr`], whose types are in this module. All return a [`Status`].
+/// Calls a macro with the signature of each function of [`Rocr`], whose types are in this module. All return a
+/// [`Status`].
 #[macro_export]
 macro_rules! with_rocr_functions {
     ($callback:ident! { $($before:tt)* }) => {

@@ -11,12 +11,12 @@ use ringlab_gpu::{
 };
 use ringlab_reduce::DataType;
 
-use crate::calls::{self, hip_call, hip_get, hip_says, ordinal, unsigned};
+use crate::calls::{self, hip_call, hip_get, hip_succeeded, ordinal, unsigned};
 use crate::hip::{self, PointerAttributes};
 use crate::{Rocm, dmabuf};
 
 const BUS_ID_BYTES: usize = 32;
-/// As `hipRuntimeGetVersion` gives it.
+/// The first version of HIP 7, as `hipRuntimeGetVersion` gives it.
 const HIP_7: c_int = 70_000_000;
 
 impl Rocm {
@@ -30,7 +30,7 @@ impl Rocm {
         let switch = |device| unsafe { hip_call!(self.hip, hipSetDevice(ordinal(device))) };
         switch(device)?;
         let outcome = call();
-        // What `call` made must reach its owner even so, or it would leak.
+        // The result of `call` is returned even if switching back fails, or what `call` allocated would leak.
         if let Err(error) = switch(own) {
             self.context.log().warn(format_args!("this thread's device stays {device}: {error}"));
         }
@@ -78,7 +78,7 @@ impl GpuRuntime for Rocm {
     fn device_count(&self) -> Result<usize> {
         let mut count = 0;
         let status = unsafe { self.hip.hipGetDeviceCount(&mut count) };
-        let any = hip_says(&*self.hip, "hipGetDeviceCount", status, hip::ERROR_NO_DEVICE)?;
+        let any = hip_succeeded(&*self.hip, "hipGetDeviceCount", status, hip::ERROR_NO_DEVICE)?;
         if any { unsigned("hipGetDeviceCount", count) } else { Ok(0) }
     }
 
@@ -117,7 +117,7 @@ impl GpuRuntime for Rocm {
         let mut attributes = PointerAttributes::default();
         // Some releases refuse an address that they do not know, and others call it unregistered.
         let status = unsafe { self.hip.hipPointerGetAttributes(&mut attributes, address.as_ptr()) };
-        let known = hip_says(&*self.hip, CALL, status, hip::ERROR_INVALID_VALUE)?;
+        let known = hip_succeeded(&*self.hip, CALL, status, hip::ERROR_INVALID_VALUE)?;
         match if known { attributes.memory_type } else { hip::MEMORY_TYPE_UNREGISTERED } {
             hip::MEMORY_TYPE_UNREGISTERED => Ok(Residence::Host),
             hip::MEMORY_TYPE_HOST => Ok(Residence::Pinned),
@@ -191,7 +191,7 @@ impl GpuRuntime for Rocm {
         if can != 0 {
             self.on(device, || {
                 let status = unsafe { self.hip.hipDeviceEnablePeerAccess(ordinal(owner), 0) };
-                hip_says(&*self.hip, "hipDeviceEnablePeerAccess", status, hip::ERROR_PEER_ACCESS_ALREADY_ENABLED)
+                hip_succeeded(&*self.hip, "hipDeviceEnablePeerAccess", status, hip::ERROR_PEER_ACCESS_ALREADY_ENABLED)
             })?;
         }
         Ok(can != 0)
@@ -246,10 +246,11 @@ impl GpuRuntime for Rocm {
 
     unsafe fn is_capturing(&self, stream: Stream) -> Result<bool> {
         let mut status = hip::CAPTURE_STATUS_NONE;
-        // Work on the null stream would join any capture of a blocking stream, and HIP refuses to speak of it meanwhile.
+        // Work on the null stream would join any capture of a blocking stream, and HIP refuses queries about the null
+        // stream during such a capture.
         let has_answered = self.on_stream(stream, || {
             let result = unsafe { self.hip.hipStreamIsCapturing(stream.raw, &mut status) };
-            hip_says(&*self.hip, "hipStreamIsCapturing", result, hip::ERROR_STREAM_CAPTURE_IMPLICIT)
+            hip_succeeded(&*self.hip, "hipStreamIsCapturing", result, hip::ERROR_STREAM_CAPTURE_IMPLICIT)
         })?;
         Ok(!has_answered || status != hip::CAPTURE_STATUS_NONE)
     }

@@ -17,7 +17,7 @@ impl Message {
     pub fn new(text: impl Display) -> Self {
         let mut message = Self { bytes: [0; MESSAGE_BYTES_MAX], len: 0 };
         // An error only says that the text was cut, and stops the rest from being formatted.
-        let _ = write!(Filling(&mut message), "{text}");
+        let _ = write!(MessageWriter(&mut message), "{text}");
         message
     }
 
@@ -27,9 +27,9 @@ impl Message {
     }
 }
 
-struct Filling<'a>(&'a mut Message);
+struct MessageWriter<'a>(&'a mut Message);
 
-impl Write for Filling<'_> {
+impl Write for MessageWriter<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let Message { bytes, len } = self.0;
         let kept = &text[..text.floor_char_boundary(MESSAGE_BYTES_MAX - 1 - *len)];

@@ -72,7 +72,7 @@ impl<'a> Payload<'a> {
     /// Adds a value.
     ///
     /// # Panics
-    /// On the eighth.
+    /// If the payload already has seven values.
     #[must_use]
     pub fn with(mut self, name: &'a str, value: impl Into<Value>) -> Self {
         let free = self.entries.iter_mut().find(|entry| entry.is_none());
@@ -135,14 +135,14 @@ impl<'a> Payload<'a> {
             Lifecycle::CommDestroy => "CommDestroy",
             Lifecycle::CommAbort => "CommAbort",
         };
-        Self::of(id, comm).seated(ranks, rank, device)
+        Self::of(id, comm).with_rank(ranks, rank, device)
     }
 
     /// A split of `parent`, in which this is `rank` of `ranks`. Colour -1 leaves the rank out.
     pub fn split(parent: u64, ranks: usize, rank: usize, device: Option<usize>, color: i64, key: i64) -> Self {
         Self::new("CommSplit")
             .with("Parent NCCL communicator ID", Value::Unsigned(parent))
-            .seated(ranks, rank, device)
+            .with_rank(ranks, rank, device)
             .with("Color", Value::Int(color))
             .with("Key", Value::Int(key))
     }
@@ -151,7 +151,7 @@ impl<'a> Payload<'a> {
         Self::new(id).with(COMM, Value::Unsigned(comm))
     }
 
-    fn seated(self, ranks: usize, rank: usize, device: Option<usize>) -> Self {
+    fn with_rank(self, ranks: usize, rank: usize, device: Option<usize>) -> Self {
         self.with("No. of ranks", ranks)
             .with("Rank", rank)
             .with("CUDA device", device.map_or(Value::Int(-1), Value::from))

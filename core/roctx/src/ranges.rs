@@ -19,7 +19,8 @@ const LOG_ROCTX: Param = Param::integer("RCCL_LOG_ROCTX", 0, "Other than 0 puts 
 pub struct Ranges(Option<Arc<dyn Roctx>>);
 
 impl Ranges {
-    /// Loads ROCTx if `RCCL_LOG_ROCTX` asks for ranges. If it cannot be loaded, that is one warning, and there are none.
+    /// Loads ROCTx if `RCCL_LOG_ROCTX` asks for ranges. If it cannot be loaded, that is one warning, and there are
+    /// none.
     pub fn load(context: &Context) -> Self {
         Self::new(context, || Ok(Arc::new(RoctxLibrary::load(&*context.os().libraries)?)))
     }
@@ -45,7 +46,7 @@ impl Ranges {
     }
 }
 
-/// A failed push opened nothing, and a pop would close a range of the application's.
+/// Pushes a range. Returns `None` if the push failed, because a pop would then close a range of the application's.
 #[cold]
 fn push(roctx: &Arc<dyn Roctx>, text: &dyn Display) -> Option<Arc<dyn Roctx>> {
     (roctx.range_push(Message::new(text).as_c_str()) >= 0).then(|| roctx.clone())

@@ -7,7 +7,8 @@ use crate::{Collective, Shape};
 /// The most ranks that exchange with each other in one hop, and the radix of the direct broadcast and reduce.
 pub(crate) const DIRECT_RADIX: usize = 8;
 
-/// The most ranks of a one-hop gather or scatter. Only the root pays for the connections, so it is above the radix.
+/// The most ranks of a one-hop gather or scatter. Only the root pays for the connections, so this limit is above the
+/// radix.
 const DIRECT_ROOTED_RANKS_MAX: usize = 64;
 
 /// A way to carry out a collective.

@@ -72,12 +72,12 @@ impl Collective {
         Self::ALL.get(usize::from(code)).copied()
     }
 
-    /// Whether it takes a reduction.
+    /// Whether the collective takes a reduction.
     pub const fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
 
-    /// Whether it takes a root.
+    /// Whether the collective takes a root.
     pub const fn has_root(self) -> bool {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
     }

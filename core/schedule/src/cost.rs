@@ -57,15 +57,15 @@ pub fn estimate_ns(collective: Collective, bytes: usize, shape: &Shape, algorith
 /// What an algorithm asks of the cluster in one round.
 #[derive(Clone, Copy, Default)]
 struct Load {
-    /// Links within hosts on the longest path.
+    /// The hops within hosts on the longest path.
     local_hops: usize,
-    /// Links between hosts on the longest path.
+    /// The hops between hosts on the longest path.
     net_hops: usize,
-    /// Sent and received by the busiest rank.
+    /// The messages that the busiest rank sends and receives.
     messages: usize,
-    /// Into and out of the busiest host, if there are several hosts.
+    /// The messages into and out of the busiest host, if there are several hosts.
     net_messages: usize,
-    /// Done by the busiest rank, if the collective reduces.
+    /// The reductions that the busiest rank does, if the collective reduces.
     reductions: usize,
 }
 
@@ -92,7 +92,7 @@ fn tree(collective: Collective, shape: &Shape) -> Load {
         Collective::Gather | Collective::Scatter => (2 * ranks, 2 * ranks, 0),
         _ => ((links + 1) * ranks, (net_links + 1) * ranks, children * ranks),
     };
-    // Up and down again, which is also the way from the worst root.
+    // The path goes up the tree and down again, which is also the longest path from the worst root.
     Load { local_hops: 2 * depth(width), net_hops: 2 * depth(hosts), messages, net_messages, reductions }
 }
 

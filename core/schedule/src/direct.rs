@@ -1,7 +1,8 @@
 //! The algorithms with the fewest hops.
 //!
 //! Sends and receives that do not depend on each other get lanes of their own, so that a sender can fill the FIFO
-//! without waiting for the peer's data. Each rank starts with its ring neighbour, so they do not all pick on one peer.
+//! without waiting for the peer's data. Each rank starts with its ring neighbour, so they do not all send to the same
+//! peer first.
 
 use crate::Place::Output;
 use crate::algorithm::DIRECT_RADIX;
@@ -22,9 +23,9 @@ pub(crate) fn all_reduce(plan: &mut Plan<'_>) {
         return plan.push(plan.receive(shape.ring_next(rank)).stored(Output(0)));
     }
 
-    let guest = paired.then(|| shape.ring_prev(rank));
-    if let Some(guest) = guest {
-        step = step.reduced_with(guest).stored(Output(0));
+    let paired_rank = paired.then(|| shape.ring_prev(rank));
+    if let Some(paired_rank) = paired_rank {
+        step = step.reduced_with(paired_rank).stored(Output(0));
     }
     let member = if paired { position / 2 } else { position - pairs };
     for partner in (0..levels).map(|level| member ^ (1 << level)) {
@@ -33,7 +34,7 @@ pub(crate) fn all_reduce(plan: &mut Plan<'_>) {
         let so_far = step.store.map_or(step, |partial| Step::read(count, partial));
         step = so_far.reduced_with(partner).stored(Output(0));
     }
-    plan.spread(step.finished(), guest.into_iter());
+    plan.spread(step.finished(), paired_rank.into_iter());
 }
 
 pub(crate) fn all_gather(plan: &mut Plan<'_>) {

@@ -5,10 +5,10 @@
 //!
 //! # How a schedule runs
 //!
-//! The executor picks a chunk size `C`, the same on both ends of every link. A lane runs in rounds: round `k` runs
-//! each of its steps, in order, on elements `k * C .. min((k + 1) * C, count)` of the step's range, and skips steps
-//! that have none left. Each run of a step sends at most one message and consumes at most one; a step that does both
-//! needs the message and a free slot at once. A step of count 0 runs once and moves an empty message.
+//! The executor picks a chunk size `C`, the same on both ends of every connection. A lane runs in rounds: round `k`
+//! runs each of its steps, in order, on elements `k * C .. min((k + 1) * C, count)` of the step's range, and skips
+//! steps that have none left. Each run of a step sends at most one message and consumes at most one; a step that does
+//! both needs the message and a free slot at once. A step of count 0 runs once and moves an empty message.
 //!
 //! Every schedule keeps these promises:
 //!

@@ -74,8 +74,8 @@ fn gather_lap(plan: &mut Plan<'_>, part: impl Fn(usize) -> Block) {
 
 /// Pushes `step`, which receives, and passes its value on round the ring.
 ///
-/// With one slot a link, the ranks' first sends fill the ring, and steps that need a message and a free slot at once
-/// would all wait for each other. So rank 0 takes its message out first and sends in a step of its own.
+/// With one slot for each connection, the ranks' first sends fill the ring, and steps that need a message and a free
+/// slot at once would all wait for each other. So rank 0 takes its message out first and sends in a step of its own.
 fn relay(plan: &mut Plan<'_>, step: Step) {
     let next = plan.shape.ring_next(plan.rank);
     if plan.rank == 0 {

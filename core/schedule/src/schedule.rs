@@ -1,4 +1,4 @@
-//! A rank's schedule, and the way in to the algorithms that write it.
+//! A rank's schedule, and the entry point to the algorithms that write it.
 
 use std::fmt;
 use std::ops::{Index, Range};
@@ -91,7 +91,7 @@ impl Schedule {
         }
     }
 
-    /// The lanes. None is empty.
+    /// The lanes. No lane is empty.
     pub fn lanes(&self) -> impl ExactSizeIterator<Item = &[Step]> + Clone {
         self.lanes.iter().map(|range| &self.steps[range.clone()])
     }
@@ -112,7 +112,7 @@ impl Schedule {
         usize::from(self.steps.iter().any(|step| step.store == Some(Plan::SCRATCH)))
     }
 
-    /// Leaves no lane, and keeps the memory.
+    /// Removes all lanes, and keeps the memory.
     pub fn clear(&mut self) {
         self.steps.clear();
         self.lanes.clear();

@@ -9,7 +9,7 @@ use crate::{Algorithm, Algorithms, Collective};
 /// earlier one. Letter case and spaces round a name do not matter: `ring,tree; allreduce:^Ring`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selection {
-    /// By collective code. Bit `i` stands for name `i` of the table.
+    /// The barred names, indexed by collective code. Bit `i` stands for name `i` of the table.
     barred: [u32; Collective::ALL.len()],
 }
 

@@ -11,15 +11,15 @@ use std::collections::BTreeMap;
 pub struct Shape {
     /// The ranks in ring order.
     ring: Vec<usize>,
-    /// By rank.
-    seats: Vec<Seat>,
+    /// The location of each rank, indexed by rank.
+    locations: Vec<RankLocation>,
     /// The ring position at which each host starts, and then the number of ranks.
     host_starts: Vec<usize>,
     host_ranks_max: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Seat {
+struct RankLocation {
     host: usize,
     position: usize,
 }
@@ -40,13 +40,13 @@ impl Shape {
 
         let mut shape = Self {
             ring: Vec::with_capacity(host_of_rank.len()),
-            seats: vec![Seat { host: 0, position: 0 }; host_of_rank.len()],
+            locations: vec![RankLocation { host: 0, position: 0 }; host_of_rank.len()],
             host_starts: vec![0],
             host_ranks_max: 0,
         };
         for (host, ranks) in hosts.iter().enumerate() {
             for &rank in ranks {
-                shape.seats[rank] = Seat { host, position: shape.ring.len() };
+                shape.locations[rank] = RankLocation { host, position: shape.ring.len() };
                 shape.ring.push(rank);
             }
             shape.host_starts.push(shape.ring.len());
@@ -79,7 +79,7 @@ impl Shape {
 
     /// The rank above `rank` in the tree; rank 0 has none.
     pub fn tree_parent(&self, rank: usize) -> Option<usize> {
-        let Seat { host, position } = self.seats[rank];
+        let RankLocation { host, position } = self.locations[rank];
         let start = self.host_starts[host];
         match (host, position - start) {
             (0, 0) => None,
@@ -91,7 +91,7 @@ impl Shape {
     /// The ranks below `rank` in the tree, those of its own host first. There are at most three.
     pub fn tree_children(&self, rank: usize) -> impl DoubleEndedIterator<Item = usize> + Clone + '_ {
         let below = |member: usize, members: usize| (2 * member).max(1)..(2 * member + 2).min(members);
-        let Seat { host, position } = self.seats[rank];
+        let RankLocation { host, position } = self.locations[rank];
         let start = self.host_starts[host];
         let locals = below(position - start, self.host_starts[host + 1] - start);
         let hosts = if position == start { below(host, self.hosts()) } else { 0..0 };
@@ -105,7 +105,7 @@ impl Shape {
 
     /// How far round the ring `rank` is from rank 0.
     pub(crate) fn position(&self, rank: usize) -> usize {
-        self.seats[rank].position
+        self.locations[rank].position
     }
 
     /// The rank at a position that is less than two laps round the ring. A comparison is much cheaper than `%`.

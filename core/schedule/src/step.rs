@@ -13,7 +13,7 @@ pub enum Place {
     Scratch(usize),
 }
 
-/// Makes a value and disposes of it.
+/// One instruction: it computes a value, and then stores or sends it.
 ///
 /// The value is the received data, or the local operand, or their reduction if the step has both. It is then stored,
 /// sent, or both.

@@ -1,9 +1,10 @@
 //! Tree algorithms.
 //!
-//! All use the links of the shape's one tree. A collective with a root hangs that tree from the root, so a rank has
-//! the same few peers whatever the roots are. The others go up to rank 0 in one lane and come down in a second, so
-//! that the halves overlap. In place that is safe, because nothing comes down before the input that it overwrites has
-//! gone up. Where each rank has a block, the blocks travel one behind another, in the order of [`Node::walk`].
+//! All of these algorithms use the edges of the shape's one tree. A collective with a root hangs that tree from the
+//! root, so a rank has the same few peers whatever the roots are. The others go up to rank 0 in one lane and come down
+//! in a second, so that the halves overlap. In place that is safe, because nothing comes down before the input that it
+//! overwrites has gone up. Where each rank has a block, the blocks travel one behind another, in the order of
+//! [`Node::walk`].
 
 use crate::Place::Output;
 use crate::Shape;
@@ -116,7 +117,8 @@ impl<'a> Node<'a> {
         Self { shape, rank, parent }
     }
 
-    /// The other neighbours. Data tends to come first from the first, and has furthest to go beyond the last.
+    /// The neighbours other than the parent. Data tends to arrive first from the first one, and has furthest to travel
+    /// beyond the last one.
     fn children(self) -> impl DoubleEndedIterator<Item = usize> + 'a {
         let neighbours = self.shape.tree_children(self.rank).chain(self.shape.tree_parent(self.rank));
         neighbours.filter(move |&neighbour| Some(neighbour) != self.parent)

@@ -7,7 +7,7 @@ use ringlab_base::Context;
 
 use crate::{DUMP_FILE, DUMP_RANK, LinkKind, Place, Topology};
 
-/// The elements inside one, by their start tags without the brackets.
+/// The children of an XML element, keyed by their start tags without the brackets.
 #[derive(Default)]
 struct Element(BTreeMap<String, Element>);
 

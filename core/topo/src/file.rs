@@ -1,6 +1,7 @@
 //! `NCCL_TOPO_FILE`: what a machine's maker says of it, where a virtual machine's sysfs shows a flat bus.
 //!
-//! The file adds no device and hides none. It only moves those that are found, and overrides what is known of them.
+//! The file adds no device and hides none. It only moves the devices that are found, and overrides what is known about
+//! them.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -93,7 +94,7 @@ impl File {
         let document = Document::parse(text).map_err(|error| error.to_string())?;
         let system = Some(document.root_element()).filter(|root| root.has_tag_name("system"));
         let system = system.ok_or("its outermost element is not <system>")?;
-        // NCCL has the first, and RCCL the second.
+        // NCCL writes version 1, and RCCL version 2.
         required(system, "version", "1 or 2", |text| integer(text).filter(|version| [1, 2].contains(version)))?;
         for cpu in children(system, "cpu") {
             let numa = required(cpu, "numaid", "a number", integer)?.try_into().unwrap_or(0);
@@ -102,7 +103,8 @@ impl File {
         Ok(file)
     }
 
-    /// `upstream` is what lies above the children. As in sysfs, a switch counts as two bridges: its port above, and itself.
+    /// `upstream` is what lies above the children. As in sysfs, a switch counts as two bridges: its port above, and
+    /// itself.
     fn add_below(
         &mut self,
         node: Node<'_, '_>,
@@ -169,7 +171,7 @@ fn integer(text: &str) -> Option<i64> {
     text.trim().strip_prefix("0x").map_or_else(|| text.trim().parse(), |digits| i64::from_str_radix(digits, 16)).ok()
 }
 
-/// At least how deep elements are nested.
+/// An upper bound on how deep the elements are nested.
 fn depth(text: &str) -> usize {
     let depths = text.split('<').skip(1).scan(0usize, |depth, tag| {
         let is_open = !tag.starts_with(['/', '!', '?']) && tag.split('>').next().is_some_and(|tag| !tag.ends_with('/'));

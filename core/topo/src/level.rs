@@ -19,7 +19,7 @@ pub(crate) enum PathType {
 }
 
 impl PathType {
-    /// A name for a distance that nothing has here counts as the next nearer one.
+    /// Reads a level. The name of a distance that no devices have here counts as the next nearer distance.
     pub(crate) fn read(context: &Context, param: &Param, default: Distance) -> Self {
         let Some(setting) = context.sources().find(param) else { return Self::Pci(default) };
         let number =

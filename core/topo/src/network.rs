@@ -13,11 +13,11 @@ const ACROSS_NUMA_MBPS: u64 = 128_000;
 /// One device of a net plugin, from its properties.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NetDevice {
-    /// Its folder in sysfs. A virtual interface has none.
+    /// The device's folder in sysfs. A virtual interface has none.
     pub pci_path: Option<PathBuf>,
-    /// Its speed in Mb/s.
+    /// The device's speed in Mb/s.
     pub speed_mbps: u64,
-    /// Whether it can register GPU memory here, directly or as a DMA-BUF.
+    /// Whether the device can register GPU memory here, directly or as a DMA-BUF.
     pub gpu_memory: bool,
 }
 
@@ -55,7 +55,7 @@ impl Network {
     }
 
     /// The device for one of a GPU's channels: the fastest from there, and of those the nearest. GPUs and channels take
-    /// turns among equals. There is none only if the plugin has none.
+    /// turns among equals. The result is `None` only if the plugin has no device.
     pub fn nic_for(&self, gpu: usize, channel: usize) -> Option<usize> {
         let cost = |&device: &usize| {
             let (distance, speed) = (self.distance(gpu, device), self.devices[device].0.speed_mbps);
@@ -73,8 +73,8 @@ impl Network {
         allowed && is_able && PathType::Pci(self.distance(gpu, device)) <= self.gdr_level
     }
 
-    /// The peer through which a GPU should send to a device that is behind a CPU (PXN): the nearest of `peers` that shares a
-    /// switch with the device, can use GDR with it, and has XGMI from the GPU.
+    /// The peer through which a GPU should send to a device that is behind a CPU (PXN): the nearest of `peers` that
+    /// shares a switch with the device, can use GDR with it, and has XGMI from the GPU.
     pub fn proxy_for(&self, gpu: usize, device: usize, peers: impl IntoIterator<Item = usize>) -> Option<usize> {
         let is_far = self.distance(gpu, device) > Distance::Pxb;
         is_far.then(|| self.nearest_proxy(gpu, device, peers)).flatten()

@@ -8,7 +8,7 @@ use crate::{IB_DISABLE, IB_HCA, Place};
 
 const RDMA_CLASS: &str = "/sys/class/infiniband";
 
-/// What a network card speaks.
+/// The protocol of a network card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NicKind {
@@ -24,15 +24,15 @@ pub enum NicKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Nic {
-    /// Such as `mlx5_0` or `eth0`.
+    /// The NIC's name, such as `mlx5_0` or `eth0`.
     pub name: String,
-    /// What it speaks.
+    /// The NIC's protocol.
     pub kind: NicKind,
-    /// Its speed in Mb/s, if it says.
+    /// The NIC's speed in Mb/s, if sysfs gives one.
     pub speed_mbps: Option<u64>,
-    /// Whether its link is known to be up.
+    /// Whether the NIC's link is known to be up.
     pub up: bool,
-    /// Where it is, if it is a PCI device.
+    /// Where the NIC is, if it is a PCI device.
     pub place: Option<Place>,
 }
 

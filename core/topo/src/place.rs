@@ -30,11 +30,11 @@ impl fmt::Display for Distance {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Place {
-    /// Its address on the bus. For a partition, that is its package's.
+    /// The device's address on the bus. A partition has the address of its package.
     pub address: PciAddress,
-    /// The bridges above it, from the root port down.
+    /// The bridges above the device, from the root port down.
     pub upstream: Vec<PciAddress>,
-    /// Its NUMA node, if that is known. A kernel that gives it none has only node 0.
+    /// The device's NUMA node, if it is known. A kernel that reports no node has only node 0.
     pub numa: Option<usize>,
 }
 
@@ -51,7 +51,7 @@ impl Place {
         Some(Self { address, upstream, numa: folder.join(own).join("numa_node").parsed("a NUMA node", node) })
     }
 
-    /// How far apart two places are. One that is not known is as far as can be.
+    /// How far apart two places are. An unknown place is at the greatest distance.
     pub fn distance(a: Option<&Self>, b: Option<&Self>) -> Distance {
         let Some((a, b)) = a.zip(b) else { return Distance::Sys };
         let shared = a.upstream.iter().zip(&b.upstream).take_while(|(a, b)| a == b).count();

@@ -18,11 +18,11 @@ use crate::{Distance, Link, LinkKind, NVB_DISABLE, NetDevice, Nic, P2P_LEVEL, Pl
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Gpu {
-    /// Its PCI address, as the runtime gives it.
+    /// The GPU's PCI address, as the runtime gives it.
     pub address: PciAddress,
-    /// The serial number of its package, or 0 if it has none.
+    /// The serial number of the GPU's package, or 0 if it has none.
     pub unique_id: u64,
-    /// Its folder among the compute driver's nodes in sysfs.
+    /// The GPU's folder among the compute driver's nodes in sysfs.
     pub kfd_folder: Option<PathBuf>,
     smi_index: usize,
     place: OnceLock<Option<Place>>,
@@ -62,7 +62,7 @@ impl Topology {
         Self { context: context.clone(), smi, gpus, visible, nics: OnceLock::new(), file: OnceLock::new() }
     }
 
-    /// What listed the GPUs, unless nothing could.
+    /// The backend that listed the GPUs, unless none could.
     pub fn source(&self) -> Option<Source> {
         self.smi.as_ref().map(Smi::source)
     }
@@ -97,7 +97,7 @@ impl Topology {
         place.get_or_init(|| listed().or_else(|| Some(self.file().amend(find()?)))).as_ref()
     }
 
-    /// A net provider's device, with what the topology file says of the one of this name.
+    /// A net provider's device, with what the topology file says about the device of this name.
     pub fn amend(&self, name: &str, found: NetDevice) -> NetDevice {
         let Some(entry) = self.file().nets.get(name) else { return found };
         NetDevice {
@@ -119,7 +119,7 @@ impl Topology {
         level == PathType::Pci(Distance::Sys) || gpus.is_some_and(|(from, to)| path(from, to) <= level)
     }
 
-    /// The way from one GPU to another.
+    /// The link from one GPU to another.
     pub fn link(&self, from: usize, to: usize) -> Link {
         let mut link = self.ask(from, |smi, from| smi.link(from, self.gpus[to].smi_index)).unwrap_or(Link::UNKNOWN);
         let links_of = |gpu| self.entry(gpu).map(|entry| &entry.links).filter(|links| !links.is_empty());
@@ -182,7 +182,7 @@ impl Topology {
         &self.context
     }
 
-    /// Where the device is whose folder in sysfs this is. The topology file may know one that is not there.
+    /// The place of the device that has this folder in sysfs. The topology file may know a device that sysfs lacks.
     pub(crate) fn locate(&self, folder: &Path) -> Option<Place> {
         let listed = folder.file_name().and_then(|name| self.file().place(name.to_str()?.parse().ok()?));
         listed.or_else(|| Some(self.file().amend(Place::of(&HostPath::new(&self.context, folder))?)))
@@ -201,7 +201,7 @@ impl Topology {
         self.file.get_or_init(|| read().unwrap_or_default())
     }
 
-    /// The backend has logged any failure that is worth a line.
+    /// Queries the backend about a GPU. A failure is dropped, because the backend has logged any that matters.
     fn ask<T>(&self, gpu: usize, question: impl FnOnce(&Smi, usize) -> Result<T>) -> Option<T> {
         question(self.smi.as_ref()?, self.gpus[gpu].smi_index).ok()
     }

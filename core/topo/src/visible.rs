@@ -1,7 +1,7 @@
 //! The variables that hide and reorder GPUs.
 //!
-//! ROCr applies its own first, and HIP counts in what that leaves. Each ends its list at the first entry that names no
-//! GPU. They read the process's environment, and no configuration file, so these are not parameters.
+//! ROCr applies its own variable first, and HIP counts in what that leaves. Each ends its list at the first entry that
+//! names no GPU. They read the process's environment, and no configuration file, so these are not parameters.
 
 use ringlab_base::Context;
 use ringlab_base::log::Subsystem;

@@ -1,6 +1,6 @@
-//! The log, steered by `NCCL_DEBUG` and its kin.
+//! The log, which `NCCL_DEBUG` and the related variables control.
 //!
-//! Each process has its own, so that simulated ranks do not share one. Pass `format_args!` and nothing is formatted
+//! Each process has its own log, so that simulated ranks do not share one. Pass `format_args!` and nothing is formatted
 //! unless the line is written.
 
 mod settings;
@@ -39,7 +39,7 @@ pub enum Level {
 }
 
 impl Level {
-    /// Its name in a line of the log, and its number in NCCL, which has no [`Self::Error`].
+    /// The level's name in a line of the log, and its number in NCCL, which has no [`Self::Error`].
     const fn name_and_number(self) -> (&'static str, u32) {
         match self {
             Self::None => ("NONE", 0),

@@ -28,7 +28,7 @@ const LEVEL_NAMES: [(&str, Level); 8] = [
     ("TRACE", Level::Trace),
     ("ABORT", Level::Info),
 ];
-/// In the order of their bits. The last is RCCL's.
+/// The subsystems' names, in the order of their bits. The last name is RCCL's.
 const SUBSYSTEM_NAMES: &str = "INIT COLL P2P SHM NET GRAPH TUNING ENV ALLOC CALL PROXY NVLS BOOTSTRAP REG PROFILE RAS \
                                DESTROY ALLOC_HOST DIAG VERBS";
 
@@ -72,7 +72,7 @@ impl Settings {
             if inverted { !mask } else { mask }
         };
         let subsystems = text(&SUBSYS).unwrap_or_else(|| "INIT,BOOTSTRAP,ENV".to_owned());
-        // For these two an empty value has a meaning, and so has a space at the end.
+        // For these two variables an empty value has a meaning, and so has a space at the end.
         let (stamped, stamp_format) = (sources.raw(STAMP_LEVELS.name()), sources.raw(STAMP_FORMAT.name()));
         let stamped = stamped.or(stamp_format.as_ref().map(|_| "WARN,ATTN".to_owned())).unwrap_or_default();
         let mut settings = Self {
@@ -102,7 +102,7 @@ fn level_named(name: &str) -> Option<Level> {
     LEVEL_NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, level)| level)
 }
 
-/// What is an error here is a warning in NCCL, so that name stands for both.
+/// The mask for a level's name. An error here is a warning in NCCL, so `WARN` stands for both levels.
 fn level_bits(name: &str) -> Option<u64> {
     level_named(name).map(|level| u64::from(level.bit() | if level == Level::Warn { Level::Error.bit() } else { 0 }))
 }

@@ -90,7 +90,7 @@ pub trait Entropy: Send + Sync {
 
 /// The dynamic loader.
 pub trait Libraries: Send + Sync {
-    /// Loads a library by name or path, binding all its symbols at once. The error holds the loader's own words.
+    /// Loads a library by name or path, binding all its symbols at once. The error holds the loader's own message.
     fn open(&self, name: &str) -> io::Result<Arc<dyn Library>>;
     /// Whether the process has loaded a library of this name already.
     fn is_loaded(&self, _name: &str) -> bool {
@@ -101,7 +101,8 @@ pub trait Libraries: Send + Sync {
 }
 
 impl dyn Libraries + '_ {
-    /// The names of a library's releases, with any that is loaded in front. A second copy would have a state of its own.
+    /// The names of a library's releases, with any that is loaded in front. A second copy would have a state of its
+    /// own.
     pub fn loaded_first<T: AsRef<str>>(&self, names: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut names: Vec<_> = names.into_iter().collect();
         names.sort_by_cached_key(|name| !self.is_loaded(name.as_ref()));

@@ -30,7 +30,7 @@ impl fmt::Display for Address {
 /// One address of a running network interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {
-    /// Such as `eth0`.
+    /// The interface's name, such as `eth0`.
     pub name: String,
     /// The kernel's index, which scopes a link-local IPv6 address.
     pub index: u32,
@@ -44,19 +44,19 @@ pub struct Interface {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Descriptor(pub i32);
 
-/// A question to [`Sockets::poll`], and its answer.
+/// A socket for [`Sockets::poll`] to watch, and whether it was ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watch {
     /// The socket.
     pub descriptor: Descriptor,
     /// Whether room to send counts, beside something to receive or accept, an end of stream, or an error.
     pub wants_room: bool,
-    /// The answer.
+    /// Whether the poll found the socket ready.
     pub ready: bool,
 }
 
 impl Watch {
-    /// A question that has not been answered yet.
+    /// A watch that is not ready yet.
     pub fn new(descriptor: Descriptor, wants_room: bool) -> Self {
         Self { descriptor, wants_room, ready: false }
     }
@@ -78,11 +78,11 @@ pub trait Sockets: Send + Sync {
 
 /// A listening socket. Dropping it resets the connections that were not accepted.
 pub trait Listener: Send {
-    /// Where it listens, with the port filled in.
+    /// The address that the socket listens on, with the port filled in.
     fn address(&self) -> Address;
     /// The oldest waiting connection.
     fn accept(&mut self) -> io::Result<Box<dyn Stream>>;
-    /// Its name for [`Sockets::poll`].
+    /// The socket's descriptor for [`Sockets::poll`].
     fn descriptor(&self) -> Descriptor;
 }
 
@@ -96,6 +96,6 @@ pub trait Stream: Send {
     fn recv(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
     /// The oldest segment that came with bytes that have been received.
     fn take_segment(&mut self) -> Option<Box<dyn Segment>>;
-    /// Its name for [`Sockets::poll`].
+    /// The socket's descriptor for [`Sockets::poll`].
     fn descriptor(&self) -> Descriptor;
 }

@@ -7,7 +7,7 @@
 pub(super) struct Line<'a> {
     pub(super) number: usize,
     pub(super) assignment: Option<(&'a str, &'a str)>,
-    /// What RCCL would misread in it.
+    /// What RCCL would misread in the line.
     pub(super) traps: Vec<&'static str>,
 }
 

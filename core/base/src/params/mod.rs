@@ -72,7 +72,7 @@ impl Param {
         self.secret
     }
 
-    /// One line on what it does.
+    /// One line on what the parameter does.
     pub fn help(&self) -> &'static str {
         self.help
     }

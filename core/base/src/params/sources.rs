@@ -9,7 +9,7 @@ use super::integer::{Unreadable, leading_integer};
 use super::{CONF_FILE, Param, file};
 use crate::os::{Environment, Os};
 
-/// One build stands in for both libraries, so it reads the files of both. RCCL's come first.
+/// One build stands in for both RCCL and NCCL, so it reads the files of both. RCCL's come first.
 const FILE_NAMES: [&str; 2] = ["rccl.conf", "nccl.conf"];
 const FILE_BYTES_MAX: usize = 1_048_576;
 /// A file that is no configuration at all would otherwise earn a warning for each line.
@@ -43,11 +43,11 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Setting {
-    /// The name or alias under which it was found.
+    /// The name or alias under which the value was found.
     pub name: &'static str,
     /// The text, without space at either end. It is never empty.
     pub value: String,
-    /// Where it was found.
+    /// Where the value was found.
     pub origin: Origin,
 }
 

@@ -1,7 +1,7 @@
 //! A clock that stands still while the process does.
 //!
 //! Time under Ctrl-Z, a debugger or a frozen control group must not count towards a time-out, and no signal announces
-//! all of those. But whoever waits for a moment looks at the clock often, so a long gap between two looks is either
+//! all of those. But code that waits for a deadline reads the clock often, so a long gap between two readings is either
 //! time in which the process was stopped, or time that no wait is measuring. Only the start of such a gap counts.
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +14,7 @@ const TICK_NANOS: u64 = 1 << 25;
 
 pub(super) struct RunningTime {
     origin: Instant,
-    /// The tick of the last look in the upper half, and the ticks that have not counted in the lower.
+    /// The tick of the last reading in the upper half, and the ticks that have not counted in the lower.
     state: AtomicU64,
 }
 
@@ -34,7 +34,7 @@ impl Clock for RunningTime {
             let gap = tick.wrapping_sub((state >> 32) as u32);
             let skipped = (state as u32).saturating_add(gap.saturating_sub(GAP_TICKS_MAX));
             let next = u64::from(tick) << 32 | u64::from(skipped);
-            // Most looks only read, so ranks that are threads do not fight over the cache line.
+            // Most calls only load the state, so ranks that are threads do not fight over the cache line.
             if gap == 0 || self.state.compare_exchange(state, next, Ordering::AcqRel, Ordering::Acquire).is_ok() {
                 return Duration::from_nanos(real - u64::from(skipped) * TICK_NANOS);
             }

@@ -13,7 +13,8 @@ use socket2::Socket;
 /// Linux's usual ceiling on descriptors. The table is untouched, and so costs nothing, beyond those in use.
 const DESCRIPTORS_MAX: usize = 1_048_576;
 
-/// By descriptor. The child of a threaded process may take no lock, so this is a plain table.
+/// Whether each descriptor is a socket of the core's. The child of a threaded process may take no lock, so this is a
+/// plain table.
 static IS_OURS: [AtomicBool; DESCRIPTORS_MAX] = [const { AtomicBool::new(false) }; DESCRIPTORS_MAX];
 static HIGHEST: AtomicUsize = AtomicUsize::new(0);
 static DEPTH: AtomicUsize = AtomicUsize::new(0);
@@ -26,17 +27,17 @@ pub fn fork_depth() -> usize {
 }
 
 /// A socket that a forked child does not keep open.
-pub(super) struct Private(Socket);
+pub(super) struct CloseOnForkSocket(Socket);
 
-impl Private {
+impl CloseOnForkSocket {
     pub(super) fn new(socket: Socket) -> Self {
         static HANDLER: Once = Once::new();
         // SAFETY: the handler makes only calls that are safe in a signal handler. The C library forgets it if this
         // code is unloaded. Should registering fail, a death is still found, by the timeout.
         HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
-        let private = Self(socket);
-        private.mark(true);
-        private
+        let wrapped = Self(socket);
+        wrapped.mark(true);
+        wrapped
     }
 
     fn mark(&self, ours: bool) {
@@ -46,13 +47,13 @@ impl Private {
     }
 }
 
-impl Drop for Private {
+impl Drop for CloseOnForkSocket {
     fn drop(&mut self) {
         self.mark(false);
     }
 }
 
-impl Deref for Private {
+impl Deref for CloseOnForkSocket {
     type Target = Socket;
 
     fn deref(&self) -> &Socket {
@@ -60,7 +61,7 @@ impl Deref for Private {
     }
 }
 
-impl DerefMut for Private {
+impl DerefMut for CloseOnForkSocket {
     fn deref_mut(&mut self) -> &mut Socket {
         &mut self.0
     }

@@ -13,7 +13,7 @@ use rustix::net::{
 };
 use socket2::{SockAddr, Socket, Type};
 
-use super::fork::Private;
+use super::fork::CloseOnForkSocket;
 use super::memory::descriptor_of;
 use crate::os::{Address, Descriptor, Interface, Listener, Segment, Sockets, Stream, Watch};
 
@@ -57,37 +57,37 @@ impl Sockets for HostSockets {
     }
 
     fn poll(&self, watches: &mut [Watch], timeout: Option<Duration>) -> io::Result<()> {
-        let mut questions = watches.iter().map(question).collect::<smallvec::SmallVec<[_; 64]>>();
+        let mut pollfds = watches.iter().map(to_pollfd).collect::<smallvec::SmallVec<[_; 64]>>();
         let milliseconds = timeout.map_or(-1, |time| time.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX));
-        // SAFETY: the pointer and the count describe `questions`. The kernel itself checks the descriptors.
-        if unsafe { libc::poll(questions.as_mut_ptr(), questions.len() as libc::nfds_t, milliseconds) } == -1 {
+        // SAFETY: the pointer and the count describe `pollfds`. The kernel itself checks the descriptors.
+        if unsafe { libc::poll(pollfds.as_mut_ptr(), pollfds.len() as libc::nfds_t, milliseconds) } == -1 {
             let error = io::Error::last_os_error();
             if error.kind() != io::ErrorKind::Interrupted {
                 return Err(error);
             }
         }
-        for (watch, answer) in watches.iter_mut().zip(questions) {
-            watch.ready = answer.revents != 0;
+        for (watch, pollfd) in watches.iter_mut().zip(pollfds) {
+            watch.ready = pollfd.revents != 0;
         }
         Ok(())
     }
 }
 
-fn question(watch: &Watch) -> libc::pollfd {
+fn to_pollfd(watch: &Watch) -> libc::pollfd {
     let events = if watch.wants_room { libc::POLLIN + libc::POLLOUT } else { libc::POLLIN };
     libc::pollfd { fd: watch.descriptor.0, events, revents: 0 }
 }
 
-fn open(address: &Address) -> io::Result<(Private, SockAddr)> {
+fn open(address: &Address) -> io::Result<(CloseOnForkSocket, SockAddr)> {
     let raw = match address {
         Address::Tcp(address) => SockAddr::from(*address),
         Address::Local(name) => SockAddr::unix(format!("\0{name}"))?,
     };
-    Ok((Private::new(Socket::new(raw.domain(), Type::STREAM.nonblocking(), None)?), raw))
+    Ok((CloseOnForkSocket::new(Socket::new(raw.domain(), Type::STREAM.nonblocking(), None)?), raw))
 }
 
 struct HostListener {
-    socket: Private,
+    socket: CloseOnForkSocket,
     address: Address,
 }
 
@@ -97,7 +97,7 @@ impl Listener for HostListener {
     }
 
     fn accept(&mut self) -> io::Result<Box<dyn Stream>> {
-        let socket = Private::new(self.socket.accept()?.0);
+        let socket = CloseOnForkSocket::new(self.socket.accept()?.0);
         socket.set_nonblocking(true)?;
         HostStream::wrap(socket, &self.address)
     }
@@ -108,13 +108,13 @@ impl Listener for HostListener {
 }
 
 struct HostStream {
-    socket: Private,
+    socket: CloseOnForkSocket,
     /// Segments that have arrived. `None` on TCP, which carries none.
     segments: Option<VecDeque<OwnedFd>>,
 }
 
 impl HostStream {
-    fn wrap(socket: Private, address: &Address) -> io::Result<Box<dyn Stream>> {
+    fn wrap(socket: CloseOnForkSocket, address: &Address) -> io::Result<Box<dyn Stream>> {
         let segments = match address {
             Address::Tcp(_) => socket.set_tcp_nodelay(true).map(|()| None)?,
             Address::Local(_) => Some(VecDeque::new()),

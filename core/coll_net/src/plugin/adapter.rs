@@ -1,7 +1,7 @@
 //! An `ncclCollNet` table behind the seam.
 //!
-//! Each unsafe block here makes a raw call. Its table is an `ncclCollNet` that the session has initialised, its comm is
-//! live because closing consumes the value that holds it, and the seam's caller answers for the rest.
+//! Each unsafe block here makes a raw call. The table is an `ncclCollNet` that the session has initialised. The comm is
+//! live, because closing consumes the value that holds it. The seam's caller guarantees the rest.
 
 use std::sync::Arc;
 
@@ -65,7 +65,7 @@ impl CollNet for PluginCollNet {
 
 impl ListenComm for PluginComm {
     fn connect(self: Box<Self>, handles: &[ListenHandle], rank: usize) -> Box<dyn Connect> {
-        Box::new(Job { listener: *self, handles: handles.to_vec(), rank })
+        Box::new(ConnectJob { listener: *self, handles: handles.to_vec(), rank })
     }
 
     fn close(self: Box<Self>) -> Result<()> {
@@ -73,13 +73,13 @@ impl ListenComm for PluginComm {
     }
 }
 
-struct Job {
+struct ConnectJob {
     listener: PluginComm,
     handles: Vec<ListenHandle>,
     rank: usize,
 }
 
-impl Connect for Job {
+impl Connect for ConnectJob {
     fn blocks(&self) -> bool {
         true
     }

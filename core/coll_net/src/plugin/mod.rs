@@ -15,13 +15,14 @@ pub struct CollNetPlugin {
 }
 
 impl CollNetPlugin {
-    /// The ABI version of its table, which need not be that of the net table.
+    /// The ABI version of the CollNet table, which may differ from the version of the net table.
     pub fn version(&self) -> u32 {
         self.table.version()
     }
 }
 
-/// A process's CollNet plugin. Communicators share it, so that an old one is initialised once. Clones are the same.
+/// A process's CollNet plugin. Communicators share the plugin, so that one older than v11 is initialised only once.
+/// Clones share their state.
 #[derive(Clone, Default)]
 pub struct CollNetPlugins(Arc<Mutex<Weak<Table>>>);
 

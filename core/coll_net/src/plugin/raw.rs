@@ -52,7 +52,7 @@ struct Part {
     size: PartSize,
 }
 
-/// Padding gives both forms one stride.
+/// A part's size in either version. Padding gives a part the same stride in both versions.
 #[repr(C)]
 union PartSize {
     v8: c_int,
@@ -150,7 +150,7 @@ pub unsafe fn iallgather(
     window: Window,
 ) -> Outcome<Option<Request>> {
     let (count, mut parts) = parts(table, Slot::Iallgather, recv)?;
-    // SAFETY: every version that has it has this signature.
+    // SAFETY: every version that has this function has this signature.
     start(|request| unsafe {
         call_plugin!(
             table, Slot::Iallgather,
@@ -171,7 +171,7 @@ pub unsafe fn ireducescatter(
     Reduction { datatype, op }: Reduction,
 ) -> Outcome<Option<Request>> {
     let (count, mut parts) = parts(table, Slot::Ireducescatter, send)?;
-    // SAFETY: every version that has it has this signature.
+    // SAFETY: every version that has this function has this signature.
     start(|request| unsafe {
         call_plugin!(
             table, Slot::Ireducescatter,

@@ -1,7 +1,7 @@
-//! Where each message lies in the slots. Both ends work that out alike, from the lengths alone.
+//! Where each message lies in the slots. Both ends compute the same offsets from the message lengths alone.
 //!
-//! Messages are packed into a slot until one does not fit. So many small ones can be on their way at once, and so can
-//! any two that follow each other.
+//! Messages are packed into a slot until one does not fit. As a result many small messages can be in flight at once,
+//! and so can any two consecutive messages.
 
 use crate::settings::SLOT_ALIGN;
 
@@ -12,7 +12,7 @@ const SLOTS_MAX: usize = 8;
 
 pub(super) struct Arena {
     pub(super) slot_bytes: usize,
-    /// For each slot, how many messages there had been when it was last left.
+    /// For each slot, how many messages had been placed when the arena last moved on from that slot.
     left_at: Vec<u64>,
     slot: usize,
     used_bytes: usize,

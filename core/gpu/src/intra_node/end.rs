@@ -1,4 +1,4 @@
-//! What the sending and the receiving end have in common: their slots, their two words and their plan.
+//! The state that the sending and the receiving end have in common: slots, two words and planned messages.
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -21,19 +21,19 @@ pub(super) struct Planned {
     pub(super) after: u64,
 }
 
-/// What both ends have.
+/// The state of either end.
 pub(super) struct End {
     pub(super) region: Region,
     pub(super) arena: Arena,
     pub(super) slots: Slots,
-    /// The stream waits on it.
+    /// The word that the stream waits on.
     pub(super) signal: Word,
-    /// The stream writes how many messages it has filled or read.
+    /// The word in which the stream counts the messages that it has filled or read.
     pub(super) done: Word,
     pub(super) queue: VecDeque<Planned>,
     /// How many messages have left the queue.
     pub(super) relayed: u64,
-    /// How much of the first one's payload has gone through the FIFO, once its notice has.
+    /// How much of the first message's payload has gone through the FIFO, or `None` until its notice has gone through.
     pub(super) copied: Option<usize>,
     pub(super) is_aborted: bool,
 }
@@ -69,7 +69,7 @@ impl End {
         NonNull::slice_from_raw_parts(start, (message.bytes - copied).min(PIECE_BYTES))
     }
 
-    /// Records that the FIFO has carried the first message up to there.
+    /// Records that the FIFO has carried the first message up to byte `copied`.
     pub(super) fn advance(&mut self, message: &Planned, copied: usize) {
         self.copied = Some(copied).filter(|&copied| copied < message.bytes && !self.slots.is_shared);
         if self.copied.is_none() {

@@ -1,9 +1,10 @@
 //! Ports between ranks of one host.
 //!
 //! The slots lie in the receiver's device memory, and the sender's stream writes straight into them. A FIFO in shared
-//! memory carries only a notice of each message, and one more word tells the sender how many have been read.
+//! memory carries only a notice of each message, and one more word tells the sender how many messages have been read.
 //!
-//! Where the sender cannot map those slots, each end has its own in pinned memory, and the FIFO carries the payload too.
+//! Where the sender cannot map those slots, each end has its own in pinned memory, and the FIFO carries the payload
+//! too.
 
 mod arena;
 mod end;
@@ -23,7 +24,7 @@ use self::arena::Arena;
 use self::end::End;
 use self::recv::Receiver;
 use self::send::Sender;
-use crate::share::{self, Key, or_without};
+use crate::share::{self, Key, ok_or_warn};
 use crate::{DeviceAddress, DeviceMemory, Gpu, IpcHandle, Placement, Port, ProcessResources, Settings};
 
 /// The most payload in one message of the FIFO.
@@ -47,21 +48,21 @@ pub fn segment_bytes() -> usize {
     layout().total_bytes() + CREDIT_BYTES
 }
 
-/// What a receiver tells its sender, beside the segment.
+/// What a receiver tells its sender about the slots, in addition to passing the segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SlotsInfo {
     /// The size of a slot.
     pub slot_bytes: usize,
     /// The slots' name among the ranks of one process, if they lie in device memory.
     pub name: Option<u128>,
-    /// Their handle for other processes, if the runtime gave one.
+    /// The slots' handle for other processes, if the runtime gave one.
     pub handle: Option<IpcHandle>,
 }
 
 /// Where one end's stream finds the slots.
 struct Slots {
     address: DeviceAddress,
-    /// Whether both streams use the same ones.
+    /// Whether both streams use the same slots.
     is_shared: bool,
     _owner: Arc<dyn Any + Send + Sync>,
 }
@@ -97,7 +98,7 @@ pub fn listen(
     let (region, arena) = (map(gpu, segment)?, Arena::new(settings.slot_bytes));
     let mut info = SlotsInfo { slot_bytes: settings.slot_bytes, name: None, handle: None };
     let memory = settings.maps_peers.then(|| gpu.allocate(arena.total_bytes(), Placement::Ordinary));
-    let memory = memory.and_then(|memory| or_without(gpu, memory)).map(Arc::new);
+    let memory = memory.and_then(|memory| ok_or_warn(gpu, memory)).map(Arc::new);
     if let Some(memory) = &memory {
         let Key { name, handle } = share::expose(gpu, resources, memory)?;
         (info.name, info.handle) = (Some(name), handle);
@@ -105,7 +106,7 @@ pub fn listen(
     Ok((PendingReceiver { gpu: gpu.clone(), peer, region, slot_bytes: settings.slot_bytes, memory }, info))
 }
 
-/// Makes the sending end of a connection to `peer`. The receiver learns of it through the segment.
+/// Makes the sending end of a connection to `peer`. The receiver learns of the connection through the segment.
 pub fn connect(
     gpu: &Gpu,
     resources: &ProcessResources,
@@ -120,7 +121,7 @@ pub fn connect(
         return Err(Error::new(ErrorKind::InvalidUsage, cause));
     }
     let (region, arena) = (map(gpu, segment)?, Arena::new(settings.slot_bytes));
-    let mapped = settings.maps_peers.then(|| reach(gpu, resources, info)).flatten();
+    let mapped = settings.maps_peers.then(|| map_peer(gpu, resources, info)).flatten();
     let slots = mapped.map_or_else(|| Slots::pinned(gpu, &arena), Ok)?;
     let end = End::new(gpu, region, arena, slots)?;
     end.region.store(choice_offset(), if end.slots.is_shared { SHARED_SLOTS } else { OWN_SLOTS }, Release);
@@ -128,7 +129,7 @@ pub fn connect(
 }
 
 impl PendingReceiver {
-    /// Makes the port, once the sender has chosen the slots. After that it must not be called again.
+    /// Makes the port, once the sender has chosen the slots. Do not call it again after it has returned the port.
     pub fn poll(&mut self, resources: &ProcessResources) -> Result<Option<Box<dyn Port>>> {
         let choice = self.region.load(choice_offset(), Acquire);
         if choice == 0 {
@@ -142,14 +143,14 @@ impl PendingReceiver {
                 Slots::pinned(gpu, &arena)?
             }
         };
-        let way = if slots.is_shared { "P2P" } else { "SHM" };
-        gpu.context().log().info(Subsystem::Init, format_args!("GPU buffers come from rank {peer} via {way}"));
+        let transport = if slots.is_shared { "P2P" } else { "SHM" };
+        gpu.context().log().info(Subsystem::Init, format_args!("GPU buffers come from rank {peer} via {transport}"));
         Ok(Some(Box::new(Receiver::new(End::new(gpu, self.region.clone(), arena, slots)?, peer))))
     }
 }
 
-fn reach(gpu: &Gpu, resources: &ProcessResources, info: &SlotsInfo) -> Option<Slots> {
-    let (address, owner) = share::reach(gpu, resources, Key { name: info.name?, handle: info.handle })?;
+fn map_peer(gpu: &Gpu, resources: &ProcessResources, info: &SlotsInfo) -> Option<Slots> {
+    let (address, owner) = share::map_peer(gpu, resources, Key { name: info.name?, handle: info.handle })?;
     Some(Slots { address, is_shared: true, _owner: owner })
 }
 

@@ -41,7 +41,8 @@ impl Receiver {
                 return Err(Error::new(ErrorKind::InvalidUsage, cause));
             }
             Some(copied) => {
-                // SAFETY: the slots are pinned memory. The stream is done with this part, and has not been shown it.
+                // SAFETY: the slots are pinned memory. The stream is done with this part's old contents, and has not
+                // been signalled to read the new ones.
                 let piece = unsafe { End::piece(&message, copied).as_mut() };
                 if arrived.payload.len() != piece.len() {
                     return Err(damaged(&format_args!("a piece has {} bytes", arrived.payload.len())));

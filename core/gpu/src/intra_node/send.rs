@@ -77,7 +77,8 @@ impl Port for Sender {
         self.end.queue.is_empty()
     }
 
-    /// The FIFO is full, or the slot is. Otherwise it is the stream that is behind.
+    /// The sender waits for the peer if the FIFO or the slot is full. Otherwise the sender is waiting for its own
+    /// stream.
     fn awaits_peer(&self) -> bool {
         self.end.queue.front().is_some_and(|first| self.has_filled() || first.after > self.end.signal.load())
     }

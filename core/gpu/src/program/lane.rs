@@ -11,7 +11,7 @@ use ringlab_schedule::{Place, Step};
 use crate::kernel::Reduction;
 use crate::{ConnectionId, DeviceAddress, Mark, Relay, SlotAccess};
 
-/// How many messages every port lets be on their way.
+/// How many messages every port allows in flight.
 const DEPTH: usize = 2;
 
 /// One collective, send or receive.
@@ -19,11 +19,11 @@ const DEPTH: usize = 2;
 pub struct Task {
     /// The steps of one round, in the stream's order. A send or a receive has one.
     pub steps: Vec<Step>,
-    /// Whether it is a send or a receive.
+    /// Whether the task is a send or a receive.
     pub is_p2p: bool,
-    /// The most bytes in one message of a send or a receive, if its link has slots of another size than the rest.
+    /// The most bytes in one message of a send or a receive, if its connection has slots of another size than the rest.
     pub slot_bytes: Option<usize>,
-    /// What goes with each message, and must be the same at the other end.
+    /// The tag that goes with each message, and must be the same at the other end.
     pub tag: [u64; 2],
     /// The type of the elements.
     pub datatype: DataType,
@@ -38,19 +38,19 @@ pub struct Task {
 }
 
 impl Task {
-    /// The links that it needs.
+    /// The connections that the task needs.
     pub fn connection_ids(&self) -> impl Iterator<Item = ConnectionId> {
-        self.steps.iter().flat_map(|step| self.links_of(step)).flatten()
+        self.steps.iter().flat_map(|step| self.connections_of(step)).flatten()
     }
 
     pub(super) fn needs_scratch(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.store, Some(Place::Scratch(_))))
     }
 
-    fn links_of(&self, step: &Step) -> [Option<ConnectionId>; 2] {
-        let link =
+    fn connections_of(&self, step: &Step) -> [Option<ConnectionId>; 2] {
+        let connection =
             |peer: Option<usize>, receives| peer.map(|peer| ConnectionId { receives, is_p2p: self.is_p2p, peer });
-        [link(step.recv, true), link(step.send, false)]
+        [connection(step.recv, true), connection(step.send, false)]
     }
 
     /// Each step with the elements that earlier rounds have dealt with. A step of no elements runs once.
@@ -63,47 +63,48 @@ impl Task {
     }
 }
 
-/// One chunk of one step, with its turns on its ports.
-pub(super) struct Move {
-    pub(super) turns: [Option<SlotAccess>; 2],
+/// One chunk of one step, with its slot accesses on the receiving and the sending port.
+pub(super) struct ChunkStep {
+    pub(super) accesses: [Option<SlotAccess>; 2],
     pub(super) reduction: Reduction,
 }
 
-impl Move {
+impl ChunkStep {
     /// Whether the stream would not have to wait for a peer.
     pub(super) fn is_ready(&self) -> bool {
         // SAFETY: the word is a port's, which the relay keeps, and the host only touches it atomically.
         let has_come = |mark: Mark| unsafe { AtomicU64::from_ptr(mark.word.host.as_ptr()) }.load(Acquire) >= mark.value;
-        self.turns.iter().flatten().filter_map(|turn| turn.waits[0]).all(has_come)
+        self.accesses.iter().flatten().filter_map(|access| access.waits[0]).all(has_come)
     }
 }
 
-/// Tasks that run in order: a call's collectives, or its transfers on one link.
+/// Tasks that run in order: a call's collectives, or its transfers on one connection.
 pub(super) struct Lane {
     tasks: VecDeque<Task>,
     chunks: std::iter::Peekable<Box<dyn Iterator<Item = (Step, usize)>>>,
     slot_bytes: usize,
-    /// It only receives, and so little that its sender never waits for it.
+    /// Whether the lane only receives, and receives so little that its sender never waits for it.
     pub(super) can_wait: bool,
-    /// The next move, once it has been planned.
-    pub(super) next: Option<Move>,
+    /// The next chunk step, once it has been planned.
+    pub(super) next: Option<ChunkStep>,
 }
 
 /// Sorts tasks into lanes.
 pub(super) fn lanes(tasks: Vec<Task>, slot_bytes: usize) -> Vec<Lane> {
-    let mut by_link = std::collections::BTreeMap::<Option<ConnectionId>, VecDeque<Task>>::new();
+    let mut by_connection = std::collections::BTreeMap::<Option<ConnectionId>, VecDeque<Task>>::new();
     for task in tasks {
-        let link = task.connection_ids().next().filter(|_| task.is_p2p);
-        by_link.entry(link).or_default().push_back(task);
+        let connection = task.connection_ids().next().filter(|_| task.is_p2p);
+        by_connection.entry(connection).or_default().push_back(task);
     }
-    let lane = |(link, tasks): (Option<ConnectionId>, VecDeque<Task>)| {
+    let lane = |(connection, tasks): (Option<ConnectionId>, VecDeque<Task>)| {
         let slot_bytes = tasks[0].slot_bytes.unwrap_or(slot_bytes);
         let messages = tasks.iter().flat_map(|task| task.clone().chunks(slot_bytes));
-        let can_wait = link.is_some_and(|link| link.receives) && messages.take(DEPTH + 1).count() <= DEPTH;
+        let can_wait =
+            connection.is_some_and(|connection| connection.receives) && messages.take(DEPTH + 1).count() <= DEPTH;
         let first: Box<dyn Iterator<Item = _>> = Box::new(tasks[0].clone().chunks(slot_bytes));
         Lane { tasks, chunks: first.peekable(), slot_bytes, can_wait, next: None }
     };
-    by_link.into_iter().map(lane).collect()
+    by_connection.into_iter().map(lane).collect()
 }
 
 impl Lane {
@@ -111,12 +112,12 @@ impl Lane {
         self.next.is_none() && self.peek().is_none()
     }
 
-    /// Plans the next move, if none is planned and its ports stand, and gives it if it is new.
-    pub(super) fn plan(&mut self, relay: &Relay, scratch: DeviceAddress) -> Result<Option<&Move>> {
+    /// Plans the next chunk step, if none is planned and its ports are connected. Returns the step only if it is new.
+    pub(super) fn plan(&mut self, relay: &Relay, scratch: DeviceAddress) -> Result<Option<&ChunkStep>> {
         let Some((step, done)) = self.peek().filter(|_| self.next.is_none()) else { return Ok(None) };
         let task = &self.tasks[0];
-        let links = task.links_of(&step);
-        if !links.into_iter().flatten().all(|link| relay.is_connected(link)) {
+        let connections = task.connections_of(&step);
+        if !connections.into_iter().flatten().all(|connection| relay.is_connected(connection)) {
             return Ok(None);
         }
         let size = task.datatype.size_bytes();
@@ -129,27 +130,28 @@ impl Lane {
         // An empty block may point anywhere.
         let [local, store] = [step.local, step.store].map(|place| place.filter(|_| count > 0).map(locate));
         let user = local.or(store).filter(|_| task.is_p2p);
-        let plan =
-            |link: Option<ConnectionId>| link.map(|link| relay.plan(link, task.tag, count * size, user)).transpose();
-        let (received, sent) = (plan(links[0])?.map(|(turn, _)| turn), plan(links[1])?);
+        let plan = |connection: Option<ConnectionId>| {
+            connection.map(|connection| relay.plan(connection, task.tag, count * size, user)).transpose()
+        };
+        let (received, sent) = (plan(connections[0])?.map(|(access, _)| access), plan(connections[1])?);
         let reduction = Reduction {
             datatype: task.datatype,
             op: task.op,
             ranks: task.ranks,
             count,
-            received: received.map(|turn| turn.address),
+            received: received.map(|access| access.address),
             local,
             operand_is_input: step.operand_is_input,
             finishes: step.finishes,
             store,
-            send: sent.map(|(turn, _)| turn.address),
+            send: sent.map(|(access, _)| access.address),
             guard: sent
                 .filter(|(_, is_shared)| *is_shared)
-                .and_then(|(turn, _)| turn.waits[0])
+                .and_then(|(access, _)| access.waits[0])
                 .map(|wait| wait.word.address),
         };
         self.chunks.next();
-        Ok(Some(self.next.insert(Move { turns: [received, sent.map(|(turn, _)| turn)], reduction })))
+        Ok(Some(self.next.insert(ChunkStep { accesses: [received, sent.map(|(access, _)| access)], reduction })))
     }
 
     fn peek(&mut self) -> Option<(Step, usize)> {

@@ -14,7 +14,7 @@ pub use order::{collective_steps, in_stream_order, stream_algorithm};
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_reduce::{DataType, ReduceOp};
 
-use self::lane::{Lane, Move, lanes};
+use self::lane::{ChunkStep, Lane, lanes};
 use crate::kernel::Reduction;
 use crate::relay::Counter;
 use crate::{
@@ -36,58 +36,59 @@ pub struct StreamWriter {
     settings: Settings,
     resources: Arc<ProcessResources>,
     calls: u64,
-    /// The last mark that has been enqueued.
+    /// The value of the last mark that has been enqueued.
     marked: u64,
-    /// Taken only when the writer is dropped.
-    owned: Option<Box<Owned>>,
+    /// The resources are taken out only when the writer is dropped.
+    owned: Option<Box<StreamResources>>,
 }
 
-/// What streams may use until they have run out.
-struct Owned {
+/// The resources that streams may use until they have run all their work.
+struct StreamResources {
     relay: Arc<Relay>,
     kernels: Option<Arc<Kernels>>,
     scratch: Option<DeviceMemory>,
-    /// The last is in use. Earlier calls may still use the others.
+    /// The staging buffers. The last one is current, and earlier calls may still use the others.
     staging: Vec<PinnedMemory>,
     kept: Vec<Box<dyn Send>>,
 }
 
 impl StreamWriter {
-    /// Prepares all that might otherwise wait for a stream that is itself waiting.
+    /// Loads and allocates up front everything that might later have to wait for a stream that is itself waiting.
     pub fn new(gpu: &Gpu, resources: &Arc<ProcessResources>, settings: Settings) -> Result<Self> {
         let kernels = (settings.mode == Mode::Stream).then(|| resources.kernels(gpu)).transpose()?;
         let relay = Relay::new(gpu, settings.mode)?;
         resources.watch(&relay);
-        let owned = Some(Box::new(Owned { relay, kernels, scratch: None, staging: Vec::new(), kept: Vec::new() }));
+        let owned =
+            Some(Box::new(StreamResources { relay, kernels, scratch: None, staging: Vec::new(), kept: Vec::new() }));
         Ok(Self { gpu: gpu.clone(), settings, resources: resources.clone(), calls: 0, marked: 0, owned })
     }
 
-    /// The progress thread's side.
+    /// The relay, which the progress thread drives.
     pub fn relay(&self) -> &Arc<Relay> {
         &self.owned().relay
     }
 
-    /// Holds something until the rest is freed, because freeing it may wait for the device.
+    /// Holds `value` until the writer's other resources are freed, because freeing it may wait for the device.
     pub fn keep(&mut self, value: Box<dyn Send>) {
-        self.equipment_mut().kept.push(value);
+        self.owned_mut().kept.push(value);
     }
 
-    /// Pinned memory for the next call's copies. Calls run one after another, so all of them use the same.
+    /// Pinned memory for the next call's copies. Calls run one after another, so all of them use the same memory.
     pub fn staging(&mut self, bytes: usize) -> Result<DeviceAddress> {
         let last = self.owned().staging.last();
         if let Some(memory) = last.filter(|memory| memory.bytes().len() >= bytes) {
             return Ok(memory.address());
         }
         if self.relay().has_run_out() {
-            let outgrown = std::mem::take(&mut self.equipment_mut().staging);
+            let outgrown = std::mem::take(&mut self.owned_mut().staging);
             self.resources.dispose(Box::new(outgrown));
         }
         let memory =
             self.gpu.allocate_pinned(bytes.checked_next_power_of_two().unwrap_or(bytes).max(STAGING_BYTES_MIN))?;
-        Ok(self.equipment_mut().staging.push_mut(memory).address())
+        Ok(self.owned_mut().staging.push_mut(memory).address())
     }
 
-    /// Starts a call. `while_waiting` is done whenever it has to wait, and says whether anything moved.
+    /// Starts a call. `while_waiting` is called whenever the program has to wait, and says whether anything moved.
     ///
     /// # Safety
     /// The stream is one of this GPU's, and lives while the program does. Every range that is given to the program is
@@ -101,12 +102,12 @@ impl StreamWriter {
         Program { writer: self, stream, while_waiting, has_begun: false, settles: Vec::new() }
     }
 
-    fn owned(&self) -> &Owned {
-        self.owned.as_ref().expect("the owned goes last")
+    fn owned(&self) -> &StreamResources {
+        self.owned.as_ref().expect("the stream resources are dropped last")
     }
 
-    fn equipment_mut(&mut self) -> &mut Owned {
-        self.owned.as_mut().expect("the owned goes last")
+    fn owned_mut(&mut self) -> &mut StreamResources {
+        self.owned.as_mut().expect("the stream resources are dropped last")
     }
 }
 
@@ -129,7 +130,7 @@ pub struct Program<'a> {
 
 #[allow(
     clippy::undocumented_unsafe_blocks,
-    reason = "`begin` asks for the ranges, and the owned outlives the stream's work"
+    reason = "`begin` asks for the ranges, and the stream resources outlive the stream's work"
 )]
 impl Program<'_> {
     /// Copies between device and pinned memory.
@@ -146,21 +147,22 @@ impl Program<'_> {
         while !self.relay().has_run_out() {
             match unsafe { self.writer.gpu.runtime().is_idle(self.stream) }? {
                 true => self.relay().reached.store(self.enqueued()),
-                false => self.rest().await?,
+                false => self.pause().await?,
             }
         }
         self.writer.marked = self.enqueued();
         Ok(self.writer.marked)
     }
 
-    /// Runs tasks on the device: collectives in order, and transfers beside them. Their links need not stand yet.
+    /// Runs tasks on the device: collectives in order, and transfers beside them. Their connections need not be made
+    /// yet.
     ///
-    /// A move that waits for a peer holds up all behind it. So while that could keep another lane's peer waiting, only
-    /// moves that are ready are enqueued, and the caller waits instead.
+    /// A step that waits for a peer holds up everything behind it on the stream. So while such a wait could keep
+    /// another lane's peer waiting, only steps that are ready are enqueued, and the caller waits instead.
     pub async fn run(&mut self, tasks: Vec<Task>) -> Result<()> {
         let slot_bytes = self.writer.settings.slot_bytes;
         if tasks.iter().any(Task::needs_scratch) && self.writer.owned().scratch.is_none() {
-            self.writer.equipment_mut().scratch = Some(self.writer.gpu.allocate(slot_bytes, Placement::Ordinary)?);
+            self.writer.owned_mut().scratch = Some(self.writer.gpu.allocate(slot_bytes, Placement::Ordinary)?);
         }
         let mut lanes = lanes(tasks, slot_bytes);
         loop {
@@ -176,7 +178,7 @@ impl Program<'_> {
                 moved |= self.advance(lane, may_block)?;
             }
             if !moved {
-                self.rest().await?;
+                self.pause().await?;
             }
         }
     }
@@ -191,7 +193,7 @@ impl Program<'_> {
             return self.wait(Mark { word: word.handle(), value: calls });
         }
         while self.relay().released.load() < calls {
-            self.rest().await?;
+            self.pause().await?;
         }
         self.relay().check()
     }
@@ -200,7 +202,7 @@ impl Program<'_> {
     pub async fn finish(&mut self) -> Result<()> {
         let mark = self.mark().await?;
         while self.relay().reached() < mark {
-            self.rest().await?;
+            self.pause().await?;
         }
         self.relay().check()
     }
@@ -213,7 +215,7 @@ impl Program<'_> {
         self.relay().enqueued.load(Relaxed)
     }
 
-    async fn rest(&mut self) -> Result<()> {
+    async fn pause(&mut self) -> Result<()> {
         if (self.while_waiting)()? {
             task::moved().await;
         }
@@ -233,32 +235,32 @@ impl Program<'_> {
             self.mark().await?;
         }
         while self.enqueued() >= self.relay().reached() + WINDOW_COMMANDS {
-            self.rest().await?;
+            self.pause().await?;
         }
         Ok(())
     }
 
-    /// Plans a lane's next move and enqueues it, as far as it can, and says whether it did either.
+    /// Plans a lane's next chunk step and enqueues it, as far as possible. Returns whether either happened.
     fn advance(&mut self, lane: &mut Lane, may_block: bool) -> Result<bool> {
         let scratch = self.writer.owned().scratch.as_ref().map(DeviceMemory::address).unwrap_or_default();
-        let planned = lane.plan(self.writer.relay(), scratch)?.map(|next| next.turns);
+        let planned = lane.plan(self.writer.relay(), scratch)?.map(|next| next.accesses);
         planned
             .into_iter()
             .flatten()
             .flatten()
-            .filter_map(|turn| turn.announce)
+            .filter_map(|access| access.announce)
             .try_for_each(|mark| self.write(mark))?;
-        let Some(Move { turns, reduction }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
+        let Some(ChunkStep { accesses, reduction }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
             return Ok(planned.is_some());
         };
-        let turns = turns.into_iter().flatten();
-        turns.clone().flat_map(|turn| turn.waits).flatten().try_for_each(|mark| self.wait(mark))?;
+        let accesses = accesses.into_iter().flatten();
+        accesses.clone().flat_map(|access| access.waits).flatten().try_for_each(|mark| self.wait(mark))?;
         if reduction.count > 0 {
             self.compute(reduction)?;
         }
-        for turn in turns {
-            self.write(turn.done)?;
-            if let Some(settle) = turn.settle {
+        for access in accesses {
+            self.write(access.done)?;
+            if let Some(settle) = access.settle {
                 self.settles.retain(|earlier| earlier.word != settle.word);
                 self.settles.push(settle);
             }
@@ -304,14 +306,14 @@ impl Program<'_> {
         self.command(|runtime, stream| unsafe { runtime.write_word(stream, mark.word, mark.value) })
     }
 
-    /// It is counted first, so that the stream never seems to have run out while it holds something.
+    /// Enqueues a command. The command is counted first, so that the stream never looks finished while it holds work.
     fn command(&self, enqueue: impl FnOnce(&dyn GpuRuntime, Stream) -> Result<()>) -> Result<()> {
         self.writer.resources.count_command(self.relay());
         enqueue(self.writer.gpu.runtime(), self.stream)
     }
 }
 
-/// A call that ends early still says when the stream is through with it, if it can.
+/// A call that ends early still tries to enqueue a mark, which shows when the stream has finished the call.
 impl Drop for Program<'_> {
     fn drop(&mut self) {
         let _ = self.mark_now();

@@ -1,8 +1,8 @@
 //! One order for a collective's steps.
 //!
 //! A schedule's lanes run side by side, and a stream runs one thing after another. So each round runs the sends that
-//! wait for nothing first, and then the rest, lane by lane. With two messages on their way on each link, that is free of
-//! deadlock for the algorithms that are chosen here.
+//! wait for nothing first, and then the rest, lane by lane. With two messages in flight on each connection, that is
+//! free of deadlock for the algorithms that are chosen here.
 
 use ringlab_schedule::{Algorithm, Algorithms, Collective, Place, Request, Schedule, Shape, Step, choose};
 
@@ -13,7 +13,8 @@ const DIRECT_RANKS_MAX: usize = 16;
 pub fn stream_algorithm(shape: &Shape, collective: Collective, bytes: usize, allowed: Algorithms) -> Algorithm {
     match choose(collective, bytes, shape, allowed) {
         _ if is_all_to_all(shape, allowed) => Algorithm::Direct,
-        // These trees send a block for each rank up one link while others come down it, which needs both lanes at once.
+        // These trees send a block for each rank up one connection while others come down it, which needs both lanes at
+        // once.
         Algorithm::Tree if matches!(collective, Collective::AllGather | Collective::ReduceScatter) => Algorithm::Ring,
         chosen => chosen,
     }

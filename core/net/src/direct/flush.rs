@@ -1,22 +1,22 @@
-//! What makes a NIC's writes visible to the GPU.
+//! The flush that makes a NIC's writes visible to the GPU.
 
 use ringlab_base::Result;
 use ringlab_base::log::Subsystem;
 
 use super::end::End;
 use super::header::PAYLOAD_TAG;
-use super::word::Signal;
+use super::signal::Signal;
 use crate::gdr::{self, PAGE_BYTES};
 use crate::params;
 use crate::seam::{Part, RecvComm};
 
-/// GPUs that see what a NIC wrote in the order of writing.
+/// The GPU architectures that see a NIC's writes in the order in which they were made.
 const ORDERED: [&str; 2] = ["gfx942", "gfx950"];
 
 /// How a receiver flushes each step that is not empty.
 pub(super) enum Flush {
     None,
-    /// With `iflush`.
+    /// The provider's `iflush` is called.
     Provider,
     /// The CPU reads a word of GPU memory, and that read cannot pass the NIC's writes.
     Read(Signal),
@@ -26,8 +26,8 @@ pub(super) enum Flush {
 
 impl Flush {
     pub(super) fn choose(end: &End<dyn RecvComm>) -> Result<Self> {
-        let (gpu, context) = (&end.home.gpu, &end.transport.context);
-        if !end.home.is_gdr() || !gdr::needs_flush(gpu, &end.transport.devices[end.setup.device]) {
+        let (gpu, context) = (&end.location.gpu, &end.transport.context);
+        if !end.location.is_gdr() || !gdr::needs_flush(gpu, &end.transport.devices[end.setup.device]) {
             return Ok(Self::None);
         }
         if gdr::flushes_by_read(gpu) {
@@ -53,7 +53,7 @@ impl Flush {
     }
 
     fn flag(end: &End<dyn RecvComm>) -> Result<Self> {
-        let flag = Signal::mapped(&end.home.gpu)?;
+        let flag = Signal::mapped(&end.location.gpu)?;
         // SAFETY: the receiver stops its port before it drops its flush.
         let mr = unsafe { end.register(flag.buffer(PAGE_BYTES)) }?;
         let part = Part { buffer: flag.buffer(size_of::<u64>()), tag: PAYLOAD_TAG, mr };

@@ -1,4 +1,4 @@
-//! What travels ahead of each payload, so that the receiver can tell that both ends mean the same step.
+//! The header that is sent ahead of each payload, so that the receiver can check that both ends mean the same step.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use ringlab_base::Result;
 use ringlab_base::os::Mapping;
 use ringlab_fifo::STEPS;
 
-use crate::link::Link;
+use crate::connection::Connection;
 use crate::seam::{Buffer, Comm, Mr, Part};
 
-/// Three little-endian words: the tag's two, and the payload's length.
+/// Three little-endian words: two for the tag, and one for the payload's length.
 type Wire = [[u8; 8]; 3];
 
 pub(crate) const HEADER_BYTES: usize = size_of::<Wire>();
@@ -29,15 +29,15 @@ impl fmt::Display for Header {
     }
 }
 
-/// Registered room for the headers of the steps in flight.
+/// Registered host memory for the headers of the steps in flight.
 pub(super) struct Headers {
     mapping: Arc<dyn Mapping>,
     mr: Mr,
 }
 
 impl Headers {
-    pub(super) fn new<C: Comm + ?Sized>(link: &mut Link<C>) -> Result<Self> {
-        link.allocate(size_of::<[Wire; STEPS]>()).map(|(mapping, mr)| Self { mapping, mr })
+    pub(super) fn new<C: Comm + ?Sized>(connection: &mut Connection<C>) -> Result<Self> {
+        connection.allocate(size_of::<[Wire; STEPS]>()).map(|(mapping, mr)| Self { mapping, mr })
     }
 
     pub(super) fn part(&self, step: u64) -> Part {
@@ -46,16 +46,16 @@ impl Headers {
     }
 
     /// # Safety
-    /// No request holds this step's place.
+    /// No pending request uses this step's header entry.
     pub(super) unsafe fn write(&mut self, step: u64, Header { tag, bytes }: Header) {
-        // SAFETY: the place is inside the mapping, and the caller vouches that it is ours.
+        // SAFETY: the entry is inside the mapping, and the caller guarantees that no request uses it.
         unsafe { self.wire(step).write([tag[0], tag[1], bytes as u64].map(u64::to_le_bytes)) };
     }
 
     /// # Safety
-    /// No request holds this step's place.
+    /// No pending request uses this step's header entry.
     pub(super) unsafe fn read(&self, step: u64) -> Header {
-        // SAFETY: the place is inside the mapping, and the caller vouches that it is ours.
+        // SAFETY: the entry is inside the mapping, and the caller guarantees that no request uses it.
         let [first, second, bytes] = unsafe { self.wire(step).read() }.map(u64::from_le_bytes);
         Header { tag: [first, second], bytes: bytes as usize }
     }

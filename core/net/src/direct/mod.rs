@@ -1,44 +1,44 @@
-//! Connections for GPU buffers: a stream fills or drains the very memory that the provider moves.
+//! Connections for GPU buffers: a stream fills or drains the same memory that the provider transfers.
 //!
-//! Each step is two messages on one comm: a header in host memory, and the payload. The payload lies in a slot, which is
-//! GPU memory under GDR and pinned host memory otherwise, or in a registered buffer. Stream and port keep in step
+//! Each step is two messages on one comm: a header in host memory, and the payload. The payload lies in a slot, which
+//! is GPU memory under GDR and pinned host memory otherwise, or in a registered buffer. Stream and port keep in step
 //! through two words that only grow, one written by each.
 
 mod end;
 mod flush;
 mod header;
-mod home;
 mod pool;
 mod recv;
 mod registry;
+mod router;
 mod send;
-mod word;
+mod signal;
 
 use std::sync::Arc;
 
 pub(crate) use header::HEADER_BYTES;
-use home::{Home, Router};
 use pool::{Pools, SLOT_ALIGN};
 use registry::Registry;
 pub use registry::{Lifetime, Registration};
 use ringlab_base::Result;
 use ringlab_gpu::{DeviceAddress, Gpu, Port};
 use ringlab_topo::Topology;
+use router::{Router, SlotLocation};
 
-use crate::connect::{Dialler, Listener};
-use crate::setup::{Cargo, Offer};
+use crate::connect::{Connector, Listener};
+use crate::setup::{BufferKind, ConnectInfo};
 use crate::transport::Shared;
 use crate::{Handle, Setup, Traffic, params};
 
-/// The maker of connections for one GPU's buffers. The topology picks each one's device, whatever its [`Setup`] says.
+/// Makes connections for one GPU's buffers. The topology picks each connection's device, whatever its [`Setup`] says.
 pub struct GpuTransport {
     transport: Arc<Shared>,
     router: Router,
-    common: Arc<Common>,
+    resources: Arc<GpuResources>,
 }
 
 /// What the ports of one GPU share.
-struct Common {
+struct GpuResources {
     gpu: Gpu,
     pools: Pools,
     registry: Arc<Registry>,
@@ -46,11 +46,11 @@ struct Common {
 
 impl GpuTransport {
     pub(crate) fn new(transport: &Arc<Shared>, topology: Arc<Topology>, gpu: &Gpu) -> Self {
-        let common = Arc::new(Common { gpu: gpu.clone(), pools: Pools::default(), registry: Arc::default() });
-        Self { transport: transport.clone(), router: Router::new(transport, topology, gpu), common }
+        let resources = Arc::new(GpuResources { gpu: gpu.clone(), pools: Pools::default(), registry: Arc::default() });
+        Self { transport: transport.clone(), router: Router::new(transport, topology, gpu), resources }
     }
 
-    /// The size of a slot for send and receive, if `NCCL_P2P_NET_CHUNKSIZE` sets one. It holds whole elements.
+    /// The size of a slot for send and receive, if `NCCL_P2P_NET_CHUNKSIZE` sets one. A slot holds whole elements.
     pub fn p2p_slot_bytes(&self) -> Option<usize> {
         let bytes = usize::try_from(self.transport.context.integer(&params::P2P_CHUNK_BYTES)).ok();
         bytes.filter(|&bytes| bytes != 0).map(|bytes| bytes.next_multiple_of(SLOT_ALIGN))
@@ -63,23 +63,28 @@ impl GpuTransport {
 
     /// Starts the receiving end of a connection. The handle is for the sender's [`GpuTransport::connect`].
     pub fn listen(&self, setup: &Setup) -> Result<(PendingPort, Handle)> {
-        let home = self.router.to_receive(&self.transport.devices);
-        let setup = Setup { device: home.device, ..setup.clone() };
-        let (listener, handle) = Listener::start(&self.transport, &setup, Cargo::Gpu)?;
-        Ok((PendingPort { side: Side::Receiving(listener), home, common: self.common.clone() }, handle))
+        let location = self.router.to_receive(&self.transport.devices);
+        let setup = Setup { device: location.device, ..setup.clone() };
+        let (listener, handle) = Listener::start(&self.transport, &setup, BufferKind::Gpu)?;
+        Ok((PendingPort { side: Side::Receiving(listener), location, resources: self.resources.clone() }, handle))
     }
 
     /// Starts the sending end of a connection.
     pub fn connect(&self, setup: &Setup, handle: impl AsRef<[u8]>) -> Result<PendingPort> {
-        let offer = Offer::read(setup, handle.as_ref())?;
-        let home = self.router.to_send(&self.transport, offer.device, setup.is_p2p);
-        let home = home.map_err(|error| setup.blame("choosing a relay", error))?;
-        let dialler =
-            Dialler::start(&self.transport, &Setup { device: home.device, ..setup.clone() }, Cargo::Gpu, offer)?;
-        Ok(PendingPort { side: Side::Sending(dialler), home, common: self.common.clone() })
+        let info = ConnectInfo::decode(setup, handle.as_ref())?;
+        let location = self.router.to_send(&self.transport, info.device, setup.is_p2p);
+        let location = location.map_err(|error| setup.blame("choosing a relay", error))?;
+        let connector = Connector::start(
+            &self.transport,
+            &Setup { device: location.device, ..setup.clone() },
+            BufferKind::Gpu,
+            info,
+        )?;
+        Ok(PendingPort { side: Side::Sending(connector), location, resources: self.resources.clone() })
     }
 
-    /// Lets connections for send and receive move a buffer with no copy. `None` means that it is staged as before.
+    /// Lets connections for send and receive move a buffer with no copy. `None` means that the buffer is still staged
+    /// through slots.
     ///
     /// # Safety
     /// The buffer's allocation is not freed until the registration has gone and the steps that use it have ended.
@@ -89,35 +94,38 @@ impl GpuTransport {
         bytes: usize,
         lifetime: Lifetime,
     ) -> Result<Option<Registration>> {
-        self.common.registry.add(&self.common.gpu, address, bytes, lifetime)
+        self.resources.registry.add(&self.resources.gpu, address, bytes, lifetime)
     }
 }
 
-/// One end of a connection for GPU buffers that is being made. Dropping it gives up.
+/// One end of a connection for GPU buffers that is being made. Dropping it abandons the attempt.
 pub struct PendingPort {
     side: Side,
-    home: Home,
-    common: Arc<Common>,
+    location: SlotLocation,
+    resources: Arc<GpuResources>,
 }
 
 enum Side {
-    Sending(Dialler),
+    Sending(Connector),
     Receiving(Listener),
 }
 
 impl PendingPort {
-    /// Moves the connection on, and gives the port when it is made. That last call allocates through the GPU's runtime.
+    /// Advances the connection, and returns the port once the connection is made. The call that returns the port
+    /// allocates through the GPU's runtime.
     ///
     /// # Panics
-    /// If it was made before.
+    /// If the port has already been returned.
     pub fn poll(&mut self) -> Result<Option<Box<dyn Port>>> {
         let (opened, setup) = match &mut self.side {
-            Side::Sending(dialler) => {
-                (dialler.poll()?.map(|link| send::open(link, &self.home, &self.common)), &dialler.setup)
-            }
-            Side::Receiving(listener) => {
-                (listener.poll()?.map(|link| recv::open(link, &self.home, &self.common)), &listener.setup)
-            }
+            Side::Sending(connector) => (
+                connector.poll()?.map(|connection| send::open(connection, &self.location, &self.resources)),
+                &connector.setup,
+            ),
+            Side::Receiving(listener) => (
+                listener.poll()?.map(|connection| recv::open(connection, &self.location, &self.resources)),
+                &listener.setup,
+            ),
         };
         opened.transpose().map_err(|error| setup.blame("making a connection", error))
     }

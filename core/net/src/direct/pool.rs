@@ -1,4 +1,4 @@
-//! Slots. A connection for collectives has its own, and those for send and receive borrow from a common pool.
+//! Pools of slots. A connection for collectives has a pool of its own, and connections for send and receive share one.
 
 use std::sync::{Arc, Weak};
 
@@ -7,95 +7,95 @@ use ringlab_base::Result;
 use ringlab_fifo::STEPS;
 use ringlab_gpu::{DeviceIndex, Gpu, Placement};
 
-use super::home::Home;
+use super::router::SlotLocation;
 use crate::gdr::PAGE_BYTES;
 use crate::params;
 use crate::seam::Buffer;
 
 /// `NCCL_SHARED_STEPS`: how many slots a shared pool grows by.
 const SHARED_STEPS: usize = 16;
-/// What the runtime aligns allocations to, and so what kernels may expect of a slot.
+/// The runtime's alignment of allocations, which kernels may therefore expect of a slot.
 pub(super) const SLOT_ALIGN: usize = 256;
 
 /// The shared pools of a GPU. Each lives for as long as a connection uses it.
 #[derive(Default)]
-pub(super) struct Pools(Mutex<Vec<(Kind, Weak<Pool>)>>);
+pub(super) struct Pools(Mutex<Vec<(PoolKey, Weak<Pool>)>>);
 
 #[derive(Clone, Copy, PartialEq)]
-struct Kind {
+struct PoolKey {
     gpu: DeviceIndex,
     is_gdr: bool,
     slot_bytes: usize,
 }
 
 impl Pools {
-    pub(super) fn share(&self, home: &Home, slot_bytes: usize) -> Arc<Pool> {
-        let (kind, mut pools) = (Kind::new(home, slot_bytes), self.0.lock());
-        if let Some(pool) = pools.iter().find(|(own, _)| *own == kind).and_then(|(_, pool)| pool.upgrade()) {
+    pub(super) fn share(&self, location: &SlotLocation, slot_bytes: usize) -> Arc<Pool> {
+        let (key, mut pools) = (PoolKey::new(location, slot_bytes), self.0.lock());
+        if let Some(pool) = pools.iter().find(|(own, _)| *own == key).and_then(|(_, pool)| pool.upgrade()) {
             return pool;
         }
-        let pool = Pool::new(home, kind, SHARED_STEPS);
-        pools.retain(|(own, _)| *own != kind);
-        pools.push((kind, Arc::downgrade(&pool)));
+        let pool = Pool::new(location, key, SHARED_STEPS);
+        pools.retain(|(own, _)| *own != key);
+        pools.push((key, Arc::downgrade(&pool)));
         pool
     }
 }
 
-impl Kind {
-    fn new(home: &Home, slot_bytes: usize) -> Self {
-        Self { gpu: home.gpu.index(), is_gdr: home.is_gdr(), slot_bytes }
+impl PoolKey {
+    fn new(location: &SlotLocation, slot_bytes: usize) -> Self {
+        Self { gpu: location.gpu.index(), is_gdr: location.is_gdr(), slot_bytes }
     }
 }
 
-/// It grows rather than make a connection wait, since waiting for a slot could close a cycle between ranks.
+/// A pool of slots. An empty pool grows, because making a connection wait for a slot could deadlock the ranks.
 pub(super) struct Pool {
     gpu: Gpu,
-    kind: Kind,
+    key: PoolKey,
     slots_per_block: usize,
-    stock: Mutex<Stock>,
+    state: Mutex<PoolState>,
 }
 
 #[derive(Default)]
-struct Stock {
+struct PoolState {
     blocks: Vec<Box<dyn Send>>,
-    /// The next to be lent is last.
+    /// The free slots. The last one is handed out next.
     free: Vec<Slot>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Slot {
     pub(super) address: usize,
-    /// The allocation that it lies in, which is what a connection registers.
+    /// The allocation that holds the slot. A connection registers the whole allocation.
     pub(super) block: Buffer,
 }
 
 impl Pool {
-    pub(super) fn dedicated(home: &Home, slot_bytes: usize) -> Arc<Self> {
-        Self::new(home, Kind::new(home, slot_bytes), STEPS)
+    pub(super) fn dedicated(location: &SlotLocation, slot_bytes: usize) -> Arc<Self> {
+        Self::new(location, PoolKey::new(location, slot_bytes), STEPS)
     }
 
-    pub(super) fn lend(&self) -> Result<Slot> {
-        let stock = &mut *self.stock.lock();
-        if stock.free.is_empty() {
-            let stride = self.kind.slot_bytes.next_multiple_of(SLOT_ALIGN);
+    pub(super) fn acquire(&self) -> Result<Slot> {
+        let state = &mut *self.state.lock();
+        if state.free.is_empty() {
+            let stride = self.key.slot_bytes.next_multiple_of(SLOT_ALIGN);
             let (block, owner) = self.allocate((self.slots_per_block * stride).next_multiple_of(PAGE_BYTES))?;
-            stock.blocks.push(owner);
+            state.blocks.push(owner);
             let slot = |index| Slot { address: block.address + index * stride, block };
-            stock.free.extend((0..self.slots_per_block).rev().map(slot));
+            state.free.extend((0..self.slots_per_block).rev().map(slot));
         }
-        Ok(stock.free.pop().expect("a block has slots"))
+        Ok(state.free.pop().expect("a block has slots"))
     }
 
-    pub(super) fn take_back(&self, slot: Slot) {
-        self.stock.lock().free.push(slot);
+    pub(super) fn release(&self, slot: Slot) {
+        self.state.lock().free.push(slot);
     }
 
-    fn new(home: &Home, kind: Kind, slots_per_block: usize) -> Arc<Self> {
-        Arc::new(Self { gpu: home.gpu.clone(), kind, slots_per_block, stock: Mutex::default() })
+    fn new(location: &SlotLocation, key: PoolKey, slots_per_block: usize) -> Arc<Self> {
+        Arc::new(Self { gpu: location.gpu.clone(), key, slots_per_block, state: Mutex::default() })
     }
 
     fn allocate(&self, bytes: usize) -> Result<(Buffer, Box<dyn Send>)> {
-        let (address, owner): (_, Box<dyn Send>) = if self.kind.is_gdr {
+        let (address, owner): (_, Box<dyn Send>) = if self.key.is_gdr {
             let is_contiguous = self.gpu.context().enabled(&params::CONTIGUOUS_MEM);
             let placement = if is_contiguous { Placement::NetworkContiguous } else { Placement::Network };
             let memory = self.gpu.allocate(bytes, placement)?;

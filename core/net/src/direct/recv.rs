@@ -1,7 +1,8 @@
-//! The receiving port. A step is posted, received, flushed and shown to the stream, and ends when that has drained it.
+//! The receiving port. A step is posted, received, flushed and published to the stream. It ends when the stream has
+//! drained it.
 //!
-//! The port's word counts the steps that it has shown. The stream's is `2n + 1` once step `n` may be received into a
-//! user's buffer, and `2n + 2` once it is done with step `n`.
+//! The port's word counts the published steps. The stream's word is `2n + 1` once step `n` may be received into a user
+//! buffer, and `2n + 2` once the stream is done with step `n`.
 
 use std::sync::Arc;
 
@@ -10,27 +11,31 @@ use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_fifo::STEPS;
 use ringlab_gpu::{DeviceAddress, Port, SlotAccess};
 
-use super::Common;
+use super::GpuResources;
 use super::end::End;
 use super::flush::Flush;
 use super::header::{HEADER_BYTES, Header};
-use super::home::Home;
+use super::router::SlotLocation;
+use crate::connection::Connection;
 use crate::gdr::Hdp;
-use crate::link::Link;
 use crate::seam::{Completion, RecvComm, Request};
 use crate::{Path, Setup, params};
 
-pub(super) fn open(link: Link<dyn RecvComm>, home: &Home, common: &Arc<Common>) -> Result<Box<dyn Port>> {
-    let nic = &link.transport.devices[link.setup.device];
-    let is_grouped = nic.max_recvs > 1 && home.gpu.context().enabled(&params::SHARED_COMMS);
-    let (hdp, end) = (home.hdp(Hdp::of_receiver)?, End::new(link, home, common)?);
+pub(super) fn open(
+    connection: Connection<dyn RecvComm>,
+    location: &SlotLocation,
+    resources: &Arc<GpuResources>,
+) -> Result<Box<dyn Port>> {
+    let nic = &connection.transport.devices[connection.setup.device];
+    let is_grouped = nic.max_recvs > 1 && location.gpu.context().enabled(&params::SHARED_COMMS);
+    let (hdp, end) = (location.hdp(Hdp::of_receiver)?, End::new(connection, location, resources)?);
     let flush = Flush::choose(&end)?;
-    let (Setup { rank, peer, device, .. }, net, slots) = (&end.setup, &end.transport.name, end.home.path());
+    let (Setup { rank, peer, device, .. }, net, slots) = (&end.setup, &end.transport.name, end.location.path());
     let method = flush.name();
     let text = format_args!("NET: rank {rank} receives from rank {peer} via {net}/{device} with {slots} and {method}");
     end.transport.context.log().info(Subsystem::Net, text);
-    let (width, flights) = (if is_grouped { 2 } else { 1 }, Default::default());
-    Ok(Box::new(Receiver { end, flush, hdp, width, flights, posted: 0, received: 0, shown: 0 }))
+    let (parts_per_request, requests) = (if is_grouped { 2 } else { 1 }, Default::default());
+    Ok(Box::new(Receiver { end, flush, hdp, parts_per_request, requests, posted: 0, received: 0, published: 0 }))
 }
 
 struct Receiver {
@@ -38,40 +43,42 @@ struct Receiver {
     flush: Flush,
     hdp: Hdp,
     /// How many of a step's two messages one request receives.
-    width: usize,
-    flights: [Flight; STEPS],
-    /// Counts messages.
+    parts_per_request: usize,
+    requests: [StepRequests; STEPS],
+    /// How many messages have had their receive posted. A step has two messages.
     posted: u64,
-    /// Counts messages.
+    /// How many messages have been received.
     received: u64,
-    /// Counts steps.
-    shown: u64,
+    /// How many steps have been published to the stream.
+    published: u64,
 }
 
 /// The requests of a step that has started.
 #[derive(Default)]
-struct Flight {
-    /// By the first message of each.
+struct StepRequests {
+    /// The receive requests, each at the index of its first message.
     receives: [Option<Request>; 2],
     sizes: [usize; 2],
     flush: Option<Request>,
 }
 
-/// The step that a message belongs to, and its place in it.
+/// The step that a message belongs to, and the message's index in that step.
 fn locate(message: u64) -> (u64, usize) {
     (message / 2, message as usize % 2)
 }
 
 impl Receiver {
-    fn flight(&mut self, number: u64) -> &mut Flight {
-        &mut self.flights[number as usize % STEPS]
+    fn requests_of(&mut self, number: u64) -> &mut StepRequests {
+        &mut self.requests[number as usize % STEPS]
     }
 
     fn retire(&mut self) -> Result<()> {
-        while self.end.ended < self.shown.min(self.end.reached() / 2) {
-            for request in std::mem::take(self.flight(self.end.ended)).receives.into_iter().flatten() {
-                // SAFETY: the receive was done, and has just been forgotten.
-                self.end.call("net.irecvConsumed", |comm| unsafe { comm.irecv_consumed(self.width, request) })?;
+        while self.end.ended < self.published.min(self.end.reached() / 2) {
+            for request in std::mem::take(self.requests_of(self.end.ended)).receives.into_iter().flatten() {
+                // SAFETY: the receive is done, and has just been removed from `requests`.
+                self.end.call("net.irecvConsumed", |comm| unsafe {
+                    comm.irecv_consumed(self.parts_per_request, request)
+                })?;
             }
             self.end.end_step();
         }
@@ -84,19 +91,20 @@ impl Receiver {
             && self.end.reached() >= self.end.step(number).opens_at
         {
             let (header, step) = (self.end.headers.part(number), self.end.step(number));
-            let (parts, has_payload) = ([header, step.payload], step.header.bytes != 0 && first + self.width == 2);
+            let (parts, has_payload) =
+                ([header, step.payload], step.header.bytes != 0 && first + self.parts_per_request == 2);
             if let (Flush::Flag(_, flag), true) = (&self.flush, has_payload) {
                 // SAFETY: the flag is registered until the port is stopped.
                 self.end.call("net.irecv", |comm| unsafe { comm.flag_next_receive(*flag, number + 1) })?;
             }
-            let parts = &parts[first..][..self.width];
-            // SAFETY: the parts are registered, and nothing else touches them until the step is shown.
+            let parts = &parts[first..][..self.parts_per_request];
+            // SAFETY: the parts are registered, and nothing else touches them until the step is published.
             let request = self.end.call("net.irecv", |comm| unsafe { comm.irecv(parts, Completion::Required) })?;
             if request.is_none() {
                 break;
             }
-            self.flight(number).receives[first] = request;
-            self.posted += self.width as u64;
+            self.requests_of(number).receives[first] = request;
+            self.posted += self.parts_per_request as u64;
         }
         Ok(())
     }
@@ -104,24 +112,24 @@ impl Receiver {
     fn receive(&mut self) -> Result<()> {
         while self.received < self.posted {
             let (number, first) = locate(self.received);
-            let Flight { receives, sizes, .. } = &mut self.flights[number as usize % STEPS];
+            let StepRequests { receives, sizes, .. } = &mut self.requests[number as usize % STEPS];
             let request = receives[first].expect("a posted message has its request");
-            let sizes = Some(&mut sizes[first..][..self.width]);
-            // SAFETY: the request has `width` parts, and is not tested again once it is done.
+            let sizes = Some(&mut sizes[first..][..self.parts_per_request]);
+            // SAFETY: the request has `parts_per_request` parts, and is not tested again once it is done.
             if !self.end.call("net.test", |comm| unsafe { comm.test(request, sizes) })? {
                 break;
             }
-            self.received += self.width as u64;
+            self.received += self.parts_per_request as u64;
             if self.received.is_multiple_of(2) {
                 self.check(number).map_err(|error| self.end.setup.blame("receiving a step", error))?;
-                self.flight(number).flush = self.start_flush(number)?;
+                self.requests_of(number).flush = self.start_flush(number)?;
             }
         }
         Ok(())
     }
 
     fn check(&mut self, number: u64) -> Result<()> {
-        let (sizes, planned) = (self.flight(number).sizes, self.end.step(number).header);
+        let (sizes, planned) = (self.requests_of(number).sizes, self.end.step(number).header);
         // SAFETY: the header's receive is done.
         let (sent, Setup { rank, peer, .. }) = (unsafe { self.end.headers.read(number) }, &self.end.setup);
         // NCCL never checks the sizes, so some plugins leave them unwritten.
@@ -134,8 +142,8 @@ impl Receiver {
             let cause = format!("rank {peer} sent {sent}, but rank {rank} expects {planned}");
             return Err(Error::new(ErrorKind::InvalidUsage, cause));
         }
-        if self.width == 2 {
-            self.end.transport.take(Path::GroupedReceive);
+        if self.parts_per_request == 2 {
+            self.end.transport.record_path(Path::GroupedReceive);
         }
         Ok(())
     }
@@ -144,21 +152,21 @@ impl Receiver {
         let step = self.end.step(number);
         let mut part = step.payload;
         part.buffer.bytes = step.header.bytes;
-        let (transport, gpu) = (&self.end.transport, &self.end.home.gpu);
+        let (transport, gpu) = (&self.end.transport, &self.end.location.gpu);
         match &self.flush {
             _ if part.buffer.bytes == 0 => {}
             Flush::None => {}
-            Flush::Flag(..) => transport.take(Path::FlushFlag),
+            Flush::Flag(..) => transport.record_path(Path::FlushFlag),
             Flush::Read(word) => {
                 self.end.flush_host_data_path(&self.hdp);
-                // SAFETY: the word is mapped memory of that GPU.
+                // SAFETY: the word is mapped memory of the receiving GPU.
                 unsafe { gpu.runtime().flush_by_read(word.host()) }
                     .map_err(|error| self.end.setup.blame("flushing", error))?;
-                transport.take(Path::GdrcopyFlush);
+                transport.record_path(Path::GdrcopyFlush);
             }
             Flush::Provider => {
                 self.end.flush_host_data_path(&self.hdp);
-                transport.take(Path::ProviderFlush);
+                transport.record_path(Path::ProviderFlush);
                 // SAFETY: the part is registered.
                 return self.end.call("net.iflush", |comm| unsafe { comm.iflush(&[part]) });
             }
@@ -166,18 +174,19 @@ impl Receiver {
         Ok(None)
     }
 
-    fn show(&mut self) -> Result<()> {
-        while self.shown < self.received / 2 {
-            if let Some(request) = self.flight(self.shown).flush
+    fn publish(&mut self) -> Result<()> {
+        while self.published < self.received / 2 {
+            if let Some(request) = self.requests_of(self.published).flush
                 // SAFETY: the request has one part, and is not tested again once it is done.
                 && !self.end.call("net.test", |comm| unsafe { comm.test(request, None) })?
             {
                 break;
             }
-            // Once the stream is through, its user may deregister the buffer and free it.
-            self.end.step(self.shown).user = None;
-            self.shown += 1;
-            self.end.signal.set(self.shown);
+            // The record is released first, because the user may deregister and free the buffer once the stream
+            // finishes.
+            self.end.step(self.published).user = None;
+            self.published += 1;
+            self.end.signal.set(self.published);
         }
         Ok(())
     }
@@ -190,7 +199,7 @@ impl Receiver {
     }
 
     fn counts(&self) -> [u64; 4] {
-        [self.posted, self.received, self.shown, self.end.ended]
+        [self.posted, self.received, self.published, self.end.ended]
     }
 }
 
@@ -202,7 +211,7 @@ impl Port for Receiver {
     fn plan(&mut self, tag: [u64; 2], bytes: usize, user: Option<DeviceAddress>) -> Result<SlotAccess> {
         let number = self.end.planned();
         let last = (!self.end.is_idle()).then(|| self.end.step(number - 1));
-        // A step that goes on with the operation and the buffer of the last can be received as early as that one.
+        // A step that continues the previous step's operation and buffer can be posted as early as the previous step.
         let opened = last.filter(|last| last.opens_at != 0 && last.header.tag == tag).and_then(|last| {
             let end = last.payload.buffer.address + last.header.bytes;
             (user == Some(DeviceAddress(end as u64))).then_some(last.opens_at)
@@ -233,7 +242,7 @@ impl Port for Receiver {
         self.retire()?;
         self.post()?;
         self.receive()?;
-        self.show()?;
+        self.publish()?;
         Ok(self.counts() != before)
     }
 
@@ -245,8 +254,8 @@ impl Port for Receiver {
         self.received / 2 < self.end.planned()
     }
 
-    /// The stream is released first, as closing may free GPU memory and so wait for it. It is released again, as the
-    /// NIC may have overwritten the flag meanwhile.
+    /// The stream is released first, because closing may free GPU memory, which waits for the stream. The stream is
+    /// released again afterwards, because the NIC may have overwritten the flag meanwhile.
     fn abort(&mut self) {
         self.release_stream();
         self.end.stop();

@@ -1,4 +1,4 @@
-//! Users' GPU buffers that may be moved in place. A connection registers one when a step first uses it.
+//! Users' GPU buffers that may be transferred in place. A connection registers a buffer when a step first uses it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -8,7 +8,7 @@ use ringlab_base::log::Subsystem;
 use ringlab_base::{Context, Result};
 use ringlab_gpu::{DeviceAddress, Gpu, Residence};
 
-use crate::link::Link;
+use crate::connection::Connection;
 use crate::seam::{Buffer, Comm};
 use crate::{Path, params};
 
@@ -18,18 +18,18 @@ use crate::{Path, params};
 pub enum Lifetime {
     /// The user registered this range, and will deregister it.
     Local,
-    /// Recorded work will be replayed on it. Its whole allocation is registered, for as long as that work is kept.
+    /// A captured graph uses the buffer. The whole allocation is registered, for as long as the graph is kept.
     Graph,
 }
 
-/// A registered buffer. Dropping it deregisters it, as soon as no step is using it.
+/// A registered buffer. Dropping this value deregisters the buffer, as soon as no step is using it.
 pub struct Registration {
     record: Option<Arc<Record>>,
     registry: Arc<Registry>,
 }
 
 impl Registration {
-    /// Deregisters it on every connection, whatever fails, and gives the first failure.
+    /// Deregisters the buffer on every connection, even after a failure, and returns the first failure.
     pub fn close(mut self) -> Result<()> {
         self.withdraw().and_then(Arc::into_inner).map_or(Ok(()), |record| record.deregister())
     }
@@ -84,7 +84,7 @@ impl Registry {
             buffer: if lifetime == Lifetime::Graph && !has_segments { allocation } else { asked },
             has_segments,
             path,
-            holders: Mutex::default(),
+            connections: Mutex::default(),
             context: context.clone(),
         });
         self.records.lock().push(record.clone());
@@ -96,21 +96,26 @@ impl Registry {
     }
 }
 
-/// The registry and each step that uses the buffer hold one reference. No link may be locked while one is dropped.
+/// A registered buffer. The registry holds one reference, and so does each step that uses the buffer. No connection may
+/// be locked while a reference is dropped.
 pub(super) struct Record {
     pub(super) number: u64,
     pub(super) buffer: Buffer,
-    /// Then only a DMA-BUF can describe it.
+    /// Whether the buffer spans several allocations, in which case only a DMA-BUF can describe it.
     pub(super) has_segments: bool,
     pub(super) path: Path,
-    pub(super) holders: Mutex<Vec<Weak<dyn Holder>>>,
+    pub(super) connections: Mutex<Vec<Weak<dyn RegisteringConnection>>>,
     context: Context,
 }
 
 impl Record {
     fn deregister(&self) -> Result<()> {
-        let holders = std::mem::take(&mut *self.holders.lock());
-        holders.iter().filter_map(Weak::upgrade).map(|holder| holder.forget(self.number)).fold(Ok(()), Result::and)
+        let connections = std::mem::take(&mut *self.connections.lock());
+        connections
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(|connection| connection.deregister_user_buffer(self.number))
+            .fold(Ok(()), Result::and)
     }
 }
 
@@ -122,13 +127,13 @@ impl Drop for Record {
     }
 }
 
-/// A connection that has been asked to register a buffer.
-pub(super) trait Holder: Send + Sync {
-    fn forget(&self, number: u64) -> Result<()>;
+/// A connection that has been asked to register a user buffer, and must be told when to deregister it.
+pub(super) trait RegisteringConnection: Send + Sync {
+    fn deregister_user_buffer(&self, number: u64) -> Result<()>;
 }
 
-impl<C: Comm + ?Sized> Holder for Mutex<Link<C>> {
-    fn forget(&self, number: u64) -> Result<()> {
-        self.lock().forget(number)
+impl<C: Comm + ?Sized> RegisteringConnection for Mutex<Connection<C>> {
+    fn deregister_user_buffer(&self, number: u64) -> Result<()> {
+        self.lock().deregister_user_buffer(number)
     }
 }

@@ -1,4 +1,4 @@
-//! The sending port. The stream counts the steps that it has filled, and the port those that have left.
+//! The sending port. The stream's word counts the steps that it has filled, and the port's word counts the steps sent.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,18 +8,22 @@ use ringlab_base::log::Subsystem;
 use ringlab_fifo::STEPS;
 use ringlab_gpu::{DeviceAddress, Port, SlotAccess};
 
-use super::Common;
+use super::GpuResources;
 use super::end::End;
 use super::header::Header;
-use super::home::Home;
+use super::router::SlotLocation;
 use crate::Setup;
+use crate::connection::Connection;
 use crate::gdr::Hdp;
-use crate::link::Link;
 use crate::seam::{Completion, Request, SendComm};
 
-pub(super) fn open(link: Link<dyn SendComm>, home: &Home, common: &Arc<Common>) -> Result<Box<dyn Port>> {
-    let (hdp, end) = (home.hdp(Hdp::of_sender)?, End::new(link, home, common)?);
-    let (Setup { rank, peer, device, .. }, net, slots) = (&end.setup, &end.transport.name, end.home.path());
+pub(super) fn open(
+    connection: Connection<dyn SendComm>,
+    location: &SlotLocation,
+    resources: &Arc<GpuResources>,
+) -> Result<Box<dyn Port>> {
+    let (hdp, end) = (location.hdp(Hdp::of_sender)?, End::new(connection, location, resources)?);
+    let (Setup { rank, peer, device, .. }, net, slots) = (&end.setup, &end.transport.name, end.location.path());
     let text = format_args!("NET: rank {rank} sends to rank {peer} via {net}/{device} with {slots}");
     end.transport.context.log().info(Subsystem::Net, text);
     Ok(Box::new(Sender { end, hdp, filled: 0, posted: 0, requests: VecDeque::with_capacity(2 * STEPS) }))
@@ -28,9 +32,9 @@ pub(super) fn open(link: Link<dyn SendComm>, home: &Home, common: &Arc<Common>) 
 struct Sender {
     end: End<dyn SendComm>,
     hdp: Hdp,
-    /// The stream's count, as of the last flush of the host data path.
+    /// How many steps the stream had filled at the last flush of the host data path.
     filled: u64,
-    /// Counts messages, of which a step has two.
+    /// How many messages have been posted. A step has two messages.
     posted: u64,
     requests: VecDeque<Request>,
 }
@@ -48,7 +52,7 @@ impl Sender {
             let step = self.end.step(number);
             let (header, mut part) = (step.header, step.payload);
             if self.posted.is_multiple_of(2) {
-                // SAFETY: the step that had this place has ended.
+                // SAFETY: the earlier step that used this header entry has ended.
                 unsafe { self.end.headers.write(number, header) };
                 part = self.end.headers.part(number);
             }
@@ -112,7 +116,8 @@ impl Port for Sender {
         !self.end.is_idle() && self.end.reached() > self.end.ended
     }
 
-    /// The provider must let go of the slots before the stream may overwrite them, or garbage could reach the peer.
+    /// The comm is closed before the stream is released. Otherwise the stream could overwrite slots that the provider
+    /// is still sending, and garbage could reach the peer.
     fn abort(&mut self) {
         self.end.stop();
         self.end.signal.release();

@@ -10,65 +10,65 @@ use ringlab_base::{Error, Result};
 use ringlab_fifo::{Consumer, Inbound, Layout, Outbound, Producer, Region, Span};
 pub use send::SendProxy;
 
-use crate::connect::{Dialler, Listener};
-use crate::link::Link;
+use crate::connect::{Connector, Listener};
+use crate::connection::Connection;
 use crate::seam::{Buffer, Comm, Mr, Part};
 
-/// The receiving end of a connection that is being made. Dropping it gives up.
+/// The receiving end of a connection that is being made. Dropping it abandons the attempt.
 pub struct Accepting(pub(crate) Listener);
 
 impl Accepting {
-    /// Moves the connection on, and gives its two halves when it is made.
+    /// Advances the connection. Once it is made, returns the FIFO's reading end and the proxy that fills the FIFO.
     ///
     /// # Panics
-    /// If it was made before.
+    /// If the connection has already been returned.
     pub fn poll(&mut self) -> Result<Option<(Consumer, RecvProxy)>> {
-        let Some(mut link) = self.0.poll()? else { return Ok(None) };
-        let (block, layout) = Block::new(&mut link, self.0.setup.peer)?;
+        let Some(mut connection) = self.0.poll()? else { return Ok(None) };
+        let (memory, layout) = FifoMemory::new(&mut connection, self.0.setup.peer)?;
         let (consumer, inbound) = (
-            Consumer::try_new(block.region.clone(), layout).map_err(no_room)?,
-            Inbound::new(block.region.clone(), layout),
+            Consumer::try_new(memory.region.clone(), layout).map_err(allocation_failed)?,
+            Inbound::new(memory.region.clone(), layout),
         );
-        Ok(Some((consumer, RecvProxy::new(link, block, inbound))))
+        Ok(Some((consumer, RecvProxy::new(connection, memory, inbound))))
     }
 }
 
-/// The sending end of a connection that is being made. Dropping it gives up.
-pub struct Connecting(pub(crate) Dialler);
+/// The sending end of a connection that is being made. Dropping it abandons the attempt.
+pub struct Connecting(pub(crate) Connector);
 
 impl Connecting {
-    /// Moves the connection on, and gives its two halves when it is made.
+    /// Advances the connection. Once it is made, returns the FIFO's writing end and the proxy that drains the FIFO.
     ///
     /// # Panics
-    /// If it was made before.
+    /// If the connection has already been returned.
     pub fn poll(&mut self) -> Result<Option<(Producer, SendProxy)>> {
-        let Some(mut link) = self.0.poll()? else { return Ok(None) };
-        let (block, layout) = Block::new(&mut link, self.0.setup.rank)?;
+        let Some(mut connection) = self.0.poll()? else { return Ok(None) };
+        let (memory, layout) = FifoMemory::new(&mut connection, self.0.setup.rank)?;
         let (producer, outbound) = (
-            Producer::try_new(block.region.clone(), layout).map_err(no_room)?,
-            Outbound::new(block.region.clone(), layout),
+            Producer::try_new(memory.region.clone(), layout).map_err(allocation_failed)?,
+            Outbound::new(memory.region.clone(), layout),
         );
-        Ok(Some((producer, SendProxy::new(link, block, outbound))))
+        Ok(Some((producer, SendProxy::new(connection, memory, outbound))))
     }
 }
 
-fn no_room(error: std::collections::TryReserveError) -> Error {
+fn allocation_failed(error: std::collections::TryReserveError) -> Error {
     Error::system("making a connection", error)
 }
 
 /// A FIFO's registered memory.
-struct Block {
+struct FifoMemory {
     region: Region,
     mr: Mr,
     tag: i32,
 }
 
-impl Block {
-    /// The caller makes exactly one writing end and one reading end in it.
-    fn new<C: Comm + ?Sized>(link: &mut Link<C>, sender: usize) -> Result<(Self, Layout)> {
-        let layout = Layout::single(link.setup.protocol, link.setup.capacity_bytes);
-        let allocated = link.allocate(layout.total_bytes());
-        let (mapping, mr) = allocated.map_err(|error| link.setup.blame("making a connection", error))?;
+impl FifoMemory {
+    /// Allocates and registers the memory. The caller makes exactly one writing end and one reading end in it.
+    fn new<C: Comm + ?Sized>(connection: &mut Connection<C>, sender: usize) -> Result<(Self, Layout)> {
+        let layout = Layout::single(connection.setup.protocol, connection.setup.capacity_bytes);
+        let allocated = connection.allocate(layout.total_bytes());
+        let (mapping, mr) = allocated.map_err(|error| connection.setup.blame("making a connection", error))?;
         let bytes = mapping.bytes();
         // SAFETY: the mapping is new and zeroed, and the provider is handed only spans that an end gives out.
         let region = unsafe { Region::new(bytes.cast(), bytes.len(), Arc::new(mapping)) };

@@ -1,18 +1,18 @@
-//! The receiver's progress.
+//! The receiver's proxy for host buffers.
 
 use std::collections::VecDeque;
 
 use ringlab_base::Result;
 use ringlab_fifo::{Inbound, STEPS};
 
-use super::Block;
-use crate::link::Link;
+use super::FifoMemory;
+use crate::connection::Connection;
 use crate::seam::{Completion, RecvComm, Request};
 
 /// Receives into a rank's FIFO. Dropping it closes the connection, whatever is pending.
 pub struct RecvProxy {
-    link: Link<dyn RecvComm>,
-    block: Block,
+    connection: Connection<dyn RecvComm>,
+    memory: FifoMemory,
     inbound: Inbound,
     requests: VecDeque<Request>,
     /// Receives that are done, and whose slots have not been used again.
@@ -21,20 +21,20 @@ pub struct RecvProxy {
 }
 
 impl RecvProxy {
-    pub(super) fn new(link: Link<dyn RecvComm>, block: Block, inbound: Inbound) -> Self {
+    pub(super) fn new(connection: Connection<dyn RecvComm>, memory: FifoMemory, inbound: Inbound) -> Self {
         let [requests, published] = [(); 2].map(|()| VecDeque::with_capacity(STEPS));
-        Self { link, block, inbound, requests, published, unposted: 0 }
+        Self { connection, memory, inbound, requests, published, unposted: 0 }
     }
 
-    /// Says that so many more messages will come. Receives are posted only for those.
+    /// Announces `steps` more messages. Receives are posted only for announced messages.
     pub fn expect(&mut self, steps: usize) {
         self.unposted += steps;
     }
 
-    /// Does all that can be done now, and says whether that was anything. After an error, only close it.
+    /// Posts and completes what it can, and returns whether anything moved. After an error, only close the proxy.
     pub fn progress(&mut self) -> Result<bool> {
-        let posted = self.post().map_err(|error| self.link.setup.blame("net.irecv", error))?;
-        let completed = self.complete().map_err(|error| self.link.setup.blame("net.test", error))?;
+        let posted = self.post().map_err(|error| self.connection.setup.blame("net.irecv", error))?;
+        let completed = self.complete().map_err(|error| self.connection.setup.blame("net.test", error))?;
         Ok(posted || completed)
     }
 
@@ -43,9 +43,9 @@ impl RecvProxy {
         self.unposted == 0 && self.requests.is_empty()
     }
 
-    /// Releases everything, whatever fails, and gives the first failure.
+    /// Releases every resource, even after a failure, and returns the first failure.
     pub fn close(mut self) -> Result<()> {
-        self.link.release()
+        self.connection.release()
     }
 
     fn post(&mut self) -> Result<bool> {
@@ -56,11 +56,11 @@ impl RecvProxy {
             if self.published.len() + self.requests.len() == STEPS {
                 let consumed = self.published.pop_front().expect("a free slot is not being received into");
                 // SAFETY: the receive was done, and leaves the queue here.
-                unsafe { self.link.comm().irecv_consumed(1, consumed) }?;
+                unsafe { self.connection.comm().irecv_consumed(1, consumed) }?;
             }
-            let part = self.block.part(span);
+            let part = self.memory.part(span);
             // SAFETY: the span is registered, and the consumer leaves it alone until it is published.
-            let Some(request) = unsafe { self.link.comm().irecv(&[part], Completion::Required) }? else { break };
+            let Some(request) = unsafe { self.connection.comm().irecv(&[part], Completion::Required) }? else { break };
             self.requests.push_back(request);
             self.inbound.advance();
             self.unposted -= 1;
@@ -72,7 +72,7 @@ impl RecvProxy {
         let (before, mut sizes) = (self.requests.len(), [0]);
         while let Some(&request) = self.requests.front()
             // SAFETY: a request leaves the queue as soon as it is done, and has one part.
-            && unsafe { self.link.comm().test(request, Some(&mut sizes)) }?
+            && unsafe { self.connection.comm().test(request, Some(&mut sizes)) }?
         {
             self.published.extend(self.requests.pop_front());
             // NCCL never checks the size, so some plugins leave it unwritten.

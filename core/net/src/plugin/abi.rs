@@ -29,7 +29,7 @@ pub const OPTIONAL_COMPLETION: Pointer = std::ptr::without_provenance_mut(1);
 /// A kind of table. Each is a name and then function pointers, and a new version only adds slots.
 #[derive(Debug)]
 pub struct Interface {
-    /// The data symbol, but for its version number.
+    /// The name of the data symbol, without its version number.
     pub symbol: &'static str,
     /// Every slot after the name, in order, with the first version that has it.
     pub slots: &'static [(Slot, u32)],
@@ -103,10 +103,10 @@ pub enum Slot {
 }
 
 impl Slot {
-    /// How many there are.
+    /// The number of slots.
     pub const COUNT: usize = Self::CloseColl as usize + 1;
 
-    /// In the order of their discriminants.
+    /// Every slot, in the order of the discriminants.
     pub(super) const ALL: [Self; Self::COUNT] = {
         use Slot::*;
         [
@@ -140,7 +140,7 @@ impl Slot {
     };
 }
 
-/// Its name in C.
+/// Writes the slot's name in C.
 impl std::fmt::Display for Slot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut name = format!("{self:?}");
@@ -212,7 +212,7 @@ pub struct VirtualDevice<const MEMBERS: usize> {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct CommConfig {
-    /// -1 is unset.
+    /// The traffic class, or -1 if it is unset.
     pub traffic_class: c_int,
 }
 

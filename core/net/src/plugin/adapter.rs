@@ -1,7 +1,7 @@
 //! An `ncclNet` table behind the seam.
 //!
-//! Each unsafe block here makes a raw call. Its table is an `ncclNet` that the session has initialised, its comm is
-//! live because closing consumes the value that holds it, and the seam's caller answers for the rest.
+//! Each unsafe block here makes a raw call. The table is an `ncclNet` that the session has initialised. The comm is
+//! live, because closing consumes the value that holds it. The seam's caller guarantees the rest.
 
 use std::ffi::c_int;
 use std::num::NonZeroUsize;
@@ -37,7 +37,7 @@ impl Request {
         NonZeroUsize::new(pointer.expose_provenance()).map(Self)
     }
 
-    /// The plugin's request that it stands for.
+    /// The plugin's own pointer for this request.
     pub fn pointer(self) -> Pointer {
         ptr::with_exposed_provenance_mut(self.0.get())
     }
@@ -60,7 +60,7 @@ impl Net for PluginNet {
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
-        Ok(End::listen(&self.session, device, handle)?)
+        Ok(NetComm::listen(&self.session, device, handle)?)
     }
 
     fn connect(
@@ -71,9 +71,11 @@ impl Net for PluginNet {
     ) -> Result<Option<Box<dyn SendComm>>> {
         let (table, own, mut comm) = (self.session.table(), (self.session.context(), self.config), null_mut());
         // SAFETY: see the module.
-        let outcome = lend(offload, |lent| unsafe { table.connect(own, device, handle.as_mut_ptr(), &mut comm, lent) });
-        // SAFETY: the plugin has just made it.
-        let end = (!comm.is_null()).then(|| unsafe { End::new(&self.session, comm, Slot::CloseSend) });
+        let outcome = with_device_handle(offload, |raw_handle| unsafe {
+            table.connect(own, device, handle.as_mut_ptr(), &mut comm, raw_handle)
+        });
+        // SAFETY: the plugin has just made this comm.
+        let end = (!comm.is_null()).then(|| unsafe { NetComm::new(&self.session, comm, Slot::CloseSend) });
         if let Err(failure) = outcome {
             // The first failure is the one to report.
             let _ = end.map(Comm::close);
@@ -103,19 +105,22 @@ impl Net for PluginNet {
     }
 }
 
-/// Lends a device handle to a call in its C form. A plugin may fill that in, or point at one of its own.
-fn lend(offload: Option<&mut DeviceHandle>, call: impl FnOnce(*mut *mut abi::DeviceHandle) -> Outcome) -> Outcome {
+/// Passes a device handle to `call` in its C form. A plugin may fill in that handle, or point at one of its own.
+fn with_device_handle(
+    offload: Option<&mut DeviceHandle>,
+    call: impl FnOnce(*mut *mut abi::DeviceHandle) -> Outcome,
+) -> Outcome {
     let Some(own) = offload else { return call(&mut null_mut()) };
-    let mut lent = abi::DeviceHandle {
+    let mut raw_handle = abi::DeviceHandle {
         net_device_type: own.offload.kind,
         net_device_version: own.offload.version,
         handle: own.record.pointer().cast(),
         size: own.record.bytes,
         needs_proxy_progress: own.needs_proxy_progress.into(),
     };
-    let mut pointer = &raw mut lent;
+    let mut pointer = &raw mut raw_handle;
     call(&mut pointer)?;
-    // SAFETY: it points at `lent`, at the plugin's own handle, or nowhere.
+    // SAFETY: the pointer is null, or points at `raw_handle` or at the plugin's own handle.
     if let Some(given) = unsafe { pointer.as_ref() } {
         *own = DeviceHandle {
             offload: Offload { kind: given.net_device_type, version: given.net_device_version },
@@ -126,21 +131,22 @@ fn lend(offload: Option<&mut DeviceHandle>, call: impl FnOnce(*mut *mut abi::Dev
     Ok(())
 }
 
-/// A comm of any of the three kinds.
-type End = PluginComm<Room>;
+/// A listen, send or receive comm of a net plugin.
+type NetComm = PluginComm<CallScratch>;
 
-/// Where the arrays of a call are put together.
+/// Reusable arrays for the arguments and results of a comm's calls.
 #[derive(Default)]
-struct Room {
+struct CallScratch {
     arrays: Receive,
-    /// For `test` to report on the widest request so far. Some plugins write there without looking for null.
+    /// The sizes that `test` reports, with an entry for each part of the largest request so far. Some plugins write the
+    /// sizes without checking for null.
     sizes: Vec<c_int>,
 }
 
 // SAFETY: the arrays only carry arguments during a call.
-unsafe impl Send for Room {}
+unsafe impl Send for CallScratch {}
 
-impl Room {
+impl CallScratch {
     fn fit(&mut self, parts: usize) {
         self.sizes.resize(self.sizes.len().max(parts), 0);
     }
@@ -150,12 +156,14 @@ fn preset(completion: Completion) -> Pointer {
     if completion == Completion::Optional { OPTIONAL_COMPLETION } else { null_mut() }
 }
 
-impl ListenComm for End {
+impl ListenComm for NetComm {
     fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
         let mut comm = null_mut();
         // SAFETY: see the module.
-        lend(offload, |lent| unsafe { self.table().accept(self.pointer(), &mut comm, lent) })?;
-        // SAFETY: the plugin has just made it.
+        with_device_handle(offload, |raw_handle| unsafe {
+            self.table().accept(self.pointer(), &mut comm, raw_handle)
+        })?;
+        // SAFETY: the plugin has just made this comm.
         Ok((!comm.is_null()).then(|| unsafe { Self::new(self.session(), comm, Slot::CloseRecv) } as _))
     }
 
@@ -164,7 +172,7 @@ impl ListenComm for End {
     }
 }
 
-impl Comm for End {
+impl Comm for NetComm {
     unsafe fn device_mr(&mut self, mr: Mr) -> Result<Option<Mr>> {
         let table = self.table();
         // SAFETY: see the module.
@@ -172,13 +180,13 @@ impl Comm for End {
     }
 
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
-        let ((table, _, room), mut done) = (self.parts(), 0);
-        room.fit(1);
-        room.sizes.fill(0);
+        let ((table, _, scratch), mut done) = (self.parts(), 0);
+        scratch.fit(1);
+        scratch.sizes.fill(0);
         // SAFETY: see the module. No request of this comm has more parts than there are sizes.
-        unsafe { table.test(request.pointer(), &mut done, room.sizes.as_mut_ptr()) }?;
+        unsafe { table.test(request.pointer(), &mut done, scratch.sizes.as_mut_ptr()) }?;
         if done != 0 {
-            for (size, &given) in sizes.into_iter().flatten().zip(&room.sizes) {
+            for (size, &given) in sizes.into_iter().flatten().zip(&scratch.sizes) {
                 *size = given.try_into().map_err(|_| Failure::gave(Slot::Test, format_args!("the size {given}")))?;
             }
         }
@@ -190,7 +198,7 @@ impl Comm for End {
     }
 }
 
-impl SendComm for End {
+impl SendComm for NetComm {
     unsafe fn isend(&mut self, part: Part, completion: Completion) -> Result<Option<Request>> {
         let mut request = preset(completion);
         // SAFETY: see the module.
@@ -199,22 +207,22 @@ impl SendComm for End {
     }
 }
 
-impl RecvComm for End {
+impl RecvComm for NetComm {
     unsafe fn irecv(&mut self, parts: &[Part], completion: Completion) -> Result<Option<Request>> {
         let mut request = preset(completion);
-        let (table, comm, room) = self.parts();
-        room.fit(parts.len());
+        let (table, comm, scratch) = self.parts();
+        scratch.fit(parts.len());
         // SAFETY: see the module.
-        unsafe { table.irecv(comm, parts, &mut room.arrays, &mut request) }?;
+        unsafe { table.irecv(comm, parts, &mut scratch.arrays, &mut request) }?;
         Ok(Request::from_pointer(request))
     }
 
     unsafe fn iflush(&mut self, parts: &[Part]) -> Result<Option<Request>> {
         let mut request = null_mut();
-        let (table, comm, room) = self.parts();
-        room.fit(parts.len());
+        let (table, comm, scratch) = self.parts();
+        scratch.fit(parts.len());
         // SAFETY: see the module.
-        unsafe { table.iflush(comm, parts, &mut room.arrays, &mut request) }?;
+        unsafe { table.iflush(comm, parts, &mut scratch.arrays, &mut request) }?;
         Ok(Request::from_pointer(request))
     }
 

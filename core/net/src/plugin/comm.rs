@@ -1,4 +1,4 @@
-//! What the comms of `ncclNet` and `ncclCollNet` have in common.
+//! The code that the comms of `ncclNet` and `ncclCollNet` share.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::abi::{Pointer, Slot};
 use super::raw::{Session, Table};
 use crate::seam::{Buffer, DmaBuf, ListenHandle, MemoryKind, Mr, Registrar};
 
-/// A plugin's comm of any kind, which keeps its session alive. `S` is what its adapter keeps with it.
+/// A plugin's comm of any kind, which keeps its session alive. `S` is the adapter's state for the comm.
 pub struct PluginComm<S = ()> {
     session: Arc<Session>,
     pointer: Pointer,
@@ -29,34 +29,34 @@ impl<S: Default> PluginComm<S> {
         }
     }
 
-    /// Takes charge of a comm.
+    /// Takes ownership of a comm.
     ///
     /// # Safety
-    /// It is a live comm of this session, and `closer` is the slot that closes its kind.
+    /// `pointer` is a live comm of this session, and `closer` is the slot that closes that kind of comm.
     pub unsafe fn new(session: &Arc<Session>, pointer: Pointer, closer: Slot) -> Box<Self> {
         Box::new(Self { session: session.clone(), pointer, closer, state: S::default() })
     }
 }
 
 impl<S> PluginComm<S> {
-    /// The session that it belongs to.
+    /// The session that the comm belongs to.
     pub fn session(&self) -> &Arc<Session> {
         &self.session
     }
 
-    /// The plugin's calls.
+    /// The plugin's table of functions.
     pub fn table(&self) -> &Table {
         self.session.table()
     }
 
-    /// The plugin's name for it.
+    /// The plugin's own pointer for the comm.
     pub fn pointer(&self) -> Pointer {
         self.pointer
     }
 
-    /// Closes it, even if that fails.
+    /// Closes the comm, which is gone even if the call fails.
     pub fn end(self) -> Result<()> {
-        // SAFETY: it is live, as closing consumes it.
+        // SAFETY: the comm is live, because closing consumes it.
         Ok(unsafe { self.table().close(self.closer, self.pointer) }?)
     }
 

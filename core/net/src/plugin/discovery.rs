@@ -31,11 +31,12 @@ pub struct Plugins(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Names and tables, by entry. Communicators share a table that is in use, so that an old one is initialised once.
+    /// The name and table of each loaded entry. Communicators share a table that is in use, so that a plugin older than
+    /// v11 is initialised only once.
     loaded: BTreeMap<String, (String, Weak<Table>)>,
-    /// What `NCCL_NET_PLUGIN_REF_COUNT` keeps loaded.
+    /// The plugins that `NCCL_NET_PLUGIN_REF_COUNT` keeps loaded.
     pinned: Vec<Arc<Plugin>>,
-    /// The first entry that served a communicator. It outlasts the library, and no other is tried after it.
+    /// The first entry that served a communicator. The choice outlasts the library, and no other entry is tried later.
     winner: Option<String>,
 }
 
@@ -80,7 +81,7 @@ impl Plugins {
     }
 }
 
-/// The entries of `NCCL_NET_PLUGIN`, unless it is unset. An empty value is a list, of nothing.
+/// The entries of `NCCL_NET_PLUGIN`, unless it is unset. An empty value gives an empty list.
 fn named_entries(context: &Context) -> Option<Vec<String>> {
     let name = PLUGIN.name();
     let Some(list) = context.text(&PLUGIN) else {
@@ -106,14 +107,14 @@ fn named_entries(context: &Context) -> Option<Vec<String>> {
 pub struct Candidates(Vec<Arc<Candidate>>);
 
 impl Candidates {
-    /// What to give to [`Transport::open`](crate::Transport::open).
+    /// The providers to pass to [`Transport::open`](crate::Transport::open).
     pub fn providers(&self) -> Vec<Arc<dyn Provider>> {
         self.0.iter().map(|candidate| candidate.clone() as _).collect()
     }
 
-    /// Takes note of the provider that the transport chose, and gives it if it is a plugin. The others are unloaded.
+    /// Records which provider the transport chose, and returns it if it is a plugin. The other plugins are unloaded.
     ///
-    /// Each plugin that the user named and that was passed over is a warning.
+    /// A warning is logged for each plugin that the user named and that was passed over.
     pub fn settle(self, chosen: &str) -> Option<Arc<Plugin>> {
         let position = self.0.iter().rposition(|it| it.has_started.load(Ordering::Relaxed) && it.name() == chosen);
         for Candidate { context, entry, is_named, .. } in
@@ -132,7 +133,7 @@ struct Candidate {
     plugins: Plugins,
     context: Context,
     entry: String,
-    /// Whether the user asked for it.
+    /// Whether the user named this plugin.
     is_named: bool,
     plugin: OnceLock<Option<Arc<Plugin>>>,
     has_started: AtomicBool,

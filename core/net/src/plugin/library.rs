@@ -1,4 +1,4 @@
-//! From a name to a loaded plugin.
+//! Finds and loads a plugin's library by name.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use ringlab_base::{Error, ErrorKind, Result};
 use super::abi::{NET, VERSIONS};
 use super::raw::Table;
 
-/// One build stands in for both libraries, so it knows both their prefixes. RCCL's comes first.
+/// One build stands in for both RCCL and NCCL, so it tries the prefixes of both. RCCL's prefix comes first.
 pub(super) const PREFIXES: [&str; 2] = ["librccl-net", "libnccl-net"];
 
 /// Opens an entry of `NCCL_NET_PLUGIN`: as it is given, or else as the `X` of `librccl-net-X.so` or `libnccl-net-X.so`.
 ///
-/// `STATIC_PLUGIN` is the running program. The error has the dynamic loader's words on each attempt.
+/// `STATIC_PLUGIN` is the running program. The error has the dynamic loader's message for each attempt.
 pub fn open_library(os: &Os, entry: &str) -> Result<Arc<dyn Library>> {
     if entry.eq_ignore_ascii_case("STATIC_PLUGIN") {
         return Ok(os.libraries.program());
@@ -32,7 +32,7 @@ pub fn open_library(os: &Os, entry: &str) -> Result<Arc<dyn Library>> {
 
 /// A library with an `ncclNet` table, as a [`Provider`](crate::seam::Provider).
 ///
-/// The library is unloaded when this and everything that was made from it have gone.
+/// The library is unloaded when this value and everything made from it have been dropped.
 pub struct Plugin {
     pub(super) name: String,
     pub(super) table: Arc<Table>,
@@ -50,12 +50,12 @@ impl Plugin {
         Ok(Self { name: table.name().unwrap_or_else(|| entry.to_owned()), table: Arc::new(table) })
     }
 
-    /// The ABI version of its `ncclNet` table.
+    /// The ABI version of the plugin's `ncclNet` table.
     pub fn version(&self) -> u32 {
         self.table.version()
     }
 
-    /// Its library, which may also have an `ncclCollNet` table.
+    /// The plugin's library, which may also have an `ncclCollNet` table.
     pub fn library(&self) -> &Arc<dyn Library> {
         self.table.library()
     }

@@ -1,6 +1,7 @@
 //! The logger that a plugin is given.
 //!
-//! Its C signature has no room for a context, so the logs that plugins write to are listed in the core's only global.
+//! The logger's C signature has no context argument, so the logs that plugins write to are listed in the core's only
+//! global.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
@@ -16,7 +17,7 @@ use super::abi::Logger;
 /// A longer line is cut, as it is upstream.
 const LINE_BYTES_MAX: usize = 1024;
 
-/// In the order of the bits of `ncclDebugLogSubSys`.
+/// The subsystems, in the order of the bits of `ncclDebugLogSubSys`.
 const SUBSYSTEMS: [Subsystem; 17] = {
     use Subsystem::*;
     [Init, Coll, P2p, Shm, Net, Graph, Tuning, Env, Alloc, Call, Proxy, Nvls, Bootstrap, Reg, Profile, Ras, Destroy]
@@ -28,13 +29,13 @@ thread_local! {
     static WARNING: Cell<Option<String>> = const { Cell::new(None) };
 }
 
-/// While it lives, plugins' lines may go to a context's log.
+/// A guard that lets plugins' log lines go to a context's log for as long as it lives.
 ///
-/// A line goes to the newest that its own thread started, or else to the newest of all.
+/// A line goes to the newest guard that the logging thread started, or else to the newest guard of all.
 pub struct Listening(Arc<(ThreadId, Context)>);
 
 impl Listening {
-    /// Starts to listen.
+    /// Starts to send plugins' log lines to the log of `context`.
     pub fn start(context: &Context) -> Self {
         let listener = Arc::new((thread::current().id(), context.clone()));
         LISTENERS.lock().push(listener.clone());
@@ -90,7 +91,7 @@ unsafe extern "C" fn write(
         _ => Level::Warn,
     };
     if level == Level::Warn {
-        // A thread that is ending has no call left to explain.
+        // The thread-local is gone only in a thread that is ending, which has no failed call left to explain.
         let _ = WARNING.try_with(|warning| warning.set(Some(text.to_owned())));
     }
     let (listeners, own) = (LISTENERS.lock(), thread::current().id());

@@ -1,6 +1,7 @@
-//! Naming a plugin's call that does not return.
+//! A watchdog that reports a call into a plugin that does not return.
 //!
-//! No call may block, but some do. The thread that made it can then neither time out nor say why, so another looks on.
+//! No call may block, but some do. A blocked thread can neither time out nor report the call, so another thread watches
+//! it.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -15,15 +16,15 @@ use super::abi::Slot;
 
 const TICK: Duration = Duration::from_millis(50);
 
-/// What one thread is calling. Only that thread writes it.
+/// The state of one thread's calls into plugins. Only that thread writes the state.
 #[derive(Default)]
 struct Caller {
-    /// Odd during a call.
-    crossings: AtomicU64,
+    /// How many times the thread has entered or left a call. The count is odd during a call.
+    transitions: AtomicU64,
     slot: AtomicU64,
 }
 
-/// Each caller, with its count at the last tick and for how many ticks that has stood.
+/// Each calling thread, with its transition count at the last tick and the number of ticks since that count changed.
 static CALLERS: Mutex<Vec<(Weak<Caller>, u64, u32)>> = Mutex::new(Vec::new());
 
 thread_local! {
@@ -34,17 +35,17 @@ thread_local! {
     };
 }
 
-/// Makes a call in the watchdog's sight.
+/// Makes a call that the watchdog can observe.
 #[inline]
 pub(super) fn watch<T>(slot: Slot, call: impl FnOnce() -> T) -> T {
-    let cross = |own: &Arc<Caller>| {
+    let record_transition = |own: &Arc<Caller>| {
         own.slot.store(slot as u64, Relaxed);
-        own.crossings.store(own.crossings.load(Relaxed) + 1, Relaxed);
+        own.transitions.store(own.transitions.load(Relaxed) + 1, Relaxed);
     };
     // In an exit handler the thread's values are gone.
-    let _ = OWN.try_with(cross);
+    let _ = OWN.try_with(record_transition);
     let result = call();
-    let _ = OWN.try_with(cross);
+    let _ = OWN.try_with(record_transition);
     result
 }
 
@@ -55,7 +56,7 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    /// The one that runs, or a new one that has this context's time-out and log.
+    /// The running watchdog, or else a new one with this context's time-out and log.
     pub(super) fn shared(context: &Context) -> Result<Arc<Self>> {
         static RUNNING: Mutex<Weak<Watchdog>> = Mutex::new(Weak::new());
         let mut running = RUNNING.lock();
@@ -67,7 +68,7 @@ impl Watchdog {
         let thread = thread::Builder::new().name("ringlab-watchdog".to_owned()).spawn(move || {
             while !until.load(Relaxed) {
                 thread::park_timeout(TICK);
-                look(&context, limit);
+                report_stuck_calls(&context, limit);
             }
         });
         let thread = Some(thread.map_err(|error| Error::system("starting a thread", error))?);
@@ -82,18 +83,18 @@ impl Drop for Watchdog {
         self.has_ended.store(true, Relaxed);
         let thread = self.thread.take().expect("it is dropped once");
         thread.thread().unpark();
-        // Its panic has been printed.
+        // If the thread panicked, the panic has already been printed.
         let _ = thread.join();
     }
 }
 
-/// Counting ticks leaves out any time in which the process was stopped.
-fn look(context: &Context, limit: Duration) {
+/// Reports each call that has reached `limit`. Counting ticks leaves out any time in which the process was stopped.
+fn report_stuck_calls(context: &Context, limit: Duration) {
     CALLERS.lock().retain_mut(|(caller, seen, ticks)| {
         let Some(caller) = caller.upgrade() else { return false };
-        let crossings = caller.crossings.load(Relaxed);
-        *ticks = if std::mem::replace(seen, crossings) == crossings { ticks.saturating_add(1) } else { 0 };
-        if crossings % 2 == 1 && u128::from(*ticks) == limit.as_nanos().div_ceil(TICK.as_nanos()) {
+        let transitions = caller.transitions.load(Relaxed);
+        *ticks = if std::mem::replace(seen, transitions) == transitions { ticks.saturating_add(1) } else { 0 };
+        if transitions % 2 == 1 && u128::from(*ticks) == limit.as_nanos().div_ceil(TICK.as_nanos()) {
             let (slot, after) = (Slot::ALL[caller.slot.load(Relaxed) as usize], timeout::exceeded(limit));
             context
                 .log()

@@ -14,10 +14,10 @@ pub use types::{
 
 /// A plugin, or the built-in socket provider.
 pub trait Provider: Send + Sync {
-    /// The name that `NCCL_NET` selects it by.
+    /// The name by which `NCCL_NET` selects the provider.
     fn name(&self) -> &str;
 
-    /// Starts it for one communicator. It fails if there is no usable device.
+    /// Starts the provider for one communicator. The call fails if there is no usable device.
     fn init(&self, context: &Context, config: &InitConfig) -> Result<Box<dyn Net>>;
 }
 
@@ -32,7 +32,7 @@ pub trait Net: Send + Sync {
     /// Starts to listen for one connection, and fills in the handle that its sender needs.
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>>;
 
-    /// Moves a connection on. Every retry gets the same `handle` and `offload`, so progress may be kept in them.
+    /// Advances a connection. Every retry gets the same `handle` and `offload`, so progress may be kept in them.
     ///
     /// `offload` is `None` where the caller wants no device handle. An attempt that is never finished ends with
     /// [`Net::finalize`]. A comm that a C plugin set before it failed is closed by its binding.
@@ -53,16 +53,16 @@ pub trait Net: Send + Sync {
         Ok(())
     }
 
-    /// Ends the context, even if it fails.
+    /// Ends the context, which is gone even if the call fails.
     fn finalize(self: Box<Self>) -> Result<()>;
 }
 
 /// The receiver's side of a connection that is not made yet.
 pub trait ListenComm: Send {
-    /// Moves the connection on. The comm outlives the listener. `offload` is as in [`Net::connect`].
+    /// Advances the connection. The comm outlives the listener. `offload` is as in [`Net::connect`].
     fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>>;
 
-    /// Stops listening, with or without a connection, even if it fails: `closeListen`.
+    /// `closeListen`: stops listening, with or without a connection. The listener is gone even if the call fails.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
@@ -76,7 +76,8 @@ pub trait Registrar: Send {
         if kind == MemoryKind::Host { Ok(Mr::NULL) } else { Err(absent("way to GPU memory")) }
     }
 
-    /// The same through a DMA-BUF: `regMrDmaBuf`. A device that offers [`MemorySupport::dma_buf`] has it.
+    /// Registers a buffer through a DMA-BUF: `regMrDmaBuf`. A device that reports [`MemorySupport::dma_buf`] has this
+    /// call.
     ///
     /// # Safety
     /// As [`Registrar::register`], and `dma_buf` is an export of that buffer.
@@ -84,16 +85,16 @@ pub trait Registrar: Send {
         Err(absent("regMrDmaBuf"))
     }
 
-    /// Ends a registration of either kind, even if it fails: `deregMr`.
+    /// `deregMr`: ends a registration of either kind. The registration is gone even if the call fails.
     ///
     /// # Safety
-    /// `mr` is a live registration of this comm. If a request that uses it is pending, none is tested again.
+    /// `mr` is a live registration of this comm. If a pending request uses `mr`, no request is tested again.
     unsafe fn deregister(&mut self, _mr: Mr) -> Result<()> {
         Ok(())
     }
 }
 
-/// What both ends of a connection can do.
+/// The calls that the sending and the receiving comm both have.
 pub trait Comm: Registrar {
     /// The form of a registration that device code uses: `getDeviceMr`. `None` if the provider has no such call.
     ///
@@ -103,7 +104,8 @@ pub trait Comm: Registrar {
         Ok(None)
     }
 
-    /// Whether a request is done. It says so once, and then writes the true size of each part into `sizes`.
+    /// Whether a request is done. Completion is reported only once, and the true size of each part is then written into
+    /// `sizes`.
     ///
     /// A provider may do all its work here, and testing only the oldest request is enough.
     ///
@@ -111,7 +113,8 @@ pub trait Comm: Registrar {
     /// `request` is this comm's, and has not been reported done. `sizes` has an element for each of its parts.
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool>;
 
-    /// Closes the comm, even if it fails: `closeSend` or `closeRecv`. Requests may be pending, registrations may not.
+    /// `closeSend` or `closeRecv`: closes the comm, which is gone even if the call fails. Requests may still be
+    /// pending, but no registration may remain.
     fn close(self: Box<Self>) -> Result<()>;
 }
 
@@ -134,7 +137,8 @@ pub trait RecvComm: Comm {
     /// is done or the comm is closed.
     unsafe fn irecv(&mut self, parts: &[Part], completion: Completion) -> Result<Option<Request>>;
 
-    /// Makes received data visible to the GPU. `None` means that it is already, and is not retried.
+    /// Makes received data visible to the GPU. `None` means that the data is already visible, so the call is not
+    /// retried.
     ///
     /// # Safety
     /// Each part's registration covers its buffer, which may be empty.
@@ -148,7 +152,7 @@ pub trait RecvComm: Comm {
         Ok(())
     }
 
-    /// Whether it has [`RecvComm::flag_next_receive`]. The C interface has no place for either call.
+    /// Whether the comm supports [`RecvComm::flag_next_receive`]. The C interface has no place for either call.
     fn writes_flags(&self) -> bool {
         false
     }

@@ -16,11 +16,11 @@ pub type ListenHandle = [u8; HANDLE_BYTES];
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InitConfig {
-    /// The same on every rank of the communicator.
+    /// An id that is the same on every rank of the communicator.
     pub comm_id: u64,
     /// The network's traffic class. `None` is -1 in C.
     pub traffic_class: Option<i32>,
-    /// An address that the job is known to reach, such as its root's. The C interface has no place for it.
+    /// An address that the job is known to reach, such as its root's. The C interface has no field for this address.
     pub towards: Option<IpAddr>,
 }
 
@@ -66,13 +66,13 @@ impl Offload {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Properties {
-    /// Such as `mlx5_0`.
+    /// The device's name, such as `mlx5_0`.
     pub name: String,
-    /// Its directory in sysfs. A virtual interface has none.
+    /// The device's directory in sysfs. A virtual interface has none.
     pub pci_path: Option<PathBuf>,
-    /// Devices with the same one share a port.
+    /// The device's GUID. Devices with the same GUID share a port.
     pub guid: u64,
-    /// The memory that it can register.
+    /// The memory that the device can register.
     pub memory: MemorySupport,
     /// Whether registering part of a registered range, on any comm, is cheap.
     pub registration_is_global: bool,
@@ -88,9 +88,9 @@ pub struct Properties {
     pub max_comms: i32,
     /// The most buffers in one receive.
     pub max_recvs: i32,
-    /// Its device offload.
+    /// The device's device offload.
     pub offload: Offload,
-    /// The physical devices that it is made of: `vProps`.
+    /// The physical devices that make up this device: `vProps`.
     pub members: Vec<i32>,
     /// The largest send.
     pub max_p2p_bytes: usize,
@@ -98,9 +98,9 @@ pub struct Properties {
     pub max_coll_bytes: usize,
     /// The most operations in one multi-request.
     pub max_multi_request_size: i32,
-    /// Its rail, or -1.
+    /// The device's rail, or -1.
     pub rail_id: i16,
-    /// Its plane, or -1.
+    /// The device's plane, or -1.
     pub plane_id: i16,
 }
 
@@ -132,7 +132,7 @@ impl Default for Properties {
 /// What a provider with offload hands to device code: `ncclNetDeviceHandle_t`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeviceHandle {
-    /// The offload that it is for.
+    /// The offload that the handle is for.
     pub offload: Offload,
     /// The provider's own record.
     pub record: Buffer,
@@ -143,9 +143,9 @@ pub struct DeviceHandle {
 /// A range of host or GPU addresses. Make the address of a pointer with `expose_provenance`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Buffer {
-    /// Where it starts.
+    /// The address of the first byte.
     pub address: usize,
-    /// How long it is.
+    /// The length of the range.
     pub bytes: usize,
 }
 
@@ -160,12 +160,12 @@ impl Buffer {
         Self { address: bytes.as_mut_ptr().expose_provenance(), bytes: bytes.len() }
     }
 
-    /// Its first byte.
+    /// A pointer to the first byte.
     pub fn pointer(self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.address)
     }
 
-    /// Whether `other` lies wholly inside it.
+    /// Whether `other` lies wholly inside this range.
     pub fn contains(self, other: Self) -> bool {
         other.address.checked_sub(self.address).and_then(|start| self.bytes.checked_sub(start)) >= Some(other.bytes)
     }
@@ -176,7 +176,7 @@ impl Buffer {
 pub struct DmaBuf {
     /// The file descriptor.
     pub descriptor: i32,
-    /// Where the buffer starts in it.
+    /// The buffer's offset in the DMA-BUF.
     pub offset: u64,
 }
 
@@ -185,7 +185,7 @@ pub struct DmaBuf {
 pub struct Mr(pub usize);
 
 impl Mr {
-    /// What a provider that needs no registration gives.
+    /// The registration that a provider returns if it needs none.
     pub const NULL: Self = Self(0);
 }
 
@@ -196,7 +196,7 @@ pub struct Request(pub NonZeroUsize);
 /// One buffer of a send, a receive or a flush.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Part {
-    /// The bytes. For a receive, its length is the capacity.
+    /// The memory to transfer. For a receive, the length is the capacity.
     pub buffer: Buffer,
     /// Pairs a send with one buffer of a receive. A flush ignores it.
     pub tag: i32,
@@ -207,10 +207,10 @@ pub struct Part {
 /// Whether the caller relies on `test` to learn that data has arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Completion {
-    /// It does.
+    /// The caller relies on `test`.
     #[default]
     Required,
-    /// It watches the buffer, so the provider may finish early: `NCCL_NET_OPTIONAL_RECV_COMPLETION`.
+    /// The caller polls the buffer, so the provider may finish early: `NCCL_NET_OPTIONAL_RECV_COMPLETION`.
     Optional,
 }
 
@@ -249,7 +249,7 @@ impl Attributes {
 }
 
 impl Properties {
-    /// The device as the choice of a NIC sees it, after `NCCL_TOPO_FILE` has had its say.
+    /// The device as NIC selection sees it, with the overrides of `NCCL_TOPO_FILE` applied.
     pub fn in_topology(&self, topology: &ringlab_topo::Topology, gpu_memory: bool) -> ringlab_topo::NetDevice {
         let (pci_path, speed_mbps) = (self.pci_path.clone(), self.speed_mbps.try_into().unwrap_or(0));
         topology.amend(&self.name, ringlab_topo::NetDevice { pci_path, speed_mbps, gpu_memory })

@@ -1,4 +1,4 @@
-//! The receiver's way to a connection. Anyone can reach the port, so a caller counts only once it shows the cookie.
+//! Accepting a connection. Anyone can reach the port, so a connection counts only once it has sent the cookie.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,12 +7,12 @@ use ringlab_base::log::Subsystem;
 use ringlab_base::os::{Address, Interface, Listener, Stream};
 use ringlab_base::{Context, Error, Result};
 
-use super::dial::{Cookie, write_handle};
+use super::connect::{Cookie, write_handle};
 use super::{attempt, recv};
 use crate::seam::{DeviceHandle, ListenComm, ListenHandle, RecvComm};
 
-/// How many callers may owe their cookie at once. One more pushes out the oldest.
-const CALLERS_MAX: usize = 64;
+/// How many connections may be waiting to send their cookie. One more evicts the oldest.
+const PENDING_MAX: usize = 64;
 
 pub(super) fn open(context: &Context, interface: &Interface, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
     let mut cookie = Cookie::default();
@@ -21,72 +21,78 @@ pub(super) fn open(context: &Context, interface: &Interface, handle: &mut Listen
     let listener = listener.map_err(|error| Error::system(format_args!("listening on {}", interface.name), error))?;
     let Address::Tcp(address) = listener.address() else { unreachable!("a TCP listener has a TCP address") };
     write_handle(handle, address, cookie);
-    Ok(Box::new(Listening { context: context.clone(), listener, cookie, callers: VecDeque::new() }))
+    Ok(Box::new(SocketListenComm { context: context.clone(), listener, cookie, pending: VecDeque::new() }))
 }
 
-struct Listening {
+struct SocketListenComm {
     context: Context,
     listener: Box<dyn Listener>,
     cookie: Cookie,
-    callers: VecDeque<Caller>,
+    pending: VecDeque<PendingConnection>,
 }
 
-struct Caller {
+struct PendingConnection {
     stream: Box<dyn Stream>,
-    shown: Cookie,
-    shown_bytes: usize,
+    received: Cookie,
+    received_bytes: usize,
 }
 
-impl Listening {
-    /// Reads what a caller has sent. The peer's stream comes back, a slow caller is queued, and a stranger is dropped.
-    fn hear(&mut self, mut caller: Caller) -> Result<Option<Box<dyn Stream>>> {
-        while caller.shown_bytes < self.cookie.len() {
-            match attempt("reading a cookie", caller.stream.recv(&mut caller.shown[caller.shown_bytes..])) {
+impl SocketListenComm {
+    /// Reads a connection's cookie. Returns the stream if the cookie is right, queues the connection if the cookie is
+    /// incomplete, and drops the connection otherwise.
+    fn read_cookie(&mut self, mut connection: PendingConnection) -> Result<Option<Box<dyn Stream>>> {
+        while connection.received_bytes < self.cookie.len() {
+            match attempt(
+                "reading a cookie",
+                connection.stream.recv(&mut connection.received[connection.received_bytes..]),
+            ) {
                 Ok(None) => {
-                    if self.callers.len() == CALLERS_MAX {
-                        self.callers.pop_front();
-                        self.dismiss("stayed silent");
+                    if self.pending.len() == PENDING_MAX {
+                        self.pending.pop_front();
+                        self.log_dropped("stayed silent");
                     }
-                    self.callers.push_back(caller);
+                    self.pending.push_back(connection);
                     return Ok(None);
                 }
-                Ok(Some(bytes @ 1..)) => caller.shown_bytes += bytes,
-                // Trouble on this host may have struck the peer's stream, and nobody would call again.
+                Ok(Some(bytes @ 1..)) => connection.received_bytes += bytes,
+                // A local failure may have hit the real peer's stream, and the peer would not connect again.
                 Err(error) if error.kind() == ringlab_base::ErrorKind::System => return Err(error),
                 _ => {
-                    self.dismiss("hung up");
+                    self.log_dropped("hung up");
                     return Ok(None);
                 }
             }
         }
         // All bytes are compared at once, so that the time taken says nothing about a guess.
-        if u128::from_ne_bytes(caller.shown) == u128::from_ne_bytes(self.cookie) {
-            return Ok(Some(caller.stream));
+        if u128::from_ne_bytes(connection.received) == u128::from_ne_bytes(self.cookie) {
+            return Ok(Some(connection.stream));
         }
-        self.dismiss("showed the wrong cookie");
+        self.log_dropped("showed the wrong cookie");
         Ok(None)
     }
 
-    fn dismiss(&self, reason: &str) {
+    fn log_dropped(&self, reason: &str) {
         self.context.log().info(Subsystem::Net, format_args!("NET/Socket: dropped a caller that {reason}"));
     }
 }
 
-impl ListenComm for Listening {
+impl ListenComm for SocketListenComm {
     fn accept(&mut self, _offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
-        for caller in std::mem::take(&mut self.callers) {
-            if let Some(stream) = self.hear(caller)? {
+        for connection in std::mem::take(&mut self.pending) {
+            if let Some(stream) = self.read_cookie(connection)? {
                 return Ok(Some(recv::open(stream)));
             }
         }
-        // A bounded number at a time, so that a flood cannot keep this call from returning.
-        for _ in 0..CALLERS_MAX {
+        // Only a bounded number of connections is accepted, so that a flood cannot keep this call from returning.
+        for _ in 0..PENDING_MAX {
             let stream = match self.listener.accept() {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
                 outcome => attempt("accepting a connection", outcome)?,
             };
             let Some(stream) = stream else { return Ok(None) };
-            if let Some(stream) = self.hear(Caller { stream, shown: Cookie::default(), shown_bytes: 0 })? {
+            if let Some(stream) =
+                self.read_cookie(PendingConnection { stream, received: Cookie::default(), received_bytes: 0 })?
+            {
                 return Ok(Some(recv::open(stream)));
             }
         }

@@ -3,7 +3,7 @@
 //! The sender first presents the cookie from the listener's handle. After that each message is a 32-bit little-endian
 //! length and the payload.
 
-mod dial;
+mod connect;
 mod listen;
 mod queue;
 mod recv;
@@ -41,7 +41,7 @@ impl Provider for SocketProvider {
         for (device, Interface { name, address, .. }) in interfaces.iter().enumerate() {
             context.log().info(Subsystem::Net, format_args!("NET/Socket: device {device} is {name} ({address})"));
         }
-        Ok(Box::new(SocketNet { context: context.clone(), interfaces, dials: Mutex::default() }))
+        Ok(Box::new(SocketNet { context: context.clone(), interfaces, attempts: Mutex::default() }))
     }
 }
 
@@ -49,7 +49,7 @@ struct SocketNet {
     context: Context,
     interfaces: Vec<Interface>,
     /// Connections that have not yet presented their cookie.
-    dials: Mutex<BTreeMap<dial::Cookie, dial::Dial>>,
+    attempts: Mutex<BTreeMap<connect::Cookie, connect::ConnectState>>,
 }
 
 impl SocketNet {
@@ -91,7 +91,7 @@ impl Net for SocketNet {
         handle: &mut ListenHandle,
         _offload: Option<&mut DeviceHandle>,
     ) -> Result<Option<Box<dyn SendComm>>> {
-        let stream = dial::advance(self.context.os(), self.interface(device)?, handle, &mut self.dials.lock())?;
+        let stream = connect::advance(self.context.os(), self.interface(device)?, handle, &mut self.attempts.lock())?;
         Ok(stream.map(send::open))
     }
 
@@ -100,7 +100,8 @@ impl Net for SocketNet {
     }
 }
 
-/// What a socket call gave, or `None` if it is to be made again later. A failure that the peer caused is remote.
+/// The result of a socket call, or `None` if the call must be retried. A failure that the peer caused is a remote
+/// error.
 #[track_caller]
 fn attempt<T>(call: &str, outcome: io::Result<T>) -> Result<Option<T>> {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionRefused, ConnectionReset, Interrupted, WouldBlock};

@@ -1,4 +1,4 @@
-//! The requests of one comm. They finish in the order of posting, and may be tested in any.
+//! The requests of one comm. They finish in the order of posting, and may be tested in any order.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -30,7 +30,8 @@ impl Queue {
         })
     }
 
-    /// Works on the requests up to this one. `work` moves a message, and gives its size once all of it has moved.
+    /// Advances the requests up to `request`. `work` transfers a message, and returns its size once the message is
+    /// complete.
     pub(super) fn test(
         &mut self,
         request: Request,

@@ -26,34 +26,34 @@ struct Reader {
     stream: Box<dyn Stream>,
     ahead: Vec<u8>,
     unread: Range<usize>,
-    /// The part of the current message that has not arrived, once its header has.
+    /// The part of the current message that has not arrived, once its header has arrived.
     missing: Option<Range<usize>>,
 }
 
 impl Reader {
-    fn read(&mut self, room: &mut [u8]) -> Result<Option<usize>> {
+    fn read(&mut self, destination: &mut [u8]) -> Result<Option<usize>> {
         if self.missing.is_none() {
-            self.missing = self.start(room)?;
+            self.missing = self.start(destination)?;
         }
         let Some(missing) = &mut self.missing else { return Ok(None) };
         while missing.start < missing.end {
-            let Some(bytes) = receive(&mut *self.stream, &mut room[missing.clone()])? else { return Ok(None) };
+            let Some(bytes) = receive(&mut *self.stream, &mut destination[missing.clone()])? else { return Ok(None) };
             missing.start += bytes;
         }
         Ok(self.missing.take().map(|message| message.end))
     }
 
     /// Reads a header, and delivers as much of its payload as came with it.
-    fn start(&mut self, room: &mut [u8]) -> Result<Option<Range<usize>>> {
+    fn start(&mut self, destination: &mut [u8]) -> Result<Option<Range<usize>>> {
         loop {
             if let Some((header, arrived)) = self.ahead[self.unread.clone()].split_first_chunk::<HEADER_BYTES>() {
                 let bytes = u32::from_le_bytes(*header) as usize;
-                if bytes > room.len() {
-                    let cause = format!("a message of {bytes} bytes came for a receive of {} bytes", room.len());
+                if bytes > destination.len() {
+                    let cause = format!("a message of {bytes} bytes came for a receive of {} bytes", destination.len());
                     return Err(Error::new(ErrorKind::InvalidUsage, cause));
                 }
                 let copied = arrived.len().min(bytes);
-                room[..copied].copy_from_slice(&arrived[..copied]);
+                destination[..copied].copy_from_slice(&arrived[..copied]);
                 self.unread.start += HEADER_BYTES + copied;
                 return Ok(Some(copied..bytes));
             }
@@ -65,8 +65,8 @@ impl Reader {
     }
 }
 
-fn receive(stream: &mut dyn Stream, room: &mut [u8]) -> Result<Option<usize>> {
-    match attempt("recv", stream.recv(room))? {
+fn receive(stream: &mut dyn Stream, destination: &mut [u8]) -> Result<Option<usize>> {
+    match attempt("recv", stream.recv(destination))? {
         Some(0) => Err(Error::new(ErrorKind::Remote, "the sender closed the connection")),
         bytes => Ok(bytes),
     }

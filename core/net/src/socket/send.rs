@@ -9,7 +9,7 @@ use super::queue::Queue;
 use super::{HEADER_BYTES, attempt};
 use crate::seam::{Comm, Completion, Part, Registrar, Request, SendComm};
 
-/// What the properties give as `max_p2p_bytes`.
+/// The largest send, which the properties report as `max_p2p_bytes`.
 const MESSAGE_BYTES_MAX: usize = 1 << 30;
 
 pub(super) fn open(stream: Box<dyn Stream>) -> Box<dyn SendComm> {
@@ -23,7 +23,7 @@ struct Sender {
 
 struct Writer {
     stream: Box<dyn Stream>,
-    /// How much of the current message has left, header included.
+    /// How much of the current message has been sent, header included.
     sent_bytes: usize,
 }
 

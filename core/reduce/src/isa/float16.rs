@@ -3,7 +3,7 @@
 use super::arch::{narrow_eight, widen_eight};
 use crate::element::Element;
 
-/// On x86, only a target that has F16C may use it.
+/// On x86, only a target that has F16C may use this type.
 pub(super) struct HardwareFloat16;
 
 impl Element for HardwareFloat16 {

@@ -17,7 +17,8 @@ pub const LIBRARY_NAMES: [&str; 3] = ["libamdhip64.so.7", "libamdhip64.so.6", "l
 /// HIP 6 brought this function, and with it the layouts that are used here.
 const HIP_6_MARK: &str = "hipGetDevicePropertiesR0600";
 
-/// Calls a macro with the signature of each function of [`Hip`], whose types are in this module. All return a [`Status`].
+/// Calls a macro with the signature of each function of [`Hip`], whose types are in this module. All return a
+/// [`Status`].
 #[macro_export]
 macro_rules! with_hip_functions {
     ($callback:ident! { $($before:tt)* }) => {

@@ -6,47 +6,48 @@ use ringlab_fake_amdsmi::FakeAmdSmi;
 use ringlab_fake_machine::Machine;
 use rstest::rstest;
 
-use crate::rig::{Rig, addresses, at};
+use crate::fixture::{Fixture, addresses, at};
 
 const TWO_UNDER_WSL2: &str = "{extends: wsl2, gpus: [{bdf: '09:00.0'}, {bdf: '03:00.0'}]}";
 
-fn with_runtime(rig: &Rig) -> ringlab_base::Result<Smi> {
-    let context = rig.os.context();
+fn with_runtime(fixture: &Fixture) -> ringlab_base::Result<Smi> {
+    let context = fixture.os.context();
     Smi::open(
         &context,
-        &Seams { amd_smi: None, runtime: Some(ringlab_fake_rocmwrap::runtime(rig.os.process(), &context)) },
+        &Seams { amd_smi: None, runtime: Some(ringlab_fake_rocmwrap::runtime(fixture.os.process(), &context)) },
     )
 }
 
 #[test]
 fn sysfs_is_the_default_and_loads_no_library() {
-    let rig = Rig::sysfs("mi300x-8");
-    let smi = rig.open();
-    assert_eq!((smi.source(), rig.calls("dlopen")), (Source::Sysfs, 0));
+    let fixture = Fixture::sysfs("mi300x-8");
+    let smi = fixture.open();
+    assert_eq!((smi.source(), fixture.calls("dlopen")), (Source::Sysfs, 0));
     smi.close().unwrap();
-    rig.assert_quiet();
+    fixture.assert_quiet();
     assert_eq!(PARAMETERS.iter().map(|param| param.name()).collect::<Vec<_>>(), ["RCCL_USE_AMD_SMI_LIB"]);
 }
 
 #[test]
 fn hip_is_not_asked_where_there_is_a_driver() {
-    assert_eq!(with_runtime(&Rig::sysfs("radeon")).unwrap().source(), Source::Sysfs);
+    assert_eq!(with_runtime(&Fixture::sysfs("radeon")).unwrap().source(), Source::Sysfs);
 }
 
 #[test]
 fn a_library_that_the_caller_has_is_not_loaded_again() {
-    let rig = Rig::library("mi300x-8");
-    let smi = Smi::open(&rig.os.context(), &Seams { amd_smi: FakeAmdSmi::seam(rig.os.process()), runtime: None });
-    assert_eq!((smi.unwrap().source(), rig.calls("dlopen")), (Source::Library, 0));
+    let fixture = Fixture::library("mi300x-8");
+    let smi =
+        Smi::open(&fixture.os.context(), &Seams { amd_smi: FakeAmdSmi::seam(fixture.os.process()), runtime: None });
+    assert_eq!((smi.unwrap().source(), fixture.calls("dlopen")), (Source::Library, 0));
 }
 
 #[test]
 fn the_library_and_sysfs_agree_with_each_other_and_the_machine_on_every_preset() {
     for name in Machine::preset_names().filter(|name| !["wsl2", "cpu-only"].contains(name)) {
-        let rig = Rig::sysfs(name);
-        let sysfs = rig.open();
-        rig.os.set_variable("RCCL_USE_AMD_SMI_LIB", "1");
-        let (library, machine) = (rig.open(), rig.lab.machine());
+        let fixture = Fixture::sysfs(name);
+        let sysfs = fixture.open();
+        fixture.os.set_variable("RCCL_USE_AMD_SMI_LIB", "1");
+        let (library, machine) = (fixture.open(), fixture.lab.machine());
         assert_eq!((sysfs.source(), library.source()), (Source::Sysfs, Source::Library));
         assert_eq!([sysfs.devices().len(), library.devices().len()], [machine.gpu_count(); 2], "{name}");
         let own: Vec<_> = machine.gpus.iter().map(|gpu| sysfs.index_of(gpu.bdf).unwrap()).collect();
@@ -71,14 +72,14 @@ fn the_library_and_sysfs_agree_with_each_other_and_the_machine_on_every_preset()
             }
         }
         drop(library);
-        rig.lab.assert_clean();
+        fixture.lab.assert_clean();
     }
 }
 
 #[test]
 fn f8_partitions_are_distinct_devices_with_xgmi_between_them() {
-    Rig::both("{extends: mi300x-8-cpx, gpus: [{bdf: '03:00.0', partitions: 4}]}", |rig| {
-        let smi = rig.open();
+    Fixture::both("{extends: mi300x-8-cpx, gpus: [{bdf: '03:00.0', partitions: 4}]}", |fixture| {
+        let smi = fixture.open();
         assert_eq!(addresses(&smi), ["0000:03:00.0", "0000:03:00.1", "0000:03:00.2", "0000:03:00.3"]);
         for index in 1..4 {
             assert_eq!(smi.index_of(smi.devices()[index].address).unwrap(), index);
@@ -91,8 +92,8 @@ fn f8_partitions_are_distinct_devices_with_xgmi_between_them() {
 fn bug_5_every_device_number_and_a_wide_domain_resolve() {
     let slots: Vec<_> = (0..32).map(|device| format!("1002a:c3:{device:02x}.3")).collect();
     let gpus: Vec<_> = slots.iter().map(|slot| format!("{{bdf: '{slot}'}}")).collect();
-    Rig::both(&format!("gpus: [{}]", gpus.join(", ")), |rig| {
-        let smi = rig.open();
+    Fixture::both(&format!("gpus: [{}]", gpus.join(", ")), |fixture| {
+        let smi = fixture.open();
         assert_eq!(addresses(&smi), slots);
         assert!(slots.iter().map(|slot| smi.index_of(at(slot)).unwrap()).eq(0..32));
     });
@@ -100,11 +101,11 @@ fn bug_5_every_device_number_and_a_wide_domain_resolve() {
 
 #[test]
 fn an_address_with_no_gpu_is_an_error_that_names_it() {
-    Rig::both("mi300x-8", |rig| {
-        let error = rig.open().index_of(at("0001:0c:00.0")).unwrap_err();
+    Fixture::both("mi300x-8", |fixture| {
+        let error = fixture.open().index_of(at("0001:0c:00.0")).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Internal);
         assert!(error.to_string().contains("0001:0c:00.0"), "{error}");
-        rig.assert_logged(&format!("WARN {error}"));
+        fixture.assert_logged(&format!("WARN {error}"));
     });
 }
 
@@ -116,21 +117,23 @@ fn bug_6_a_link_to_an_unknown_gpu_names_that_side_and_asks_nothing(
     #[case] to: usize,
     #[case] line: &str,
 ) {
-    Rig::both("radeon", |rig| {
-        assert_eq!(rig.open().link(from, to).unwrap_err().kind(), ErrorKind::Internal);
-        assert_eq!((rig.log(), rig.calls("amdsmi_topo_get_link_type")), (vec![line.to_owned()], 0));
+    Fixture::both("radeon", |fixture| {
+        assert_eq!(fixture.open().link(from, to).unwrap_err().kind(), ErrorKind::Internal);
+        assert_eq!((fixture.log(), fixture.calls("amdsmi_topo_get_link_type")), (vec![line.to_owned()], 0));
     });
 }
 
 #[test]
 fn an_unknown_gpu_has_no_firmware() {
-    Rig::both("radeon", |rig| assert_eq!(rig.open().firmware_version(2).unwrap_err().kind(), ErrorKind::Internal));
+    Fixture::both("radeon", |fixture| {
+        assert_eq!(fixture.open().firmware_version(2).unwrap_err().kind(), ErrorKind::Internal)
+    });
 }
 
 #[test]
 fn f10_under_wsl2_the_runtime_lists_the_gpus_whatever_the_parameter_says() {
-    Rig::both(TWO_UNDER_WSL2, |rig| {
-        let smi = with_runtime(&rig).unwrap();
+    Fixture::both(TWO_UNDER_WSL2, |fixture| {
+        let smi = with_runtime(&fixture).unwrap();
         assert_eq!(
             (smi.source(), addresses(&smi)),
             (Source::Runtime, vec!["0000:09:00.0".into(), "0000:03:00.0".into()])
@@ -141,40 +144,40 @@ fn f10_under_wsl2_the_runtime_lists_the_gpus_whatever_the_parameter_says() {
         let Link { kind, hops, count, .. } = smi.link(0, 1).unwrap();
         assert_eq!((kind, hops, count), (LinkKind::Unknown, 1, 1));
         assert_eq!((smi.firmware_version(1).unwrap(), smi.fabric(1).unwrap()), (0, None));
-        assert_eq!((rig.calls("amdsmi_init"), rig.calls("opendir")), (0, 0));
+        assert_eq!((fixture.calls("amdsmi_init"), fixture.calls("opendir")), (0, 0));
     });
 }
 
 #[test]
 fn the_nvml_stand_in_knows_none_of_the_runtimes_gpus_and_that_is_no_warning() {
-    let rig = Rig::sysfs(TWO_UNDER_WSL2);
-    rig.os.set_variable("NCCL_DEBUG", "INFO").set_variable("NCCL_DEBUG_SUBSYS", "GRAPH");
-    assert_eq!(with_runtime(&rig).unwrap().devices().len(), 2);
-    rig.assert_logged(
+    let fixture = Fixture::sysfs(TWO_UNDER_WSL2);
+    fixture.os.set_variable("NCCL_DEBUG", "INFO").set_variable("NCCL_DEBUG_SUBSYS", "GRAPH");
+    assert_eq!(with_runtime(&fixture).unwrap().devices().len(), 2);
+    fixture.assert_logged(
         "INFO GPU 1 has no known links or firmware: nvmlDeviceGetHandleByPciBusId(0000:03:00.0): there is no NVML",
     );
 }
 
 #[test]
 fn under_wsl2_with_no_runtime_there_are_no_gpus() {
-    let rig = Rig::library("wsl2");
-    rig.os.set_variable("NCCL_DEBUG", "INFO");
-    let smi = rig.open();
-    assert_eq!((smi.source(), smi.devices().len(), rig.calls("dlopen")), (Source::Runtime, 0, 0));
-    rig.assert_logged("INFO /dev/dxg exists, so this is WSL2, and there is no GPU runtime to ask");
-    rig.assert_logged("INFO GPUs found by Runtime: 0");
+    let fixture = Fixture::library("wsl2");
+    fixture.os.set_variable("NCCL_DEBUG", "INFO");
+    let smi = fixture.open();
+    assert_eq!((smi.source(), smi.devices().len(), fixture.calls("dlopen")), (Source::Runtime, 0, 0));
+    fixture.assert_logged("INFO /dev/dxg exists, so this is WSL2, and there is no GPU runtime to ask");
+    fixture.assert_logged("INFO GPUs found by Runtime: 0");
 }
 
 #[test]
 fn a_gpu_that_the_runtime_cannot_describe_is_left_out() {
-    let rig = Rig::sysfs(TWO_UNDER_WSL2);
-    let context = rig.os.context();
-    let seams = Seams { amd_smi: None, runtime: Some(ringlab_fake_rocmwrap::runtime(rig.os.process(), &context)) };
-    let next = rig.calls("hipDeviceGetPCIBusId") + 1;
-    let rig = rig.failing(&format!("hipDeviceGetPCIBusId#{next}=error"));
+    let fixture = Fixture::sysfs(TWO_UNDER_WSL2);
+    let context = fixture.os.context();
+    let seams = Seams { amd_smi: None, runtime: Some(ringlab_fake_rocmwrap::runtime(fixture.os.process(), &context)) };
+    let next = fixture.calls("hipDeviceGetPCIBusId") + 1;
+    let fixture = fixture.failing(&format!("hipDeviceGetPCIBusId#{next}=error"));
     assert_eq!(addresses(&Smi::open(&context, &seams).unwrap()), ["0000:03:00.0"]);
-    rig.assert_logged("WARN GPU 0: ");
-    let _rig = rig.failing("hipGetDeviceCount=error");
+    fixture.assert_logged("WARN GPU 0: ");
+    let _rig = fixture.failing("hipGetDeviceCount=error");
     assert_eq!(Smi::open(&context, &seams).err().map(|error| error.kind()), Some(ErrorKind::Device));
 }
 

@@ -8,7 +8,7 @@ use ringlab_base::ErrorKind;
 use ringlab_fake_amdsmi::c;
 use rstest::rstest;
 
-use crate::rig::Rig;
+use crate::fixture::Fixture;
 
 const FOLDER: &str = "/sys/class/drm/card1/device/ualink";
 const CALL: &str = "amdsmi_get_gpu_fabric_info";
@@ -20,13 +20,13 @@ fn machine(layout: &str, fabric: &str) -> String {
 }
 
 /// Both layouts of the library, and the files.
-fn every_source(fabric: &str, check: impl Fn(Rig)) {
-    Rig::both(&machine("16-gpu", fabric), &check);
-    check(Rig::library(&machine("8-gpu", fabric)));
+fn every_source(fabric: &str, check: impl Fn(Fixture)) {
+    Fixture::both(&machine("16-gpu", fabric), &check);
+    check(Fixture::library(&machine("8-gpu", fabric)));
 }
 
 /// A library whose bytes are changed after it has written them.
-fn tampered(layout: &str, change: fn(&mut [u8])) -> Rig {
+fn tampered(layout: &str, change: fn(&mut [u8])) -> Fixture {
     thread_local!(static CHANGE: Cell<fn(&mut [u8])> = const { Cell::new(|_| ()) });
     extern "C" fn info(gpu: Handle, buffer: &mut FabricBuffer) -> Status {
         if buffer.0[..12] != [0; 12] {
@@ -35,19 +35,19 @@ fn tampered(layout: &str, change: fn(&mut [u8])) -> Rig {
         c::serve(|fake| fake.get_gpu_fabric_info(gpu, buffer).map(|()| CHANGE.get()(&mut buffer.0)))
     }
     CHANGE.set(change);
-    Rig::library(&machine(layout, "")).with_function(CALL, info as _)
+    Fixture::library(&machine(layout, "")).with_function(CALL, info as _)
 }
 
 #[test]
 fn every_source_gives_every_field() {
-    every_source("", |rig| {
-        let smi = rig.open();
+    every_source("", |fixture| {
+        let smi = fixture.open();
         let fabric = smi.fabric(3).unwrap().unwrap();
         assert_eq!((fabric.accelerator_id, fabric.bandwidth, fabric.latency_ns), (3, 800_000, 500));
         assert_eq!((fabric.pod_size, fabric.virtual_pod_id, fabric.virtual_pod_size), (72, 1, 8));
         assert_eq!(fabric.pod_id, 0x01234567_89ab_cdef_a5a5_0123456789ab_u128.to_be_bytes());
         assert_eq!(smi.fabric_bandwidth(3).unwrap(), 800_000);
-        rig.assert_quiet();
+        fixture.assert_quiet();
     });
 }
 
@@ -67,8 +67,8 @@ fn a_fabric_is_supported_if_its_kind_is_known_and_it_is_ready(
     #[case] expected: (FabricKind, FabricState),
     #[case] supported: bool,
 ) {
-    every_source(&format!("link_type: {kind}, state: {state}"), |rig| {
-        let smi = rig.open();
+    every_source(&format!("link_type: {kind}, state: {state}"), |fixture| {
+        let smi = fixture.open();
         let fabric = smi.fabric(0).unwrap().unwrap();
         assert_eq!(((fabric.kind, fabric.state), fabric.is_supported()), (expected, supported));
         assert_eq!(smi.fabric_bandwidth(0).unwrap(), if supported { 800_000 } else { 0 });
@@ -80,17 +80,17 @@ fn a_fabric_is_supported_if_its_kind_is_known_and_it_is_ready(
 #[case("source-identification", AddressMode::SourceIdentification)]
 #[case("other", AddressMode::Unknown)]
 fn every_source_gives_the_address_mode(#[case] word: &str, #[case] mode: AddressMode) {
-    every_source(&format!("address_mode: {word}"), |rig| {
-        assert_eq!(rig.open().fabric(0).unwrap().unwrap().address_mode, mode)
+    every_source(&format!("address_mode: {word}"), |fixture| {
+        assert_eq!(fixture.open().fabric(0).unwrap().unwrap().address_mode, mode)
     });
 }
 
 #[test]
 fn discovery_runs_once() {
-    let rig = Rig::library("fabric-4");
-    let smi = rig.open();
+    let fixture = Fixture::library("fabric-4");
+    let smi = fixture.open();
     assert!([0, 1, 0].into_iter().all(|gpu| smi.fabric(gpu).unwrap().is_some()));
-    assert_eq!((rig.calls(CALL), rig.calls("opendir")), (1 + 4, 0));
+    assert_eq!((fixture.calls(CALL), fixture.calls("opendir")), (1 + 4, 0));
 }
 
 #[rstest]
@@ -102,10 +102,10 @@ fn discovery_runs_once() {
 #[case::short_of_316("16-gpu", |bytes: &mut [u8]| bytes[315] = 0xa5, "its layout is unknown")]
 #[case::past_320("16-gpu", |bytes: &mut [u8]| bytes[320] = 0, "its layout is unknown")]
 fn another_layout_sends_every_gpu_to_sysfs(#[case] layout: &str, #[case] change: fn(&mut [u8]), #[case] why: &str) {
-    let rig = tampered(layout, change);
-    assert_eq!(rig.open().fabric(2).unwrap().unwrap().accelerator_id, 2);
+    let fixture = tampered(layout, change);
+    assert_eq!(fixture.open().fabric(2).unwrap().unwrap().accelerator_id, 2);
     assert_eq!(
-        (rig.log(), rig.calls(CALL)),
+        (fixture.log(), fixture.calls(CALL)),
         (vec![format!("WARN reading the fabric from sysfs, not amd_smi: {why}")], 1)
     );
 }
@@ -114,79 +114,79 @@ fn another_layout_sends_every_gpu_to_sysfs(#[case] layout: &str, #[case] change:
 #[case::padding_not_written(|bytes: &mut [u8]| bytes[316..320].fill(0xa5))]
 #[case::version_1(|bytes: &mut [u8]| bytes[8..12].copy_from_slice(&1u32.to_ne_bytes()))]
 fn harmless_differences_keep_the_library(#[case] change: fn(&mut [u8])) {
-    let rig = tampered("16-gpu", change);
-    assert!(rig.open().fabric(2).unwrap().is_some());
-    rig.assert_quiet();
+    let fixture = tampered("16-gpu", change);
+    assert!(fixture.open().fabric(2).unwrap().is_some());
+    fixture.assert_quiet();
 }
 
 #[test]
 fn an_unknown_version_costs_the_fabric() {
-    let rig = tampered("16-gpu", |bytes| bytes[8..12].copy_from_slice(&2u32.to_ne_bytes()));
-    assert_eq!(rig.open().fabric(2).unwrap(), None);
-    rig.assert_logged("WARN GPU 2 has no fabric: its information has the unknown version 2");
+    let fixture = tampered("16-gpu", |bytes| bytes[8..12].copy_from_slice(&2u32.to_ne_bytes()));
+    assert_eq!(fixture.open().fabric(2).unwrap(), None);
+    fixture.assert_logged("WARN GPU 2 has no fabric: its information has the unknown version 2");
 }
 
 #[test]
 fn a_failing_probe_falls_back_to_sysfs() {
-    let rig = Rig::library("fabric-4").failing(&format!("{CALL}=error"));
-    assert!(rig.open().fabric(3).unwrap().is_some());
-    rig.assert_logged(&format!("WARN reading the fabric from sysfs, not amd_smi: {CALL} failed with status 7"));
+    let fixture = Fixture::library("fabric-4").failing(&format!("{CALL}=error"));
+    assert!(fixture.open().fabric(3).unwrap().is_some());
+    fixture.assert_logged(&format!("WARN reading the fabric from sysfs, not amd_smi: {CALL} failed with status 7"));
 }
 
 #[test]
 fn a_failure_for_one_gpu_costs_only_its_fabric() {
-    let rig = Rig::library("fabric-4").failing(&format!("{CALL}#3=error"));
-    let smi = rig.open();
+    let fixture = Fixture::library("fabric-4").failing(&format!("{CALL}#3=error"));
+    let smi = fixture.open();
     assert_eq!([0, 1, 2].map(|gpu| smi.fabric(gpu).unwrap().is_some()), [true, false, true]);
-    rig.assert_logged(&format!("WARN GPU 1 has no fabric: {CALL} failed"));
+    fixture.assert_logged(&format!("WARN GPU 1 has no fabric: {CALL} failed"));
 }
 
 #[test]
 fn a_library_without_the_function_has_no_fabric_and_no_fallback() {
-    let rig = Rig::library(&machine("absent", ""));
-    assert_eq!((rig.open().fabric(3).unwrap(), rig.calls("opendir")), (None, 0));
-    assert_eq!(rig.log(), [format!("WARN no GPU has a fabric: this amd_smi lacks {CALL}")]);
+    let fixture = Fixture::library(&machine("absent", ""));
+    assert_eq!((fixture.open().fabric(3).unwrap(), fixture.calls("opendir")), (None, 0));
+    assert_eq!(fixture.log(), [format!("WARN no GPU has a fabric: this amd_smi lacks {CALL}")]);
 }
 
 #[test]
 fn a_gpu_with_no_fabric_or_past_the_count_has_no_bandwidth() {
-    let rig = Rig::sysfs("radeon");
-    let smi = rig.open();
+    let fixture = Fixture::sysfs("radeon");
+    let smi = fixture.open();
     assert_eq!((smi.fabric(1).unwrap(), smi.fabric(2).unwrap_err().kind()), (None, ErrorKind::InvalidArgument));
     assert_eq!([1, 2].map(|gpu| smi.fabric_bandwidth(gpu).unwrap()), [0, 0]);
-    rig.assert_quiet();
+    fixture.assert_quiet();
 }
 
 #[test]
 fn the_limit_is_72_gpus() {
     let gpus: Vec<_> = (1..=73).map(|bus| format!("{{bdf: '{bus:02x}:00.0'}}")).collect();
-    assert_eq!(Rig::library(&format!("gpus: [{}]", gpus[..72].join(", "))).open().fabric(71).unwrap(), None);
-    let rig = Rig::library(&format!("gpus: [{}]", gpus.join(", ")));
-    let smi = rig.open();
+    assert_eq!(Fixture::library(&format!("gpus: [{}]", gpus[..72].join(", "))).open().fabric(71).unwrap(), None);
+    let fixture = Fixture::library(&format!("gpus: [{}]", gpus.join(", ")));
+    let smi = fixture.open();
     assert_eq!(
         [smi.fabric(0).unwrap_err().kind(), smi.fabric_bandwidth(0).unwrap_err().kind()],
         [ErrorKind::Internal; 2]
     );
-    assert_eq!(rig.log(), ["WARN cannot look for a fabric among 73 GPUs: the limit is 72"]);
+    assert_eq!(fixture.log(), ["WARN cannot look for a fabric among 73 GPUs: the limit is 72"]);
 }
 
 #[test]
 fn an_absent_number_is_0_and_space_after_a_value_is_dropped() {
-    let rig = Rig::sysfs("fabric-4");
-    rig.os.remove(format!("{FOLDER}/latency")).set_file(format!("{FOLDER}/accel_state"), "ready \r\n");
-    let fabric = rig.open().fabric(1).unwrap().unwrap();
+    let fixture = Fixture::sysfs("fabric-4");
+    fixture.os.remove(format!("{FOLDER}/latency")).set_file(format!("{FOLDER}/accel_state"), "ready \r\n");
+    let fabric = fixture.open().fabric(1).unwrap().unwrap();
     assert_eq!((fabric.latency_ns, fabric.state), (0, FabricState::Ready));
 }
 
 #[test]
 fn a_damaged_number_costs_that_gpus_fabric() {
     for name in ["accel_id", "bandwidth", "latency", "ppod_size", "vpod_id", "vpod_size"] {
-        let (rig, path) = (Rig::sysfs("fabric-4"), format!("{FOLDER}/{name}"));
-        rig.os.set_file(&path, "4294967296\n");
-        assert_eq!([0, 1].map(|gpu| rig.open().fabric(gpu).unwrap().is_some()), [true, false]);
-        rig.assert_logged(&format!("WARN {path}: expected a number in range"));
-        rig.os.make_unreadable(&path);
-        assert_eq!(rig.open().fabric(1).unwrap(), None);
+        let (fixture, path) = (Fixture::sysfs("fabric-4"), format!("{FOLDER}/{name}"));
+        fixture.os.set_file(&path, "4294967296\n");
+        assert_eq!([0, 1].map(|gpu| fixture.open().fabric(gpu).unwrap().is_some()), [true, false]);
+        fixture.assert_logged(&format!("WARN {path}: expected a number in range"));
+        fixture.os.make_unreadable(&path);
+        assert_eq!(fixture.open().fabric(1).unwrap(), None);
     }
 }
 
@@ -196,15 +196,15 @@ fn a_damaged_number_costs_that_gpus_fabric() {
 #[case("0123456g-89ab-cdef-a5a5-0123456789ab")]
 #[case("+1234567-89ab-cdef-a5a5-0123456789ab")]
 fn a_malformed_pod_id_is_all_zeros(#[case] text: &str) {
-    let rig = Rig::sysfs("fabric-4");
-    rig.os.set_file(format!("{FOLDER}/ppod_id"), text);
-    assert_eq!(rig.open().fabric(1).unwrap().unwrap().pod_id, [0; 16]);
-    rig.assert_logged(&format!("WARN {FOLDER}/ppod_id: expected a UUID"));
+    let fixture = Fixture::sysfs("fabric-4");
+    fixture.os.set_file(format!("{FOLDER}/ppod_id"), text);
+    assert_eq!(fixture.open().fabric(1).unwrap().unwrap().pod_id, [0; 16]);
+    fixture.assert_logged(&format!("WARN {FOLDER}/ppod_id: expected a UUID"));
 }
 
 #[test]
 fn a_gpu_with_no_card_has_no_fabric() {
-    let rig = Rig::sysfs("fabric-4");
-    rig.os.remove("/sys/class/drm");
-    assert_eq!(rig.open().fabric(1).unwrap(), None);
+    let fixture = Fixture::sysfs("fabric-4");
+    fixture.os.remove("/sys/class/drm");
+    assert_eq!(fixture.open().fabric(1).unwrap(), None);
 }

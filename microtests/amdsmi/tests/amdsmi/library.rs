@@ -9,36 +9,36 @@ use ringlab_base::ErrorKind;
 use ringlab_fake_amdsmi::c;
 use rstest::rstest;
 
-use crate::rig::{NODES, Rig, addresses, at};
+use crate::fixture::{Fixture, NODES, addresses, at};
 
 #[test]
 fn it_is_started_for_gpus_alone_and_its_version_is_logged() {
     extern "C" fn init(flags: u64) -> Status {
         if flags == 2 { c::serve(|fake| fake.init(flags)) } else { Status::INVAL }
     }
-    let rig = Rig::library("radeon").with_function("amdsmi_init", init as _);
-    rig.os.set_variable("NCCL_DEBUG", "INFO");
-    assert_eq!(rig.open().source(), Source::Library);
-    rig.assert_logged("INFO amd_smi version 26.0.2");
-    rig.assert_logged("INFO GPUs found by Library: 2");
+    let fixture = Fixture::library("radeon").with_function("amdsmi_init", init as _);
+    fixture.os.set_variable("NCCL_DEBUG", "INFO");
+    assert_eq!(fixture.open().source(), Source::Library);
+    fixture.assert_logged("INFO amd_smi version 26.0.2");
+    fixture.assert_logged("INFO GPUs found by Library: 2");
 }
 
 #[test]
 fn it_is_stopped_once_by_closing_or_by_dropping() {
-    let rig = Rig::library("radeon");
-    rig.open().close().unwrap();
-    assert_eq!(rig.calls("amdsmi_shut_down"), 1);
-    drop(rig.open());
-    assert_eq!((rig.calls("amdsmi_init"), rig.calls("amdsmi_shut_down")), (2, 2));
-    rig.lab.assert_clean();
+    let fixture = Fixture::library("radeon");
+    fixture.open().close().unwrap();
+    assert_eq!(fixture.calls("amdsmi_shut_down"), 1);
+    drop(fixture.open());
+    assert_eq!((fixture.calls("amdsmi_init"), fixture.calls("amdsmi_shut_down")), (2, 2));
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn a_failure_to_stop_is_an_error_with_the_librarys_words() {
-    let rig = Rig::library("radeon").failing("amdsmi_shut_down=error");
-    assert_eq!(rig.open().close().unwrap_err().kind(), ErrorKind::Internal);
-    assert_eq!(rig.log(), ["ERROR amdsmi_shut_down failed with status 7: AMDSMI_STATUS_API_FAILED"]);
-    rig.lab.assert_clean();
+    let fixture = Fixture::library("radeon").failing("amdsmi_shut_down=error");
+    assert_eq!(fixture.open().close().unwrap_err().kind(), ErrorKind::Internal);
+    assert_eq!(fixture.log(), ["ERROR amdsmi_shut_down failed with status 7: AMDSMI_STATUS_API_FAILED"]);
+    fixture.lab.assert_clean();
 }
 
 #[test]
@@ -47,10 +47,10 @@ fn a_status_with_no_words_still_has_its_number() {
         Status::SUCCESS
     }
     for function in [no_text as _, ptr::null()] {
-        let rig = Rig::library("radeon")
+        let fixture = Fixture::library("radeon")
             .with_function("amdsmi_status_code_to_string", function)
             .failing("amdsmi_get_fw_info=error");
-        assert_eq!(rig.open().firmware_version(0).unwrap_err().cause(), "amdsmi_get_fw_info failed with status 7");
+        assert_eq!(fixture.open().firmware_version(0).unwrap_err().cause(), "amdsmi_get_fw_info failed with status 7");
     }
 }
 
@@ -65,39 +65,39 @@ fn a_status_with_no_words_still_has_its_number() {
 #[case("amdsmi_get_gpu_enumeration_info", 2)]
 #[case("amdsmi_get_gpu_bdf_id", 1)]
 fn a_failure_while_listing_stops_what_was_started_and_falls_back_to_sysfs(#[case] call: &str, #[case] nth: u64) {
-    let rig = Rig::library("radeon").failing(&format!("{call}#{nth}=error"));
-    let smi = rig.open();
-    assert_eq!((smi.source(), smi.devices().len(), rig.calls(call)), (Source::Sysfs, 2, nth));
+    let fixture = Fixture::library("radeon").failing(&format!("{call}#{nth}=error"));
+    let smi = fixture.open();
+    assert_eq!((smi.source(), smi.devices().len(), fixture.calls(call)), (Source::Sysfs, 2, nth));
     let cause = format!("{call} failed with status 7: AMDSMI_STATUS_API_FAILED");
-    assert_eq!(rig.log(), [format!("ERROR {cause}"), format!("WARN reading sysfs, not amd_smi: {cause}")]);
-    rig.lab.assert_clean();
+    assert_eq!(fixture.log(), [format!("ERROR {cause}"), format!("WARN reading sysfs, not amd_smi: {cause}")]);
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn a_missing_library_falls_back_to_sysfs_and_fails_only_if_that_does() {
-    let rig = Rig::library("radeon").failing("dlopen=error");
-    assert_eq!(rig.open().source(), Source::Sysfs);
-    rig.assert_logged("WARN reading sysfs, not amd_smi: dlopen: libamd_smi.so: cannot open");
-    rig.os.make_unreadable(NODES);
-    assert_eq!(rig.try_open().err().map(|error| error.kind()), Some(ErrorKind::Internal));
+    let fixture = Fixture::library("radeon").failing("dlopen=error");
+    assert_eq!(fixture.open().source(), Source::Sysfs);
+    fixture.assert_logged("WARN reading sysfs, not amd_smi: dlopen: libamd_smi.so: cannot open");
+    fixture.os.make_unreadable(NODES);
+    assert_eq!(fixture.try_open().err().map(|error| error.kind()), Some(ErrorKind::Internal));
 }
 
 #[rstest]
 #[case("libamd_smi.so.26")]
 #[case("libamd_smi.so.27")]
 fn a_versioned_name_serves_where_the_bare_one_does_not_load(#[case] name: &str) {
-    let rig = Rig::library("radeon").failing("dlopen#1=error");
-    rig.os.add_library(name, c::symbols(&rig.fake));
-    assert_eq!(rig.open().source(), Source::Library);
+    let fixture = Fixture::library("radeon").failing("dlopen#1=error");
+    fixture.os.add_library(name, c::symbols(&fixture.fake));
+    assert_eq!(fixture.open().source(), Source::Library);
 }
 
 #[test]
 fn a_missing_function_is_an_error_only_when_it_is_used() {
-    let rig = Rig::library("radeon").with_function("amdsmi_get_fw_info", ptr::null());
-    let smi = rig.open();
-    rig.assert_quiet();
+    let fixture = Fixture::library("radeon").with_function("amdsmi_get_fw_info", ptr::null());
+    let smi = fixture.open();
+    fixture.assert_quiet();
     assert_eq!(smi.firmware_version(0).unwrap_err().kind(), ErrorKind::Internal);
-    rig.assert_logged("ERROR amdsmi_get_fw_info failed with status 5: AMDSMI_STATUS_FAIL_LOAD_SYMBOL");
+    fixture.assert_logged("ERROR amdsmi_get_fw_info failed with status 5: AMDSMI_STATUS_FAIL_LOAD_SYMBOL");
 }
 
 #[test]
@@ -111,11 +111,11 @@ fn f9_and_bug_4_cpus_are_not_counted_as_gpus() {
         };
         Status::SUCCESS
     }
-    let rig = Rig::library("mi300x-8").with_function("amdsmi_get_processor_type", first_is_a_cpu as _);
-    let smi = rig.open();
+    let fixture = Fixture::library("mi300x-8").with_function("amdsmi_get_processor_type", first_is_a_cpu as _);
+    let smi = fixture.open();
     assert_eq!(smi.source(), Source::Library);
     assert!(smi.devices().iter().map(|device| device.runtime_index).eq(0..7));
-    rig.assert_quiet();
+    fixture.assert_quiet();
 }
 
 #[test]
@@ -124,8 +124,8 @@ fn an_address_that_leads_to_no_listed_gpu_is_an_error() {
         *processor = Handle(1);
         Status::SUCCESS
     }
-    let rig = Rig::library("radeon").with_function("amdsmi_get_processor_handle_from_bdf", other as _);
-    assert_eq!(rig.open().index_of(at("09:00.0")).unwrap_err().cause(), "there is no GPU at 0000:09:00.0");
+    let fixture = Fixture::library("radeon").with_function("amdsmi_get_processor_handle_from_bdf", other as _);
+    assert_eq!(fixture.open().index_of(at("09:00.0")).unwrap_err().cause(), "there is no GPU at 0000:09:00.0");
 }
 
 #[test]
@@ -135,9 +135,9 @@ fn gpus_come_in_hips_order_with_its_gaps_closed() {
             |own: EnumerationInfo| EnumerationInfo { hip_id: own.hip_id * 3 + 1, hip_uuid: [b'X'; 256], ..own };
         c::serve(|fake| fake.get_gpu_enumeration_info(gpu).map(|own| *info = tripled(own)))
     }
-    let rig =
-        Rig::library("{extends: mi210-8, gpu_count: 3}").with_function("amdsmi_get_gpu_enumeration_info", sparse as _);
-    let smi = rig.open();
+    let fixture = Fixture::library("{extends: mi210-8, gpu_count: 3}")
+        .with_function("amdsmi_get_gpu_enumeration_info", sparse as _);
+    let smi = fixture.open();
     assert_eq!(addresses(&smi), ["0000:63:00.0", "0000:43:00.0", "0000:03:00.0"]);
     assert!(smi.devices().iter().map(|device| (device.runtime_index, device.unique_id)).eq([(0, 0), (1, 0), (2, 0)]));
 }
@@ -154,18 +154,18 @@ extern "C" fn sockets<const COUNT: u32>(count: &mut u32, array: *mut Handle) -> 
 
 #[test]
 fn a_list_may_shrink_between_the_two_calls_but_an_absurd_count_is_refused() {
-    let rig = Rig::library("radeon").with_function("amdsmi_get_socket_handles", sockets::<4096> as _);
-    assert_eq!((rig.open().source(), rig.open().devices().len()), (Source::Library, 2));
-    let rig = rig.with_function("amdsmi_get_socket_handles", sockets::<4097> as _);
-    assert_eq!(rig.open().source(), Source::Sysfs);
-    rig.assert_logged("amdsmi_get_socket_handles failed with status 43");
+    let fixture = Fixture::library("radeon").with_function("amdsmi_get_socket_handles", sockets::<4096> as _);
+    assert_eq!((fixture.open().source(), fixture.open().devices().len()), (Source::Library, 2));
+    let fixture = fixture.with_function("amdsmi_get_socket_handles", sockets::<4097> as _);
+    assert_eq!(fixture.open().source(), Source::Sysfs);
+    fixture.assert_logged("amdsmi_get_socket_handles failed with status 43");
 }
 
 #[test]
 fn a_library_with_no_gpus_has_no_fabric_to_probe() {
-    let rig = Rig::library("fabric-4").with_function("amdsmi_get_socket_handles", sockets::<0> as _);
-    assert_eq!(rig.open().fabric_bandwidth(0).unwrap(), 0);
-    assert_eq!(rig.calls("amdsmi_get_gpu_fabric_info"), 0);
+    let fixture = Fixture::library("fabric-4").with_function("amdsmi_get_socket_handles", sockets::<0> as _);
+    assert_eq!(fixture.open().fabric_bandwidth(0).unwrap(), 0);
+    assert_eq!(fixture.calls("amdsmi_get_gpu_fabric_info"), 0);
 }
 
 #[rstest]
@@ -178,14 +178,14 @@ fn a_link_is_as_the_library_says_and_xgmi_links_are_counted(
     #[case] rule: &str,
     #[case] expected: (LinkKind, u64, u64, u64, (u64, u64)),
 ) {
-    let rig = Rig::library(&format!("{{extends: radeon, links: [{rule}]}}"));
-    let Link { kind, hops, count, weight, bandwidth, .. } = rig.open().link(0, 1).unwrap();
+    let fixture = Fixture::library(&format!("{{extends: radeon, links: [{rule}]}}"));
+    let Link { kind, hops, count, weight, bandwidth, .. } = fixture.open().link(0, 1).unwrap();
     assert_eq!((kind, hops, count, weight, bandwidth), expected);
 }
 
 #[test]
 fn a_gpus_link_to_itself_is_internal() {
-    assert_eq!(Rig::library("radeon").open().link(1, 1).unwrap().kind, LinkKind::Internal);
+    assert_eq!(Fixture::library("radeon").open().link(1, 1).unwrap().kind, LinkKind::Internal);
 }
 
 #[rstest]
@@ -193,17 +193,17 @@ fn a_gpus_link_to_itself_is_internal() {
 #[case("amdsmi_topo_get_link_weight")]
 #[case("amdsmi_get_minmax_bandwidth_between_processors")]
 fn a_failing_link_query_is_an_error(#[case] call: &str) {
-    let rig = Rig::library("mi300x-8").failing(&format!("{call}=error"));
-    assert_eq!(rig.open().link(0, 1).unwrap_err().kind(), ErrorKind::Internal);
-    rig.assert_logged(&format!("ERROR {call} failed"));
+    let fixture = Fixture::library("mi300x-8").failing(&format!("{call}=error"));
+    assert_eq!(fixture.open().link(0, 1).unwrap_err().kind(), ErrorKind::Internal);
+    fixture.assert_logged(&format!("ERROR {call} failed"));
 }
 
 #[test]
 fn an_xgmi_route_may_have_no_bandwidth() {
-    let rig = Rig::library("mi250x-8").failing("amdsmi_get_minmax_bandwidth_between_processors=error:2");
-    let link = rig.open().link(0, 1).unwrap();
+    let fixture = Fixture::library("mi250x-8").failing("amdsmi_get_minmax_bandwidth_between_processors=error:2");
+    let link = fixture.open().link(0, 1).unwrap();
     assert_eq!((link.kind, link.count, link.bandwidth), (LinkKind::Xgmi, 1, (0, 0)));
-    rig.assert_quiet();
+    fixture.assert_quiet();
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn the_firmware_is_that_of_the_compute_engine_or_else_the_first_or_else_0() {
     for (function, version) in
         [(listing::<0> as _, 0), (listing::<2> as _, 10), (listing::<3> as _, 30), (listing::<255> as _, 30)]
     {
-        let rig = Rig::library("radeon").with_function("amdsmi_get_fw_info", function);
-        assert_eq!(rig.open().firmware_version(0).unwrap(), version);
+        let fixture = Fixture::library("radeon").with_function("amdsmi_get_fw_info", function);
+        assert_eq!(fixture.open().firmware_version(0).unwrap(), version);
     }
 }

@@ -3,10 +3,10 @@
 mod backends;
 mod fabric;
 mod fake;
+mod fixture;
 mod host;
 mod library;
 mod loopback;
 mod pci;
-mod rig;
 mod sysfs;
 mod telemetry;

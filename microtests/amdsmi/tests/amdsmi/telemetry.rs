@@ -10,15 +10,15 @@ use ringlab_base::ErrorKind;
 use ringlab_fake_amdsmi::c;
 use rstest::rstest;
 
-use crate::rig::Rig;
+use crate::fixture::Fixture;
 
 #[test]
 fn a_fetch_copies_out_the_current_values() {
-    let rig = Rig::library("fabric-4");
-    let smi = rig.open();
+    let fixture = Fixture::library("fabric-4");
+    let smi = fixture.open();
     let mut telemetry = smi.telemetry(1, &[Category::NetPort, Category::Switch, Category::Switch]).unwrap();
     assert_eq!(telemetry.fetch().unwrap()[0].generation, 1);
-    rig.lab.advance(Duration::new(3, 4));
+    fixture.lab.advance(Duration::new(3, 4));
     let [switch, port] = &telemetry.fetch().unwrap()[..] else { panic!("two categories were asked for") };
     assert_eq!(
         (switch.category, port.category, port.generation, port.timestamp),
@@ -29,24 +29,24 @@ fn a_fetch_copies_out_the_current_values() {
     assert_eq!(instance.items, [TelemetryItem { id: 1, value: 2011 }, TelemetryItem { id: 2, value: 2012 }]);
     telemetry.free().unwrap();
     drop(smi);
-    rig.lab.assert_clean();
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn each_category_has_its_own_bit_and_dropping_frees() {
-    let rig = Rig::library("fabric-4");
+    let fixture = Fixture::library("fabric-4");
     for category in Category::ALL {
-        let datasets = rig.open().telemetry(0, &[category]).unwrap().fetch().unwrap();
+        let datasets = fixture.open().telemetry(0, &[category]).unwrap().fetch().unwrap();
         assert!(datasets.iter().map(|dataset| dataset.category).eq([category]));
     }
-    rig.lab.assert_clean();
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn only_the_library_has_telemetry_and_only_for_its_gpus() {
-    let kind = |rig: Rig, gpu| rig.open().telemetry(gpu, &Category::ALL).err().map(|error| error.kind());
-    assert_eq!(kind(Rig::sysfs("fabric-4"), 0), Some(ErrorKind::System));
-    assert_eq!(kind(Rig::library("fabric-4"), 4), Some(ErrorKind::Internal));
+    let kind = |fixture: Fixture, gpu| fixture.open().telemetry(gpu, &Category::ALL).err().map(|error| error.kind());
+    assert_eq!(kind(Fixture::sysfs("fabric-4"), 0), Some(ErrorKind::System));
+    assert_eq!(kind(Fixture::library("fabric-4"), 4), Some(ErrorKind::Internal));
 }
 
 #[rstest]
@@ -54,13 +54,13 @@ fn only_the_library_has_telemetry_and_only_for_its_gpus() {
 #[case("amdsmi_get_fabric_telemetry_data")]
 #[case("amdsmi_free_fabric_telemetry")]
 fn a_failing_call_is_an_error_and_leaks_nothing(#[case] call: &str) {
-    let rig = Rig::library("fabric-4").failing(&format!("{call}=error"));
-    let smi = rig.open();
+    let fixture = Fixture::library("fabric-4").failing(&format!("{call}=error"));
+    let smi = fixture.open();
     let error =
         smi.telemetry(0, &Category::ALL).and_then(|mut room| room.fetch().and_then(|_| room.free())).unwrap_err();
     assert!(error.kind() == ErrorKind::Internal && error.cause().starts_with(call), "{error}");
     drop(smi);
-    rig.lab.assert_clean();
+    fixture.lab.assert_clean();
 }
 
 #[test]
@@ -69,25 +69,26 @@ fn null_pointers_from_the_library_are_not_followed() {
         Status::SUCCESS
     }
     extern "C" fn no_instances(gpu: Handle, room: NonNull<sys::Telemetry>) -> Status {
-        // SAFETY: the room is the fake's, and was allocated with category 0.
+        // SAFETY: the buffer is the fake's, and was allocated with category 0.
         c::serve(|fake| unsafe {
             fake.get_fabric_telemetry_data(gpu, room).map(|()| (*room.as_ref().datasets[0]).instances = ptr::null_mut())
         })
     }
-    let rig = Rig::library("fabric-4").with_function("amdsmi_alloc_fabric_telemetry", no_room as _);
-    assert!(rig.open().telemetry(0, &Category::ALL).is_err());
-    let rig = rig.with_function("amdsmi_get_fabric_telemetry_data", no_instances as _);
-    assert_eq!(rig.open().telemetry(0, &Category::ALL).unwrap().fetch().unwrap()[0].instances, []);
+    let fixture = Fixture::library("fabric-4").with_function("amdsmi_alloc_fabric_telemetry", no_room as _);
+    assert!(fixture.open().telemetry(0, &Category::ALL).is_err());
+    let fixture = fixture.with_function("amdsmi_get_fabric_telemetry_data", no_instances as _);
+    assert_eq!(fixture.open().telemetry(0, &Category::ALL).unwrap().fetch().unwrap()[0].instances, []);
 }
 
 #[rstest]
 fn names_come_in_the_form_of_the_librarys_version_or_are_unknown(#[values(26, 27, 28)] major: u32) {
-    let rig = Rig::library(&format!("{{extends: fabric-4, software: {{amd_smi: {{version: [{major}, 0, 0]}}}}}}"));
-    let names = |rig: &Rig| {
-        let smi = rig.open();
+    let fixture =
+        Fixture::library(&format!("{{extends: fabric-4, software: {{amd_smi: {{version: [{major}, 0, 0]}}}}}}"));
+    let names = |fixture: &Fixture| {
+        let smi = fixture.open();
         let telemetry = smi.telemetry(0, &[]).unwrap();
         [2, 99].map(|id| telemetry.name_of(id))
     };
-    assert_eq!(names(&rig), ["RX_BYTES", "UNKNOWN"]);
-    assert_eq!(names(&rig.with_function("amdsmi_fabric_telem_id_to_string", ptr::null())), ["UNKNOWN"; 2]);
+    assert_eq!(names(&fixture), ["RX_BYTES", "UNKNOWN"]);
+    assert_eq!(names(&fixture.with_function("amdsmi_fabric_telem_id_to_string", ptr::null())), ["UNKNOWN"; 2]);
 }

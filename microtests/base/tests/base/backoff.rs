@@ -9,7 +9,7 @@ fn on_a_new_thread(body: impl FnOnce() + Send + 'static) {
     std::thread::spawn(body).join().unwrap();
 }
 
-/// A wait that ends after so many empty polls. Gives how many of them were followed by another at once.
+/// A wait that ends after this many empty polls. Gives how many of them were followed by another at once.
 fn spins(polls: usize) -> usize {
     let mut backoff = Backoff::default();
     let spins = (0..polls).filter(|_| backoff.spin()).count();

@@ -38,7 +38,8 @@ impl Subject for Real {
     }
 }
 
-/// A child holds copies of this process's sockets until it has started, so rules and the test that starts one take turns.
+/// A child holds copies of this process's sockets until it has started, so rules and the test that starts one take
+/// turns.
 static CHILDREN: std::sync::RwLock<()> = std::sync::RwLock::new(());
 
 fn check(rule: fn(&dyn Subject)) {

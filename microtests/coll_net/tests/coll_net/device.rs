@@ -11,14 +11,14 @@ use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_gpu::{DeviceIndex, Gpu, Mark, Port, SlotAccess};
 use ringlab_schedule::Collective::{AllReduce, ReduceScatter};
 
-use crate::ranks::{COLLECTIVES, Door, run};
+use crate::ranks::{COLLECTIVES, SlotClient, run};
 use crate::world::{SLOT_BYTES, SUM, World, cause};
 
 /// A head whose test does what its stream would.
 pub(crate) struct Head {
     pub(crate) proxy: Proxy,
     pub(crate) ports: [Box<dyn Port>; 2],
-    turns: [Option<SlotAccess>; 2],
+    accesses: [Option<SlotAccess>; 2],
     pub(crate) gpu: Gpu,
     pub(crate) fake: FakeGpu,
 }
@@ -30,17 +30,17 @@ fn word(mark: Mark) -> &'static AtomicU64 {
 
 impl Head {
     fn is_ready(&mut self, way: usize) -> bool {
-        let turn = self.turns[way].get_or_insert_with(|| self.ports[way].plan([0; 2], SLOT_BYTES, None).unwrap());
-        turn.waits.into_iter().flatten().all(|mark| word(mark).load(Ordering::Acquire) >= mark.value)
+        let access = self.accesses[way].get_or_insert_with(|| self.ports[way].plan([0; 2], SLOT_BYTES, None).unwrap());
+        access.waits.into_iter().flatten().all(|mark| word(mark).load(Ordering::Acquire) >= mark.value)
     }
 
     pub(crate) fn end_turn(&mut self, way: usize) {
-        let done = self.turns[way].take().unwrap().done;
+        let done = self.accesses[way].take().unwrap().done;
         word(done).store(done.value, Ordering::Release);
     }
 }
 
-impl Door for Head {
+impl SlotClient for Head {
     const IS_ON_DEVICE: bool = true;
 
     fn proxy(&self) -> &Proxy {
@@ -52,7 +52,7 @@ impl Door for Head {
     }
 
     fn put(&mut self, data: &[u8]) {
-        self.fake.poke(self.turns[0].unwrap().address, data);
+        self.fake.poke(self.accesses[0].unwrap().address, data);
         self.end_turn(0);
     }
 
@@ -61,7 +61,7 @@ impl Door for Head {
     }
 
     fn take(&mut self, bytes: usize) -> Vec<u8> {
-        let data = self.fake.peek(self.turns[1].unwrap().address, bytes);
+        let data = self.fake.peek(self.accesses[1].unwrap().address, bytes);
         self.end_turn(1);
         data
     }
@@ -73,7 +73,7 @@ pub(crate) fn heads(world: &World) -> Result<Vec<(Layout, Option<Head>)>> {
         let rocm = FakeRocm::new(world.process(rank), &*context.os().environment);
         let gpu = Gpu::new(&context, rocm.start(&context)?, DeviceIndex(0))?;
         let ports = proxy.ports(&gpu, SLOT_BYTES)?;
-        Ok((layout, Some(Head { proxy, ports, turns: [None; 2], gpu, fake: rocm.gpu().clone() })))
+        Ok((layout, Some(Head { proxy, ports, accesses: [None; 2], gpu, fake: rocm.gpu().clone() })))
     };
     world.connect(1)?.into_iter().enumerate().map(equip).collect()
 }

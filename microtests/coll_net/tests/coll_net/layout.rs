@@ -18,7 +18,7 @@ fn layout(rank: usize, places: &[(u64, usize)]) -> Layout {
     )
 }
 
-/// Two hosts of two ranks, of which the first is the head. One rank's capabilities is odd.
+/// Two hosts of two ranks, of which the first is the head. One rank has the capabilities `odd`.
 fn with_odd(rank: usize, odd: Capabilities) -> Layout {
     let mut capabilities = [0, 0, 1, 1].map(|host| (host, capabilities(0, ALL, true, 64)));
     capabilities[rank].1 = odd;

@@ -4,7 +4,7 @@ use ringlab_coll_net::Algorithm::{Chain, Direct};
 use ringlab_coll_net::{Layout, Proxy, SLOTS};
 use ringlab_schedule::Collective::{self, AllGather, AllReduce, ReduceScatter};
 
-use crate::ranks::{COLLECTIVES, Door, run};
+use crate::ranks::{COLLECTIVES, SlotClient, run};
 use crate::world::{SLOT_BYTES, SUM, World, cause};
 
 fn start(ranks: &[(Layout, Option<Proxy>)], collective: Collective, count: usize) -> Vec<Proxy> {

@@ -1,4 +1,4 @@
-//! Runs routes as ranks would, over links that hold one message, and checks the results against plain arithmetic.
+//! Runs routes as ranks would, over connections that hold one message, and checks the results against plain arithmetic.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ pub(crate) const COLLECTIVES: [Collective; 3] =
     [Collective::AllReduce, Collective::AllGather, Collective::ReduceScatter];
 
 /// How a head reaches its proxy's slots.
-pub(crate) trait Door {
+pub(crate) trait SlotClient {
     const IS_ON_DEVICE: bool;
     fn proxy(&self) -> &Proxy;
     fn has_room(&mut self) -> bool;
@@ -26,7 +26,7 @@ pub(crate) trait Door {
     fn take(&mut self, bytes: usize) -> Vec<u8>;
 }
 
-impl Door for Proxy {
+impl SlotClient for Proxy {
     const IS_ON_DEVICE: bool = false;
 
     fn proxy(&self) -> &Proxy {
@@ -57,7 +57,7 @@ impl Door for Proxy {
     }
 }
 
-type Links = BTreeMap<(usize, usize), Vec<i32>>;
+type Mailboxes = BTreeMap<(usize, usize), Vec<i32>>;
 
 struct Rank {
     rank: usize,
@@ -73,31 +73,31 @@ fn input(rank: usize, index: usize) -> i32 {
 }
 
 impl Rank {
-    fn advance<D: Door>(&mut self, door: &mut Option<D>, links: &mut Links) -> Option<()> {
+    fn advance<D: SlotClient>(&mut self, client: &mut Option<D>, mailboxes: &mut Mailboxes) -> Option<()> {
         let &(step, done) = self.moves.last()?;
         let count = (step.count - done).min(CHUNK);
         let can_receive = |peer| {
             if peer == self.network {
-                door.as_mut().unwrap().has_mail()
+                client.as_mut().unwrap().has_mail()
             } else {
-                links.contains_key(&(peer, self.rank))
+                mailboxes.contains_key(&(peer, self.rank))
             }
         };
         step.recv.is_none_or(can_receive).then_some(())?;
         let can_send = |peer| {
             if peer == self.network {
-                door.as_mut().unwrap().has_room()
+                client.as_mut().unwrap().has_room()
             } else {
-                !links.contains_key(&(self.rank, peer))
+                !mailboxes.contains_key(&(self.rank, peer))
             }
         };
         step.send.is_none_or(can_send).then_some(())?;
 
         let mut value = match step.recv {
             Some(peer) if peer == self.network => {
-                door.as_mut()?.take(count * 4).as_chunks().0.iter().map(|bytes| i32::from_ne_bytes(*bytes)).collect()
+                client.as_mut()?.take(count * 4).as_chunks().0.iter().map(|bytes| i32::from_ne_bytes(*bytes)).collect()
             }
-            Some(peer) => links.remove(&(peer, self.rank))?,
+            Some(peer) => mailboxes.remove(&(peer, self.rank))?,
             None => vec![0; count],
         };
         assert_eq!(value.len(), count);
@@ -109,9 +109,9 @@ impl Rank {
         step.store.into_iter().for_each(|place| self.at(place, done, count).copy_from_slice(&value));
         match step.send {
             Some(peer) if peer == self.network => {
-                door.as_mut()?.put(&value.iter().flat_map(|number| number.to_ne_bytes()).collect::<Vec<_>>());
+                client.as_mut()?.put(&value.iter().flat_map(|number| number.to_ne_bytes()).collect::<Vec<_>>());
             }
-            Some(peer) => drop(links.insert((self.rank, peer), value)),
+            Some(peer) => drop(mailboxes.insert((self.rank, peer), value)),
             None => {}
         }
         self.moves.pop().map(drop)
@@ -128,16 +128,16 @@ impl Rank {
 }
 
 /// Runs one collective to its end, and says whether every rank has the right result.
-pub(crate) fn run<D: Door>(
+pub(crate) fn run<D: SlotClient>(
     world: &World,
     members: &mut [(Layout, Option<D>)],
     (collective, algorithm): (Collective, Algorithm),
     count: usize,
 ) -> Result<bool> {
     let size = members.len();
-    let start = |(rank, (layout, door)): (usize, &(Layout, Option<D>))| {
+    let start = |(rank, (layout, client)): (usize, &(Layout, Option<D>))| {
         let route = layout.route(collective, count, SUM, |allowed| allowed == algorithm).unwrap();
-        door.iter().for_each(|door| door.proxy().start(&route, D::IS_ON_DEVICE));
+        client.iter().for_each(|client| client.proxy().start(&route, D::IS_ON_DEVICE));
         let steps = route.steps(SLOT_BYTES);
         let round = |done| steps.iter().filter(move |step| done < step.count).map(move |&step| (step, done));
         let mut moves: Vec<_> = (0..count).step_by(CHUNK).flat_map(round).collect();
@@ -146,13 +146,13 @@ pub(crate) fn run<D: Door>(
         let outputs = vec![-1; collective.output_count(count, size, false).unwrap()];
         Rank { rank, network: layout.network(), moves, memory: [inputs, outputs, vec![-1; CHUNK]] }
     };
-    let (mut ranks, mut links) = (members.iter().enumerate().map(start).collect::<Vec<_>>(), Links::new());
+    let (mut ranks, mut mailboxes) = (members.iter().enumerate().map(start).collect::<Vec<_>>(), Mailboxes::new());
     world.until(|| {
-        for (rank, (_, door)) in ranks.iter_mut().zip(&mut *members) {
-            while rank.advance(door, &mut links).is_some() {}
-            door.iter().try_for_each(|door| door.proxy().progress().map(drop))?;
+        for (rank, (_, client)) in ranks.iter_mut().zip(&mut *members) {
+            while rank.advance(client, &mut mailboxes).is_some() {}
+            client.iter().try_for_each(|client| client.proxy().progress().map(drop))?;
         }
-        let is_idle = members.iter().flat_map(|(_, door)| door).all(|door| door.proxy().is_idle());
+        let is_idle = members.iter().flat_map(|(_, client)| client).all(|client| client.proxy().is_idle());
         Ok((is_idle && ranks.iter().all(|rank| rank.moves.is_empty())).then_some(()))
     })?;
     let total = |index| (0..size).map(|rank| input(rank, index) * FACTOR).sum::<i32>() + BONUS;
@@ -162,5 +162,5 @@ pub(crate) fn run<D: Door>(
         _ => total(index),
     };
     let is_right = |it: &Rank| it.memory[1].iter().enumerate().all(|(index, &got)| got == expected(it.rank, index));
-    Ok(links.is_empty() && ranks.iter().all(is_right))
+    Ok(mailboxes.is_empty() && ranks.iter().all(is_right))
 }

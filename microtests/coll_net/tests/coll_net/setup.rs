@@ -116,9 +116,9 @@ fn a_release_that_fails_with_nobody_to_tell_is_a_warning() {
 
 /// A provider whose `connect` blocks, and that has none of the optional slots. It notes what is released.
 #[derive(Clone, Default)]
-struct Plain(Arc<Mutex<Vec<&'static str>>>);
+struct MinimalProvider(Arc<Mutex<Vec<&'static str>>>);
 
-impl Plain {
+impl MinimalProvider {
     fn note(&self, call: &'static str) -> Result<()> {
         self.0.lock().unwrap().push(call);
         Ok(())
@@ -141,7 +141,7 @@ impl Plain {
 }
 
 macro_rules! implement {
-    ($($trait:ident { $($items:item)* })*) => { $(impl $trait for Plain { $($items)* })* };
+    ($($trait:ident { $($items:item)* })*) => { $(impl $trait for MinimalProvider { $($items)* })* };
 }
 
 implement! {
@@ -179,7 +179,7 @@ implement! {
 
 #[test]
 fn a_connect_that_blocks_is_left_to_the_driver() {
-    let plain = Plain::default();
+    let plain = MinimalProvider::default();
     let (mut joining, job) = plain.join();
     assert!(joining.poll().unwrap().is_none() && plain.notes().is_empty());
     job();
@@ -189,7 +189,7 @@ fn a_connect_that_blocks_is_left_to_the_driver() {
 
 #[test]
 fn a_connect_that_was_abandoned_releases_all_when_it_returns() {
-    let plain = Plain::default();
+    let plain = MinimalProvider::default();
     let (joining, job) = plain.join();
     drop(joining);
     assert!(plain.notes().is_empty());
@@ -199,7 +199,7 @@ fn a_connect_that_was_abandoned_releases_all_when_it_returns() {
 
 #[test]
 fn a_job_that_is_lost_or_cannot_be_started_is_an_error_and_closes_its_listener() {
-    let plain = Plain::default();
+    let plain = MinimalProvider::default();
     let (mut joining, job) = plain.join();
     drop(job);
     assert_eq!(cause(joining.poll()), "connect ended with no result");
@@ -210,7 +210,7 @@ fn a_job_that_is_lost_or_cannot_be_started_is_an_error_and_closes_its_listener()
 
 #[test]
 fn a_slot_that_a_provider_lacks_is_an_error_that_names_it() {
-    let (mut plain, region, window) = (Plain::default(), Region::default(), Window::default());
+    let (mut plain, region, window) = (MinimalProvider::default(), Region::default(), Window::default());
     let causes = unsafe {
         [cause(plain.iallgather(region, &[], window)), cause(plain.ireducescatter(&[], region, window, SUM))]
     };

@@ -7,7 +7,7 @@ use ringlab_reduce::ReduceOp;
 use ringlab_schedule::Collective::{self, AllGather, AllReduce, ReduceScatter};
 
 use crate::device::{Head, heads, world};
-use crate::ranks::Door;
+use crate::ranks::SlotClient;
 use crate::world::{SLOT_BYTES, SUM, World, capabilities, cause};
 
 const COUNT: usize = 50;
@@ -55,7 +55,7 @@ impl Rank {
         steps[0].count == 0
     }
 
-    /// Starts what was planned, and lets the stream come to it.
+    /// Starts what was planned, and lets the stream reach the collective.
     fn start(&mut self, collective: Collective) {
         self.head.proxy.start(&self.layout.route(collective, COUNT, SUM, |_| true).unwrap(), true);
         assert!(!self.head.proxy.progress().unwrap() && self.head.has_room());
@@ -68,7 +68,7 @@ impl Rank {
     }
 }
 
-/// The stream is let go when the proxy is idle, and not before.
+/// The stream is released when the proxy is idle, and not before.
 fn finish(world: &World, ranks: &mut [Rank]) {
     let step = |rank: &mut Rank| {
         rank.head.proxy.progress().unwrap();
@@ -126,7 +126,7 @@ fn a_buffer_is_not_registered_without_gdr_both_ways_or_past_its_allocation_or_if
     assert!(ranks[0].registration.is_some() && ranks[0].register(1, BYTES).is_none());
     assert!(ranks[1].registration.is_none() && world.logged(1, "goes through the pool: coll_net.regMr failed"));
     let without_ports: Proxy = World::pair().connect(1).unwrap().swap_remove(0).1.unwrap();
-    // SAFETY: it is refused.
+    // SAFETY: the registration is refused.
     assert!(unsafe { without_ports.register(ranks[0].at(0, 4)) }.is_none());
 }
 

@@ -1,4 +1,4 @@
-//! Ranks on fakes, and the way to their proxies.
+//! Ranks on fakes, and the steps that connect their proxies.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(crate) struct World {
     pub(crate) os: Vec<FakeOs>,
 }
 
-/// An capabilities as another rank would send it.
+/// Capabilities as another rank would send them.
 pub(crate) fn capabilities(device: usize, reductions: u64, has_windows: bool, bytes_max: usize) -> Capabilities {
     postcard::from_bytes(&postcard::to_allocvec(&(device, reductions, has_windows, bytes_max)).unwrap()).unwrap()
 }
@@ -36,7 +36,8 @@ pub(crate) fn cause<T>(outcome: Result<T>) -> String {
 }
 
 impl World {
-    /// One rank for each entry, on that node. The plugin takes no liberties, so that a test can count calls.
+    /// One rank for each entry, on that node. The plugin answers promptly and in the plainest way, so that a test can
+    /// count calls.
     pub(crate) fn new(nodes: &[usize], change: impl FnOnce(&mut Machine)) -> Self {
         Self::seeded(nodes, 0, |machine| {
             let nic = &mut machine.network.net;

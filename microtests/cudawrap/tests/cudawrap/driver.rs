@@ -95,7 +95,7 @@ driver! {
         cuDeviceGetCount(count: *mut c_int) { hip.hipGetDeviceCount(count) }
         cuDeviceGet(device: *mut c_int, ordinal: c_int) { give(device, FIRST_DEVICE + ordinal) }
         cuDeviceGetName(text: *mut c_char, bytes: c_int, device: c_int) {
-            // It fills the whole buffer, with no terminator.
+            // This driver fills the whole buffer, with no terminator.
             text.write_bytes(b'H', bytes as usize);
             0
         }

@@ -19,13 +19,13 @@ const STREAM_WORDS: i32 = 122;
 const DMA_BUF: i32 = 124;
 
 /// One process with two GPUs, which report themselves as Hopper.
-struct Bench {
+struct Fixture {
     lab: Lab,
     os: FakeOs,
     driver: Arc<FakeDriver>,
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         Self::join(&Lab::new(Machine::default().with_gpus(2), 0))
     }
@@ -63,27 +63,30 @@ impl Bench {
 
 #[rstest]
 fn it_keeps_the_contract_and_leaves_the_threads_context_alone(#[values(None, Some(0), Some(1))] own: Option<usize>) {
-    let (bench, contexts) = (Bench::new(), Vec::from_iter(own.map(|own| FIRST_CONTEXT + own)));
-    bench.driver.state.lock().contexts = contexts.clone();
-    let gpu = bench.gpu(1);
+    let (fixture, contexts) = (Fixture::new(), Vec::from_iter(own.map(|own| FIRST_CONTEXT + own)));
+    fixture.driver.state.lock().contexts = contexts.clone();
+    let gpu = fixture.gpu(1);
     // The kernel's arithmetic is the fake's here, so the longest check would prove nothing.
     let checks = contract::CHECKS.iter().filter(|(name, _)| !name.ends_with("on_any_bits"));
     let lacks: Vec<_> = checks.filter_map(|(_, check)| check(&gpu).err()).collect();
     assert_eq!(lacks, ["the host cannot map the device's memory"]);
     assert_eq!(
-        (gpu.runtime().current_device().unwrap().0, &bench.driver.state.lock().contexts),
+        (gpu.runtime().current_device().unwrap().0, &fixture.driver.state.lock().contexts),
         (own.unwrap_or(0), &contexts)
     );
-    assert_eq!((bench.count("cuCtxPushCurrent_v2") == 0, bench.count("cuDevicePrimaryCtxRetain")), (own == Some(1), 1));
+    assert_eq!(
+        (fixture.count("cuCtxPushCurrent_v2") == 0, fixture.count("cuDevicePrimaryCtxRetain")),
+        (own == Some(1), 1)
+    );
     drop(gpu);
-    bench.assert_clean();
+    fixture.assert_clean();
 }
 
 #[test]
 fn another_process_maps_what_one_lends() {
-    let lender = Bench::new();
+    let lender = Fixture::new();
     let (memory, handle) = contract::lend(&lender.gpu(0));
-    contract::borrow(&Bench::join(&lender.lab).gpu(1), &handle);
+    contract::borrow(&Fixture::join(&lender.lab).gpu(1), &handle);
     drop(memory);
     lender.assert_clean();
 }
@@ -98,10 +101,10 @@ fn a_device_is_described_without_a_context(
     #[case] name: &str,
     #[case] flush: bool,
 ) {
-    let bench = Bench::new();
-    bench.driver.state.lock().attributes.extend([(MAJOR, major), (STREAM_WORDS, words)]);
-    let gpu = bench.gpu(1);
-    let (info, described) = (gpu.info(), &bench.lab.machine().gpus[1]);
+    let fixture = Fixture::new();
+    fixture.driver.state.lock().attributes.extend([(MAJOR, major), (STREAM_WORDS, words)]);
+    let gpu = fixture.gpu(1);
+    let (info, described) = (gpu.info(), &fixture.lab.machine().gpus[1]);
     assert_eq!((&info.architecture[..], info.needs_flush, info.stream_words), (name, flush, words == 1));
     assert_eq!((&info.name, &info.bus_id), (&"H".repeat(256), &described.bdf.to_string()));
     assert_eq!((info.memory_bytes, gpu.runtime().name()), (described.memory, "CUDA"));
@@ -110,15 +113,15 @@ fn a_device_is_described_without_a_context(
         (2, None)
     );
     assert_eq!(gpu.runtime().residence(DeviceAddress(8)).unwrap(), Residence::Host);
-    assert_eq!(bench.count("cuDevicePrimaryCtxRetain"), 0);
+    assert_eq!(fixture.count("cuDevicePrimaryCtxRetain"), 0);
 }
 
 #[test]
 fn with_no_device_every_address_is_the_hosts() {
-    let bench = Bench::new();
-    bench.fail("cuInit", 100);
-    bench.fail("cuPointerGetAttributes", 3);
-    let cuda = bench.cuda();
+    let fixture = Fixture::new();
+    fixture.fail("cuInit", 100);
+    fixture.fail("cuPointerGetAttributes", 3);
+    let cuda = fixture.cuda();
     assert_eq!((cuda.device_count().unwrap(), cuda.residence(DeviceAddress(8)).unwrap()), (0, Residence::Host));
     assert_eq!(cuda.current_device().unwrap_err().cause(), "there is no GPU 0: this process sees 0");
 }
@@ -128,9 +131,9 @@ fn with_no_device_every_address_is_the_hosts() {
 #[case("cuDeviceGetCount", 7777, "cuDeviceGetCount failed with status 7777")]
 #[case("cuDeviceGet", 7777, "cuDeviceGet failed with status 7777")]
 fn a_driver_that_does_not_start_says_why(#[case] call: &'static str, #[case] status: i32, #[case] cause: &str) {
-    let bench = Bench::new();
-    bench.fail(call, status);
-    let error = Cuda::new(&bench.os.context(), bench.driver.clone()).err().unwrap();
+    let fixture = Fixture::new();
+    fixture.fail(call, status);
+    let error = Cuda::new(&fixture.os.context(), fixture.driver.clone()).err().unwrap();
     assert_eq!((error.kind(), error.cause()), (ErrorKind::Device, cause));
 }
 
@@ -139,11 +142,11 @@ fn the_binding_needs_a_recent_driver_and_takes_a_missing_function_for_a_failure(
     extern "C" fn succeed() -> i32 {
         0
     }
-    let bench = Bench::new();
-    let cause = || Cuda::load(&bench.os.context()).err().unwrap().cause().to_owned();
+    let fixture = Fixture::new();
+    let cause = || Cuda::load(&fixture.os.context()).err().unwrap().cause().to_owned();
     assert!(cause().starts_with("cannot load the driver of CUDA 11.7 or later"), "{}", cause());
     let library =
-        |names: &[&str]| _ = bench.os.add_library("libcuda.so.1", names.iter().map(|&name| (name, succeed as _)));
+        |names: &[&str]| _ = fixture.os.add_library("libcuda.so.1", names.iter().map(|&name| (name, succeed as _)));
     library(&["cuInit"]);
     assert!(cause().ends_with("libcuda.so.1 lacks cuStreamWaitValue64_v2"), "{}", cause());
     library(&["cuInit", "cuStreamWaitValue64_v2"]);
@@ -162,23 +165,23 @@ fn the_features_follow_the_device_and_the_settings(
     #[case] dmabuf: bool,
     #[case] blocking: bool,
 ) {
-    let bench = Bench::new();
-    setting.split_once('=').inspect(|(name, value)| _ = bench.os.set_variable(*name, *value));
-    bench.driver.state.lock().attributes.insert(DMA_BUF, attribute);
-    let features = bench.cuda().features();
+    let fixture = Fixture::new();
+    setting.split_once('=').inspect(|(name, value)| _ = fixture.os.set_variable(*name, *value));
+    fixture.driver.state.lock().attributes.insert(DMA_BUF, attribute);
+    let features = fixture.cuda().features();
     assert_eq!((features.dmabuf, features.cumem, features.launch_blocking), (dmabuf, dmabuf, blocking));
     assert!(features.stream_programs_verified && !features.hsa_exporter);
 }
 
 #[test]
 fn only_memory_for_the_network_has_synchronous_copies() {
-    let bench = Bench::new();
-    let gpu = bench.gpu(0);
+    let fixture = Fixture::new();
+    let gpu = fixture.gpu(0);
     let memory = [Placement::Ordinary, Placement::Network].map(|placement| gpu.allocate(8, placement).unwrap());
-    assert_eq!(bench.driver.state.lock().synchronous, [memory[1].address().0]);
+    assert_eq!(fixture.driver.state.lock().synchronous, [memory[1].address().0]);
     assert!(memory[1].map_for_cpu().is_err());
     assert!(unsafe { gpu.runtime().flush_by_read(std::ptr::NonNull::dangling()) }.is_err());
-    bench.driver.state.lock().managed = Some(memory[0].address().0);
+    fixture.driver.state.lock().managed = Some(memory[0].address().0);
     assert_eq!(gpu.runtime().residence(memory[0].address()).unwrap(), Residence::Managed);
 }
 
@@ -191,70 +194,70 @@ fn a_failure_halfway_leaks_nothing(
     #[case] call: &'static str,
     #[case] attempt: fn(&Gpu) -> Option<ringlab_base::Error>,
 ) {
-    let bench = Bench::new();
-    bench.fail(call, 1);
-    assert_eq!(attempt(&bench.gpu(0)).unwrap().cause(), format!("{} failed with status 1", call.replace("_v2", "")));
-    bench.assert_clean();
+    let fixture = Fixture::new();
+    fixture.fail(call, 1);
+    assert_eq!(attempt(&fixture.gpu(0)).unwrap().cause(), format!("{} failed with status 1", call.replace("_v2", "")));
+    fixture.assert_clean();
 }
 
 #[test]
 fn what_was_made_reaches_its_owner_although_the_context_stays() {
-    let bench = Bench::new();
-    bench.os.set_variable("NCCL_DEBUG", "WARN");
-    bench.fail("cuCtxPopCurrent_v2", 1);
-    drop(bench.gpu(1).allocate(8, Placement::Ordinary).unwrap());
-    assert!(bench.os.diagnostics().contains("this thread's device stays GPU 1"));
-    bench.assert_clean();
+    let fixture = Fixture::new();
+    fixture.os.set_variable("NCCL_DEBUG", "WARN");
+    fixture.fail("cuCtxPopCurrent_v2", 1);
+    drop(fixture.gpu(1).allocate(8, Placement::Ordinary).unwrap());
+    assert!(fixture.os.diagnostics().contains("this thread's device stays GPU 1"));
+    fixture.assert_clean();
 }
 
 #[test]
 fn words_share_blocks_and_a_block_goes_with_its_last_word() {
-    let bench = Bench::new();
-    let gpu = bench.gpu(0);
+    let fixture = Fixture::new();
+    let gpu = fixture.gpu(0);
     let mut words: Vec<_> = (0..1025).map(|_| gpu.allocate_word().unwrap()).collect();
     let lines: BTreeSet<_> = words.iter().map(|word| word.handle().address.0 / 64).collect();
-    assert_eq!((lines.len(), bench.count("cuMemHostAlloc")), (1025, 2));
+    assert_eq!((lines.len(), fixture.count("cuMemHostAlloc")), (1025, 2));
     words.iter().for_each(|word| word.store(7));
     words.drain(1..1024);
-    assert_eq!((gpu.allocate_word().unwrap().load(), bench.count("cuMemFreeHost")), (0, 0));
+    assert_eq!((gpu.allocate_word().unwrap().load(), fixture.count("cuMemFreeHost")), (0, 0));
     words.pop();
-    assert_eq!((words[0].load(), bench.count("cuMemFreeHost")), (7, 1));
+    assert_eq!((words[0].load(), fixture.count("cuMemFreeHost")), (7, 1));
     drop((words, gpu));
-    bench.assert_clean();
+    fixture.assert_clean();
 }
 
 #[test]
 fn a_peer_is_enabled_once_and_only_if_it_can_be_reached() {
-    let bench = Bench::new();
-    let (cuda, [first, second]) = (bench.cuda(), [0, 1].map(DeviceIndex));
-    assert!(cuda.enable_peer_access(first, first).unwrap() && bench.count("cuCtxEnablePeerAccess") == 0);
+    let fixture = Fixture::new();
+    let (cuda, [first, second]) = (fixture.cuda(), [0, 1].map(DeviceIndex));
+    assert!(cuda.enable_peer_access(first, first).unwrap() && fixture.count("cuCtxEnablePeerAccess") == 0);
     assert!(cuda.enable_peer_access(first, second).unwrap() && cuda.enable_peer_access(first, second).unwrap());
-    assert!(bench.driver.hip.gpu().can_reach(0, 1) && bench.count("cuCtxEnablePeerAccess") == 2);
-    // It succeeds, and leaves the answer at no.
-    bench.fail("cuDeviceCanAccessPeer", 0);
-    assert!(!cuda.enable_peer_access(second, first).unwrap() && bench.count("cuCtxEnablePeerAccess") == 2);
+    assert!(fixture.driver.hip.gpu().can_reach(0, 1) && fixture.count("cuCtxEnablePeerAccess") == 2);
+    // The call succeeds, and leaves the answer at no.
+    fixture.fail("cuDeviceCanAccessPeer", 0);
+    assert!(!cuda.enable_peer_access(second, first).unwrap() && fixture.count("cuCtxEnablePeerAccess") == 2);
 }
 
 #[test]
 fn capture_shows_on_the_stream_itself_and_on_the_default_stream() {
-    let bench = Bench::new();
-    let gpu = bench.gpu(0);
+    let fixture = Fixture::new();
+    let gpu = fixture.gpu(0);
     let stream = gpu.create_stream().unwrap();
     let is_capturing = || unsafe { gpu.runtime().is_capturing(stream.stream()) }.unwrap();
-    bench.driver.hip.set_capturing(stream.stream().raw, true);
+    fixture.driver.hip.set_capturing(stream.stream().raw, true);
     assert!(is_capturing());
-    bench.driver.hip.set_capturing(stream.stream().raw, false);
-    bench.fail("cuStreamIsCapturing", 906);
+    fixture.driver.hip.set_capturing(stream.stream().raw, false);
+    fixture.fail("cuStreamIsCapturing", 906);
     assert!(is_capturing());
 }
 
 #[rstest]
 fn a_dmabuf_has_its_flag_and_is_closed(#[values(false, true)] over_pcie: bool) {
-    let bench = Bench::new();
-    let gpu = bench.gpu(0);
+    let fixture = Fixture::new();
+    let gpu = fixture.gpu(0);
     let memory = gpu.allocate(2 << 20, Placement::Network).unwrap();
     let exported = gpu.export_dmabuf(memory.address(), 4096, Exporter::AddressRange { over_pcie }).unwrap();
-    let (flags, mut watcher) = bench.driver.state.lock().exports.pop().unwrap();
+    let (flags, mut watcher) = fixture.driver.state.lock().exports.pop().unwrap();
     watcher.set_nonblocking(true).unwrap();
     assert!(flags == u64::from(over_pcie) && watcher.read(&mut [0]).is_err());
     drop(exported);

@@ -6,16 +6,16 @@ use ringlab_fifo::Protocol::{self, Ll, Ll128, Simple};
 use ringlab_fifo::{Corrupt, Damage, Layout, Memory};
 use rstest::rstest;
 
-use crate::support::{CAPACITY, Link, pair, payload, receive, send, span, tag};
+use crate::support::{CAPACITY, Connection, pair, payload, receive, send, span, tag};
 
 /// What the consumer makes of a message that `spoil` changed on its way.
 fn spoiled(protocol: Protocol, len: usize, spoil: impl FnOnce(&mut Vec<u8>)) -> Result<usize, Corrupt> {
-    let mut link = Link::new(protocol);
-    assert!(send(&mut link.producer, protocol, 0, len));
-    let mut wire = link.take();
+    let mut connection = Connection::new(protocol);
+    assert!(send(&mut connection.producer, protocol, 0, len));
+    let mut wire = connection.take();
     spoil(&mut wire);
-    link.deliver(&wire);
-    link.consumer.peek().map(|message| message.unwrap().payload.len())
+    connection.deliver(&wire);
+    connection.consumer.peek().map(|message| message.unwrap().payload.len())
 }
 
 fn doorbell_offset(protocol: Protocol) -> usize {
@@ -45,17 +45,17 @@ fn a_flipped_bit_is_corrupt_in_the_length_or_a_flag_and_nowhere_else(
 fn any_wrong_received_size_is_corrupt(#[values(Ll, Ll128, Simple)] protocol: Protocol) {
     let (least, right, most) = (protocol.wire_bytes(0), protocol.wire_bytes(100), protocol.wire_bytes(CAPACITY));
     for size in (0..most + 9).chain([(1 << 32) + right, usize::MAX]) {
-        let mut link = Link::new(protocol);
-        assert!(send(&mut link.producer, protocol, 0, 100));
-        let wire = link.take();
-        link.arrive(&wire);
-        link.inbound.publish(size);
+        let mut connection = Connection::new(protocol);
+        assert!(send(&mut connection.producer, protocol, 0, 100));
+        let wire = connection.take();
+        connection.arrive(&wire);
+        connection.inbound.publish(size);
         let expected = match size {
             _ if size == right => None,
             _ if size < least || size > most => Some(Damage::Size(size.min(u32::MAX as usize))),
             _ => Some(Damage::Length(100)),
         };
-        assert_eq!(link.consumer.peek().err().map(|corrupt| corrupt.damage), expected, "size {size}");
+        assert_eq!(connection.consumer.peek().err().map(|corrupt| corrupt.damage), expected, "size {size}");
     }
 }
 
@@ -67,21 +67,21 @@ fn a_length_past_the_capacity_is_corrupt_even_if_the_last_line_could_hold_it() {
 
 #[rstest]
 fn a_message_published_before_it_all_arrived_is_corrupt(#[values(Ll, Ll128)] protocol: Protocol) {
-    let mut link = Link::new(protocol);
+    let mut connection = Connection::new(protocol);
     for seed in 0..8 {
-        assert!(send(&mut link.producer, protocol, seed, 300));
-        let wire = link.take();
-        link.deliver(&wire);
-        assert!(receive(&mut link.consumer, protocol, seed, 300));
+        assert!(send(&mut connection.producer, protocol, seed, 300));
+        let wire = connection.take();
+        connection.deliver(&wire);
+        assert!(receive(&mut connection.consumer, protocol, seed, 300));
     }
-    assert!(send(&mut link.producer, protocol, 8, 300));
-    let wire = link.take();
-    link.arrive(&wire[..wire.len() - 8]);
-    link.inbound.publish(wire.len());
+    assert!(send(&mut connection.producer, protocol, 8, 300));
+    let wire = connection.take();
+    connection.arrive(&wire[..wire.len() - 8]);
+    connection.inbound.publish(wire.len());
 
-    let corrupt = link.consumer.peek().unwrap_err();
+    let corrupt = connection.consumer.peek().unwrap_err();
     assert_eq!((corrupt.step, corrupt.protocol, corrupt.damage), (8, protocol, Damage::Flag));
-    assert_eq!(link.consumer.peek(), Err(corrupt), "the error stays");
+    assert_eq!(connection.consumer.peek(), Err(corrupt), "the error stays");
 }
 
 #[rstest]
@@ -96,11 +96,11 @@ fn any_flipped_bit_in_a_rung_doorbell_is_corrupt(#[values(Ll, Ll128, Simple)] pr
 
 #[rstest]
 fn the_proxy_sends_nothing_for_a_damaged_doorbell(#[values(Ll, Ll128, Simple)] protocol: Protocol) {
-    let mut link = Link::new(protocol);
-    link.near.store(doorbell_offset(protocol), 1 << 32, Relaxed);
-    assert_eq!(link.outbound.next_ready().unwrap_err().damage, Damage::Doorbell);
-    link.near.store(doorbell_offset(protocol), 0x9e37_79b9_0010_0000, Relaxed);
-    assert_eq!(link.outbound.next_ready().unwrap_err().damage, Damage::Size(1 << 20));
+    let mut connection = Connection::new(protocol);
+    connection.near.store(doorbell_offset(protocol), 1 << 32, Relaxed);
+    assert_eq!(connection.outbound.next_ready().unwrap_err().damage, Damage::Doorbell);
+    connection.near.store(doorbell_offset(protocol), 0x9e37_79b9_0010_0000, Relaxed);
+    assert_eq!(connection.outbound.next_ready().unwrap_err().damage, Damage::Size(1 << 20));
 }
 
 #[test]

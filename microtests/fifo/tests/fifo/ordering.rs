@@ -14,7 +14,7 @@ use ringlab_fifo::Protocol::{self, Ll, Ll128, Simple};
 use ringlab_fifo::{Capacities, Consumer, Inbound, Layout, Memory, Outbound, Producer, Region, Span};
 use rstest::rstest;
 
-use crate::support::{Link, block, receive, send};
+use crate::support::{Connection, block, receive, send};
 
 const LEN: usize = 100;
 const SLOT_BYTES: usize = 256;
@@ -93,7 +93,7 @@ fn until(mut attempt: impl FnMut() -> bool) {
     }
 }
 
-/// How many messages are written, and how many read, before the threads part.
+/// How many messages are written, and how many read, before the threads start to race.
 type Start = (u64, u64);
 
 /// An unused FIFO, a full one, and an empty one whose slots hold old messages.
@@ -133,10 +133,10 @@ fn producer_to_consumer(protocols: [Protocol; 2], weaken: Weaken) {
 
 /// The wire bytes of the first ten messages.
 fn wires(protocol: Protocol) -> Vec<Vec<u8>> {
-    let mut link = Link::new(protocol);
+    let mut connection = Connection::new(protocol);
     let wire = |step| {
-        assert!(send(&mut link.producer, protocol, step, LEN));
-        link.take()
+        assert!(send(&mut connection.producer, protocol, step, LEN));
+        connection.take()
     };
     (0..10).map(wire).collect()
 }

@@ -4,19 +4,19 @@ use ringlab_fifo::Protocol::{self, Ll, Ll128, Simple};
 use ringlab_fifo::{Capacities, Inbound, Layout, Outbound};
 use rstest::rstest;
 
-use crate::support::{CAPACITY, Link, block, mixed, receive, send, span};
+use crate::support::{CAPACITY, Connection, block, mixed, receive, send, span};
 
 #[rstest]
 fn a_message_of_any_length_crosses_a_link_but_only_once_published(#[values(Ll, Ll128, Simple)] protocol: Protocol) {
-    let mut link = Link::new(protocol);
+    let mut connection = Connection::new(protocol);
     for (seed, len) in (0..).zip((0..=CAPACITY).chain([0, 1])) {
-        assert_eq!(link.outbound.next_ready(), Ok(None));
-        assert!(send(&mut link.producer, protocol, seed, len));
-        let wire = link.take();
-        link.arrive(&wire);
-        assert_eq!(link.consumer.peek(), Ok(None));
-        link.inbound.publish(wire.len());
-        assert!(receive(&mut link.consumer, protocol, seed, len));
+        assert_eq!(connection.outbound.next_ready(), Ok(None));
+        assert!(send(&mut connection.producer, protocol, seed, len));
+        let wire = connection.take();
+        connection.arrive(&wire);
+        assert_eq!(connection.consumer.peek(), Ok(None));
+        connection.inbound.publish(wire.len());
+        assert!(receive(&mut connection.consumer, protocol, seed, len));
     }
 }
 
@@ -30,7 +30,7 @@ fn eight_sends_can_be_in_flight(
     #[case] stride: usize,
     #[case] wire_bytes: usize,
 ) {
-    let Link { mut producer, mut outbound, .. } = Link::new(protocol);
+    let Connection { mut producer, mut outbound, .. } = Connection::new(protocol);
     assert!((0..8).all(|seed| send(&mut producer, protocol, seed, 8)));
     for index in 0..8 {
         assert_eq!(outbound.in_flight(), index);
@@ -57,43 +57,43 @@ fn eight_receives_can_be_posted(
     #[case] stride: usize,
     #[case] room_bytes: usize,
 ) {
-    let mut link = Link::new(protocol);
+    let mut connection = Connection::new(protocol);
     for index in 0..8 {
-        assert_eq!(link.inbound.in_flight(), index);
+        assert_eq!(connection.inbound.in_flight(), index);
         let free = Some(span(first + index * stride, room_bytes));
-        assert_eq!([link.inbound.next_free(), link.inbound.next_free()], [free; 2]);
-        assert!(send(&mut link.producer, protocol, index as u64, 8));
-        let wire = link.take();
-        link.arrive(&wire);
+        assert_eq!([connection.inbound.next_free(), connection.inbound.next_free()], [free; 2]);
+        assert!(send(&mut connection.producer, protocol, index as u64, 8));
+        let wire = connection.take();
+        connection.arrive(&wire);
     }
-    link.inbound.publish(protocol.wire_bytes(8));
-    assert_eq!((link.inbound.in_flight(), link.inbound.next_free()), (7, None));
+    connection.inbound.publish(protocol.wire_bytes(8));
+    assert_eq!((connection.inbound.in_flight(), connection.inbound.next_free()), (7, None));
 
-    assert!(receive(&mut link.consumer, protocol, 0, 8));
-    assert_eq!(link.consumer.peek(), Ok(None));
-    assert_eq!(link.inbound.next_free(), Some(span(first, room_bytes)));
+    assert!(receive(&mut connection.consumer, protocol, 0, 8));
+    assert_eq!(connection.consumer.peek(), Ok(None));
+    assert_eq!(connection.inbound.next_free(), Some(span(first, room_bytes)));
 }
 
 #[rstest]
 #[should_panic(expected = "no message is ready")]
-#[case::advancing_past_nothing(|mut link: Link| {
-    assert_eq!(link.outbound.next_ready(), Ok(None));
-    link.outbound.advance();
+#[case::advancing_past_nothing(|mut connection: Connection| {
+    assert_eq!(connection.outbound.next_ready(), Ok(None));
+    connection.outbound.advance();
 })]
 #[should_panic(expected = "no message is ready")]
-#[case::advancing_twice(|mut link: Link| {
-    assert!(send(&mut link.producer, Ll, 0, 0));
-    link.take();
-    link.outbound.advance();
+#[case::advancing_twice(|mut connection: Connection| {
+    assert!(send(&mut connection.producer, Ll, 0, 0));
+    connection.take();
+    connection.outbound.advance();
 })]
 #[should_panic(expected = "there is no message to release")]
-#[case::releasing_nothing(|mut link: Link| link.outbound.release())]
+#[case::releasing_nothing(|mut connection: Connection| connection.outbound.release())]
 #[should_panic(expected = "no slot is free")]
-#[case::posting_a_ninth_receive(|mut link: Link| (0..9).for_each(|_| link.inbound.advance()))]
+#[case::posting_a_ninth_receive(|mut connection: Connection| (0..9).for_each(|_| connection.inbound.advance()))]
 #[should_panic(expected = "no receive is posted")]
-#[case::publishing_nothing(|mut link: Link| link.inbound.publish(40))]
-fn a_call_out_of_turn_panics(#[case] call: fn(Link)) {
-    call(Link::new(Ll));
+#[case::publishing_nothing(|mut connection: Connection| connection.inbound.publish(40))]
+fn a_call_out_of_turn_panics(#[case] call: fn(Connection)) {
+    call(Connection::new(Ll));
 }
 
 #[test]

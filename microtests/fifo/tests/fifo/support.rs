@@ -48,7 +48,7 @@ pub(crate) fn receive<M: Memory>(consumer: &mut Consumer<M>, protocol: Protocol,
 }
 
 /// Two FIFOs joined by a proxy on each side, with the test as the network.
-pub(crate) struct Link {
+pub(crate) struct Connection {
     pub(crate) producer: Producer,
     pub(crate) outbound: Outbound,
     pub(crate) near: Region,
@@ -57,7 +57,7 @@ pub(crate) struct Link {
     pub(crate) consumer: Consumer,
 }
 
-impl Link {
+impl Connection {
     pub(crate) fn new(protocol: Protocol) -> Self {
         let layout = Layout::single(protocol, CAPACITY);
         let (near, far) = (block(layout.total_bytes()), block(layout.total_bytes()));

@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use ringlab_fifo::Protocol::{self, Ll, Ll128, Simple};
 use ringlab_fifo::{Layout, Memory, Tag};
 
-use crate::support::{Link, pair, receive, send};
+use crate::support::{Connection, pair, receive, send};
 
 const HEADER: &[u8] = b"\x08\0\0\0tag-low.tag-high";
 /// A slot's first flag, 0x9e3779b9, mixed with the length 8.
 const FLAG: &[u8] = b"\xb1\x79\x37\x9e";
 
 fn first_message(protocol: Protocol) -> Vec<u8> {
-    let mut link = Link::new(protocol);
-    assert!(link.producer.send(protocol, Tag([*b"tag-low.", *b"tag-high"].map(u64::from_le_bytes)), b"payload!"));
-    link.take()
+    let mut connection = Connection::new(protocol);
+    assert!(connection.producer.send(protocol, Tag([*b"tag-low.", *b"tag-high"].map(u64::from_le_bytes)), b"payload!"));
+    connection.take()
 }
 
 #[test]

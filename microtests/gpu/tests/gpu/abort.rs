@@ -4,7 +4,7 @@ use ringlab_base::{Error, ErrorKind};
 use ringlab_fake_machine::{Lab, Machine};
 use ringlab_gpu::ProcessResources;
 
-use crate::rig::{Rank, Rig, pattern, poll, process, recv, send};
+use crate::fixture::{Fixture, Rank, pattern, poll, process, recv, send};
 
 fn cause(text: &str) -> Error {
     Error::new(ErrorKind::Remote, text)
@@ -12,12 +12,12 @@ fn cause(text: &str) -> Error {
 
 #[test]
 fn a_halt_keeps_the_first_error_releases_the_stream_and_refuses_more() {
-    let mut rig = Rig::new(2, "");
-    rig.connect(1, 0, true);
-    let (rank, relay) = (&mut rig.ranks[0], rig.works.0[0].0.clone());
+    let mut fixture = Fixture::new(2, "");
+    fixture.connect(1, 0, true);
+    let (rank, relay) = (&mut fixture.ranks[0], fixture.progress.0[0].0.clone());
     let to = rank.buffer(&[0; 600]);
     assert!(poll(&mut rank.call(vec![recv(1, &to)])).is_ready());
-    rig.works.turn();
+    fixture.progress.access();
     let mut awaited = Vec::new();
     assert_eq!(
         (relay.progress(|peer| awaited.push(peer)).unwrap(), awaited, relay.has_run_out()),
@@ -32,33 +32,33 @@ fn a_halt_keeps_the_first_error_releases_the_stream_and_refuses_more() {
 
 #[test]
 fn what_a_released_stream_makes_never_reaches_a_peer() {
-    let mut rig = Rig::new(2, "");
-    rig.connect(0, 1, true);
-    rig.connect(1, 0, true);
-    let (through, to) = (rig.ranks[0].buffer(&[0; 8]), rig.ranks[1].buffer(&[1; 8]));
+    let mut fixture = Fixture::new(2, "");
+    fixture.connect(0, 1, true);
+    fixture.connect(1, 0, true);
+    let (through, to) = (fixture.ranks[0].buffer(&[0; 8]), fixture.ranks[1].buffer(&[1; 8]));
     for (rank, task) in [(0, recv(1, &through)), (0, send(1, &through)), (1, recv(0, &to))] {
-        assert!(poll(&mut rig.ranks[rank].call(vec![task])).is_ready());
+        assert!(poll(&mut fixture.ranks[rank].call(vec![task])).is_ready());
     }
-    rig.works.0[0].0.halt(cause("halted"));
-    (0..5).for_each(|_| rig.works.turn());
-    assert_eq!((rig.works.0[0].0.has_run_out(), rig.works.0[1].0.has_run_out()), (true, false));
-    rig.works.0[1].0.halt(cause("over"));
+    fixture.progress.0[0].0.halt(cause("halted"));
+    (0..5).for_each(|_| fixture.progress.access());
+    assert_eq!((fixture.progress.0[0].0.has_run_out(), fixture.progress.0[1].0.has_run_out()), (true, false));
+    fixture.progress.0[1].0.halt(cause("over"));
 }
 
 /// The slots are full of messages that the peer has been told of, and its stream has yet to read them.
 #[test]
 fn a_released_sender_does_not_overwrite_what_its_peer_has_yet_to_read() {
-    let mut rig = Rig::new(2, "");
-    rig.connect(0, 1, true);
+    let mut fixture = Fixture::new(2, "");
+    fixture.connect(0, 1, true);
     let data = pattern(4096, 3);
-    let (from, to) = (rig.ranks[0].buffer(&data), rig.ranks[1].buffer(&[0; 2048]));
-    assert!(poll(&mut rig.ranks[0].call(vec![send(1, &from)])).is_ready());
-    rig.works.turn();
-    rig.works.0[0].0.halt(cause("halted"));
-    rig.works.turn();
-    assert!(poll(&mut rig.ranks[1].call(vec![recv(0, &to)])).is_ready());
-    (0..2).for_each(|_| rig.works.turn());
-    assert_eq!(rig.ranks[1].read(&to), data[..2048]);
+    let (from, to) = (fixture.ranks[0].buffer(&data), fixture.ranks[1].buffer(&[0; 2048]));
+    assert!(poll(&mut fixture.ranks[0].call(vec![send(1, &from)])).is_ready());
+    fixture.progress.access();
+    fixture.progress.0[0].0.halt(cause("halted"));
+    fixture.progress.access();
+    assert!(poll(&mut fixture.ranks[1].call(vec![recv(0, &to)])).is_ready());
+    (0..2).for_each(|_| fixture.progress.access());
+    assert_eq!(fixture.ranks[1].read(&to), data[..2048]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use ringlab_gpu::{Task, collective_steps, in_stream_order};
 use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_schedule::{Algorithm, Algorithms, Collective, Request, Schedule, Shape};
 
-use crate::rig::{Rig, pattern, recv, send, task};
+use crate::fixture::{Fixture, pattern, recv, send, task};
 
 fn floats(values: impl Iterator<Item = usize>) -> Vec<u8> {
     values.flat_map(|value| (value as f32).to_ne_bytes()).collect()
@@ -27,7 +27,14 @@ fn expected(collective: Collective, ranks: usize, rank: usize, count: usize, ind
     }
 }
 
-fn check(rig: &mut Rig, shape: &Shape, collective: Collective, count: usize, allowed: Algorithms, op: ReduceOp) {
+fn check(
+    fixture: &mut Fixture,
+    shape: &Shape,
+    collective: Collective,
+    count: usize,
+    allowed: Algorithms,
+    op: ReduceOp,
+) {
     let (ranks, root) = (shape.ranks(), shape.ranks() - 1);
     let size = |count: Option<usize>| count.unwrap();
     let buffers: Vec<_> = (0..ranks)
@@ -35,7 +42,7 @@ fn check(rig: &mut Rig, shape: &Shape, collective: Collective, count: usize, all
             let input =
                 floats((0..size(collective.input_count(count, ranks, rank == root))).map(|index| value(rank, index)));
             let output = vec![0; 4 * size(collective.output_count(count, ranks, rank == root))];
-            [input, output].map(|data| rig.ranks[rank].buffer(&data))
+            [input, output].map(|data| fixture.ranks[rank].buffer(&data))
         })
         .collect();
     let request = Request { collective, count, root, in_place: false };
@@ -43,13 +50,13 @@ fn check(rig: &mut Rig, shape: &Shape, collective: Collective, count: usize, all
         let steps = collective_steps(shape, rank, &request, count * 4, allowed);
         vec![Task { datatype: DataType::F32, op, ranks, ..task(steps, input.address(), output.address()) }]
     });
-    rig.run(tasks.collect());
+    fixture.run(tasks.collect());
     let divisor = if op == ReduceOp::Avg { ranks } else { 1 };
     for (rank, [_, output]) in buffers.iter().enumerate() {
         let wanted =
             floats((0..output.size_bytes() / 4).map(|index| expected(collective, ranks, rank, count, index) / divisor));
         assert!(
-            rig.ranks[rank].read(output).starts_with(&wanted),
+            fixture.ranks[rank].read(output).starts_with(&wanted),
             "{collective} of {count} on rank {rank} of {shape:?}"
         );
     }
@@ -59,22 +66,22 @@ fn check(rig: &mut Rig, shape: &Shape, collective: Collective, count: usize, all
 fn every_collective_is_right_and_free_of_deadlock_with_every_algorithm() {
     for hosts in [&[0][..], &[0, 0], &[0, 0, 0], &[0; 5], &[0, 0, 1, 1, 2, 2, 3]] {
         for (words, counts) in [("", &[1, 64, 700][..]), ("NCCL_P2P_DISABLE=1", &[130])] {
-            let (mut rig, shape) = (Rig::new(hosts.len(), words), Shape::new(hosts));
+            let (mut fixture, shape) = (Fixture::new(hosts.len(), words), Shape::new(hosts));
             for (collective, algorithm) in Collective::ALL.into_iter().flat_map(|c| Algorithm::ALL.map(|a| (c, a))) {
                 counts.iter().for_each(|&count| {
-                    check(&mut rig, &shape, collective, count, Algorithms::only(algorithm), ReduceOp::Sum)
+                    check(&mut fixture, &shape, collective, count, Algorithms::only(algorithm), ReduceOp::Sum)
                 });
             }
-            rig.assert_clean();
+            fixture.assert_clean();
         }
     }
 }
 
 #[test]
 fn an_average_gets_its_pre_op_on_every_path() {
-    let (mut rig, shape) = (Rig::new(4, ""), Shape::new(&[0; 4]));
+    let (mut fixture, shape) = (Fixture::new(4, ""), Shape::new(&[0; 4]));
     for algorithm in Algorithm::ALL {
-        check(&mut rig, &shape, Collective::AllReduce, 301, Algorithms::only(algorithm), ReduceOp::Avg);
+        check(&mut fixture, &shape, Collective::AllReduce, 301, Algorithms::only(algorithm), ReduceOp::Avg);
     }
 }
 
@@ -109,36 +116,36 @@ fn ranks_of_one_host_take_the_fewest_dependent_steps() {
 /// Rank 1 passes on only what it has received in full, so rank 0 must not wait for rank 2 before it has sent it all.
 #[test]
 fn a_long_send_is_not_held_up_by_a_receive_of_its_group() {
-    let mut rig = Rig::new(3, "");
+    let mut fixture = Fixture::new(3, "");
     let data = pattern(5000, 1);
-    let [first, back] = [&data, &vec![0; 5000]].map(|data| rig.ranks[0].buffer(data));
-    let [middle, last] = [1, 2].map(|rank| rig.ranks[rank].buffer(&[0; 5000]));
-    [(0, 1), (1, 2), (2, 0)].into_iter().for_each(|(from, to)| rig.connect(from, to, true));
-    let [zero, one, two] = &mut rig.ranks[..] else { unreachable!() };
-    let pass_on = async |rank: &mut crate::rig::Rank, from, to, through| {
+    let [first, back] = [&data, &vec![0; 5000]].map(|data| fixture.ranks[0].buffer(data));
+    let [middle, last] = [1, 2].map(|rank| fixture.ranks[rank].buffer(&[0; 5000]));
+    [(0, 1), (1, 2), (2, 0)].into_iter().for_each(|(from, to)| fixture.connect(from, to, true));
+    let [zero, one, two] = &mut fixture.ranks[..] else { unreachable!() };
+    let pass_on = async |rank: &mut crate::fixture::Rank, from, to, through| {
         rank.call(vec![recv(from, through)]).await?;
         rank.call(vec![send(to, through)]).await
     };
-    let mut calls: Vec<crate::rig::Call<'_>> = vec![
+    let mut calls: Vec<crate::fixture::Call<'_>> = vec![
         zero.call(vec![recv(2, &back), send(1, &first)]),
         Box::pin(pass_on(one, 0, 2, &middle)),
         Box::pin(pass_on(two, 1, 0, &last)),
     ];
     for _ in 0..100 {
-        calls.retain_mut(|call| crate::rig::poll(call).is_pending());
-        rig.works.turn();
+        calls.retain_mut(|call| crate::fixture::poll(call).is_pending());
+        fixture.progress.access();
     }
     drop(calls);
-    assert_eq!(rig.ranks[0].read(&back), data);
+    assert_eq!(fixture.ranks[0].read(&back), data);
 }
 
 #[test]
 fn a_payload_longer_than_the_fifo_crosses_in_pieces_with_two_slots() {
-    let mut rig = Rig::new(2, "NCCL_P2P_DISABLE=1 RINGLAB_GPU_SLOT_BYTES=3000000");
+    let mut fixture = Fixture::new(2, "NCCL_P2P_DISABLE=1 RINGLAB_GPU_SLOT_BYTES=3000000");
     let data = pattern(7_000_001, 2);
-    let (from, to) = (rig.ranks[0].buffer(&data), rig.ranks[1].buffer(&vec![0; data.len()]));
-    rig.run(vec![vec![send(1, &from)], vec![recv(0, &to)]]);
-    assert!(rig.ranks[1].read(&to) == data);
+    let (from, to) = (fixture.ranks[0].buffer(&data), fixture.ranks[1].buffer(&vec![0; data.len()]));
+    fixture.run(vec![vec![send(1, &from)], vec![recv(0, &to)]]);
+    assert!(fixture.ranks[1].read(&to) == data);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use ringlab_fake_machine::{Lab, Machine};
 use ringlab_gpu::library::{Descriptor, Needs, Window};
 use ringlab_gpu::{DeviceAddress, Gpu, Key, ProcessResources};
 
-use crate::rig::{poll, process};
+use crate::fixture::{poll, process};
 
 const RANKS: usize = 6;
 const LOCAL_RANKS: usize = 3;

@@ -9,11 +9,11 @@ use ringlab_base::os::{Libraries, Library};
 use ringlab_gpu::binding::open_first;
 
 /// Every name but `absent` is a library that exports that one name.
-struct Namesakes;
+struct SelfNamedLibraries;
 
 struct Exports(String);
 
-impl Libraries for Namesakes {
+impl Libraries for SelfNamedLibraries {
     fn open(&self, name: &str) -> io::Result<Arc<dyn Library>> {
         if name == "absent" {
             Err(io::Error::other("absent: no such file"))
@@ -35,7 +35,8 @@ impl Library for Exports {
 
 #[test]
 fn the_first_library_with_the_symbol_is_taken_and_otherwise_each_is_explained() {
-    let open = |needed| open_first(&Namesakes, "the driver", ["absent", "old", "new"].map(String::from), needed);
+    let open =
+        |needed| open_first(&SelfNamedLibraries, "the driver", ["absent", "old", "new"].map(String::from), needed);
     assert!(open("new").unwrap().symbol("new").is_some());
     assert_eq!(
         open("init").err().unwrap().cause(),

@@ -5,11 +5,11 @@
 mod abort;
 mod collectives;
 mod fake;
+mod fixture;
 mod library;
 mod loading;
 mod ports;
-mod rig;
+mod resource_use;
 mod seam;
 mod sharing;
-mod thrift;
 mod writer;

@@ -3,7 +3,7 @@ use ringlab_gpu::kernel::{self, Arguments, Reduction};
 use ringlab_gpu::{DeviceAddress, Placement};
 use ringlab_reduce::{DataType, ReduceOp};
 
-use crate::rig::process;
+use crate::fixture::process;
 
 #[test]
 fn the_owning_types_keep_the_contract_and_release_everything() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringlab_gpu::Relay;
 
-use crate::rig::{Rig, poll, send};
+use crate::fixture::{Fixture, poll, send};
 
 /// Takes a while to free, and then says whether the relay's stream has been given anything meanwhile.
 struct Slow(Arc<Relay>, Sender<Option<bool>>);
@@ -21,9 +21,9 @@ impl Drop for Slow {
 
 #[test]
 fn nothing_is_enqueued_while_another_thread_frees_memory() {
-    let mut rig = Rig::new(2, "");
-    rig.connect(0, 1, true);
-    let (rank, (sender, news)) = (&mut rig.ranks[0], channel());
+    let mut fixture = Fixture::new(2, "");
+    fixture.connect(0, 1, true);
+    let (rank, (sender, news)) = (&mut fixture.ranks[0], channel());
     let (resources, slow, buffer) =
         (rank.resources.clone(), Slow(rank.writer.relay().clone(), sender), rank.buffer(&[1]));
     let freeing = std::thread::spawn(move || resources.dispose(Box::new(slow)));
@@ -31,5 +31,5 @@ fn nothing_is_enqueued_while_another_thread_frees_memory() {
     assert!(poll(&mut rank.call(vec![send(1, &buffer)])).is_ready());
     assert_eq!(news.recv(), Ok(Some(false)));
     freeing.join().unwrap();
-    rig.works.turn();
+    fixture.progress.access();
 }

@@ -6,7 +6,7 @@ use ringlab_fake_gpu::{QUEUE_DEPTH, StreamId};
 use ringlab_fake_machine::{Lab, Machine};
 use ringlab_gpu::{ConnectionId, DeviceAddress, Mark, Mode, Port, Settings, SlotAccess, WINDOW_COMMANDS, Word};
 
-use crate::rig::{Rig, pattern, poll, process, recv, send};
+use crate::fixture::{Fixture, pattern, poll, process, recv, send};
 
 fn settings(machine: Machine, words: &str, local_ranks: Option<usize>) -> Result<Settings> {
     Settings::read(&process(&Lab::new(machine, 0), words, 0).1, local_ranks)
@@ -47,42 +47,42 @@ fn a_bad_setting_is_named() {
 
 #[test]
 fn a_long_call_is_enqueued_in_windows() {
-    let mut rig = Rig::new(2, "");
-    rig.connect(0, 1, true);
+    let mut fixture = Fixture::new(2, "");
+    fixture.connect(0, 1, true);
     let data = pattern(256 * 600, 4);
-    let (from, to) = (rig.ranks[0].buffer(&data), rig.ranks[1].buffer(&vec![0; data.len()]));
-    let stream = StreamId::Created(rig.ranks[1].stream.stream().raw as u64 - 3);
-    let [sender, receiver] = &mut rig.ranks[..] else { unreachable!() };
+    let (from, to) = (fixture.ranks[0].buffer(&data), fixture.ranks[1].buffer(&vec![0; data.len()]));
+    let stream = StreamId::Created(fixture.ranks[1].stream.stream().raw as u64 - 3);
+    let [sender, receiver] = &mut fixture.ranks[..] else { unreachable!() };
     let mut calls = vec![receiver.call(vec![recv(0, &to)]), sender.call(vec![send(1, &from)])];
     assert!(poll(&mut calls[0]).is_pending());
-    let held = (QUEUE_DEPTH - rig.works.0[1].1.room_in(stream)) as u64;
+    let held = (QUEUE_DEPTH - fixture.progress.0[1].1.room_in(stream)) as u64;
     assert!((WINDOW_COMMANDS..WINDOW_COMMANDS + 4).contains(&held), "{held}");
     for _ in 0..400 {
         calls.retain_mut(|call| poll(call).is_pending());
-        rig.works.turn();
+        fixture.progress.access();
     }
     drop(calls);
-    assert!(rig.ranks[1].read(&to) == data);
+    assert!(fixture.ranks[1].read(&to) == data);
     drop((from, to));
-    rig.assert_clean();
+    fixture.assert_clean();
 }
 
 #[test]
 fn a_small_exchange_is_enqueued_before_the_peer_has_done_anything() {
-    let mut rig = Rig::new(3, "");
-    [(0, 1), (0, 2), (1, 0), (2, 0)].into_iter().for_each(|(from, to)| rig.connect(from, to, true));
-    let [fits, longer] = [512, 513].map(|bytes| rig.ranks[0].buffer(&vec![0; bytes]));
+    let mut fixture = Fixture::new(3, "");
+    [(0, 1), (0, 2), (1, 0), (2, 0)].into_iter().for_each(|(from, to)| fixture.connect(from, to, true));
+    let [fits, longer] = [512, 513].map(|bytes| fixture.ranks[0].buffer(&vec![0; bytes]));
     let group = |to| vec![recv(1, to), recv(2, to), send(1, &fits), send(2, &fits)];
-    assert!(poll(&mut rig.ranks[0].call(group(&fits))).is_ready());
-    assert!(poll(&mut rig.ranks[0].call(group(&longer))).is_pending());
-    drop(rig.ranks);
+    assert!(poll(&mut fixture.ranks[0].call(group(&fits))).is_ready());
+    assert!(poll(&mut fixture.ranks[0].call(group(&longer))).is_pending());
+    drop(fixture.ranks);
 }
 
 #[test]
 fn the_host_works_on_copies_in_either_mode() {
     for (words, returns_at_once) in [("", true), ("RINGLAB_GPU_MODE=staged", false)] {
-        let mut rig = Rig::new(1, words);
-        let (rank, (relay, fake)) = (&mut rig.ranks[0], rig.works.0[0].clone());
+        let mut fixture = Fixture::new(1, words);
+        let (rank, (relay, fake)) = (&mut fixture.ranks[0], fixture.progress.0[0].clone());
         let (buffer, staging, starts_at) = (rank.buffer(&[1, 2]), rank.writer.staging(2).unwrap(), Cell::new(None));
         let (while_waiting, stream) = (&mut || Ok(true), rank.stream.stream().raw);
         let mut call = Box::pin(async {
@@ -109,8 +109,8 @@ fn the_host_works_on_copies_in_either_mode() {
 
 #[test]
 fn a_call_on_another_stream_runs_after_the_last_and_keeps_its_staging_memory() {
-    let mut rig = Rig::new(1, "");
-    let rank = &mut rig.ranks[0];
+    let mut fixture = Fixture::new(1, "");
+    let rank = &mut fixture.ranks[0];
     let (second, buffer, while_waiting) = (rank.gpu.create_stream().unwrap(), rank.buffer(&[5]), &mut || Ok(false));
     let first = rank.writer.staging(1).unwrap();
     assert!(
@@ -127,7 +127,7 @@ fn a_call_on_another_stream_runs_after_the_last_and_keeps_its_staging_memory() {
         )))
         .is_ready()
     );
-    rig.works.turn();
+    fixture.progress.access();
     assert_ne!(rank.fake().peek(larger, 1), [5]);
     let while_waiting = &mut || Ok(false);
     let relay = rank.writer.relay().clone();
@@ -135,7 +135,7 @@ fn a_call_on_another_stream_runs_after_the_last_and_keeps_its_staging_memory() {
     let mut finish = Box::pin(program.finish());
     assert!(poll(&mut finish).is_pending());
     relay.release(1);
-    rig.works.turn();
+    fixture.progress.access();
     assert!(poll(&mut finish).is_ready());
     drop(finish);
     drop(program);
@@ -177,8 +177,8 @@ impl Port for InPlace {
 
 #[test]
 fn a_port_that_moves_the_buffer_itself_gets_no_copy_and_is_waited_for() {
-    let mut rig = Rig::new(1, "");
-    let (rank, (relay, fake)) = (&mut rig.ranks[0], rig.works.0[0].clone());
+    let mut fixture = Fixture::new(1, "");
+    let (rank, (relay, fake)) = (&mut fixture.ranks[0], fixture.progress.0[0].clone());
     let port = InPlace([0, 1].map(|_| rank.gpu.allocate_word().unwrap()), 0);
     assert_eq!((port.capacity_bytes(), port.awaits_peer(), port.shares_slots()), (256, false, false));
     relay.connect(ConnectionId { receives: false, is_p2p: true, peer: 1 }, Box::new(port));
@@ -192,8 +192,8 @@ fn a_port_that_moves_the_buffer_itself_gets_no_copy_and_is_waited_for() {
     relay.release(1);
     fake.settle();
     assert!(!relay.has_run_out());
-    (0..2).for_each(|_| rig.works.turn());
-    let calls = rig.lab.calls(0);
+    (0..2).for_each(|_| fixture.progress.access());
+    let calls = fixture.lab.calls(0);
     assert_eq!(
         (relay.is_idle(), calls.get("hipMemcpyAsync"), calls["hipStreamWriteValue64"], calls["hipStreamWaitValue64"]),
         (true, None, 5, 2)

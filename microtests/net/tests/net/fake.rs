@@ -1,4 +1,4 @@
-//! The fake plugin: the liberties that it takes, and the breaches that it catches.
+//! The fake plugin: the unusual but legal behaviour that it shows, and the breaches of the contract that it catches.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -45,8 +45,8 @@ async fn send(world: &World, via: Via, protocol: Protocol, handle: &RefCell<Opti
 
 async fn receive(world: &World, via: Via, protocol: Protocol, handle: &RefCell<Option<Handle>>) -> Result<Received> {
     let transport = world.open(RECEIVER, via)?;
-    let (mut accepting, offer) = transport.listen(&Setup::new(RECEIVER, SENDER, protocol, CAPACITY))?;
-    handle.replace(Some(offer));
+    let (mut accepting, connect_info) = transport.listen(&Setup::new(RECEIVER, SENDER, protocol, CAPACITY))?;
+    handle.replace(Some(connect_info));
     world.lab.wake(SENDER, world.lab.now());
     let (mut consumer, mut proxy) = drive(|| Ok(accepting.poll()?.ok_or(false))).await?;
     drop(accepting);

@@ -26,7 +26,7 @@ fn interface(name: &str, index: u32, address: &str) -> Interface {
 }
 
 /// A listener, and what its handle says.
-struct Door<'a> {
+struct TestListener<'a> {
     world: &'a World,
     listener: Box<dyn ListenComm>,
     handle: ListenHandle,
@@ -34,7 +34,7 @@ struct Door<'a> {
     address: SocketAddr,
 }
 
-impl<'a> Door<'a> {
+impl<'a> TestListener<'a> {
     fn new(world: &'a World) -> Self {
         let mut handle = [0xff; HANDLE_BYTES];
         let listener = init(world, RECEIVER).listen(0, &mut handle).unwrap();
@@ -74,7 +74,7 @@ impl<'a> Door<'a> {
 
 fn post(comm: &mut dyn RecvComm, room: &mut [u8]) -> Request {
     let part = Part { buffer: Buffer::of_mut(room), ..Part::default() };
-    // SAFETY: each test keeps its room for as long as it tests the request.
+    // SAFETY: each test keeps its buffer for as long as it tests the request.
     unsafe { comm.irecv(&[part], Completion::Required) }.unwrap().unwrap()
 }
 
@@ -143,7 +143,7 @@ fn a_link_local_address_is_dialled_on_the_senders_interface() {
 #[test]
 fn every_listener_has_its_own_cookie_and_writes_the_whole_handle() {
     let world = World::new(0);
-    let (first, second) = (Door::new(&world), Door::new(&world));
+    let (first, second) = (TestListener::new(&world), TestListener::new(&world));
     assert_ne!(first.cookie, second.cookie);
     assert_eq!(first.handle[64..], [0; 64]);
 }
@@ -159,7 +159,7 @@ fn listen_says_what_failed(#[case] fault: &str, #[case] start: &str) {
 #[test]
 fn a_handle_of_another_provider_is_refused() {
     let world = World::new(0);
-    let mut handle = Door::new(&world).handle;
+    let mut handle = TestListener::new(&world).handle;
     handle[7] ^= 1;
     let error = failure(init(&world, SENDER).connect(0, &mut handle, None));
     assert_eq!(error.cause(), "the handle was not made by the Socket provider");
@@ -174,29 +174,29 @@ fn a_handle_of_another_provider_is_refused() {
 #[case("ENETUNREACH", ErrorKind::System)]
 fn a_failure_is_remote_only_if_the_peer_caused_it(#[case] errno: &str, #[case] kind: ErrorKind) {
     let world = World::new(0);
-    let mut door = Door::new(world.fault(&format!("connect=error:{errno}")));
-    let error = failure(init(&world, SENDER).connect(0, &mut door.handle, None));
+    let mut listening = TestListener::new(world.fault(&format!("connect=error:{errno}")));
+    let error = failure(init(&world, SENDER).connect(0, &mut listening.handle, None));
     assert_eq!(error.kind(), kind);
-    assert!(error.cause().starts_with(&format!("connecting to {}: ", door.address)), "{error}");
+    assert!(error.cause().starts_with(&format!("connecting to {}: ", listening.address)), "{error}");
 }
 
 #[rstest]
 fn a_full_backlog_or_a_signal_means_try_again(#[values("EAGAIN", "EINTR")] errno: &str) {
     let world = World::new(0);
-    let mut door = Door::new(world.fault(&format!("connect#1=error:{errno}")));
+    let mut listening = TestListener::new(world.fault(&format!("connect#1=error:{errno}")));
     let net = init(&world, SENDER);
-    assert!(net.connect(0, &mut door.handle, None).unwrap().is_none());
-    world.until(|| net.connect(0, &mut door.handle, None)).unwrap();
+    assert!(net.connect(0, &mut listening.handle, None).unwrap().is_none());
+    world.until(|| net.connect(0, &mut listening.handle, None)).unwrap();
     assert_eq!(world.count(SENDER, "connect"), 2);
 }
 
 #[test]
 fn a_listener_that_stays_busy_is_left_alone_for_longer_and_longer() {
     let world = World::new(0);
-    let (mut door, net) = (Door::new(&world), init(&world, SENDER));
+    let (mut listening, net) = (TestListener::new(&world), init(&world, SENDER));
     world.fault("connect=error:EAGAIN");
     while world.lab.now() < std::time::Duration::from_secs(60) {
-        assert!(net.connect(0, &mut door.handle, None).unwrap().is_none());
+        assert!(net.connect(0, &mut listening.handle, None).unwrap().is_none());
         world.wait();
     }
     assert!((240..400).contains(&world.count(SENDER, "connect")), "{}", world.count(SENDER, "connect"));
@@ -205,9 +205,9 @@ fn a_listener_that_stays_busy_is_left_alone_for_longer_and_longer() {
 #[test]
 fn finalize_ends_a_connection_that_was_given_up() {
     let world = World::new(0);
-    let (mut door, net) = (Door::new(&world), init(&world, SENDER));
-    assert!(net.connect(0, &mut door.handle, None).unwrap().is_none());
-    drop(door);
+    let (mut listening, net) = (TestListener::new(&world), init(&world, SENDER));
+    assert!(net.connect(0, &mut listening.handle, None).unwrap().is_none());
+    drop(listening);
     assert_eq!(world.leaks(), ["socket"]);
     net.finalize().unwrap();
     world.lab.assert_clean();
@@ -216,48 +216,48 @@ fn finalize_ends_a_connection_that_was_given_up() {
 #[test]
 fn strangers_are_dropped_and_the_peer_gets_through() {
     let world = World::new(0);
-    let mut door = Door::new(&world);
-    let mut almost = door.cookie;
+    let mut listening = TestListener::new(&world);
+    let mut almost = listening.cookie;
     almost[15] ^= 1;
-    let mut wrong = [door.knock(b"GET / HTTP/1.1\r\n\r\n"), door.knock(&almost)];
-    let mut slow = [door.knock(b""), door.knock(&door.cookie[..15])];
-    drop(door.knock(b"bye"));
-    door.settle();
-    assert!(door.accept().unwrap().is_none());
-    assert!(wrong.iter_mut().all(|stream| door.is_closed(&mut **stream)));
-    assert!(!slow.iter_mut().any(|stream| door.is_closed(&mut **stream)));
+    let mut wrong = [listening.knock(b"GET / HTTP/1.1\r\n\r\n"), listening.knock(&almost)];
+    let mut slow = [listening.knock(b""), listening.knock(&listening.cookie[..15])];
+    drop(listening.knock(b"bye"));
+    listening.settle();
+    assert!(listening.accept().unwrap().is_none());
+    assert!(wrong.iter_mut().all(|stream| listening.is_closed(&mut **stream)));
+    assert!(!slow.iter_mut().any(|stream| listening.is_closed(&mut **stream)));
     let dropped = ["showed the wrong cookie", "showed the wrong cookie", "hung up"];
     assert_eq!(world.log(RECEIVER)[1..], dropped.map(|why| format!("INFO NET/Socket: dropped a caller that {why}")));
 
-    let _peer = door.knock(&[&door.cookie[..], &frame(b"hello")].concat());
-    let (mut comm, mut room) = (door.accept().unwrap().unwrap(), [0; 5]);
+    let _peer = listening.knock(&[&listening.cookie[..], &frame(b"hello")].concat());
+    let (mut comm, mut room) = (listening.accept().unwrap().unwrap(), [0; 5]);
     let request = post(&mut *comm, &mut room);
     assert_eq!((test(&mut *comm, request).unwrap(), &room), (Some(5), b"hello"));
-    door.listener.close().unwrap();
+    listening.listener.close().unwrap();
     assert_eq!(world.lab.leaks().iter().filter(|leak| leak.rank == RECEIVER).count(), 1);
 }
 
 #[test]
 fn a_cookie_may_come_in_pieces() {
     let world = World::new(0);
-    let mut door = Door::new(&world);
-    let mut peer = door.knock(&door.cookie[..3]);
-    assert!(door.accept().unwrap().is_none());
-    door.say(&mut *peer, &door.cookie[3..]);
-    assert!(door.accept().unwrap().is_some());
+    let mut listening = TestListener::new(&world);
+    let mut peer = listening.knock(&listening.cookie[..3]);
+    assert!(listening.accept().unwrap().is_none());
+    listening.say(&mut *peer, &listening.cookie[3..]);
+    assert!(listening.accept().unwrap().is_some());
 }
 
 #[test]
 fn a_crowd_of_silent_strangers_is_bounded_in_descriptors_and_in_work_per_call() {
     let world = World::new(0);
-    let mut door = Door::new(&world);
-    let mut crowd: Vec<_> = (0..65).map(|_| door.knock(b"")).collect();
-    let _peer = door.knock(&door.cookie);
-    assert!(door.accept().unwrap().is_none());
+    let mut listening = TestListener::new(&world);
+    let mut crowd: Vec<_> = (0..65).map(|_| listening.knock(b"")).collect();
+    let _peer = listening.knock(&listening.cookie);
+    assert!(listening.accept().unwrap().is_none());
     assert_eq!(world.count(RECEIVER, "accept"), 64);
-    assert!(!door.is_closed(&mut *crowd[0]));
-    assert!(door.accept().unwrap().is_some());
-    assert!(door.is_closed(&mut *crowd[0]) && !door.is_closed(&mut *crowd[1]));
+    assert!(!listening.is_closed(&mut *crowd[0]));
+    assert!(listening.accept().unwrap().is_some());
+    assert!(listening.is_closed(&mut *crowd[0]) && !listening.is_closed(&mut *crowd[1]));
     assert!(world.logged(RECEIVER, "dropped a caller that stayed silent"));
 }
 
@@ -267,20 +267,20 @@ fn a_crowd_of_silent_strangers_is_bounded_in_descriptors_and_in_work_per_call() 
 #[case("recv#1=error:ENOMEM", Some("reading a cookie: "))]
 fn accept_fails_only_for_trouble_on_its_own_host(#[case] fault: &str, #[case] start: Option<&str>) {
     let world = World::new(0);
-    let mut door = Door::new(world.fault(fault));
-    let _peer = door.knock(&door.cookie);
+    let mut listening = TestListener::new(world.fault(fault));
+    let _peer = listening.knock(&listening.cookie);
     match start {
-        Some(start) => assert!(failure(door.accept()).cause().starts_with(start)),
-        None => assert!(door.accept().unwrap().is_some()),
+        Some(start) => assert!(failure(listening.accept()).cause().starts_with(start)),
+        None => assert!(listening.accept().unwrap().is_some()),
     }
 }
 
 #[test]
 fn a_caller_that_resets_its_connection_is_dropped_like_any_stranger() {
     let world = World::new(0);
-    let mut door = Door::new(world.fault("recv#1=error:ECONNRESET"));
-    let _callers = [door.knock(b"bye"), door.knock(&door.cookie)];
-    assert!(door.accept().unwrap().is_some());
+    let mut listening = TestListener::new(world.fault("recv#1=error:ECONNRESET"));
+    let _callers = [listening.knock(b"bye"), listening.knock(&listening.cookie)];
+    assert!(listening.accept().unwrap().is_some());
     assert!(world.logged(RECEIVER, "dropped a caller that hung up"));
 }
 
@@ -290,12 +290,12 @@ fn a_stream_may_be_cut_at_any_byte() {
     let bytes: Vec<u8> = messages.iter().flat_map(|message| frame(message)).collect();
     for cut in 0..bytes.len() {
         let world = World::new(cut as u64);
-        let mut door = Door::new(&world);
-        let mut peer = door.knock(&[&door.cookie, &bytes[..cut]].concat());
-        let (mut comm, mut rooms) = (door.accept().unwrap().unwrap(), [[0; 8]; 3]);
+        let mut listening = TestListener::new(&world);
+        let mut peer = listening.knock(&[&listening.cookie, &bytes[..cut]].concat());
+        let (mut comm, mut rooms) = (listening.accept().unwrap().unwrap(), [[0; 8]; 3]);
         let requests = rooms.each_mut().map(|room| post(&mut *comm, room));
         assert_eq!(test(&mut *comm, requests[2]).unwrap(), None);
-        door.say(&mut *peer, &bytes[cut..]);
+        listening.say(&mut *peer, &bytes[cut..]);
         for (index, message) in messages.iter().enumerate() {
             let size = test(&mut *comm, requests[index]).unwrap().unwrap();
             assert_eq!(&rooms[index][..size], message, "cut at {cut}");
@@ -306,9 +306,9 @@ fn a_stream_may_be_cut_at_any_byte() {
 #[test]
 fn a_stream_that_is_out_of_step_fails_for_good() {
     let world = World::new(0);
-    let mut door = Door::new(&world);
-    let _peer = door.knock(&[&door.cookie[..], &frame(b"ok"), &frame(b"never read")].concat());
-    let (mut comm, mut rooms) = (door.accept().unwrap().unwrap(), [[0; 16]; 2]);
+    let mut listening = TestListener::new(&world);
+    let _peer = listening.knock(&[&listening.cookie[..], &frame(b"ok"), &frame(b"never read")].concat());
+    let (mut comm, mut rooms) = (listening.accept().unwrap().unwrap(), [[0; 16]; 2]);
     let requests = rooms.each_mut().map(|room| post(&mut *comm, room));
     world.fault(&format!("recv#{}=error:EIO", world.count(RECEIVER, "recv") + 1));
     for request in requests {

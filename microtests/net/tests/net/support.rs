@@ -41,7 +41,7 @@ pub(crate) fn machine(change: impl FnOnce(&mut Machine)) -> Machine {
     machine
 }
 
-/// A plugin that takes no liberties, so that a test can count calls.
+/// Makes the plugin answer promptly and in the plainest way, so that a test can count calls.
 pub(crate) fn prompt(traits: &mut NetTraits) {
     (traits.refusal_odds, traits.latency_us_max) = (0, 0);
     (traits.waits_for_receiver, traits.null_handles) = (Some(false), Some(false));
@@ -184,12 +184,12 @@ pub(crate) fn failure<T>(outcome: Result<T>) -> ringlab_base::Error {
     outcome.err().expect("it must fail")
 }
 
-/// What a transport's handle holds: the terms, the receiver's device, and the provider's handle.
-pub(crate) type Offer = (String, usize, [[u8; 32]; 4]);
+/// What a transport's handle holds: the slot format, the receiver's device, and the provider's handle.
+pub(crate) type ConnectInfo = (String, usize, [[u8; 32]; 4]);
 
 /// Connects to a transport's listener with the bare fake plugin.
 pub(crate) fn raw_sender(world: &World, handle: &[u8]) -> End<dyn SendComm> {
-    let (_, _, pieces): Offer = postcard::from_bytes(handle).unwrap();
+    let (_, _, pieces): ConnectInfo = postcard::from_bytes(handle).unwrap();
     let (provider, context) = world.provider(SENDER, Via::Fake);
     let net = provider.init(&context, &InitConfig::default()).unwrap();
     let mut handle = pieces.as_flattened().try_into().unwrap();

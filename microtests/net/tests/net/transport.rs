@@ -15,17 +15,17 @@ use crate::support::{Via, World, failure};
 
 /// A provider that only describes itself, and writes down its calls.
 #[derive(Clone)]
-struct Sketch {
+struct StubProvider {
     name: &'static str,
     offloads: Vec<Offload>,
     calls: Arc<Mutex<Vec<String>>>,
 }
 
-fn sketch(name: &'static str, offloads: &[Offload]) -> Arc<Sketch> {
-    Arc::new(Sketch { name, offloads: offloads.to_vec(), calls: Arc::default() })
+fn stub(name: &'static str, offloads: &[Offload]) -> Arc<StubProvider> {
+    Arc::new(StubProvider { name, offloads: offloads.to_vec(), calls: Arc::default() })
 }
 
-impl Provider for Sketch {
+impl Provider for StubProvider {
     fn name(&self) -> &str {
         self.name
     }
@@ -39,7 +39,7 @@ impl Provider for Sketch {
     }
 }
 
-impl Net for Sketch {
+impl Net for StubProvider {
     fn devices(&self) -> Result<usize> {
         Ok(self.offloads.len())
     }
@@ -69,7 +69,7 @@ impl Net for Sketch {
     }
 }
 
-impl ListenComm for Sketch {
+impl ListenComm for StubProvider {
     fn accept(&mut self, handle: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
         self.calls.lock().unwrap().push(format!("accept {:?}", handle.map(|handle| handle.offload)));
         Ok(None)
@@ -98,7 +98,7 @@ fn the_first_provider_with_the_wanted_name_wins(
 ) {
     let world = World::new(0);
     variable.map(|name| world.set("NCCL_NET", name));
-    let providers = [sketch("First", &[Offload::HOST]), sketch("Second", &[Offload::HOST])];
+    let providers = [stub("First", &[Offload::HOST]), stub("Second", &[Offload::HOST])];
     assert_eq!(open(&world, &providers.clone().map(|own| own as _), net_name).unwrap().name(), winner);
     assert!(world.logged(0, &format!("INFO Using network {winner}")));
     assert!(providers.iter().all(|own| own.calls.lock().unwrap().is_empty() == (own.name != winner)));
@@ -106,7 +106,7 @@ fn the_first_provider_with_the_wanted_name_wins(
 
 #[test]
 fn a_provider_is_told_about_the_communicator_and_finalised_once() {
-    let (provider, mut config) = (sketch("Own", &[Offload::HOST; 3]), Config::default());
+    let (provider, mut config) = (stub("Own", &[Offload::HOST; 3]), Config::default());
     (config.comm_id, config.traffic_class, config.towards) = (7, Some(3), Some([10, 0, 0, 9].into()));
     let transport = Transport::open(&World::new(0).os[0].context(), &[provider.clone() as _], config).unwrap();
     assert_eq!(transport.devices().len(), 3);
@@ -121,7 +121,7 @@ fn a_provider_is_told_about_the_communicator_and_finalised_once() {
 #[case(&[Offload { kind: 1, version: 6 }], Some("its offload, type 1 version 6, is unknown"))]
 #[case(&[Offload { kind: 2, version: 7 }], Some("its offload, type 2 version 7, is unknown"))]
 fn a_provider_that_cannot_serve_is_finalised_and_skipped(#[case] offloads: &[Offload], #[case] why: Option<&str>) {
-    let (world, provider) = (World::new(0), sketch("Own", offloads));
+    let (world, provider) = (World::new(0), stub("Own", offloads));
     let transport = open(&world, &[provider.clone() as _], None).unwrap();
     assert_eq!(transport.name(), if why.is_some() { "Socket" } else { "Own" });
     assert_eq!(provider.calls.lock().unwrap().len(), 1 + why.iter().len());
@@ -141,7 +141,7 @@ fn a_plugin_that_fails_to_start_gives_way_to_sockets(#[values("init", "devices",
 #[case(Some("Own"), "no net provider named Own works: Own failed: it has no device; Socket has another name")]
 #[case(None, "no net provider works: Own failed: it has no device; Socket failed: NCCL_SOCKET_IFNAME=zz matches no")]
 fn with_no_winner_the_error_says_why_each_lost(#[case] net_name: Option<&str>, #[case] start: &str) {
-    let error = failure(open(World::new(0).set("NCCL_SOCKET_IFNAME", "zz"), &[sketch("Own", &[])], net_name));
+    let error = failure(open(World::new(0).set("NCCL_SOCKET_IFNAME", "zz"), &[stub("Own", &[])], net_name));
     assert!(error.kind() == ErrorKind::InvalidUsage && error.cause().starts_with(start), "{error}");
 }
 
@@ -201,9 +201,9 @@ fn both_ends_check_their_setup(
     let world = World::prompt(|traits| traits.message_bytes_max = bytes_max);
     let (transport, mut setup) = (world.open(0, Via::Fake).unwrap(), Setup::new(0, 1, Protocol::Simple, capacity));
     setup.device = device;
-    let offer = (format!("Simple slots of {capacity} bytes over Fake"), 0_usize, [[0_u8; 32]; 4]);
+    let connect_info = (format!("Simple slots of {capacity} bytes over Fake"), 0_usize, [[0_u8; 32]; 4]);
     for error in
-        [transport.listen(&setup).err(), transport.connect(&setup, postcard::to_allocvec(&offer).unwrap()).err()]
+        [transport.listen(&setup).err(), transport.connect(&setup, postcard::to_allocvec(&connect_info).unwrap()).err()]
     {
         assert_eq!(error.as_ref().map(|error| (error.kind(), error.cause())), expected);
     }
@@ -254,7 +254,7 @@ fn the_parameters_have_upstreams_defaults() {
 
 #[test]
 fn the_device_handle_that_is_lent_to_accept_names_its_offload() {
-    let (world, provider) = (World::new(0), sketch("Own", &[Offload::UNPACK]));
+    let (world, provider) = (World::new(0), stub("Own", &[Offload::UNPACK]));
     let transport = open(&world, &[provider.clone() as _], None).unwrap();
     let (mut accepting, _) = transport.listen(&Setup::new(1, 0, Protocol::Simple, 64)).unwrap();
     assert!(accepting.poll().unwrap().is_none());

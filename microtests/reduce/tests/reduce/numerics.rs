@@ -1,4 +1,4 @@
-//! NCCL's numerical behaviour, as worked examples. These also hold the reference to account.
+//! NCCL's numerical behaviour, as worked examples. The examples also check the reference.
 
 use ringlab_reduce::DataType::{self, *};
 use ringlab_reduce::ReduceOp::{self, *};

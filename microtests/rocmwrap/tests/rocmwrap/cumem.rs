@@ -3,7 +3,7 @@ use ringlab_gpu::GpuRuntime;
 use ringlab_rocmwrap::hip::Hip;
 use rstest::rstest;
 
-use crate::bench::Bench;
+use crate::fixture::Fixture;
 
 const FORCED: &str = "NCCL_CUMEM_ENABLE=1 NCCL_CUMEM_HOST_ENABLE=0";
 const STEPS: [&str; 9] = [
@@ -19,12 +19,12 @@ const STEPS: [&str; 9] = [
 ];
 const UNDOING: [&str; 3] = ["hipMemUnmap", "hipMemAddressFree", "hipMemRelease"];
 
-fn on(architecture: &str) -> Bench {
-    Bench::new(|machine| machine.gpus.iter_mut().for_each(|gpu| gpu.architecture = architecture.into()))
+fn on(architecture: &str) -> Fixture {
+    Fixture::new(|machine| machine.gpus.iter_mut().for_each(|gpu| gpu.architecture = architecture.into()))
 }
 
-fn probe_calls(bench: &Bench) -> Vec<&'static str> {
-    bench.calls().into_iter().filter(|call| STEPS.contains(call) || UNDOING.contains(call)).collect()
+fn probe_calls(fixture: &Fixture) -> Vec<&'static str> {
+    fixture.calls().into_iter().filter(|call| STEPS.contains(call) || UNDOING.contains(call)).collect()
 }
 
 #[rstest]
@@ -37,30 +37,30 @@ fn probe_calls(bench: &Bench) -> Vec<&'static str> {
 #[case("gfx942", "NCCL_CUMEM_ENABLE=1", true)]
 #[case("gfx942", "NCCL_CUMEM_ENABLE=7", true)]
 fn cumem_is_automatic_on_one_architecture(#[case] architecture: &str, #[case] words: &str, #[case] expected: bool) {
-    let bench = on(architecture).with(words);
-    assert_eq!(bench.features().cumem, expected);
-    assert_eq!(probe_calls(&bench).is_empty(), !expected);
+    let fixture = on(architecture).with(words);
+    assert_eq!(fixture.features().cumem, expected);
+    assert_eq!(probe_calls(&fixture).is_empty(), !expected);
 }
 
 #[test]
 fn another_architecture_is_logged_and_nothing_else_is_asked() {
-    let bench = Bench::plain();
-    bench.features();
-    bench.assert_logged("INFO cuMem is off: it is automatic on gfx1250, not gfx942");
-    assert!(!bench.calls().contains(&"hipDriverGetVersion"));
+    let fixture = Fixture::plain();
+    fixture.features();
+    fixture.assert_logged("INFO cuMem is off: it is automatic on gfx1250, not gfx942");
+    assert!(!fixture.calls().contains(&"hipDriverGetVersion"));
 }
 
 #[test]
 fn both_versions_must_lie_in_the_window() {
     let edges = [70_051_830, 70_051_831, 70_059_999, 70_060_000, 71_260_539, 71_260_540, 80_000_000];
     for (version, expected) in edges.into_iter().zip([false, true, true, false, false, true, true]) {
-        let runtime = Bench::new(|machine| machine.software.hip.runtime_version = version).with(FORCED);
-        let driver = Bench::new(|machine| machine.software.hip.driver_version = version).with(FORCED);
+        let runtime = Fixture::new(|machine| machine.software.hip.runtime_version = version).with(FORCED);
+        let driver = Fixture::new(|machine| machine.software.hip.driver_version = version).with(FORCED);
         assert_eq!([runtime.features().cumem, driver.features().cumem], [expected; 2], "{version}");
         let warning = format!("NCCL_CUMEM_ENABLE is set, but HIP {version} has no cuMem");
         assert_eq!(runtime.warnings(), Vec::from_iter((!expected).then_some(warning)));
     }
-    let unasked = Bench::new(|machine| machine.software.hip.runtime_version = 60_300_000);
+    let unasked = Fixture::new(|machine| machine.software.hip.runtime_version = 60_300_000);
     assert_eq!((unasked.features().cumem, unasked.warnings()), (false, vec![]));
 }
 
@@ -71,67 +71,67 @@ fn both_versions_must_lie_in_the_window() {
 #[case("7.0.0", true)]
 #[case("mystery", false)]
 fn the_kernel_must_be_6_8_or_later(#[case] release: &str, #[case] expected: bool) {
-    let bench = Bench::plain().with(FORCED);
-    bench.os.set_file("/proc/sys/kernel/osrelease", release);
-    assert_eq!(bench.features().cumem, expected);
+    let fixture = Fixture::plain().with(FORCED);
+    fixture.os.set_file("/proc/sys/kernel/osrelease", release);
+    assert_eq!(fixture.features().cumem, expected);
 }
 
 #[test]
 fn every_cheap_gate_warns_and_then_there_is_no_probe() {
-    let bench = Bench::new(|machine: &mut Machine| {
+    let fixture = Fixture::new(|machine: &mut Machine| {
         machine.kernel.release = "5.15.0".into();
         (machine.software.hip.driver_version, machine.software.hip.virtual_memory) = (60_000_000, false);
     })
     .with(FORCED);
-    assert!(!bench.features().cumem);
+    assert!(!fixture.features().cumem);
     let expected = [
         "cuMem needs Linux 6.8 or later",
         "cuMem needs a HIP driver from 71260540 or of ROCm 7.0.2, not 60000000",
         "cuMem needs virtual memory management, which GPU 0 lacks",
     ];
-    assert_eq!(bench.warnings(), expected);
-    assert_eq!(probe_calls(&bench), [""; 0]);
+    assert_eq!(fixture.warnings(), expected);
+    assert_eq!(probe_calls(&fixture), [""; 0]);
 }
 
 #[test]
 fn a_failing_query_means_off_with_no_probe() {
     let queries = "hipRuntimeGetVersion hipGetDevice hipGetDevicePropertiesR0600 hipDriverGetVersion hipDeviceGet hipDeviceGetAttribute";
     for query in queries.split(' ') {
-        let bench = on("gfx1250").with(&format!("{query}=error"));
-        assert!(!bench.features().cumem);
-        bench.assert_logged(&format!("INFO cuMem is off: {query} failed with hipErrorUnknown (999)"));
-        assert_eq!(probe_calls(&bench), [""; 0]);
+        let fixture = on("gfx1250").with(&format!("{query}=error"));
+        assert!(!fixture.features().cumem);
+        fixture.assert_logged(&format!("INFO cuMem is off: {query} failed with hipErrorUnknown (999)"));
+        assert_eq!(probe_calls(&fixture), [""; 0]);
     }
 }
 
 #[test]
 fn the_probe_takes_a_granule_through_its_life_and_undoes_it_newest_first() {
-    let bench = Bench::plain().with(FORCED);
-    assert!(bench.features().cumem);
-    assert_eq!(probe_calls(&bench), [&STEPS[..], &UNDOING].concat());
+    let fixture = Fixture::plain().with(FORCED);
+    assert!(fixture.features().cumem);
+    assert_eq!(probe_calls(&fixture), [&STEPS[..], &UNDOING].concat());
 }
 
 #[test]
 fn a_failed_step_undoes_only_what_succeeded() {
     for (failing, undone) in [0, 0, 1, 2, 3, 3, 3, 3].into_iter().enumerate() {
-        let bench = Bench::plain().with(FORCED).with(&format!("{}=error", STEPS[failing]));
-        let fake = bench.fake();
+        let fixture = Fixture::plain().with(FORCED).with(&format!("{}=error", STEPS[failing]));
+        let fake = fixture.fake();
         // SAFETY: HIP checks the number.
         unsafe { fake.hipSetDevice(1) };
-        assert!(!fake.start(&bench.context()).unwrap().features().cumem);
-        assert_eq!(probe_calls(&bench), [&STEPS[..=failing], &UNDOING[3 - undone..]].concat());
-        bench.assert_logged(&format!("INFO cuMem on GPU 1 is off: {} failed", STEPS[failing]));
+        assert!(!fake.start(&fixture.context()).unwrap().features().cumem);
+        assert_eq!(probe_calls(&fixture), [&STEPS[..=failing], &UNDOING[3 - undone..]].concat());
+        fixture.assert_logged(&format!("INFO cuMem on GPU 1 is off: {} failed", STEPS[failing]));
         assert_eq!(fake.last_error(), 0);
-        bench.lab.assert_clean();
+        fixture.lab.assert_clean();
     }
 }
 
 #[test]
 fn a_failed_clean_up_is_logged_and_changes_nothing() {
     for call in UNDOING.into_iter().chain([STEPS[8]]) {
-        let bench = Bench::plain().with(FORCED).with(&format!("{call}=error"));
-        assert!(bench.features().cumem);
-        bench.assert_logged(&format!("WARN after the cuMem probe, {call} failed"));
+        let fixture = Fixture::plain().with(FORCED).with(&format!("{call}=error"));
+        assert!(fixture.features().cumem);
+        fixture.assert_logged(&format!("WARN after the cuMem probe, {call} failed"));
     }
 }
 
@@ -139,26 +139,26 @@ fn a_failed_clean_up_is_logged_and_changes_nothing() {
 #[case("hipMemGetAllocationGranularity", "gave 0")]
 #[case("hipMemGetHandleForAddressRange", "gave -1")]
 fn a_success_with_no_answer_fails_the_probe(#[case] call: &'static str, #[case] reason: &str) {
-    let bench = Bench::plain().with(FORCED);
-    assert!(!bench.lying(call, |_| {}).features().cumem);
-    bench.assert_logged(&format!("INFO cuMem on GPU 0 is off: {call} {reason}"));
-    bench.lab.assert_clean();
+    let fixture = Fixture::plain().with(FORCED);
+    assert!(!fixture.lying(call, |_| {}).features().cumem);
+    fixture.assert_logged(&format!("INFO cuMem on GPU 0 is off: {call} {reason}"));
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn a_newer_hip_is_asked_about_legacy_ipc_too() {
-    let newer = || Bench::new(|machine| machine.software.hip.runtime_version = 71_260_540).with(FORCED);
-    let bench = newer();
-    assert!(bench.features().cumem);
-    assert_eq!(bench.lab.calls(0)["hipPointerGetAttribute"], 2);
+    let newer = || Fixture::new(|machine| machine.software.hip.runtime_version = 71_260_540).with(FORCED);
+    let fixture = newer();
+    assert!(fixture.features().cumem);
+    assert_eq!(fixture.lab.calls(0)["hipPointerGetAttribute"], 2);
     assert!(!newer().with("hipPointerGetAttribute#2=error").features().cumem);
 }
 
 #[test]
 fn cumem_is_no_use_where_nothing_can_be_exported() {
-    let bench = Bench::new(|machine| machine.software.rocr.dmabuf_export = false).with(FORCED);
-    assert!(!bench.features().cumem);
-    bench.assert_logged("INFO cuMem on GPU 0 is off: ROCr has no DMA-BUF functions");
+    let fixture = Fixture::new(|machine| machine.software.rocr.dmabuf_export = false).with(FORCED);
+    assert!(!fixture.features().cumem);
+    fixture.assert_logged("INFO cuMem on GPU 0 is off: ROCr has no DMA-BUF functions");
 }
 
 #[rstest]
@@ -172,16 +172,16 @@ fn host_memory_is_tried_unless_it_is_switched_off(
     #[case] expected: bool,
     #[case] created: u64,
 ) {
-    let bench = Bench::new(|machine| machine.software.hip.host_virtual_memory = works);
-    let bench = bench.with("NCCL_CUMEM_ENABLE=1").with(words);
-    assert_eq!((bench.features().cumem_host, bench.lab.calls(0)["hipMemCreate"]), (expected, created));
-    bench.assert_logged(&format!(
+    let fixture = Fixture::new(|machine| machine.software.hip.host_virtual_memory = works);
+    let fixture = fixture.with("NCCL_CUMEM_ENABLE=1").with(words);
+    assert_eq!((fixture.features().cumem_host, fixture.lab.calls(0)["hipMemCreate"]), (expected, created));
+    fixture.assert_logged(&format!(
         "INFO cuMem is on, for device {} host memory",
         if expected { "and" } else { "but not" }
     ));
     assert_eq!(
-        bench.log().iter().any(|line| line.contains("cuMem for host memory is off: hipMemCreate failed")),
+        fixture.log().iter().any(|line| line.contains("cuMem for host memory is off: hipMemCreate failed")),
         !works
     );
-    assert!(!Bench::plain().with(words).features().cumem_host);
+    assert!(!Fixture::plain().with(words).features().cumem_host);
 }

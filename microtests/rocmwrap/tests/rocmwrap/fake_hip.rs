@@ -9,15 +9,15 @@ use ringlab_fake_rocmwrap::{CODE_OBJECT, exports};
 use ringlab_rocmwrap::hip::*;
 use ringlab_rocmwrap::rocr::{self, Rocr};
 
-use crate::bench::Bench;
+use crate::fixture::Fixture;
 
-fn misuses(bench: &Bench) -> Vec<String> {
-    bench.lab.misuses().into_iter().map(|misuse| misuse.message).collect()
+fn misuses(fixture: &Fixture) -> Vec<String> {
+    fixture.lab.misuses().into_iter().map(|misuse| misuse.message).collect()
 }
 
 #[test]
 fn the_device_and_the_last_error_belong_to_the_thread() {
-    let hip = Bench::plain().fake();
+    let hip = Fixture::plain().fake();
     let current = || {
         let mut device = -1;
         (unsafe { hip.hipGetDevice(&mut device) }, device, unsafe { hip.hipGetLastError() })
@@ -29,8 +29,8 @@ fn the_device_and_the_last_error_belong_to_the_thread() {
 
 #[test]
 fn bad_arguments_are_refused_and_nothing_is_made() {
-    let bench = Bench::plain();
-    let (hip, mut address, mut handle) = (bench.fake(), null_mut(), 0);
+    let fixture = Fixture::plain();
+    let (hip, mut address, mut handle) = (fixture.fake(), null_mut(), 0);
     let statuses = unsafe {
         [
             hip.hipInit(1),
@@ -50,13 +50,13 @@ fn bad_arguments_are_refused_and_nothing_is_made() {
         unsafe { (hip.hipMalloc(&mut address, 0), address, hip.hipFree(address)) },
         (SUCCESS, null_mut(), SUCCESS)
     );
-    bench.lab.assert_clean();
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn ordinary_host_memory_is_copied_at_once_and_a_copy_can_be_corrupted() {
-    let bench = Bench::plain().with("hipMemcpyAsync#3=corrupt");
-    let (hip, mut device, mut back) = (bench.fake(), null_mut(), [0u8; 3]);
+    let fixture = Fixture::plain().with("hipMemcpyAsync#3=corrupt");
+    let (hip, mut device, mut back) = (fixture.fake(), null_mut(), [0u8; 3]);
     let mut download = |device: *mut c_void| {
         assert_eq!(unsafe { hip.hipMemcpyAsync(back.as_mut_ptr().cast(), device, 3, 2, 0) }, SUCCESS);
         back
@@ -64,14 +64,14 @@ fn ordinary_host_memory_is_copied_at_once_and_a_copy_can_be_corrupted() {
     unsafe { [hip.hipMalloc(&mut device, 3), hip.hipMemcpyAsync(device, [1u8, 2, 3].as_ptr().cast(), 3, 1, 0)] };
     assert_eq!([download(device), download(device)], [[1, 2, 3], [1, 0x82, 3]]);
     unsafe { hip.hipFree(device) };
-    bench.lab.assert_clean();
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn a_blocking_fill_or_copy_has_run_when_it_returns() {
     use exports::hip as c;
-    let bench = Bench::plain();
-    let (_bound, mut memory) = (bench.fake().bind(), null_mut());
+    let fixture = Fixture::plain();
+    let (_bound, mut memory) = (fixture.fake().bind(), null_mut());
     unsafe {
         // The host reads pinned memory directly, so nothing but the call itself runs the stream.
         assert_eq!(c::hipHostMalloc(&mut memory, 8, 0), SUCCESS);
@@ -89,13 +89,13 @@ fn a_blocking_fill_or_copy_has_run_when_it_returns() {
         }
         c::hipHostFree(memory);
     }
-    bench.lab.assert_clean();
+    fixture.lab.assert_clean();
 }
 
 #[test]
 fn what_is_not_modelled_fails_loudly() {
-    let bench = Bench::plain();
-    let (hip, mut module) = (bench.fake(), 0);
+    let fixture = Fixture::plain();
+    let (hip, mut module) = (fixture.fake(), 0);
     let statuses = unsafe {
         hip.hipModuleLoadData(&mut module, CODE_OBJECT.as_ptr().cast());
         [
@@ -110,13 +110,13 @@ fn what_is_not_modelled_fails_loudly() {
         "hipMemAddressReserve with an alignment above a granule is not modelled",
         "gave hipModuleGetFunction the name \"gemm\", but only ringlab's own kernels can run",
     ];
-    assert_eq!(misuses(&bench), expected);
+    assert_eq!(misuses(&fixture), expected);
 }
 
 #[test]
 fn releasing_twice_is_a_misuse() {
-    let bench = Bench::plain();
-    let (hip, mut stream, mut event, mut module) = (bench.fake(), 0, 0, 0);
+    let fixture = Fixture::plain();
+    let (hip, mut stream, mut event, mut module) = (fixture.fake(), 0, 0, 0);
     unsafe {
         hip.hipStreamCreateWithFlags(&mut stream, 0);
         hip.hipEventCreateWithFlags(&mut event, 0);
@@ -126,7 +126,7 @@ fn releasing_twice_is_a_misuse() {
         assert_eq!(hip.hsa_shut_down(), rocr::ERROR_NOT_INITIALIZED);
         assert_eq!(hip.hsa_amd_portable_close_dmabuf(7), rocr::ERROR_RESOURCE_FREE);
     }
-    assert_eq!((misuses(&bench).len(), bench.lab.leaks()), (5, vec![]));
+    assert_eq!((misuses(&fixture).len(), fixture.lab.leaks()), (5, vec![]));
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn the_c_functions_serve_nobody_on_a_thread_with_no_binding() {
 
 #[test]
 fn flags_that_hip_refuses_are_refused() {
-    let hip = Bench::plain().fake();
+    let hip = Fixture::plain().fake();
     let event = |flags| unsafe { hip.hipEventCreateWithFlags(&mut 0, flags) };
     assert_eq!([0, 3, 6, 0x8000_0002].map(event), [SUCCESS; 4]);
     assert_eq!([4, 5, 8, 0x6000_0000].map(event), [ERROR_INVALID_VALUE; 4]);
@@ -147,7 +147,7 @@ fn flags_that_hip_refuses_are_refused() {
 
 #[test]
 fn an_event_is_recorded_only_on_a_stream_of_its_own_gpu() {
-    let (hip, mut event, mut stream) = (Bench::plain().fake(), 0, 0);
+    let (hip, mut event, mut stream) = (Fixture::plain().fake(), 0, 0);
     unsafe {
         assert_eq!(
             [hip.hipEventCreateWithFlags(&mut event, 2), hip.hipStreamCreateWithFlags(&mut stream, 1)],
@@ -160,7 +160,7 @@ fn an_event_is_recorded_only_on_a_stream_of_its_own_gpu() {
 
 #[test]
 fn an_ipc_handle_may_be_of_any_address_in_an_allocation_and_is_not_for_its_own_process() {
-    let (hip, mut address, mut handle) = (Bench::plain().fake(), null_mut(), ringlab_gpu::IpcHandle([0; _]));
+    let (hip, mut address, mut handle) = (Fixture::plain().fake(), null_mut(), ringlab_gpu::IpcHandle([0; _]));
     unsafe {
         assert_eq!(hip.hipMalloc(&mut address, 8192), SUCCESS);
         assert_eq!(hip.hipIpcGetMemHandle(&mut handle, address.wrapping_byte_add(4096)), SUCCESS);

@@ -5,7 +5,7 @@ use flate2::write::GzEncoder;
 use ringlab_rocmwrap::kernel::{self, FILE_BYTES_MAX, Version};
 use rstest::rstest;
 
-use crate::bench::Bench;
+use crate::fixture::Fixture;
 
 const RELEASE: &str = "/proc/sys/kernel/osrelease";
 const BOOT: &str = "/boot/config-6.8.0-60-generic";
@@ -23,8 +23,8 @@ const SEARCH: [&str; 9] = [
 ];
 
 /// A kernel with no configuration and no symbols.
-fn silent() -> Bench {
-    Bench::new(|machine| (machine.kernel.config_path, machine.kernel.symbols) = (None, None))
+fn silent() -> Fixture {
+    Fixture::new(|machine| (machine.kernel.config_path, machine.kernel.symbols) = (None, None))
 }
 
 fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
@@ -33,8 +33,8 @@ fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn supports(bench: &Bench) -> bool {
-    kernel::supports_dmabuf(&bench.context())
+fn supports(fixture: &Fixture) -> bool {
+    kernel::supports_dmabuf(&fixture.context())
 }
 
 #[rstest]
@@ -49,12 +49,12 @@ fn supports(bench: &Bench) -> bool {
 #[case("", None)]
 #[case("6.8/../x", None)]
 fn the_version_is_the_start_of_the_release(#[case] release: &str, #[case] expected: Option<(u32, u32)>) {
-    let bench = silent();
-    bench.os.set_file(RELEASE, release);
-    assert_eq!(kernel::version(&bench.context()), expected.map(|(major, minor)| Version { major, minor }));
+    let fixture = silent();
+    fixture.os.set_file(RELEASE, release);
+    assert_eq!(kernel::version(&fixture.context()), expected.map(|(major, minor)| Version { major, minor }));
     match expected {
-        Some((major, minor)) => bench.assert_logged(&format!("INFO Kernel version {major}.{minor}")),
-        None => bench.assert_logged(&format!("WARN {RELEASE} ")),
+        Some((major, minor)) => fixture.assert_logged(&format!("INFO Kernel version {major}.{minor}")),
+        None => fixture.assert_logged(&format!("WARN {RELEASE} ")),
     }
 }
 
@@ -62,13 +62,13 @@ fn the_version_is_the_start_of_the_release(#[case] release: &str, #[case] expect
 fn the_first_configuration_in_the_search_decides() {
     for (position, path) in SEARCH.into_iter().enumerate() {
         for (own, later, expected) in [(BOTH, "CONFIG_X=y", true), ("CONFIG_X=y", BOTH, false)] {
-            let bench = Bench::new(|machine| machine.kernel.config_path = None);
+            let fixture = Fixture::new(|machine| machine.kernel.config_path = None);
             for other in &SEARCH[position..] {
-                bench.os.set_file(other, later);
+                fixture.os.set_file(other, later);
             }
-            bench.os.set_file(path, own);
-            assert_eq!(supports(&bench), expected, "{path}");
-            assert!(matches!(&bench.log()[..], [line] if line.contains(path)), "{:?}", bench.log());
+            fixture.os.set_file(path, own);
+            assert_eq!(supports(&fixture), expected, "{path}");
+            assert!(matches!(&fixture.log()[..], [line] if line.contains(path)), "{:?}", fixture.log());
         }
     }
 }
@@ -82,14 +82,14 @@ fn the_first_configuration_in_the_search_decides() {
 #[case("CONFIG_DMABUF_MOVE_NOTIFY=y\nCONFIG_PCI_P2PDMA=y\n# CONFIG_PCI_P2PDMA is not set", "CONFIG_PCI_P2PDMA")]
 #[case("CONFIG_DMABUF_MOVE_NOTIFY=y\nCONFIG_PCI_P2PDMA=y\n# CONFIG_OTHER is not set\n# a remark", "")]
 fn both_options_must_be_built_in(#[case] config: &str, #[case] missing: &str) {
-    let bench = silent();
-    bench.os.set_file(BOOT, config);
-    assert_eq!(supports(&bench), missing.is_empty());
+    let fixture = silent();
+    fixture.os.set_file(BOOT, config);
+    assert_eq!(supports(&fixture), missing.is_empty());
     let expected = match missing {
         "" => format!("INFO The kernel supports DMA-BUF, according to {BOOT}"),
         _ => format!("INFO DMA-BUF is off: {BOOT} lacks {missing}"),
     };
-    assert_eq!(bench.log(), [expected]);
+    assert_eq!(fixture.log(), [expected]);
 }
 
 /// Field report F11, with its whole kind: any candidate may be compressed or not, in one member or several.
@@ -99,10 +99,10 @@ fn f11_a_compressed_configuration_is_read_whatever_the_release_looks_like() {
     let in_two = [gzip("CONFIG_PCI_P2PDMA=y\n"), gzip("CONFIG_DMABUF_MOVE_NOTIFY=y\n")].concat();
     for path in ["/proc/config.gz".to_owned(), format!("/usr/src/linux-headers-{release}/.config")] {
         for contents in [gzip(BOTH), in_two.clone(), BOTH.into()] {
-            let bench = silent().with("NCCL_DMABUF_ENABLE=1");
-            bench.os.set_file(RELEASE, &release).set_file(&path, contents);
-            assert!(bench.features().dmabuf);
-            bench.assert_logged(&format!("INFO The kernel supports DMA-BUF, according to {path}"));
+            let fixture = silent().with("NCCL_DMABUF_ENABLE=1");
+            fixture.os.set_file(RELEASE, &release).set_file(&path, contents);
+            assert!(fixture.features().dmabuf);
+            fixture.assert_logged(&format!("INFO The kernel supports DMA-BUF, according to {path}"));
         }
     }
 }
@@ -119,28 +119,28 @@ fn a_file_that_is_no_use_is_named_and_passed_over() {
         (None, "cannot read /proc/config.gz: Permission denied"),
     ];
     for (contents, warning) in cases {
-        let bench = silent();
-        bench.os.set_file(BOOT, BOTH).set_file("/proc/config.gz", contents.as_deref().unwrap_or(&whole));
-        contents.is_none().then(|| bench.os.make_unreadable("/proc/config.gz"));
-        assert!(supports(&bench));
-        bench.assert_logged(&format!("WARN {warning}"));
-        bench.assert_logged(&format!("INFO The kernel supports DMA-BUF, according to {BOOT}"));
+        let fixture = silent();
+        fixture.os.set_file(BOOT, BOTH).set_file("/proc/config.gz", contents.as_deref().unwrap_or(&whole));
+        contents.is_none().then(|| fixture.os.make_unreadable("/proc/config.gz"));
+        assert!(supports(&fixture));
+        fixture.assert_logged(&format!("WARN {warning}"));
+        fixture.assert_logged(&format!("INFO The kernel supports DMA-BUF, according to {BOOT}"));
     }
 }
 
 #[test]
 fn a_configuration_of_the_largest_size_is_read_to_its_end() {
-    let bench = silent();
-    bench.os.set_file("/proc/config.gz", gzip("\n".repeat(FILE_BYTES_MAX - BOTH.len()) + BOTH));
-    assert!(supports(&bench));
+    let fixture = silent();
+    fixture.os.set_file("/proc/config.gz", gzip("\n".repeat(FILE_BYTES_MAX - BOTH.len()) + BOTH));
+    assert!(supports(&fixture));
 }
 
 #[test]
 fn without_a_release_only_the_places_that_need_none_are_searched() {
-    let bench = silent();
-    bench.os.remove(RELEASE).set_file("/boot/config-", "CONFIG_X=y").set_file("/usr/src/linux/.config", BOTH);
-    assert!(supports(&bench));
-    assert_eq!(bench.warnings(), [format!("{RELEASE} gives no kernel release")]);
+    let fixture = silent();
+    fixture.os.remove(RELEASE).set_file("/boot/config-", "CONFIG_X=y").set_file("/usr/src/linux/.config", BOTH);
+    assert!(supports(&fixture));
+    assert_eq!(fixture.warnings(), [format!("{RELEASE} gives no kernel release")]);
 }
 
 #[rstest]
@@ -149,14 +149,14 @@ fn without_a_release_only_the_places_that_need_none_are_searched() {
 #[case("0 T pci_p2pdma_distance\n0 t other [dma_buf_move_notify]\n", "dma_buf_move_notify")]
 #[case("", "dma_buf_move_notify and pci_p2pdma")]
 fn the_symbols_decide_where_there_is_no_configuration(#[case] symbols: &str, #[case] missing: &str) {
-    let bench = silent();
-    bench.os.set_file("/proc/kallsyms", "0 T padding\n".repeat(FILE_BYTES_MAX / 10) + symbols);
-    assert_eq!(supports(&bench), missing.is_empty());
+    let fixture = silent();
+    fixture.os.set_file("/proc/kallsyms", "0 T padding\n".repeat(FILE_BYTES_MAX / 10) + symbols);
+    assert_eq!(supports(&fixture), missing.is_empty());
     let expected = match missing {
         "" => "INFO The kernel supports DMA-BUF, according to /proc/kallsyms".to_owned(),
         _ => format!("INFO DMA-BUF is off: /proc/kallsyms lacks {missing}"),
     };
-    assert_eq!(bench.log(), [expected]);
+    assert_eq!(fixture.log(), [expected]);
 }
 
 #[rstest]
@@ -166,9 +166,9 @@ fn the_symbols_decide_where_there_is_no_configuration(#[case] symbols: &str, #[c
 #[case("ro", "CONFIG_IOMMU_DEFAULT_PASSTHROUGH=y", true)]
 #[case("ro", "# CONFIG_IOMMU_DEFAULT_PASSTHROUGH is not set", false)]
 fn iommu_passthrough_is_asked_for_or_the_default(#[case] line: &str, #[case] config: &str, #[case] expected: bool) {
-    let bench = silent();
-    bench.os.set_file("/proc/cmdline", line).set_file(BOOT, format!("{BOTH}{config}"));
-    assert_eq!(kernel::has_iommu_passthrough(&bench.context()), expected);
-    bench.features();
-    assert_eq!(bench.warnings().iter().any(|line| line.contains("lacks iommu=pt")), !expected);
+    let fixture = silent();
+    fixture.os.set_file("/proc/cmdline", line).set_file(BOOT, format!("{BOTH}{config}"));
+    assert_eq!(kernel::has_iommu_passthrough(&fixture.context()), expected);
+    fixture.features();
+    assert_eq!(fixture.warnings().iter().any(|line| line.contains("lacks iommu=pt")), !expected);
 }

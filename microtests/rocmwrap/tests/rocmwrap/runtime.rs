@@ -8,7 +8,7 @@ use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, GpuRuntime, Placement, Reside
 use ringlab_rocmwrap::hip::{self, PointerAttributes};
 use rstest::rstest;
 
-use crate::bench::Bench;
+use crate::fixture::Fixture;
 
 const GPU_0: DeviceIndex = DeviceIndex(0);
 const GPU_1: DeviceIndex = DeviceIndex(1);
@@ -17,8 +17,8 @@ const GPU_1: DeviceIndex = DeviceIndex(1);
 fn the_fake_keeps_the_contract_on_every_preset_that_has_a_gpu() {
     for machine in Machine::preset_names().map(|name| Machine::load(name).unwrap()) {
         let Some(last) = machine.gpus.len().checked_sub(1) else { continue };
-        let bench = Bench::join(&Lab::new(machine.clone(), 0));
-        let gpu = bench.gpu(last);
+        let fixture = Fixture::join(&Lab::new(machine.clone(), 0));
+        let gpu = fixture.gpu(last);
         let skipped: Vec<_> = contract::CHECKS.iter().filter_map(|(_, check)| check(&gpu).err()).collect();
         assert!(skipped.is_empty() || !machine.name.starts_with("mi300x"), "{}: {skipped:?}", machine.name);
         let (described, info) = (&machine.gpus[last], gpu.info());
@@ -29,25 +29,25 @@ fn the_fake_keeps_the_contract_on_every_preset_that_has_a_gpu() {
         assert_eq!((&info.bus_id, info.needs_flush), (&described.bdf.to_string(), described.needs_flush));
         assert_eq!(gpu.runtime().hdp_flush_register(gpu.index()).unwrap().is_some(), described.needs_flush);
         drop(gpu);
-        bench.lab.assert_clean();
+        fixture.lab.assert_clean();
     }
 }
 
 #[test]
 fn another_process_of_the_node_maps_what_one_lends() {
-    let lender = Bench::plain();
+    let lender = Fixture::plain();
     let (memory, handle) = contract::lend(&lender.gpu(0));
-    (0..2).for_each(|index| contract::borrow(&Bench::join(&lender.lab).gpu(index), &handle));
+    (0..2).for_each(|index| contract::borrow(&Fixture::join(&lender.lab).gpu(index), &handle));
     drop(memory);
-    assert!(Bench::join(&lender.lab).gpu(0).ipc_open(&handle).is_err());
+    assert!(Fixture::join(&lender.lab).gpu(0).ipc_open(&handle).is_err());
     lender.lab.assert_clean();
 }
 
 #[test]
 fn what_the_machine_lacks_shows_in_the_devices_description() {
-    let bench =
-        Bench::new(|machine| (machine.software.gdrcopy, machine.software.hip.stream_memory_ops) = (false, false));
-    let gpu = bench.gpu(0);
+    let fixture =
+        Fixture::new(|machine| (machine.software.gdrcopy, machine.software.hip.stream_memory_ops) = (false, false));
+    let gpu = fixture.gpu(0);
     assert_eq!([gpu.info().cpu_mapping, gpu.info().stream_words], [false; 2]);
     let error = gpu.allocate(8, Placement::CpuMapped).unwrap().map_for_cpu().unwrap_err();
     assert_eq!(error.cause(), "the host cannot map the memory of GPU 0");
@@ -75,7 +75,7 @@ fn what_the_machine_lacks_shows_in_the_devices_description() {
 fn f12_the_rocr_mask_applies_first_and_hips_numbers_refer_to_the_rest(#[case] words: &str, #[case] expected: &[usize]) {
     let mut machine = Machine::default().with_gpus(4);
     machine.gpus.iter_mut().zip([0xa0, 0xa1, 0xb2, 0xb3]).for_each(|(gpu, id)| gpu.unique_id = Some(id << 56));
-    let runtime = Bench::join(&Lab::new(machine.clone(), 0)).with(words).runtime();
+    let runtime = Fixture::join(&Lab::new(machine.clone(), 0)).with(words).runtime();
     let devices = (0..runtime.device_count().unwrap()).map(DeviceIndex);
     let seen: Vec<_> = devices.map(|device| runtime.device_info(device).unwrap().bus_id).collect();
     assert_eq!(seen, expected.iter().map(|&gpu| machine.gpus[gpu].bdf.to_string()).collect::<Vec<_>>());
@@ -83,25 +83,28 @@ fn f12_the_rocr_mask_applies_first_and_hips_numbers_refer_to_the_rest(#[case] wo
 
 #[test]
 fn the_threads_device_is_switched_only_where_that_is_needed() {
-    let bench = Bench::plain();
-    let (own, other) = (bench.gpu(0), bench.gpu(1));
-    bench.calls();
+    let fixture = Fixture::plain();
+    let (own, other) = (fixture.gpu(0), fixture.gpu(1));
+    fixture.calls();
     let _stream = own.create_stream().unwrap();
-    assert_eq!(bench.calls(), ["hipGetDevice", "hipStreamCreateWithFlags"]);
+    assert_eq!(fixture.calls(), ["hipGetDevice", "hipStreamCreateWithFlags"]);
     let stream = other.create_stream().unwrap();
     stream.synchronize().unwrap();
     let expected = ["hipGetDevice", "hipSetDevice", "hipStreamCreateWithFlags", "hipSetDevice", "hipStreamSynchronize"];
-    assert_eq!(bench.calls(), expected);
+    assert_eq!(fixture.calls(), expected);
     unsafe { other.runtime().synchronize(ringlab_gpu::Stream { device: GPU_1, raw: 2 }) }.unwrap();
-    assert_eq!(bench.calls(), ["hipGetDevice", "hipSetDevice", "hipStreamSynchronize", "hipSetDevice"]);
+    assert_eq!(fixture.calls(), ["hipGetDevice", "hipSetDevice", "hipStreamSynchronize", "hipSetDevice"]);
 }
 
 #[test]
 fn what_was_made_reaches_its_owner_even_if_the_device_cannot_be_switched_back() {
-    let bench = Bench::plain().with("hipSetDevice#2=error");
-    drop(bench.gpu(1).allocate(8, Placement::Ordinary).unwrap());
-    assert_eq!(bench.warnings(), ["this thread's device stays GPU 1: hipSetDevice failed with hipErrorUnknown (999)"]);
-    bench.lab.assert_clean();
+    let fixture = Fixture::plain().with("hipSetDevice#2=error");
+    drop(fixture.gpu(1).allocate(8, Placement::Ordinary).unwrap());
+    assert_eq!(
+        fixture.warnings(),
+        ["this thread's device stays GPU 1: hipSetDevice failed with hipErrorUnknown (999)"]
+    );
+    fixture.lab.assert_clean();
 }
 
 #[test]
@@ -128,66 +131,66 @@ fn every_call_that_fails_is_named_and_leaves_no_last_error_and_no_leak() {
         }
         owned.synchronize().and(event.has_happened()).and(owned.is_idle()).map(drop)
     };
-    let counted = Bench::plain().with("NCCL_CUMEM_ENABLE=0");
+    let counted = Fixture::plain().with("NCCL_CUMEM_ENABLE=0");
     let gpu = counted.gpu(1);
     let before = counted.lab.calls(0);
     exercise(&gpu).unwrap();
     let used = counted.lab.calls(0).into_iter().filter(|(call, count)| before.get(call) != Some(count));
     for (call, _) in used.filter(|(call, _)| call.starts_with("hip") || call.starts_with("gdrcopy")) {
-        let bench = Bench::plain().with("NCCL_CUMEM_ENABLE=0");
-        let bench = bench.with(&format!("{call}#{}=error", before.get(call).unwrap_or(&0) + 1));
-        let fake = bench.fake();
-        let outcome = exercise(&Gpu::new(&bench.context(), fake.start(&bench.context()).unwrap(), GPU_1).unwrap());
-        let said = outcome.map_or_else(|error| error.to_string(), |()| bench.warnings().concat());
+        let fixture = Fixture::plain().with("NCCL_CUMEM_ENABLE=0");
+        let fixture = fixture.with(&format!("{call}#{}=error", before.get(call).unwrap_or(&0) + 1));
+        let fake = fixture.fake();
+        let outcome = exercise(&Gpu::new(&fixture.context(), fake.start(&fixture.context()).unwrap(), GPU_1).unwrap());
+        let said = outcome.map_or_else(|error| error.to_string(), |()| fixture.warnings().concat());
         assert!(
             said.contains(&format!("{} failed with hipError", call.replace("gdrcopy.read", "read_mapped"))),
             "{call}: {said}"
         );
         assert_eq!(fake.last_error(), 0);
-        bench.lab.assert_clean();
+        fixture.lab.assert_clean();
     }
 }
 
 #[test]
 fn an_answer_that_makes_no_sense_is_an_error() {
-    let bench = Bench::plain();
+    let fixture = Fixture::plain();
     let negative = |answer: *mut hip::c_void| unsafe { answer.cast::<i32>().write(-1) };
     assert_eq!(
-        bench.lying("hipGetDeviceCount", negative).device_count().unwrap_err().cause(),
+        fixture.lying("hipGetDeviceCount", negative).device_count().unwrap_err().cause(),
         "hipGetDeviceCount gave -1"
     );
-    let error = bench.lying("hipMalloc", |_| {}).allocate(GPU_0, 8, Placement::Ordinary).unwrap_err();
+    let error = fixture.lying("hipMalloc", |_| {}).allocate(GPU_0, 8, Placement::Ordinary).unwrap_err();
     assert_eq!((error.kind(), error.cause()), (ErrorKind::Device, "hipMalloc gave no memory"));
     let unterminated = |text: *mut hip::c_void| unsafe { text.cast::<u8>().write_bytes(b'A', 32) };
-    assert_eq!(bench.lying("hipDeviceGetPCIBusId", unterminated).device_info(GPU_0).unwrap().bus_id, "a".repeat(32));
+    assert_eq!(fixture.lying("hipDeviceGetPCIBusId", unterminated).device_info(GPU_0).unwrap().bus_id, "a".repeat(32));
 }
 
 #[test]
 fn managed_memory_is_told_apart() {
     let managed =
         |to: *mut hip::c_void| unsafe { (*to.cast::<PointerAttributes>()).memory_type = hip::MEMORY_TYPE_MANAGED };
-    let runtime = Bench::plain().lying("hipPointerGetAttributes", managed);
+    let runtime = Fixture::plain().lying("hipPointerGetAttributes", managed);
     assert_eq!(runtime.residence(DeviceAddress(64)).unwrap(), Residence::Managed);
 }
 
 #[test]
 fn peer_access_is_enabled_where_the_machine_has_it_and_may_be_asked_for_again() {
-    let runtime = Bench::plain().runtime();
+    let runtime = Fixture::plain().runtime();
     assert!(
         [(GPU_0, GPU_0), (GPU_1, GPU_0), (GPU_1, GPU_0)]
             .iter()
             .all(|&(a, b)| runtime.enable_peer_access(a, b).unwrap())
     );
-    let bench = Bench::new(|machine| (machine.software.gdrcopy, machine.links) = (false, vec![]));
-    assert!(!bench.runtime().enable_peer_access(GPU_0, GPU_1).unwrap());
-    assert!(!bench.calls().contains(&"hipDeviceEnablePeerAccess"));
+    let fixture = Fixture::new(|machine| (machine.software.gdrcopy, machine.links) = (false, vec![]));
+    assert!(!fixture.runtime().enable_peer_access(GPU_0, GPU_1).unwrap());
+    assert!(!fixture.calls().contains(&"hipDeviceEnablePeerAccess"));
 }
 
 #[test]
 fn a_captured_stream_says_so() {
-    let bench = Bench::plain();
-    let fake = bench.fake();
-    let gpu = Gpu::new(&bench.context(), fake.start(&bench.context()).unwrap(), GPU_0).unwrap();
+    let fixture = Fixture::plain();
+    let fake = fixture.fake();
+    let gpu = Gpu::new(&fixture.context(), fake.start(&fixture.context()).unwrap(), GPU_0).unwrap();
     let owned = gpu.create_stream().unwrap();
     fake.set_capturing(owned.stream().raw, true);
     assert!(unsafe { gpu.runtime().is_capturing(owned.stream()) }.unwrap());
@@ -195,8 +198,8 @@ fn a_captured_stream_says_so() {
 
 #[test]
 fn a_read_of_mapped_memory_flushes_what_a_nic_wrote() {
-    let bench = Bench::plain();
-    let (gpu, process) = (bench.gpu(0), bench.os.process());
+    let fixture = Fixture::plain();
+    let (gpu, process) = (fixture.gpu(0), fixture.os.process());
     let (slots, flush) =
         (gpu.allocate(8, Placement::NetworkContiguous).unwrap(), gpu.allocate(8, Placement::CpuMapped).unwrap());
     Dma::new(process).pin(slots.address(), 8).unwrap().write(slots.address(), &[1]);
@@ -211,9 +214,9 @@ fn a_read_of_mapped_memory_flushes_what_a_nic_wrote() {
 #[case(Some(&b""[..]), "RINGLAB_HIP_KERNELS=/k", "hipModuleLoadData failed with hipErrorInvalidImage (200)")]
 #[case(Some(&b"CCOB"[..]), "RINGLAB_HIP_KERNELS=/k hipModuleGetFunction#12=error", "hipModuleGetFunction failed")]
 fn kernels_that_cannot_be_loaded_are_an_error(#[case] file: Option<&[u8]>, #[case] words: &str, #[case] cause: &str) {
-    let bench = Bench::plain().with(words);
-    file.map(|contents| bench.os.set_file("/k", contents));
-    let error = bench.lying("", |_| {}).load_kernels(GPU_0).unwrap_err();
+    let fixture = Fixture::plain().with(words);
+    file.map(|contents| fixture.os.set_file("/k", contents));
+    let error = fixture.lying("", |_| {}).load_kernels(GPU_0).unwrap_err();
     assert!(error.cause().starts_with(cause), "{error}");
-    bench.lab.assert_clean();
+    fixture.lab.assert_clean();
 }

@@ -64,7 +64,7 @@ fn a_communicators_life_shows_its_rank_and_its_device() {
     );
 }
 
-/// Upstream reads 4 bytes of it as a signed number.
+/// Upstream reads 4 bytes of the communicator's id as a signed number.
 #[test]
 fn a_communicators_id_keeps_all_64_bits() {
     let shown = text(Payload::send(0xffff_ffff_0000_002a, 0, DataType::I8, 0));

@@ -13,7 +13,7 @@ use crate::value::{Value, all_marks};
 pub(crate) enum InPlace {
     Nobody,
     Everybody,
-    /// Rank `r` does if bit `r % 64` is set.
+    /// Rank `r` works in place if bit `r % 64` is set.
     Ranks(u64),
 }
 

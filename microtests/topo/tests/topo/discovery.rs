@@ -134,7 +134,7 @@ fn the_log_describes_a_gpu_with_its_fabric() {
     ");
 }
 
-/// All that can be asked.
+/// The answer to every query of the topology, as text.
 fn everything(topology: &Topology) -> String {
     let gpu = |gpu| {
         topology.log_gpu(gpu);

@@ -12,7 +12,7 @@ use crate::seam::{Buffer, DmaBuf, MemoryKind, Mr, Properties};
 pub(super) const INT_MAX: usize = c_int::MAX as usize;
 
 impl Mr {
-    /// The `mhandle` that it stands for.
+    /// The plugin's own `mhandle` for this registration.
     pub fn pointer(self) -> Pointer {
         std::ptr::with_exposed_provenance_mut(self.0)
     }
@@ -108,7 +108,7 @@ impl Table {
 
     /// `closeSend`, `closeRecv`, `closeListen`, `closeColl` or `finalize`, as `slot` says.
     pub unsafe fn close(&self, slot: Slot, object: Pointer) -> Outcome {
-        // SAFETY: they all have this signature.
+        // SAFETY: each of these functions has this signature.
         unsafe { call_plugin!(self, slot, object => Pointer) }
     }
 }

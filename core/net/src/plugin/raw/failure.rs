@@ -1,4 +1,4 @@
-//! Why a call into a plugin came to nothing.
+//! The ways in which a call into a plugin can fail.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use ringlab_base::{Error, ErrorKind};
 
 use crate::plugin::abi::{Slot, Status};
 
-/// What a raw call gives.
+/// The result of a raw call.
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 /// A call that failed, or could not be made.
@@ -23,7 +23,7 @@ pub struct Failure {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
-    /// It returned this status, after logging this warning.
+    /// The call returned this status, after logging this warning.
     Returned(Status, Option<String>),
     /// The slot is null, or newer than the table.
     Absent,
@@ -34,12 +34,12 @@ pub enum Reason {
         /// The most that fits.
         limit: usize,
     },
-    /// It succeeded, but gave something that it may not, such as `a null comm`.
+    /// The call succeeded, but gave a value that the contract forbids, such as `a null comm`.
     Gave(String),
 }
 
 impl Failure {
-    /// A call that succeeded, but gave something that it may not.
+    /// The failure of a call that succeeded, but gave a value that the contract forbids.
     pub fn gave(slot: Slot, what: impl fmt::Display) -> Self {
         Self { slot, reason: Reason::Gave(what.to_string()) }
     }

@@ -14,7 +14,7 @@ use crate::seam::{Mr, Part};
 /// The largest transfer where sizes have 32 bits: `MAX_NET_SIZE`.
 const NARROW_BYTES_MAX: usize = 1 << 30;
 
-/// The parallel arrays that `irecv` and `iflush` take. One is kept for each comm, so that a call allocates nothing.
+/// The parallel arrays that `irecv` and `iflush` take. Each comm keeps one set, so that a call allocates nothing.
 #[derive(Default)]
 pub struct Receive {
     data: Vec<*mut u8>,
@@ -47,7 +47,7 @@ impl Receive {
     }
 }
 
-/// Plugins call the profiler without looking whether there is one. This one records nothing.
+/// A profiler callback that records nothing. Plugins call the profiler without checking for null.
 unsafe extern "C" fn profiler(_: *mut Pointer, _: c_int, _: Pointer, _: i64, _: Pointer) -> Status {
     0
 }
@@ -182,7 +182,7 @@ impl Table {
     /// `getDeviceMr`.
     pub unsafe fn device_mr(&self, comm: Pointer, mr: Mr) -> Outcome<Mr> {
         let mut device_mr = null_mut();
-        // SAFETY: every version that has it has this signature.
+        // SAFETY: every version that has this function has this signature.
         unsafe {
             call_plugin!(
                 self, Slot::GetDeviceMr, comm => Pointer, mr.pointer() => Pointer, &raw mut device_mr => *mut Pointer
@@ -194,17 +194,17 @@ impl Table {
     /// `irecvConsumed`.
     pub unsafe fn irecv_consumed(&self, comm: Pointer, parts: usize, request: Pointer) -> Outcome {
         let count = Failure::narrow(Slot::IrecvConsumed, parts, INT_MAX)?;
-        // SAFETY: every version that has it has this signature.
+        // SAFETY: every version that has this function has this signature.
         unsafe { call_plugin!(self, Slot::IrecvConsumed, comm => Pointer, count => c_int, request => Pointer) }
     }
 
     /// `setNetAttr`.
     pub unsafe fn set_attributes(&self, context: Pointer, mut attributes: Attributes) -> Outcome {
-        // SAFETY: every version that has it has this signature.
+        // SAFETY: every version that has this function has this signature.
         unsafe { call_plugin!(self, Slot::SetNetAttr, context => Pointer, &raw mut attributes => *mut Attributes) }
     }
 
-    /// Versions before 9 do not know the marker, and may take it for a request.
+    /// Clears the optional-completion marker for versions before 9, which do not know it and may take it for a request.
     fn hide_marker(&self, request: &mut Pointer) {
         if self.version() < 9 && *request == OPTIONAL_COMPLETION {
             *request = null_mut();

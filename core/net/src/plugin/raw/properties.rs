@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use crate::plugin::abi::{self, PTR_CUDA, PTR_DMABUF, PTR_HOST};
 use crate::seam::{MemorySupport, Offload, Properties};
 
-/// Room for `getProperties` to write in: twice what the largest version needs.
+/// A buffer for `getProperties` to write in, of twice the size that the largest version needs.
 #[repr(C, align(16))]
 pub struct PropertiesBuffer(pub [u8; 256]);
 
@@ -43,12 +43,12 @@ unsafe fn convert<const FLAGS: usize, const MEMBERS: usize>(
     // SAFETY: the caller of `read` answers for the strings.
     let text = |start: *const c_char| (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) });
     let flag = |index: usize| raw.flags.get(index).is_some_and(|&flag| flag != 0);
-    let offers = |kind| raw.ptr_support & kind != 0;
+    let supports = |kind| raw.ptr_support & kind != 0;
     let mut properties = Properties {
         name: text(raw.name).unwrap_or_default().to_string_lossy().into_owned(),
         pci_path: text(raw.pci_path).map(|path| OsStr::from_bytes(path.to_bytes()).into()),
         guid: raw.guid,
-        memory: MemorySupport { host: offers(PTR_HOST), device: offers(PTR_CUDA), dma_buf: offers(PTR_DMABUF) },
+        memory: MemorySupport { host: supports(PTR_HOST), device: supports(PTR_CUDA), dma_buf: supports(PTR_DMABUF) },
         registration_is_global: flag(0),
         force_flush: flag(1),
         speed_mbps: raw.speed,

@@ -9,7 +9,7 @@ use super::{Listening, Outcome, Table};
 use crate::plugin::abi::{Pointer, Slot};
 use crate::plugin::watchdog::Watchdog;
 
-/// The time from `init` to `finalize`. Each comm holds it, so the library outlives them all.
+/// A plugin's lifetime from `init` to `finalize`. Each comm holds the session, so the library outlives every comm.
 pub struct Session {
     table: Arc<Table>,
     context: Pointer,
@@ -24,7 +24,8 @@ unsafe impl Send for Session {}
 unsafe impl Sync for Session {}
 
 impl Session {
-    /// Runs `init`, which gives the plugin's context. Before v11 there is none, and only the first user runs it.
+    /// Runs `init`, which gives the plugin's context. Before v11 there is no context, and only the table's first user
+    /// runs `init`.
     pub fn start(table: &Arc<Table>, context: &Context, init: impl FnOnce() -> Outcome<Pointer>) -> Result<Arc<Self>> {
         let (log, _watchdog) = (Listening::start(context), Watchdog::shared(context)?);
         let mut users = table.users.lock();
@@ -43,7 +44,7 @@ impl Session {
         self.context
     }
 
-    /// Runs `finalize`. If something else still holds the session, that happens when it lets go.
+    /// Runs `finalize`. If something else still holds the session, `finalize` runs when the last holder is dropped.
     pub fn finalize(self: Arc<Self>) -> Result<()> {
         Arc::into_inner(self).map_or(Ok(()), |mut session| Ok(session.end()?))
     }

@@ -23,7 +23,7 @@ pub struct Table {
     version: u32,
     /// Where each slot lies, counted in pointers from the start.
     positions: [Option<u8>; Slot::COUNT],
-    /// How many sessions are open. It is held during `init` and `finalize`, which upstream never overlaps.
+    /// How many sessions are open. The lock is held during `init` and `finalize`, which upstream never overlaps.
     pub(super) users: Mutex<usize>,
     library: Arc<dyn Library>,
 }
@@ -49,12 +49,12 @@ impl Table {
         Some(Self { start, version, positions, users: Mutex::default(), library: library.clone() })
     }
 
-    /// Its ABI version.
+    /// The table's ABI version.
     pub fn version(&self) -> u32 {
         self.version
     }
 
-    /// The library that it lies in.
+    /// The library that exports the table.
     pub fn library(&self) -> &Arc<dyn Library> {
         &self.library
     }
@@ -71,7 +71,8 @@ impl Table {
         self.address(slot).is_some()
     }
 
-    /// Hands a slot's address to `call`, and reads the status. [`call_plugin!`](crate::call_plugin) gives it a type.
+    /// Hands a slot's address to `call`, and reads the status. [`call_plugin!`](crate::call_plugin) gives the address a
+    /// function type.
     #[inline]
     pub fn call(&self, slot: Slot, call: impl FnOnce(Pointer) -> Status) -> Outcome {
         let address = self.address(slot).ok_or(Failure { slot, reason: Reason::Absent })?;

@@ -6,7 +6,7 @@ use ringlab_gpu::DeviceIndex;
 use ringlab_net::Path;
 use rstest::rstest;
 
-use super::{Rig, TAG, data, each_gpu, world};
+use super::{Fixture, TAG, data, each_gpu, world};
 use crate::support::{RECEIVER, SENDER, World};
 
 type Settings = &'static [(&'static str, &'static str)];
@@ -55,13 +55,13 @@ fn the_first_method_that_applies_flushes_each_step_that_is_not_empty(
     #[case] method: &str,
 ) {
     let world = with(settings, change);
-    let rig = Rig::new(&world);
-    rig.exercise();
+    let fixture = Fixture::new(&world);
+    fixture.exercise();
     assert!(world.logged(RECEIVER, &format!(" and {method}")), "{:?}", world.log(RECEIVER));
-    let paths = [Path::ProviderFlush, Path::GdrcopyFlush, Path::FlushFlag].map(|path| rig.receiver.took(path));
+    let paths = [Path::ProviderFlush, Path::GdrcopyFlush, Path::FlushFlag].map(|path| fixture.receiver.took(path));
     assert_eq!(paths, ["iflush", "a GDRCOPY read", "the flush flag"].map(|own| own == method));
     assert_eq!(world.count(RECEIVER, "net.iflush"), if method == "iflush" { 2 } else { 0 });
-    rig.finish();
+    fixture.finish();
 }
 
 #[test]
@@ -72,17 +72,17 @@ fn a_step_is_shown_only_when_its_flush_is_done() {
             machine.network.net.latency_us_max = 1000;
         };
         let world = World::on(crate::support::machine(slow), seed);
-        let rig = Rig::new(&world);
-        let (mut sending, mut receiving) = rig.connect(false).unwrap();
-        rig.sender.send(&mut *sending, &[8]).and(rig.receiver.receive(&mut *receiving, &[8])).unwrap();
-        rig.sender.fake.settle();
+        let fixture = Fixture::new(&world);
+        let (mut sending, mut receiving) = fixture.connect(false).unwrap();
+        fixture.sender.send(&mut *sending, &[8]).and(fixture.receiver.receive(&mut *receiving, &[8])).unwrap();
+        fixture.sender.fake.settle();
         let flushing =
             || sending.progress().and(receiving.progress()).map(|_| world.lab.calls(RECEIVER).remove("net.iflush"));
         world.until(flushing).unwrap();
-        rig.receiver.fake.settle();
-        let is_late = !rig.receiver.stream.is_idle().unwrap();
-        rig.run(&mut (sending, receiving)).unwrap();
-        assert_eq!(rig.receiver.holds(8), data(8));
+        fixture.receiver.fake.settle();
+        let is_late = !fixture.receiver.stream.is_idle().unwrap();
+        fixture.run(&mut (sending, receiving)).unwrap();
+        assert_eq!(fixture.receiver.holds(8), data(8));
         is_late
     });
     assert!((1..8).contains(&late.count()), "the seeds must show flushes that end at once and that end later");
@@ -91,35 +91,35 @@ fn a_step_is_shown_only_when_its_flush_is_done() {
 #[rstest]
 fn without_its_wait_for_the_flag_a_stream_reads_stale_data(#[values(true, false)] waits: bool) {
     let world = with(&[FLAG], plain);
-    let rig = Rig::new(&world);
-    let mut ports = rig.connect(false).unwrap();
-    rig.sender.send(&mut *ports.0, &[8]).unwrap();
-    let mut turn = ports.1.plan(TAG, 8, None).unwrap();
-    turn.waits[1] = turn.waits[1].filter(|_| waits);
-    rig.receiver.enqueue(turn, rig.receiver.at(0), turn.address, 8).unwrap();
-    rig.run(&mut ports).unwrap();
-    assert_eq!(rig.receiver.holds(8) == data(8), waits);
+    let fixture = Fixture::new(&world);
+    let mut ports = fixture.connect(false).unwrap();
+    fixture.sender.send(&mut *ports.0, &[8]).unwrap();
+    let mut access = ports.1.plan(TAG, 8, None).unwrap();
+    access.waits[1] = access.waits[1].filter(|_| waits);
+    fixture.receiver.enqueue(access, fixture.receiver.at(0), access.address, 8).unwrap();
+    fixture.run(&mut ports).unwrap();
+    assert_eq!(fixture.receiver.holds(8) == data(8), waits);
 }
 
 #[rstest]
 fn an_empty_step_has_no_flag(#[values(1, 8)] max_recvs: u8) {
     let world = with(&[FLAG], |machine| machine.network.net.recvs_per_request = max_recvs);
-    let rig = Rig::new(&world);
-    let mut ports = rig.connect(false).unwrap();
-    let [_, turns] = rig.transfer(&mut ports, &[4, 0, 4, 0]).unwrap();
+    let fixture = Fixture::new(&world);
+    let mut ports = fixture.connect(false).unwrap();
+    let [_, accesses] = fixture.transfer(&mut ports, &[4, 0, 4, 0]).unwrap();
     assert_eq!(
-        turns.iter().map(|turn| turn.waits[1].map(|mark| mark.value)).collect::<Vec<_>>(),
+        accesses.iter().map(|access| access.waits[1].map(|mark| mark.value)).collect::<Vec<_>>(),
         [Some(1), None, Some(3), None]
     );
-    assert_eq!(rig.receiver.fake.peek(turns[0].waits[1].unwrap().word.address, 8), 3u64.to_ne_bytes());
+    assert_eq!(fixture.receiver.fake.peek(accesses[0].waits[1].unwrap().word.address, 8), 3u64.to_ne_bytes());
 }
 
 #[test]
 fn a_step_that_needs_no_flush_has_no_flag() {
     let world = with(&[FLAG], coherent);
-    let rig = Rig::new(&world);
-    let [_, turns] = rig.transfer(&mut rig.connect(false).unwrap(), &[4]).unwrap();
-    assert_eq!((turns[0].waits[1], rig.receiver.took(Path::FlushFlag)), (None, false));
+    let fixture = Fixture::new(&world);
+    let [_, accesses] = fixture.transfer(&mut fixture.connect(false).unwrap(), &[4]).unwrap();
+    assert_eq!((accesses[0].waits[1], fixture.receiver.took(Path::FlushFlag)), (None, false));
 }
 
 #[rstest]
@@ -127,15 +127,15 @@ fn a_step_that_needs_no_flush_has_no_flag() {
 #[case("net.regMr", 3)]
 fn a_flag_that_cannot_be_had_leaves_no_state_and_ordinary_flushing(#[case] call: &str, #[case] nth: u64) {
     let world = with(&[FLAG], plain);
-    let rig = Rig::new(&world);
-    let mut ports = rig.fail(RECEIVER, call, nth).connect(false).unwrap();
+    let fixture = Fixture::new(&world);
+    let mut ports = fixture.fail(RECEIVER, call, nth).connect(false).unwrap();
     let held = |rank| world.lab.leaks().iter().filter(|leak| leak.rank == rank).count();
     assert_eq!(held(RECEIVER), held(SENDER));
-    let [_, turns] = rig.transfer(&mut ports, &[4]).unwrap();
-    assert_eq!((turns[0].waits[1], world.count(RECEIVER, "net.iflush")), (None, 1));
+    let [_, accesses] = fixture.transfer(&mut ports, &[4]).unwrap();
+    assert_eq!((accesses[0].waits[1], world.count(RECEIVER, "net.iflush")), (None, 1));
     assert!(world.logged(RECEIVER, "NET: flushing in the ordinary way: "));
     drop(ports);
-    rig.finish();
+    fixture.finish();
 }
 
 #[rstest]
@@ -154,9 +154,9 @@ fn the_host_data_path_is_flushed_by_old_senders_and_on_request(
     #[case] expected: [bool; 2],
 ) {
     let world = with(settings, |machine| architecture(machine, name));
-    let rig = Rig::new(&world);
-    rig.exercise();
-    for (rank, expected) in [&rig.sender, &rig.receiver].into_iter().zip(expected) {
+    let fixture = Fixture::new(&world);
+    fixture.exercise();
+    for (rank, expected) in [&fixture.sender, &fixture.receiver].into_iter().zip(expected) {
         let register = rank.gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
         // SAFETY: the fake's register is plain memory.
         assert_eq!((unsafe { register.read() }, rank.took(Path::HdpFlush)), (expected.into(), expected));
@@ -166,12 +166,12 @@ fn the_host_data_path_is_flushed_by_old_senders_and_on_request(
 #[test]
 fn a_sender_flushes_the_host_data_path_once_for_each_new_count() {
     let world = with(&[], |machine| architecture(machine, "gfx908"));
-    let rig = Rig::new(&world);
-    let (mut sending, _receiving) = rig.connect(false).unwrap();
-    let register = rig.sender.gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
+    let fixture = Fixture::new(&world);
+    let (mut sending, _receiving) = fixture.connect(false).unwrap();
+    let register = fixture.sender.gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
     let flushes = [0, 1, 0, 2].map(|steps| {
-        rig.sender.send(&mut *sending, &vec![1; steps]).unwrap();
-        rig.sender.fake.settle();
+        fixture.sender.send(&mut *sending, &vec![1; steps]).unwrap();
+        fixture.sender.fake.settle();
         sending.progress().unwrap();
         // SAFETY: the fake's register is plain memory.
         unsafe { register.replace(0) }
@@ -186,12 +186,14 @@ fn a_sender_flushes_the_host_data_path_once_for_each_new_count() {
 #[case(&[GDRCOPY, ("NCCL_GDRCOPY_SYNC_ENABLE", "0")], true, Kind::Signal)]
 fn with_gdrcopy_a_stream_waits_on_gpu_memory(#[case] settings: Settings, #[case] can_map: bool, #[case] kind: Kind) {
     let world = with(settings, |machine| machine.software.gdrcopy = can_map);
-    let rig = Rig::new(&world);
-    let mut ports = rig.connect(false).unwrap();
-    for (rank, turns) in [&rig.sender, &rig.receiver].into_iter().zip(rig.transfer(&mut ports, &[1; 9]).unwrap()) {
-        assert_eq!(rank.fake.allocation_at(turns[8].waits[0].unwrap().word.address).unwrap().kind, kind);
+    let fixture = Fixture::new(&world);
+    let mut ports = fixture.connect(false).unwrap();
+    for (rank, accesses) in
+        [&fixture.sender, &fixture.receiver].into_iter().zip(fixture.transfer(&mut ports, &[1; 9]).unwrap())
+    {
+        assert_eq!(rank.fake.allocation_at(accesses[8].waits[0].unwrap().word.address).unwrap().kind, kind);
         assert_eq!(rank.took(Path::GdrcopySync), kind == Kind::CpuMapped);
     }
     drop(ports);
-    rig.finish();
+    fixture.finish();
 }

@@ -8,7 +8,7 @@ use ringlab_gpu::SlotAccess;
 use ringlab_net::{Path, Setup};
 use rstest::rstest;
 
-use super::{Rig, TAG, world};
+use super::{Fixture, TAG, world};
 use crate::support::{RECEIVER, SENDER, Via, failure};
 
 const CUMEM: (&str, &str) = ("NCCL_CUMEM_ENABLE", "1");
@@ -16,8 +16,8 @@ const FORCED: (&str, &str) = ("RCCL_FORCE_ENABLE_DMABUF", "1");
 const NO_DMABUF: (&str, &str) = ("NCCL_DMABUF_ENABLE", "0");
 const NOTHING: (&str, &str) = ("UNUSED", "1");
 
-fn offsets(turns: &[SlotAccess]) -> Vec<u64> {
-    turns.iter().map(|turn| turn.address.0 - turns[0].address.0).collect()
+fn offsets(accesses: &[SlotAccess]) -> Vec<u64> {
+    accesses.iter().map(|access| access.address.0 - accesses[0].address.0).collect()
 }
 
 #[rstest]
@@ -25,11 +25,13 @@ fn offsets(turns: &[SlotAccess]) -> Vec<u64> {
 #[case::pinned(Via::Socket, Kind::Pinned)]
 fn a_connection_has_eight_aligned_slots_in_whole_pages(#[case] via: Via, #[case] kind: Kind) {
     let world = world(|_| {});
-    let rig = Rig::between(&world, via, [0, 0]);
-    let turns = rig.transfer(&mut rig.connect(false).unwrap(), &[1; 9]).map(|turns| turns.map(|own| offsets(&own)));
-    assert_eq!(turns.unwrap(), [[0, 1024, 2048, 3072, 4096, 5120, 6144, 7168, 0]; 2]);
-    let mut ports = rig.connect(false).unwrap();
-    let slots = rig.sender.fake.allocation_at(ports.0.plan(TAG, 1, None).unwrap().address).unwrap();
+    let fixture = Fixture::between(&world, via, [0, 0]);
+    let accesses = fixture
+        .transfer(&mut fixture.connect(false).unwrap(), &[1; 9])
+        .map(|accesses| accesses.map(|own| offsets(&own)));
+    assert_eq!(accesses.unwrap(), [[0, 1024, 2048, 3072, 4096, 5120, 6144, 7168, 0]; 2]);
+    let mut ports = fixture.connect(false).unwrap();
+    let slots = fixture.sender.fake.allocation_at(ports.0.plan(TAG, 1, None).unwrap().address).unwrap();
     assert_eq!((slots.kind, slots.bytes), (kind, 8192));
 }
 
@@ -40,57 +42,58 @@ fn a_connection_has_eight_aligned_slots_in_whole_pages(#[case] via: Via, #[case]
 #[case(false, "1", false)]
 fn only_send_and_receive_connections_share_a_pool(#[case] is_p2p: bool, #[case] setting: &str, #[case] shares: bool) {
     let world = world(|_| {});
-    let rig = Rig::new(world.set("NCCL_NET_SHARED_BUFFERS", setting));
-    let mut pairs = [(); 2].map(|()| rig.connect(is_p2p).unwrap());
-    let first = pairs.each_mut().map(|ports| rig.transfer(ports, &[9]).unwrap().map(|turns| turns[0].address));
+    let fixture = Fixture::new(world.set("NCCL_NET_SHARED_BUFFERS", setting));
+    let mut pairs = [(); 2].map(|()| fixture.connect(is_p2p).unwrap());
+    let first =
+        pairs.each_mut().map(|ports| fixture.transfer(ports, &[9]).unwrap().map(|accesses| accesses[0].address));
     assert_eq!([first[0][0] == first[1][0], first[0][1] == first[1][1]], [shares; 2]);
-    assert_eq!([rig.sender.took(Path::SharedPool), rig.sender.took(Path::DedicatedSlots)], [shares, !shares]);
+    assert_eq!([fixture.sender.took(Path::SharedPool), fixture.sender.took(Path::DedicatedSlots)], [shares, !shares]);
 }
 
 #[test]
 fn a_pool_grows_by_16_slots_lends_none_twice_and_goes_with_its_last_connection() {
     let world = world(|_| {});
-    let rig = Rig::new(&world);
+    let fixture = Fixture::new(&world);
     let held =
         || world.lab.leaks().iter().filter(|leak| (leak.rank, leak.kind) == (SENDER, "device allocation")).count();
     let before = held();
-    let mut pairs: Vec<_> = (0..3).map(|_| rig.connect(true).unwrap()).collect();
+    let mut pairs: Vec<_> = (0..3).map(|_| fixture.connect(true).unwrap()).collect();
     let mut addresses = BTreeSet::new();
     for (index, blocks) in [1, 1, 2].into_iter().enumerate() {
         addresses.extend((0..9).map(|_| pairs[index].0.plan(TAG, 1, None).unwrap().address));
         assert_eq!((addresses.len(), held()), (8 * (index + 1), before + blocks));
     }
-    assert_eq!(rig.sender.fake.allocation_at(*addresses.first().unwrap()).unwrap().bytes, 16 * 1024);
+    assert_eq!(fixture.sender.fake.allocation_at(*addresses.first().unwrap()).unwrap().bytes, 16 * 1024);
     pairs.truncate(1);
     assert_eq!(held(), before + 2);
     drop(pairs);
     assert_eq!(held(), before);
-    let mut pairs = [(); 2].map(|()| rig.connect(true).unwrap());
-    rig.transfer(&mut pairs[1], &[5]).unwrap();
+    let mut pairs = [(); 2].map(|()| fixture.connect(true).unwrap());
+    fixture.transfer(&mut pairs[1], &[5]).unwrap();
     assert_eq!(held(), before + 1);
 }
 
 #[test]
 fn a_block_is_registered_once_on_each_comm_that_uses_it() {
     let world = world(|_| {});
-    let rig = Rig::new(&world);
-    let mut ports = rig.connect(true).unwrap();
+    let fixture = Fixture::new(&world);
+    let mut ports = fixture.connect(true).unwrap();
     assert_eq!(world.count(SENDER, "net.regMr"), 2);
-    rig.transfer(&mut ports, &[1; 20]).and_then(|_| rig.transfer(&mut ports, &[1; 3])).unwrap();
+    fixture.transfer(&mut ports, &[1; 20]).and_then(|_| fixture.transfer(&mut ports, &[1; 3])).unwrap();
     assert_eq!(world.count(SENDER, "net.regMr"), 2);
 }
 
 #[test]
 fn connections_of_other_slot_sizes_have_pools_of_their_own_that_they_keep() {
     let world = world(|_| {});
-    let rig = Rig::new(&world);
+    let fixture = Fixture::new(&world);
     let first_slot = |capacity| {
         let [mut sending, mut receiving] =
             [SENDER, RECEIVER].map(|rank| Setup::new(rank, 1 - rank, ringlab_fifo::Protocol::Simple, capacity));
         (sending.is_p2p, receiving.is_p2p) = (true, true);
-        let (_pending, handle) = rig.receiver.net.listen(&receiving).unwrap();
-        let mut port = rig.sender.net.connect(&sending, handle).unwrap().poll().unwrap().unwrap();
-        (rig.sender.fake.allocation_at(port.plan(TAG, 1, None).unwrap().address).unwrap(), port)
+        let (_pending, handle) = fixture.receiver.net.listen(&receiving).unwrap();
+        let mut port = fixture.sender.net.connect(&sending, handle).unwrap().poll().unwrap().unwrap();
+        (fixture.sender.fake.allocation_at(port.plan(TAG, 1, None).unwrap().address).unwrap(), port)
     };
     let [small, large, again] = [100, 5000, 100].map(first_slot);
     assert_eq!([small.0.bytes, large.0.bytes], [4096, 16 * 5120]);
@@ -100,14 +103,14 @@ fn connections_of_other_slot_sizes_have_pools_of_their_own_that_they_keep() {
 #[test]
 fn a_pool_that_cannot_grow_fails_that_step_and_no_later_one() {
     let world = world(|_| {});
-    let rig = Rig::new(&world);
-    let mut pairs = [(); 3].map(|()| rig.connect(true).unwrap());
+    let fixture = Fixture::new(&world);
+    let mut pairs = [(); 3].map(|()| fixture.connect(true).unwrap());
     (0..16).for_each(|step| _ = pairs[step / 8].0.plan(TAG, 1, None).unwrap());
-    rig.fail_next(SENDER, "hipExtMallocWithFlags");
+    fixture.fail_next(SENDER, "hipExtMallocWithFlags");
     assert_eq!(pairs[2].0.plan(TAG, 1, None).unwrap_err().peer(), Some(RECEIVER));
-    rig.transfer(&mut pairs[2], &[3]).unwrap();
+    fixture.transfer(&mut pairs[2], &[3]).unwrap();
     drop(pairs);
-    rig.finish();
+    fixture.finish();
 }
 
 #[rstest]
@@ -125,13 +128,13 @@ fn slots_are_registered_in_exactly_one_way(
     #[case] expected: Path,
 ) {
     let world = world(change);
-    let rig = Rig::new(world.set(setting.0, setting.1));
-    rig.exercise();
-    for rank in [&rig.sender, &rig.receiver] {
+    let fixture = Fixture::new(world.set(setting.0, setting.1));
+    fixture.exercise();
+    for rank in [&fixture.sender, &fixture.receiver] {
         let ways = [Path::PinnedSlots, Path::PeerMemory, Path::DmaBufCuMem, Path::DmaBufHsa];
         assert_eq!(ways.into_iter().filter(|&way| rank.took(way)).collect::<Vec<_>>(), [expected]);
     }
-    rig.finish();
+    fixture.finish();
 }
 
 #[rstest]
@@ -141,19 +144,19 @@ fn slots_are_registered_in_exactly_one_way(
 #[case(FORCED, "net.regMrDmaBuf")]
 fn a_failure_to_register_slots_is_final_and_leaks_no_descriptor(#[case] setting: (&str, &str), #[case] call: &str) {
     let world = world(|_| {});
-    let rig = Rig::new(world.set(setting.0, setting.1));
-    let error = failure(rig.fail_next(SENDER, call).connect(false));
+    let fixture = Fixture::new(world.set(setting.0, setting.1));
+    let error = failure(fixture.fail_next(SENDER, call).connect(false));
     assert!(error.to_string().contains(call), "{error}");
     assert_eq!((error.peer(), world.count(SENDER, "net.regMr")), (Some(RECEIVER), 1));
-    rig.finish();
+    fixture.finish();
 }
 
 #[test]
 fn a_null_handle_serves_for_slots() {
     let world = world(|machine| machine.network.net.null_handles = Some(true));
-    let rig = Rig::new(&world);
-    assert!(rig.exercise().sender.took(Path::Gdr));
-    rig.finish();
+    let fixture = Fixture::new(&world);
+    assert!(fixture.exercise().sender.took(Path::Gdr));
+    fixture.finish();
 }
 
 #[rstest]
@@ -163,23 +166,24 @@ fn a_null_handle_serves_for_slots() {
 #[case("131072", Some(131_072))]
 fn the_chunk_size_of_sends_is_rounded_up_to_whole_elements(#[case] setting: &str, #[case] expected: Option<usize>) {
     let world = world(|_| {});
-    assert_eq!(Rig::new(world.set("NCCL_P2P_NET_CHUNKSIZE", setting)).sender.net.p2p_slot_bytes(), expected);
+    assert_eq!(Fixture::new(world.set("NCCL_P2P_NET_CHUNKSIZE", setting)).sender.net.p2p_slot_bytes(), expected);
 }
 
 #[test]
 fn the_traffic_of_a_stream_is_hinted_like_any_other() {
     let world = world(|_| {});
-    let (rig, traffic) = (Rig::new(&world), ringlab_net::Traffic::new(ringlab_schedule::Collective::Gather, 1, 1));
-    assert_eq!(world.calls_during(SENDER, || rig.sender.net.hint(&traffic)), ["net.setNetAttr"]);
-    assert!(world.calls_during(SENDER, || rig.sender.transport.hint(&traffic)).is_empty());
+    let (fixture, traffic) =
+        (Fixture::new(&world), ringlab_net::Traffic::new(ringlab_schedule::Collective::Gather, 1, 1));
+    assert_eq!(world.calls_during(SENDER, || fixture.sender.net.hint(&traffic)), ["net.setNetAttr"]);
+    assert!(world.calls_during(SENDER, || fixture.sender.transport.hint(&traffic)).is_empty());
 }
 
 #[test]
 fn memory_that_was_registered_outlasts_the_comm_even_if_the_connection_is_never_made() {
     let world = world(|machine| machine.network.net.unpack = true);
-    let rig = Rig::new(&world);
-    rig.fail_next(RECEIVER, "net.getDeviceMr");
-    let mut calls = world.calls_during(RECEIVER, || assert!(rig.connect(false).is_err()));
+    let fixture = Fixture::new(&world);
+    fixture.fail_next(RECEIVER, "net.getDeviceMr");
+    let mut calls = world.calls_during(RECEIVER, || assert!(fixture.connect(false).is_err()));
     calls.retain(|call| ["net.deregMr", "net.closeRecv", "munmap"].contains(call));
     assert_eq!(calls, ["net.deregMr", "net.closeRecv", "munmap"]);
 }

@@ -27,7 +27,7 @@ const TAG: [u64; 2] = [0xa, 0xb];
 
 type Ports = (Box<dyn Port>, Box<dyn Port>);
 
-/// A world whose plugin takes no liberties.
+/// A world whose plugin answers every call promptly and in the plainest way.
 fn world(change: impl FnOnce(&mut Machine)) -> World {
     let change = |machine: &mut Machine| {
         prompt(&mut machine.network.net);
@@ -94,32 +94,32 @@ impl Rank {
         unsafe { self.gpu.runtime().wait_word(self.stream.stream(), mark.word, mark.value) }
     }
 
-    fn enqueue(&self, turn: SlotAccess, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
-        turn.announce.into_iter().try_for_each(|mark| self.write(mark))?;
-        turn.waits.into_iter().flatten().try_for_each(|mark| self.wait(mark))?;
+    fn enqueue(&self, access: SlotAccess, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
+        access.announce.into_iter().try_for_each(|mark| self.write(mark))?;
+        access.waits.into_iter().flatten().try_for_each(|mark| self.wait(mark))?;
         if to != from && bytes != 0 {
             // SAFETY: as above.
             unsafe { self.gpu.runtime().copy(self.stream.stream(), to, from, bytes) }?;
         }
-        self.write(turn.done)
+        self.write(access.done)
     }
 
     /// Enqueues one operation that sends the start of the buffer, in steps of these sizes.
     fn send(&self, port: &mut dyn Port, sizes: &[usize]) -> Result<Vec<SlotAccess>> {
-        let turns = steps(sizes).map(|(offset, bytes)| {
-            let turn = port.plan(TAG, bytes, Some(self.at(offset)))?;
-            self.enqueue(turn, turn.address, self.at(offset), bytes).map(|()| turn)
+        let accesses = steps(sizes).map(|(offset, bytes)| {
+            let access = port.plan(TAG, bytes, Some(self.at(offset)))?;
+            self.enqueue(access, access.address, self.at(offset), bytes).map(|()| access)
         });
-        let turns = turns.collect::<Result<Vec<_>>>()?;
-        turns.iter().rev().find_map(|turn| turn.settle).map_or(Ok(()), |mark| self.wait(mark)).map(|()| turns)
+        let accesses = accesses.collect::<Result<Vec<_>>>()?;
+        accesses.iter().rev().find_map(|access| access.settle).map_or(Ok(()), |mark| self.wait(mark)).map(|()| accesses)
     }
 
     fn receive(&self, port: &mut dyn Port, sizes: &[usize]) -> Result<Vec<SlotAccess>> {
-        let turns = steps(sizes).map(|(offset, bytes)| {
-            let turn = port.plan(TAG, bytes, Some(self.at(offset)))?;
-            self.enqueue(turn, self.at(offset), turn.address, bytes).map(|()| turn)
+        let accesses = steps(sizes).map(|(offset, bytes)| {
+            let access = port.plan(TAG, bytes, Some(self.at(offset)))?;
+            self.enqueue(access, self.at(offset), access.address, bytes).map(|()| access)
         });
-        turns.collect()
+        accesses.collect()
     }
 }
 
@@ -138,13 +138,13 @@ fn setup(rank: usize, is_p2p: bool) -> Setup {
 }
 
 /// Both ranks, run by the test itself.
-struct Rig<'a> {
+struct Fixture<'a> {
     world: &'a World,
     sender: Rank,
     receiver: Rank,
 }
 
-impl<'a> Rig<'a> {
+impl<'a> Fixture<'a> {
     fn new(world: &'a World) -> Self {
         Self::between(world, Via::Fake, [0, 0])
     }
@@ -186,14 +186,14 @@ impl<'a> Rig<'a> {
         })
     }
 
-    /// Moves steps of these sizes, checks the data, and gives the sender's turns and the receiver's.
+    /// Moves steps of these sizes, checks the data, and gives the sender's slot accesses and the receiver's.
     fn transfer(&self, ports: &mut Ports, sizes: &[usize]) -> Result<[Vec<SlotAccess>; 2]> {
         let bytes = sizes.iter().sum();
         self.receiver.fake.poke(self.receiver.at(0), &vec![0; bytes + 1]);
-        let turns = [self.sender.send(&mut *ports.0, sizes)?, self.receiver.receive(&mut *ports.1, sizes)?];
+        let accesses = [self.sender.send(&mut *ports.0, sizes)?, self.receiver.receive(&mut *ports.1, sizes)?];
         self.run(ports)?;
         assert!(self.receiver.holds(bytes + 1) == [data(bytes), vec![0]].concat(), "the data is wrong");
-        Ok(turns)
+        Ok(accesses)
     }
 
     /// Connects for collectives, and moves a few steps.

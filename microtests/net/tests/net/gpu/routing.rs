@@ -5,7 +5,7 @@ use ringlab_net::Path;
 use ringlab_topo::{Seams, Topology};
 use rstest::rstest;
 
-use super::{Rig, TAG, world};
+use super::{Fixture, TAG, world};
 use crate::support::{RECEIVER, SENDER, Via, World, failure};
 
 fn route(world: &World, rank: usize) -> String {
@@ -16,7 +16,7 @@ fn route(world: &World, rank: usize) -> String {
 #[test]
 fn each_end_uses_the_nic_beside_its_gpu() {
     let world = world(|_| {});
-    Rig::between(&world, Via::Fake, [2, 5]).exercise();
+    Fixture::between(&world, Via::Fake, [2, 5]).exercise();
     assert!(world.logged(SENDER, "INFO NET: rank 0 sends to rank 1 via Fake/2 with gdr"));
     assert!(world.logged(RECEIVER, "INFO NET: rank 1 receives from rank 0 via Fake/5 with gdr and iflush"));
 }
@@ -26,7 +26,7 @@ fn each_end_uses_the_nic_beside_its_gpu() {
 #[case(("NCCL_NET_GDR_LEVEL", "PIX"), ["pinned-slots", "pinned-slots and no flush"])]
 fn each_end_decides_on_gdr_for_itself(#[case] setting: (&str, &str), #[case] expected: [&str; 2]) {
     let world = world(|_| {});
-    Rig::new(world.set(setting.0, setting.1)).exercise();
+    Fixture::new(world.set(setting.0, setting.1)).exercise();
     assert_eq!([route(&world, SENDER), route(&world, RECEIVER)], expected.map(|slots| format!("Fake/0 with {slots}")));
 }
 
@@ -34,22 +34,23 @@ fn each_end_decides_on_gdr_for_itself(#[case] setting: (&str, &str), #[case] exp
 fn a_gpu_that_the_topology_lacks_uses_the_first_device_without_gdr() {
     let world = world(|_| {});
     world.os.iter().for_each(|os| _ = os.remove("/sys/class/kfd/kfd/topology/nodes/7"));
-    Rig::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [5, 2]).exercise();
+    Fixture::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [5, 2]).exercise();
     assert_eq!(route(&world, SENDER), "Fake/0 with pinned-slots");
 }
 
 #[test]
 fn with_pxn_the_slots_lie_on_the_gpu_beside_the_receivers_rail() {
     let world = world(|_| {});
-    let rig = Rig::between(world.set("NCCL_PXN_DISABLE", "0").set("NCCL_GDRCOPY_ENABLE", "1"), Via::Fake, [2, 5]);
-    let registration = rig.sender.register_all();
-    let mut ports = rig.connect(true).unwrap();
-    rig.transfer(&mut ports, &[100; 10]).unwrap();
+    let fixture =
+        Fixture::between(world.set("NCCL_PXN_DISABLE", "0").set("NCCL_GDRCOPY_ENABLE", "1"), Via::Fake, [2, 5]);
+    let registration = fixture.sender.register_all();
+    let mut ports = fixture.connect(true).unwrap();
+    fixture.transfer(&mut ports, &[100; 10]).unwrap();
     assert_eq!(route(&world, SENDER), "Fake/5 with pxn");
-    assert_eq!(rig.sender.fake.allocation_at(ports.0.plan(TAG, 1, None).unwrap().address).unwrap().gpu, 5);
-    assert!(!rig.sender.took(Path::GdrcopySync) && !rig.sender.took(Path::UserBuffer));
+    assert_eq!(fixture.sender.fake.allocation_at(ports.0.plan(TAG, 1, None).unwrap().address).unwrap().gpu, 5);
+    assert!(!fixture.sender.took(Path::GdrcopySync) && !fixture.sender.took(Path::UserBuffer));
     drop((ports, registration));
-    rig.finish();
+    fixture.finish();
 }
 
 #[rstest]
@@ -65,7 +66,7 @@ fn pxn_needs_another_rail_gdr_and_a_visible_relay(
 ) {
     let world = world(|_| {});
     world.set("NCCL_PXN_DISABLE", "0").os[SENDER].set_variable(setting.0, setting.1);
-    Rig::between(&world, Via::Fake, devices).exercise();
+    Fixture::between(&world, Via::Fake, devices).exercise();
     assert_eq!(route(&world, SENDER), expected);
 }
 
@@ -74,12 +75,15 @@ fn pxn_needs_another_rail_gdr_and_a_visible_relay(
 #[case(8, "Fake/2 with gdr")]
 fn a_rail_that_this_host_lacks_is_not_used(#[case] device: usize, #[case] expected: &str) {
     let world = world(|_| {});
-    let rig = Rig::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [2, 0]);
-    let (_pending, handle) = rig.receiver.net.listen(&super::setup(RECEIVER, false)).unwrap();
-    let mut offer: crate::support::Offer = postcard::from_bytes(&handle).unwrap();
-    offer.1 = device;
-    let mut pending =
-        rig.sender.net.connect(&super::setup(SENDER, false), postcard::to_allocvec(&offer).unwrap()).unwrap();
+    let fixture = Fixture::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [2, 0]);
+    let (_pending, handle) = fixture.receiver.net.listen(&super::setup(RECEIVER, false)).unwrap();
+    let mut connect_info: crate::support::ConnectInfo = postcard::from_bytes(&handle).unwrap();
+    connect_info.1 = device;
+    let mut pending = fixture
+        .sender
+        .net
+        .connect(&super::setup(SENDER, false), postcard::to_allocvec(&connect_info).unwrap())
+        .unwrap();
     pending.poll().unwrap().unwrap();
     assert_eq!(route(&world, SENDER), expected);
 }
@@ -87,10 +91,10 @@ fn a_rail_that_this_host_lacks_is_not_used(#[case] device: usize, #[case] expect
 #[test]
 fn a_failure_to_enable_peer_access_fails_the_connection() {
     let world = world(|_| {});
-    let rig = Rig::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [2, 5]);
-    let error = failure(rig.fail_next(SENDER, "hipDeviceEnablePeerAccess").connect(false));
+    let fixture = Fixture::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [2, 5]);
+    let error = failure(fixture.fail_next(SENDER, "hipDeviceEnablePeerAccess").connect(false));
     assert_eq!(error.peer(), Some(RECEIVER));
-    rig.finish();
+    fixture.finish();
 }
 
 #[rstest]
@@ -98,10 +102,10 @@ fn a_failure_to_enable_peer_access_fails_the_connection() {
 #[case(|machine: &mut Machine| (machine.network.net.gpu_memory, machine.network.net.dma_buf) = (false, false), false)]
 fn a_receiver_with_offload_keeps_to_host_memory(#[case] change: fn(&mut Machine), #[case] had_gdr: bool) {
     let world = world(|machine| (_, machine.network.net.unpack) = (change(machine), true));
-    let rig = Rig::new(&world);
-    assert_eq!((rig.exercise().sender.took(Path::Gdr), rig.receiver.took(Path::Gdr)), (had_gdr, false));
+    let fixture = Fixture::new(&world);
+    assert_eq!((fixture.exercise().sender.took(Path::Gdr), fixture.receiver.took(Path::Gdr)), (had_gdr, false));
     assert_eq!(world.logged(RECEIVER, "NET: no GDR, as mlx5_0 leaves data for device code to unpack"), had_gdr);
-    rig.finish();
+    fixture.finish();
 }
 
 #[test]
@@ -110,9 +114,9 @@ fn a_relay_that_the_runtime_cannot_reach_is_not_used() {
         (World::new(0), world(|machine| (machine.links, machine.software.gdrcopy) = (Vec::new(), false)));
     let seams = Seams { amd_smi: None, runtime: None };
     let topology = Topology::discover(&linked.set("NCCL_PXN_DISABLE", "0").os[SENDER].context(), &seams);
-    let mut rig = Rig::between(&world, Via::Fake, [2, 5]);
-    rig.sender.net = rig.sender.transport.for_gpu(topology.into(), &rig.sender.gpu);
-    rig.exercise();
+    let mut fixture = Fixture::between(&world, Via::Fake, [2, 5]);
+    fixture.sender.net = fixture.sender.transport.for_gpu(topology.into(), &fixture.sender.gpu);
+    fixture.exercise();
     assert_eq!(route(&world, SENDER), "Fake/2 with gdr");
     assert!(world.logged(SENDER, "NET: no PXN, as GPU 2 cannot reach the memory of GPU 5"));
 }

@@ -1,4 +1,5 @@
-//! Whole transfers, with asynchronous streams, a plugin that takes every liberty, and each rank run only when woken.
+//! Whole transfers, with asynchronous streams, a plugin that uses all the freedom of the contract, and each rank run
+//! only when woken.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::support::{RECEIVER, SENDER, Via, World, drive, machine};
 
 const SIZES: [usize; 20] = [CAPACITY, 0, 1, 999, 8, 0, 0, 500, 64, 3, CAPACITY, CAPACITY, 77, 2, 900, 5, 0, 640, 9, 31];
 
-/// A machine and settings, with the paths that they must lead the two ranks down.
+/// A machine and settings, with the paths that the two ranks must then take.
 #[derive(Clone, Copy)]
 struct Case {
     via: Via,
@@ -61,7 +62,7 @@ const HDP: Case = Case {
     ..PLAIN
 };
 
-/// Aborts its port when it goes, and lets the stream run dry before anything is freed.
+/// Aborts its port when it is dropped, and lets the stream finish before anything is freed.
 struct Guard<'a>(&'a Rank, Box<dyn Port>);
 
 impl Drop for Guard<'_> {
@@ -75,8 +76,8 @@ async fn act(world: &World, rank: usize, case: Case, handle: &RefCell<Option<Han
     let own = Rank::start(world, rank, case.via, [0, case.receivers_gpu][rank])?;
     let _registration = case.registers.map(|lifetime| own.register(0, BUFFER_BYTES, lifetime)).transpose()?;
     let mut pending = if rank == RECEIVER {
-        let (pending, offer) = own.net.listen(&setup(rank, case.is_p2p))?;
-        handle.replace(Some(offer));
+        let (pending, connect_info) = own.net.listen(&setup(rank, case.is_p2p))?;
+        handle.replace(Some(connect_info));
         world.lab.wake(SENDER, world.lab.now());
         pending
     } else {
@@ -141,7 +142,7 @@ fn no_failing_call_gives_wrong_data_a_leak_or_a_spin(
     let machine = Arc::new(machine(case.change));
     let counted = prepare(&machine, case, 1);
     run(&counted, case);
-    // Reading files is the topology's business, and is by far the most of the calls.
+    // File reads are left out: they belong to the topology, and are by far the most of the calls.
     let is_own = |point: &String| ["net.", "hip", "hsa", "mmap"].iter().any(|start| point.starts_with(start));
     let points: Vec<_> = counted.sweep_points("error").into_iter().filter(is_own).collect();
     assert!(points.len() > 50, "{points:?}");

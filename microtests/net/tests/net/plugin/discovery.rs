@@ -18,7 +18,7 @@ fn with(libraries: &[(&str, &'static CStr)], list: Option<&str>) -> FakeOs {
     os
 }
 
-/// What a communicator does.
+/// Opens a transport as a communicator does.
 fn open(os: &FakeOs, plugins: &Plugins) -> Transport {
     let context = os.context();
     let candidates = plugins.candidates(&context);

@@ -1,4 +1,5 @@
-//! A table of any version. Its slots take their arguments as bare words, so the layouts here owe nothing to the loader's.
+//! A table of any version. Its slots take their arguments as bare words, so the layouts here are independent of the
+//! loader's.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -9,7 +9,7 @@ use ringlab_gpu::{Gpu, Mark, Placement, WordHandle};
 use crate::gdr::PAGE_BYTES;
 use crate::seam::Buffer;
 
-/// Above every value that a stream waits for.
+/// A value above every value that a stream waits for.
 const RELEASED: u64 = i64::MAX as u64;
 
 pub(super) struct Signal {
@@ -18,13 +18,13 @@ pub(super) struct Signal {
 }
 
 impl Signal {
-    /// A word wherever the runtime keeps them.
+    /// Allocates the word in the memory that the runtime normally uses for words.
     pub(super) fn ordinary(gpu: &Gpu) -> Result<Self> {
         let word = gpu.allocate_word()?;
         Ok(Self { handle: word.handle(), _memory: Box::new(word) })
     }
 
-    /// The first word of a page of GPU memory that the CPU has mapped.
+    /// Allocates the word at the start of a page of GPU memory that the CPU has mapped.
     pub(super) fn mapped(gpu: &Gpu) -> Result<Self> {
         let memory = gpu.allocate(PAGE_BYTES, Placement::CpuMapped)?;
         let handle = WordHandle { host: memory.map_for_cpu()?.cast(), address: memory.address() };
@@ -40,7 +40,7 @@ impl Signal {
         fence(Ordering::SeqCst);
     }
 
-    /// Ends every wait on it, present and future.
+    /// Ends every present and future wait on the word.
     pub(super) fn release(&self) {
         self.set(RELEASED);
     }
@@ -53,7 +53,7 @@ impl Signal {
         self.handle.host.cast()
     }
 
-    /// So many bytes of a mapped word's page, for a NIC.
+    /// The first `bytes` of a mapped word's page, as a buffer for a NIC.
     pub(super) fn buffer(&self, bytes: usize) -> Buffer {
         Buffer { address: self.handle.address.0 as usize, bytes }
     }

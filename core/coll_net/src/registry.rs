@@ -1,7 +1,7 @@
 //! Users' GPU buffers that the provider reads and writes in place.
 //!
-//! That serves a rank which is alone on its host, as it has nothing to combine or hand on. Its calls are the same as with
-//! the pool, so each member of a group decides for itself.
+//! Only a rank that is alone on its host can work in place, because it has nothing to combine or forward. The provider
+//! gets the same calls as with the pool, so each member of a group decides for itself.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -13,7 +13,7 @@ use crate::proxy::State;
 use crate::seam::{Buffer, Region};
 use crate::{Group, Proxy};
 
-/// A registered buffer. Dropping it deregisters it, as soon as no collective is using it.
+/// A registered buffer. Dropping this value deregisters the buffer, as soon as no collective is using it.
 pub struct Registration {
     proxy: Weak<Mutex<State>>,
     number: u64,
@@ -24,7 +24,7 @@ impl Registration {
         Self { proxy: Arc::downgrade(&proxy.0), number }
     }
 
-    /// Like dropping it, but a failure is the result and no warning.
+    /// Does the same as dropping the registration, but returns a failure instead of logging it.
     pub fn close(mut self) -> Result<()> {
         std::mem::take(&mut self.proxy).upgrade().map_or(Ok(()), |state| state.lock().withdraw(self.number))
     }
@@ -43,12 +43,12 @@ impl Drop for Registration {
 struct Record {
     region: Region,
     is_withdrawn: bool,
-    /// Each loan holds a reference.
+    /// Each [`UserBuffers`] that lies in this region holds a reference.
     users: Arc<()>,
 }
 
-/// The input and the output of one collective, which stay registered while this lives.
-pub(crate) struct Loan {
+/// The input and the output of one collective, which stay registered while this value lives.
+pub(crate) struct UserBuffers {
     pub(crate) regions: [Region; 2],
     _holds: [Arc<()>; 2],
 }
@@ -70,18 +70,20 @@ impl Registry {
         self.records.entry(number).and_modify(|record| record.is_withdrawn = true);
     }
 
-    /// A loan, if both buffers lie in registered ones.
-    pub(crate) fn lend(&self, buffers: [Buffer; 2]) -> Option<Loan> {
+    /// Holds the registrations of a collective's input and output, if both lie inside registered buffers.
+    pub(crate) fn acquire(&self, buffers: [Buffer; 2]) -> Option<UserBuffers> {
         let find = |buffer| self.records.values().find(|it| !it.is_withdrawn && it.region.buffer.contains(buffer));
         let [input, output] =
             buffers.map(|buffer| find(buffer).map(|it| (Region { buffer, ..it.region }, it.users.clone())));
-        input.zip(output).map(|(input, output)| Loan { regions: [input.0, output.0], _holds: [input.1, output.1] })
+        input
+            .zip(output)
+            .map(|(input, output)| UserBuffers { regions: [input.0, output.0], _holds: [input.1, output.1] })
     }
 
-    /// Deregisters what is withdrawn and unused, whatever fails, and gives the first failure.
-    pub(crate) fn sweep(&mut self, group: &mut Group) -> Result<()> {
+    /// Deregisters every buffer that is withdrawn and unused, even after a failure, and returns the first failure.
+    pub(crate) fn deregister_unused(&mut self, group: &mut Group) -> Result<()> {
         let unused = self.records.extract_if(.., |_, it| it.is_withdrawn && Arc::strong_count(&it.users) == 1);
-        // SAFETY: with no loan, no request that is ever tested again uses it.
+        // SAFETY: no collective holds the registration, so no request that is tested again uses it.
         unused.map(|(_, record)| unsafe { group.deregister(record.region.mr) }).fold(Ok(()), Result::and)
     }
 }

@@ -1,4 +1,4 @@
-//! What a program asks of its ports and of the GPU, and no more.
+//! Checks that a program asks no more of its ports and of the GPU than it needs.
 
 use std::sync::{Arc, Mutex};
 
@@ -7,7 +7,7 @@ use ringlab_gpu::{ConnectionId, DeviceAddress, Mark, Port, SlotAccess, Task, Wor
 use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_schedule::{Place, Step};
 
-use crate::rig::{Rig, pattern, poll, ports, recv, send, task};
+use crate::fixture::{Fixture, pattern, poll, ports, recv, send, task};
 
 type Planned = Arc<Mutex<Vec<(usize, Option<DeviceAddress>)>>>;
 
@@ -43,9 +43,9 @@ impl Port for Recorder {
 }
 
 /// One rank that has enqueued and run a task of steps that send these counts to rank 1, and what it planned.
-fn sending(counts: &[usize], is_p2p: bool) -> (Rig, Vec<(usize, Option<DeviceAddress>)>) {
-    let (mut rig, planned) = (Rig::new(1, ""), Planned::default());
-    let rank = &mut rig.ranks[0];
+fn sending(counts: &[usize], is_p2p: bool) -> (Fixture, Vec<(usize, Option<DeviceAddress>)>) {
+    let (mut fixture, planned) = (Fixture::new(1, ""), Planned::default());
+    let rank = &mut fixture.ranks[0];
     let (from, slot, word) = (rank.buffer(&[0; 512]), rank.buffer(&[0; 256]), rank.gpu.allocate_word().unwrap());
     let port = Recorder { word, slot: slot.address(), planned: planned.clone(), sent: 0 };
     rank.writer.relay().connect(ConnectionId { receives: false, is_p2p, peer: 1 }, Box::new(port));
@@ -55,7 +55,7 @@ fn sending(counts: &[usize], is_p2p: bool) -> (Rig, Vec<(usize, Option<DeviceAdd
     assert!(poll(&mut rank.call(vec![sends])).map(Result::unwrap).is_ready());
     rank.fake().settle();
     let planned = planned.lock().unwrap().clone();
-    (rig, planned)
+    (fixture, planned)
 }
 
 #[test]
@@ -65,35 +65,35 @@ fn a_step_that_fills_its_last_slot_sends_nothing_after_it() {
 
 #[test]
 fn an_empty_message_names_no_buffer_and_launches_nothing() {
-    let (rig, planned) = sending(&[0], true);
+    let (fixture, planned) = sending(&[0], true);
     assert_eq!(planned, [(0, None)]);
-    assert_eq!(rig.lab.calls(0).get("hipModuleLaunchKernel"), None);
+    assert_eq!(fixture.lab.calls(0).get("hipModuleLaunchKernel"), None);
 }
 
 #[test]
 fn a_task_that_needs_no_scratch_allocates_none() {
     // The test's own two buffers.
-    let idle = Rig::new(1, "").lab.calls(0).get("hipMalloc").copied().unwrap_or(0);
+    let idle = Fixture::new(1, "").lab.calls(0).get("hipMalloc").copied().unwrap_or(0);
     assert_eq!(sending(&[8], false).0.lab.calls(0)["hipMalloc"], idle + 2);
 }
 
 #[test]
 fn a_relay_is_busy_and_awaits_the_peer_until_its_ports_have_sent_everything() {
-    let (rig, _) = sending(&[512], true);
-    let relay = rig.ranks[0].writer.relay();
-    let turn = || {
+    let (fixture, _) = sending(&[512], true);
+    let relay = fixture.ranks[0].writer.relay();
+    let access = || {
         let mut awaited = Vec::new();
         (relay.is_idle(), relay.progress(|peer| awaited.push(peer)).unwrap(), awaited)
     };
-    assert_eq!([turn(), turn(), turn()], [(false, true, vec![1]), (false, true, vec![]), (true, false, vec![])]);
+    assert_eq!([access(), access(), access()], [(false, true, vec![1]), (false, true, vec![]), (true, false, vec![])]);
 }
 
 #[test]
 fn what_a_feeder_keeps_goes_with_it() {
-    let (mut rig, kept) = (Rig::new(1, ""), Arc::new(()));
-    rig.ranks[0].writer.keep(Box::new(kept.clone()));
+    let (mut fixture, kept) = (Fixture::new(1, ""), Arc::new(()));
+    fixture.ranks[0].writer.keep(Box::new(kept.clone()));
     assert_eq!(Arc::strong_count(&kept), 2);
-    rig.assert_clean();
+    fixture.assert_clean();
     assert_eq!(Arc::strong_count(&kept), 1);
 }
 
@@ -104,25 +104,25 @@ fn a_segment_is_little_more_than_its_eight_pieces() {
 
 #[test]
 fn an_average_of_floats_that_is_only_passed_on_is_not_divided_as_bytes() {
-    let mut rig = Rig::new(2, "");
+    let mut fixture = Fixture::new(2, "");
     // From the ninth message on a slot is reused, and the kernel moves the data as bytes.
     let data = pattern(2560, 1);
-    let (from, to) = (rig.ranks[0].buffer(&data), rig.ranks[1].buffer(&[0; 2560]));
+    let (from, to) = (fixture.ranks[0].buffer(&data), fixture.ranks[1].buffer(&[0; 2560]));
     let mut average = Task { datatype: DataType::F32, op: ReduceOp::Avg, ..send(1, &from) };
     (average.steps[0].count, average.steps[0].finishes) = (640, true);
-    rig.run(vec![vec![average], vec![recv(0, &to)]]);
-    assert_eq!((rig.ranks[1].read(&to), rig.lab.calls(0)["hipModuleLaunchKernel"]), (data, 2));
+    fixture.run(vec![vec![average], vec![recv(0, &to)]]);
+    assert_eq!((fixture.ranks[1].read(&to), fixture.lab.calls(0)["hipModuleLaunchKernel"]), (data, 2));
 }
 
 #[test]
 fn the_last_piece_of_a_message_ends_where_the_message_does() {
     const BYTES: usize = 65_536 + 10;
-    let rig = Rig::new(2, "NCCL_P2P_DISABLE=1 RINGLAB_GPU_SLOT_BYTES=131072");
-    let mut ports = ports(&rig.ranks[0], &rig.ranks[1]).unwrap();
+    let fixture = Fixture::new(2, "NCCL_P2P_DISABLE=1 RINGLAB_GPU_SLOT_BYTES=131072");
+    let mut ports = ports(&fixture.ranks[0], &fixture.ranks[1]).unwrap();
     let [sent, received] = ports.each_mut().map(|port| port.plan([1, 2], BYTES, None).unwrap());
-    rig.ranks[0].fake().poke(sent.address, &[1; BYTES + 1]);
-    rig.ranks[1].fake().poke(received.address, &[0; BYTES + 1]);
+    fixture.ranks[0].fake().poke(sent.address, &[1; BYTES + 1]);
+    fixture.ranks[1].fake().poke(received.address, &[0; BYTES + 1]);
     unsafe { sent.done.word.host.write(sent.done.value) };
     assert!(ports.iter_mut().all(|port| port.progress().unwrap()));
-    assert_eq!(rig.ranks[1].fake().peek(received.address + (BYTES - 1), 2), [1, 0]);
+    assert_eq!(fixture.ranks[1].fake().peek(received.address + (BYTES - 1), 2), [1, 0]);
 }

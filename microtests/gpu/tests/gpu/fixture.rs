@@ -23,16 +23,18 @@ pub(crate) struct Rank {
     pub(crate) os: FakeOs,
 }
 
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     pub(crate) ranks: Vec<Rank>,
     pub(crate) lab: Lab,
-    /// What the progress threads and the GPUs do, apart from the ranks so that calls can borrow those.
-    pub(crate) works: Works,
+    /// The work of the progress threads and the GPUs. It is kept apart from the ranks so that calls can borrow the
+    /// ranks.
+    pub(crate) progress: Progress,
 }
 
-pub(crate) struct Works(pub(crate) Vec<(Arc<Relay>, FakeGpu)>);
+pub(crate) struct Progress(pub(crate) Vec<(Arc<Relay>, FakeGpu)>);
 
-/// A process, with settings as `NAME=value` and faults in their notation. All of a lab's can map each other's segments.
+/// A process, with settings as `NAME=value` and faults in their notation. All processes of a lab can map each other's
+/// segments.
 pub(crate) fn process(lab: &Lab, words: &str, index: usize) -> (FakeOs, Gpu) {
     let process = lab.spawn(0);
     let os = FakeOs::new(&process);
@@ -100,24 +102,24 @@ pub(crate) fn ports(sender: &Rank, receiver: &Rank) -> Result<[Box<dyn Port>; 2]
     Ok([port, other])
 }
 
-impl Rig {
+impl Fixture {
     pub(crate) fn new(ranks: usize, words: &str) -> Self {
         let lab = Lab::new(Machine::default(), 0);
         let ranks: Vec<_> = (0..ranks)
             .map(|rank| process(&lab, words, rank % 8))
             .map(|(os, gpu)| Rank::new(os, gpu, Arc::default()))
             .collect();
-        let works = Works(ranks.iter().map(|rank| (rank.writer.relay().clone(), rank.fake())).collect());
-        Self { ranks, lab, works }
+        let progress = Progress(ranks.iter().map(|rank| (rank.writer.relay().clone(), rank.fake())).collect());
+        Self { ranks, lab, progress }
     }
 
     pub(crate) fn connect(&self, from: usize, to: usize, is_p2p: bool) {
         let (sends, receives) =
             (ConnectionId { receives: false, is_p2p, peer: to }, ConnectionId { receives: true, is_p2p, peer: from });
-        if !self.works.0[from].0.is_connected(sends) {
+        if !self.progress.0[from].0.is_connected(sends) {
             let [sender, receiver] = ports(&self.ranks[from], &self.ranks[to]).unwrap();
-            self.works.0[from].0.connect(sends, sender);
-            self.works.0[to].0.connect(receives, receiver);
+            self.progress.0[from].0.connect(sends, sender);
+            self.progress.0[to].0.connect(receives, receiver);
         }
     }
 
@@ -132,8 +134,8 @@ impl Rig {
         let mut calls: Vec<_> = self.ranks.iter_mut().zip(tasks).map(|(rank, tasks)| rank.call(tasks)).collect();
         for _ in 0..10_000 {
             calls.retain_mut(|call| poll(call).map(Result::unwrap).is_pending());
-            self.works.turn();
-            if calls.is_empty() && self.works.0.iter().all(|(relay, _)| relay.is_idle()) {
+            self.progress.access();
+            if calls.is_empty() && self.progress.0.iter().all(|(relay, _)| relay.is_idle()) {
                 return;
             }
         }
@@ -141,14 +143,14 @@ impl Rig {
     }
 
     pub(crate) fn assert_clean(self) {
-        let Self { ranks, lab, works } = self;
-        drop((works, ranks));
+        let Self { ranks, lab, progress } = self;
+        drop((progress, ranks));
         lab.assert_clean();
     }
 }
 
-impl Works {
-    pub(crate) fn turn(&self) {
+impl Progress {
+    pub(crate) fn access(&self) {
         for (relay, gpu) in &self.0 {
             gpu.settle();
             relay.progress(drop).unwrap();

@@ -11,7 +11,7 @@ use ringlab_fake_machine::{Fault, Lab, Machine};
 
 pub(crate) const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
 
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     pub(crate) lab: Lab,
     pub(crate) os: FakeOs,
     pub(crate) fake: Arc<FakeAmdSmi>,
@@ -26,7 +26,7 @@ pub(crate) fn at(address: &str) -> PciAddress {
     address.parse().unwrap()
 }
 
-impl Rig {
+impl Fixture {
     /// `text` is a preset's name, or a machine file.
     pub(crate) fn sysfs(text: &str) -> Self {
         let lab = Lab::new(machine(text), 1);
@@ -37,9 +37,9 @@ impl Rig {
     }
 
     pub(crate) fn library(text: &str) -> Self {
-        let rig = Self::sysfs(text);
-        rig.os.set_variable("RCCL_USE_AMD_SMI_LIB", "1");
-        rig
+        let fixture = Self::sysfs(text);
+        fixture.os.set_variable("RCCL_USE_AMD_SMI_LIB", "1");
+        fixture
     }
 
     pub(crate) fn both(text: &str, check: impl Fn(Self)) {

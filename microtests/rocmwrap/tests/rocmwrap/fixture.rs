@@ -11,12 +11,12 @@ use ringlab_rocmwrap::hip::*;
 use ringlab_rocmwrap::rocr::Rocr;
 use ringlab_rocmwrap::{Rocm, Seams};
 
-pub(crate) struct Bench {
+pub(crate) struct Fixture {
     pub(crate) lab: Lab,
     pub(crate) os: FakeOs,
 }
 
-impl Bench {
+impl Fixture {
     /// Two MI300X, changed as the test likes.
     pub(crate) fn new(change: impl FnOnce(&mut Machine)) -> Self {
         let mut machine = Machine::default().with_gpus(2);
@@ -35,7 +35,7 @@ impl Bench {
         Self { lab: lab.clone(), os }
     }
 
-    /// Settings as `NAME=value`, and faults in their notation, apart by spaces.
+    /// Settings as `NAME=value`, and faults in their notation, separated by spaces.
     pub(crate) fn with(self, words: &str) -> Self {
         for word in words.split_whitespace() {
             match word.split_once('=').filter(|_| word.starts_with(char::is_uppercase)) {
@@ -73,8 +73,9 @@ impl Bench {
 
     /// The runtime on libraries in which one call reports success and does nothing but `instead`.
     pub(crate) fn lying(&self, call: &'static str, instead: fn(*mut c_void)) -> Rocm {
-        let liar = Arc::new(Liar { fake: self.fake(), call, instead });
-        Rocm::new(&self.context(), Seams { hip: liar.clone(), rocr: Some(liar), code_object: None }).unwrap()
+        let overriding = Arc::new(OverridingHip { fake: self.fake(), call, instead });
+        Rocm::new(&self.context(), Seams { hip: overriding.clone(), rocr: Some(overriding), code_object: None })
+            .unwrap()
     }
 
     /// The vendor's calls since the last time, in order.
@@ -98,7 +99,7 @@ impl Bench {
     }
 }
 
-struct Liar {
+struct OverridingHip {
     fake: FakeRocm,
     call: &'static str,
     instead: fn(*mut c_void),
@@ -106,7 +107,7 @@ struct Liar {
 
 macro_rules! lie {
     ($seam:ident; $($name:ident($($argument:ident: $type:ty),*);)*) => {
-        impl $seam for Liar {
+        impl $seam for OverridingHip {
             fn has(&self, function: &str) -> bool {
                 $seam::has(&self.fake, function)
             }
@@ -117,7 +118,7 @@ macro_rules! lie {
                     return unsafe { self.fake.$name($($argument),*) };
                 }
                 let arguments: &[*const c_void] = &[$((&raw const $argument).cast()),*];
-                // SAFETY: only calls whose first argument is a pointer are lied about.
+                // SAFETY: only calls whose first argument is a pointer are overridden.
                 (self.instead)(unsafe { arguments[0].cast::<*mut c_void>().read() });
                 SUCCESS
             })*
