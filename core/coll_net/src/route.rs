@@ -135,7 +135,7 @@ impl Route<'_> {
     }
 
     fn up_to_net(&self, block: &Block, steps: &mut Vec<Step>) {
-        let (contributors, scratch) = (self.contributors(block), Some(Place::Scratch(0)));
+        let (contributors, scratch) = (self.contributors(block), Some(Place::Scratch));
         if contributors.is_empty() {
             return;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringlab_base::log::Subsystem;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_reduce::DataType;
-use ringlab_topo::{Direction, NetDevice, Network, Topology};
+use ringlab_topo::{Direction, Network, Topology};
 
 use crate::layout::{OPS, reduction_bit};
 use crate::seam::{CollNet, HANDLE_BYTES, ListenHandle, Properties, Provider};
@@ -43,6 +43,7 @@ impl Session {
             return Err(Error::new(ErrorKind::System, format_args!("{name} has no CollNet device")));
         }
         if let Some((topology, gpu)) = gpu {
+            let describe = |it: &Properties| it.in_topology(topology, it.memory.device || it.memory.dma_buf);
             let network = Network::new(topology.clone(), devices.iter().map(describe));
             session.device = network.nic_for(gpu, 0).unwrap_or_default();
             session.reaches_gpu =
@@ -99,9 +100,4 @@ impl Drop for Session {
         let outcome = self.net.take().map_or(Ok(()), |net| net.finalize());
         self.warn_if_failed(outcome);
     }
-}
-
-fn describe(device: &Properties) -> NetDevice {
-    let gpu_memory = device.memory.device || device.memory.dma_buf;
-    NetDevice { pci_path: device.pci_path.clone(), speed_mbps: device.speed_mbps.try_into().unwrap_or(0), gpu_memory }
 }

@@ -14,9 +14,6 @@ pub(crate) struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    /// The only scratch buffer. Each algorithm uses it in at most one lane.
-    pub(crate) const SCRATCH: Place = Place::Scratch(0);
-
     /// Adds a step to the current lane, unless it is empty.
     pub(crate) fn push(&mut self, step: Step) {
         if step.count > 0 {
@@ -91,7 +88,7 @@ impl Plan<'_> {
     /// A rank's part in reducing the input at `offset` along any tree, to the output of the rank with no `parent`.
     pub(crate) fn reduce(&mut self, offset: usize, parent: Option<usize>, children: impl Iterator<Item = usize>) {
         let step = match parent {
-            Some(parent) => self.combine(offset, children, Self::SCRATCH).sent(parent),
+            Some(parent) => self.combine(offset, children, Place::Scratch).sent(parent),
             None => self.combine(offset, children, Output(0)).finished().stored(Output(0)),
         };
         self.push(step);

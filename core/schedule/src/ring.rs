@@ -79,7 +79,7 @@ fn gather_lap(plan: &mut Plan<'_>, part: impl Fn(usize) -> Block) {
 fn relay(plan: &mut Plan<'_>, step: Step) {
     let next = plan.shape.ring_next(plan.rank);
     if plan.rank == 0 {
-        let place = step.store.unwrap_or(Plan::SCRATCH);
+        let place = step.store.unwrap_or(Place::Scratch);
         plan.push(step.stored(place));
         plan.push(Step::read(step.count, place).sent(next));
     } else {

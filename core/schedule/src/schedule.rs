@@ -107,9 +107,9 @@ impl Schedule {
         &self.steps
     }
 
-    /// How many chunk-sized buffers the steps need. No two lanes share one.
-    pub fn scratch_chunks(&self) -> usize {
-        usize::from(self.steps.iter().any(|step| step.store == Some(Plan::SCRATCH)))
+    /// Whether the steps use [`Place::Scratch`].
+    pub fn needs_scratch(&self) -> bool {
+        self.steps.iter().any(|step| step.store == Some(Place::Scratch))
     }
 
     /// Removes all lanes, and keeps the memory.

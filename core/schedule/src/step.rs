@@ -9,8 +9,8 @@ pub enum Place {
     Input(usize),
     /// At this element of the caller's output.
     Output(usize),
-    /// The chunk-sized buffer with this index. It holds the current chunk, and only until the lane's round ends.
-    Scratch(usize),
+    /// The rank's one chunk-sized buffer, for one lane. It holds the current chunk until that lane's round ends.
+    Scratch,
 }
 
 /// One instruction: it computes a value, and then stores or sends it.
@@ -71,7 +71,7 @@ impl fmt::Display for Place {
         match self {
             Self::Input(offset) => write!(f, "in[{offset}]"),
             Self::Output(offset) => write!(f, "out[{offset}]"),
-            Self::Scratch(index) => write!(f, "scratch{index}"),
+            Self::Scratch => f.write_str("scratch"),
         }
     }
 }

@@ -47,7 +47,7 @@ pub(crate) fn reduce_scatter(plan: &mut Plan<'_>) {
     } else {
         plan.reduce(0, None, node.children());
         node.for_each_below(|child, owner| {
-            let total = plan.combine(plan.block(owner), node.children(), Plan::SCRATCH);
+            let total = plan.combine(plan.block(owner), node.children(), Place::Scratch);
             plan.push(total.finished().sent(child));
         });
     }

@@ -20,7 +20,7 @@ use crate::operation::{Buffer, CheckedOp};
 /// The all-reduce that makes sure that the ranks agree.
 pub(super) const AGREEMENT: Request = Request { collective: Collective::AllReduce, count: 1, root: 0, in_place: true };
 /// In a step that a head runs, this place stands for a slot of the head's proxy.
-const SLOT: Option<Place> = Some(Place::Scratch(0));
+const SLOT: Option<Place> = Some(Place::Scratch);
 
 /// CollNet, and the collective that is taking it.
 pub(super) struct CollNetExecutor {

@@ -261,9 +261,8 @@ impl Executor {
     fn prepare(&mut self, key: ScheduleKey, blocks: Option<[&[Block]; 2]>, settings: &Settings) -> Result<()> {
         let op = &self.ops[self.op_next];
         self.cached.write(key, blocks, &self.shape, self.rank, settings);
-        let scratch_bytes = self.cached.schedule.scratch_chunks() * settings.slot_bytes;
-        if self.scratch.len() < scratch_bytes {
-            self.scratch = bytes::zeros(scratch_bytes, "a collective's partial results")?;
+        if self.scratch.is_empty() && self.cached.schedule.needs_scratch() {
+            self.scratch = bytes::zeros(settings.slot_bytes, "a collective's partial results")?;
         }
         let (spec, size) = (op.spec, op.spec.datatype.size_bytes());
         let work = self.work.insert(Work {

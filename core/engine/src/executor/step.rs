@@ -72,7 +72,7 @@ impl Work {
             let (role, offset, reach) = match place.filter(|_| bytes > 0)? {
                 Place::Input(offset) => (Role::Input, offset * size, bytes),
                 Place::Output(offset) => (Role::Output, offset * size, bytes),
-                Place::Scratch(index) => (Role::Scratch, index * self.chunk_bytes, bytes.min(self.chunk_bytes)),
+                Place::Scratch => (Role::Scratch, 0, bytes.min(self.chunk_bytes)),
             };
             assert!(offset + reach <= self.buffers[role as usize].len(), "{step} reaches past the end of a buffer");
             Some((role, offset))

@@ -44,7 +44,7 @@ impl Task {
     }
 
     pub(super) fn needs_scratch(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.store, Some(Place::Scratch(_))))
+        self.steps.iter().any(|step| step.store == Some(Place::Scratch))
     }
 
     fn connections_of(&self, step: &Step) -> [Option<ConnectionId>; 2] {
@@ -125,7 +125,7 @@ impl Lane {
         let locate = |place| match place {
             Place::Input(offset) => task.input + (offset + done) * size,
             Place::Output(offset) => task.output + (offset + done) * size,
-            Place::Scratch(_) => scratch,
+            Place::Scratch => scratch,
         };
         // An empty block may point anywhere.
         let [local, store] = [step.local, step.store].map(|place| place.filter(|_| count > 0).map(locate));

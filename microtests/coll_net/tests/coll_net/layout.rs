@@ -93,8 +93,8 @@ fn the_steps_of_a_host_of_three_ranks_read_as_they_should() {
         route.steps(SLOT_BYTES).iter().map(ToString::to_string).collect()
     };
     let direct = [
-        "2 x rank 1 + pre(in[0]) -> scratch0",
-        "2 x rank 2 + scratch0 -> rank 4",
+        "2 x rank 1 + pre(in[0]) -> scratch",
+        "2 x rank 2 + scratch -> rank 4",
         "2 x post(rank 4) -> out[0], rank 1",
         "2 x out[0] -> rank 2",
     ];

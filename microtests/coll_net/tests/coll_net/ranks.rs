@@ -121,7 +121,7 @@ impl Rank {
         let (memory, start) = match place {
             Place::Input(offset) => (0, offset + done),
             Place::Output(offset) => (1, offset + done),
-            Place::Scratch(_) => (2, 0),
+            Place::Scratch => (2, 0),
         };
         &mut self.memory[memory][start..start + count]
     }

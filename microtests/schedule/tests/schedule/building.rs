@@ -65,7 +65,7 @@ fn lanes_are_the_same_by_index_and_in_turn() {
 fn only_a_rank_with_a_partial_result_to_keep_asks_for_scratch() {
     let scratch = |collective, algorithm| {
         let case = Case::new(collective, algorithm, &[0; 4], 8);
-        case.schedules().map(|schedule| schedule.scratch_chunks()).collect::<Vec<_>>()
+        case.schedules().map(|schedule| u8::from(schedule.needs_scratch())).collect::<Vec<_>>()
     };
     assert_eq!(scratch(AllReduce, Ring), [1, 0, 0, 0]);
     assert_eq!(scratch(AllReduce, Tree), [0, 1, 0, 0]);

@@ -33,7 +33,7 @@ fn assert_found(case: &Case, expected: &str, plant: impl Fn(&mut [Rank])) {
 #[case::extra_send("never received", |lane: &mut Vec<Step>| lane.push(lane[0]))]
 #[case::short_message("1 elements, not 2", |lane: &mut Vec<Step>| lane[0].count = 1)]
 #[case::past_the_end("out of bounds", |lane: &mut Vec<Step>| lane[1].store = Some(Output(1)))]
-#[case::undeclared_scratch("out of bounds", |lane: &mut Vec<Step>| lane[1].store = Some(Scratch(0)))]
+#[case::undeclared_scratch("out of bounds", |lane: &mut Vec<Step>| lane[1].store = Some(Scratch))]
 #[case::input_written("writes the input", |lane: &mut Vec<Step>| lane[1].store = Some(Input(0)))]
 #[case::own_peer("its own peer", |lane: &mut Vec<Step>| lane[0].send = Some(0))]
 fn a_wrong_step_is_found(#[case] expected: &str, #[case] plant: fn(&mut Vec<Step>)) {

@@ -21,7 +21,7 @@ pub(crate) struct Executor {
 #[derive(Clone, Debug)]
 pub(crate) struct Rank {
     pub(crate) lanes: Vec<Vec<Step>>,
-    scratch_chunks: usize,
+    has_scratch: bool,
     memory: Vec<Value>,
     input: Range<usize>,
     output: Range<usize>,
@@ -34,7 +34,7 @@ impl Rank {
             *element = Value::Raw { rank, index };
         }
         let lanes = schedule.lanes().map(<[Step]>::to_vec).collect();
-        Self { lanes, scratch_chunks: schedule.scratch_chunks(), memory, input, output }
+        Self { lanes, has_scratch: schedule.needs_scratch(), memory, input, output }
     }
 
     pub(crate) fn output(&self) -> &[Value] {
@@ -46,8 +46,8 @@ impl Rank {
         let (buffer, offset) = match place {
             Place::Input(offset) => (&self.input, offset),
             Place::Output(offset) => (&self.output, offset),
-            Place::Scratch(index) if index < self.scratch_chunks => return Ok(None),
-            Place::Scratch(_) => return Err(format!("{place} is out of bounds")),
+            Place::Scratch if self.has_scratch => return Ok(None),
+            Place::Scratch => return Err(format!("{place} is out of bounds")),
         };
         ensure(offset + chunk.end <= buffer.len(), || format!("{place} is out of bounds"))?;
         Ok(Some(buffer.start + offset + chunk.start..buffer.start + offset + chunk.end))
@@ -60,7 +60,7 @@ impl Rank {
             ensure(!steps.is_empty(), || "an empty lane".into())?;
             for step in steps {
                 self.check_step(rank, step).map_err(|error| format!("rank {rank}, `{step}`: {error}"))?;
-                let scratch = if let Some(Place::Scratch(index)) = step.store { Some(index) } else { None };
+                let scratch = (step.store == Some(Place::Scratch)).then_some(0);
                 for (kind, id) in [("send to", step.send), ("receive from", step.recv), ("use scratch", scratch)] {
                     let shared = id.filter(|&id| *owners.entry((kind, id)).or_insert(lane) != lane);
                     ensure(shared.is_none(), || format!("two lanes of rank {rank} {kind} {shared:?}"))?;
