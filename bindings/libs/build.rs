@@ -1,4 +1,4 @@
-//! Builds the small C libraries, and writes the table of files that `src/lib.rs` carries.
+//! Builds the small C libraries, and writes the table of files that `src/lib.rs` embeds.
 //!
 //! The Rust libraries are ordinary dependencies of this crate, so Cargo has linked them before it compiles the table.
 
@@ -8,7 +8,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Where a carried file comes from. Paths are relative to the workspace.
+/// Where an embedded file comes from. Paths are relative to the workspace.
 enum Source {
     /// The `cdylib` of this package.
     Package(&'static str),
@@ -18,51 +18,51 @@ enum Source {
     Vendor(&'static str),
     /// A C file that needs only the C library.
     Plain(&'static str),
-    /// A file, as it is.
+    /// A file that is copied unchanged.
     File(&'static str),
     /// A symbolic link.
-    Link(&'static str),
+    Symlink(&'static str),
 }
 
 const FAKES: &str = "lib/libringlab-fakes.so";
 
 const FILES: &[(&str, Source)] = &[
     ("lib/libnccl.so.2", Source::Package("ringlab-c")),
-    ("lib/libnccl.so", Source::Link("libnccl.so.2")),
+    ("lib/libnccl.so", Source::Symlink("libnccl.so.2")),
     ("lib/librccl.so.1", Source::Forwarder { source: "bindings/c/rccl.c", to: "lib/libnccl.so.2" }),
-    ("lib/librccl.so", Source::Link("librccl.so.1")),
+    ("lib/librccl.so", Source::Symlink("librccl.so.1")),
     ("lib/libnccl-net-ringlab.so", Source::Package("ringlab-plugin")),
-    ("lib/librccl-net-ringlab.so", Source::Link("libnccl-net-ringlab.so")),
+    ("lib/librccl-net-ringlab.so", Source::Symlink("libnccl-net-ringlab.so")),
     (FAKES, Source::Package("ringlab-fake-dropin")),
     ("lib/libringlab-shim.so", Source::Plain("fakes/dropin/shim.c")),
     ("lib/libamd_smi.so.26", Source::Vendor("amd_smi")),
-    ("lib/libamd_smi.so.27", Source::Link("libamd_smi.so.26")),
-    ("lib/libamd_smi.so", Source::Link("libamd_smi.so.26")),
+    ("lib/libamd_smi.so.27", Source::Symlink("libamd_smi.so.26")),
+    ("lib/libamd_smi.so", Source::Symlink("libamd_smi.so.26")),
     ("lib/libamdhip64.so.7", Source::Vendor("amdhip64")),
-    ("lib/libamdhip64.so.6", Source::Link("libamdhip64.so.7")),
-    ("lib/libamdhip64.so", Source::Link("libamdhip64.so.7")),
+    ("lib/libamdhip64.so.6", Source::Symlink("libamdhip64.so.7")),
+    ("lib/libamdhip64.so", Source::Symlink("libamdhip64.so.7")),
     ("lib/libhsa-runtime64.so.1", Source::Vendor("hsa-runtime64")),
-    ("lib/libhsa-runtime64.so", Source::Link("libhsa-runtime64.so.1")),
+    ("lib/libhsa-runtime64.so", Source::Symlink("libhsa-runtime64.so.1")),
     ("lib/libroctx64.so.4", Source::Vendor("roctx64")),
-    ("lib/libroctx64.so", Source::Link("libroctx64.so.4")),
+    ("lib/libroctx64.so", Source::Symlink("libroctx64.so.4")),
     ("lib/libroctracer64.so.4", Source::Vendor("roctracer64")),
     ("lib/librocfft.so.0", Source::Vendor("rocfft")),
     ("machine/bin/lsmod", Source::File("fakes/dropin/lsmod")),
-    ("collectives/libnccl.so.2", Source::Link("../lib/libnccl.so.2")),
-    ("collectives/libnccl.so", Source::Link("libnccl.so.2")),
-    ("collectives/librccl.so.1", Source::Link("../lib/librccl.so.1")),
-    ("collectives/librccl.so", Source::Link("librccl.so.1")),
-    ("collectives/libnccl-net-ringlab.so", Source::Link("../lib/libnccl-net-ringlab.so")),
-    ("collectives/librccl-net-ringlab.so", Source::Link("libnccl-net-ringlab.so")),
+    ("collectives/libnccl.so.2", Source::Symlink("../lib/libnccl.so.2")),
+    ("collectives/libnccl.so", Source::Symlink("libnccl.so.2")),
+    ("collectives/librccl.so.1", Source::Symlink("../lib/librccl.so.1")),
+    ("collectives/librccl.so", Source::Symlink("librccl.so.1")),
+    ("collectives/libnccl-net-ringlab.so", Source::Symlink("../lib/libnccl-net-ringlab.so")),
+    ("collectives/librccl-net-ringlab.so", Source::Symlink("libnccl-net-ringlab.so")),
     ("2.28/lib/libnccl.so.2", Source::Plain("bindings/c/older.c")),
-    ("2.28/lib/libnccl.so", Source::Link("libnccl.so.2")),
+    ("2.28/lib/libnccl.so", Source::Symlink("libnccl.so.2")),
     ("2.28/lib/librccl.so.1", Source::Plain("bindings/c/older.c")),
-    ("2.28/lib/librccl.so", Source::Link("librccl.so.1")),
-    ("2.28/lib/libnccl-net-ringlab.so", Source::Link("../../lib/libnccl-net-ringlab.so")),
-    ("2.28/lib/librccl-net-ringlab.so", Source::Link("libnccl-net-ringlab.so")),
+    ("2.28/lib/librccl.so", Source::Symlink("librccl.so.1")),
+    ("2.28/lib/libnccl-net-ringlab.so", Source::Symlink("../../lib/libnccl-net-ringlab.so")),
+    ("2.28/lib/librccl-net-ringlab.so", Source::Symlink("libnccl-net-ringlab.so")),
     ("2.28/include/nccl.h", Source::File("bindings/c/include/2.28/nccl.h")),
     ("2.28/include/rccl/rccl.h", Source::File("bindings/c/include/rccl/rccl.h")),
-    ("2.28/include/ringlab_device.h", Source::Link("../../include/ringlab_device.h")),
+    ("2.28/include/ringlab_device.h", Source::Symlink("../../include/ringlab_device.h")),
     ("include/nccl_device.h", Source::File("bindings/c/include/nccl_device.h")),
     ("include/nccl.h", Source::File("bindings/c/include/nccl.h")),
     ("include/ringlab_device.h", Source::File("core/gpu/device/ringlab_device.h")),
@@ -87,7 +87,7 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
     std::fs::create_dir_all(staged.parent().unwrap()).unwrap();
     let copy = |from: &Path| std::fs::copy(from, &staged).unwrap_or_else(|error| panic!("{from:?}: {error}"));
     match source {
-        Source::Link(target) => return format!("Content::Link({target:?})"),
+        Source::Symlink(target) => return format!("Content::Symlink({target:?})"),
         Source::File(path) => {
             watch(workspace.join(path));
             copy(&workspace.join(path));
@@ -117,7 +117,8 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
     format!("Content::Bytes(include_bytes!({staged:?}))")
 }
 
-/// The older kind of search path outranks LD_LIBRARY_PATH, where the vendor's library may be.
+/// Linker flags for a forwarder. They set RPATH, which unlike RUNPATH outranks LD_LIBRARY_PATH, where the vendor's
+/// library may be.
 const FORWARDING: [&str; 3] =
     ["-nostdlib", "-fno-stack-protector", "-Wl,-z,now,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN"];
 

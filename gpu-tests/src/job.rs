@@ -1,4 +1,4 @@
-//! Starting ranks, and reading what they leave.
+//! Starts the ranks of a job, and reads their logs.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,38 +9,38 @@ use std::process::Stdio;
 
 use ringlab_testkit::{Missing, need};
 
-use crate::rank::{self, Rank, Seat};
-use crate::site::{Site, variable};
+use crate::rank::{self, Rank, RankInfo};
+use crate::test_machine::{TestMachine, variable};
 
 const SECONDS: u32 = 150;
 const MPIRUN_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo";
 const IS_RANK: &str = "RINGLAB_GPU_RANK_OF_TEST";
-/// How many GPUs the processes are spread over, each seeing one. Unset, they see all.
+/// How many GPUs the processes are spread over, each seeing one. If the variable is unset, each process sees all GPUs.
 const PIN: &str = "RINGLAB_GPU_PIN";
 const DONE: &str = "this rank has done its part";
 const LACKS: &str = "this rank lacks: ";
 
-/// What ranks are.
+/// Whether ranks are processes or threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seating {
+pub enum RankMode {
     /// Processes, each of which sees one GPU.
     Processes,
     /// Threads of one process.
     Threads,
 }
 
-/// Some ranks to start. More ranks than GPUs share them.
+/// A set of ranks to start. If there are more ranks than GPUs, the ranks share the GPUs.
 #[derive(Clone)]
 pub struct Job {
     ranks: usize,
-    seating: Seating,
+    mode: RankMode,
     variables: BTreeMap<&'static str, String>,
     files: Vec<(&'static str, &'static str)>,
     part: &'static str,
     under_mpirun: bool,
 }
 
-/// What a job left.
+/// The result and the output of a job.
 pub struct Logs {
     /// Whether the launcher reported success.
     pub succeeded: bool,
@@ -71,7 +71,7 @@ impl Job {
         };
         let job = Self {
             ranks,
-            seating: Seating::Processes,
+            mode: RankMode::Processes,
             variables: BTreeMap::new(),
             files: Vec::new(),
             part: "",
@@ -80,13 +80,13 @@ impl Job {
         job.set("NCCL_SOCKET_IFNAME", "lo").set("RINGLAB_TIMEOUT", SECONDS / 2)
     }
 
-    /// Sets what ranks are.
+    /// Sets whether ranks are processes or threads.
     #[must_use]
-    pub fn seated(self, seating: Seating) -> Self {
+    pub fn with_mode(self, mode: RankMode) -> Self {
         // Streams that share a hardware queue wait for each other's words, so each rank of a process needs its own.
         let queues =
-            ["CUDA_DEVICE_MAX_CONNECTIONS", "GPU_MAX_HW_QUEUES"].into_iter().filter(|_| seating == Seating::Threads);
-        queues.fold(Self { seating, ..self }, |job, name| job.set(name, 16))
+            ["CUDA_DEVICE_MAX_CONNECTIONS", "GPU_MAX_HW_QUEUES"].into_iter().filter(|_| mode == RankMode::Threads);
+        queues.fold(Self { mode, ..self }, |job, name| job.set(name, 16))
     }
 
     /// Sets a variable for every rank.
@@ -96,7 +96,7 @@ impl Job {
         self
     }
 
-    /// Makes the ranks believe that each so many of them have a host of their own.
+    /// Makes each group of `ranks` ranks appear to be on a separate host.
     #[must_use]
     pub fn on_hosts_of(self, ranks: usize) -> Self {
         self.set("RINGLAB_GPU_RANKS_PER_HOST", ranks)
@@ -108,7 +108,7 @@ impl Job {
         self.set(PIN, 1)
     }
 
-    /// Chooses the launcher, whatever the variable says.
+    /// Chooses the launcher, overriding `RINGLAB_GPU_LAUNCHER`.
     #[must_use]
     pub fn under_mpirun(self, under_mpirun: bool) -> Self {
         Self { under_mpirun, ..self }
@@ -121,33 +121,34 @@ impl Job {
         self
     }
 
-    /// Names one of a test's several jobs. They must have the same body, as a rank runs the first that it comes to.
+    /// Names one of a test's several jobs. The jobs must have the same body, as a rank runs the first job that it
+    /// reaches.
     #[must_use]
     pub fn part(self, part: &'static str) -> Self {
         Self { part, ..self }
     }
 
-    /// Runs `body` on every rank of a communicator, and asserts that each came to its end.
+    /// Runs `body` on every rank of a communicator, and asserts that each rank finished.
     pub fn run(&self, body: impl Fn(&mut Rank) + Sync) -> Result<Logs, Missing> {
         self.attempt(body).inspect(Logs::assert_all_done)
     }
 
-    /// As [`Self::run`], for a job in which some rank does not come to its end.
+    /// As [`Self::run`], for a job in which some rank does not finish.
     pub fn attempt(&self, body: impl Fn(&mut Rank) + Sync) -> Result<Logs, Missing> {
-        self.be_or_launch(|| {
-            rank::host(self.ranks, self.seating, &body);
+        self.run_rank_or_launch(|| {
+            rank::run_ranks(self.ranks, self.mode, &body);
             Ok(())
         })
     }
 
     /// Runs `body` in every process, with no communicator. Its `Err` says what the GPU lacks, and makes a skip.
-    pub fn run_bare(&self, body: impl FnOnce(&Seat) -> Result<(), &'static str>) -> Result<Logs, Missing> {
-        self.run_unseated(|| body(&Seat::of_process(self.ranks)))
+    pub fn run_bare(&self, body: impl FnOnce(&RankInfo) -> Result<(), &'static str>) -> Result<Logs, Missing> {
+        self.run_without_runtime(|| body(&RankInfo::of_process(self.ranks)))
     }
 
     /// As [`Self::run_bare`], in processes that have not started the GPU's runtime.
-    pub fn run_unseated(&self, body: impl FnOnce() -> Result<(), &'static str>) -> Result<Logs, Missing> {
-        self.be_or_launch(body).inspect(Logs::assert_all_done)
+    pub fn run_without_runtime(&self, body: impl FnOnce() -> Result<(), &'static str>) -> Result<Logs, Missing> {
+        self.run_rank_or_launch(body).inspect(Logs::assert_all_done)
     }
 
     /// Runs a program that chooses its GPU by `LOCAL_RANK`, as under torchrun.
@@ -157,8 +158,8 @@ impl Job {
 
     /// Runs a program that uses the first GPU that it sees.
     pub fn run_program(&self, words: Vec<OsString>) -> Result<Logs, Missing> {
-        let is_spread = self.seating == Seating::Processes && !self.variables.contains_key(PIN);
-        if is_spread { self.clone().set(PIN, Site::get()?.gpus).launch(words) } else { self.launch(words) }
+        let is_spread = self.mode == RankMode::Processes && !self.variables.contains_key(PIN);
+        if is_spread { self.clone().set(PIN, TestMachine::get()?.gpus).launch(words) } else { self.launch(words) }
     }
 
     /// Whether this process is one of a job's ranks, and so has no prerequisites left to check.
@@ -166,9 +167,9 @@ impl Job {
         variable(IS_RANK).is_some()
     }
 
-    fn be_or_launch(&self, be: impl FnOnce() -> Result<(), &'static str>) -> Result<Logs, Missing> {
+    fn run_rank_or_launch(&self, run_rank: impl FnOnce() -> Result<(), &'static str>) -> Result<Logs, Missing> {
         if Self::is_rank() {
-            println!("\n{}", be().map_or_else(|lack| format!("{LACKS}{lack}"), |()| DONE.into()));
+            println!("\n{}", run_rank().map_or_else(|lack| format!("{LACKS}{lack}"), |()| DONE.into()));
             std::process::exit(0);
         }
         let logs = self.clone().set(IS_RANK, 1).run_program(this_test())?;
@@ -177,25 +178,25 @@ impl Job {
     }
 
     fn launch(&self, words: Vec<OsString>) -> Result<Logs, Missing> {
-        let site = Site::get()?;
+        let test_machine = TestMachine::get()?;
         let suite = [
-            Some(site.architecture.clone()),
-            site.machine.as_ref().map(|_| "fake".into()),
+            Some(test_machine.architecture.clone()),
+            test_machine.machine.as_ref().map(|_| "fake".into()),
             variable("RINGLAB_GPU_MODE"),
         ];
         let suite = suite.into_iter().flatten().collect::<Vec<_>>().join("-");
-        let folder = site.out().join(suite).join(test_name().replace("::", ".")).join(self.part);
-        // What an earlier run left must not be read as this one's.
+        let folder = test_machine.out().join(suite).join(test_name().replace("::", ".")).join(self.part);
+        // The logs of an earlier run must not be mistaken for this run's.
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
         for (name, text) in self.files.iter().chain(&[("rank.sh", include_str!("rank.sh"))]) {
             fs::write(folder.join(name), text).expect("the folder has just been made");
         }
 
-        let processes = if self.seating == Seating::Threads { 1 } else { self.ranks };
-        let mut command = site.launcher();
+        let processes = if self.mode == RankMode::Threads { 1 } else { self.ranks };
+        let mut command = test_machine.launcher();
         // On a fake machine, a leak or a misuse fails the job too.
-        command.args(["--grace", "20s"]).args(site.machine.as_ref().map(|_| "--strict"));
+        command.args(["--grace", "20s"]).args(test_machine.machine.as_ref().map(|_| "--strict"));
         if self.under_mpirun {
             command.arg("--").arg(need::program("mpirun", "apt-get install openmpi-bin")?);
             command.args(MPIRUN_FLAGS.split(' '));
@@ -213,7 +214,7 @@ impl Job {
         let status = command.status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let read =
             |name: String| String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap_or_default()).into_owned();
-        // A command that is looked for in a log must not be found in its first line.
+        // A log's first line is the command. It is dropped, so that a search of the output cannot match it.
         let output = |rank| read(format!("rank-{rank}.log")).split_once('\n').unwrap_or_default().1.to_owned();
         let (launcher, ranks) = (read("launcher.log".into()), (0..processes).map(output).collect());
         Ok(Logs { succeeded: status.success(), launcher, ranks, folder })
@@ -221,12 +222,12 @@ impl Job {
 }
 
 impl Logs {
-    /// Whether a process's body came to its end.
+    /// Whether a process's body finished.
     pub fn is_done(&self, rank: usize) -> bool {
         self.ranks[rank].contains(DONE)
     }
 
-    /// Asserts that the job succeeded, and that every process printed this.
+    /// Asserts that the job succeeded, and that every process printed `text`.
     #[track_caller]
     pub fn assert_all_say(&self, text: &str) {
         assert!(self.succeeded && self.ranks.iter().all(|log| log.contains(text)), "{self}");
@@ -243,7 +244,7 @@ impl Logs {
     }
 }
 
-/// The end of each log, and where the rest is.
+/// Shows the end of each log, and the folder that holds the full logs.
 impl Display for Logs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const LINES: usize = 30;

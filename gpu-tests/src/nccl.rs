@@ -31,10 +31,10 @@ macro_rules! nccl {
 }
 
 impl Nccl {
-    /// Loads it, once.
+    /// Loads the library on first use.
     pub fn get() -> &'static Self {
         static LIBRARY: LazyLock<Nccl> = LazyLock::new(|| {
-            let name = crate::site::variable("RINGLAB_GPU_LIBRARY").unwrap_or_else(|| "libnccl.so.2".into());
+            let name = crate::test_machine::variable("RINGLAB_GPU_LIBRARY").unwrap_or_else(|| "libnccl.so.2".into());
             // SAFETY: it is one of the two libraries under test.
             Nccl(unsafe { Library::new(&name) }.unwrap_or_else(|error| panic!("{name}: {error:?}")))
         });
@@ -54,7 +54,7 @@ impl Nccl {
         if code == 0 {
             return Ok(());
         }
-        // SAFETY: that is its type, it takes null, and it gives text.
+        // SAFETY: `ncclGetLastError` has this type, accepts a null comm, and returns a C string.
         let message = unsafe {
             CStr::from_ptr(self.function::<unsafe extern "C" fn(usize) -> *const c_char>("ncclGetLastError")(0))
         };

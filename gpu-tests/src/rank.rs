@@ -1,4 +1,4 @@
-//! Being a rank.
+//! The code that runs inside a rank.
 
 use std::ffi::c_int;
 use std::fs;
@@ -8,37 +8,37 @@ use ringlab_comm::{Collective, Platform, Spec};
 use ringlab_gpu::{DeviceIndex, Gpu, OwnedStream};
 use ringlab_workload::{Data, GpuBuffer, POISON};
 
-use crate::job::Seating;
+use crate::job::RankMode;
 use crate::nccl;
 use crate::nccl::{Comm, Failure};
-use crate::site::variable;
+use crate::test_machine::variable;
 
 /// The size of a rank's buffers until it asks for more.
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// A rank's place, before it has a communicator.
+/// A rank's number, job size and GPU, which are known before it has a communicator.
 #[non_exhaustive]
-pub struct Seat {
-    /// Its number.
+pub struct RankInfo {
+    /// The rank's number.
     pub rank: usize,
-    /// How many there are.
+    /// The number of ranks.
     pub ranks: usize,
-    /// Its GPU.
+    /// The rank's GPU.
     pub gpu: Gpu,
 }
 
 /// One rank of a communicator, with a stream and two buffers.
 #[non_exhaustive]
 pub struct Rank {
-    /// Its place.
-    pub seat: Seat,
-    /// It is destroyed when the test's body returns, unless the body has left null here.
+    /// The rank's number, job size and GPU.
+    pub info: RankInfo,
+    /// The communicator. It is destroyed when the test's body returns, unless the body has set this field to null.
     pub comm: Comm,
     /// A stream that does not synchronise with the default stream.
     pub stream: OwnedStream,
     /// The input of [`Self::call`].
     pub input: GpuBuffer,
-    /// Its output.
+    /// The output of [`Self::call`].
     pub output: GpuBuffer,
 }
 
@@ -46,7 +46,7 @@ pub struct Rank {
 #[repr(C)]
 struct Id([u8; 128]);
 
-impl Seat {
+impl RankInfo {
     fn new(platform: &Platform, rank: usize, ranks: usize) -> Self {
         let runtime = platform.gpu_runtime().unwrap();
         let device = DeviceIndex(rank % runtime.device_count().unwrap());
@@ -57,14 +57,14 @@ impl Seat {
         Self::new(&Platform::real(), variable("RANK").and_then(|rank| rank.parse().ok()).unwrap(), ranks)
     }
 
-    /// Leaves a note for the other ranks, by a way that is not under test.
-    pub fn tell(&self, name: &str, bytes: &[u8]) {
+    /// Publishes bytes to the other ranks through a file, so that the library under test is not involved.
+    pub fn publish(&self, name: &str, bytes: &[u8]) {
         let draft = format!("{name}.{}", self.rank);
         fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, name)).unwrap();
     }
 
-    /// Waits for a note. The rank's time limit bounds that.
-    pub fn hear(&self, name: &str) -> Vec<u8> {
+    /// Waits for the bytes that a rank publishes under `name`. The rank's time limit bounds the wait.
+    pub fn wait_for(&self, name: &str) -> Vec<u8> {
         loop {
             match fs::read(name) {
                 Ok(bytes) => return bytes,
@@ -73,40 +73,40 @@ impl Seat {
         }
     }
 
-    /// Returns once every rank has come to the meeting of this name.
-    pub fn meet(&self, name: &str) {
-        self.tell(&format!("{name}-{}", self.rank), &[]);
-        (0..self.ranks).for_each(|rank| drop(self.hear(&format!("{name}-{rank}"))));
+    /// Returns once every rank has reached the barrier of this name.
+    pub fn barrier(&self, name: &str) {
+        self.publish(&format!("{name}-{}", self.rank), &[]);
+        (0..self.ranks).for_each(|rank| drop(self.wait_for(&format!("{name}-{rank}"))));
     }
 }
 
 /// Runs `body` for each rank of this process.
 #[allow(clippy::undocumented_unsafe_blocks, reason = "the arguments have the types that nccl.h gives")]
-pub(crate) fn host(ranks: usize, seating: Seating, body: &(impl Fn(&mut Rank) + Sync)) {
-    let live = |seat: Seat, comm: Comm| {
-        let [input, output] = [(); 2].map(|()| GpuBuffer::new(&seat.gpu, BUFFER_BYTES).unwrap());
-        let mut rank = Rank { stream: seat.gpu.create_stream().unwrap(), seat, comm, input, output };
-        rank.seat.meet("start");
+pub(crate) fn run_ranks(ranks: usize, mode: RankMode, body: &(impl Fn(&mut Rank) + Sync)) {
+    let run_rank = |info: RankInfo, comm: Comm| {
+        let [input, output] = [(); 2].map(|()| GpuBuffer::new(&info.gpu, BUFFER_BYTES).unwrap());
+        let mut rank = Rank { stream: info.gpu.create_stream().unwrap(), info, comm, input, output };
+        rank.info.barrier("start");
         body(&mut rank);
         unsafe { nccl!(ncclCommDestroy(rank.comm)) }.unwrap();
-        if seating == Seating::Threads {
+        if mode == RankMode::Threads {
             // Freeing the buffers would keep the other threads out of the driver until their streams had run.
-            rank.seat.meet("end");
+            rank.info.barrier("end");
         }
     };
-    if seating == Seating::Processes {
-        let (seat, mut id, mut comm) = (Seat::of_process(ranks), Id([0; _]), Comm::default());
-        if seat.rank == 0 {
+    if mode == RankMode::Processes {
+        let (info, mut id, mut comm) = (RankInfo::of_process(ranks), Id([0; _]), Comm::default());
+        if info.rank == 0 {
             unsafe { nccl!(ncclGetUniqueId(&raw mut id)) }.unwrap();
-            seat.tell("id", &id.0);
+            info.publish("id", &id.0);
         }
-        id.0.copy_from_slice(&seat.hear("id"));
-        unsafe { nccl!(ncclCommInitRank(&raw mut comm, ranks as c_int, id, seat.rank as c_int)) }.unwrap();
-        return live(seat, comm);
+        id.0.copy_from_slice(&info.wait_for("id"));
+        unsafe { nccl!(ncclCommInitRank(&raw mut comm, ranks as c_int, id, info.rank as c_int)) }.unwrap();
+        return run_rank(info, comm);
     }
     let (platform, mut comms) = (Platform::real(), vec![Comm::default(); ranks]);
     unsafe { nccl!(ncclCommInitAll(comms.as_mut_ptr(), ranks as c_int, std::ptr::null::<c_int>())) }.unwrap();
-    // The other threads would wait for one that has panicked.
+    // A panic aborts the process, because the other threads would wait for the one that panicked.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -114,8 +114,8 @@ pub(crate) fn host(ranks: usize, seating: Seating, body: &(impl Fn(&mut Rank) + 
     }));
     std::thread::scope(|scope| {
         for (rank, comm) in comms.into_iter().enumerate() {
-            let seat = Seat::new(&platform, rank, ranks);
-            scope.spawn(move || live(seat, comm));
+            let info = RankInfo::new(&platform, rank, ranks);
+            scope.spawn(move || run_rank(info, comm));
         }
     });
 }
@@ -123,26 +123,26 @@ pub(crate) fn host(ranks: usize, seating: Seating, body: &(impl Fn(&mut Rank) + 
 impl Rank {
     /// Replaces both buffers.
     pub fn make_room(&mut self, bytes: usize) {
-        [self.input, self.output] = [(); 2].map(|()| GpuBuffer::new(&self.seat.gpu, bytes).unwrap());
+        [self.input, self.output] = [(); 2].map(|()| GpuBuffer::new(&self.info.gpu, bytes).unwrap());
     }
 
-    /// Puts a call on the stream, from the input to the output. They must be large enough.
+    /// Puts a call on the stream, from the input to the output. The buffers must be large enough.
     pub fn call(&self, spec: Spec) -> Result<(), Failure> {
         // SAFETY: a GPU refuses ranges past its memory, and freeing the buffers waits for the stream.
         unsafe { self.comm.call(spec, [self.input.address(), self.output.address()], self.stream.stream().raw) }
     }
 
-    /// Fills the input for a call, and the output with what is no result.
+    /// Fills the input for a call, and the output with poison.
     pub fn load(&mut self, spec: Spec) {
-        let (data, rank) = (self.data(spec), self.seat.rank);
+        let (data, rank) = (self.data(spec), self.info.rank);
         self.input.write(&self.stream, &data.input(rank)).unwrap();
         self.output.write(&self.stream, &vec![POISON; data.output_bytes(rank) + 1]).unwrap();
     }
 
-    /// Asserts that the stream leaves a call's result in the output, and nothing behind it.
+    /// Asserts that the stream leaves a call's result in the output, and writes nothing past the result.
     #[track_caller]
     pub fn expect(&mut self, spec: Spec) {
-        let (data, rank) = (self.data(spec), self.seat.rank);
+        let (data, rank) = (self.data(spec), self.info.rank);
         let output = self.output.read(&self.stream, data.output_bytes(rank) + 1).unwrap();
         let (behind, output) = output.split_last().unwrap();
         assert_eq!((self.comm.status(), data.wrong(rank, output), *behind), (Ok(()), 0, POISON), "{spec:?}");
@@ -160,7 +160,7 @@ impl Rank {
     #[track_caller]
     pub fn check_in_place(&mut self, spec: Spec) {
         assert!(!matches!(spec.collective, Collective::AllToAll | Collective::SendRecv));
-        let (data, rank) = (self.data(spec), self.seat.rank);
+        let (data, rank) = (self.data(spec), self.info.rank);
         let (input, output_bytes) = (data.input(rank), data.output_bytes(rank));
         // The smaller side is this rank's block of the larger.
         let offset = |own: usize, other: usize| if own < other { own * rank } else { 0 };
@@ -174,6 +174,6 @@ impl Rank {
     }
 
     fn data(&self, spec: Spec) -> Data {
-        Data { spec, ranks: self.seat.ranks }
+        Data { spec, ranks: self.info.ranks }
     }
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use ringlab_testkit::{Missing, need};
 
-use crate::site::variable;
+use crate::test_machine::variable;
 
 /// How long one compiler may take, as `timeout` reads it.
 const TIME_LIMIT: &str = "300";
@@ -19,22 +19,22 @@ pub enum Toolchain {
     Rocm {
         /// The driver.
         hipcc: PathBuf,
-        /// The compiler behind it.
+        /// The compiler that `hipcc` runs.
         clang: PathBuf,
-        /// Such as `gfx942`.
+        /// The target, such as `gfx942`.
         architecture: String,
     },
     /// `nvcc`.
     Cuda {
         /// The driver.
         nvcc: PathBuf,
-        /// Such as `sm_90`.
+        /// The target, such as `sm_90`.
         architecture: String,
     },
 }
 
 impl Toolchain {
-    /// The tools under `ROCM_PATH` or `CUDA_HOME`, for the target that `ARCH` names, or else for this one.
+    /// The tools under `ROCM_PATH` or `CUDA_HOME`, for the target that `ARCH` names, or else for `architecture`.
     pub fn find(runtime: &str, architecture: &str) -> Result<Self, Missing> {
         let architecture = variable("ARCH").unwrap_or_else(|| architecture.into());
         let under = |home: &str, default: &str, tool: &str| {
@@ -65,7 +65,8 @@ impl Toolchain {
         Ok(folder.join("program"))
     }
 
-    /// Each ends with the file that it makes. No installation has a space in its path.
+    /// The commands that build the library and the program. Each ends with its output file. No installation has a space
+    /// in its path.
     fn commands(&self, installation: &str) -> [Vec<String>; 2] {
         let words = |tool: &Path, flags: &str| -> Vec<String> {
             [tool.to_string_lossy().into_owned()].into_iter().chain(flags.split_whitespace().map(Into::into)).collect()
@@ -97,7 +98,7 @@ impl Toolchain {
     }
 }
 
-/// Runs a command unless it has made its file from the same inputs before, and gives a record of those.
+/// Runs a command unless it has made its file from the same inputs before, and gives a record of those inputs.
 fn step(folder: &Path, name: &str, words: &[String], files: &[(&str, &str)], earlier: &str) -> Result<String, String> {
     let changed = fs::metadata(&words[0]).and_then(|tool| tool.modified()).ok();
     let inputs = format!("{words:?} {changed:?} {files:?} {earlier}");

@@ -1,4 +1,4 @@
-//! The shared libraries and their headers, carried inside the program that depends on this crate.
+//! The shared libraries and their headers, embedded in the program that depends on this crate.
 //!
 //! The table in `build.rs` lists the files. [`unpack`] puts them in a folder that is the user's own and is named after
 //! their content, so that several versions and several runs never disturb each other.
@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 enum Content {
     Bytes(&'static [u8]),
-    Link(&'static str),
+    Symlink(&'static str),
 }
 
 static FILES: &[(&str, Content)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
 
-/// No folder would take the libraries.
+/// The error when no folder is usable for the libraries.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot unpack the libraries; set XDG_CACHE_HOME to a folder of your own{}", .0.concat())]
 pub struct Error(Vec<String>);
@@ -25,7 +25,7 @@ pub struct Error(Vec<String>);
 pub struct Installation(PathBuf);
 
 impl Installation {
-    /// The folder that holds the others.
+    /// The root folder of the installation.
     pub fn root(&self) -> &Path {
         &self.0
     }
@@ -51,7 +51,7 @@ impl Installation {
     }
 }
 
-/// Unpacks the files in the user's cache or, where that will not do, in a temporary folder.
+/// Unpacks the files in the user's cache or, if the cache is unusable, in a temporary folder.
 pub fn unpack() -> Result<Installation, Error> {
     let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let caches = [folder("XDG_CACHE_HOME"), folder("HOME").map(|home| home.join(".cache")), folder("XDG_RUNTIME_DIR")];
@@ -61,12 +61,14 @@ pub fn unpack() -> Result<Installation, Error> {
     unpack_in(caches.chain(temporary.into_iter().flatten().map(|shared| shared.join(&own_name))))
 }
 
-/// Unpacks the files under the first of `homes` that will do. What is missing or damaged there is written again.
+/// Unpacks the files under the first usable folder of `homes`. Missing or damaged files there are written again.
 pub fn unpack_in(homes: impl IntoIterator<Item = PathBuf>) -> Result<Installation, Error> {
     let (mut refusals, name) = (Vec::new(), checksum());
     for home in homes {
         let root = home.join(&name);
-        match claim(&home).and_then(|()| FILES.iter().try_for_each(|(name, content)| put(&root.join(name), content))) {
+        match ensure_private_folder(&home)
+            .and_then(|()| FILES.iter().try_for_each(|(name, content)| put(&root.join(name), content)))
+        {
             Ok(()) => return Ok(Installation(root)),
             Err(error) => refusals.push(format!("\n  {}: {error}", home.display())),
         }
@@ -81,14 +83,15 @@ fn checksum() -> String {
         sum.update(name.as_bytes());
         sum.update(match *content {
             Content::Bytes(bytes) => bytes,
-            Content::Link(target) => target.as_bytes(),
+            Content::Symlink(target) => target.as_bytes(),
         });
     }
     format!("{:08x}{:08x}", sum.sum(), sum.amount())
 }
 
-/// Makes a folder, or checks one that exists: whoever can write there can run code as this user.
-fn claim(home: &Path) -> io::Result<()> {
+/// Makes a private folder, or checks that an existing one is private. Whoever can write there can run code as this
+/// user.
+fn ensure_private_folder(home: &Path) -> io::Result<()> {
     if home.as_os_str().as_encoded_bytes().iter().any(|byte| b" :;$".contains(byte)) {
         return Err(io::Error::other("the loader cannot take a path with a space, a colon, a semicolon or a dollar"));
     }
@@ -107,12 +110,12 @@ fn make_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// A file appears whole, by a rename. So other runs may be doing the same, or have the old one loaded.
+/// Writes a file through an atomic rename, because other runs may be writing the same file or have the old one loaded.
 fn put(path: &Path, content: &Content) -> io::Result<()> {
     let folder = path.parent().expect("a file lies in a folder");
     match *content {
         Content::Bytes(bytes) if fs::read(path).is_ok_and(|found| found == bytes) => Ok(()),
-        Content::Link(target) if path.read_link().is_ok_and(|found| found == Path::new(target)) => Ok(()),
+        Content::Symlink(target) if path.read_link().is_ok_and(|found| found == Path::new(target)) => Ok(()),
         Content::Bytes(bytes) => {
             make_folder(folder)?;
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -124,7 +127,7 @@ fn put(path: &Path, content: &Content) -> io::Result<()> {
             }))?;
             Ok(file.persist(path).map(drop)?)
         }
-        Content::Link(target) => {
+        Content::Symlink(target) => {
             make_folder(folder)?;
             Ok(tempfile::Builder::new().make_in(folder, |link| symlink(target, link))?.persist(path)?)
         }

@@ -1,4 +1,4 @@
-//! What happens round every call: faults on the way in, and errors and panics on the way out.
+//! The wrapper of every plugin call: it injects faults before the call, and turns errors and panics into a status.
 
 use std::ffi::{CString, c_int, c_ulong};
 use std::io::Write;
@@ -17,10 +17,10 @@ pub(crate) const INFO: c_int = 3;
 /// `NCCL_INIT | NCCL_NET`.
 const SUBSYSTEMS: c_ulong = 0x11;
 
-/// The logger of the library that loaded us.
+/// The logger of the library that loaded this plugin.
 pub(crate) static LOGGER: Mutex<Option<Logger>> = Mutex::new(None);
 
-/// Writes to the log of the library that loaded us.
+/// Writes to the log of the library that loaded this plugin.
 pub(crate) fn log(level: c_int, text: impl std::fmt::Display) {
     let logger = *LOGGER.lock();
     if let (Some(logger), Ok(text)) = (logger, CString::new(format!("NET/ringlab: {text}"))) {
@@ -63,7 +63,7 @@ pub(crate) fn misuse(cause: impl std::fmt::Display) -> Error {
 }
 
 /// A size or an index that C passed as a signed number.
-pub(crate) fn natural(number: impl TryInto<usize>) -> Result<usize> {
+pub(crate) fn non_negative(number: impl TryInto<usize>) -> Result<usize> {
     number.try_into().map_err(|_| misuse("a size or an index is negative"))
 }
 
@@ -81,7 +81,7 @@ pub(crate) unsafe fn take<T>(pointer: Pointer) -> Result<T> {
     (!pointer.is_null()).then(|| *unsafe { Box::from_raw(pointer.cast()) }).ok_or_else(|| misuse("the object is null"))
 }
 
-/// Looks at an object that C holds.
+/// Borrows an object that C holds.
 ///
 /// # Safety
 /// The pointer is null, or points at a `T` that lives for `'a`.

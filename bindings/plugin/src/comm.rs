@@ -10,7 +10,7 @@ use ringlab_fake_lab::Process;
 use ringlab_net::plugin::abi::{PTR_HOST, Pointer, Status};
 use ringlab_net::seam::{Buffer, Comm, Completion, MemoryKind, Mr, Part, REQUESTS_MAX, RecvComm, Request, SendComm};
 
-use crate::boundary::{borrow, give, misuse, natural, release, run, take};
+use crate::boundary::{borrow, give, misuse, non_negative, release, run, take};
 use crate::faults;
 
 pub(crate) enum Side {
@@ -18,11 +18,11 @@ pub(crate) enum Side {
     Recv(Box<dyn RecvComm>),
 }
 
-/// What C knows as a comm. One thread may register on it while another transfers.
-pub(crate) struct End {
+/// The object behind a `sendComm` or `recvComm` pointer. One thread may register on it while another transfers.
+pub(crate) struct PluginComm {
     state: Mutex<State>,
-    /// What C knows as requests. `test` is given nothing else, so each leads back here.
-    tickets: [Ticket; REQUESTS_MAX],
+    /// The objects behind request pointers. `test` gets only the request, so each handle points back to this comm.
+    handles: [RequestHandle; REQUESTS_MAX],
 }
 
 struct State {
@@ -30,34 +30,34 @@ struct State {
     pending: [Option<Pending>; REQUESTS_MAX],
 }
 
-struct Ticket {
+struct RequestHandle {
     end: Pointer,
     index: usize,
 }
 
 struct Pending {
     request: Request,
-    /// A send's damaged copy, since the caller's buffer is only to be read.
+    /// The corrupted copy that a `corrupt` fault sends, since the caller's buffer is read-only.
     _copy: Option<Vec<u8>>,
-    /// Where a receive's data arrives, to be damaged there.
+    /// The receive buffer that a `corrupt` fault damages once the data has arrived.
     received: Option<*mut u8>,
 }
 
-impl End {
+impl PluginComm {
     pub(crate) fn give(side: Side) -> Pointer {
         let state = Mutex::new(State { side, pending: [const { None }; _] });
-        let end = give(Self { state, tickets: std::array::from_fn(|index| Ticket { end: null_mut(), index }) });
+        let end = give(Self { state, handles: std::array::from_fn(|index| RequestHandle { end: null_mut(), index }) });
         // SAFETY: nobody else has the pointer yet.
-        unsafe { &mut *end.cast::<Self>() }.tickets.iter_mut().for_each(|ticket| ticket.end = end);
+        unsafe { &mut *end.cast::<Self>() }.handles.iter_mut().for_each(|handle| handle.end = end);
         end
     }
 
-    /// Starts a request if there is room for one, and gives its ticket or null.
+    /// Starts a request if there is room for one, and gives its handle or null.
     fn post(&self, start: impl FnOnce(&mut Side) -> Result<Option<Pending>>) -> Result<Pointer> {
         let state = &mut *self.state.lock();
         let Some(index) = state.pending.iter().position(Option::is_none) else { return Ok(null_mut()) };
         state.pending[index] = start(&mut state.side)?;
-        Ok(state.pending[index].as_ref().map_or(null_mut(), |_| (&raw const self.tickets[index]).cast_mut().cast()))
+        Ok(state.pending[index].as_ref().map_or(null_mut(), |_| (&raw const self.handles[index]).cast_mut().cast()))
     }
 }
 
@@ -74,7 +74,7 @@ fn part(data: *mut u8, bytes: usize) -> Part {
     Part { buffer: Buffer { address: data.expose_provenance(), bytes }, ..Part::default() }
 }
 
-/// `Size` is `int` in older versions, here and below.
+/// `regMr`. In this and the following functions, `Size` is `int` for older ABI versions.
 pub(crate) unsafe extern "C" fn register<Size: TryInto<usize>>(
     comm: Pointer,
     data: *mut u8,
@@ -84,16 +84,16 @@ pub(crate) unsafe extern "C" fn register<Size: TryInto<usize>>(
 ) -> Status {
     run("net.regMr", || {
         let kind = if kind == PTR_HOST { MemoryKind::Host } else { MemoryKind::Device };
-        let buffer = part(data, natural(bytes)?).buffer;
+        let buffer = part(data, non_negative(bytes)?).buffer;
         // SAFETY: the comm is open, and the buffer stays allocated until it is deregistered.
-        *mr = unsafe { borrow::<End>(comm)?.state.lock().side.comm().register(buffer, kind) }?.pointer();
+        *mr = unsafe { borrow::<PluginComm>(comm)?.state.lock().side.comm().register(buffer, kind) }?.pointer();
         Ok(())
     })
 }
 
 pub(crate) unsafe extern "C" fn deregister(comm: Pointer, mr: Pointer) -> Status {
     // SAFETY: the comm is open, and the registration is its own.
-    release("net.deregMr", || unsafe { borrow::<End>(comm)?.state.lock().side.comm().deregister(Mr(mr.addr())) })
+    release("net.deregMr", || unsafe { borrow::<PluginComm>(comm)?.state.lock().side.comm().deregister(Mr(mr.addr())) })
 }
 
 pub(crate) unsafe extern "C" fn isend_v6<Size: TryInto<usize>>(
@@ -106,7 +106,9 @@ pub(crate) unsafe extern "C" fn isend_v6<Size: TryInto<usize>>(
 ) -> Status {
     *request = null_mut();
     let start = |side: &mut Side| {
-        let (Side::Send(sender), bytes) = (side, natural(bytes)?) else { return Err(misuse("this comm receives")) };
+        let (Side::Send(sender), bytes) = (side, non_negative(bytes)?) else {
+            return Err(misuse("this comm receives"));
+        };
         let mut copy = (bytes > 0 && faults::must_corrupt("net.isend")).then(|| {
             // SAFETY: the buffer is readable.
             let mut copy = unsafe { slice::from_raw_parts(data, bytes) }.to_vec();
@@ -119,7 +121,7 @@ pub(crate) unsafe extern "C" fn isend_v6<Size: TryInto<usize>>(
         Ok(started.map(|request| Pending { request, _copy: copy, received: None }))
     };
     // SAFETY: the comm is open.
-    run("net.isend", || unsafe { borrow::<End>(comm) }?.post(start).map(|ticket| *request = ticket))
+    run("net.isend", || unsafe { borrow::<PluginComm>(comm) }?.post(start).map(|handle| *request = handle))
 }
 
 pub(crate) unsafe extern "C" fn isend_v10(
@@ -131,7 +133,7 @@ pub(crate) unsafe extern "C" fn isend_v10(
     _profiler: Pointer,
     request: &mut Pointer,
 ) -> Status {
-    // SAFETY: the duties are the same.
+    // SAFETY: the callee has the same requirements as this function.
     unsafe { isend_v6(comm, data, bytes, tag, mr, request) }
 }
 
@@ -151,14 +153,14 @@ pub(crate) unsafe extern "C" fn irecv_v6<Size: TryInto<usize> + Copy>(
             return Err(misuse(format_args!("a receive takes 1 buffer, not {count}")));
         }
         // SAFETY: each array has `count` elements.
-        let (data, bytes) = unsafe { (*data, natural(*sizes)?) };
+        let (data, bytes) = unsafe { (*data, non_negative(*sizes)?) };
         // SAFETY: the caller leaves the buffer to us until the request is done.
         let started = unsafe { receiver.irecv(&[part(data, bytes)], Completion::Required) }?;
         let received = (bytes > 0 && faults::must_corrupt("net.irecv")).then_some(data);
         Ok(started.map(|request| Pending { request, _copy: None, received }))
     };
     // SAFETY: the comm is open.
-    run("net.irecv", || unsafe { borrow::<End>(comm) }?.post(start).map(|ticket| *request = ticket))
+    run("net.irecv", || unsafe { borrow::<PluginComm>(comm) }?.post(start).map(|handle| *request = handle))
 }
 
 pub(crate) unsafe extern "C" fn irecv_v10(
@@ -171,11 +173,11 @@ pub(crate) unsafe extern "C" fn irecv_v10(
     _profilers: Pointer,
     request: &mut Pointer,
 ) -> Status {
-    // SAFETY: the duties are the same.
+    // SAFETY: the callee has the same requirements as this function.
     unsafe { irecv_v6(comm, count, data, sizes, tags, mrs, request) }
 }
 
-/// Host memory is always flushed.
+/// `iflush` gives no request, because host memory needs no flush.
 pub(crate) extern "C" fn iflush(
     _comm: Pointer,
     _count: c_int,
@@ -191,11 +193,11 @@ pub(crate) extern "C" fn iflush(
 pub(crate) unsafe extern "C" fn test(request: Pointer, done: &mut c_int, size: Option<&mut c_int>) -> Status {
     *done = 0;
     run("net.test", || {
-        // SAFETY: a request is a ticket of a comm that is still open.
-        let ticket = unsafe { borrow::<Ticket>(request) }?;
-        // SAFETY: the same.
-        let State { side, pending } = &mut *unsafe { borrow::<End>(ticket.end) }?.state.lock();
-        let own = pending[ticket.index].as_ref().ok_or_else(|| misuse("the request is done already"))?;
+        // SAFETY: a request is a handle of a comm that is still open.
+        let handle = unsafe { borrow::<RequestHandle>(request) }?;
+        // SAFETY: the handle's comm is still open.
+        let State { side, pending } = &mut *unsafe { borrow::<PluginComm>(handle.end) }?.state.lock();
+        let own = pending[handle.index].as_ref().ok_or_else(|| misuse("the request is done already"))?;
         let mut bytes = 0;
         // SAFETY: the request is this comm's, is pending, and has one part.
         if !unsafe { side.comm().test(own.request, Some(slice::from_mut(&mut bytes))) }? {
@@ -205,7 +207,7 @@ pub(crate) unsafe extern "C" fn test(request: Pointer, done: &mut c_int, size: O
             // SAFETY: that many bytes have just been received there.
             Process::<()>::flip(unsafe { slice::from_raw_parts_mut(data, bytes) });
         }
-        (pending[ticket.index], *done) = (None, 1);
+        (pending[handle.index], *done) = (None, 1);
         if let Some(size) = size {
             *size = bytes as c_int;
         }
@@ -224,8 +226,8 @@ pub(crate) unsafe extern "C" fn close_recv(comm: Pointer) -> Status {
 }
 
 unsafe fn close(comm: Pointer) -> Result<()> {
-    // SAFETY: the comm came from `End::give`, and the caller does not use it again.
-    match unsafe { take::<End>(comm) }?.state.into_inner().side {
+    // SAFETY: the comm came from `PluginComm::give`, and the caller does not use it again.
+    match unsafe { take::<PluginComm>(comm) }?.state.into_inner().side {
         Side::Send(comm) => comm.close(),
         Side::Recv(comm) => comm.close(),
     }

@@ -1,4 +1,4 @@
-//! From a listener to the two ends of a connection. There is no offload, so the device handle is never touched.
+//! `listen`, `connect` and `accept`. The plugin has no offload, so the device handle is never touched.
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use ringlab_net::plugin::abi::{Pointer, Status};
 use ringlab_net::seam::{ListenComm, ListenHandle};
 
-use crate::boundary::{borrow, give, natural, release, run, take};
-use crate::comm::{End, Side};
+use crate::boundary::{borrow, give, non_negative, release, run, take};
+use crate::comm::{PluginComm, Side};
 use crate::device::net_of;
 
 type Listener = Mutex<Box<dyn ListenComm>>;
@@ -26,7 +26,7 @@ pub(crate) unsafe extern "C" fn listen_v11(
 ) -> Status {
     run("net.listen", || {
         // SAFETY: the context is live.
-        *comm = give(Listener::new(unsafe { net_of(context) }?.listen(natural(device)?, handle)?));
+        *comm = give(Listener::new(unsafe { net_of(context) }?.listen(non_negative(device)?, handle)?));
         Ok(())
     })
 }
@@ -42,7 +42,7 @@ pub(crate) unsafe extern "C" fn connect_v7(
     comm: &mut Pointer,
     _offload: Pointer,
 ) -> Status {
-    // SAFETY: the duties are the same.
+    // SAFETY: the callee has the same requirements as this function.
     unsafe { connect_v6(device, handle, comm) }
 }
 
@@ -53,7 +53,7 @@ pub(crate) unsafe extern "C" fn connect_v10(
     comm: &mut Pointer,
     _offload: Pointer,
 ) -> Status {
-    // SAFETY: the duties are the same.
+    // SAFETY: the callee has the same requirements as this function.
     unsafe { connect_v6(device, handle, comm) }
 }
 
@@ -67,8 +67,8 @@ pub(crate) unsafe extern "C" fn connect_v11(
     *comm = null_mut();
     run("net.connect", || {
         // SAFETY: the context is live.
-        if let Some(sender) = unsafe { net_of(context) }?.connect(natural(device)?, handle, None)? {
-            *comm = End::give(Side::Send(sender));
+        if let Some(sender) = unsafe { net_of(context) }?.connect(non_negative(device)?, handle, None)? {
+            *comm = PluginComm::give(Side::Send(sender));
         }
         Ok(())
     })
@@ -79,14 +79,14 @@ pub(crate) unsafe extern "C" fn accept_v6(listener: Pointer, comm: &mut Pointer)
     run("net.accept", || {
         // SAFETY: the listener came from `listen_v11`, and is not closed.
         if let Some(receiver) = unsafe { borrow::<Listener>(listener) }?.lock().accept(None)? {
-            *comm = End::give(Side::Recv(receiver));
+            *comm = PluginComm::give(Side::Recv(receiver));
         }
         Ok(())
     })
 }
 
 pub(crate) unsafe extern "C" fn accept_v7(listener: Pointer, comm: &mut Pointer, _offload: Pointer) -> Status {
-    // SAFETY: the duties are the same.
+    // SAFETY: the callee has the same requirements as this function.
     unsafe { accept_v6(listener, comm) }
 }
 

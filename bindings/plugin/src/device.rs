@@ -11,9 +11,9 @@ use ringlab_net::SocketProvider;
 use ringlab_net::plugin::abi::{self, CommConfig, Logger, Pointer, Profiler, Status, VirtualDevice};
 use ringlab_net::seam::{InitConfig, Net, Properties, Provider};
 
-use crate::boundary::{self, INFO, LOGGER, give, misuse, natural, release, run, take};
+use crate::boundary::{self, INFO, LOGGER, give, misuse, non_negative, release, run, take};
 
-/// What the calls that take no context share. C keeps pointers to the devices' strings, so it is made once.
+/// The state of the calls that take no context. It is made once, because C keeps pointers to the devices' strings.
 struct Shared {
     context: Context,
     net: Box<dyn Net>,
@@ -84,13 +84,14 @@ pub(crate) extern "C" fn devices(count: &mut c_int) -> Status {
     run("net.devices", || shared().map(|shared| *count = shared.devices.len() as c_int))
 }
 
-/// `FLAGS` and `MEMBERS` select the layout that `VERSION` has the start of.
+/// `getProperties`. `FLAGS` and `MEMBERS` select a layout of which the structure of `VERSION` is a prefix.
 pub(crate) unsafe extern "C" fn properties<const VERSION: u32, const FLAGS: usize, const MEMBERS: usize>(
     index: c_int,
     out: *mut u8,
 ) -> Status {
     run("net.getProperties", || {
-        let device = shared()?.devices.get(natural(index)?).ok_or_else(|| misuse(format_args!("no device {index}")))?;
+        let device =
+            shared()?.devices.get(non_negative(index)?).ok_or_else(|| misuse(format_args!("no device {index}")))?;
         let own = &device.properties;
         let mut v_props = VirtualDevice { ndevs: 1, devs: [0; MEMBERS] };
         v_props.devs[0] = index;
@@ -114,7 +115,7 @@ pub(crate) unsafe extern "C" fn properties<const VERSION: u32, const FLAGS: usiz
             rail_id: own.rail_id,
             plane_id: own.plane_id,
         };
-        // SAFETY: the caller's structure is this version's, which is that much of `whole`.
+        // SAFETY: the caller's structure is this version's, and so a prefix of `whole` of this length.
         unsafe { out.copy_from_nonoverlapping((&raw const whole).cast(), abi::properties_bytes(VERSION)) };
         Ok(())
     })

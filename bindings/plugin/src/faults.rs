@@ -18,10 +18,10 @@ const VARIABLE: &str = "RINGLAB_FAULTS";
 static FAULTS: LazyLock<Option<Vec<Fault>>> =
     LazyLock::new(|| read_faults().inspect_err(|cause| announce(format_args!("{VARIABLE}: {cause}"))).ok());
 
-/// This process, in a lab that applies those faults. There is none if there are no faults.
+/// This process, in a lab that applies those faults. It is `None` if there are no faults.
 static PROCESS: LazyLock<Option<Process<()>>> = LazyLock::new(|| {
     let faults = FAULTS.as_ref().filter(|faults| !faults.is_empty())?;
-    let lab = Lab::reporting_to((), Arc::new(Announcer::default()));
+    let lab = Lab::reporting_to((), Arc::new(FaultReporter::default()));
     faults.iter().for_each(|fault| lab.plan(Fault::new(fault.call, fault.effect).at(fault.uses)));
     // SAFETY: the function is this library's, and the C library runs it before it unloads the library.
     unsafe { libc::atexit(report_unfired) };
@@ -33,9 +33,9 @@ static FIRED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 /// Counts calls, and says on standard error when a fault first fires.
 #[derive(Default)]
-struct Announcer(Mutex<BTreeMap<&'static str, u64>>);
+struct FaultReporter(Mutex<BTreeMap<&'static str, u64>>);
 
-impl Journal for Announcer {
+impl Journal for FaultReporter {
     fn count(&self, call: &Call) -> u64 {
         *self.0.lock().entry(call.name()).and_modify(|uses| *uses += 1).or_insert(1)
     }
@@ -89,7 +89,7 @@ pub(crate) fn enter(call: &str) -> Option<Status> {
     planned(call).and_then(|(process, call)| process.enter(call).err()).map(|injected| injected.status)
 }
 
-/// Whether the bytes that this call moves must be damaged. Ask only when there are some.
+/// Whether the bytes that this call moves must be damaged. Call this only if the call moves at least one byte.
 pub(crate) fn must_corrupt(call: &str) -> bool {
     planned(call).is_some_and(|(process, call)| process.must_corrupt(call))
 }

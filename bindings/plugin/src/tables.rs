@@ -13,7 +13,7 @@ use crate::device::{devices, finalize, init_v6, init_v10, init_v11, properties};
 
 type Function = *const ();
 
-/// `ncclNet_v12_t`. Each older table is the start of it, and its loader reads no further.
+/// `ncclNet_v12_t`. Each older table is a prefix of this one, and an older loader reads only that prefix.
 #[repr(C)]
 struct Table {
     name: *const c_char,
@@ -40,7 +40,7 @@ struct Table {
     set_net_attr: Function,
 }
 
-// SAFETY: it points only at constants and code.
+// SAFETY: a table points only at constants and code.
 unsafe impl Sync for Table {}
 
 const V6: Table = Table {

@@ -1,16 +1,16 @@
 //! Right results, over every way that data takes.
 
 use ringlab_comm::{Collective, DataType, Spec};
-use ringlab_gpu_tests::Seating::{self, Processes, Threads};
-use ringlab_gpu_tests::{Job, Logs, Rank, Site};
+use ringlab_gpu_tests::RankMode::{self, Processes, Threads};
+use ringlab_gpu_tests::{Job, Logs, Rank, TestMachine};
 use ringlab_testkit::{require, skip};
 use rstest::rstest;
 
 use crate::{LARGE, SMALL, every_call, sum};
 
 /// It says in the log how each connection was made.
-fn job(ranks: usize, seating: Seating, over_sockets: bool) -> Job {
-    Job::new(ranks).seated(seating).set("NCCL_SHM_DISABLE", u8::from(over_sockets)).set("NCCL_DEBUG", "INFO")
+fn job(ranks: usize, mode: RankMode, over_sockets: bool) -> Job {
+    Job::new(ranks).with_mode(mode).set("NCCL_SHM_DISABLE", u8::from(over_sockets)).set("NCCL_DEBUG", "INFO")
 }
 
 /// Whether streams wrote into their peers' memory. Staged calls never do.
@@ -28,11 +28,11 @@ fn check_both_ways(rank: &mut Rank, spec: Spec) {
 #[rstest]
 fn every_collective_type_and_reduction(
     #[values(1, 2, 4, 8)] ranks: usize,
-    #[values(Processes, Threads)] seating: Seating,
+    #[values(Processes, Threads)] mode: RankMode,
     #[values("shm", "sockets")] transport: &str,
 ) {
     // With these limits the smaller count is the host's, and the larger is the streams', in several rounds if it is wide.
-    let job = job(ranks, seating, transport == "sockets");
+    let job = job(ranks, mode, transport == "sockets");
     let logs = require!(job.set("RINGLAB_GPU_HOST_BYTES", 512).set("RINGLAB_GPU_SLOT_BYTES", 4096).run(|rank| {
         for (index, spec) in every_call(SMALL, ranks).chain(every_call(1031, ranks)).enumerate() {
             // 5 shares no factor with the numbers of types and reductions, so each of them is also tried in place.
@@ -79,12 +79,12 @@ fn ranks_start_under_mpirun() {
 }
 
 #[rstest]
-fn two_gpus_write_into_each_others_memory(#[values(Processes, Threads)] seating: Seating) {
-    if !Job::is_rank() && require!(Site::get()).gpus < 2 {
+fn two_gpus_write_into_each_others_memory(#[values(Processes, Threads)] mode: RankMode) {
+    if !Job::is_rank() && require!(TestMachine::get()).gpus < 2 {
         skip!("there is no second GPU");
     }
-    let logs = require!(job(2, seating, false).set("RINGLAB_GPU_MODE", "stream").run(|rank| {
-        println!("sits at {}", rank.seat.gpu.info().bus_id);
+    let logs = require!(job(2, mode, false).set("RINGLAB_GPU_MODE", "stream").run(|rank| {
+        println!("sits at {}", rank.info.gpu.info().bus_id);
         rank.check(sum(LARGE));
     }));
     let seats: Vec<_> = (0..logs.ranks.len()).flat_map(|rank| logs.values(rank, "sits at ")).collect();

@@ -10,7 +10,7 @@ macro_rules! tests {
         #[test]
         fn $check() {
             let (_, check) = CHECKS.iter().find(|(name, _)| *name == stringify!($check)).unwrap();
-            require!(Job::new(1).run_bare(|seat| check(&seat.gpu)));
+            require!(Job::new(1).run_bare(|info| check(&info.gpu)));
         }
     )*};
 }
@@ -19,13 +19,13 @@ ringlab_contracts::with_gpu_checks!(tests);
 
 #[test]
 fn another_process_reads_our_memory() {
-    require!(Job::new(2).run_bare(|seat| {
-        let lent = (seat.rank == 0).then(|| lend(&seat.gpu));
+    require!(Job::new(2).run_bare(|info| {
+        let lent = (info.rank == 0).then(|| lend(&info.gpu));
         match &lent {
-            Some((_, handle)) => seat.tell("handle", &handle.0),
-            None => borrow(&seat.gpu, &IpcHandle(seat.hear("handle").try_into().unwrap())),
+            Some((_, handle)) => info.publish("handle", &handle.0),
+            None => borrow(&info.gpu, &IpcHandle(info.wait_for("handle").try_into().unwrap())),
         }
-        seat.meet("returned");
+        info.barrier("returned");
         Ok(())
     }));
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use ringlab_gpu_tests::{Job, Logs, Site, Toolchain};
+use ringlab_gpu_tests::{Job, Logs, TestMachine, Toolchain};
 use ringlab_testkit::{Missing, require};
 use rstest::rstest;
 
@@ -11,10 +11,10 @@ const PASSED: &str = "the case has passed";
 
 /// A missing tool makes every test here skip, and a failed build makes every one fail.
 static PROGRAM: LazyLock<Result<Result<PathBuf, String>, Missing>> = LazyLock::new(|| {
-    let site = Site::real()?;
-    let toolchain = Toolchain::find(&site.runtime, &site.architecture)?;
+    let test_machine = TestMachine::real()?;
+    let toolchain = Toolchain::find(&test_machine.runtime, &test_machine.architecture)?;
     let source = include_str!("../../programs/device_test.cu");
-    Ok(toolchain.build(&site.out().join("device-library"), source, &site.installation()))
+    Ok(toolchain.build(&test_machine.out().join("device-library"), source, &test_machine.installation()))
 });
 
 fn run(job: Job, case: &str) -> Result<Logs, Missing> {

@@ -22,8 +22,8 @@ fn a_killed_rank_is_named_on_every_survivor(#[values(SMALL, LARGE)] count: usize
     // mpirun would end the survivors before they could say anything.
     let logs = require!(Job::new(3).under_mpirun(false).set("NCCL_SHM_DISABLE", sockets).attempt(|rank| {
         rank.check(sum(count));
-        rank.seat.meet("connected");
-        if rank.seat.rank == 2 {
+        rank.info.barrier("connected");
+        if rank.info.rank == 2 {
             unsafe { libc::raise(libc::SIGKILL) };
         }
         let Failure { code, message } = failure_of(rank, sum(count));
@@ -36,11 +36,11 @@ fn a_killed_rank_is_named_on_every_survivor(#[values(SMALL, LARGE)] count: usize
 fn a_rank_that_never_calls_is_named_after_the_timeout() {
     require!(Job::new(2).set("RINGLAB_TIMEOUT", 10).run(|rank| {
         rank.check(sum(LARGE));
-        if rank.seat.rank == 0 {
+        if rank.info.rank == 0 {
             let Failure { code, message } = failure_of(rank, sum(LARGE));
             assert!(code == REMOTE_ERROR && message.contains("rank 1"), "{message}");
         }
-        rank.seat.meet("failed");
+        rank.info.barrier("failed");
     }));
 }
 
@@ -57,8 +57,8 @@ fn ranks_that_disagree_all_learn_of_both_sides(#[values(SMALL, LARGE)] count: us
         for (index, (other, sides)) in cases.into_iter().enumerate() {
             unsafe { nccl!(ncclCommSplit(parent, 0i32, 0i32, &raw mut rank.comm, 0usize)) }.unwrap();
             rank.check(sum(count));
-            rank.seat.meet(&format!("checked-{index}"));
-            let Failure { code, message } = failure_of(rank, [sum(count), other][rank.seat.rank]);
+            rank.info.barrier(&format!("checked-{index}"));
+            let Failure { code, message } = failure_of(rank, [sum(count), other][rank.info.rank]);
             assert!(code == INVALID_USAGE && sides.iter().all(|side| message.contains(side)), "{message}");
             unsafe { nccl!(ncclCommAbort(std::mem::replace(&mut rank.comm, parent))) }.unwrap();
         }
@@ -70,15 +70,15 @@ fn ranks_that_disagree_all_learn_of_both_sides(#[values(SMALL, LARGE)] count: us
 fn an_abort_releases_a_waiting_stream(#[values(SMALL, LARGE)] count: usize) {
     require!(Job::new(2).set("RINGLAB_GPU_MODE", "stream").run(|rank| {
         rank.check(sum(count));
-        rank.seat.meet("connected");
-        if rank.seat.rank == 0 {
+        rank.info.barrier("connected");
+        if rank.info.rank == 0 {
             (0..3).for_each(|_| rank.call(sum(count)).unwrap());
             assert!(!rank.stream.is_idle().unwrap());
             unsafe { nccl!(ncclCommAbort(std::mem::take(&mut rank.comm))) }.unwrap();
             rank.stream.synchronize().unwrap();
         }
-        rank.seat.meet("aborted");
-        if rank.seat.rank == 1 {
+        rank.info.barrier("aborted");
+        if rank.info.rank == 1 {
             // What rank 0 sent before it aborted may still complete a call, and must then be right.
             let failure = (0..4).find_map(|_| {
                 let called = rank.call(sum(count));

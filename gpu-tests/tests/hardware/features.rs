@@ -20,7 +20,7 @@ fn bytes(numbers: &[i32]) -> Vec<u8> {
 #[test]
 fn a_scalar_on_the_gpu_is_read_for_each_call() {
     require!(Job::new(2).run(|rank| {
-        let (mut scalar, mut op, on_device) = (GpuBuffer::new(&rank.seat.gpu, 4).unwrap(), 0u32, 0 as c_int);
+        let (mut scalar, mut op, on_device) = (GpuBuffer::new(&rank.info.gpu, 4).unwrap(), 0u32, 0 as c_int);
         unsafe { nccl!(ncclRedOpCreatePreMulSum(&raw mut op, scalar.address(), INT32, on_device, rank.comm)) }.unwrap();
         for factor in [2, 4] {
             let spec = sum(LARGE).with_op(ReduceOp::PreMulSum(Scalar::from_f64(DataType::I32, factor.into())));
@@ -36,7 +36,7 @@ fn a_scalar_on_the_gpu_is_read_for_each_call() {
 #[test]
 fn a_bias_on_the_gpu_may_be_the_output() {
     require!(Job::new(2).run(|rank| {
-        let own = rank.seat.rank as i32;
+        let own = rank.info.rank as i32;
         rank.input.write(&rank.stream, &bytes(&[1 + own, 10])).unwrap();
         rank.output.write(&rank.stream, &bytes(&[100 * own, 7])).unwrap();
         let (input, output, stream) = (rank.input.address(), rank.output.address(), rank.stream.stream().raw);
@@ -48,7 +48,7 @@ fn a_bias_on_the_gpu_may_be_the_output() {
 #[test]
 fn an_all_to_all_with_uneven_blocks_leaves_its_gaps_alone() {
     require!(Job::new(2).run(|rank| {
-        let own = rank.seat.rank;
+        let own = rank.info.rank;
         rank.input.write(&rank.stream, &bytes(&[1, 2, 3].map(|number| number + 10 * own as i32))).unwrap();
         rank.output.write(&rank.stream, &bytes(&[-1; 5])).unwrap();
         let [sent, from, received, to]: [[usize; 2]; 4] = [[1, 2], [0, 1], [own + 1; 2], [3, 0]];
@@ -62,7 +62,7 @@ fn an_all_to_all_with_uneven_blocks_leaves_its_gaps_alone() {
 #[test]
 fn allocated_memory_is_the_gpus_and_can_be_registered() {
     require!(Job::new(2).on_hosts_of(1).run(|rank| {
-        let (gpu, mut memory, mut handle) = (rank.seat.gpu.clone(), DeviceAddress::NULL, 0usize);
+        let (gpu, mut memory, mut handle) = (rank.info.gpu.clone(), DeviceAddress::NULL, 0usize);
         unsafe { nccl!(ncclMemAlloc(&raw mut memory, LARGE * 4)) }.unwrap();
         assert_eq!((gpu.runtime().residence(memory).unwrap(), memory.0 % 4096), (Residence::Device(gpu.index()), 0));
         unsafe { nccl!(ncclCommRegister(rank.comm, memory, LARGE * 4, &raw mut handle)) }.unwrap();
@@ -93,12 +93,12 @@ fn a_non_blocking_communicator_enqueues_in_the_background() {
         for (round, count) in [LARGE, SMALL].into_iter().enumerate() {
             rank.load(sum(count));
             // Rank 0's call has returned before rank 1 makes its own.
-            if rank.seat.rank == 1 {
-                rank.seat.hear(&format!("called-{round}"));
+            if rank.info.rank == 1 {
+                rank.info.wait_for(&format!("called-{round}"));
             }
             let called = rank.call(sum(count));
             assert!(called.is_err());
-            rank.seat.tell(&format!("called-{round}"), &[]);
+            rank.info.publish(&format!("called-{round}"), &[]);
             settle(rank.comm, called);
             rank.expect(sum(count));
         }
@@ -108,7 +108,7 @@ fn a_non_blocking_communicator_enqueues_in_the_background() {
 #[test]
 fn host_buffers_work_beside_gpu_buffers_but_not_in_one_call() {
     require!(Job::new(2).run(|rank| {
-        let mut number = 20 + rank.seat.rank as i32;
+        let mut number = 20 + rank.info.rank as i32;
         let host = DeviceAddress::of(&raw mut number);
         rank.check(sum(LARGE));
         let refusal = unsafe { rank.comm.call(sum(1), [host, rank.output.address()], 0) }.unwrap_err();

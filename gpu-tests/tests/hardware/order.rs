@@ -2,7 +2,7 @@
 
 use ringlab_comm::{Collective, DataType, Spec};
 use ringlab_gpu::{Stream, Word};
-use ringlab_gpu_tests::{Comm, Job, Rank, Seating, nccl};
+use ringlab_gpu_tests::{Comm, Job, Rank, RankMode, nccl};
 use ringlab_testkit::require;
 use ringlab_workload::{Data, GpuBuffer};
 use rstest::rstest;
@@ -15,7 +15,7 @@ fn job(ranks: usize) -> Job {
 
 /// Spoils the input, and has `stream` fill it again only when the word is set.
 fn load_late(rank: &mut Rank, spec: Spec, stream: Stream) -> (Word, GpuBuffer) {
-    let (gpu, input) = (rank.seat.gpu.clone(), Data { spec, ranks: rank.seat.ranks }.input(rank.seat.rank));
+    let (gpu, input) = (rank.info.gpu.clone(), Data { spec, ranks: rank.info.ranks }.input(rank.info.rank));
     let (go, mut source) = (gpu.allocate_word().unwrap(), GpuBuffer::new(&gpu, input.len()).unwrap());
     // The first call makes the connections, for which a caller waits.
     rank.check(spec);
@@ -33,8 +33,8 @@ fn a_call_returns_at_once_and_runs_between_its_neighbours(#[values(SMALL, LARGE)
         let stream = rank.stream.stream();
         let (go, _source) = load_late(rank, sum(count), stream);
         rank.call(sum(count)).unwrap();
-        unsafe { rank.seat.gpu.runtime().fill(stream, rank.input.address(), 0x55, count * 4) }.unwrap();
-        rank.seat.meet("enqueued");
+        unsafe { rank.info.gpu.runtime().fill(stream, rank.input.address(), 0x55, count * 4) }.unwrap();
+        rank.info.barrier("enqueued");
         assert!(!rank.stream.is_idle().unwrap());
         go.store(1);
         rank.expect(sum(count));
@@ -44,7 +44,7 @@ fn a_call_returns_at_once_and_runs_between_its_neighbours(#[values(SMALL, LARGE)
 #[rstest]
 fn calls_on_two_streams_run_in_the_order_of_their_calling(#[values(SMALL, LARGE)] count: usize) {
     require!(job(2).run(|rank| {
-        let other = rank.seat.gpu.create_stream().unwrap();
+        let other = rank.info.gpu.create_stream().unwrap();
         let (go, source) = load_late(rank, sum(count), other.stream());
         // The first call only passes the time on the stream that fills the input of the second.
         unsafe { rank.comm.call(sum(count), [source.address(); 2], other.stream().raw) }.unwrap();
@@ -57,7 +57,7 @@ fn calls_on_two_streams_run_in_the_order_of_their_calling(#[values(SMALL, LARGE)
 #[test]
 fn a_group_on_two_streams_waits_for_both_and_holds_both() {
     require!(job(2).run(|rank| {
-        let (other, spare) = (rank.seat.gpu.create_stream().unwrap(), GpuBuffer::new(&rank.seat.gpu, 64).unwrap());
+        let (other, spare) = (rank.info.gpu.create_stream().unwrap(), GpuBuffer::new(&rank.info.gpu, 64).unwrap());
         let stream = rank.stream.stream();
         let (go, _source) = load_late(rank, sum(LARGE), stream);
         unsafe { nccl!(ncclGroupStart()) }.unwrap();
@@ -76,7 +76,7 @@ fn more_calls_than_a_stream_holds_run_with_no_wait_between(#[values(SMALL, LARGE
     require!(job(2).run(|rank| {
         // Most calls swap the ranks' buffers, and the rest add them. Each reads what the one before wrote.
         let swap = Spec::new(Collective::SendRecv, count, DataType::I32);
-        let (own, stream) = (rank.seat.rank as u32 + 1, rank.stream.stream().raw);
+        let (own, stream) = (rank.info.rank as u32 + 1, rank.stream.stream().raw);
         rank.input.write(&rank.stream, &own.to_ne_bytes().repeat(count)).unwrap();
         let (mut buffers, mut values) = ([rank.input.address(), rank.output.address()], [1u32, 2]);
         for call in 0..CALLS {
@@ -86,24 +86,24 @@ fn more_calls_than_a_stream_holds_run_with_no_wait_between(#[values(SMALL, LARGE
             buffers.reverse();
         }
         let output = rank.output.read(&rank.stream, count * 4).unwrap();
-        assert!(output == values[rank.seat.rank].to_ne_bytes().repeat(count));
+        assert!(output == values[rank.info.rank].to_ne_bytes().repeat(count));
     }));
 }
 
 #[rstest]
-fn the_default_stream_takes_calls_too(#[values(Seating::Processes, Seating::Threads)] seating: Seating) {
-    require!(job(2).seated(seating).on_one_gpu().run(|rank| {
+fn the_default_stream_takes_calls_too(#[values(RankMode::Processes, RankMode::Threads)] mode: RankMode) {
+    require!(job(2).with_mode(mode).on_one_gpu().run(|rank| {
         rank.load(sum(LARGE));
         unsafe { rank.comm.call(sum(LARGE), [rank.input.address(), rank.output.address()], 0) }.unwrap();
-        unsafe { rank.seat.gpu.runtime().synchronize(Stream { raw: 0, ..rank.stream.stream() }) }.unwrap();
+        unsafe { rank.info.gpu.runtime().synchronize(Stream { raw: 0, ..rank.stream.stream() }) }.unwrap();
         rank.expect(sum(LARGE));
     }));
 }
 
 #[rstest]
 fn one_thread_drives_two_ranks_on_one_gpu(#[values("own", "one", "default")] streams: &str) {
-    require!(job(1).run_bare(|seat| {
-        let (gpu, mut comms) = (&seat.gpu, [Comm::default(); 2]);
+    require!(job(1).run_bare(|info| {
+        let (gpu, mut comms) = (&info.gpu, [Comm::default(); 2]);
         unsafe { nccl!(ncclCommInitAll(comms.as_mut_ptr(), 2i32, &[0i32; 2])) }.unwrap();
         let owned = [(); 2].map(|()| gpu.create_stream().unwrap());
         let mut buffers = [(); 2].map(|()| GpuBuffer::new(gpu, LARGE * 4).unwrap());

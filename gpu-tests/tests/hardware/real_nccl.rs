@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 
 use ringlab_comm::{DataType, Spec};
-use ringlab_gpu_tests::{Job, Rank, Site, nccl, python_with};
+use ringlab_gpu_tests::{Job, Rank, TestMachine, nccl, python_with};
 use ringlab_testkit::{KnownBug, Missing, require};
 use ringlab_workload::Data;
 
@@ -19,7 +19,7 @@ fn on_nccl() -> Result<Job, Missing> {
     if Job::is_rank() {
         return Ok(Job::new(2));
     }
-    Site::nvidia()?;
+    TestMachine::nvidia()?;
     let in_wheel =
         || python_with("nvidia.nccl", "pip install nvidia-nccl-cu13").map(|it| it.1.join("lib/libnccl.so.2"));
     let library = std::env::var_os("RINGLAB_GPU_NCCL").map(PathBuf::from).map_or_else(in_wheel, Ok)?;
@@ -31,13 +31,13 @@ fn over_our_plugin() -> Result<Job, Missing> {
     if Job::is_rank() {
         return Ok(job);
     }
-    let plugin = Site::get()?.installation().join("lib/libnccl-net-ringlab.so");
+    let plugin = TestMachine::get()?.installation().join("lib/libnccl-net-ringlab.so");
     Ok(job.set("NCCL_NET_PLUGIN", plugin.display()).set("NCCL_NET", "ringlab").set("NCCL_DEBUG", "INFO"))
 }
 
 /// Prints a digest of a call's output. With two ranks there is one order of reduction, so any numbers will do.
 fn print_result(rank: &mut Rank, spec: Spec) {
-    let (data, own) = (Data { spec, ranks: 2 }, rank.seat.rank);
+    let (data, own) = (Data { spec, ranks: 2 }, rank.info.rank);
     let (mut input, mut random) = (data.input(own), fastrand::Rng::with_seed(own as u64));
     for element in input.chunks_mut(spec.datatype.size_bytes()) {
         match spec.datatype.is_float() {
@@ -71,14 +71,18 @@ fn every_result_has_the_same_bits_as_nccls() {
 #[test]
 fn known_bug_nccl_accepts_ranks_whose_types_differ() {
     let logs = require!(require!(on_nccl()).run(|rank| {
-        let datatype = [DataType::I32, DataType::F32][rank.seat.rank];
+        let datatype = [DataType::I32, DataType::F32][rank.info.rank];
         let spec = Spec::new(sum(LARGE).collective, LARGE, datatype);
         rank.load(spec);
         let called = rank.call(spec);
         rank.stream.synchronize().unwrap();
         println!("outcome: {}", called.and(rank.comm.status()).map_or("an error", |()| "success"));
     }));
-    let pin = KnownBug { ticket: "docs/reference/gpu-tests.md#known-bugs", today: [["success"]; 2], right: [["an error"]; 2] };
+    let pin = KnownBug {
+        ticket: "docs/reference/gpu-tests.md#known-bugs",
+        today: [["success"]; 2],
+        right: [["an error"]; 2],
+    };
     pin.pin([0, 1].map(|rank| logs.values(rank, "outcome: ").try_into().unwrap()));
 }
 
@@ -95,7 +99,7 @@ fn nccl_runs_over_our_plugin() {
 fn a_fault_in_our_plugin_is_nccls_error() {
     let job = require!(over_our_plugin()).set("RINGLAB_FAULTS", "net.isend@1#40+=error");
     let logs = require!(job.run(|rank| {
-        let seat = rank.seat.rank;
+        let own = rank.info.rank;
         // NCCL's kernel spins after an error, so the stream is polled beside the communicator.
         let failure = (0..100).find_map(|_| {
             let mut state = rank.call(sum(LARGE));
@@ -104,7 +108,7 @@ fn a_fault_in_our_plugin_is_nccls_error() {
             }
             state.err()
         });
-        println!("rank {seat} got result {:?}", failure.map(|failure| failure.code));
+        println!("rank {own} got result {:?}", failure.map(|failure| failure.code));
         unsafe { nccl!(ncclCommAbort(std::mem::take(&mut rank.comm))) }.unwrap();
     }));
     assert_eq!(logs.values(1, "rank 1 got result "), [format!("Some({SYSTEM_ERROR})")], "{logs}");

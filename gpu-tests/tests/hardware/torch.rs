@@ -1,13 +1,13 @@
 //! PyTorch's own NCCL backend, on ringlab's library. The scripts know nothing of ringlab.
 
-use ringlab_gpu_tests::{Job, Logs, Site, python_with};
+use ringlab_gpu_tests::{Job, Logs, TestMachine, python_with};
 use ringlab_testkit::{Missing, require};
 use rstest::rstest;
 
 const RANKS: usize = 4;
 
 fn run(script: &'static str, argument: &str) -> Result<Logs, Missing> {
-    Site::real()?;
+    TestMachine::real()?;
     let (python, _) = python_with("torch", "pip install torch")?;
     // The job's own limit is far shorter than this, so no job that ends by itself has ended by a timeout.
     let job = Job::new(RANKS).set("RINGLAB_TIMEOUT", 3600).set("NCCL_DEBUG", "INFO");

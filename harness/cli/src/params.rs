@@ -86,12 +86,12 @@ fn row(context: &Context, param: &Param, warnings: &mut Vec<String>) -> Row {
     Row { name, value, source: format!("{}{alias}", setting.origin), default, help }
 }
 
-/// Their values are not shown, as any of them may be a secret.
+/// The variables that are set and have no effect. Their values are not shown, as any of them may be a secret.
 fn unread(context: &Context, known: &[Param], warnings: &mut Vec<String>) -> Vec<Unread> {
     let variables =
         std::env::vars_os().map(|(name, _)| (name.to_string_lossy().into_owned(), "environment".to_owned()));
     let lines = context.sources().names_in_files().map(|(name, origin)| (name.to_owned(), origin.to_string()));
-    let strangers = variables.chain(lines).filter(|(name, _)| known.iter().flat_map(Param::names).all(|it| it != name));
+    let unknown = variables.chain(lines).filter(|(name, _)| known.iter().flat_map(Param::names).all(|it| it != name));
     let explain = |(name, source): (String, String)| {
         let reason = match meant_variable(&name) {
             Some(meant) => {
@@ -104,7 +104,7 @@ fn unread(context: &Context, known: &[Param], warnings: &mut Vec<String>) -> Vec
         };
         Some(Unread { name, source, reason })
     };
-    let mut unread: Vec<_> = strangers.filter_map(explain).collect();
+    let mut unread: Vec<_> = unknown.filter_map(explain).collect();
     unread.sort_by(|a, b| a.name.cmp(&b.name));
     unread
 }

@@ -95,7 +95,7 @@ fn show(Report { plugin, checks, .. }: &Report) {
     crate::print(format_args!("\n{passed} passed, {failed} failed, {skipped} skipped"));
 }
 
-/// Keeps what a plugin wrote from steering the terminal.
+/// Replaces control characters, so that a plugin's text cannot send commands to the terminal.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

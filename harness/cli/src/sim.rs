@@ -183,7 +183,7 @@ fn save(args: &Args, scenario: &Scenario, path: &Path) -> Result<(), Invalid> {
     write_atomically(path, scenario.to_yaml(&machine))
 }
 
-/// It is drawn on standard error, and only if that is a terminal.
+/// Makes a progress bar, which is drawn on standard error, and only if that is a terminal.
 fn progress_bar(template: &str) -> ProgressBar {
     ProgressBar::no_length().with_style(ProgressStyle::with_template(template).expect("the template is valid"))
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use ringlab_base::os::Os;
 use ringlab_fake_machine::Machine;
 use ringlab_input::write_atomically;
-use ringlab_topo_command::Survey;
+use ringlab_topo_command::Discovery;
 
 /// Show the GPUs, links and NICs that the core discovers
 #[derive(clap::Args)]
@@ -35,15 +35,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
-    let survey = match (args.machine, args.sysroot) {
-        (Some(machine), _) => Survey::of_machine(Machine::load(machine)?, Os::real()),
-        (None, Some(root)) => Survey::of_sysroot(&root, Os::real())?,
-        (None, None) => Survey::of_host(Os::real()),
+    let discovery = match (args.machine, args.sysroot) {
+        (Some(machine), _) => Discovery::of_machine(Machine::load(machine)?, Os::real()),
+        (None, Some(root)) => Discovery::of_sysroot(&root, Os::real())?,
+        (None, None) => Discovery::of_host(Os::real()),
     };
-    survey.use_topology_files()?;
-    let report = survey.report();
+    discovery.use_topology_files()?;
+    let report = discovery.report();
     if let Some(path) = args.capture {
-        write_atomically(path, survey.capture()?.to_yaml())?;
+        write_atomically(path, discovery.capture()?.to_yaml())?;
     }
     if let Some(path) = args.svg {
         write_atomically(path, report.svg())?;

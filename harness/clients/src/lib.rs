@@ -85,19 +85,19 @@ impl Lab {
         command
     }
 
-    /// `ringlab`, waiting for its arguments.
+    /// A `ringlab` command, to which the caller adds arguments.
     pub fn ringlab(&self) -> Command {
         self.command(&self.ringlab)
     }
 
-    /// `ringlab run -n RANKS --`, waiting for its program.
+    /// `ringlab run -n RANKS --`, to which the caller adds the program.
     pub fn run(&self, ranks: usize) -> Command {
         let mut command = self.ringlab();
         command.args(["run", "-n", &ranks.to_string(), "--"]);
         command
     }
 
-    /// Open MPI's `mpirun -n RANKS`, waiting for its program.
+    /// Open MPI's `mpirun -n RANKS`, to which the caller adds the program.
     pub fn mpirun(&self, ranks: usize) -> Result<Command, Missing> {
         let mut command = self.command(need::program("mpirun.openmpi", "scripts/install-clients mpi")?);
         command.args(MPIRUN_FLAGS.split_whitespace()).args(["-n", &ranks.to_string()]);
@@ -121,7 +121,8 @@ impl Lab {
         output
     }
 
-    /// Runs a job whose program checks its own results and then prints `rank R of N is right`, which every rank must.
+    /// Runs a job whose program checks its own results and then prints `rank R of N is right`, and asserts that every
+    /// rank printed it.
     #[track_caller]
     pub fn all_ranks_are_right(&self, ranks: usize, command: &mut Command) -> String {
         let output = self.succeed(command);

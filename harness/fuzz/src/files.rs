@@ -107,7 +107,7 @@ fn boot() -> FakeOs {
     FakeOs::new(&Lab::new(MACHINE.clone(), 0).spawn(0))
 }
 
-/// Asks all that the core reads from files, and gives the number of GPUs.
+/// Runs every query that makes the core read files, and gives the number of GPUs.
 fn discover(os: &FakeOs) -> usize {
     let context = os.context();
     let topology = Arc::new(Topology::discover(&context, &Seams { amd_smi: None, runtime: None }));

@@ -31,8 +31,8 @@ impl Target {
     /// Writes the samples into the folder that `RINGLAB_FUZZ_CORPUS` names, if that is set.
     ///
     /// # Panics
-    /// If they cannot be written.
-    pub fn plant(&self) {
+    /// If the samples cannot be written.
+    pub fn seed(&self) {
         let Some(folder) = std::env::var_os("RINGLAB_FUZZ_CORPUS").map(std::path::PathBuf::from) else { return };
         for (number, sample) in self.samples().into_iter().enumerate() {
             ringlab_input::write_atomically(folder.join(format!("sample-{number}")), sample).expect("a corpus");

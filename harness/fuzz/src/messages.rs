@@ -1,7 +1,7 @@
-//! What ranks say to the root and to each other.
+//! Fuzzes the messages that ranks send to the bootstrap root and to each other.
 //!
-//! Nothing is parsed before its sender has proved itself, so the input goes out among a real rank's own messages. Its
-//! first byte picks the rank, its second the send that it goes before, and the rest is the body of a message.
+//! Nothing is parsed before its sender has authenticated, so the input is inserted among a real rank's own messages.
+//! Its first byte picks the rank, its second the send that it goes before, and the rest is the body of a message.
 
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
@@ -22,7 +22,7 @@ use crate::Target;
 /// Each rank's node. Data goes through the fake plugin or shared memory, so sockets carry only messages.
 const NODES: [usize; 3] = [0, 0, 1];
 
-/// Bootstrap and control messages. Whatever one says, no rank may panic, hang, leak or get wrong data.
+/// Bootstrap and control messages. Whatever a message holds, no rank may panic, hang, leak or get wrong data.
 pub const MESSAGES: Target = Target {
     check: |input| {
         if let [rank, turn, body @ ..] = input {
@@ -42,7 +42,7 @@ pub const MESSAGES: Target = Target {
     },
 };
 
-/// What one rank offers to its sockets, and what is to be slipped in.
+/// The frames that one rank has sent, and the frame to insert.
 #[derive(Default)]
 struct Tap {
     sent: Vec<Vec<u8>>,
@@ -74,7 +74,7 @@ fn run(tapped: usize, tap: Tap) -> Vec<Vec<u8>> {
     std::mem::take(&mut tap.lock().sent)
 }
 
-/// An all-reduce, and then a deadlock, which brings out the messages that ranks send only in trouble.
+/// An all-reduce, and then a deadlock, which triggers the messages that ranks send only after a failure.
 async fn work(platform: Platform, id: UniqueId, rank: usize) -> Result<()> {
     let mut member = Member::init(&platform, &id, rank, NODES.len(), AbortFlag::new()).await?;
     let (mut data, spec) = ([1 << rank; 4], Spec::new(Collective::AllReduce, 4, DataType::U8));

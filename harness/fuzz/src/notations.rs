@@ -9,7 +9,7 @@ use ringlab_schedule::{Algorithm, Collective, Selection};
 
 use crate::{Target, bytes_of};
 
-// The runner keeps it private, and it depends on nothing.
+// The gate keeps its `filter` module private, and the module depends on nothing, so it is included by path.
 #[path = "../../gate/src/filter.rs"]
 mod filter;
 

@@ -9,7 +9,7 @@ use cargo_metadata::{Artifact, Message, Package, Target};
 
 use crate::binary::{Binary, Framework};
 use crate::console;
-use crate::process::{self, Ending, Excerpt, Watch};
+use crate::process::{self, Ending, Excerpt, RunOptions};
 use crate::stop::{Result, Stop};
 
 fn program() -> PathBuf {
@@ -62,16 +62,16 @@ pub(crate) fn test_build(root: &Path, packages: &[&Package]) -> Command {
 
 pub(crate) struct Built {
     pub(crate) ending: Ending,
-    /// The faults that the compiler found in the source, as against a full disk or a broken linker.
+    /// The compiler's errors in the source, as opposed to failures such as a full disk or a broken linker.
     pub(crate) rejections: Vec<Diagnostic>,
     pub(crate) errors: String,
     artifacts: Vec<Artifact>,
 }
 
 /// Runs a [`test_build`].
-pub(crate) fn build(command: Command, watch: Watch, on_crate: impl Fn(&str)) -> Result<Built> {
+pub(crate) fn build(command: Command, run_options: RunOptions, on_crate: impl Fn(&str)) -> Result<Built> {
     let (mut artifacts, mut errors, mut rejections) = (Vec::new(), Excerpt::default(), Vec::new());
-    let ending = process::run(command, watch, |line| {
+    let ending = process::run(command, run_options, |line| {
         match serde_json::from_str(line) {
             Ok(Message::CompilerArtifact(artifact)) => artifacts.push(artifact),
             Ok(Message::CompilerMessage(said)) if said.message.level == DiagnosticLevel::Error => {
@@ -92,7 +92,7 @@ pub(crate) fn build(command: Command, watch: Watch, on_crate: impl Fn(&str)) -> 
 /// Runs a [`test_build`] that must succeed, showing what it is doing.
 pub(crate) fn build_or_fail(command: Command) -> Result<Built> {
     let spinner = console::spinner();
-    let built = build(command, Watch::default(), |doing| spinner.set_message(doing.to_owned()))?;
+    let built = build(command, RunOptions::default(), |doing| spinner.set_message(doing.to_owned()))?;
     if !built.ending.success() {
         console::say(&built.errors);
         return Err(Stop::Failed("the tests do not build".to_owned()));
@@ -121,7 +121,7 @@ impl Built {
             ("CARGO_MANIFEST_DIR".to_owned(), package_folder.display().to_string()),
             ("CARGO_PKG_NAME".to_owned(), package.name.to_string()),
             ("CARGO_PKG_VERSION".to_owned(), package.version.to_string()),
-            // Spares insta a run of `cargo metadata` in every binary.
+            // This variable spares insta a run of `cargo metadata` in every binary.
             ("INSTA_WORKSPACE_ROOT".to_owned(), root.display().to_string()),
         ];
         let programs = own().filter(|built| built.target.is_bin() && !built.profile.test);

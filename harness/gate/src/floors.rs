@@ -50,7 +50,7 @@ pub(crate) enum Floor<'a> {
         lines: f64,
         mutants: f64,
     },
-    /// Its microtests cannot reach it, for this reason. Its figures are shown, and not judged.
+    /// The unit's microtests cannot reach its code, for this reason. Its figures are shown, and not judged.
     NeedsHardware(&'a str),
 }
 

@@ -22,7 +22,7 @@ impl<'de> Deserialize<'de> for Version1 {
     }
 }
 
-/// Reads a file of ours that a workspace may do without.
+/// Reads an optional ringlab file, and gives the default if it is absent.
 pub(crate) fn read_if_present<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Invalid> {
     if path.exists() { yaml::from_file(path) } else { Ok(T::default()) }
 }

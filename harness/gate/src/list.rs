@@ -28,59 +28,61 @@ impl List {
 
 impl<'de> Deserialize<'de> for List {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let words = Spanned::<Words>::deserialize(deserializer)?;
+        let words = Spanned::<StringOrList>::deserialize(deserializer)?;
         Ok(Self(match words.value {
-            Words::One(text) => vec![Item { text: text.trim().to_owned(), line: words.line }],
-            Words::Many(items) => items,
+            StringOrList::One(text) => vec![Item { text: text.trim().to_owned(), line: words.line }],
+            StringOrList::Many(items) => items,
         }))
     }
 }
 
 #[derive(Clone)]
-pub(crate) enum Words {
+pub(crate) enum StringOrList {
     One(String),
     Many(Vec<Item>),
 }
 
 /// Arguments for a command: a list is taken as it is, and a string is split as a shell would split it.
-pub(crate) fn arguments(given: Option<&Spanned<Words>>) -> Result<Vec<String>, Invalid> {
+pub(crate) fn arguments(given: Option<&Spanned<StringOrList>>) -> Result<Vec<String>, Invalid> {
     let Some(given) = given else { return Ok(Vec::new()) };
     match &given.value {
-        Words::Many(items) => Ok(items.iter().map(|item| item.text.clone()).collect()),
-        Words::One(line) => shlex::split(line).ok_or_else(|| yaml::invalid_at(given, "a quote is never closed")),
+        StringOrList::Many(items) => Ok(items.iter().map(|item| item.text.clone()).collect()),
+        StringOrList::One(line) => shlex::split(line).ok_or_else(|| yaml::invalid_at(given, "a quote is never closed")),
     }
 }
 
-impl<'de> Deserialize<'de> for Words {
+impl<'de> Deserialize<'de> for StringOrList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(WordsVisitor)
+        deserializer.deserialize_any(StringOrListVisitor)
     }
 }
 
-struct WordsVisitor;
+struct StringOrListVisitor;
 
-macro_rules! scalars_are_words {
+macro_rules! scalars_are_strings {
     ($($visit:ident($value:ty)),*) => {
-        $(fn $visit<E: Error>(self, value: $value) -> Result<Words, E> { Ok(Words::One(value.to_string())) })*
+        $(fn $visit<E: Error>(self, value: $value) -> Result<StringOrList, E> {
+            Ok(StringOrList::One(value.to_string()))
+        })*
     };
 }
 
-impl<'de> Visitor<'de> for WordsVisitor {
-    type Value = Words;
+impl<'de> Visitor<'de> for StringOrListVisitor {
+    type Value = StringOrList;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list of strings")
     }
 
-    scalars_are_words!(visit_str(&str), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    scalars_are_strings!(visit_str(&str), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
 
-    fn visit_unit<E: Error>(self) -> Result<Words, E> {
-        Ok(Words::Many(Vec::new()))
+    fn visit_unit<E: Error>(self) -> Result<StringOrList, E> {
+        Ok(StringOrList::Many(Vec::new()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Words, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<StringOrList, A::Error> {
         let lists = Vec::<List>::deserialize(SeqAccessDeserializer::new(items))?;
-        Ok(Words::Many(lists.into_iter().flat_map(|list| list.0).collect()))
+        Ok(StringOrList::Many(lists.into_iter().flat_map(|list| list.0).collect()))
     }
 }
 

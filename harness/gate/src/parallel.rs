@@ -11,7 +11,7 @@ pub(crate) fn workers(asked: Option<NonZeroUsize>) -> usize {
     asked.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from)
 }
 
-/// What `work` makes of each item, in their order, on up to `workers` threads.
+/// Applies `work` to each item on up to `workers` threads, and gives the results in the items' order.
 ///
 /// Items start in their order too, and none starts after an error.
 pub(crate) fn map<'a, T: Sync, R: Send>(

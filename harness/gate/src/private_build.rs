@@ -20,10 +20,10 @@ impl PrivateBuild {
     /// `script` is a line of shell that runs the compiler, `"$@"`, on a crate of the workspace.
     pub(crate) fn new(workspace: &Workspace, target: PathBuf, script: &str) -> Result<Self> {
         if !target.join("debug").exists() {
-            // Whatever is missing, cargo builds.
+            // A failed copy is harmless, because cargo builds whatever is missing.
             let _ = copy_outside_crates(workspace, &target.join("debug"));
         }
-        // Cargo knows a wrapper by its path alone.
+        // Cargo identifies a wrapper by its path alone, so the path includes a hash of the script.
         let wrapper = target.join(format!("rustc-{:016x}", hash(script)));
         if !wrapper.exists() {
             ringlab_input::write_atomically(&wrapper, format!("#!/bin/sh\n{script}\n"))?;
@@ -44,7 +44,7 @@ pub(crate) fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Copies what the ordinary build has made of other people's crates, which would take minutes to compile again.
+/// Copies what the ordinary build has made of third-party crates, which would take minutes to compile again.
 fn copy_outside_crates(workspace: &Workspace, to: &Path) -> io::Result<()> {
     let from = workspace.target.join("debug");
     let ours: HashSet<&str> = workspace.packages.iter().map(|package| package.name.as_str()).collect();

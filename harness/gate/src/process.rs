@@ -35,7 +35,7 @@ thread_local! {
 pub(crate) enum Ending {
     Exited(ExitStatus),
     TimedOut,
-    /// The reader of its output had seen enough.
+    /// The reader of the command's output asked to stop.
     CutShort,
 }
 
@@ -56,21 +56,23 @@ impl fmt::Display for Ending {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Watch<'a> {
+pub(crate) struct RunOptions<'a> {
     /// The command and its output are added to this file.
     pub(crate) log: Option<&'a Path>,
     pub(crate) deadline: Option<Instant>,
     pub(crate) meter: Option<&'a Meter>,
 }
 
-/// Keeps commands that may run wild within bounds. Processor time, unlike the clock's, does not grow on a busy machine.
+/// Limits the processor time and memory of commands. Unlike wall-clock time, processor time does not grow on a busy
+/// machine.
 #[derive(Default)]
 pub(crate) struct Meter {
     /// The processor time of all the commands.
     pub(crate) used: Cell<Duration>,
     /// A command times out once the total passes this.
     pub(crate) limit: Option<Duration>,
-    /// A command is killed once it holds more. Memory that is mapped and never touched does not count.
+    /// A command is killed once its resident memory exceeds this limit. Memory that is mapped and never touched does
+    /// not count.
     pub(crate) memory_bytes_max: Option<u64>,
 }
 
@@ -86,27 +88,27 @@ fn now() -> Instant {
 /// Runs `command`, handing each line of its output and error streams to `on_line`.
 pub(crate) fn run(
     mut command: Command,
-    watch: Watch,
+    run_options: RunOptions,
     mut on_line: impl FnMut(&str) -> ControlFlow<()>,
 ) -> Result<Ending> {
     check_interrupt()?;
-    let log = watch.log.map(|path| open_log(path, &command).at(path)).transpose()?;
+    let log = run_options.log.map(|path| open_log(path, &command).at(path)).transpose()?;
     let (pipe, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let program = command.get_program().to_owned();
     let mut child = Child(ProcessGroup::spawn(command, true).map_err(|error| cannot_run(&program, &error))?);
     let group = &mut child.0;
-    if watch.meter.is_some() {
+    if run_options.meter.is_some() {
         group.forbid_core_dumps();
     }
 
     let mut output = Output { pipe, log, logged_bytes: 0, pending: Vec::new(), closed: false };
-    let used_before = watch.meter.map_or(Duration::ZERO, |meter| meter.used.get());
+    let used_before = run_options.meter.map_or(Duration::ZERO, |meter| meter.used.get());
     loop {
         let start = Instant::now();
         let status = group.wait_at_most(Duration::ZERO);
         let exited = status.is_some();
-        if let Some(meter) = watch.meter {
+        if let Some(meter) = run_options.meter {
             let Usage { time, memory_bytes } = group.usage();
             meter.used.set(used_before + time);
             if meter.memory_bytes_max.is_some_and(|most| memory_bytes > most) {
@@ -126,17 +128,18 @@ pub(crate) fn run(
             return Ok(Ending::Exited(status));
         }
         check_interrupt()?;
-        let overspent = watch.meter.is_some_and(|meter| meter.limit.is_some_and(|limit| meter.used.get() > limit));
-        if overspent || watch.deadline.is_some_and(|deadline| now() >= deadline) {
+        let overspent =
+            run_options.meter.is_some_and(|meter| meter.limit.is_some_and(|limit| meter.used.get() > limit));
+        if overspent || run_options.deadline.is_some_and(|deadline| now() >= deadline) {
             return Ok(Ending::TimedOut);
         }
     }
 }
 
 /// As [`run`], keeping the end of the output.
-pub(crate) fn run_for_excerpt(command: Command, watch: Watch) -> Result<(Ending, String)> {
+pub(crate) fn run_for_excerpt(command: Command, run_options: RunOptions) -> Result<(Ending, String)> {
     let mut excerpt = Excerpt::default();
-    let ending = run(command, watch, |line| {
+    let ending = run(command, run_options, |line| {
         excerpt.push(line);
         ControlFlow::Continue(())
     })?;

@@ -1,4 +1,4 @@
-//! Why a command ends early, sorted by the exit status that it earns.
+//! Why a command ends early, grouped by exit status.
 
 use std::error::Error;
 use std::fmt::Display;

@@ -27,6 +27,6 @@ pub fn refuse(error: impl Display, json: bool) -> ExitCode {
 }
 
 fn print_object(error: impl Display) {
-    // The error is on standard error too, and the status says the rest.
+    // A failed write is ignored, because standard error and the exit status also report the error.
     let _ = console::print(&format!("{}\n", serde_json::json!({ "ok": false, "error": error.to_string() })));
 }

@@ -151,7 +151,7 @@ pub(crate) fn emptied(folder: PathBuf) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Somebody's words, made safe as the name of a file.
+/// Turns arbitrary text into a safe file name.
 pub(crate) fn file_name(words: &str) -> String {
     words.chars().take(100).map(|c| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' }).collect()
 }

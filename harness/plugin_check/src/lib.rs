@@ -1,9 +1,9 @@
 //! Checks a net plugin against the contract.
 //!
 //! [`check`] never loads the plugin. It starts a process for each [`Rule`], which calls [`work`], so a crash or a hang
-//! is a finding. A check leans on as little of the contract as it can, and names the rules that it cannot do without.
+//! is a finding. A check depends on as little of the contract as it can, and names the rules that it cannot do without.
 
-mod board;
+mod active_calls;
 mod coll_net;
 mod memory;
 mod net;

@@ -6,7 +6,7 @@ use std::slice;
 use memmap2::MmapMut;
 use ringlab_net::seam::Buffer;
 
-/// What memory holds where the plugin has not written.
+/// The byte that fills memory which the plugin has not written.
 pub(crate) const UNTOUCHED: u8 = 0xA5;
 /// Untouched bytes after each buffer that the plugin is to fill.
 pub(crate) const GUARD_BYTES: usize = 64;
@@ -22,7 +22,7 @@ pub(crate) fn within(buffer: Buffer, range: std::ops::Range<usize>) -> Buffer {
     Buffer { address: buffer.address + range.start, bytes: range.len() }
 }
 
-/// The bytes as they are now. Take them anew after each call into the plugin.
+/// The buffer's current bytes. Call this again after each call into the plugin.
 pub(crate) fn bytes(buffer: Buffer) -> &'static mut [u8] {
     // SAFETY: every buffer comes from `allocate` and is never freed, and a check holds one view of it at a time.
     unsafe { slice::from_raw_parts_mut(buffer.pointer(), buffer.bytes) }
@@ -54,7 +54,7 @@ pub(crate) fn first_wrong_byte(buffer: Buffer, message: usize) -> Option<usize> 
     (right_words * 8..bytes.len()).find(|&at| bytes[at] != word(message, at / 8)[at % 8])
 }
 
-/// Its top bits are clear, so no byte of it looks untouched.
+/// One word of a message's pattern. Each byte has its top bit clear, so none equals [`UNTOUCHED`].
 fn word(message: usize, index: usize) -> [u8; 8] {
     let mixed = (((message as u64 + 1) << 32) + index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     ((mixed ^ mixed >> 32) & 0x7F7F_7F7F_7F7F_7F7F).to_le_bytes()

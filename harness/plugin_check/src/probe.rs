@@ -1,4 +1,4 @@
-//! A worker's hold on the plugin: the calls and checks that both kinds of table share.
+//! A worker's access to the plugin: the calls and checks that the `ncclNet` and `ncclCollNet` rules share.
 
 use std::sync::OnceLock;
 use std::thread;
@@ -8,7 +8,7 @@ use ringlab_net::plugin::abi::{self, Interface, Pointer, Slot};
 use ringlab_net::plugin::raw::{PropertiesBuffer, Table};
 use ringlab_net::seam::{Buffer, HANDLE_BYTES, MemoryKind, Mr, Properties};
 
-use crate::board::Board;
+use crate::active_calls::ActiveCalls;
 use crate::memory::{self, UNTOUCHED};
 use crate::rule::{Step, Stop, demand, only_if};
 use crate::worker::Task;
@@ -16,22 +16,22 @@ use crate::worker::Task;
 /// `NCCL_MAX_NET_SIZE_BYTES`.
 const SIZE_LIMIT_MAX: usize = 1 << 40;
 const HANDLE_GUARD_BYTES: usize = 3968;
-/// The same in every process of a check, as it is on every rank of a communicator.
+/// The communicator id. It is the same in every process of a check, as it is on every rank of a communicator.
 pub(crate) const COMM_ID: u64 = 0x7269_6E67_6C61_6221;
 
-/// Makes a raw call, with its slot shown on the board meanwhile.
+/// Makes a raw call into the plugin, and records it in [`ActiveCalls`] while it runs.
 macro_rules! raw {
     ($probe:expr, $slot:expr, $call:expr) => {
-        // SAFETY: checks keep the caller's side of the contract and never free what they lend. What a faulty plugin
-        // does to this process is what the process is there to find out.
-        $probe.board.during($slot, || unsafe { $call })
+        // SAFETY: checks keep the caller's side of the contract and never free what they lend. A faulty plugin may
+        // still damage this process, which exists to detect that.
+        $probe.active_calls.during($slot, || unsafe { $call })
     };
 }
 pub(crate) use raw;
 
 pub(crate) struct Probe {
     pub(crate) table: Table,
-    pub(crate) board: Board,
+    pub(crate) active_calls: ActiveCalls,
     pub(crate) task: Task,
     pub(crate) started: Instant,
     /// A legal choice that is worth telling the plugin's author about.
@@ -48,7 +48,7 @@ impl Probe {
         Ok(())
     }
 
-    /// Polls until `step` says so, for at most `span`. It gives whether that happened.
+    /// Polls until `step` returns true, for at most `span`. It gives whether that happened.
     pub(crate) fn poll_for(&self, span: Duration, mut step: impl FnMut() -> Step<bool>) -> Step<bool> {
         let deadline = Instant::now() + span;
         loop {
@@ -65,15 +65,16 @@ impl Probe {
         }
     }
 
-    /// Polls until `step` says so. It gives up shortly before the supervisor would, to say what it was waiting for.
+    /// Polls until `step` returns true. It gives up shortly before the supervisor would, to say what it was waiting
+    /// for.
     pub(crate) fn until(&self, awaited: &str, step: impl FnMut() -> Step<bool>) -> Step {
-        let patience = self.task.timeout.mul_f32(0.9).saturating_sub(self.started.elapsed());
-        demand!(self.poll_for(patience, step)?, "the time ran out while waiting for {awaited}");
+        let time_left = self.task.timeout.mul_f32(0.9).saturating_sub(self.started.elapsed());
+        demand!(self.poll_for(time_left, step)?, "the time ran out while waiting for {awaited}");
         Ok(())
     }
 
     /// Makes a call that may not block.
-    pub(crate) fn promptly<T>(&self, slot: Slot, call: impl FnOnce() -> Step<T>) -> Step<T> {
+    pub(crate) fn call_nonblocking<T>(&self, slot: Slot, call: impl FnOnce() -> Step<T>) -> Step<T> {
         let (start, limit) = (Instant::now(), (self.task.timeout / 5).max(Duration::from_secs(1)));
         let result = call()?;
         demand!(start.elapsed() < limit, "{slot} took {:.1?} to return", start.elapsed());
@@ -81,11 +82,11 @@ impl Probe {
     }
 
     /// Repeats a call that has nothing to do. A busy machine may slow one of them, but only the plugin slows them all.
-    pub(crate) fn idly(&self, slot: Slot, mut call: impl FnMut() -> Step) -> Step {
+    pub(crate) fn call_while_idle(&self, slot: Slot, mut call: impl FnMut() -> Step) -> Step {
         let mut quickest = Duration::MAX;
         for _ in 0..4 {
             let start = Instant::now();
-            self.promptly(slot, &mut call)?;
+            self.call_nonblocking(slot, &mut call)?;
             quickest = quickest.min(start.elapsed());
         }
         demand!(
@@ -139,7 +140,8 @@ impl Probe {
         Ok(())
     }
 
-    /// Demands what every device's properties must be. The core does not clear the structure, so neither does this.
+    /// Demands what every device's properties must be. The structure is not cleared first, because the core does not
+    /// clear it either.
     pub(crate) fn describe(&self, device: usize) -> Step<Properties> {
         let (version, mut buffer) = (self.table.version(), PropertiesBuffer::filled_with(UNTOUCHED));
         raw!(self, Slot::GetProperties, self.table.fill_properties(device, &mut buffer))?;

@@ -33,9 +33,9 @@ pub struct Identity {
 pub struct Finding {
     /// The rule's name.
     pub rule: &'static str,
-    /// Its clause in the written contract.
+    /// The rule's clause in the written contract, such as `N23` for `ncclNet` or `C7` for `ncclCollNet`.
     pub clause: &'static str,
-    /// What it demands.
+    /// What the rule demands.
     pub text: &'static str,
     /// The result.
     pub status: Status,
@@ -49,7 +49,7 @@ pub struct Finding {
 pub enum Status {
     /// The plugin kept the rule.
     Pass,
-    /// It broke the rule.
+    /// The plugin broke the rule.
     Fail,
     /// The rule does not apply, or an earlier failure hides it.
     Skip,

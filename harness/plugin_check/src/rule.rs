@@ -9,13 +9,14 @@ use crate::{coll_net, net};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Rule {
-    /// Its name, such as `empty-message`.
+    /// The rule's name, such as `empty-message`.
     pub name: &'static str,
-    /// Its clause in the written contract: `N23` for `ncclNet`, `C7` for `ncclCollNet`.
+    /// The rule's clause in the written contract, such as `N23` for `ncclNet` or `C7` for `ncclCollNet`.
     pub clause: &'static str,
-    /// What it demands.
+    /// What the rule demands.
     pub text: &'static str,
-    /// Earlier rules that its check leans on. If one fails and so does this one, this one is not blamed.
+    /// The earlier rules that this rule's check depends on. If one of them fails, a failure of this rule becomes a
+    /// skip.
     pub(crate) needs: &'static [&'static str],
     pub(crate) check: fn(&'static Probe) -> Step,
 }
@@ -52,8 +53,8 @@ pub(crate) type Step<T = ()> = Result<T, Stop>;
 pub(crate) enum Stop {
     /// A call failed, which some checks expect.
     Call(Failure),
-    /// The plugin did this, and may not.
-    Saw(String),
+    /// The plugin broke the rule, as the message describes.
+    Violation(String),
     /// The rule does not apply, for this reason.
     Skip(String),
 }
@@ -69,7 +70,7 @@ macro_rules! demand {
     ($condition:expr, $($seen:tt)+) => {
         match $condition {
             true => {}
-            false => return Err($crate::rule::Stop::Saw(format!($($seen)+))),
+            false => return Err($crate::rule::Stop::Violation(format!($($seen)+))),
         }
     };
 }

@@ -1,4 +1,4 @@
-//! Starts a worker for each rule, and turns what becomes of it into a finding.
+//! Starts a worker for each rule, and turns each worker's outcome into a finding.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::{fs, io, thread};
 
 use ringlab_process::ProcessGroup;
 
-use crate::board::Board;
+use crate::active_calls::ActiveCalls;
 use crate::rule::LOADS;
 use crate::worker::{Task, Verdict};
 use crate::{Finding, Identity, Report, Rule, Status, rules};
@@ -65,14 +65,14 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// A check does not wait for those that it needs. If an essential one fails, it is stopped.
+    /// Runs the checks. A check does not wait for the rules that it needs, but is stopped if an essential one fails.
     fn all(&mut self, mut waiting: VecDeque<&'static Rule>) -> io::Result<()> {
         let mut running: Vec<Worker> = Vec::new();
         while !(waiting.is_empty() && running.is_empty()) {
             let busy = running.iter().filter(|worker| worker.started.elapsed() < self.options.timeout / 10).count();
             if let Some(rule) = waiting.pop_front_if(|_| busy < WORKERS) {
-                if self.obstacle(rule).is_some() {
-                    self.record(rule, Status::Skip, self.obstacle(rule));
+                if self.skip_reason(rule).is_some() {
+                    self.record(rule, Status::Skip, self.skip_reason(rule));
                 } else {
                     running.push(Worker::start(rule, self.options, self.folder)?);
                 }
@@ -92,7 +92,7 @@ impl Run<'_> {
     fn settle(&mut self, worker: &mut Worker) -> io::Result<bool> {
         let (rule, timeout) = (worker.rule, self.options.timeout);
         let has_ended = worker.group.wait_at_most(Duration::ZERO).is_some();
-        if !has_ended && worker.started.elapsed() < timeout && self.obstacle(rule).is_none() {
+        if !has_ended && worker.started.elapsed() < timeout && self.skip_reason(rule).is_none() {
             return Ok(false);
         }
         worker.group.kill();
@@ -110,9 +110,9 @@ impl Run<'_> {
                 self.record(rule, status, seen);
             }
             None => {
-                let place = Board::whereabouts(&worker.folder);
+                let place = ActiveCalls::describe(&worker.folder);
                 let seen = match has_ended {
-                    true => format!("the process crashed {place} ({exit}){}", last_words(&worker.folder)),
+                    true => format!("the process crashed {place} ({exit}){}", last_output_line(&worker.folder)),
                     false => format!("the process hung {place}, and was stopped after {timeout:?}"),
                 };
                 self.record(rule, Status::Fail, Some(seen));
@@ -126,14 +126,14 @@ impl Run<'_> {
     }
 
     /// Why this rule cannot be judged.
-    fn obstacle(&self, rule: &Rule) -> Option<String> {
+    fn skip_reason(&self, rule: &Rule) -> Option<String> {
         let essential = self.failed_needs(rule).into_iter().find(|need| ESSENTIAL.contains(need));
         let failed = essential.map(|need| format!("it needs {need}, which failed"));
         let is_absent = rule.is_coll_net() && self.plugin.coll_net_abi.is_none();
         failed.or_else(|| is_absent.then(|| "the library has no ncclCollNet table".to_owned()))
     }
 
-    /// The failed rules among those that this one leans on, however indirectly.
+    /// The failed rules among those that this one depends on, however indirectly.
     fn failed_needs(&self, rule: &Rule) -> Vec<&'static str> {
         let mut needed = rule.needs.to_vec();
         let all: Vec<_> = rules().collect();
@@ -149,8 +149,8 @@ impl Run<'_> {
 
     fn conclusion(&self, rule: &Rule) -> Option<Finding> {
         let finding = self.findings.iter().find(|finding| finding.rule == rule.name)?.clone();
-        let excuse = self.failed_needs(rule).into_iter().next().filter(|_| finding.status == Status::Fail);
-        Some(match self.obstacle(rule).or(excuse.map(|need| format!("it needs {need}, which failed"))) {
+        let failed_need = self.failed_needs(rule).into_iter().next().filter(|_| finding.status == Status::Fail);
+        Some(match self.skip_reason(rule).or(failed_need.map(|need| format!("it needs {need}, which failed"))) {
             Some(reason) => Finding { status: Status::Skip, seen: Some(reason), ..finding },
             None => finding,
         })
@@ -158,7 +158,7 @@ impl Run<'_> {
 }
 
 /// The last line that a worker wrote, such as a failed assertion.
-fn last_words(folder: &Path) -> String {
+fn last_output_line(folder: &Path) -> String {
     let output = fs::read(folder.join("output")).unwrap_or_default();
     let tail = String::from_utf8_lossy(&output[output.len().saturating_sub(400)..]);
     tail.trim().lines().last().map(|line| format!(", after writing: {line}")).unwrap_or_default()

@@ -15,12 +15,12 @@ use ringlab_net::plugin::raw::{Listening, Table};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use crate::board::Board;
+use crate::active_calls::ActiveCalls;
 use crate::probe::Probe;
 use crate::rule::Stop;
 use crate::{Identity, Status, rules};
 
-/// What a worker is told.
+/// The arguments of a worker.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Task {
     pub(crate) launcher: Vec<String>,
@@ -28,13 +28,13 @@ pub(crate) struct Task {
     pub(crate) abi: Option<u32>,
     pub(crate) timeout: Duration,
     pub(crate) rule: String,
-    /// Where it leaves its verdict.
+    /// The folder in which the worker writes its verdict.
     pub(crate) folder: PathBuf,
     /// The handle to connect to, if this is the other host of a check.
     pub(crate) peer_handle: Option<Vec<u8>>,
 }
 
-/// What a worker leaves behind.
+/// The result that a worker writes for the supervisor.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Verdict {
     NoPlugin(String),
@@ -58,7 +58,7 @@ impl Verdict {
 
 /// Runs the check that [`check`](crate::check) described in this argument, and ends the process.
 ///
-/// It returns only if the checker itself is in trouble.
+/// The function returns only on an error in the checker itself.
 pub fn work(argument: &str) -> io::Result<std::convert::Infallible> {
     let task: Task = serde_json::from_str(argument)?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -90,12 +90,17 @@ fn judge(task: Task) -> io::Result<Verdict> {
     let coll_net_abi = coll_net.as_ref().map(Table::version);
     let plugin = Identity { name: net.name().unwrap_or_default(), abi: net.version(), coll_net_abi };
     let table = coll_net.filter(|_| rule.is_coll_net()).unwrap_or(net);
-    let probe =
-        &*Box::leak(Box::new(Probe { table, board: Board::open(&task.folder)?, task, started, note: OnceLock::new() }));
+    let probe = &*Box::leak(Box::new(Probe {
+        table,
+        active_calls: ActiveCalls::open(&task.folder)?,
+        task,
+        started,
+        note: OnceLock::new(),
+    }));
     let (status, seen) = match (rule.check)(probe) {
         Ok(()) => (Status::Pass, probe.note.get().cloned()),
         Err(Stop::Call(failure)) => (Status::Fail, Some(failure.to_string())),
-        Err(Stop::Saw(seen)) => (Status::Fail, Some(seen)),
+        Err(Stop::Violation(seen)) => (Status::Fail, Some(seen)),
         Err(Stop::Skip(reason)) => (Status::Skip, Some(reason)),
     };
     Ok(Verdict::Checked { plugin, status, seen })

@@ -5,16 +5,17 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::Error;
-use crate::port::Port;
+use crate::port::ReservedPort;
 
 const HOST: &str = "127.0.0.1";
 
-/// Where the ranks of one run meet. Its ports are reserved for as long as it lives.
+/// The addresses and secret through which the ranks of one run find each other. The ports are reserved while this value
+/// lives.
 pub struct Rendezvous {
     ranks: usize,
     gpus: usize,
-    master: Port,
-    root: Port,
+    master: ReservedPort,
+    root: ReservedPort,
     secret: String,
     run_id: String,
 }
@@ -23,15 +24,15 @@ impl Rendezvous {
     /// Draws two ports and a secret. `LOCAL_RANK` wraps round `gpus`, unless that is 0.
     pub fn new(ranks: usize, gpus: usize) -> Result<Self, Error> {
         let (secret, run_id) = (random()?, random()?);
-        let port = || Port::reserve(run_id as u16).map_err(Error::during("reserve a port on loopback"));
+        let port = || ReservedPort::reserve(run_id as u16).map_err(Error::during("reserve a port on loopback"));
         let (secret, run_id) = (format!("{secret:032x}"), format!("{run_id:032x}"));
         Ok(Self { ranks, gpus, master: port()?, root: port()?, secret, run_id })
     }
 
     /// An address for `NCCL_COMM_ID`. Ranks find it in `RINGLAB_COMM_ID`.
     ///
-    /// It is not given that name unasked, as it would make all ids the same, and programs such as PyTorch make several
-    /// communicators at once.
+    /// `NCCL_COMM_ID` is set only on request, as it would make all unique ids the same, and programs such as PyTorch
+    /// make several communicators at once.
     pub fn comm_id(&self) -> String {
         format!("{HOST}:{}", self.root.number)
     }
@@ -61,7 +62,7 @@ impl Rendezvous {
     }
 }
 
-/// Keeps a program that is no rank of ours on loopback, unless its user has named an interface.
+/// Keeps a program that is not started as a rank on loopback, unless its user has named an interface.
 pub fn keep_on_loopback(command: &mut Command) {
     set_default(command, "NCCL_SOCKET_IFNAME", "lo");
     set_default(command, "GLOO_SOCKET_IFNAME", "lo");
@@ -69,7 +70,7 @@ pub fn keep_on_loopback(command: &mut Command) {
 
 /// Puts `folder` first on a command's library path, and preloads the `libraries` in it.
 ///
-/// Preloading is what beats a program's own search path, such as PyTorch's. The user's preloads stay in front, so that
+/// Only preloading overrides a program's own search path, such as PyTorch's. The user's preloads stay in front, so that
 /// a profiler still sees every call.
 pub fn use_libraries(command: &mut Command, folder: &Path, libraries: &[&str]) {
     let preloads = libraries.iter().map(|name| Some(folder.join(name).into()));

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use crate::Error;
 use crate::environment::random;
-use crate::mailbox::Mailbox;
 use crate::output::{Sinks, Source, Stream, pass_on, relay};
+use crate::status_socket::StatusSocket;
 use crate::supervisor::Supervisor;
 use ringlab_process::ProcessGroup;
 use ringlab_process::Signals;
@@ -29,13 +29,13 @@ pub struct Job<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ending {
-    /// Its place among the commands.
+    /// The rank's position among the commands.
     pub rank: usize,
-    /// Its exit code or signal.
+    /// The rank's exit code or signal.
     pub status: ExitStatus,
-    /// Whether the launcher had told it to end, after another's failure or at a deadline.
+    /// Whether the launcher had told the rank to end, after another's failure or at a deadline.
     pub forced: bool,
-    /// Whether the C library had told it of another rank's failure.
+    /// Whether the C library had told the rank of another rank's failure.
     pub(crate) bystander: bool,
 }
 
@@ -45,7 +45,8 @@ pub struct Ending {
 pub struct Report {
     /// Every rank, in the order of their ending.
     pub endings: Vec<Ending>,
-    /// The first rank to fail. A bystander gives way to a later rank that failed by itself.
+    /// The first rank to fail. A rank that only saw another's failure is replaced by a later rank that failed by
+    /// itself.
     pub failure: Option<Ending>,
     /// The first signal that asked the launcher to end.
     pub interrupt: Option<i32>,
@@ -57,7 +58,7 @@ pub struct Report {
     pub unseen: Vec<(usize, String)>,
     /// The id and name of each process that a rank started, and that was left running.
     pub left_running: Vec<(i32, String)>,
-    /// The first NCCL function that the loader missed, going by the ranks' labelled output.
+    /// The first NCCL function that the dynamic loader could not find, going by the ranks' labelled output.
     pub undefined_symbol: Option<String>,
 }
 
@@ -98,7 +99,7 @@ impl<'a> Job<'a> {
         Self { commands, sinks: Some(sinks), signals: None, grace: Self::GRACE, time_limit: None, later_output: None }
     }
 
-    /// Passes this process's signals on.
+    /// Forwards this process's signals to the ranks.
     #[must_use]
     pub fn passing(self, signals: &'a Signals) -> Self {
         Self { signals: Some(signals), ..self }
@@ -116,7 +117,8 @@ impl<'a> Job<'a> {
         Self { time_limit: Some(limit), ..self }
     }
 
-    /// If every rank succeeds, leaves what they started running. Its later standard output goes to `output`, unlabelled.
+    /// If every rank succeeds, leaves the processes that the ranks started running. Their later standard output goes to
+    /// `output`, unlabelled.
     #[must_use]
     pub fn sparing_descendants(self, output: OwnedFd) -> Self {
         Self { later_output: Some(output), ..self }
@@ -126,13 +128,13 @@ impl<'a> Job<'a> {
     pub fn run(self) -> Result<Report, Error> {
         let labelled = self.sinks.is_some();
         let attached = !labelled && std::fs::File::open("/dev/tty").is_ok_and(|terminal| terminal.is_terminal());
-        let (mut groups, mut mailboxes, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut groups, mut status_sockets, mut sources) = (Vec::new(), Vec::new(), Vec::new());
         for (rank, mut command) in self.commands.into_iter().enumerate() {
             if labelled {
                 command.stdout(Stdio::piped()).stderr(Stdio::piped());
             }
-            let mailbox = Mailbox::open(&format!("ringlab-rank-{:032x}", random()?), &mut command);
-            mailboxes.push(mailbox.map_err(Error::during("make a socket"))?);
+            let status_socket = StatusSocket::open(&format!("ringlab-rank-{:032x}", random()?), &mut command);
+            status_sockets.push(status_socket.map_err(Error::during("make a socket"))?);
             if rank > 0 {
                 command.stdin(Stdio::null());
             }
@@ -146,7 +148,7 @@ impl<'a> Job<'a> {
         let (notes_reader, notes) = io::pipe().map_err(Error::during("make a pipe"))?;
         let notes_source = Source::new(notes_reader, Stream::Err, "ringlab: ".to_owned());
         let supervisor =
-            Supervisor::new(groups, mailboxes, attached, self.grace, labelled.then_some(notes), self.time_limit);
+            Supervisor::new(groups, status_sockets, attached, self.grace, labelled.then_some(notes), self.time_limit);
         // Output has a thread of its own, so that a reader who has stopped reading does not hold up signals.
         std::thread::scope(|scope| {
             let output = self.sinks.map(|sinks| scope.spawn(|| relay(sources, notes_source, sinks)));

@@ -1,24 +1,24 @@
 //! Starts a program, alone or as the ranks of one host, and ends all of it after a failure.
 //!
 //! A [`Job`] runs any commands. [`Rendezvous`] gives them torchrun's variables, and [`use_libraries`] puts shared
-//! libraries in the place of a vendor's. A [`Stage`] is a fake machine for them to run on. Only that
+//! libraries in the place of a vendor's. A [`FakeMachine`] gives them a machine to run on, and is the only part that
 //! changes the state of the calling process.
 
 mod environment;
+mod fake_machine;
 mod gpus;
 mod job;
-mod mailbox;
 mod namespace;
 mod output;
 mod port;
-mod stage;
+mod status_socket;
 mod supervisor;
 
 pub use environment::{Rendezvous, keep_on_loopback, use_libraries};
+pub use fake_machine::{FakeMachine, Presentation};
 pub use gpus::nvidia_gpus;
 pub use job::{Ending, Job, Report};
 pub use output::{Sinks, undefined_nccl_symbol};
-pub use stage::{Presentation, Stage};
 
 /// Why a job could not be run.
 #[derive(Debug, thiserror::Error)]

@@ -16,18 +16,19 @@ use rustix::thread::UnshareFlags;
 /// The folder that the run may fill.
 pub(crate) const HOME: &str = "/dev/ringlab";
 /// Where the new `/dev` is put together. It is the one place that every host has and the run replaces anyway.
-const WORKSHOP: &str = "/sys";
+const STAGING_DIR: &str = "/sys";
 /// The host's own `/dev`, under the new one.
 const HOST: &str = ".host";
-/// These stay true device nodes. The host's others become links, which cost less.
+/// These devices stay real device nodes. The host's other devices become symbolic links, which cost less.
 const BASIC_NODES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
-/// The host's GPUs and NICs, and what an enclosing run has added.
+/// The entries of `/dev` that are hidden: the host's GPUs and NICs, and what an enclosing run has added.
 const HIDDEN: [&str; 7] = ["kfd", "dxg", "dri", "infiniband", "nvidia", "ringlab", HOST];
 const PROC_FILES: [&str; 5] = ["cpuinfo", "cmdline", "kallsyms", "config.gz", "sys/kernel/osrelease"];
 
-/// Says why this process could not have a namespace. It must have one thread.
+/// Checks that this process can have a namespace, or gives the reason why not. The process must have one thread.
 ///
-/// A child tries, since some systems grant a user namespace and then forbid all use of it, and there is no way back.
+/// A child process makes the attempt, since some systems grant a user namespace and then forbid all use of it, and a
+/// process cannot leave a namespace.
 pub(crate) fn probe() -> io::Result<()> {
     // SAFETY: with one thread the child may do anything, and it leaves without running exit handlers.
     let child = match unsafe { libc::fork() } {
@@ -43,7 +44,7 @@ pub(crate) fn probe() -> io::Result<()> {
     }
 }
 
-/// Moves into a new namespace, with an empty file system at [`WORKSHOP`].
+/// Moves into a new namespace, with an empty file system at [`STAGING_DIR`].
 fn unshare() -> io::Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     // SAFETY: neither flag parts this thread from the process's descriptors.
@@ -57,46 +58,46 @@ fn unshare() -> io::Result<()> {
     }
     // No mount that is made here reaches the host.
     mount("", "/", MS_SLAVE | MS_REC, c"")?;
-    mount("ringlab", WORKSHOP, MS_NOSUID, c"mode=755,size=100%")
+    mount("ringlab", STAGING_DIR, MS_NOSUID, c"mode=755,size=100%")
 }
 
 /// Moves this process into a namespace whose `/dev` has no GPUs, and has an empty [`HOME`]. It must have one thread.
 pub(crate) fn enter() -> io::Result<()> {
     unshare()?;
-    let workshop = Path::new(WORKSHOP);
-    bind(Path::new("/dev"), &workshop.join(HOST))?;
+    let staging = Path::new(STAGING_DIR);
+    bind(Path::new("/dev"), &staging.join(HOST))?;
     for entry in fs::read_dir("/dev")? {
         let entry = entry?;
         let (name, kind) = (entry.file_name(), entry.file_type()?);
-        let place = workshop.join(&name);
+        let place = staging.join(&name);
         if HIDDEN.iter().any(|hidden| name.as_encoded_bytes().starts_with(hidden.as_bytes())) {
             continue;
         } else if kind.is_dir() || BASIC_NODES.iter().any(|basic| name == *basic) {
             bind(&entry.path(), &place)?;
         } else {
-            // An enclosing run's links lead into its own copy of the host's.
+            // An enclosing run's links lead into its own copy of the host's `/dev`.
             let target = entry.path().read_link().ok().filter(|target| !target.starts_with(HOST));
             symlink(target.unwrap_or_else(|| Path::new(HOST).join(&name)), place)?;
         }
     }
-    mount(WORKSHOP, "/dev", MS_MOVE, c"")?;
+    mount(STAGING_DIR, "/dev", MS_MOVE, c"")?;
     fs::create_dir(HOME)
 }
 
 /// Puts the tree under `root` in the place of the host's files, and says which parts it could not.
 pub(crate) fn present(root: &Path) -> io::Result<Vec<String>> {
     add_nodes(&root.join("dev"), Path::new("/dev"))?;
-    cover(&root.join("sys"), Path::new("/sys"))?;
+    mount_over(&root.join("sys"), Path::new("/sys"))?;
     let mut gaps = Vec::new();
-    let mut try_to_cover = |from: &Path, to: &Path| {
-        gaps.extend(cover(from, to).err().map(|error| format!("{} is not the machine's: {error}", to.display())));
+    let mut try_mount_over = |from: &Path, to: &Path| {
+        gaps.extend(mount_over(from, to).err().map(|error| format!("{} is not the machine's: {error}", to.display())));
     };
-    try_to_cover(&root.join("boot"), Path::new("/boot"));
+    try_mount_over(&root.join("boot"), Path::new("/boot"));
     // Nothing can be added to /proc or taken from it. A file that the machine lacks is shown empty.
     for name in PROC_FILES.iter().filter(|name| Path::new("/proc").join(name).exists()) {
         let own = root.join("proc").join(name);
         File::options().append(true).create(true).open(&own)?;
-        try_to_cover(&own, &Path::new("/proc").join(name));
+        try_mount_over(&own, &Path::new("/proc").join(name));
     }
     Ok(gaps)
 }
@@ -115,19 +116,19 @@ fn add_nodes(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Shows `from` at a new place too.
+/// Bind-mounts `from` at the new path `place`.
 fn bind(from: &Path, place: &Path) -> io::Result<()> {
     if from.is_dir() { fs::create_dir(place) } else { fs::write(place, "") }?;
     mount(from, place, MS_BIND | MS_REC, c"")
 }
 
-/// Shows `from`, read-only, in the place of what the host has at `to`.
-fn cover(from: &Path, to: &Path) -> io::Result<()> {
+/// Mounts `from`, read-only, over the host's `to`.
+fn mount_over(from: &Path, to: &Path) -> io::Result<()> {
     mount(from, to, MS_BIND, c"")?;
     mount("", to, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID, c"")
 }
 
-/// Where the flags call for a new file system, it is one in memory.
+/// Calls `mount`. If the flags ask for a new file system, it is a tmpfs.
 fn mount(from: impl AsRef<Path>, to: impl AsRef<Path>, flags: c_ulong, options: &CStr) -> io::Result<()> {
     let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
     let (from, to) = (text(from.as_ref())?, text(to.as_ref())?);

@@ -11,7 +11,7 @@ use ringlab_process::wait_for;
 const LINE_BYTES_MAX: usize = 4 << 20;
 /// On a terminal, a prompt or a progress bar is shown after this long without its line's end.
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
-/// So many reads empty the largest pipe. What comes after them is not from a rank that has ended.
+/// This many reads empty the largest pipe, so any later output is not from a rank that has ended.
 const LAST_READS: usize = 32;
 
 /// Where labelled output goes.
@@ -19,16 +19,16 @@ const LAST_READS: usize = 32;
 pub struct Sinks<'a> {
     /// The ranks' standard output.
     pub out: Box<dyn Write + Send + 'a>,
-    /// Their standard error, and the launcher's own lines.
+    /// The ranks' standard error, and the launcher's own lines.
     pub err: Box<dyn Write + Send + 'a>,
-    /// Whether somebody is watching, who must see unfinished lines.
+    /// Whether the output goes to a terminal, where unfinished lines must be shown.
     pub interactive: bool,
-    /// Whether both end up in one place, where a line of one must not continue a line of the other.
+    /// Whether `out` and `err` are the same file, where a line of one must not continue a line of the other.
     pub merged: bool,
 }
 
 impl<'a> Sinks<'a> {
-    /// Two separate places that nobody is watching.
+    /// Two separate, non-interactive destinations.
     pub fn new(out: impl Write + Send + 'a, err: impl Write + Send + 'a) -> Self {
         Self { out: Box::new(out), err: Box::new(err), interactive: false, merged: false }
     }
@@ -113,7 +113,8 @@ pub(crate) fn relay(mut sources: Vec<Source>, notes: Source, sinks: Sinks<'_>) -
                 relayed.undefined_symbol = undefined_nccl_symbol(&source.held[..count]);
             }
             if let Err(error) = writer.write(index, source, count) {
-                // A rank then learns of it as it would without a launcher: its next write fails.
+                // The pipe is closed, so that the rank learns of the error as it would without a launcher: its next
+                // write fails.
                 source.pipe.take_if(|_| index != notes_index);
                 source.held.clear();
                 relayed.error.get_or_insert(error);
@@ -138,7 +139,7 @@ pub(crate) fn pass_on(pipes: Vec<(Stream, io::PipeReader)>, output: &OwnedFd) ->
     })
 }
 
-/// The first NCCL function that the dynamic loader says it has not found, in its words.
+/// The first NCCL function that the dynamic loader reports as undefined in `text`.
 pub fn undefined_nccl_symbol(text: &[u8]) -> Option<String> {
     const START: &str = "undefined symbol: ";
     memchr::memmem::find_iter(text, START).find_map(|at| {
@@ -155,7 +156,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Writes the first `count` held bytes of a source. One that has ended gets its last line finished.
+    /// Writes the first `count` held bytes of a source. A source that has ended gets its last line finished.
     fn write(&mut self, index: usize, source: &mut Source, count: usize) -> io::Result<()> {
         let unfinished = &mut self.unfinished[if self.sinks.merged { 0 } else { source.stream as usize }];
         let mut text = Vec::new();

@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 use libc::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP, c_int};
 use ringlab_base::os::{CLOCK_GAP_MAX, Clock, Os};
 
-use crate::mailbox::Mailbox;
+use crate::status_socket::StatusSocket;
 use crate::{Ending, Report};
 use ringlab_process::ProcessGroup;
 use ringlab_process::wait_for;
 use ringlab_process::{Caught, ENDING, Signals};
 
-/// What ranks leave running, such as a `tee`, has this long to finish.
+/// A process that a rank leaves running, such as a `tee`, has this long to finish.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// What happens at the next deadline: SIGTERM for the first two, and SIGKILL for the third.
+/// The job's phase. The next deadline sends SIGTERM in `Running` and `Ending`, and SIGKILL in `Forced`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
@@ -27,14 +27,14 @@ enum Phase {
 
 pub(crate) struct Supervisor {
     groups: Vec<ProcessGroup>,
-    mailboxes: Vec<Mailbox>,
+    status_sockets: Vec<StatusSocket>,
     running: Vec<bool>,
     /// Whether the rank is in the launcher's process group, where the terminal's signals reach it directly.
     attached: bool,
     grace: Duration,
     notes: Option<PipeWriter>,
     phase: Phase,
-    /// It stands still while the job is suspended.
+    /// A clock that stands still while the job is suspended.
     clock: Arc<dyn Clock>,
     deadline: Option<Duration>,
     report: Report,
@@ -44,7 +44,7 @@ impl Supervisor {
     /// `notes` takes the launcher's own lines.
     pub(crate) fn new(
         groups: Vec<ProcessGroup>,
-        mailboxes: Vec<Mailbox>,
+        status_sockets: Vec<StatusSocket>,
         attached: bool,
         grace: Duration,
         notes: Option<PipeWriter>,
@@ -52,18 +52,22 @@ impl Supervisor {
     ) -> Self {
         let (running, report, clock) = (vec![true; groups.len()], Report::default(), Os::real().clock);
         let deadline = time_limit.and_then(|limit| clock.now().checked_add(limit));
-        Self { groups, mailboxes, running, attached, grace, notes, phase: Phase::Running, clock, deadline, report }
+        Self { groups, status_sockets, running, attached, grace, notes, phase: Phase::Running, clock, deadline, report }
     }
 
     pub(crate) fn run(mut self, signals: Option<&Signals>, spares_descendants: bool) -> Report {
         while self.running.contains(&true) {
             let ranks = self.groups.iter().zip(&self.running).map(|(group, on)| on.then(|| group.descriptor()));
-            let mail = self.mailboxes.iter().map(|mailbox| Some(mailbox.descriptor()));
+            let statuses = self.status_sockets.iter().map(|status_socket| Some(status_socket.descriptor()));
             let next_look =
                 self.deadline.map(|end| Instant::now() + end.saturating_sub(self.clock.now()).min(CLOCK_GAP_MAX / 2));
-            let ready = wait_for(ranks.chain(mail).chain([signals.map(Signals::descriptor)]), next_look);
-            let has_mail = &ready[self.groups.len()..];
-            self.mailboxes.iter_mut().zip(has_mail).filter(|(_, has)| **has).for_each(|(mailbox, _)| mailbox.read());
+            let ready = wait_for(ranks.chain(statuses).chain([signals.map(Signals::descriptor)]), next_look);
+            let has_status = &ready[self.groups.len()..];
+            self.status_sockets
+                .iter_mut()
+                .zip(has_status)
+                .filter(|(_, has)| **has)
+                .for_each(|(status_socket, _)| status_socket.read());
             while let Some(caught) = signals.and_then(Signals::next) {
                 self.on_signal(&caught);
             }
@@ -79,9 +83,9 @@ impl Supervisor {
         if spares_descendants && self.phase == Phase::Running {
             self.report.left_running = self.groups.iter().flat_map(ProcessGroup::release).collect();
         }
-        for (rank, mailbox) in self.mailboxes.iter_mut().enumerate() {
-            mailbox.read();
-            self.report.unseen.extend(mailbox.unseen.drain(..).map(|(_, error)| (rank, error)));
+        for (rank, status_socket) in self.status_sockets.iter_mut().enumerate() {
+            status_socket.read();
+            self.report.unseen.extend(status_socket.unseen.drain(..).map(|(_, error)| (rank, error)));
         }
         self.report
     }
@@ -89,8 +93,8 @@ impl Supervisor {
     fn on_end(&mut self, rank: usize) {
         self.running[rank] = false;
         let (status, forced) = (self.groups[rank].wait(), self.phase == Phase::Forced);
-        self.mailboxes[rank].read();
-        let ending = Ending { rank, status, forced, bystander: self.mailboxes[rank].is_bystander };
+        self.status_sockets[rank].read();
+        let ending = Ending { rank, status, forced, bystander: self.status_sockets[rank].is_bystander };
         self.report.endings.push(ending);
         if ending.status.success() {
             return;
@@ -109,7 +113,7 @@ impl Supervisor {
     fn on_signal(&mut self, caught: &Caught) {
         let reached_it = self.attached && caught.from_terminal;
         if caught.number == SIGTSTP {
-            // A detached rank's group is orphaned, and so deaf to SIGTSTP.
+            // A detached rank's group is orphaned, and so ignores SIGTSTP.
             self.signal_all(if self.attached { SIGTSTP } else { SIGSTOP });
             let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
         } else if !reached_it {
@@ -144,7 +148,7 @@ impl Supervisor {
     }
 
     fn note(&self, text: impl fmt::Display) {
-        // If nobody reads it any more, there is nowhere else to say it.
+        // A failed write is ignored, as there is nowhere to report it.
         let _ = self.notes.as_ref().map(|mut notes| notes.write_all(format!("{text}\n").as_bytes()));
     }
 }

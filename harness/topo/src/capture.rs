@@ -13,16 +13,16 @@ use ringlab_input::Invalid;
 use ringlab_rocmwrap::kernel;
 use ringlab_topo::Nic;
 
-use crate::Survey;
+use crate::Discovery;
 use crate::report::word;
 
-/// A target whose version in KFD is 0, as that of a GPU which gives none.
+/// The architecture of a GPU that reports none. Its version in KFD is 0.
 const NO_ARCHITECTURE: &str = "gfx000";
-/// Where a NIC that is no PCI device is put.
+/// The PCI domain that is given to a NIC which is no PCI device.
 const SPARE_DOMAIN: u32 = 0xffff_ffff;
 
-impl Survey {
-    /// A machine on which discovery gives the same. Hidden GPUs are part of it, and sensors keep their defaults.
+impl Discovery {
+    /// A machine on which discovery gives the same result. Hidden GPUs are part of it, and sensors keep their defaults.
     pub fn capture(&self) -> Result<Machine, Invalid> {
         let mut machine = Machine::bare();
         machine.summary = "Captured by `ringlab topo`".into();
@@ -64,6 +64,11 @@ impl Survey {
         gpu.firmware.vbios = self.gpu_text(index, "vbios_version").unwrap_or_default();
         gpu.compute_partition = self.gpu_text(index, "current_compute_partition").unwrap_or_default();
         gpu.memory_partition = self.gpu_text(index, "current_memory_partition").unwrap_or_default();
+        // The runtime cannot be asked about a hidden GPU, so a visible GPU of the same model answers for it.
+        let visible = self.topology.visible().iter().copied();
+        let same_model = visible.filter(|&other| self.details(other).device_id == details.device_id);
+        let needs_flush = [index].into_iter().chain(same_model).find_map(|gpu| self.needs_flush(gpu));
+        gpu.needs_flush = needs_flush.unwrap_or(gpu.needs_flush);
         gpu.fabric = self.topology.fabric(index).map(capture_fabric);
         if let Some(place) = place {
             let has_package = self.topology.gpus().iter().any(|other| other.address == place.address);
@@ -95,7 +100,7 @@ impl Survey {
         ["vendor", "device"].map(|name| self.pci_file(address, name).hex().unwrap_or(0))
     }
 
-    /// The generation and width of a device's link. A virtual one, which has neither, keeps the defaults.
+    /// The generation and width of a device's link. A virtual device, which has neither, keeps the defaults.
     fn pcie(&self, address: PciAddress) -> (u8, u8) {
         let [speed, width] =
             ["max_link_speed", "max_link_width"].map(|name| self.pci_file(address, name).text().unwrap_or_default());

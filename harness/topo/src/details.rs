@@ -1,11 +1,12 @@
-//! What people want to know of a GPU, and the core has no use for.
+//! The details of a GPU that the report shows and the core does not use.
 
 use ringlab_amdsmi::host::HostPath;
 use ringlab_base::pci::PciAddress;
+use ringlab_gpu::DeviceInfo;
 
-use crate::Survey;
+use crate::Discovery;
 
-/// Each is `None` where the machine does not say.
+/// A GPU's details. Each field is `None` where the machine does not report it.
 #[derive(Default)]
 pub(crate) struct Details {
     pub(crate) name: Option<String>,
@@ -17,7 +18,7 @@ pub(crate) struct Details {
     pub(crate) device_id: Option<u16>,
 }
 
-impl Survey {
+impl Discovery {
     pub(crate) fn details(&self, gpu: usize) -> Details {
         let known = &self.topology.gpus()[gpu];
         let Some(folder) = &known.kfd_folder else { return self.runtime_details(known.address).unwrap_or_default() };
@@ -42,15 +43,24 @@ impl Survey {
         HostPath::new(&self.context, format!("/sys/bus/pci/devices/{address}/{name}")).optional()
     }
 
-    /// The line in a file of a GPU's package.
+    /// The first line of a sysfs file of a GPU's package.
     pub(crate) fn gpu_text(&self, gpu: usize, name: &str) -> Option<String> {
         let text = self.pci_file(self.topology.place(gpu)?.address, name).text().ok()?;
         text.lines().next().map(str::to_owned)
     }
 
-    fn runtime_details(&self, address: PciAddress) -> Option<Details> {
+    /// Whether a NIC's writes to a GPU's memory need a flush. Only the runtime knows, and only for visible GPUs.
+    pub(crate) fn needs_flush(&self, gpu: usize) -> Option<bool> {
+        Some(self.runtime_info(self.topology.gpus()[gpu].address)?.needs_flush)
+    }
+
+    fn runtime_info(&self, address: PciAddress) -> Option<DeviceInfo> {
         let runtime = self.runtime.as_ref()?;
-        let info = runtime.device_info(runtime.device_at(&address.to_string()).ok()?).ok()?;
+        runtime.device_info(runtime.device_at(&address.to_string()).ok()?).ok()
+    }
+
+    fn runtime_details(&self, address: PciAddress) -> Option<Details> {
+        let info = self.runtime_info(address)?;
         let (name, architecture, memory_bytes) = (Some(info.name), Some(info.architecture), Some(info.memory_bytes));
         Some(Details { name, architecture, memory_bytes, ..Details::default() })
     }

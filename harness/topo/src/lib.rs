@@ -2,14 +2,16 @@
 
 mod capture;
 mod details;
+mod discovery;
 mod report;
 mod selection;
 mod settings;
-mod survey;
 mod svg;
 mod sysroot;
 mod table;
+mod telemetry;
 
+pub use discovery::Discovery;
 pub use report::{GpuReport, LinkReport, NicReport, Report};
 pub use selection::Selection;
-pub use survey::Survey;
+pub use telemetry::{CounterReport, TelemetryReport};

@@ -1,10 +1,10 @@
 //! What was discovered, as plain data for the table, the picture and JSON.
 
 use ringlab_amdsmi::sort_by_package;
-use ringlab_topo::{Nic, Place};
+use ringlab_topo::{Nic, Place, Source};
 use serde::Serialize;
 
-use crate::{Selection, Survey};
+use crate::{Discovery, Selection, TelemetryReport};
 
 /// A machine as a process sees it. It displays as tables.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -16,12 +16,15 @@ pub struct Report {
     pub gpus: Vec<GpuReport>,
     /// The addresses of the GPUs that a variable hides.
     pub hidden_gpus: Vec<String>,
-    /// Every way from one visible GPU to another.
+    /// The link between each ordered pair of visible GPUs.
     pub links: Vec<LinkReport>,
     /// The network cards.
     pub nics: Vec<NicReport>,
     /// Whether NICs can take GPU memory as a DMA-BUF.
     pub dmabuf: bool,
+    /// Whether NVML knows the GPUs, or `None` if it was not asked. The core asks only about GPUs that the runtime
+    /// listed, and its stand-in for NVML knows no device.
+    pub nvml: Option<bool>,
     /// What the settings select, for each entry of `gpus`.
     pub selected: Vec<Selection>,
 }
@@ -30,39 +33,41 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct GpuReport {
-    /// The runtime's number for it.
+    /// The runtime's number for the GPU.
     pub device: usize,
-    /// Its PCI address.
+    /// The GPU's PCI address.
     pub bdf: String,
-    /// The address of the package that it is, or is a partition of.
+    /// The address of the package that the GPU is, or is a partition of.
     pub package: String,
     /// The marketing name.
     pub name: Option<String>,
     /// The target, such as `gfx942`.
     pub architecture: Option<String>,
-    /// Its own compute units.
+    /// The compute units of this GPU or partition.
     pub compute_units: Option<u32>,
-    /// Its own memory.
+    /// The memory of this GPU or partition.
     pub memory_bytes: Option<u64>,
-    /// Its NUMA node.
+    /// The device's NUMA node.
     pub numa: Option<usize>,
-    /// The version of its compute firmware.
+    /// The version of the GPU's compute firmware.
     pub firmware: Option<u64>,
-    /// Its fabric, in a few words.
+    /// The kind, state and virtual pod of the GPU's fabric.
     pub fabric: Option<String>,
+    /// The GPU's fabric counters, if it is in a fabric.
+    pub fabric_telemetry: Option<TelemetryReport>,
 }
 
-/// The way from one GPU to another.
+/// The link from one GPU to another.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct LinkReport {
-    /// The `device` of one.
+    /// The `device` of the source GPU.
     pub from: usize,
-    /// The `device` of the other.
+    /// The `device` of the destination GPU.
     pub to: usize,
     /// `xgmi`, `pcie` or `unknown`.
     pub kind: String,
-    /// How many links join them directly; 0 if the way leads through something else.
+    /// How many links join the two GPUs directly, or 0 if the route is indirect.
     pub direct_links: u64,
 }
 
@@ -70,19 +75,19 @@ pub struct LinkReport {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct NicReport {
-    /// Such as `mlx5_0`.
+    /// The NIC's name, such as `mlx5_0`.
     pub name: String,
     /// `infiniband`, `roce` or `ethernet`.
     pub kind: String,
-    /// Its PCI address, if it has one.
+    /// The NIC's PCI address, if it has one.
     pub bdf: Option<String>,
-    /// Its speed in Mb/s, or 0 if it does not say.
+    /// The NIC's speed in Mb/s, or 0 if it reports none.
     pub speed_mbps: u64,
-    /// Whether its link is up.
+    /// Whether the NIC is up.
     pub up: bool,
-    /// Whether `NCCL_IB_HCA`, `NCCL_IB_DISABLE` and `NCCL_SOCKET_IFNAME` let it be used.
+    /// Whether `NCCL_IB_HCA`, `NCCL_IB_DISABLE` and `NCCL_SOCKET_IFNAME` let the NIC be used.
     pub allowed: bool,
-    /// Its NUMA node.
+    /// The device's NUMA node.
     pub numa: Option<usize>,
     /// `PIX`, `PXB`, `PHB` or `SYS`, for each entry of `gpus`.
     pub distances: Vec<String>,
@@ -93,7 +98,7 @@ pub(crate) fn word(value: impl std::fmt::Debug) -> String {
     format!("{value:?}").to_lowercase()
 }
 
-impl Survey {
+impl Discovery {
     /// Reads all that there is to show.
     pub fn report(&self) -> Report {
         let (gpus, visible) = (self.topology.gpus(), self.topology.visible());
@@ -110,6 +115,7 @@ impl Survey {
             links: pairs.filter(|(from, to)| from != to).map(|(from, to)| self.link_report(from, to)).collect(),
             nics: self.topology.nics().iter().map(|nic| self.nic_report(nic, &shown)).collect(),
             dmabuf: self.dmabuf,
+            nvml: (self.topology.source() == Some(Source::Runtime) && !gpus.is_empty()).then_some(false),
             selected: self.selections(&shown),
         }
     }
@@ -127,6 +133,7 @@ impl Survey {
             memory_bytes: details.memory_bytes,
             numa: place.and_then(|place| place.numa),
             firmware: self.topology.firmware_version(gpu),
+            fabric_telemetry: self.telemetry.get(gpu).cloned().flatten(),
             fabric: self.topology.fabric(gpu).map(|fabric| {
                 format!("{} {}, virtual pod {}", word(fabric.kind), word(fabric.state), fabric.virtual_pod_id)
             }),
@@ -158,7 +165,7 @@ impl Survey {
 }
 
 impl NicReport {
-    /// Its speed for people to read.
+    /// The NIC's speed as text.
     pub(crate) fn speed(&self) -> String {
         if self.speed_mbps == 0 {
             "unknown speed".to_owned()

@@ -1,30 +1,36 @@
 //! What the settings select for each GPU, given a plugin that offers every RDMA NIC and can register GPU memory.
 
 use ringlab_base::interface::NameFilter;
+use ringlab_base::params::Param;
 use ringlab_topo::{Direction, NetDevice, Network, Nic, NicKind, allows_rdma};
 use serde::Serialize;
 
-use crate::Survey;
+use crate::Discovery;
 
-/// The ways that one GPU's data would take.
+/// The net transport keeps its own declaration of this parameter private.
+const FORCE_FLUSH: Param = Param::integer("NCCL_NET_FORCE_FLUSH", 0, "1 flushes every receive under GDR");
+
+/// The paths that one GPU's data would take.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Selection {
     /// The GPU's `device`.
     pub device: usize,
-    /// The name of its NIC.
+    /// The name of the GPU's NIC.
     pub nic: Option<String>,
-    /// Whether that reads the GPU's memory itself.
+    /// Whether the NIC reads the GPU's memory directly.
     pub gdr_send: bool,
-    /// Whether that writes the GPU's memory itself.
+    /// Whether the NIC writes the GPU's memory directly.
     pub gdr_receive: bool,
-    /// The `device` through which it sends (PXN).
+    /// Whether each receive under GDR is flushed before the GPU reads it, or `None` if there is no runtime to ask.
+    pub gdr_flush: Option<bool>,
+    /// The `device` through which the GPU sends (PXN).
     pub proxy: Option<usize>,
-    /// The devices whose memory the settings let it write.
+    /// The devices whose memory the settings let the GPU write.
     pub p2p: Vec<usize>,
 }
 
-impl Survey {
+impl Discovery {
     /// Whether the settings let a NIC be used.
     pub(crate) fn allows(&self, nic: &Nic) -> bool {
         match nic.kind {
@@ -55,11 +61,17 @@ impl Survey {
             let peers = || shown.iter().filter(|peer| peer.1 != gpu);
             let proxy = nic.and_then(|nic| network.proxy_for(gpu, nic, peers().map(|peer| peer.1)));
             let reached = peers().filter(|peer| has_p2p && self.topology.allows_p2p(Some((gpu, peer.1))));
+            let gdr_flush = match gdr(Direction::Receive) {
+                false => Some(false),
+                true if self.context.enabled(&FORCE_FLUSH) => Some(true),
+                true => self.needs_flush(gpu),
+            };
             Selection {
                 device,
                 nic: nic.map(|nic| nics[nic].name.clone()),
                 gdr_send: gdr(Direction::Send),
                 gdr_receive: gdr(Direction::Receive),
+                gdr_flush,
                 proxy: peers().find(|peer| Some(peer.1) == proxy).map(|peer| peer.0),
                 p2p: reached.map(|peer| peer.0).collect(),
             }

@@ -6,10 +6,12 @@ use std::fmt::{self, Display, Formatter};
 use comfy_table::Table;
 
 use crate::report::ranges;
-use crate::{GpuReport, LinkReport, NicReport, Report, Selection};
+use crate::{GpuReport, LinkReport, NicReport, Report, Selection, TelemetryReport};
 
 /// With more GPUs than this, a matrix of their links is wider than a terminal.
 const MATRIX_GPUS_MAX: usize = 16;
+/// The text shows this many of a GPU's fabric counters. JSON has them all.
+const COUNTERS_SHOWN_MAX: usize = 2;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -23,14 +25,18 @@ impl Display for Report {
             2..=MATRIX_GPUS_MAX => self.link_matrix(f)?,
             _ => self.link_lists(f)?,
         }
+        self.telemetry_table(f)?;
         let header = ["NIC", "Address", "Kind", "Speed", "State", "NUMA", "Nearest GPUs"];
         table(f, header.map(String::from).into(), self.nics.iter().map(|nic| self.nic_row(nic)), "No NICs.")?;
         if !self.selected.is_empty() {
-            let header = ["GPU", "Uses NIC", "GDR", "Through GPU", "P2P allowed to"];
+            let header = ["GPU", "Uses NIC", "GDR", "Flush", "Through GPU", "P2P allowed to"];
             table(f, header.map(String::from).into(), self.selected.iter().map(selection_row), "")?;
         }
         writeln!(f, "GPUs listed by: {}", cell(self.source.as_ref()))?;
-        writeln!(f, "DMA-BUF: {}", if self.dmabuf { "yes" } else { "no" })
+        if self.nvml == Some(false) {
+            writeln!(f, "NVML: no (it would give links and firmware)")?;
+        }
+        writeln!(f, "DMA-BUF: {}", yes_or_no(self.dmabuf))
     }
 }
 
@@ -53,6 +59,17 @@ impl Report {
             vec![links[0].from.to_string(), lists.join("; ")]
         };
         table(f, vec!["GPU".into(), "Links".into()], self.links.chunk_by(|a, b| a.from == b.from).map(row), "")
+    }
+
+    /// Writes one row for the GPUs that have the same text, and nothing on a machine without a fabric.
+    fn telemetry_table(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let text = |gpu: &GpuReport| Some((gpu.device, telemetry_text(gpu.fabric_telemetry.as_ref()?)));
+        let texts: Vec<_> = self.gpus.iter().filter_map(text).collect();
+        if texts.is_empty() {
+            return Ok(());
+        }
+        let row = |same: &[(usize, String)]| vec![ranges(same.iter().map(|gpu| gpu.0)), same[0].1.clone()];
+        table(f, vec!["GPU".into(), "Fabric telemetry".into()], texts.chunk_by(|a, b| a.1 == b.1).map(row), "")
     }
 
     fn nic_row(&self, nic: &NicReport) -> Vec<String> {
@@ -89,6 +106,16 @@ fn gpu_row(gpu: &GpuReport) -> Vec<String> {
     ]
 }
 
+fn telemetry_text(TelemetryReport { counters, error }: &TelemetryReport) -> String {
+    if counters.is_empty() {
+        return error.clone().unwrap_or_else(|| "no counters".to_owned());
+    }
+    let shown = counters.iter().take(COUNTERS_SHOWN_MAX);
+    let shown = shown.map(|it| format!("{} {} {}={}", it.category, it.instance, it.name, it.value));
+    let more = counters.len().saturating_sub(COUNTERS_SHOWN_MAX);
+    shown.chain((more > 0).then(|| format!("and {more} more in --json"))).collect::<Vec<_>>().join(", ")
+}
+
 fn selection_row(selection: &Selection) -> Vec<String> {
     let gdr = match (selection.gdr_send, selection.gdr_receive) {
         (true, _) => "yes",
@@ -96,7 +123,14 @@ fn selection_row(selection: &Selection) -> Vec<String> {
         (false, false) => "no",
     };
     let peers = (!selection.p2p.is_empty()).then(|| ranges(selection.p2p.iter().copied()));
-    vec![selection.device.to_string(), cell(selection.nic.as_ref()), gdr.into(), cell(selection.proxy), cell(peers)]
+    vec![
+        selection.device.to_string(),
+        cell(selection.nic.as_ref()),
+        gdr.into(),
+        cell(selection.gdr_flush.map(yes_or_no)),
+        cell(selection.proxy),
+        cell(peers),
+    ]
 }
 
 /// `xgmi*2` is two direct links, and a bare `xgmi` a route with none.
@@ -104,11 +138,15 @@ fn link_word(link: &LinkReport) -> String {
     if link.direct_links == 0 { link.kind.clone() } else { format!("{}*{}", link.kind, link.direct_links) }
 }
 
+fn yes_or_no(value: bool) -> &'static str {
+    if value { "yes" } else { "no" }
+}
+
 fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// Writes a table and a blank line. Names come from files, so they are kept from steering the terminal.
+/// Writes a table and a blank line. Names come from files, so their control characters are replaced.
 fn table(
     f: &mut Formatter<'_>,
     header: Vec<String>,

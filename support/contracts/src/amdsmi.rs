@@ -76,21 +76,21 @@ fn a_fabric_is_absent_or_has_telemetry(api: &dyn AmdSmi, gpu: Handle, form: Name
     }
     let address = PciAddress::from_smi_id(api.get_gpu_bdf_id(gpu).expect("a GPU has an address"));
     assert_eq!(info.0[..8], address.to_smi_bdf().to_ne_bytes(), "the record starts with the GPU's address");
-    let room = api.alloc_fabric_telemetry(gpu, 1).expect("a fabric has telemetry");
-    // SAFETY: the room is live until the last call, pointers are checked before use, and the form is the library's.
+    let buffer = api.alloc_fabric_telemetry(gpu, 1).expect("a fabric has telemetry");
+    // SAFETY: the buffer is live until the last call, pointers are checked before use, and the form is the library's.
     unsafe {
-        api.get_fabric_telemetry_data(gpu, room).expect("it can be fetched");
-        let [wanted, others @ ..] = room.as_ref().datasets;
+        api.get_fabric_telemetry_data(gpu, buffer).expect("it can be fetched");
+        let [wanted, others @ ..] = buffer.as_ref().datasets;
         assert!(others.iter().all(|dataset| dataset.is_null()), "only the categories of the mask are there");
         let dataset = wanted.as_ref().expect("the category of the mask is there");
         assert!(dataset.category == 0 && dataset.instance_count > 0 && (*dataset.instances).item_count > 0);
         let name = api.fabric_telem_id_to_string((*(*dataset.instances).items).id, form);
         assert!(!name.expect("an item has a name").is_empty());
-        api.free_fabric_telemetry(gpu, room).expect("it can be freed");
+        api.free_fabric_telemetry(gpu, buffer).expect("it can be freed");
     }
 }
 
-/// From release 27 on, several libraries of one process may each start and stop it.
+/// From release 27 on, several libraries of one process may each start and stop amd_smi.
 fn starts_are_counted(api: &dyn AmdSmi) {
     if api.get_lib_version().expect("the library has a version")[0] < 27 {
         return;

@@ -35,7 +35,7 @@ const ARENA_BYTES: usize = 2 << 20;
 pub struct Subject<'a> {
     /// The sender's provider and process.
     pub sender: (Arc<dyn Provider>, Context),
-    /// The receiver's.
+    /// The receiver's provider and process.
     pub receiver: (Arc<dyn Provider>, Context),
     /// Lets some time pass, and panics once too much has.
     pub wait: &'a dyn Fn(),
@@ -65,7 +65,7 @@ pub struct End<C: ?Sized> {
     pub comm: Box<C>,
     /// The memory, which must not be resized.
     pub arena: Vec<u8>,
-    /// Its registration.
+    /// The memory's registration.
     pub mr: Mr,
     net: Box<dyn Net>,
 }

@@ -12,7 +12,7 @@ const PAUSES_MAX: usize = 20_000;
 
 /// An operating system under test.
 pub trait Subject {
-    /// Its seams.
+    /// The operating system's seams.
     fn os(&self) -> &Os;
     /// Lets about a millisecond pass.
     fn pause(&self);
@@ -164,7 +164,7 @@ pub fn loopback_is_an_interface_and_a_literal_resolves(subject: &dyn Subject) {
     assert_eq!(sockets.resolve("127.0.0.1").unwrap(), [loopback]);
 }
 
-/// Port 0 is filled in.
+/// A listener on port 0 gets a real port, and its address cannot be bound again while it lives.
 pub fn an_address_is_taken_until_its_listener_goes(subject: &dyn Subject) {
     for listener in listeners(subject) {
         let address = listener.address();
@@ -183,7 +183,7 @@ pub fn an_address_is_taken_until_its_listener_goes(subject: &dyn Subject) {
 pub fn nobody_listening_is_a_refusal(subject: &dyn Subject) {
     for address in listeners(subject).map(|listener| listener.address()) {
         let attempt = subject.os().sockets.connect(&address);
-        let result = attempt.and_then(|mut stream| patiently(subject, || stream.recv(&mut [0])));
+        let result = attempt.and_then(|mut stream| retry_while_blocked(subject, || stream.recv(&mut [0])));
         assert_eq!(kind(result), ErrorKind::ConnectionRefused);
     }
 }
@@ -198,7 +198,7 @@ pub fn connections_are_accepted_oldest_first(subject: &dyn Subject) {
             client
         });
         for number in [1, 2, 3] {
-            let mut server = patiently(subject, || listener.accept()).unwrap();
+            let mut server = retry_while_blocked(subject, || listener.accept()).unwrap();
             assert_eq!(receive(subject, &mut *server, 1), [number]);
         }
     }
@@ -209,11 +209,11 @@ pub fn bytes_arrive_in_order_and_then_the_end(subject: &dyn Subject) {
     for (mut client, mut server) in pairs(subject) {
         assert_eq!(kind(server.recv(&mut [0])), ErrorKind::WouldBlock);
         let parts = [b"ab".as_slice(), b"", b"cde"].map(IoSlice::new);
-        let sent = patiently(subject, || client.send(&parts)).unwrap();
+        let sent = retry_while_blocked(subject, || client.send(&parts)).unwrap();
         send_all(subject, &mut *client, &b"abcdefg"[sent..]);
         drop(client);
         assert_eq!(receive(subject, &mut *server, 7), b"abcdefg");
-        assert_eq!(patiently(subject, || server.recv(&mut [0])).unwrap(), 0);
+        assert_eq!(retry_while_blocked(subject, || server.recv(&mut [0])).unwrap(), 0);
     }
 }
 
@@ -235,16 +235,16 @@ pub fn a_buffer_fills_and_drains(subject: &dyn Subject) {
     }
 }
 
-/// It is an error, and no signal.
+/// A send to a closed peer gives an error, and raises no signal.
 pub fn a_closed_peer_fails_a_send(subject: &dyn Subject) {
     for (mut client, server) in pairs(subject) {
         drop(server);
         let send = || client.send(&[IoSlice::new(b"x")]).and_then(|_| Err::<(), _>(ErrorKind::WouldBlock.into()));
-        assert!(matches!(kind(patiently(subject, send)), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
+        assert!(matches!(kind(retry_while_blocked(subject, send)), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
     }
 }
 
-/// The peer learns of it after the bytes that had reached it.
+/// The peer sees the reset after the bytes that had already reached it.
 pub fn closing_with_bytes_unread_is_a_reset(subject: &dyn Subject) {
     for (mut client, mut server) in pairs(subject) {
         send_all(subject, &mut *client, b"unread");
@@ -252,7 +252,7 @@ pub fn closing_with_bytes_unread_is_a_reset(subject: &dyn Subject) {
         await_ready(subject, server.descriptor(), false);
         drop(server);
         assert_eq!(receive(subject, &mut *client, 3), b"bye");
-        assert_eq!(kind(patiently(subject, || client.recv(&mut [0]))), ErrorKind::ConnectionReset);
+        assert_eq!(kind(retry_while_blocked(subject, || client.recv(&mut [0]))), ErrorKind::ConnectionReset);
     }
 }
 
@@ -262,7 +262,7 @@ pub fn dropping_a_listener_resets_those_who_wait(subject: &dyn Subject) {
         let mut client = subject.os().sockets.connect(&listener.address()).unwrap();
         await_ready(subject, listener.descriptor(), false);
         drop(listener);
-        assert_eq!(kind(patiently(subject, || client.recv(&mut [0]))), ErrorKind::ConnectionReset);
+        assert_eq!(kind(retry_while_blocked(subject, || client.recv(&mut [0]))), ErrorKind::ConnectionReset);
     }
 }
 
@@ -285,7 +285,8 @@ pub fn segments_arrive_in_order_with_their_bytes(subject: &dyn Subject) {
     assert!(server.take_segment().is_none() && tcp.take_segment().is_none());
 }
 
-/// Room counts only where it is wanted. Bytes and the end of the stream always do.
+/// Room to write makes a socket ready only if the watch asks for it. Incoming bytes and the end of the stream always
+/// do.
 pub fn poll_marks_only_what_is_ready(subject: &dyn Subject) {
     for listener in listeners(subject) {
         assert!(!is_ready(subject, listener.descriptor(), false));
@@ -322,7 +323,7 @@ fn set_first_byte(mapping: &dyn Mapping, byte: u8) {
     unsafe { mapping.bytes().cast::<u8>().write(byte) }
 }
 
-/// One on TCP, and a local one.
+/// A TCP listener and a local listener.
 fn listeners(subject: &dyn Subject) -> [Box<dyn Listener>; 2] {
     let mut name = [0; 16];
     subject.os().entropy.fill(&mut name).unwrap();
@@ -334,12 +335,12 @@ fn listeners(subject: &dyn Subject) -> [Box<dyn Listener>; 2] {
 fn pairs(subject: &dyn Subject) -> [(Box<dyn Stream>, Box<dyn Stream>); 2] {
     listeners(subject).map(|mut listener| {
         let client = subject.os().sockets.connect(&listener.address()).unwrap();
-        (client, patiently(subject, || listener.accept()).unwrap())
+        (client, retry_while_blocked(subject, || listener.accept()).unwrap())
     })
 }
 
 #[track_caller]
-fn patiently<T>(subject: &dyn Subject, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+fn retry_while_blocked<T>(subject: &dyn Subject, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for _ in 0..PAUSES_MAX {
         match call() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => subject.pause(),
@@ -351,14 +352,14 @@ fn patiently<T>(subject: &dyn Subject, mut call: impl FnMut() -> io::Result<T>) 
 
 fn send_all(subject: &dyn Subject, stream: &mut dyn Stream, mut bytes: &[u8]) {
     while !bytes.is_empty() {
-        bytes = &bytes[patiently(subject, || stream.send(&[IoSlice::new(bytes)])).unwrap()..];
+        bytes = &bytes[retry_while_blocked(subject, || stream.send(&[IoSlice::new(bytes)])).unwrap()..];
     }
 }
 
 fn receive(subject: &dyn Subject, stream: &mut dyn Stream, count: usize) -> Vec<u8> {
     let (mut bytes, mut filled) = (vec![0; count], 0);
     while filled < count {
-        let more = patiently(subject, || stream.recv(&mut bytes[filled..])).unwrap();
+        let more = retry_while_blocked(subject, || stream.recv(&mut bytes[filled..])).unwrap();
         assert!(more > 0, "the stream ended early");
         filled += more;
     }
@@ -375,5 +376,5 @@ fn is_ready(subject: &dyn Subject, descriptor: Descriptor, wants_room: bool) -> 
 #[track_caller]
 fn await_ready(subject: &dyn Subject, descriptor: Descriptor, wants_room: bool) {
     let ready = || if is_ready(subject, descriptor, wants_room) { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) };
-    patiently(subject, ready).unwrap();
+    retry_while_blocked(subject, ready).unwrap();
 }

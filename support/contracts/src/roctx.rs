@@ -20,7 +20,7 @@ pub fn each_thread_has_its_own_stack<T>(roctx: &dyn Roctx, prepare: impl FnOnce(
     assert_eq!(roctx.range_pop(), 0);
 }
 
-/// Closing a range that is not open fails, and does no harm. A fake books it as a misuse too.
+/// Closing a range that is not open fails, and does no harm. A fake records it as a misuse too.
 pub fn a_pop_without_a_push_fails(roctx: &dyn Roctx) {
     assert!(roctx.range_pop() < 0);
     assert_eq!([roctx.range_push(c"after"), roctx.range_pop()], [0, 0]);

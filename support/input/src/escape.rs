@@ -1,4 +1,4 @@
-//! Keeps users' text as text in the pages and commands that we write.
+//! Escapes users' text for the pages and shell commands that ringlab writes.
 
 use std::ffi::OsStr;
 

@@ -25,7 +25,7 @@ struct Scale {
     noun: &'static str,
     advice: &'static str,
     smallest: &'static str,
-    /// Ascending. The first spelling of each unit is the one that we print.
+    /// The units in ascending order. The first spelling of each unit is the one that is printed.
     units: &'static [(u64, &'static [&'static str])],
 }
 

@@ -21,12 +21,12 @@ impl Shard {
         Err(Invalid::new(format!("there is no shard {index}/{count}: shards count from 0, so K must be below N")))
     }
 
-    /// `K`.
+    /// The shard's index, `K`.
     pub fn index(self) -> u64 {
         self.index
     }
 
-    /// `N`.
+    /// The number of shards, `N`.
     pub fn count(self) -> u64 {
         self.count
     }

@@ -74,7 +74,7 @@ impl ProcessGroup {
         let _ = (&self.socket).write(&[number as u8]);
     }
 
-    /// Sends SIGTERM, and gives the leader so long to end by itself.
+    /// Sends SIGTERM, and gives the leader `grace` to end by itself.
     pub fn terminate(&mut self, grace: Duration) {
         self.signal(libc::SIGTERM);
         self.wait_at_most(grace);
@@ -108,7 +108,7 @@ impl ProcessGroup {
 
     /// Keeps a leader that is expected to crash from leaving a core file.
     pub fn forbid_core_dumps(&self) {
-        // It fails only if the leader is gone already.
+        // Setting the limit fails only if the leader is gone already.
         let _ = Pid::from_raw(self.leader)
             .map(|leader| prlimit(Some(leader), Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }));
     }

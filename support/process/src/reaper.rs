@@ -27,7 +27,7 @@ pub(crate) fn fork(socket: RawFd, detached: bool) -> io::Result<()> {
         let (mut set, mut former) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut set);
         libc::sigprocmask(libc::SIG_SETMASK, &set, &mut former);
-        // Where it is ignored, children leave no status.
+        // While SIGCHLD is ignored, children leave no status, so its default action is restored.
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         libc::sigemptyset(&mut set);
         libc::sigaddset(&mut set, libc::SIGCHLD);
@@ -35,7 +35,7 @@ pub(crate) fn fork(socket: RawFd, detached: bool) -> io::Result<()> {
         (child_ended, former, checked(libc::fork())?)
     };
     if let Some(leader) = Pid::from_raw(forked) {
-        // SAFETY: the owner's copy of it stays open in this process, which never returns.
+        // SAFETY: the owner's copy of the socket stays open in this process, which never returns.
         serve(leader, detached, unsafe { BorrowedFd::borrow_raw(socket) }, child_ended.as_fd());
     }
     if detached {
@@ -52,12 +52,12 @@ fn checked(result: c_int) -> io::Result<c_int> {
 }
 
 fn serve(leader: Pid, detached: bool, socket: BorrowedFd<'_>, child_ended: BorrowedFd<'_>) -> ! {
-    // In a group of its own, it outlives a SIGKILL to the owner's whole group.
+    // In a group of its own, the reaper outlives a SIGKILL to the owner's whole group.
     let _ = process::setpgid(None, None);
     let _ = rustix::thread::set_name(c"ringlab-reaper");
     for_each_number_in(c"/proc/self/fd", |folder, _, descriptor| {
         if ![folder, socket, child_ended].iter().any(|kept| kept.as_raw_fd() == descriptor) {
-            // SAFETY: whatever owns it is never used or dropped in this process.
+            // SAFETY: whatever owns the descriptor is never used or dropped in this process.
             unsafe { rustix::io::close(descriptor) };
         }
     });
@@ -85,7 +85,7 @@ fn serve(leader: Pid, detached: bool, socket: BorrowedFd<'_>, child_ended: Borro
             // Until the leader is reaped, its number and its group's cannot be anyone else's.
             if running {
                 let target = if detached { -leader.as_raw_pid() } else { leader.as_raw_pid() };
-                // SAFETY: it takes no pointer.
+                // SAFETY: `kill` takes no pointer.
                 unsafe { libc::kill(target, buffer[0].into()) };
             }
         }
@@ -96,7 +96,7 @@ fn serve(leader: Pid, detached: bool, socket: BorrowedFd<'_>, child_ended: Borro
 fn reap(options: WaitOptions) -> Option<(Pid, c_int)> {
     match process::wait(options) {
         Ok(ended) => ended.map(|(child, status)| (child, status.as_raw())),
-        // SAFETY: it ends the process without running the owner's exit handlers.
+        // SAFETY: `_exit` ends the process without running the owner's exit handlers.
         Err(_) => unsafe { libc::_exit(0) },
     }
 }

@@ -19,14 +19,14 @@ pub struct Signals(UnixStream);
 
 /// One signal that was caught.
 pub struct Caught {
-    /// Its number.
+    /// The signal's number.
     pub number: c_int,
     /// Whether the terminal sent it, and so has sent it to its whole foreground group.
     pub from_terminal: bool,
 }
 
 impl Signals {
-    /// Starts to catch them. Under `nohup`, SIGHUP stays ignored.
+    /// Starts to catch the signals. Under `nohup`, SIGHUP stays ignored.
     pub fn catch() -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
         reader.set_nonblocking(true)?;

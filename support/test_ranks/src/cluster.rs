@@ -19,14 +19,14 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// The grace that follows from that timeout.
 pub const GRACE: Duration = SECOND;
-/// A story that takes more steps is spinning.
+/// A test that takes more steps is spinning.
 const STEPS_MAX: u32 = 100_000;
 
 /// Processes that have not started.
 pub struct Cluster {
-    /// Their lab.
+    /// The lab that the processes run in.
     pub lab: Lab,
-    /// Their operating systems, by rank.
+    /// The processes' operating systems, by rank.
     pub systems: Vec<FakeOs>,
     /// The rank whose process makes the unique id.
     pub id_maker: usize,
@@ -36,23 +36,23 @@ pub struct Cluster {
 
 /// One process of a running cluster.
 pub struct Rank {
-    /// Its rank.
+    /// The process's rank.
     pub rank: usize,
     /// The number of ranks.
     pub ranks: usize,
     /// The unique id.
     pub id: UniqueId,
-    /// Its platform.
+    /// The rank's platform.
     pub platform: Platform,
-    /// Its process.
+    /// The rank's process.
     pub process: Process,
-    /// The flag of its communicator.
+    /// The abort flag of the rank's communicator.
     pub abort: AbortFlag,
-    /// When its story ended.
+    /// When the rank's test body returned.
     end: Cell<Duration>,
 }
 
-/// How one rank's story ended, and when.
+/// What one rank's test body returned, and when.
 pub type Ending<T> = Option<(T, Duration)>;
 
 /// The default machine, with one GPU and one NIC.
@@ -80,7 +80,7 @@ impl Cluster {
 
     /// As [`Self::new`], under a seed.
     pub fn seeded(nodes: &[usize], seed: u64) -> Self {
-        // Making a machine's files takes far longer than most stories.
+        // Making a machine's files takes far longer than most tests.
         static SHARED: LazyLock<Arc<Machine>> = LazyLock::new(|| Arc::new(small_machine()));
         Self::on(SHARED.clone(), nodes, seed)
     }
@@ -120,10 +120,10 @@ impl Cluster {
         self.systems[rank].diagnostics()
     }
 
-    /// Tells each rank's story, and checks that nothing hung, leaked or broke a contract. A rank that was stopped has
+    /// Runs `body` on each rank, and checks that nothing hung, leaked or broke a contract. A rank that was stopped has
     /// no ending.
     #[track_caller]
-    pub fn timed<T>(&self, story: impl AsyncFn(&Rank) -> T) -> Vec<Ending<T>> {
+    pub fn timed<T>(&self, body: impl AsyncFn(&Rank) -> T) -> Vec<Ending<T>> {
         let platforms: Vec<_> = self.systems.iter().map(&self.assemble).collect();
         let (id, root) = polled::unique_id(&platforms[self.id_maker]).unwrap();
         let rank = |(rank, platform)| {
@@ -133,12 +133,12 @@ impl Cluster {
         let ranks: Vec<Rank> = platforms.into_iter().enumerate().map(rank).collect();
         let mut executor = Executor::new(&self.lab);
         root.map(|root| executor.spawn(&ranks[self.id_maker].process, root.serve()));
-        let tell = async |rank: &Rank| {
-            let value = story(rank).await;
+        let run_body = async |rank: &Rank| {
+            let value = body(rank).await;
             rank.end.set(rank.process.now());
             value
         };
-        let outputs: Vec<_> = ranks.iter().map(|rank| executor.spawn(&rank.process, tell(rank))).collect();
+        let outputs: Vec<_> = ranks.iter().map(|rank| executor.spawn(&rank.process, run_body(rank))).collect();
         let mut steps = 0..STEPS_MAX;
         assert_eq!(executor.run_until(|| steps.next().is_none()), Stop::Finished);
         assert!(executor.is_finished(), "a rank is spinning");
@@ -153,8 +153,8 @@ impl Cluster {
 
     /// What the ranks that were not stopped end with.
     #[track_caller]
-    pub fn run<T>(&self, story: impl AsyncFn(&Rank) -> T) -> Vec<T> {
-        self.timed(story).into_iter().flatten().map(|(value, _)| value).collect()
+    pub fn run<T>(&self, body: impl AsyncFn(&Rank) -> T) -> Vec<T> {
+        self.timed(body).into_iter().flatten().map(|(value, _)| value).collect()
     }
 
     /// Runs `work` between init and a barrier, and ends as a program would.
@@ -198,12 +198,12 @@ impl Rank {
         result
     }
 
-    /// Does something else for a while, as the communicator's thread stands by.
+    /// Sleeps for `span`, while the member is serviced as the communicator's thread would.
     pub async fn idle(&self, member: &mut Member, span: Duration) {
         beside(member, sleep(&self.process, span)).await;
     }
 
-    /// Freezes or dies on the spot.
+    /// Freezes or kills the rank's process at once.
     pub async fn stop(&self, status: Status) {
         self.process.stop(status);
         std::future::pending().await
@@ -227,7 +227,7 @@ impl Rank {
     }
 }
 
-/// Serves a member that is in no call while something else goes on.
+/// Runs `work`, and meanwhile services a member that is in no call.
 pub async fn beside<T>(member: &mut Member, work: impl Future<Output = T>) -> T {
     let service = poll_fn(|_| {
         member.service();

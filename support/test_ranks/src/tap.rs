@@ -1,4 +1,4 @@
-//! Sockets on which a test sees each poll, and can put other words in a rank's mouth.
+//! Sockets on which a test sees each poll, and can replace the bytes that a rank sends.
 
 use std::io::{self, IoSlice};
 use std::net::IpAddr;

@@ -11,7 +11,7 @@ pub struct KnownBug<'a, T> {
     pub ticket: &'a str,
     /// The wrong result that the code gives today.
     pub today: T,
-    /// The result that it ought to give.
+    /// The result that the code ought to give.
     pub right: T,
 }
 

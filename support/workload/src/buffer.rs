@@ -11,31 +11,31 @@ pub struct GpuBuffer {
 }
 
 impl GpuBuffer {
-    /// Its contents are unspecified.
+    /// Allocates a buffer, whose contents are unspecified.
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
         let (device, pinned) = (gpu.allocate(bytes.max(1), Placement::Ordinary)?, gpu.allocate_pinned(bytes.max(1))?);
         Ok(Self { gpu: gpu.clone(), device, pinned })
     }
 
-    /// Where it starts on the GPU.
+    /// The buffer's address on the GPU.
     pub fn address(&self) -> DeviceAddress {
         self.device.address()
     }
 
-    /// Writes its first bytes, after the stream's work so far, and waits for that.
+    /// Writes the start of the buffer after the stream's earlier work, and waits for the copy.
     ///
     /// # Panics
-    /// If they do not fit.
+    /// If `bytes` does not fit in the buffer.
     pub fn write(&mut self, stream: &OwnedStream, bytes: &[u8]) -> Result<()> {
         // SAFETY: every copy of the pinned memory has been waited for.
         (unsafe { self.pinned.bytes().as_mut() })[..bytes.len()].copy_from_slice(bytes);
         self.copy(stream, self.address(), self.pinned.address(), bytes.len())
     }
 
-    /// Reads its first bytes, after the stream's work so far.
+    /// Reads the start of the buffer, after the stream's earlier work.
     ///
     /// # Panics
-    /// If it has fewer.
+    /// If the buffer is smaller than `bytes`.
     pub fn read(&mut self, stream: &OwnedStream, bytes: usize) -> Result<&[u8]> {
         assert!(bytes <= self.device.size_bytes(), "the buffer has fewer than {bytes} bytes");
         self.copy(stream, self.pinned.address(), self.address(), bytes)?;

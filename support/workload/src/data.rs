@@ -6,7 +6,7 @@
 use ringlab_comm::{Collective, DataType, ReduceOp, Spec};
 
 const PERIOD: usize = 1021;
-/// What an output holds before the collective. It is no result of any type.
+/// The byte that fills an output before the collective. No correct result of any type consists of it.
 pub const POISON: u8 = 0xee;
 
 /// One collective. The factor of a pre-multiplied sum must be a small power of two, the same on all ranks.
@@ -14,7 +14,7 @@ pub const POISON: u8 = 0xee;
 pub struct Data {
     /// What all ranks call.
     pub spec: Spec,
-    /// How many there are.
+    /// The number of ranks.
     pub ranks: usize,
 }
 
@@ -45,7 +45,8 @@ impl Data {
         let Spec { collective, count, datatype, root, .. } = self.spec;
         let size = datatype.size_bytes();
         let wrong_in = |(index, block): (usize, &[u8])| {
-            // Whose input it is (or the reduction of all), and from which block of it.
+            // The rank whose input this block must equal (`None` for the reduction of all), and the block of that
+            // input.
             let (source, source_block) = match collective {
                 Collective::AllReduce | Collective::Reduce => (None, 0),
                 Collective::ReduceScatter => (None, rank),

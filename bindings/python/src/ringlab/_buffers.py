@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ringlab.bindings import DataType
 
-# A plain float8 code means the format of the process's GPU. An array knows its own, and these bits name it.
+# A plain float8 code means the format of the process's GPU. These bits name an array's own format instead.
 _OCP, _FNUZ = 0x100, 0x200
 
 #: Element types by the names that NumPy, ml_dtypes and torch give them.
@@ -48,7 +48,7 @@ class Buffer(NamedTuple):
 
 def describe(array: Any, role: str, *, writable: bool) -> Buffer:
     """Describes a NumPy array, a torch tensor on the CPU, or anything with the buffer protocol."""
-    describer: Callable[[Any, str], _Facts]
+    describer: Callable[[Any, str], _Description]
     if hasattr(array, "__array_interface__") and hasattr(array, "flags"):
         describer = _numpy
     elif hasattr(array, "data_ptr"):
@@ -64,7 +64,7 @@ def describe(array: Any, role: str, *, writable: bool) -> Buffer:
     return Buffer(address, items, datatype, type_name, items, owner)
 
 
-_Facts = tuple[int, int, int, str, bool, object]
+_Description = tuple[int, int, int, str, bool, object]
 
 
 def _need_contiguous(contiguous: bool, role: str) -> None:
@@ -77,7 +77,7 @@ def _need_plain(holds_objects: bool, role: str) -> None:
         raise TypeError(f"{role} holds Python objects, which mean nothing in another process")
 
 
-def _numpy(array: Any, role: str) -> _Facts:
+def _numpy(array: Any, role: str) -> _Description:
     dtype = array.dtype
     _need_contiguous(array.flags.c_contiguous, role)
     _need_plain(dtype.hasobject, role)
@@ -86,14 +86,14 @@ def _numpy(array: Any, role: str) -> _Facts:
     return address, array.nbytes, dtype.itemsize, name, read_only, array
 
 
-def _torch(tensor: Any, role: str) -> _Facts:
+def _torch(tensor: Any, role: str) -> _Description:
     if not tensor.is_cpu:
         raise ValueError(f"{role} is on {tensor.device}, and only host memory is taken")
     _need_contiguous(tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()), role)
     return tensor.data_ptr(), tensor.nbytes, tensor.itemsize, str(tensor.dtype).removeprefix("torch."), False, tensor
 
 
-def _exported(array: Any, role: str) -> _Facts:
+def _exported(array: Any, role: str) -> _Description:
     try:
         view = memoryview(array)
     except TypeError:

@@ -54,7 +54,7 @@ class Communicator:
 
     def __init__(self, unique_id: bytes | UniqueId, rank: int, size: int, *, local_rank: int | None = None) -> None:
         """Joins, and returns once all ranks have. With `local_rank`, it first selects that GPU if there are any."""
-        rank, size, meeting = _int32("rank", rank), _int32("size", size), UniqueId.from_buffer(unique_id)
+        rank, size, comm_id = _int32("rank", rank), _int32("size", size), UniqueId.from_buffer(unique_id)
         library = ringlab_library()
 
         def select() -> int | None:
@@ -63,7 +63,7 @@ class Communicator:
         def join() -> int:
             select()  # Each thread has its own current device.
             made = ctypes.c_void_p()
-            library.ncclCommInitRank(made, size, meeting, rank)
+            library.ncclCommInitRank(made, size, comm_id, rank)
             return made.value or 0
 
         device = select()
@@ -75,7 +75,7 @@ class Communicator:
         self._library.ncclCommUserRank(handle, rank)
         self._library.ncclCommCount(handle, size)
         self.rank, self.size, self.device = rank.value, size.value, device
-        # Whichever thread pops it ends the communicator.
+        # Whichever thread pops the handle ends the communicator.
         self._handle = [Comm(handle)]
         live.add(self)
 
@@ -101,7 +101,7 @@ class Communicator:
 
     @property
     def closed(self) -> bool:
-        """Whether it was closed or aborted."""
+        """Whether the communicator was closed or aborted."""
         return not self._handle
 
     def check(self) -> None:
@@ -241,7 +241,7 @@ class Communicator:
 
 
 def _int32(name: str, value: int) -> int:
-    # ctypes would drop the high bits without a word.
+    # ctypes would drop the high bits silently.
     if not -(2**31) <= operator.index(value) < 2**31:
         raise ValueError(f"{name} is {value}, which does not fit 32 bits")
     return operator.index(value)

@@ -25,16 +25,16 @@ class _Wait:
 class _Watcher:
     def __init__(self) -> None:
         self.wait: _Wait | None = None
-        #: The descriptor that ours last displaced, such as an event loop's. It must still learn of each signal.
+        #: The previous wake-up descriptor, such as an event loop's. Each signal is forwarded to it.
         self.displaced = -1
-        self.ear, self.bell = os.pipe()
-        os.set_blocking(self.bell, False)
+        self.read_fd, self.write_fd = os.pipe()
+        os.set_blocking(self.write_fd, False)
         threading.Thread(target=self._watch, name="ringlab-interrupt", daemon=True).start()
 
     def _watch(self) -> None:
-        while numbers := os.read(self.ear, 64):
-            # Ours displaces itself if an interrupt once came between installing it and the call.
-            if self.displaced not in (-1, self.bell):
+        while numbers := os.read(self.read_fd, 64):
+            # The previous descriptor is our own if an interrupt came between installing it and the call.
+            if self.displaced not in (-1, self.write_fd):
                 with contextlib.suppress(OSError):
                     os.write(self.displaced, numbers)
             if (wait := self.wait) is not None:
@@ -61,7 +61,7 @@ def abortable(abort: Callable[[], None], function: Callable[..., _T], *arguments
     if threading.get_ident() != threading.main_thread().ident:
         return function(*arguments)
     watcher = _watcher = _watcher or _Watcher()
-    displaced = watcher.displaced = signal.set_wakeup_fd(watcher.bell)
+    displaced = watcher.displaced = signal.set_wakeup_fd(watcher.write_fd)
     try:
         watcher.wait = _Wait(abort)
         return function(*arguments)

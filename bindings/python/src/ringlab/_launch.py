@@ -84,7 +84,7 @@ _SLURM = _Launcher(
     hosts=("SLURM_STEP_NUM_NODES", "SLURM_NNODES"),
     job=("SLURM_JOB_ID", "SLURM_STEP_ID"),
 )
-#: From the inside out, as they are usually nested.
+#: The launchers in their usual nesting order, innermost first.
 _LAUNCHERS = (_TORCHRUN, _OPEN_MPI, _MPICH, _SLURM)
 
 
@@ -105,7 +105,7 @@ def detect_launch(environment: Environment | None = None, ancestors: Iterable[En
 
 
 def announce(launch: Launch) -> None:
-    """Logs which variables were used, and prints it too if `NCCL_DEBUG` asks for such news."""
+    """Logs which variables were used, and prints it too if `NCCL_DEBUG` is INFO or TRACE."""
     logging.getLogger("ringlab").info("%s", launch)
     if os.environ.get("NCCL_DEBUG", "").strip().upper() in ("INFO", "TRACE"):
         sys.stderr.write(f"ringlab INFO {launch}\n")
@@ -117,7 +117,7 @@ def _ancestors() -> Iterator[Environment]:
         try:
             entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
             pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-        except OSError:  # Another user's, as a scheduler's daemon is.
+        except OSError:  # The process belongs to another user, as a scheduler's daemon does.
             return
         yield dict(entry.partition("=")[::2] for entry in entries)
 

@@ -9,7 +9,7 @@ from ringlab import _communicator
 from ringlab._communicator import Communicator
 from ringlab.bindings import NCCLError
 
-#: How long a rank in trouble lets the others finish what they have begun, before it aborts its communicators.
+#: How long a rank that failed or skipped lets the others finish their calls, before it aborts its communicators.
 _GRACE_SECONDS = 1.0
 
 
@@ -18,26 +18,27 @@ class OutOfStep(RuntimeError):
 
 
 class Lockstep:
-    """Meetings of all ranks, over a communicator of their own that tests cannot break."""
+    """Synchronises all ranks, over a separate communicator that tests cannot break."""
 
     def __init__(self, world: Communicator, patience_seconds: float) -> None:
         self._world = world
         self._patience_seconds = patience_seconds
         self._control = _duplicate(world)
-        #: Whether some rank came to the latest meeting with a world that had failed or was closed.
+        #: Whether some rank reached the latest `meet` with a world that had failed or was closed.
         self.any_world_broken = False
 
-    def meet(self, place: str, news: Any, *, troubled: bool) -> list[Any]:
-        """Gives every rank's news once all have reached `place`.
+    def meet(self, place: str, payload: Any, *, may_block_others: bool) -> list[Any]:
+        """Gives every rank's payload once all have reached `place`.
 
-        Others may be waiting for a `troubled` rank in a collective that it will never call, so it frees them.
+        With `may_block_others`, other ranks may be waiting in a collective that this rank will never call, so this
+        rank aborts its communicators after a grace period.
         """
         met = threading.Event()
-        rescuer = threading.Thread(target=self._rescue, args=(met,), name="ringlab-rescue", daemon=True)
-        if troubled:
-            rescuer.start()
+        unblocker = threading.Thread(target=self._unblock_others, args=(met,), name="ringlab-rescue", daemon=True)
+        if may_block_others:
+            unblocker.start()
         try:
-            answers = self._exchange([place, _is_broken(self._world), news])
+            answers = self._exchange([place, _is_broken(self._world), payload])
         except NCCLError as error:
             if self._control.closed:
                 waited = f"--ringlab-patience={self._patience_seconds:g} s"
@@ -45,13 +46,13 @@ class Lockstep:
             raise OutOfStep(f"a rank was lost before {place}: {error}") from None
         finally:
             met.set()
-            if troubled:
-                rescuer.join()
+            if may_block_others:
+                unblocker.join()
         for rank, (their_place, _, _) in enumerate(answers):
             if their_place != place:
                 raise OutOfStep(f"rank {rank} is at {their_place}, but rank {self._world.rank} is at {place}")
         self.any_world_broken = any(broken for _, broken, _ in answers)
-        return [news for _, _, news in answers]
+        return [payload for _, _, payload in answers]
 
     def renew_world(self) -> None:
         """Replaces the world's connections, in the same object, as fixtures hold on to it. All ranks call it."""
@@ -64,7 +65,7 @@ class Lockstep:
         self._world._adopt(fresh.handle, fresh.device)
 
     def close(self) -> None:
-        """Leaves."""
+        """Closes the control communicator."""
         self._control.close()
 
     def _exchange(self, value: Any) -> list[Any]:
@@ -76,7 +77,7 @@ class Lockstep:
         self._control.all_gather(mine.ljust(width), everyone)
         return [json.loads(everyone[rank * width : (rank + 1) * width]) for rank in range(size)]
 
-    def _rescue(self, met: threading.Event) -> None:
+    def _unblock_others(self, met: threading.Event) -> None:
         if met.wait(min(_GRACE_SECONDS, self._patience_seconds)):
             return
         for communicator in _communicator.live - {self._control}:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ringlab._communicator import Communicator, unique_id
-from ringlab._handout import handout
 from ringlab._launch import Launch, LaunchError, announce, detect_launch
+from ringlab._local_broadcast import local_broadcast
 
 _world: Communicator | None = None
 #: Whether `init_with_torch` made torch's default group, which its finaliser then destroys.
@@ -39,8 +39,8 @@ def init() -> Communicator:
             f"{launch} is in a job of several hosts: set NCCL_COMM_ID=HOST:PORT (rank 0's) and RINGLAB_SECRET on "
             "every rank, or use init_with_mpi or init_with_torch"
         )
-    with handout(launch, unique_id) as meeting:
-        return _join(meeting, launch.rank, launch.size, launch)
+    with local_broadcast(launch, unique_id) as comm_id:
+        return _join(comm_id, launch.rank, launch.size, launch)
 
 
 def init_with_mpi(mpi_comm: Any = None) -> Communicator:
@@ -101,7 +101,7 @@ def finalize_with_mpi() -> None:
 
 
 def finalize_with_torch() -> None:
-    """Undoes `init_with_torch`, and destroys torch's default group if that made it."""
+    """Undoes `init_with_torch`, and destroys torch's default group if `init_with_torch` made it."""
     global _owns_torch_group
     try:
         finalize()
@@ -122,9 +122,9 @@ def _begin() -> Launch:
     return launch
 
 
-def _join(meeting: bytes, rank: int, size: int, launch: Launch) -> Communicator:
+def _join(comm_id: bytes, rank: int, size: int, launch: Launch) -> Communicator:
     global _world
-    _world = Communicator(meeting, rank, size, local_rank=launch.local_rank)
+    _world = Communicator(comm_id, rank, size, local_rank=launch.local_rank)
     return _world
 
 
@@ -165,7 +165,8 @@ def _start_torch(launch: Launch, backend: str | None, init_method: str | None) -
     # Left to itself, torch would need a port agreed beforehand, and would listen on it on every interface.
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0))) if launch.rank == 0 else None
-        port = stack.enter_context(handout(launch, lambda: b"%d" % listener.getsockname()[1] if listener else b""))
+        shared_port = local_broadcast(launch, lambda: b"%d" % listener.getsockname()[1] if listener else b"")
+        port = stack.enter_context(shared_port)
         descriptor = listener.detach() if listener else None
         store = dist.TCPStore("127.0.0.1", int(port), launch.size, launch.rank == 0, master_listen_fd=descriptor)
     dist.init_process_group(backend, store=store, **place)

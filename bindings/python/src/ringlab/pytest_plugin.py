@@ -147,7 +147,7 @@ class _Run:
         report: pytest.TestReport = (yield).get_result()
         if item.nodeid in self._not_everywhere:
             return
-        # An error from the library may only be the echo of what happened on another rank.
+        # An error from the library may only be an echo: the result of a failure or skip on another rank.
         echo = report.failed and call.excinfo is not None and call.excinfo.errisinstance(ringlab.NCCLError)
         place = f"the {report.when} of {item.nodeid}"
         answers = self._meet(place, ["echo" if echo else report.outcome, _reason(report, call)], not report.passed)
@@ -184,11 +184,11 @@ class _Run:
         if self._failure:
             terminalreporter.write_line(f"ringlab: {self._failure}", red=True)
 
-    def _meet(self, place: str, news: Any, troubled: bool) -> list[Any] | None:
+    def _meet(self, place: str, payload: Any, may_block_others: bool) -> list[Any] | None:
         if self._lockstep is None:
             return None
         try:
-            return self._lockstep.meet(place, news, troubled=troubled)
+            return self._lockstep.meet(place, payload, may_block_others=may_block_others)
         except OutOfStep as error:
             self._give_up(error)
             return None

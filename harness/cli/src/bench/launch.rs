@@ -1,24 +1,24 @@
-//! Starts a benchmark's processes, which are this program again, and listens to them.
+//! Starts a benchmark's processes, which are this program again, and reads their messages.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::rank::Note;
+use super::rank::RankMessage;
 use super::report::Report;
 use super::{Args, Device, Transport};
 
 /// After a rank has failed, the others get this long to say what they saw.
-const LAST_WORDS_TIME: Duration = Duration::from_secs(3);
+const FAILURE_REPORT_TIME: Duration = Duration::from_secs(3);
 
-/// Ends the processes that are still there.
+/// The rank processes. Dropping this value kills those that still run.
 struct Ranks(Vec<Child>);
 
 impl Drop for Ranks {
     fn drop(&mut self) {
         for child in &mut self.0 {
-            // Either fails only if the process has been waited for already.
+            // `kill` and `wait` fail only if the process has been waited for already.
             let _ = child.kill().and_then(|()| child.wait());
         }
     }
@@ -32,29 +32,29 @@ pub(super) fn run(args: &Args, report: &mut Report<'_>) -> io::Result<()> {
         let (lines, sender) = (BufReader::new(child.stdout.take().expect("it is piped")).lines(), sender.clone());
         ranks.0.push(child);
         std::thread::Builder::new().spawn(move || {
-            // A plugin may print what it likes.
-            let notes = lines.map_while(Result::ok).filter_map(|line| serde_json::from_str::<Note>(&line).ok());
+            // Lines that are not messages are ignored, because a plugin may print anything.
+            let notes = lines.map_while(Result::ok).filter_map(|line| serde_json::from_str::<RankMessage>(&line).ok());
             notes.map(Some).chain([None]).try_for_each(|note| sender.send((rank, note))).ok()
         })?;
     }
     drop(sender);
 
-    let mut patience = Duration::MAX;
-    while let Ok((rank, note)) = notes.recv_timeout(patience) {
+    let mut timeout = Duration::MAX;
+    while let Ok((rank, note)) = notes.recv_timeout(timeout) {
         match note {
-            // A rank that cannot be told has died, which its status will say.
-            Some(Note::Id(id)) => {
+            // A failed write means that the rank has died, which its exit status will report.
+            Some(RankMessage::Id(id)) => {
                 ranks.0.iter_mut().filter_map(|child| child.stdin.take()).for_each(|mut pipe| drop(pipe.write_all(&id)))
             }
-            Some(Note::Start { net, gpu }) => report.start(net, gpu),
-            Some(Note::Row(row)) => report.add(row),
-            Some(Note::Failed(message)) => report.fail(rank, message),
+            Some(RankMessage::Start { net, gpu }) => report.start(net, gpu),
+            Some(RankMessage::Row(row)) => report.add(row),
+            Some(RankMessage::Failed(message)) => report.fail(rank, message),
             None => {
                 let status = ranks.0[rank].wait()?;
                 if !status.success() {
                     report.fail(rank, format!("rank {rank} ended with {status}"));
                     ranks.0.iter_mut().for_each(|child| child.stdin = None);
-                    patience = LAST_WORDS_TIME;
+                    timeout = FAILURE_REPORT_TIME;
                 }
             }
         }
@@ -69,7 +69,8 @@ fn command(args: &Args, rank: usize) -> io::Result<Command> {
     words.insert(after_bench, format!("--as-rank={rank}").into());
     command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped());
     command.env("NCCL_SOCKET_IFNAME", "=lo").env("NCCL_COMM_ID", "").env("RANK", rank.to_string());
-    // A plugin that does not start leaves the data to sockets, and whoever came to time it must hear of that.
+    // If a plugin fails to start, the data falls back to sockets. The user who is timing the plugin must see that
+    // warning.
     if std::env::var_os("NCCL_NET_PLUGIN").is_some() && std::env::var_os("NCCL_DEBUG").is_none() {
         command.env("NCCL_DEBUG", "WARN");
     }

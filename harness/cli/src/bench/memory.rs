@@ -33,7 +33,7 @@ impl Memory {
         self.input.len().max(self.output.len())
     }
 
-    /// Fills the output with what is no result.
+    /// Fills the output with poison.
     pub(super) fn poison(&mut self) -> Result<()> {
         self.output.fill(POISON);
         self.on_gpu.as_mut().map_or(Ok(()), |(stream, [_, output])| output.write(stream, &self.output))
@@ -46,7 +46,7 @@ impl Memory {
         }
     }
 
-    /// Makes a call so many times, and returns once the last has run.
+    /// Makes the call `calls` times, and returns once the last has run.
     pub(super) fn repeat(&mut self, communicator: &Communicator, spec: Spec, calls: usize) -> Result<()> {
         let Some((stream, [input, output])) = &self.on_gpu else {
             let operations = [Operation::collective(spec, Buffers::separate(&self.input, &mut self.output))];

@@ -24,7 +24,7 @@ const SAMPLES_MAX: usize = 1001;
 
 /// A line that a rank writes to the launcher.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Note {
+pub(super) enum RankMessage {
     Id(Vec<u8>),
     Start { net: String, gpu: Option<String> },
     Row(Row),
@@ -40,14 +40,14 @@ pub(super) struct Row {
     pub(super) count: usize,
     pub(super) buffer_bytes: usize,
     pub(super) time_us: f64,
-    /// Elements, over all ranks.
+    /// The number of wrong elements, summed over all ranks.
     pub(super) wrong: u64,
 }
 
 pub(super) fn main(args: &Args, rank: usize, sizes: &[usize]) -> ExitCode {
     let Err(error) = run(args, rank, sizes) else { return ExitCode::SUCCESS };
-    // If the launcher is gone, so is anyone who could be told.
-    let _ = tell(&Note::Failed(error.to_string()));
+    // If the launcher is gone, there is nowhere to report the error.
+    let _ = send_to_launcher(&RankMessage::Failed(error.to_string()));
     ExitCode::FAILURE
 }
 
@@ -57,20 +57,20 @@ fn run(args: &Args, rank: usize, sizes: &[usize]) -> Result<(), Box<dyn Error>> 
     let gpu = (args.device == Device::Gpu).then(|| gpu_of(&platform, rank)).transpose()?;
     let platform = gpu.iter().fold(platform, |platform, gpu| platform.on_device(gpu.index().0));
     if rank == 0 {
-        tell(&Note::Id(Communicator::unique_id(&platform)?.to_bytes().into()))?;
+        send_to_launcher(&RankMessage::Id(Communicator::unique_id(&platform)?.to_bytes().into()))?;
     }
     let mut id = [0; UniqueId::BYTES];
     std::io::stdin().read_exact(&mut id).map_err(|_| "rank 0 made no unique id")?;
     let communicator = Communicator::init(&platform, &UniqueId::from_bytes(id), rank, args.ranks())?;
-    let report = |note| if rank == 0 { tell(&note) } else { Ok(()) };
-    report(Note::Start { net: communicator.net_name()?, gpu: gpu.as_ref().map(|gpu| gpu.info().name.clone()) })?;
+    let report = |note| if rank == 0 { send_to_launcher(&note) } else { Ok(()) };
+    report(RankMessage::Start { net: communicator.net_name()?, gpu: gpu.as_ref().map(|gpu| gpu.info().name.clone()) })?;
     for &bytes in sizes {
-        report(Note::Row(measure(args, &communicator, gpu.as_ref(), rank, bytes)?))?;
+        report(RankMessage::Row(measure(args, &communicator, gpu.as_ref(), rank, bytes)?))?;
     }
     Ok(communicator.destroy()?)
 }
 
-fn tell(note: &Note) -> std::io::Result<()> {
+fn send_to_launcher(note: &RankMessage) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{}", serde_json::to_string(note)?)
 }
 

@@ -45,12 +45,12 @@ impl<'a> Report<'a> {
         self.rows.push(row);
     }
 
-    /// A rank's first word on its failure is the one that says why.
+    /// Records a rank's failure. Only its first message is kept, because that one gives the cause.
     pub(super) fn fail(&mut self, rank: usize, message: String) {
         self.errors.entry(rank).or_insert(message);
     }
 
-    /// Says whether all was well.
+    /// Prints the final result, and returns whether the benchmark succeeded.
     pub(super) fn finish(self) -> bool {
         let wrong: u64 = self.rows.iter().map(|row| row.wrong).sum();
         let ok = self.errors.is_empty() && wrong == 0;
@@ -76,7 +76,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// What nccl-tests multiplies by, so that figures for different numbers of ranks can be compared.
+    /// The bus bandwidth factor of nccl-tests, which makes figures for different numbers of ranks comparable.
     fn bus_factor(&self) -> f64 {
         let others_share = 1.0 - 1.0 / f64::from(self.args.ranks);
         match self.args.collective {

@@ -14,7 +14,7 @@ use ringlab_fake_machine::{Fault, Lab};
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_process::Signals;
 use ringlab_run::{
-    Job, Rendezvous, Report, Sinks, Stage, keep_on_loopback, nvidia_gpus, undefined_nccl_symbol, use_libraries,
+    FakeMachine, Job, Rendezvous, Report, Sinks, keep_on_loopback, nvidia_gpus, undefined_nccl_symbol, use_libraries,
 };
 use ringlab_topo::{Seams, Topology};
 
@@ -30,27 +30,31 @@ type Ran = Result<(Report, Findings), ringlab_run::Error>;
 pub(super) struct Launcher<'a> {
     pub(super) args: &'a Args,
     libraries: PathBuf,
-    stage: Option<Stage>,
+    fake_machine: Option<FakeMachine>,
     rendezvous: Option<Rendezvous>,
     signals: Signals,
 }
 
 impl<'a> Launcher<'a> {
-    /// The process must still have one thread.
+    /// Prepares the launch. The process must still have one thread, because it may enter a mount namespace.
     pub(super) fn new(args: &'a Args) -> Result<Self, Box<dyn Error>> {
         let (machine, folders) = (args.fake.machine()?, crate::libs::unpack(args.nccl)?);
-        // Before there is a temporary folder that a signal would leave behind.
+        // Signals are caught before any temporary folder exists, because an uncaught signal would leave the folder
+        // behind.
         let signals = Signals::catch().map_err(|error| format!("cannot catch signals: {error}"))?;
-        let set_up =
-            |machine| Stage::set_up(machine, &folders.root, &folders.release, args.fake.files.unwrap_or_default());
-        let stage = machine.map(set_up).transpose()?;
-        stage.iter().flat_map(Stage::gaps).for_each(say);
-        let rendezvous = args.ranks.map(|ranks| rendezvous(ranks.into(), visible_gpus(stage.as_ref()))).transpose()?;
-        Ok(Self { args, libraries: folders.collectives, stage, rendezvous, signals })
+        let set_up = |machine| {
+            FakeMachine::set_up(machine, &folders.root, &folders.release, args.fake.files.unwrap_or_default())
+        };
+        let fake_machine = machine.map(set_up).transpose()?;
+        fake_machine.iter().flat_map(FakeMachine::gaps).for_each(say);
+        let rendezvous =
+            args.ranks.map(|ranks| rendezvous(ranks.into(), visible_gpus(fake_machine.as_ref()))).transpose()?;
+        Ok(Self { args, libraries: folders.collectives, fake_machine, rendezvous, signals })
     }
 
-    /// Runs the program with the user's input and output. Standard output may have to be kept free for a report.
-    pub(super) fn run_in_view(
+    /// Runs the program with the user's input and output. With `spares_output`, its standard output goes to standard
+    /// error, to keep standard output free for a report.
+    pub(super) fn run_in_foreground(
         &self,
         faults: &[Fault],
         spares_output: bool,
@@ -75,7 +79,7 @@ impl<'a> Launcher<'a> {
         Ok(self.run(job.sparing_descendants(output?), faults, self.args.timeout.map(|timeout| timeout.0))?)
     }
 
-    /// Says so if the program failed for want of a function that the chosen release does not have.
+    /// Prints a hint if the program failed because the chosen NCCL release lacks a function.
     pub(super) fn explain_start(&self, job: &Report) {
         /// What the dynamic loader exits with.
         const NOT_LOADED: u8 = 127;
@@ -100,7 +104,7 @@ impl<'a> Launcher<'a> {
     }
 
     /// Runs the program with no input, and its output going to `sinks`.
-    pub(super) fn run_aside(&self, faults: &[Fault], sinks: Sinks<'_>, limit: Option<Duration>) -> Ran {
+    pub(super) fn run_captured(&self, faults: &[Fault], sinks: Sinks<'_>, limit: Option<Duration>) -> Ran {
         let mut commands = self.commands();
         commands[0].stdin(Stdio::null());
         self.run(Job::ranks(commands, sinks), faults, limit)
@@ -108,13 +112,13 @@ impl<'a> Launcher<'a> {
 
     fn run<'b>(&'b self, job: Job<'b>, faults: &[Fault], limit: Option<Duration>) -> Ran {
         let job = limit.into_iter().fold(job.grace(self.args.grace.0).passing(&self.signals), Job::time_limit);
-        match &self.stage {
-            Some(stage) => stage.audit(faults, || job.run()),
+        match &self.fake_machine {
+            Some(fake_machine) => fake_machine.audit(faults, || job.run()),
             None => Ok((job.run()?, Findings::default())),
         }
     }
 
-    /// One for each rank.
+    /// Builds one command for each rank.
     fn commands(&self) -> Vec<Command> {
         let command = |rank| {
             let mut command = Command::new(&self.args.program[0]);
@@ -122,7 +126,7 @@ impl<'a> Launcher<'a> {
             use_libraries(&mut command, &self.libraries, &[NCCL, RCCL]);
             // These loaders open a path, which no preloading changes.
             command.envs(["NCCL_LIBRARY", "VLLM_NCCL_SO_PATH"].map(|name| (name, self.libraries.join(NCCL))));
-            self.stage.iter().for_each(|stage| stage.admit(&mut command));
+            self.fake_machine.iter().for_each(|fake_machine| fake_machine.configure(&mut command));
             match &self.rendezvous {
                 None => keep_on_loopback(&mut command),
                 Some(rendezvous) => {
@@ -146,9 +150,9 @@ fn rendezvous(ranks: usize, gpus: usize) -> Result<Rendezvous, ringlab_run::Erro
     Rendezvous::new(ranks, gpus)
 }
 
-fn visible_gpus(stage: Option<&Stage>) -> usize {
-    if let Some(stage) = stage {
-        let process = Lab::new(stage.machine().clone(), 0).spawn(0);
+fn visible_gpus(fake_machine: Option<&FakeMachine>) -> usize {
+    if let Some(fake_machine) = fake_machine {
+        let process = Lab::new(fake_machine.machine().clone(), 0).spawn(0);
         return FakeRocm::new(&process, &*Os::real().environment).visible_gpus().len();
     }
     match nvidia_gpus(Path::new("/dev"), variable("CUDA_VISIBLE_DEVICES").as_deref()) {

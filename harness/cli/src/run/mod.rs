@@ -59,7 +59,7 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     if args.fake.sweep {
         return sweep::run(&launcher, &faults, json);
     }
-    let (job, findings) = launcher.run_in_view(&faults, json)?;
+    let (job, findings) = launcher.run_in_foreground(&faults, json)?;
     launcher.explain_start(&job);
     Ok(report::close(&job, &findings, args.fake.strict, json))
 }

@@ -9,25 +9,25 @@ use ringlab_fake_dropin::Findings;
 use ringlab_run::Report;
 use serde_json::json;
 
-/// As `timeout` has it.
+/// The exit status after a timeout, which is the same as that of `timeout`.
 const TIMED_OUT: u8 = 124;
-/// Of each kind of finding. `--json` gives them all.
+/// The most lines that are shown for each kind of finding. `--json` gives them all.
 const LINES_MAX: usize = 20;
 
-/// Writes a line of the launcher's own. If nobody reads it, there is nowhere else to say it.
+/// Writes a line of the launcher's own. A failed write is ignored, as there is nowhere to report it.
 pub(super) fn say(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "ringlab: {line}");
 }
 
 pub(super) fn close(job: &Report, findings: &Findings, is_strict: bool, json: bool) -> ExitCode {
-    // A reader that has had enough, such as `head`, is no failure.
+    // A reader that closes the pipe early, such as `head`, is no failure.
     let lost = job.output_error.as_ref().filter(|error| error.kind() != ErrorKind::BrokenPipe);
     lost.iter().for_each(|error| say(format_args!("cannot write the ranks' output: {error}")));
     if job.timed_out {
         say("the program was ended, as it ran past --timeout");
     }
     describe(findings);
-    // After a failure, the program has said enough.
+    // Unseen errors are reported only if the program succeeded, since a failure has been reported already.
     let unseen = if job.failure.is_none() && !job.timed_out { &job.unseen[..] } else { &[] };
     let unfinished = |(_, error): &(usize, String)| {
         format!("a call failed after it had returned, and the program never asked: {error}")

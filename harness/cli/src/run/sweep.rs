@@ -18,7 +18,7 @@ use super::report::{describe, say};
 use crate::libs::Release;
 
 /// Unless the user gives a limit, a case has hung after this many times the clean run, and never sooner than this.
-const PATIENCE: (u32, Duration) = (10, Duration::from_secs(5));
+const HANG_LIMIT: (u32, Duration) = (10, Duration::from_secs(5));
 /// How much of a run's standard error is kept.
 const TAIL_BYTES: usize = 4096;
 /// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, as a shell reports them of a program that it ran.
@@ -26,15 +26,15 @@ const CRASHES_IN_A_SHELL: [i32; 6] = [132, 133, 134, 135, 136, 139];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Outcome {
-    /// It exited with 0.
+    /// The program exited with 0.
     Coped,
-    /// It exited with another status.
+    /// The program exited with another status.
     Error,
     Crashed,
     Hung,
-    /// It exited with 0, although a call of its had failed after returning.
+    /// The program exited with 0, although one of its calls had failed after returning.
     Unfinished,
-    /// It did not make the call this time.
+    /// The program did not make the call in this run.
     Unreached,
 }
 
@@ -82,7 +82,7 @@ struct Case {
     outcome: Outcome,
     status: u8,
     command: String,
-    /// The end of its standard error.
+    /// The end of the program's standard error.
     stderr: String,
 }
 
@@ -112,11 +112,12 @@ fn attempt(
     limit: Option<Duration>,
 ) -> Result<(Report, Findings, String), ringlab_run::Error> {
     let mut tail = Tail::default();
-    let (job, findings) = launcher.run_aside(faults, Sinks::new(io::sink(), &mut tail), limit)?;
+    let (job, findings) = launcher.run_captured(faults, Sinks::new(io::sink(), &mut tail), limit)?;
     Ok((job, findings, String::from_utf8_lossy(tail.0.make_contiguous()).into_owned()))
 }
 
-/// A fault for each call, in the order of first use. With several ranks it strikes the lowest that made the call.
+/// A fault for each call, in the order of first use. With several ranks a fault applies to the lowest rank that made
+/// the call.
 fn points(uses: &[Use], has_ranks: bool) -> Vec<Fault> {
     let mut points: Vec<Fault> = Vec::new();
     for used in uses {
@@ -149,7 +150,8 @@ fn command(launcher: &Launcher<'_>, faults: &[Fault], limit: Option<Duration>) -
 pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> crate::Outcome {
     let (start, given) = (Instant::now(), launcher.args.timeout.map(|timeout| timeout.0));
     let (job, findings, stderr) = attempt(launcher, standing, given)?;
-    let limit = given.unwrap_or_else(|| Duration::from_secs((start.elapsed() * PATIENCE.0).max(PATIENCE.1).as_secs()));
+    let limit =
+        given.unwrap_or_else(|| Duration::from_secs((start.elapsed() * HANG_LIMIT.0).max(HANG_LIMIT.1).as_secs()));
     let points = points(&findings.uses, launcher.args.ranks.is_some());
     describe(&findings);
     let obstacle = if job.interrupt.is_some() {
@@ -165,7 +167,7 @@ pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> cr
     };
     let (mut cases, mut interrupt) = (Vec::new(), job.interrupt);
     for &point in points.iter().filter(|_| obstacle.is_none()) {
-        // The point goes first, as the first fault to strike a use counts.
+        // The swept fault goes first, because the first fault that matches a use wins.
         let faults = [&[point], standing].concat();
         let (job, findings, stderr) = attempt(launcher, &faults, Some(limit))?;
         interrupt = interrupt.or(job.interrupt);

@@ -7,7 +7,7 @@ use std::path::Path;
 use ringlab_base::params::{Param, has_library_prefix};
 use ringlab_fake_cluster::meant_variable;
 
-/// These describe this computer's own interfaces, files and job, which simulated nodes do not have.
+/// These variables describe this computer's own interfaces, files and job, which simulated nodes do not have.
 const ABOUT_THE_HOST: [&str; 10] = [
     "NCCL_COMM_ID",
     "NCCL_CONF_FILE",
@@ -54,7 +54,7 @@ pub(super) fn address_bytes() -> Option<u64> {
     [("Max address space", "VmSize:"), ("Max data size", "VmData:")].into_iter().filter_map(left).min()
 }
 
-/// `None` also where a limit is a word, such as `max` or `unlimited`.
+/// The number after `label` in a file. It is `None` also where a limit is a word, such as `max` or `unlimited`.
 fn number_after(path: impl AsRef<Path>, label: &str) -> Option<u64> {
     let text = fs::read_to_string(path).ok()?;
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()

@@ -1,4 +1,4 @@
-//! `ringlab topo`. What it shows is tested with the survey crate.
+//! `ringlab topo`. What it shows is tested with the `harness/topo` crate.
 
 use std::fs;
 use std::path::Path;
@@ -19,7 +19,7 @@ fn json(output: Output) -> Value {
 #[test]
 fn a_preset_its_capture_and_its_copied_tree_give_the_same_json() {
     let folder = tempfile::tempdir().unwrap();
-    let found = json(topo(folder.path(), "--machine MI300X-8 --json --capture out/mine.yaml --svg out/mine.svg"));
+    let mut found = json(topo(folder.path(), "--machine MI300X-8 --json --capture out/mine.yaml --svg out/mine.svg"));
     assert_eq!(found["gpus"][7]["bdf"], "0000:df:00.0");
     assert_eq!(found["nics"][7]["name"], "mlx5_7");
     assert_eq!(found["nics"][7]["speed_mbps"], 400_000);
@@ -27,6 +27,10 @@ fn a_preset_its_capture_and_its_copied_tree_give_the_same_json() {
     assert!(fs::read_to_string(folder.path().join("out/mine.svg")).unwrap().starts_with("<svg "));
     assert_eq!(json(topo(folder.path(), "--machine out/mine.yaml --json")), found);
     ringlab_fake_machine::Machine::default().files().write_to(&folder.path().join("tree")).unwrap();
+    // A copied tree has no runtime to say whether a GPU needs a flush.
+    for selection in found["selected"].as_array_mut().unwrap() {
+        assert_eq!(selection["gdr_flush"].take(), true);
+    }
     assert_eq!(json(topo(folder.path(), "--sysroot tree --json")), found);
 }
 

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(init: ringlab_fuzz::FAULTS.plant(), |input: &[u8]| ringlab_fuzz::FAULTS.check(input));
+libfuzzer_sys::fuzz_target!(init: ringlab_fuzz::FAULTS.seed(), |input: &[u8]| ringlab_fuzz::FAULTS.check(input));

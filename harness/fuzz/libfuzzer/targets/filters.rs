@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(init: ringlab_fuzz::FILTERS.plant(), |input: &[u8]| ringlab_fuzz::FILTERS.check(input));
+libfuzzer_sys::fuzz_target!(init: ringlab_fuzz::FILTERS.seed(), |input: &[u8]| ringlab_fuzz::FILTERS.check(input));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(init: ringlab_fuzz::SETTINGS.plant(), |input: &[u8]| ringlab_fuzz::SETTINGS.check(input));
+libfuzzer_sys::fuzz_target!(init: ringlab_fuzz::SETTINGS.seed(), |input: &[u8]| ringlab_fuzz::SETTINGS.check(input));

@@ -11,11 +11,12 @@ use indexmap::IndexMap;
 use ringlab_testkit::{Note, is_pin_name};
 use serde::Deserialize;
 
-use super::{Batch, Binary, Case, Listed, Remains, Setup, Verdict};
+use super::{Batch, BatchResult, Binary, Case, Listed, Setup, Verdict};
 use crate::process::{self, Excerpt};
 use crate::stop::Result;
 
-pub(super) const MEDDLING_VARIABLES: &[&str] = &["RUST_TEST_NOCAPTURE", "RUST_TEST_SHUFFLE", "RUST_TEST_SHUFFLE_SEED"];
+pub(super) const INTERFERING_VARIABLES: &[&str] =
+    &["RUST_TEST_NOCAPTURE", "RUST_TEST_SHUFFLE", "RUST_TEST_SHUFFLE_SEED"];
 const EVENT_START: &str = r#"{ "type": ""#;
 
 /// Whether a file holds the harness, going by the name of a variable that it reads. Constants lie near a file's start.
@@ -42,11 +43,11 @@ struct Event {
     message: Option<String>,
 }
 
-pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> ControlFlow<()>) -> Result<Remains> {
+pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> ControlFlow<()>) -> Result<BatchResult> {
     let mut command = binary.command(batch.setup, &["-Zunstable-options", "--format=json", "--show-output", "--exact"]);
     command.args(batch.tests);
-    // The harness offers events and shuffling whenever this is set. To a compiler that a test starts, the value is
-    // only the name of a crate that does not exist.
+    // The harness offers events and shuffling whenever `RUSTC_BOOTSTRAP` is set. To a compiler that a test starts, the
+    // value is only the name of a crate that does not exist.
     command.env("RUSTC_BOOTSTRAP", std::env::var_os("RUSTC_BOOTSTRAP").unwrap_or("libtest_events".into()));
     // Unlike the flags, variables do not upset a harness that only imitates this one.
     if let Some(seed) = batch.shuffle_seed {
@@ -60,7 +61,7 @@ pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> Con
     let (mut cases, mut running, mut stray) = (Vec::new(), IndexMap::new(), Excerpt::default());
     // Where output is not captured, a note goes to the next test that ends well, so a skip is still not a pass.
     let mut uncaptured_note = None;
-    let ending = process::run(command, batch.watch, |line| {
+    let ending = process::run(command, batch.run_options, |line| {
         // Output that escaped capture may have left its line open.
         let event = line.find(EVENT_START).and_then(|at| serde_json::from_str::<Event>(&line[at..]).ok());
         let Some(event) = event else {
@@ -83,8 +84,8 @@ pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> Con
         }
         ControlFlow::Continue(())
     })?;
-    // Each event is whole in itself, so the last one adds nothing.
-    Ok(Remains { ending, cases, running: running.into_keys().collect(), output: stray.take(), is_complete: true })
+    // Each test's event is complete by itself, so the run counts as complete without libtest's final event.
+    Ok(BatchResult { ending, cases, running: running.into_keys().collect(), output: stray.take(), is_complete: true })
 }
 
 fn verdict(event: &Event, uncaptured_note: &mut Option<Note>) -> Option<Verdict> {

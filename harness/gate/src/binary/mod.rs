@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::console;
-use crate::process::{self, Ending, Watch};
+use crate::process::{self, Ending, RunOptions};
 use crate::stop::{Result, Stop};
 
 const LIST_TIME_MAX: Duration = Duration::from_secs(120);
@@ -28,7 +28,7 @@ pub(crate) struct Binary {
     pub(crate) name: String,
     pub(crate) path: PathBuf,
     pub(crate) framework: Framework,
-    /// Where it runs; by default, here.
+    /// The binary's working directory. The default is the current one.
     pub(crate) folder: Option<PathBuf>,
     pub(crate) environment: Vec<(String, String)>,
 }
@@ -62,9 +62,9 @@ pub(crate) enum Verdict {
 
 /// A test that a binary has.
 pub(crate) struct Listed {
-    /// As the binary spells it.
+    /// The test's name as the binary spells it.
     pub(crate) name: String,
-    /// The framework lists it, but does not run it.
+    /// Whether the framework lists the test but does not run it.
     pub(crate) is_disabled: bool,
 }
 
@@ -81,14 +81,14 @@ impl std::fmt::Display for Name {
     }
 }
 
-/// What became of one test.
+/// The result of one test.
 #[derive(Clone, Debug)]
 pub(crate) struct Case {
-    /// As the binary spells it.
+    /// The test's name as the binary spells it.
     pub(crate) name: String,
     pub(crate) verdict: Verdict,
     pub(crate) time: Duration,
-    /// Kept only for a failure.
+    /// The test's output, which is kept only for a failure.
     pub(crate) output: String,
 }
 
@@ -106,16 +106,16 @@ impl Case {
 /// How to run some of a binary's tests in one process.
 pub(crate) struct Batch<'a> {
     pub(crate) tests: &'a [String],
-    /// All that the binary could run.
+    /// Every test that the binary could run.
     pub(crate) listing: &'a [String],
     pub(crate) setup: &'a Setup,
     pub(crate) shuffle_seed: Option<u32>,
     pub(crate) one_at_a_time: bool,
-    pub(crate) watch: Watch<'a>,
+    pub(crate) run_options: RunOptions<'a>,
 }
 
-/// What one process left behind.
-pub(crate) struct Remains {
+/// The results of one process that ran a [`Batch`].
+pub(crate) struct BatchResult {
     pub(crate) ending: Ending,
     pub(crate) cases: Vec<Case>,
     /// The tests that had started and not finished.
@@ -127,7 +127,7 @@ pub(crate) struct Remains {
 }
 
 impl Binary {
-    /// Somebody's GoogleTest or Rust test binary. A bare name is a file in this folder, or else a program on `PATH`.
+    /// A prebuilt GoogleTest or Rust test binary. A bare name is a file in this folder, or else a program on `PATH`.
     pub(crate) fn prebuilt(path: &Path) -> Result<Self> {
         let path = if path.exists() { std::path::absolute(path)? } else { path.to_owned() };
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -159,8 +159,8 @@ impl Binary {
     /// What the binary prints under the flags that make it list its tests.
     fn run_for_listing(&self, setup: &Setup, flags: &[impl AsRef<std::ffi::OsStr>]) -> Result<String> {
         let mut listing = String::new();
-        let watch = Watch { deadline: process::deadline(Some(LIST_TIME_MAX)), ..Watch::default() };
-        let ending = process::run(self.command(setup, flags), watch, |line| {
+        let run_options = RunOptions { deadline: process::deadline(Some(LIST_TIME_MAX)), ..RunOptions::default() };
+        let ending = process::run(self.command(setup, flags), run_options, |line| {
             listing.extend([line, "\n"]);
             if listing.len() > LIST_BYTES_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
@@ -174,7 +174,7 @@ impl Binary {
     }
 
     /// Runs one batch, telling `on_case` of each result as it arrives.
-    pub(crate) fn run(&self, batch: &Batch, on_case: &dyn Fn(&Case) -> ControlFlow<()>) -> Result<Remains> {
+    pub(crate) fn run(&self, batch: &Batch, on_case: &dyn Fn(&Case) -> ControlFlow<()>) -> Result<BatchResult> {
         match self.framework {
             Framework::GoogleTest => gtest::run(self, batch, on_case),
             Framework::Libtest => libtest::run(self, batch, on_case),
@@ -204,8 +204,8 @@ impl Binary {
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
-        // Left over in a shell, these would drop tests or hide their results.
-        for name in gtest::MEDDLING_VARIABLES.iter().chain(libtest::MEDDLING_VARIABLES) {
+        // If inherited from the shell, these variables would drop tests or hide their results.
+        for name in gtest::INTERFERING_VARIABLES.iter().chain(libtest::INTERFERING_VARIABLES) {
             command.env_remove(name);
         }
         command.envs(self.environment.iter().cloned());

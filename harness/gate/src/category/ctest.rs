@@ -22,7 +22,7 @@ pub(super) fn is_dialect_of(file: &File) -> bool {
         || entries.any(|entry| !matches!(entry, ListOr::Map(category) if category.test_labels.0.is_empty()))
 }
 
-/// The labels that a category has by its name: that, and those of all later tiers.
+/// The labels that a category gets from its name: the name itself, and the names of all later tiers.
 pub(super) fn labels_of(name: &str) -> impl Iterator<Item = String> {
     let later = TIERS.into_iter().skip_while(move |tier| *tier != name).skip(1);
     [name].into_iter().chain(later).map(str::to_owned)
@@ -50,7 +50,7 @@ pub(super) fn exclude(
     let labels = section.labels.texts();
     let words = labels.iter().chain([&name.value]).flat_map(|text| text.split('_'));
     let gpus: Vec<Arch> = words.filter_map(|word| word.parse().ok()).collect();
-    let is_unfit = hardware.gpu_arch.as_ref().is_some_and(|own| gpus.iter().any(|gpu| gpu.covers(own)));
+    let is_this_gpu = hardware.gpu_arch.as_ref().is_some_and(|own| gpus.iter().any(|gpu| gpu.covers(own)));
     let mut has_use = !gpus.is_empty();
     for category in categories {
         let is_named = labels.contains(&format!("{}_exclude", category.name));
@@ -58,8 +58,8 @@ pub(super) fn exclude(
         let patterns = section.test_patterns.0.iter().cloned();
         if is_named {
             category.exclude.extend(patterns);
-        } else if is_unfit {
-            category.unfit.extend(patterns);
+        } else if is_this_gpu {
+            category.hardware_exclude.extend(patterns);
         }
     }
     let unused =

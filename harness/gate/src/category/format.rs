@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::{IgnoredAny, MapAccess};
 
 use crate::keys::Keys;
-use crate::list::{Fields, List, ListOr, Words};
+use crate::list::{Fields, List, ListOr, StringOrList};
 
 #[derive(Deserialize)]
 pub(super) struct File {
@@ -30,7 +30,7 @@ pub(super) struct Category {
     pub(super) exclude_linux: List,
     pub(super) labels: List,
     pub(super) env_variables: List,
-    pub(super) extra_args: Option<Spanned<Words>>,
+    pub(super) extra_args: Option<Spanned<StringOrList>>,
 }
 
 #[derive(Default, Deserialize)]

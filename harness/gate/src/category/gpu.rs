@@ -36,7 +36,7 @@ impl Arch {
         }
     }
 
-    /// Itself, then ever wider families: `gfx1151`, `gfx115X`, `gfx11X`.
+    /// This architecture, followed by ever wider families: `gfx1151`, `gfx115X`, `gfx11X`.
     fn widening(&self) -> impl Iterator<Item = Self> {
         let families = ("gfx11".len()..self.0.len()).rev().map(|length| Self(format!("{}x", &self.0[..length])));
         [self.clone()].into_iter().chain(families)

@@ -1,8 +1,8 @@
 //! Categories: named sets of tests, each with its labels, environment and time limit.
 //!
-//! The format is ROCm's. Three of its parser's results are not kept, since each drops tests without a word: a `-` in
-//! one item of `test_patterns` ends with that item, an OS exclusion never leaks through an alias into another category,
-//! and a category with no exclusions for the chosen GPU still runs.
+//! The format is ROCm's. Three of its parser's results are not kept, since each drops tests silently: a `-` in one item
+//! of `test_patterns` ends with that item, an OS exclusion never leaks through an alias into another category, and a
+//! category with no exclusions for the chosen GPU still runs.
 
 mod ctest;
 mod format;
@@ -49,9 +49,9 @@ pub(crate) struct Category {
     pub(crate) timeout: Option<Duration>,
     include: Vec<Item>,
     exclude: Vec<Item>,
-    /// Left out on this hardware only.
-    unfit: Vec<Item>,
-    /// What its patterns also match, in CTest's dialect.
+    /// The patterns that are excluded on this hardware only.
+    hardware_exclude: Vec<Item>,
+    /// The patterns compiled as regular expressions, which CTest's dialect also matches.
     expressions: HashMap<String, Regex>,
 }
 
@@ -66,18 +66,18 @@ impl Category {
             timeout,
             include,
             exclude,
-            unfit: Vec::new(),
+            hardware_exclude: Vec::new(),
             expressions: HashMap::new(),
         }
     }
 
-    /// The same tests, run another way.
+    /// This category with another environment and other arguments.
     pub(crate) fn with_setup(self, setup: Setup) -> Self {
         Self { setup, ..self }
     }
 
     pub(crate) fn patterns(&self) -> impl Iterator<Item = &Item> {
-        self.include.iter().chain(&self.exclude).chain(&self.unfit)
+        self.include.iter().chain(&self.exclude).chain(&self.hardware_exclude)
     }
 
     /// Whether `test` is in this category on some hardware.
@@ -91,7 +91,7 @@ impl Category {
     }
 
     pub(crate) fn holds(&self, test: &str) -> bool {
-        self.claims(test) && !self.any_matches(&self.unfit, test)
+        self.claims(test) && !self.any_matches(&self.hardware_exclude, test)
     }
 
     pub(crate) fn matches(&self, pattern: &Item, test: &str) -> bool {
@@ -121,7 +121,7 @@ pub(crate) fn read(path: &Path, hardware: &Hardware) -> Result<Vec<Category>, In
                 let cause = "this block needs `test_patterns` and `labels`, and is a bare list";
                 return Err(yaml::invalid_at(&key, cause).in_file(path.display()));
             }
-            // It only holds an anchor.
+            // Any other bare list exists only to hold a YAML anchor.
             Some(ListOr::List(_)) => continue,
             Some(ListOr::Map(block)) => block,
             None => format::Block::default(),
@@ -158,7 +158,7 @@ pub(crate) fn read(path: &Path, hardware: &Hardware) -> Result<Vec<Category>, In
     if is_ctest {
         categories.iter_mut().for_each(|category| category.expressions = ctest::expressions(category.patterns()));
     } else if categories.iter().all(|category| category.labels.is_empty()) {
-        // With no labels at all, a file can only be meant to go by its tiers.
+        // In a file with no labels at all, each category gets the labels of its tier.
         categories.iter_mut().for_each(|category| category.labels = ctest::labels_of(&category.name).collect());
     }
     Ok(categories)
@@ -203,14 +203,14 @@ impl Reader {
             self.warn(yaml::invalid_at(&name, format!("the category {} has no `test_patterns`", quoted(&name.value))));
         }
         let for_hardware = self.exclusions.iter().flat_map(|exclusion| exclusion.patterns_for(&name.value));
-        let unfit = for_hardware.flat_map(Item::negatives).collect();
+        let hardware_exclude = for_hardware.flat_map(Item::negatives).collect();
         let data = entry.test_yaml.into_iter().flat_map(|file| ["--yaml".to_owned(), file]);
         let setup = Setup {
             environment: self.environment(&entry.env_variables),
             arguments: data.chain(list::arguments(entry.extra_args.as_ref())?).collect(),
         };
         let (timeout, expressions) = (self.timeout(&name.value)?, HashMap::new());
-        Ok(Category { name: name.value, labels, setup, timeout, include, exclude, unfit, expressions })
+        Ok(Category { name: name.value, labels, setup, timeout, include, exclude, hardware_exclude, expressions })
     }
 
     fn environment(&self, own: &List) -> Vec<(String, Option<String>)> {
@@ -229,7 +229,8 @@ impl Reader {
         environment.into_iter().collect()
     }
 
-    /// Whole seconds, as in ROCm, but never rounded down to 0, which means no limit.
+    /// A category's time limit. It is in whole seconds, as in ROCm, but is never rounded down to 0, which means no
+    /// limit.
     fn timeout(&self, category: &str) -> Result<Option<Duration>, Invalid> {
         let number = |given: Option<&Spanned<f64>>, default| match given {
             Some(number) if !(0.0..=f64::from(u32::MAX)).contains(&number.value) => {

@@ -58,7 +58,7 @@ struct MeasuredFile {
     path: PathBuf,
     #[serde(flatten)]
     counts: Counts,
-    /// Such as `3, 7-9`.
+    /// The numbers of the lines that did not run, such as `3, 7-9`.
     uncovered_lines: String,
 }
 
@@ -235,7 +235,7 @@ impl Findings for Summary {
         let (Some(lcov), Some(report)) = (&self.lcov, &self.report) else {
             return "the change affects no unit\n".to_owned();
         };
-        // The lines to go and test: of the unit that was asked about, or else of those that fail.
+        // Uncovered lines are listed for a single requested unit, or else for the units that fail.
         let detailed = self.units.iter().filter(|unit| self.units.len() == 1 || unit.problem().is_some());
         let gaps = detailed.flat_map(|unit| &unit.files).filter(|file| !file.uncovered_lines.is_empty());
         let gaps: String =

@@ -16,12 +16,12 @@ pub(super) const FILE_NAME: &str = "equivalent_mutants.yaml";
 struct File {
     #[serde(rename = "version")]
     _version: Version1,
-    equivalent: Option<Vec<Written>>,
+    equivalent: Option<Vec<Entry>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct Entry {
     file: String,
     mutant: Spanned<String>,
     line: String,
@@ -46,9 +46,9 @@ pub(super) fn path(unit: &str) -> PathBuf {
 pub(super) fn read(root: &Path, unit: &str) -> Result<Vec<Equivalent>> {
     let path = path(unit);
     let file: File = keys::read_if_present(&root.join(&path))?;
-    let here = |entry: &Written| entry.only_on.as_deref().is_none_or(|name| name.trim() == std::env::consts::ARCH);
+    let here = |entry: &Entry| entry.only_on.as_deref().is_none_or(|name| name.trim() == std::env::consts::ARCH);
     let written = file.equivalent.into_iter().flatten().filter(here);
-    let entries = written.map(|Written { file, mutant, line, occurrence, reason, .. }| {
+    let entries = written.map(|Entry { file, mutant, line, occurrence, reason, .. }| {
         let reason = reason.as_deref().unwrap_or_default().trim().to_owned();
         if reason.is_empty() {
             return Err(yaml::invalid_at(&mutant, "this entry needs a `reason`").in_file(path.display()).into());

@@ -1,4 +1,4 @@
-//! The fate of each mutant, added as it is found, so that a run can resume and shards can be put together.
+//! The result of each mutant, added as it is found, so that a run can resume and shards can be put together.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -8,23 +8,24 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::mutant::Key;
-use super::trial::Fate;
+use super::trial::MutantResult;
 use crate::stop::{AtPath, Result};
 
 #[derive(Serialize, Deserialize)]
 struct Line {
     fingerprint: u64,
     key: Key,
-    fate: Fate,
+    #[serde(rename = "fate")]
+    result: MutantResult,
 }
 
 pub(super) struct Journal {
     path: PathBuf,
-    /// Of everything that the unit's microtests are built from.
+    /// A hash of everything that the unit's microtests are built from.
     fingerprint: u64,
-    current: HashMap<Key, Fate>,
-    /// The latest fate of each mutant, whatever the sources were then.
-    latest: HashMap<Key, Fate>,
+    current: HashMap<Key, MutantResult>,
+    /// The latest result of each mutant, whatever the sources were then.
+    latest: HashMap<Key, MutantResult>,
 }
 
 impl Journal {
@@ -38,26 +39,26 @@ impl Journal {
         journal
     }
 
-    fn learn(&mut self, Line { fingerprint, key, fate }: Line) {
+    fn learn(&mut self, Line { fingerprint, key, result }: Line) {
         if fingerprint == self.fingerprint {
-            self.current.insert(key.clone(), fate.clone());
+            self.current.insert(key.clone(), result.clone());
         }
-        self.latest.insert(key, fate);
+        self.latest.insert(key, result);
     }
 
-    /// The fate of a mutant with the sources as they are now.
-    pub(super) fn fate(&self, key: &Key) -> Option<&Fate> {
+    /// The result of a mutant with the sources as they are now.
+    pub(super) fn result(&self, key: &Key) -> Option<&MutantResult> {
         self.current.get(key)
     }
 
     pub(super) fn last_survived(&self, key: &Key) -> bool {
-        self.latest.get(key) == Some(&Fate::Survived)
+        self.latest.get(key) == Some(&MutantResult::Survived)
     }
 
     /// The test that caught the mutant last time, whatever the sources were then.
     pub(super) fn last_killer(&self, key: &Key) -> Option<String> {
         match self.latest.get(key)? {
-            Fate::Caught(test) => Some(test.clone()),
+            MutantResult::Caught(test) => Some(test.clone()),
             _ => None,
         }
     }
@@ -66,8 +67,8 @@ impl Journal {
         self.current.remove(key);
     }
 
-    pub(super) fn add(&mut self, key: &Key, fate: Fate) -> Result<()> {
-        let line = Line { fingerprint: self.fingerprint, key: key.clone(), fate };
+    pub(super) fn add(&mut self, key: &Key, result: MutantResult) -> Result<()> {
+        let line = Line { fingerprint: self.fingerprint, key: key.clone(), result };
         // Starting with the line end keeps this entry apart from a torn one before it.
         let text = format!("\n{}", serde_json::to_string(&line)?);
         let file = File::options().create(true).append(true).open(&self.path);

@@ -1,11 +1,11 @@
 //! `ringlab mutants`.
 //!
 //! cargo-mutants finds the mutants. They are built and tested here, because its own runner builds once for each. Here a
-//! unit is built once with all its mutants in it ([`schema`]), and each meets only the tests that reach it ([`trial`]).
+//! unit is built once with all its mutants in it ([`schema`]), and each mutant is run only against the tests that reach
+//! it ([`trial`]).
 
 mod equivalents;
 mod journal;
-mod lab;
 mod mutant;
 mod run;
 mod schema;
@@ -14,6 +14,7 @@ mod snapshot;
 mod summary;
 mod switch;
 mod trial;
+mod workspace_copy;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -31,7 +32,7 @@ use journal::Journal;
 use mutant::Mutant;
 use run::Run;
 use snapshot::Snapshot;
-use summary::{Judged, Summary};
+use summary::{Summary, UnitSummary};
 
 /// The options of `ringlab mutants`.
 #[derive(Debug, clap::Args)]
@@ -82,7 +83,7 @@ pub struct Options {
 struct Campaign<'a> {
     unit: Unit<'a>,
     mutants: Vec<Mutant>,
-    /// Positions in `mutants`.
+    /// The positions in `mutants` of the selected mutants.
     selected: Vec<usize>,
     equivalents: Vec<Equivalent>,
     journal: Journal,
@@ -117,7 +118,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     let busy = campaigns.iter().filter(|campaign| campaign.pending().next().is_some()).count();
     let mut run = Run::new(options, &workspace, &snapshot, busy);
     for mut campaign in campaigns {
-        summary.resumed += campaign.selection().filter(|mutant| campaign.journal.fate(&mutant.key).is_some()).count();
+        summary.resumed += campaign.selection().filter(|mutant| campaign.journal.result(&mutant.key).is_some()).count();
         let failure = match run.test(&mut campaign) {
             Ok(()) => None,
             Err(Stop::Failed(why)) => Some(why),
@@ -192,7 +193,7 @@ impl<'a> Campaign<'a> {
         let mut mutants = mutant::bugs(workspace, unit)?;
         mutants.extend(mutant::generated(workspace, unit, snapshot)?);
         let folder = workspace.output("mutants").join(unit.name);
-        // Neither of these alters what the tests do with other mutants.
+        // The list of equivalent mutants and the bug patches do not affect the results of other mutants.
         let ignored = |path: &Path| path.ends_with(equivalents::FILE_NAME) || mutant::is_patch(path);
         let fingerprint = snapshot.fingerprint(&workspace.inputs(unit), ignored);
         let journal = Journal::read(folder.join("journal.jsonl"), fingerprint);
@@ -204,9 +205,9 @@ impl<'a> Campaign<'a> {
         self.selected.iter().map(|&index| &self.mutants[index])
     }
 
-    /// The selected mutants that the journal has not settled.
+    /// The selected mutants that have no result in the journal.
     fn pending(&self) -> impl Iterator<Item = usize> {
-        self.selected.iter().copied().filter(|&index| self.journal.fate(&self.mutants[index].key).is_none())
+        self.selected.iter().copied().filter(|&index| self.journal.result(&self.mutants[index].key).is_none())
     }
 
     fn judge<'m>(
@@ -214,18 +215,18 @@ impl<'a> Campaign<'a> {
         mutants: impl Iterator<Item = &'m Mutant>,
         floor: Option<f64>,
         failure: &Option<String>,
-    ) -> Judged {
-        let mut judged = Judged::new(self.unit.name);
-        judged.problems.extend(failure.clone());
+    ) -> UnitSummary {
+        let mut summary = UnitSummary::new(self.unit.name);
+        summary.problems.extend(failure.clone());
         let stale = self.equivalents.iter().filter(|entry| self.mutants.iter().all(|mutant| mutant.key != entry.key));
-        judged.problems.extend(stale.map(|entry| format!("{}: this entry matches no mutant any more", entry.place)));
+        summary.problems.extend(stale.map(|entry| format!("{}: this entry matches no mutant any more", entry.place)));
         for mutant in mutants {
-            judged.count(
+            summary.count(
                 mutant,
-                self.journal.fate(&mutant.key),
+                self.journal.result(&mutant.key),
                 self.equivalents.iter().find(|entry| entry.key == mutant.key),
             );
         }
-        judged.conclude(floor, self.mutants.iter().filter(|mutant| !mutant.is_bug()).count())
+        summary.conclude(floor, self.mutants.iter().filter(|mutant| !mutant.is_bug()).count())
     }
 }

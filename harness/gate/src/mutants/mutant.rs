@@ -28,7 +28,7 @@ pub(super) struct Mutant {
     pub(super) name: String,
     pub(super) key: Key,
     pub(super) diff: String,
-    /// A bug has none: it is a patch.
+    /// The edit of a generated mutant. It is `None` for a bug, which is a patch.
     pub(super) edit: Option<Edit>,
 }
 
@@ -66,7 +66,7 @@ struct Span {
     end: Place,
 }
 
-/// Both count from 1, and the column counts characters.
+/// A position in a source file. Line and column count from 1, and the column counts characters.
 #[derive(Deserialize)]
 struct Place {
     line: usize,
@@ -145,6 +145,6 @@ impl Mutant {
         // Within a repository, git takes paths from its root and passes over those outside this folder.
         git.current_dir(tree).env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree)).env_remove("GIT_DIR");
         git.args(["apply", "--", &self.key.file]);
-        Ok(process::run_for_excerpt(git, process::Watch::default())?.0.success())
+        Ok(process::run_for_excerpt(git, process::RunOptions::default())?.0.success())
     }
 }

@@ -1,4 +1,4 @@
-//! Takes each unit's pending mutants to their fates, within the budget.
+//! Tests each unit's pending mutants, within the time budget.
 
 use std::fs;
 use std::path::Path;
@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 
 use super::journal::Journal;
-use super::lab::{Alone, Lab};
 use super::mutant::Mutant;
 use super::schema::Schema;
 use super::snapshot::Snapshot;
-use super::trial::{Baseline, Fate};
+use super::trial::{Baseline, MutantResult};
+use super::workspace_copy::{SingleBuild, WorkspaceCopy};
 use super::{Campaign, Options};
 use crate::stop::{AtPath, Result, Stop};
 use crate::workspace::{self, Workspace};
@@ -52,17 +52,18 @@ impl<'a> Run<'a> {
         }
 
         let Campaign { unit, mutants, journal, folder, .. } = campaign;
-        let (lab, workers) = (Lab::open(self.workspace, self.snapshot, *unit)?, parallel::workers(jobs));
+        let (workspace_copy, workers) =
+            (WorkspaceCopy::open(self.workspace, self.snapshot, *unit)?, parallel::workers(jobs));
         let (together, alone) = if one_by_one { (&[][..], &pending[..]) } else { (&pending[..], &[][..]) };
         let mut schema = Schema::new(self.snapshot, together.iter().map(|&number| (number, &mutants[number])));
-        schema.apart.extend(alone);
-        let (timeout, logs) = (timeout.map(|limit| limit.0), lab.baseline_folder(unit.name));
+        schema.separate.extend(alone);
+        let (timeout, logs) = (timeout.map(|limit| limit.0), workspace_copy.baseline_folder(unit.name));
         let measure = |schema: &mut Schema| {
-            Baseline::measure(unit.name, lab.build_schema(schema)?, mutants.len(), workers, timeout, &logs)
+            Baseline::measure(unit.name, workspace_copy.build_schema(schema)?, mutants.len(), workers, timeout, &logs)
         };
         let baseline = match measure(&mut schema) {
             Err(Stop::Failed(_)) if !schema.is_empty() => {
-                schema.disband();
+                schema.separate_all();
                 let baseline = measure(&mut schema)?;
                 console::warn(format!(
                     "{} passes only without switches in it, so each mutant needs a build",
@@ -78,63 +79,63 @@ impl<'a> Run<'a> {
 
         console::say(format!("{}: {schema}", unit.name));
         let bar = console::progress(unit.name, pending.len());
-        let clerk = Clerk { mutants, journal: Mutex::new(journal), folder, bar };
+        let recorder = Recorder { mutants, journal: Mutex::new(journal), folder, bar };
         for (&number, why) in &schema.unviable {
-            clerk.settle(number, |log| refuse(log, why))?;
+            recorder.record(number, |log| log_unviable(log, why))?;
         }
-        let in_time = || clerk.bar.position() == 0 || self.spent() < allowed;
+        let in_time = || recorder.bar.position() == 0 || self.spent() < allowed;
         let try_mutant = |number: usize, switch, log: &Path| {
-            let suspect = clerk.journal().last_killer(&mutants[number].key);
+            let suspect = recorder.journal().last_killer(&mutants[number].key);
             baseline.try_mutant(switch, suspect.as_deref(), log)
         };
         let switched: Vec<_> = pending.iter().copied().filter(|&number| schema.holds(number)).collect();
         parallel::map(workers, &switched, |&number| {
-            if in_time() { clerk.settle(number, |log| try_mutant(number, Some(number), log)) } else { Ok(()) }
+            if in_time() { recorder.record(number, |log| try_mutant(number, Some(number), log)) } else { Ok(()) }
         })?;
-        let mut apart: Vec<_> = pending.into_iter().filter(|number| schema.apart.contains(number)).collect();
-        apart.sort_by_key(|&number| mutants[number].is_bug());
-        for number in apart.into_iter().take_while(|_| in_time()) {
-            clerk.settle(number, |log| match lab.build_alone(&mutants[number], &mut schema)? {
-                Alone::Built => try_mutant(number, None, log),
-                Alone::Unviable(why) => refuse(log, &why),
-                Alone::TimedOut => Ok(Fate::TimedOut),
+        let mut separate: Vec<_> = pending.into_iter().filter(|number| schema.separate.contains(number)).collect();
+        separate.sort_by_key(|&number| mutants[number].is_bug());
+        for number in separate.into_iter().take_while(|_| in_time()) {
+            recorder.record(number, |log| match workspace_copy.build_alone(&mutants[number], &mut schema)? {
+                SingleBuild::Built => try_mutant(number, None, log),
+                SingleBuild::Unviable(why) => log_unviable(log, &why),
+                SingleBuild::TimedOut => Ok(MutantResult::TimedOut),
             })?;
         }
         Ok(())
     }
 }
 
-fn refuse(log: &Path, why: &str) -> Result<Fate> {
+fn log_unviable(log: &Path, why: &str) -> Result<MutantResult> {
     let text = fs::read_to_string(log).at(log)?;
-    fs::write(log, format!("{text}\n{why}\n")).at(log).map(|()| Fate::Unviable)
+    fs::write(log, format!("{text}\n{why}\n")).at(log).map(|()| MutantResult::Unviable)
 }
 
 /// Keeps the logs, the journal and the progress bar of one unit.
-struct Clerk<'a> {
+struct Recorder<'a> {
     mutants: &'a [Mutant],
     journal: Mutex<&'a mut Journal>,
     folder: &'a Path,
     bar: ProgressBar,
 }
 
-impl<'a> Clerk<'a> {
+impl<'a> Recorder<'a> {
     fn journal(&self) -> MutexGuard<'_, &'a mut Journal> {
         self.journal.lock().expect("the journal cannot panic")
     }
 
-    /// Records the fate that `test` finds. It is given the mutant's log, which starts with the diff.
-    fn settle(&self, number: usize, test: impl FnOnce(&Path) -> Result<Fate>) -> Result<()> {
+    /// Records the result that `test` gives. `test` gets the path of the mutant's log, which starts with the diff.
+    fn record(&self, number: usize, test: impl FnOnce(&Path) -> Result<MutantResult>) -> Result<()> {
         let Mutant { name, key, diff, .. } = &self.mutants[number];
         self.bar.set_message(name.clone());
         let brief = name.rsplit_once(".rs:").map_or(&**name, |(_, rest)| rest);
         let log = self.folder.join(workspace::file_name(&format!("{number}-{brief}")) + ".log");
         fs::create_dir_all(self.folder).and_then(|()| fs::write(&log, diff)).at(&log)?;
-        let fate = test(&log)?;
+        let result = test(&log)?;
         self.bar.inc(1);
-        if self.bar.is_hidden() || fate == Fate::Survived {
+        if self.bar.is_hidden() || result == MutantResult::Survived {
             let (done, all) = (self.bar.position(), self.bar.length().unwrap_or_default());
-            console::say(format!("[{done}/{all}] {} {name}", fate.word()));
+            console::say(format!("[{done}/{all}] {} {name}", result.word()));
         }
-        self.journal().add(key, fate)
+        self.journal().add(key, result)
     }
 }

@@ -15,22 +15,22 @@ use super::sites::{self, Form, Site};
 use super::snapshot::Snapshot;
 use super::switch::CRATE;
 
-/// Mutants go by their positions in the unit's list.
+/// The mutants that share one build. A mutant's number is its position in the unit's list.
 #[derive(Default)]
 pub(super) struct Schema<'a> {
     members: BTreeMap<usize, Member<'a>>,
-    /// With the reason for each.
+    /// The mutants that do not compile, with the reason for each.
     pub(super) unviable: BTreeMap<usize, String>,
-    /// Those that need a build of their own.
-    pub(super) apart: BTreeSet<usize>,
-    /// What lies where in each file as it was last written.
+    /// The mutants that need a build of their own.
+    pub(super) separate: BTreeSet<usize>,
+    /// The layout of each file as it was last written.
     layouts: HashMap<&'a str, Layout>,
 }
 
 struct Member<'a> {
     file: &'a str,
     site: Site,
-    /// What stands for the site when this mutant is on.
+    /// The code that replaces the site when this mutant is on.
     code: String,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Schema<'a> {
             match placed.map(|(edit, site)| (code(source, edit, &site), site)) {
                 Some((Ok(code), site)) => drop(schema.members.insert(number, Member { file: &key.file, site, code })),
                 Some((Err(why), _)) => drop(schema.unviable.insert(number, why)),
-                None => drop(schema.apart.insert(number)),
+                None => drop(schema.separate.insert(number)),
             }
         }
         schema
@@ -61,8 +61,8 @@ impl<'a> Schema<'a> {
     }
 
     /// Leaves every mutant to a build of its own.
-    pub(super) fn disband(&mut self) {
-        self.apart.extend(std::mem::take(&mut self.members).into_keys());
+    pub(super) fn separate_all(&mut self) {
+        self.separate.extend(std::mem::take(&mut self.members).into_keys());
     }
 
     /// The workspace with the schema in it.
@@ -94,25 +94,25 @@ impl<'a> Schema<'a> {
 
     /// Takes out at least one mutant: those that are to blame for `errors` in what was last written.
     pub(super) fn repair(&mut self, errors: &[Diagnostic]) {
-        let (mut unviable, mut apart, mut suspects) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+        let (mut unviable, mut separate, mut suspects) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         for error in errors {
             match self.blame(error) {
                 Blame::Mutant(number) => drop(unviable.insert(number, error.rendered.clone().unwrap_or_default())),
-                Blame::Sharing(numbers) => apart.extend(numbers),
+                Blame::Sharing(numbers) => separate.extend(numbers),
                 Blame::Unclear(numbers) => suspects.extend(numbers),
             }
         }
         // An unclear error often follows from a clear one.
-        if unviable.is_empty() && apart.is_empty() {
+        if unviable.is_empty() && separate.is_empty() {
             if suspects.is_empty() {
-                return self.disband();
+                return self.separate_all();
             }
-            apart = suspects;
+            separate = suspects;
         }
-        unviable.retain(|number, _| !apart.contains(number));
-        self.members.retain(|number, _| !apart.contains(number) && !unviable.contains_key(number));
+        unviable.retain(|number, _| !separate.contains(number));
+        self.members.retain(|number, _| !separate.contains(number) && !unviable.contains_key(number));
         self.unviable.append(&mut unviable);
-        self.apart.append(&mut apart);
+        self.separate.append(&mut separate);
     }
 
     fn blame(&self, error: &Diagnostic) -> Blame {
@@ -132,7 +132,7 @@ impl<'a> Schema<'a> {
         let primary = error.spans.iter().filter(|span| span.is_primary).find_map(|span| self.locate(span));
         let Some((layout, bytes)) = primary else { return Blame::Unclear(Vec::new()) };
         if let Some(&(ref arm, number)) = layout.arms.iter().find(|(arm, _)| covers(arm, &bytes)) {
-            // An expression of another type than the real one might do well enough by itself.
+            // An expression of another type than the real one might still compile in a build of its own.
             let other_type = code == "E0308" && arm.len() <= bytes.len() + 3;
             return match self.members[&number].site.form {
                 Form::Expression if other_type => Blame::Sharing(vec![number]),
@@ -165,21 +165,25 @@ impl<'a> Schema<'a> {
 
 impl fmt::Display for Schema<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (shared, unviable, apart) = (self.members.len(), self.unviable.len(), self.apart.len());
-        write!(f, "{shared} mutants share one build, {unviable} do not compile, and {apart} need builds of their own")
+        let (shared, unviable, separate) = (self.members.len(), self.unviable.len(), self.separate.len());
+        write!(
+            f,
+            "{shared} mutants share one build, {unviable} do not compile, and {separate} need builds of their own"
+        )
     }
 }
 
 enum Blame {
-    /// This one does not compile.
+    /// This mutant does not compile.
     Mutant(usize),
-    /// These do not compile behind switches.
+    /// These mutants do not compile behind switches.
     Sharing(Vec<usize>),
-    /// These are in the function that does not compile.
+    /// These mutants are in the function that does not compile.
     Unclear(Vec<usize>),
 }
 
-/// Copying a function and all its mutants into every caller can take the compiler many minutes. No byte moves.
+/// Blanks out `(always)`, because inlining a function with all its mutants into every caller can take the compiler many
+/// minutes. Byte offsets stay the same.
 fn without_forced_inlining(line: &str) -> String {
     if line.trim() == "#[inline(always)]" { line.replace("(always)", "        ") } else { line.to_owned() }
 }

@@ -13,16 +13,16 @@ use super::mutant::Genre;
 pub(super) struct Site {
     pub(super) form: Form,
     pub(super) bytes: Range<usize>,
-    /// The whole function round it.
+    /// The bytes of the function that contains the site.
     pub(super) function: Range<usize>,
 }
 
-/// Of two sites with the same bytes, the earlier form is the outer one.
+/// The syntactic form of a site. Of two sites with the same bytes, the one with the earlier variant is the outer one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Form {
     /// A function's statements.
     Body,
-    /// The same, where it returns `impl Trait`.
+    /// The statements of a function that returns `impl Trait`.
     OpaqueBody,
     /// An expression that means the same in parentheses.
     Expression,
@@ -44,7 +44,7 @@ pub(super) fn find(source: &str) -> HashMap<(Genre, usize), Site> {
 #[derive(Default)]
 struct Finder {
     sites: HashMap<(Genre, usize), Site>,
-    /// Set where the code is a function's, and not a constant's.
+    /// The bytes of the enclosing function. It is `None` inside a constant.
     function: Option<Range<usize>>,
 }
 

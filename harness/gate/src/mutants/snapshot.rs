@@ -16,7 +16,7 @@ pub(super) struct Snapshot(BTreeMap<PathBuf, File>);
 #[derive(Clone, PartialEq, Hash)]
 enum File {
     Plain { bytes: Vec<u8>, executable: bool },
-    Link(PathBuf),
+    Symlink(PathBuf),
 }
 
 impl File {
@@ -26,7 +26,7 @@ impl File {
             Ok(metadata) if metadata.is_file() => {
                 Ok(Self::Plain { bytes: fs::read(path)?, executable: metadata.permissions().mode() & 0o100 != 0 })
             }
-            _ => path.read_link().map(Self::Link),
+            _ => path.read_link().map(Self::Symlink),
         }
     }
 
@@ -37,7 +37,7 @@ impl File {
                 fs::write(path, bytes)?;
                 fs::set_permissions(path, Permissions::from_mode(if *executable { 0o755 } else { 0o644 }))
             }
-            Self::Link(target) => std::os::unix::fs::symlink(target, path),
+            Self::Symlink(target) => std::os::unix::fs::symlink(target, path),
         }
     }
 }

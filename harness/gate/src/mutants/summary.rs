@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::equivalents::{self, Equivalent};
 use super::mutant::Mutant;
-use super::trial::Fate;
+use super::trial::MutantResult;
 use crate::Findings;
 use crate::console::{self, show_percent};
 
@@ -17,7 +17,7 @@ pub(super) struct Counts {
     equivalent: usize,
     timeouts: usize,
     unviable: usize,
-    /// Selected, but not tested.
+    /// The number of mutants that were selected but not tested.
     left: usize,
 }
 
@@ -40,7 +40,7 @@ impl Counts {
 struct Survivor {
     name: String,
     diff: String,
-    /// Why it is equivalent, if it is listed.
+    /// Why the mutant is equivalent, if it is listed as such.
     reason: Option<String>,
     #[serde(skip)]
     entry: String,
@@ -53,16 +53,16 @@ struct Bug {
 }
 
 #[derive(Default, Serialize)]
-pub(super) struct Judged {
+pub(super) struct UnitSummary {
     name: String,
     #[serde(flatten)]
     counts: Counts,
     score_percent: Option<f64>,
     /// How many mutants the unit has, selected or not.
     unit_mutants: usize,
-    /// The score is of fewer than those.
+    /// Whether the score covers fewer than `unit_mutants` mutants.
     is_selection: bool,
-    /// Set if every mutant of the unit was tested; only then is the score judged.
+    /// The unit's floor. It is set only if every mutant was tested, because only then is the score judged.
     floor: Option<f64>,
     survivors: Vec<Survivor>,
     timed_out: Vec<String>,
@@ -70,49 +70,51 @@ pub(super) struct Judged {
     pub(super) problems: Vec<String>,
 }
 
-impl Judged {
+impl UnitSummary {
     pub(super) fn new(unit: &str) -> Self {
         Self { name: unit.to_owned(), ..Self::default() }
     }
 
-    pub(super) fn count(&mut self, mutant: &Mutant, fate: Option<&Fate>, listed: Option<&Equivalent>) {
+    pub(super) fn count(&mut self, mutant: &Mutant, result: Option<&MutantResult>, listed: Option<&Equivalent>) {
         if mutant.is_bug() {
-            return self.count_bug(&mutant.name, fate);
+            return self.count_bug(&mutant.name, result);
         }
         let counts = &mut self.counts;
-        *match fate {
-            Some(Fate::Caught(_)) => &mut counts.caught,
-            Some(Fate::Survived) if listed.is_some() => &mut counts.equivalent,
-            Some(Fate::Survived) => &mut counts.missed,
-            Some(Fate::TimedOut) => &mut counts.timeouts,
-            Some(Fate::Unviable) => &mut counts.unviable,
+        *match result {
+            Some(MutantResult::Caught(_)) => &mut counts.caught,
+            Some(MutantResult::Survived) if listed.is_some() => &mut counts.equivalent,
+            Some(MutantResult::Survived) => &mut counts.missed,
+            Some(MutantResult::TimedOut) => &mut counts.timeouts,
+            Some(MutantResult::Unviable) => &mut counts.unviable,
             None => &mut counts.left,
         } += 1;
         self.score_percent = counts.score();
 
         let name = mutant.name.clone();
-        match (fate, listed) {
-            (Some(Fate::Survived), _) => {
+        match (result, listed) {
+            (Some(MutantResult::Survived), _) => {
                 let (reason, entry) = (listed.map(|entry| entry.reason.clone()), equivalents::entry_for(&mutant.key));
                 self.survivors.push(Survivor { name, diff: mutant.diff.clone(), reason, entry });
             }
-            (Some(Fate::TimedOut), _) => self.timed_out.push(name),
-            (Some(Fate::Caught(test)), Some(entry)) => {
+            (Some(MutantResult::TimedOut), _) => self.timed_out.push(name),
+            (Some(MutantResult::Caught(test)), Some(entry)) => {
                 self.problems.push(format!("{}: this mutant is not equivalent, as {test} catches it", entry.place));
             }
-            (Some(Fate::Unviable), Some(entry)) => {
+            (Some(MutantResult::Unviable), Some(entry)) => {
                 self.problems.push(format!("{}: this mutant no longer compiles; remove the entry", entry.place));
             }
             _ => {}
         }
     }
 
-    fn count_bug(&mut self, patch: &str, fate: Option<&Fate>) {
-        let (caught_by, problem) = match fate {
-            Some(Fate::Caught(test)) => (Some(test.clone()), None),
-            Some(Fate::Survived) => (None, Some("no test catches this bug")),
-            Some(Fate::TimedOut) => (None, Some("the tests time out on this bug, and must fail on it")),
-            Some(Fate::Unviable) => (None, Some("the patch no longer applies or compiles; bring it up to date")),
+    fn count_bug(&mut self, patch: &str, result: Option<&MutantResult>) {
+        let (caught_by, problem) = match result {
+            Some(MutantResult::Caught(test)) => (Some(test.clone()), None),
+            Some(MutantResult::Survived) => (None, Some("no test catches this bug")),
+            Some(MutantResult::TimedOut) => (None, Some("the tests time out on this bug, and must fail on it")),
+            Some(MutantResult::Unviable) => {
+                (None, Some("the patch no longer applies or compiles; bring it up to date"))
+            }
             None => return self.counts.left += 1,
         };
         self.problems.extend(problem.map(|problem| format!("{patch}: {problem}")));
@@ -184,7 +186,7 @@ pub(crate) struct Summary {
     counts: Counts,
     /// How many of the results come from an earlier run of the same sources.
     pub(super) resumed: usize,
-    units: Vec<Judged>,
+    units: Vec<UnitSummary>,
     pub(super) report: Option<PathBuf>,
     /// The selection, if it was only listed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -192,7 +194,7 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn add(&mut self, unit: Judged) {
+    pub(super) fn add(&mut self, unit: UnitSummary) {
         let Counts { caught, missed, equivalent, timeouts, unviable, left } = &mut self.counts;
         [caught, missed, equivalent, timeouts, unviable, left]
             .into_iter()
@@ -212,9 +214,9 @@ impl Findings for Summary {
             return names.iter().map(|name| format!("{name}\n")).collect();
         }
         let Some(report) = &self.report else { return "the change touches no unit that can be mutated\n".to_owned() };
-        let details: String = self.units.iter().map(Judged::details).collect();
+        let details: String = self.units.iter().map(UnitSummary::details).collect();
         let header = ["unit", "caught", "missed", "equivalent", "timeouts", "unviable", "left", "score", ""];
-        let table = console::table(header, self.units.iter().map(Judged::row));
+        let table = console::table(header, self.units.iter().map(UnitSummary::row));
         let Counts { caught, missed, equivalent, timeouts, unviable, left } = self.counts;
         let resumed = if self.resumed > 0 { format!(" ({} from earlier runs)", self.resumed) } else { String::new() };
         format!(

@@ -22,25 +22,25 @@ const MEMORY_BYTES_MAX: u64 = 4 << 30;
 /// Tests time out at this many times their baseline, plus a margin.
 const SLOWDOWN_MAX: u32 = 5;
 const PROCESSOR_MARGIN: Duration = Duration::from_secs(1);
-/// Only a test that sleeps for ever comes to this one, so it can allow for a very busy machine.
+/// The margin in wall-clock time. Only a test that sleeps for ever reaches it, so it can allow for a very busy machine.
 const CLOCK_MARGIN: Duration = Duration::from_secs(15);
 /// The system counts processor time in ticks, so this stands for the cost of a test that took none.
 const COST_MIN: Duration = Duration::from_millis(2);
-/// Tests up to this cost go by category. The first is usually on fakes, where a hang is a failure and costs no wait.
+/// Tests up to this cost are ordered by category. The first category usually runs on fakes, where a hang fails at once.
 const CHEAP: Duration = Duration::from_millis(100);
 
-/// What the tests made of a mutant.
+/// The result of testing a mutant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Fate {
-    /// By the test of this name.
+pub(super) enum MutantResult {
+    /// The test of this name failed on the mutant.
     Caught(String),
     Survived,
     TimedOut,
-    /// It does not compile or, for a patch, does not apply.
+    /// The mutant does not compile or, if it is a patch, does not apply.
     Unviable,
 }
 
-impl Fate {
+impl MutantResult {
     pub(super) fn word(&self) -> &'static str {
         match self {
             Self::Caught(_) => "caught",
@@ -54,7 +54,7 @@ impl Fate {
 /// A unit's tests, which have passed.
 pub(super) struct Baseline {
     jobs: Vec<Job>,
-    /// Cheapest first.
+    /// The tests, cheapest first.
     tests: Vec<Measured>,
     timeout: Option<Duration>,
 }
@@ -65,7 +65,7 @@ struct Measured {
     name: String,
     processor_time: Duration,
     time: Duration,
-    /// For each mutant, whether the test came to its switch.
+    /// For each mutant, whether the test reached its switch.
     reached: Vec<u8>,
 }
 
@@ -103,7 +103,7 @@ impl Baseline {
     /// Tests the mutant behind switch `number`, or with none, the one that has been built by itself.
     ///
     /// It stops at the first failure. `suspect` goes first, and then the cheapest tests, in batches of growing cost.
-    pub(super) fn try_mutant(&self, number: Option<usize>, suspect: Option<&str>, log: &Path) -> Result<Fate> {
+    pub(super) fn try_mutant(&self, number: Option<usize>, suspect: Option<&str>, log: &Path) -> Result<MutantResult> {
         let tests = self.tests.iter().filter(|test| number.is_none_or(|number| test.reached[number] != 0));
         let (first, rest): (Vec<_>, Vec<_>) =
             tests.partition(|test| suspect == Some(&self.jobs[test.job].binary.dotted(&test.name)));
@@ -122,14 +122,14 @@ impl Baseline {
         }
         for batch in batches {
             match self.try_batch(batch, number, log)? {
-                Fate::Survived => {}
-                fate => return Ok(fate),
+                MutantResult::Survived => {}
+                result => return Ok(result),
             }
         }
-        Ok(Fate::Survived)
+        Ok(MutantResult::Survived)
     }
 
-    fn try_batch(&self, batch: &[&Measured], number: Option<usize>, log: &Path) -> Result<Fate> {
+    fn try_batch(&self, batch: &[&Measured], number: Option<usize>, log: &Path) -> Result<MutantResult> {
         let limit = |cost: fn(&Measured) -> Duration, margin| {
             self.timeout.or_else(|| Some(batch.iter().copied().map(cost).sum::<Duration>() * SLOWDOWN_MAX + margin))
         };
@@ -140,9 +140,9 @@ impl Baseline {
         let on_case = |case: &Case| if case.failed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
         let outcome = Execution { on_case: &on_case, ..execution(log, &meter) }.run(&job)?;
         Ok(match outcome.cases.iter().find(|case| case.failed()) {
-            _ if outcome.timed_out => Fate::TimedOut,
-            Some(killer) => Fate::Caught(job.binary.dotted(&killer.name)),
-            None => Fate::Survived,
+            _ if outcome.timed_out => MutantResult::TimedOut,
+            Some(killer) => MutantResult::Caught(job.binary.dotted(&killer.name)),
+            None => MutantResult::Survived,
         })
     }
 }
@@ -157,7 +157,8 @@ fn execution<'a>(log: &'a Path, meter: &'a Meter) -> Execution<'a> {
 
 /// The job that runs just `tests` of `job`, with one more variable.
 fn part(job: &Job, tests: Vec<String>, variable: &str, value: String) -> Job {
-    // One failure settles a mutant, so nothing need be spent on explaining it. Other mutants use the other cores.
+    // One failure decides a mutant's result, so backtraces and shrinking are off. One thread is enough, as other
+    // mutants use the other cores.
     let terse = [
         ("RUST_BACKTRACE", "0"),
         ("INSTA_UPDATE", "no"),
@@ -165,9 +166,9 @@ fn part(job: &Job, tests: Vec<String>, variable: &str, value: String) -> Job {
         ("RUST_TEST_THREADS", "1"),
     ];
     // A case that broke one mutant must not be replayed on the next.
-    let forgetful = [("PROPTEST_DISABLE_FAILURE_PERSISTENCE", "1"), (variable, &value)];
+    let no_replay = [("PROPTEST_DISABLE_FAILURE_PERSISTENCE", "1"), (variable, &value)];
     let mut binary = job.binary.clone();
-    binary.environment.extend(terse.into_iter().chain(forgetful).map(|(name, value)| (name.into(), value.into())));
+    binary.environment.extend(terse.into_iter().chain(no_replay).map(|(name, value)| (name.into(), value.into())));
     let (category, setup) = (job.category.clone(), job.setup.clone());
     Job { binary, category, setup, timeout: job.timeout, tests, disabled: Vec::new(), listing: job.listing.clone() }
 }

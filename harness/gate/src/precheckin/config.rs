@@ -10,7 +10,7 @@ use ringlab_input::{Invalid, quoted, read_text, unknown};
 use serde::Deserialize;
 
 use crate::keys::Keys;
-use crate::list::{Item, List, Words};
+use crate::list::{Item, List, StringOrList};
 
 const EXTENDS_DEPTH_MAX: usize = 64;
 const CHECKS_MAX: usize = 100_000;
@@ -49,8 +49,8 @@ pub(super) struct Entry {
     pub(super) test_binary_dir: Option<String>,
     pub(super) test_dir: Option<String>,
     pub(super) test_filter: Option<String>,
-    pub(super) command_args: Option<Spanned<Words>>,
-    pub(super) mpi_args: Option<Spanned<Words>>,
+    pub(super) command_args: Option<Spanned<StringOrList>>,
+    pub(super) mpi_args: Option<Spanned<StringOrList>>,
     pub(super) num_ranks: Option<u32>,
     pub(super) num_nodes: Option<u32>,
     pub(super) num_gpus: Option<String>,

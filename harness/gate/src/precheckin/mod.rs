@@ -63,7 +63,7 @@ struct Checked {
     name: String,
     status: Status,
     seconds: f64,
-    /// Why it failed; otherwise its last line, which sums it up.
+    /// Why the check failed, or else the last line of its output, which sums it up.
     message: String,
     log: Option<PathBuf>,
     #[serde(skip)]
@@ -80,7 +80,7 @@ enum Status {
 
 pub(crate) fn run(options: &Options) -> Result<Summary> {
     let start = Instant::now();
-    // Somebody else's configuration needs no cargo workspace.
+    // A configuration given with `--config` needs no cargo workspace.
     let workspace = if options.config.is_some() { Workspace::find().ok() } else { Some(Workspace::find()?) };
     let root = workspace.as_ref().map_or_else(std::env::current_dir, |workspace| Ok(workspace.root.clone()))?;
     let (paths, mut checks) = config::read(&options.config.clone().unwrap_or_else(|| root.join("ci/precheckin.json")))?;

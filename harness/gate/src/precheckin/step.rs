@@ -10,11 +10,11 @@ use super::config::{Check, Entry, Environment, Paths};
 use super::variables::Variables;
 use crate::binary::{Binary, Setup};
 use crate::category::Category;
-use crate::list::{self, Words};
-use crate::process::{self, Watch};
+use crate::list::{self, StringOrList};
+use crate::process::{self, RunOptions};
 use crate::stop::{Result, Stop};
 use crate::test::execute::Execution;
-use crate::test::plan::{Job, Plan, Reach, Selection};
+use crate::test::plan::{CategoryPolicy, Job, Plan, Selection};
 use crate::test::summary::{Run, Tally};
 
 /// A `binary` of this name is the running program.
@@ -24,12 +24,12 @@ pub(super) struct Context {
     pub(super) root: PathBuf,
     pub(super) paths: Paths,
     pub(super) variables: Variables,
-    /// Found before any check runs, as one of them may rebuild it.
+    /// The path of this program. It is found before any check runs, as a check may rebuild the program.
     pub(super) own_program: PathBuf,
 }
 
 pub(super) struct Attempt {
-    /// Why it failed, if it did.
+    /// Why the check failed, if it did.
     pub(super) failure: Option<String>,
     pub(super) output: String,
 }
@@ -80,7 +80,7 @@ impl Context {
         setup.apply(&mut command);
         let (ending, output) = process::run_for_excerpt(
             command,
-            Watch { log: Some(log), deadline: process::deadline(timeout), ..Watch::default() },
+            RunOptions { log: Some(log), deadline: process::deadline(timeout), ..RunOptions::default() },
         )?;
         Ok(Attempt { failure: (!ending.success()).then(|| ending.to_string()), output })
     }
@@ -89,7 +89,7 @@ impl Context {
         let binary = Binary { folder: Some(self.workdir()), ..Binary::prebuilt(&self.program(entry))? };
         let everything = Selection::default();
         let mut plan = Plan::new(&everything);
-        plan.add(&[binary], &[category], None, Reach::Filter)?;
+        plan.add(&[binary], &[category], None, CategoryPolicy::Filter)?;
         Ok(plan.into_jobs()?.remove(0))
     }
 
@@ -131,12 +131,12 @@ impl Context {
         Ok(words)
     }
 
-    /// Split first and expanded afterwards, so that a variable's value stays one word.
-    fn words(&self, given: &Option<Spanned<Words>>) -> Result<Vec<String>> {
+    /// Splits arguments before it expands variables, so that a variable's value stays one word.
+    fn words(&self, given: &Option<Spanned<StringOrList>>) -> Result<Vec<String>> {
         Ok(list::arguments(given.as_ref())?.iter().map(|word| self.variables.expand(word)).collect())
     }
 
-    /// An empty value unsets its variable.
+    /// The environment of a check. An empty value unsets its variable.
     fn environment(&self, entry: &Entry, extra: &Environment) -> Vec<(String, Option<String>)> {
         let ours = self.variables.0.iter().map(|(name, value)| (name.to_string(), Some(value.clone())));
         let expanded = |value: &Option<String>| {

@@ -31,11 +31,11 @@ impl<'a> Sources<'a> {
         Ok(Self { workspace, inputs })
     }
 
-    /// Of all that a unit's microtests depend on. For any other binary, of everything.
+    /// A hash of all that a unit's microtests depend on. For any other binary, the hash covers every input.
     pub(super) fn fingerprint(&self, name: &str) -> String {
         let own =
             self.workspace.units().into_iter().find(|unit| unit.name == name).map(|unit| self.workspace.inputs(unit));
-        // Cargo writes the lock file during a run. What it follows from, the manifests, is counted.
+        // The lock file is left out, because Cargo writes it during a run. The manifests that determine it are counted.
         let counts =
             |input: &PathBuf| !input.ends_with("Cargo.lock") && own.as_ref().is_none_or(|own| own.contains(input));
         let mut hasher = DefaultHasher::new();

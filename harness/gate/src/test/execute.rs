@@ -8,8 +8,8 @@ use std::time::Duration;
 use ringlab_input::Span;
 
 use super::plan::Job;
-use crate::binary::{Batch, Case, Remains, Verdict, WHOLE_BINARY};
-use crate::process::{self, Ending, Meter, Watch};
+use crate::binary::{Batch, BatchResult, Case, Verdict, WHOLE_BINARY};
+use crate::process::{self, Ending, Meter, RunOptions};
 use crate::stop::Result;
 
 /// Linux takes 128 KiB in one argument, and a filter may name as many tests again to leave them out. More names than
@@ -21,7 +21,7 @@ pub(crate) struct Execution<'a> {
     pub(crate) log: &'a Path,
     pub(crate) shuffle_seed: Option<u32>,
     pub(crate) meter: Option<&'a Meter>,
-    /// Told of each result as it arrives. It may end the job early.
+    /// A callback for each result as it arrives. It may end the job early.
     pub(crate) on_case: &'a dyn Fn(&Case) -> ControlFlow<()>,
 }
 
@@ -37,7 +37,8 @@ impl<'a> Execution<'a> {
 
     /// A test that takes its process down fails, and the rest go on in a new one, within the same time limit.
     pub(crate) fn run(&self, job: &Job) -> Result<Outcome> {
-        let watch = Watch { log: Some(self.log), deadline: process::deadline(job.timeout), meter: self.meter };
+        let run_options =
+            RunOptions { log: Some(self.log), deadline: process::deadline(job.timeout), meter: self.meter };
         let mut cases = Vec::new();
         let mut pending = job.tests.clone();
         // A crash among several running tests, until running them one at a time shows whose it was.
@@ -46,8 +47,8 @@ impl<'a> Execution<'a> {
         while !pending.is_empty() {
             let tests = fitting(&pending);
             let (listing, setup, shuffle_seed) = (&job.listing, &job.setup, self.shuffle_seed);
-            let batch = Batch { tests, listing, setup, shuffle_seed, one_at_a_time, watch };
-            let Remains { ending, cases: mut found, running, output, is_complete } =
+            let batch = Batch { tests, listing, setup, shuffle_seed, one_at_a_time, run_options };
+            let BatchResult { ending, cases: mut found, running, output, is_complete } =
                 job.binary.run(&batch, self.on_case)?;
             let failure =
                 |test: &str, why: String| Case::new(test, Verdict::Failed(why), Duration::ZERO, output.clone());
@@ -94,9 +95,9 @@ impl<'a> Execution<'a> {
             pending.retain(|test| !settled.contains(test.as_str()));
             cases.append(&mut found);
             if ending == Ending::TimedOut {
-                let starved = Verdict::Failed("not run: the time limit had passed".to_owned());
+                let not_run = Verdict::Failed("not run: the time limit had passed".to_owned());
                 cases
-                    .extend(pending.iter().map(|test| Case::new(test, starved.clone(), Duration::ZERO, String::new())));
+                    .extend(pending.iter().map(|test| Case::new(test, not_run.clone(), Duration::ZERO, String::new())));
                 return Ok(Outcome { cases, timed_out: true });
             }
             if enough {

@@ -18,7 +18,7 @@ pub(super) fn render(runs: &[Run], problems: &[String]) -> Result<String> {
         }
         report.add_test_suite(suite);
     }
-    // Whoever reads only this file must not see green where the command failed.
+    // Whoever reads only this file must not see success where the command failed.
     if !problems.is_empty() {
         let mut suite = TestSuite::new("selection");
         suite.add_test_cases(
@@ -53,7 +53,8 @@ fn test_case(run: &Run, case: &Case) -> TestCase {
     test
 }
 
-/// The library escapes markup and drops control characters, but lets through two more that XML forbids.
+/// Replaces two characters that XML forbids. The JUnit library escapes markup and drops control characters, but misses
+/// these.
 fn text(text: &str) -> String {
     text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

@@ -1,7 +1,7 @@
 //! `ringlab test`.
 
-mod account;
 pub(crate) mod baseline;
+mod breakdown;
 pub(crate) mod execute;
 mod junit;
 pub(crate) mod plan;
@@ -24,7 +24,7 @@ use crate::stop::{AtPath, Result};
 use crate::workspace::{self, Workspace};
 use crate::{Findings, cargo, console, parallel};
 use execute::Execution;
-use plan::{Job, Plan, Planned, Reach, Selection};
+use plan::{CategoryPolicy, Job, Plan, Planned, Selection};
 use summary::{Run, Summary, Tally};
 
 /// GoogleTest takes no larger seed.
@@ -93,13 +93,13 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     let mut plan = Plan::new(&options.selection);
     plan.is_listing = options.list;
     let partial = match &workspace {
-        Some(workspace) => options.plan_ours(&mut plan, workspace)?,
-        None => options.plan_theirs(&mut plan).map(|()| Vec::new())?,
+        Some(workspace) => options.plan_workspace(&mut plan, workspace)?,
+        None => options.plan_prebuilt(&mut plan).map(|()| Vec::new())?,
     };
-    let Planned { mut jobs, account, problems: plan_problems } = plan.finish();
+    let Planned { mut jobs, breakdown, problems: plan_problems } = plan.finish();
     let disabled = jobs.iter().map(|job| job.disabled.len()).sum();
     let mut summary =
-        Summary { disabled, account, plan_problems, refuses_skips: options.no_skips, ..Summary::default() };
+        Summary { disabled, breakdown, plan_problems, refuses_skips: options.no_skips, ..Summary::default() };
     if options.list {
         return Ok(Summary { tests: Some(listed(&jobs)), ..summary });
     }
@@ -123,19 +123,19 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
 }
 
 impl Options {
-    fn plan_theirs(&self, plan: &mut Plan) -> Result<()> {
+    fn plan_prebuilt(&self, plan: &mut Plan) -> Result<()> {
         let binaries = self.binaries.iter().map(|path| Binary::prebuilt(path)).collect::<Result<Vec<_>>>()?;
         match &self.categories {
             Some(folder) if folder.is_dir() => binaries.chunks(1).try_for_each(|binary| {
-                plan.add_from_file(binary, &plan::file_for(&binary[0].name, folder), Reach::Partial)
+                plan.add_from_file(binary, &plan::file_for(&binary[0].name, folder), CategoryPolicy::Partial)
             }),
-            Some(file) => plan.add_from_file(&binaries, file, Reach::Partial),
-            None => plan.add(&binaries, &[Category::of_filter("all", "*", None)], None, Reach::Filter),
+            Some(file) => plan.add_from_file(&binaries, file, CategoryPolicy::Partial),
+            None => plan.add(&binaries, &[Category::of_filter("all", "*", None)], None, CategoryPolicy::Filter),
         }
     }
 
-    /// Gives the binaries that were built and are not to run whole.
-    fn plan_ours(&self, plan: &mut Plan, workspace: &Workspace) -> Result<Vec<Binary>> {
+    /// Plans the workspace's tests, and gives the binaries that were built but of which some tests will not run.
+    fn plan_workspace(&self, plan: &mut Plan, workspace: &Workspace) -> Result<Vec<Binary>> {
         let categories = self.categories.clone().unwrap_or_else(|| workspace.root.join("categories"));
         if self.categories.is_some() {
             categories.metadata().at(&categories)?;
@@ -151,11 +151,11 @@ impl Options {
 
         // A lone file is for the binary that it is named after, or failing that for all of them.
         let lone_file = categories.exists() && !categories.is_dir();
-        let namesake = categories
+        let named_binary = categories
             .file_stem()
             .and_then(|stem| stem.to_str())
             .filter(|&stem| lone_file && choices.contains_key(stem));
-        let names = self.units.iter().map(String::as_str).chain(namesake.filter(|_| self.units.is_empty()));
+        let names = self.units.iter().map(String::as_str).chain(named_binary.filter(|_| self.units.is_empty()));
         let picked =
             names.map(|name| Ok(pick("unit", name, choices.iter().map(|(&name, &package)| (name, (name, package))))?));
         let picked = picked.collect::<Result<Vec<_>>>()?;
@@ -175,7 +175,7 @@ impl Options {
             }
         }
         if lone_file {
-            plan.add_from_file(&binaries, &categories, Reach::Partial)?;
+            plan.add_from_file(&binaries, &categories, CategoryPolicy::Partial)?;
         } else {
             if picked.is_empty() && categories.is_dir() {
                 plan.problems.extend(orphans(&categories, &binaries)?);

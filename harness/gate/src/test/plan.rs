@@ -8,7 +8,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use ringlab_input::{Invalid, quoted};
 
-use super::account::Account;
+use super::breakdown::Breakdown;
 use crate::binary::{Binary, Listed, Setup};
 use crate::category::{self, Category, Hardware};
 use crate::stop::{Result, Stop};
@@ -50,18 +50,19 @@ pub(crate) struct Job {
     pub(crate) setup: Setup,
     pub(crate) timeout: Option<Duration>,
     pub(crate) tests: Vec<String>,
-    /// Selected, but turned off in their source.
+    /// The tests that are selected but disabled in their source.
     pub(crate) disabled: Vec<String>,
-    /// All that the binary could run under this setup.
+    /// Every test that the binary could run under this setup.
     pub(crate) listing: Arc<[String]>,
 }
 
-/// What a category file owes to the tests of its binary.
+/// How completely a category file must cover the tests of its binary.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reach {
-    /// Every test is in some category, as ours must be, whatever is selected.
+pub(crate) enum CategoryPolicy {
+    /// Every test must be in some category, whatever is selected. This applies to the workspace's own binaries.
     Complete,
-    /// A test may be excluded from all. One that the file does not mention fails only a run of everything.
+    /// A test may be excluded from every category. A test that the file does not mention fails only a run of
+    /// everything.
     Partial,
     /// There is no file, and a filter picks the tests.
     Filter,
@@ -69,16 +70,16 @@ pub(crate) enum Reach {
 
 /// A plan that is ready to run.
 pub(crate) struct Planned {
-    /// Those that have something to do.
+    /// The jobs that have at least one test.
     pub(crate) jobs: Vec<Job>,
-    pub(crate) account: Account,
+    pub(crate) breakdown: Breakdown,
     pub(crate) problems: Vec<String>,
 }
 
 pub(crate) struct Plan<'a> {
     selection: &'a Selection,
     jobs: Vec<Job>,
-    account: Account,
+    breakdown: Breakdown,
     pub(crate) problems: Vec<String>,
     /// Whether the tests are only to be listed, so that leaving some out hides no failure.
     pub(crate) is_listing: bool,
@@ -89,35 +90,35 @@ pub(crate) struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub(crate) fn new(selection: &'a Selection) -> Self {
-        let (jobs, account, problems, partial, labels, names) = Default::default();
-        Self { selection, jobs, account, problems, is_listing: false, partial, labels, names }
+        let (jobs, breakdown, problems, partial, labels, names) = Default::default();
+        Self { selection, jobs, breakdown, problems, is_listing: false, partial, labels, names }
     }
 
-    /// Adds binaries of ours, each under the file of its name in `folder`.
+    /// Adds binaries of the workspace, each under the file of its name in `folder`.
     pub(crate) fn add_from_folder(&mut self, binaries: &[Binary], folder: &Path) -> Result<()> {
         for name in binaries.iter().map(|binary| &binary.name).collect::<BTreeSet<_>>() {
-            let namesakes: Vec<_> = binaries.iter().filter(|binary| binary.name == *name).cloned().collect();
+            let same_name: Vec<_> = binaries.iter().filter(|binary| binary.name == *name).cloned().collect();
             let path = file_for(name, folder);
             if path.exists() {
-                self.add_from_file(&namesakes, &path, Reach::Complete)?;
+                self.add_from_file(&same_name, &path, CategoryPolicy::Complete)?;
                 continue;
             }
-            for binary in &namesakes {
+            for binary in &same_name {
                 let listing = binary.list(&Setup::default())?;
                 if !listing.is_empty() {
                     let tests = console::counted(listing.len(), "test");
                     self.problems.push(format!("{name} has {tests} in no category: there is no {}", path.display()));
                 }
                 self.partial.extend(listing.first().map(|_| binary.path.clone()));
-                self.account.listed += listing.len();
-                self.account.uncategorised.extend(listing.iter().map(|test| binary.named(&test.name)));
+                self.breakdown.listed += listing.len();
+                self.breakdown.uncategorised.extend(listing.iter().map(|test| binary.named(&test.name)));
             }
         }
         Ok(())
     }
 
-    pub(crate) fn add_from_file(&mut self, binaries: &[Binary], path: &Path, reach: Reach) -> Result<()> {
-        self.add(binaries, &category::read(path, &self.selection.hardware)?, Some(path), reach)
+    pub(crate) fn add_from_file(&mut self, binaries: &[Binary], path: &Path, policy: CategoryPolicy) -> Result<()> {
+        self.add(binaries, &category::read(path, &self.selection.hardware)?, Some(path), policy)
     }
 
     pub(crate) fn add(
@@ -125,7 +126,7 @@ impl<'a> Plan<'a> {
         binaries: &[Binary],
         categories: &[Category],
         path: Option<&Path>,
-        reach: Reach,
+        policy: CategoryPolicy,
     ) -> Result<()> {
         self.labels.extend(categories.iter().flat_map(|category| category.labels.iter().cloned()));
         self.names.extend(categories.iter().map(|category| category.name.clone()));
@@ -134,11 +135,11 @@ impl<'a> Plan<'a> {
         for binary in binaries {
             let first_job = self.jobs.len();
             let listed = self.add_binary(binary, &wanted)?;
-            // A package of ours may have an empty library and an integration test under one name.
+            // A package of the workspace may have an empty library and an integration test under one name.
             if listed.is_empty() && (binary.folder.is_none() || path.is_none()) {
                 self.problems.push(format!("{} reports no tests", binary.path.display()));
             }
-            self.account_for(binary, &listed, first_job, categories, reach);
+            self.classify_unplanned(binary, &listed, first_job, categories, policy);
             seen.extend(listed.keys().map(|test| binary.dotted(test)));
         }
         if let Some(path) = path {
@@ -186,43 +187,44 @@ impl<'a> Plan<'a> {
     }
 
     /// Says why each of a binary's tests that is in none of its jobs, which start at `first_job`, does not run.
-    fn account_for(
+    fn classify_unplanned(
         &mut self,
         binary: &Binary,
         listed: &IndexMap<String, bool>,
         first_job: usize,
         categories: &[Category],
-        reach: Reach,
+        policy: CategoryPolicy,
     ) {
         let planned: HashSet<_> = self.jobs[first_job..].iter().flat_map(|job| &job.tests).cloned().collect();
-        let mut strays = Vec::new();
+        let mut uncategorised = Vec::new();
         for (test, &is_disabled) in listed.iter().filter(|(test, _)| !planned.contains(*test)) {
             let dotted = binary.dotted(test);
             let claimants = || categories.iter().filter(|category| category.claims(&dotted));
             let asked = claimants().find(|category| self.selection.wants(category) && self.passes_filter(binary, test));
-            let is_excluded = reach == Reach::Partial && categories.iter().any(|category| category.excludes(&dotted));
+            let is_excluded =
+                policy == CategoryPolicy::Partial && categories.iter().any(|category| category.excludes(&dotted));
             match asked {
-                _ if is_disabled => self.account.disabled += 1,
-                Some(category) if !category.holds(&dotted) => self.account.leave_out(&category.name),
-                _ if claimants().next().is_some() || reach == Reach::Filter => self.account.unselected += 1,
-                _ if is_excluded => self.account.excluded += 1,
-                _ => strays.push(binary.named(test)),
+                _ if is_disabled => self.breakdown.disabled += 1,
+                Some(category) if !category.holds(&dotted) => self.breakdown.leave_out(&category.name),
+                _ if claimants().next().is_some() || policy == CategoryPolicy::Filter => self.breakdown.unselected += 1,
+                _ if is_excluded => self.breakdown.excluded += 1,
+                _ => uncategorised.push(binary.named(test)),
             }
         }
-        self.account.listed += listed.len();
-        self.account.selected += planned.len();
+        self.breakdown.listed += listed.len();
+        self.breakdown.selected += planned.len();
         let runnable = listed.values().filter(|&&is_disabled| !is_disabled).count();
         self.partial.extend((planned.len() < runnable).then(|| binary.path.clone()));
-        let is_forgotten = !strays.is_empty() && strays.len() == runnable;
-        if is_forgotten && reach == Reach::Partial {
+        let is_forgotten = !uncategorised.is_empty() && uncategorised.len() == runnable;
+        if is_forgotten && policy == CategoryPolicy::Partial {
             self.problems.push(format!("{} ran nothing: no category names any of its tests", binary.name));
         } else if planned.is_empty() && !listed.is_empty() && binary.folder.is_none() {
-            self.account.idle_binaries.push(binary.name.clone());
+            self.breakdown.idle_binaries.push(binary.name.clone());
         }
-        if reach == Reach::Complete || !(self.selection.is_narrow() || self.is_listing) {
-            self.problems.extend(strays.iter().map(|stray| format!("{stray} is in no category")));
+        if policy == CategoryPolicy::Complete || !(self.selection.is_narrow() || self.is_listing) {
+            self.problems.extend(uncategorised.iter().map(|test| format!("{test} is in no category")));
         }
-        self.account.uncategorised.append(&mut strays);
+        self.breakdown.uncategorised.append(&mut uncategorised);
     }
 
     /// Whether some test of a binary is neither planned nor disabled.
@@ -235,19 +237,19 @@ impl<'a> Plan<'a> {
         for (kind, asked, known) in
             [("label", &self.selection.labels, &self.labels), ("category", &self.selection.names, &self.names)]
         {
-            let strange =
+            let unmatched =
                 asked.iter().filter(|name| !known.iter().any(|known| known.eq_ignore_ascii_case(name.trim())));
             self.problems.extend(
-                strange.map(|name| ringlab_input::unknown(kind, name, known.iter().map(String::as_str)).to_string()),
+                unmatched.map(|name| ringlab_input::unknown(kind, name, known.iter().map(String::as_str)).to_string()),
             );
         }
-        // A file that leaves a whole category out on some hardware means just that.
-        if self.account.selected == 0 && self.account.left_out.is_empty() {
+        // An empty selection is no error if the file excludes the tests on this hardware.
+        if self.breakdown.selected == 0 && self.breakdown.left_out.is_empty() {
             self.problems.push("no test was selected".to_owned());
         }
         self.jobs.retain(|job| job.tests.len() + job.disabled.len() > 0);
-        self.account.hardware = self.selection.hardware.to_string();
-        Planned { jobs: self.jobs, account: self.account, problems: self.problems }
+        self.breakdown.hardware = self.selection.hardware.to_string();
+        Planned { jobs: self.jobs, breakdown: self.breakdown, problems: self.problems }
     }
 
     /// As [`Self::finish`], for a caller that has no use for a plan with problems. There is at least one job.

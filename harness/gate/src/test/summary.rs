@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::account::Account;
+use super::breakdown::Breakdown;
 use super::execute::Execution;
 use super::plan::Job;
 use crate::binary::{Case, Name, Verdict, WHOLE_BINARY};
@@ -24,7 +24,7 @@ pub(crate) struct Run<'a> {
     pub(crate) log: PathBuf,
     pub(crate) time: Duration,
     pub(crate) cases: Vec<Case>,
-    /// The failed tests again, under the debugging environment.
+    /// The results of running the failed tests again, under the debugging environment.
     pub(crate) reruns: Vec<Case>,
 }
 
@@ -48,13 +48,13 @@ pub(crate) struct Tally {
     pub(crate) skipped: usize,
     pub(crate) known_bugs: usize,
     pub(crate) failures: Vec<Failure>,
-    pub(crate) skips: Vec<Remark>,
-    pub(crate) pins: Vec<Remark>,
+    pub(crate) skips: Vec<TestReason>,
+    pub(crate) pins: Vec<TestReason>,
 }
 
 /// A test that did not pass, and why.
 #[derive(PartialEq, Serialize)]
-pub(crate) struct Remark {
+pub(crate) struct TestReason {
     binary: String,
     test: String,
     reason: String,
@@ -63,7 +63,7 @@ pub(crate) struct Remark {
 #[derive(Serialize)]
 pub(crate) struct Failure {
     #[serde(flatten)]
-    remark: Remark,
+    test_reason: TestReason,
     category: String,
     shuffle_seed: Option<u32>,
     output: String,
@@ -89,19 +89,19 @@ impl Tally {
 
     fn count(&mut self, run: &Run, case: &Case) {
         let Job { binary, category, setup, listing, .. } = run.job;
-        let remark = |reason: &String| Remark {
+        let test_reason = |reason: &String| TestReason {
             binary: binary.name.clone(),
             test: binary.dotted(&case.name),
             reason: reason.clone(),
         };
-        let (count, remarks, reason) = match &case.verdict {
+        let (count, reasons, reason) = match &case.verdict {
             Verdict::Passed => return self.passed += 1,
             Verdict::Skipped(reason) => (&mut self.skipped, &mut self.skips, reason),
             Verdict::KnownBug(pin) => (&mut self.known_bugs, &mut self.pins, pin),
             Verdict::Failed(reason) => {
                 self.failed += 1;
                 return self.failures.push(Failure {
-                    remark: remark(reason),
+                    test_reason: test_reason(reason),
                     category: category.clone(),
                     shuffle_seed: run.shuffle_seed,
                     output: case.output.clone(),
@@ -114,9 +114,9 @@ impl Tally {
             }
         };
         *count += 1;
-        // Repeats would only say the same again.
-        if run.round == 0 || !remarks.contains(&remark(reason)) {
-            remarks.push(remark(reason));
+        // A later round adds a reason only if it is new.
+        if run.round == 0 || !reasons.contains(&test_reason(reason)) {
+            reasons.push(test_reason(reason));
         }
     }
 
@@ -134,8 +134,8 @@ impl Tally {
     }
 
     /// Skips, gathered by reason, and known bugs.
-    fn remarks_text(&self) -> String {
-        let mut by_reason: BTreeMap<&str, Vec<&Remark>> = BTreeMap::new();
+    fn reasons_text(&self) -> String {
+        let mut by_reason: BTreeMap<&str, Vec<&TestReason>> = BTreeMap::new();
         self.skips.iter().for_each(|skip| by_reason.entry(&skip.reason).or_default().push(skip));
         let skips = by_reason.into_iter().map(|(reason, skips)| {
             let others = if skips.len() > 1 { format!(" and {} more", skips.len() - 1) } else { String::new() };
@@ -149,7 +149,7 @@ impl Tally {
 
 impl Failure {
     fn text(&self) -> String {
-        let Remark { binary, test, reason } = &self.remark;
+        let TestReason { binary, test, reason } = &self.test_reason;
         let seed = self.shuffle_seed.map(|seed| format!(", seed {seed}")).unwrap_or_default();
         let mut text = format!("\nFAIL {binary} {test} ({}{seed}): {reason}\n", self.category);
         text += &console::indented(&self.output);
@@ -170,7 +170,7 @@ pub(crate) struct Summary {
     /// GoogleTest's `DISABLED_` tests among those selected.
     pub(crate) disabled: usize,
     #[serde(flatten)]
-    pub(crate) account: Account,
+    pub(crate) breakdown: Breakdown,
     pub(crate) seed: Option<u32>,
     pub(crate) seconds: f64,
     /// The selection, if it was only listed.
@@ -197,8 +197,8 @@ impl Findings for Summary {
         }
         let disabled = if self.disabled > 0 { format!(" ({} disabled)", self.disabled) } else { String::new() };
         let seed = self.seed.map(|seed| format!(", shuffled with --seed {seed}")).unwrap_or_default();
-        let (remarks, failures, counts) = (self.tally.remarks_text(), self.tally.failures_text(), self.tally.counts());
-        let (omissions, sum) = (self.account.omissions(), self.account.sum());
-        format!("{remarks}{omissions}{failures}\n{sum}{counts}{disabled} in {:.1} s{seed}\n", self.seconds)
+        let (reasons, failures, counts) = (self.tally.reasons_text(), self.tally.failures_text(), self.tally.counts());
+        let (omissions, sum) = (self.breakdown.omissions(), self.breakdown.sum());
+        format!("{reasons}{omissions}{failures}\n{sum}{counts}{disabled} in {:.1} s{seed}\n", self.seconds)
     }
 }

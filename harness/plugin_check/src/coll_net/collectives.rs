@@ -11,7 +11,7 @@ use crate::probe::{Probe, raw};
 use crate::rule::{Step, Stop, demand, only_if};
 
 /// An address that cannot be read or written.
-const NOWHERE: Buffer = Buffer { address: 8, bytes: 0 };
+const INVALID_BUFFER: Buffer = Buffer { address: 8, bytes: 0 };
 const SHARE_BYTES: usize = 1024;
 
 /// An element of a member's input: 1 or 2, so that every result is exact in every type.
@@ -120,9 +120,9 @@ fn each_window(member: &mut Member, slot: Slot, ranges: [(usize, usize); 2]) -> 
         .try_for_each(|(offset, bytes)| run(member, Window { bytes_per_rank: SHARE_BYTES, offset, bytes }))
 }
 
-/// A member's piece of a window. If it has none, the plugin gets an address that it must not use.
-fn or_nowhere(region: Region) -> Region {
-    if region.buffer.bytes == 0 { Region { buffer: NOWHERE, ..region } } else { region }
+/// Gives `region`, or for an empty region an invalid address, which the plugin must not use.
+fn or_invalid(region: Region) -> Region {
+    if region.buffer.bytes == 0 { Region { buffer: INVALID_BUFFER, ..region } } else { region }
 }
 
 fn gather_window(member: &mut Member, window: Window) -> Step {
@@ -130,7 +130,7 @@ fn gather_window(member: &mut Member, window: Window) -> Step {
     memory::write_pattern(send.buffer, member.rank);
     let (Member { probe, comm, .. }, mut pending) = (&*member, Vec::new());
     let call =
-        || raw!(probe, Slot::Iallgather, coll::iallgather(&probe.table, *comm, or_nowhere(send), &[recv], window));
+        || raw!(probe, Slot::Iallgather, coll::iallgather(&probe.table, *comm, or_invalid(send), &[recv], window));
     member.start(Slot::Iallgather, &mut pending, call)?;
     member.finish(&mut pending)?;
     for rank in 0..RANKS {
@@ -143,7 +143,7 @@ fn gather_window(member: &mut Member, window: Window) -> Step {
 fn scatter_window(member: &mut Member, window: Window) -> Step {
     let (reduction, piece) = (first_reduction(member)?, window.piece(member.rank));
     let (send, recv) = (inputs(member, reduction, 0, window.bytes)?, member.region(piece.len())?);
-    let (Member { probe, comm, .. }, mut pending, own) = (&*member, Vec::new(), or_nowhere(recv));
+    let (Member { probe, comm, .. }, mut pending, own) = (&*member, Vec::new(), or_invalid(recv));
     let slot = Slot::Ireducescatter;
     let call = || raw!(probe, slot, coll::ireducescatter(&probe.table, *comm, &[send], own, window, reduction));
     member.start(slot, &mut pending, call)?;

@@ -15,7 +15,7 @@ use crate::memory::{self, GUARD_BYTES, UNTOUCHED};
 use crate::probe::{COMM_ID, Handle, Probe, raw};
 use crate::rule::{Step, Stop, only_if};
 
-/// Three, so that there is a member in the middle.
+/// The group's size. With three ranks, one is neither first nor last.
 pub(super) const RANKS: usize = 3;
 const ARENA_BYTES: usize = 4 << 20;
 /// What an answer holds until the plugin writes it.
@@ -91,9 +91,9 @@ pub(super) fn run(probe: &'static Probe, script: fn(&mut Member) -> Step) -> Ste
                     used_bytes,
                 })
             });
-            // Nobody listens after the first failure.
+            // The send can fail, because the receiver is dropped after the first failure.
             let _ = report.send(outcome.map_err(|stop| match stop {
-                Stop::Saw(seen) => Stop::Saw(format!("member {rank}: {seen}")),
+                Stop::Violation(seen) => Stop::Violation(format!("member {rank}: {seen}")),
                 other => other,
             }));
         });
@@ -122,7 +122,7 @@ fn connect(probe: &Probe, handles: &[Handle], rank: usize, listener: Pointer) ->
 
 impl Member<'_> {
     /// Waits for the other members.
-    pub(super) fn meet(&self) {
+    pub(super) fn barrier(&self) {
         // A process runs one check, and so has one group.
         static BARRIER: Barrier = Barrier::new(RANKS);
         BARRIER.wait();
@@ -150,7 +150,7 @@ impl Member<'_> {
         Ok(Region { buffer: Buffer { bytes, ..guarded }, mr })
     }
 
-    /// Repeats a call until it gives a request. Meanwhile it tests the oldest earlier one, as the core does.
+    /// Repeats a call until it gives a request. Meanwhile it tests the oldest earlier request, as the core does.
     pub(super) fn start(
         &self,
         slot: Slot,

@@ -77,7 +77,7 @@ fn connect(probe: &'static Probe) -> Step {
 fn listener_closes(probe: &'static Probe) -> Step {
     group::run(probe, |member| {
         member.probe.close(Slot::CloseListen, member.listener)?;
-        member.meet();
+        member.barrier();
         collectives::all_reduce_once(member, None, 16)
     })
 }
@@ -87,12 +87,12 @@ fn teardown(probe: &'static Probe) -> Step {
         let probe = member.probe;
         probe.close(Slot::CloseListen, member.listener)?;
         collectives::all_reduce_once(member, None, 16)?;
-        member.meet();
+        member.barrier();
         probe.deregister(member.comm, member.mr()?)?;
         probe.close(Slot::CloseColl, member.comm)?;
         // The core never lets two calls of finalize overlap.
         (0..group::RANKS).try_for_each(|turn| {
-            member.meet();
+            member.barrier();
             if turn == member.rank { probe.finalize(member.context) } else { Ok(()) }
         })
     })

@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 use ringlab_net::plugin::abi::{DeviceHandle, Slot};
 use ringlab_net::seam::Offload;
 
-use super::link::{ARENA_BYTES, Attempt, Net, Side};
+use super::connection::{ARENA_BYTES, Attempt, Net, Side};
 use crate::Status;
-use crate::board::Board;
+use crate::active_calls::ActiveCalls;
 use crate::memory::{self, UNTOUCHED};
 use crate::probe::{Handle, Probe};
 use crate::rule::{Step, Stop, demand, only_if};
@@ -17,7 +17,7 @@ use crate::worker::{Task, Verdict};
 pub(super) fn listen(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     // A busy machine may slow one call, and the first may have to open the device.
-    let once = || probe.promptly(Slot::Listen, || net.listen()).map(drop);
+    let once = || probe.call_nonblocking(Slot::Listen, || net.listen()).map(drop);
     once().or_else(|_| once()).or_else(|_| once())
 }
 
@@ -29,9 +29,9 @@ pub(super) fn connects(probe: &Probe) -> Step {
 pub(super) fn does_not_block(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     let mut attempt = net.listen()?;
-    // Either may give its comm before the other end has done anything, as on a connectionless network.
-    probe.idly(Slot::Accept, || net.accept(&mut attempt).map(drop))?;
-    probe.idly(Slot::Connect, || net.connect(&mut attempt).map(drop))?;
+    // `accept` or `connect` may give its comm before the other end has done anything, as on a connectionless network.
+    probe.call_while_idle(Slot::Accept, || net.accept(&mut attempt).map(drop))?;
+    probe.call_while_idle(Slot::Connect, || net.connect(&mut attempt).map(drop))?;
     net.finish(&mut attempt)
 }
 
@@ -46,7 +46,7 @@ pub(super) fn handle_fits(probe: &Probe) -> Step {
 pub(super) fn handle_travels(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     if let Some(bytes) = &probe.task.peer_handle {
-        return send_from_afar(&net, bytes);
+        return send_from_peer_process(&net, bytes);
     }
     let mut attempt = net.listen()?;
     let folder = probe.task.folder.join("peer");
@@ -55,34 +55,34 @@ pub(super) fn handle_travels(probe: &Probe) -> Step {
     let started = fs::create_dir(&task.folder).and_then(|()| task.command()?.spawn());
     let mut peer = started.map_err(|error| Stop::Skip(format!("no second process could be started: {error}")))?;
     let mut watch_peer = || match peer.try_wait() {
-        Ok(Some(exit)) => Err(Stop::Saw(match Verdict::read(&task.folder) {
+        Ok(Some(exit)) => Err(Stop::Violation(match Verdict::read(&task.folder) {
             Some(Verdict::Checked { status: Status::Fail, seen: Some(seen), .. }) => {
                 format!("in the other process, {seen}")
             }
-            _ => format!("the other process crashed {} ({exit})", Board::whereabouts(&task.folder)),
+            _ => format!("the other process crashed {} ({exit})", ActiveCalls::describe(&task.folder)),
         })),
         _ => Ok(()),
     };
     probe.until("a connection from the other process", || watch_peer().and_then(|()| net.accept(&mut attempt)))?;
-    let mut link = net.link_of(&attempt, ARENA_BYTES)?;
-    link.queue(4096);
-    probe.until("a message from the other process", || watch_peer().and_then(|()| link.turn(Side::Recv)))
+    let mut connection = net.connection_of(&attempt, ARENA_BYTES)?;
+    connection.queue(4096);
+    probe.until("a message from the other process", || watch_peer().and_then(|()| connection.progress(Side::Recv)))
 }
 
-/// The other process. Unless it fails, it stays until the supervisor ends the check.
-fn send_from_afar(net: &Net, bytes: &[u8]) -> Step {
+/// The peer process's part of the check. Unless it fails, the peer stays until the supervisor ends the check.
+fn send_from_peer_process(net: &Net, bytes: &[u8]) -> Step {
     let mut attempt = net.attempt(Handle::new());
     attempt.handle.bytes().copy_from_slice(bytes);
     net.probe.until("connect to give a comm", || net.connect(&mut attempt))?;
-    let mut link = net.link_of(&attempt, ARENA_BYTES)?;
-    link.queue(4096);
-    net.probe.until("the send", || link.turn(Side::Send))?;
+    let mut connection = net.connection_of(&attempt, ARENA_BYTES)?;
+    connection.queue(4096);
+    net.probe.until("the send", || connection.progress(Side::Send))?;
     loop {
         std::thread::park();
     }
 }
 
-/// Makes up to four connections at once, dialling them in the opposite order to that of accepting.
+/// Makes up to four connections at once, connecting them in the opposite order to that of accepting.
 pub(super) fn several(net: &Net) -> Step<Vec<Attempt>> {
     let count = (net.properties.max_comms / 2).clamp(1, 4);
     let mut attempts = (0..count).map(|_| net.listen()).collect::<Step<Vec<_>>>()?;
@@ -104,7 +104,7 @@ pub(super) fn every_device(probe: &Probe) -> Step {
     only_if!(devices > 1, "there is only one device");
     for device in 1..devices {
         (net.device, net.properties) = (device, probe.properties(device)?);
-        net.link(ARENA_BYTES)?.carry()?;
+        net.connection(ARENA_BYTES)?.transfer_one()?;
     }
     Ok(())
 }

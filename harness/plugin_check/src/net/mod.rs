@@ -1,7 +1,7 @@
 //! The rules for an `ncclNet` table.
 
 mod connect;
-mod link;
+mod connection;
 mod requests;
 mod start;
 mod teardown;

@@ -3,13 +3,15 @@
 use ringlab_net::plugin::abi::{NET, Slot};
 use ringlab_net::seam::{Offload, Properties};
 
-use super::link::{self, Net};
+use super::connection::{self, Net};
 use crate::probe::Probe;
 use crate::rule::{Step, Stop, demand};
 
 pub(super) fn init(probe: &Probe) -> Step {
-    link::init(probe).map_err(|stop| match stop {
-        Stop::Call(failure) => Stop::Saw(format!("{failure}. That is right only if this machine has no device for it")),
+    connection::init(probe).map_err(|stop| match stop {
+        Stop::Call(failure) => {
+            Stop::Violation(format!("{failure}. That is right only if this machine has no device for it"))
+        }
         other => other,
     })?;
     demand!(probe.devices()? > 0, "init succeeded, and devices gave 0");
@@ -18,13 +20,13 @@ pub(super) fn init(probe: &Probe) -> Step {
 
 pub(super) fn required_slots(probe: &Probe) -> Step {
     // Some plugins fill in their table during `init`.
-    link::init(probe)?;
+    connection::init(probe)?;
     let optional = [Slot::RegMrDmaBuf, Slot::GetDeviceMr, Slot::IrecvConsumed, Slot::MakeVDevice, Slot::SetNetAttr];
     probe.demand_slots(&NET, &optional)
 }
 
 pub(super) fn properties(probe: &Probe) -> Step {
-    link::init(probe)?;
+    connection::init(probe)?;
     for device in 0..probe.devices()? {
         let Properties { max_comms, max_recvs, .. } = probe.describe(device)?;
         demand!(max_comms > 0, "device {device}: maxComms is {max_comms}");
@@ -41,11 +43,11 @@ pub(super) fn known_offload(probe: &Probe) -> Step {
 }
 
 pub(super) fn max_p2p_bytes(probe: &Probe) -> Step {
-    link::init(probe)?;
+    connection::init(probe)?;
     probe.demand_size_limit("maxP2pBytes", |properties| properties.max_p2p_bytes)
 }
 
 pub(super) fn dma_buf_slot(probe: &Probe) -> Step {
-    link::init(probe)?;
+    connection::init(probe)?;
     probe.demand_dma_buf_slot()
 }

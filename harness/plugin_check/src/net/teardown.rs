@@ -6,7 +6,7 @@ use std::{fs, ptr, thread};
 use ringlab_base::ErrorKind;
 use ringlab_net::plugin::abi::Slot;
 
-use super::link::{ARENA_BYTES, Net, Side};
+use super::connection::{ARENA_BYTES, Net, Side};
 use super::requests::UNBUFFERED_BYTES;
 use super::transfer::HEAD_START;
 use crate::memory::{self, UNTOUCHED};
@@ -15,9 +15,9 @@ use crate::rule::{Step, Stop, demand, only_if};
 
 /// Makes a connection, carries a message over it, and closes it.
 fn use_once(net: &Net) -> Step {
-    let mut link = net.link(ARENA_BYTES)?;
-    link.carry()?;
-    link.close_all()
+    let mut connection = net.connection(ARENA_BYTES)?;
+    connection.transfer_one()?;
+    connection.close_all()
 }
 
 /// Accepts success, and the statuses that blame the network.
@@ -36,16 +36,16 @@ pub(super) fn listener_closes(probe: &Probe) -> Step {
     probe.close(Slot::CloseListen, attempt.listener)?;
     // A connectionless accept may have given its comm before the sender had one.
     net.finish(&mut attempt)?;
-    net.link_of(&attempt, ARENA_BYTES)?.carry()
+    net.connection_of(&attempt, ARENA_BYTES)?.transfer_one()
 }
 
 pub(super) fn plain(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     for order in [[Side::Send, Side::Recv], [Side::Recv, Side::Send]] {
-        let mut link = net.link(ARENA_BYTES)?;
-        probe.close(Slot::CloseListen, link.listener)?;
-        link.carry()?;
-        order.into_iter().try_for_each(|side| link.close(side))?;
+        let mut connection = net.connection(ARENA_BYTES)?;
+        probe.close(Slot::CloseListen, connection.listener)?;
+        connection.transfer_one()?;
+        order.into_iter().try_for_each(|side| connection.close(side))?;
     }
     Ok(())
 }
@@ -53,22 +53,22 @@ pub(super) fn plain(probe: &Probe) -> Step {
 pub(super) fn while_pending(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     // Receives that are closed before their data is sent.
-    let mut link = net.link(ARENA_BYTES)?;
-    let messages = [(); 4].map(|()| link.queue(4096));
-    probe.poll_for(HEAD_START, || link.turn(Side::Recv))?;
-    link.close(Side::Recv)?;
+    let mut connection = net.connection(ARENA_BYTES)?;
+    let messages = [(); 4].map(|()| connection.queue(4096));
+    probe.poll_for(HEAD_START, || connection.progress(Side::Recv))?;
+    connection.close(Side::Recv)?;
     messages.iter().for_each(|message| memory::bytes(message.recv.buffer).fill(UNTOUCHED));
     // How the sender learns that its peer has gone is not this rule's concern.
-    _ = probe.poll_for(HEAD_START, || link.turn(Side::Send).map(|_| false));
+    _ = probe.poll_for(HEAD_START, || connection.progress(Side::Send).map(|_| false));
     let is_written = messages.iter().any(|message| memory::written_bytes(message.recv.buffer).is_some());
     demand!(!is_written, "a receive's buffer was written after closeRecv had returned");
-    link.close(Side::Send)?;
+    connection.close(Side::Send)?;
 
     // A send that is closed halfway, with others behind it.
-    let mut link = net.link(UNBUFFERED_BYTES + ARENA_BYTES)?;
-    [UNBUFFERED_BYTES, 64, 64].into_iter().for_each(|bytes| _ = link.queue(bytes));
-    probe.poll_for(HEAD_START, || link.post_all(Side::Recv).and(link.turn(Side::Send)))?;
-    link.close_all()
+    let mut connection = net.connection(UNBUFFERED_BYTES + ARENA_BYTES)?;
+    [UNBUFFERED_BYTES, 64, 64].into_iter().for_each(|bytes| _ = connection.queue(bytes));
+    probe.poll_for(HEAD_START, || connection.post_all(Side::Recv).and(connection.progress(Side::Send)))?;
+    connection.close_all()
 }
 
 pub(super) fn releases(probe: &Probe) -> Step {
@@ -94,10 +94,10 @@ pub(super) fn releases(probe: &Probe) -> Step {
 pub(super) fn contexts(probe: &Probe) -> Step {
     probe.since(11)?;
     let (first, second) = (Net::start(probe)?, Net::start(probe)?);
-    let mut survivor = second.link(ARENA_BYTES)?;
+    let mut survivor = second.connection(ARENA_BYTES)?;
     use_once(&first)?;
     probe.finalize(first.context)?;
-    survivor.carry()?;
+    survivor.transfer_one()?;
     survivor.close_all()?;
     use_once(&second)?;
     probe.finalize(second.context)?;
@@ -109,26 +109,27 @@ pub(super) fn contexts(probe: &Probe) -> Step {
 pub(super) fn global_registration(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     only_if!(net.properties.registration_is_global, "regIsGlobal is not set");
-    let (mut link, other) = (net.link(ARENA_BYTES)?, net.link(ARENA_BYTES)?);
-    for (lane, other) in link.lanes.iter().zip(&other.lanes) {
-        let part = probe.register(other.comm, memory::within(lane.arena, 0..8192))?;
+    let (mut connection, other) = (net.connection(ARENA_BYTES)?, net.connection(ARENA_BYTES)?);
+    for (endpoint, other) in connection.endpoints.iter().zip(&other.endpoints) {
+        let part = probe.register(other.comm, memory::within(endpoint.arena, 0..8192))?;
         probe.deregister(other.comm, part)?;
     }
-    link.carry()
+    connection.transfer_one()
 }
 
 pub(super) fn failed_connect(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     let mut attempt = net.listen()?;
     probe.close(Slot::CloseListen, attempt.listener)?;
-    // It may also keep trying, or give a comm whose transfers will fail.
+    // The plugin may also keep trying, or give a comm whose transfers will fail.
     allow_network_failure(probe.poll_for(2 * HEAD_START, || net.connect(&mut attempt)))?;
     if attempt.sender.is_null() { Ok(()) } else { probe.close(Slot::CloseSend, attempt.sender) }
 }
 
 pub(super) fn registration_overlaps(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
-    let (comms, buffer) = (link.lanes.each_ref().map(|lane| lane.comm.expose_provenance()), memory::allocate(65_536));
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
+    let (comms, buffer) =
+        (connection.endpoints.each_ref().map(|endpoint| endpoint.comm.expose_provenance()), memory::allocate(65_536));
     let (is_over, has_registered) = (AtomicBool::new(false), AtomicBool::new(false));
     let register = || {
         while !is_over.load(Ordering::Relaxed) {
@@ -146,9 +147,12 @@ pub(super) fn registration_overlaps(probe: &Probe) -> Step {
             probe.until("regMr", || Ok(has_registered.load(Ordering::Relaxed) || registrar.is_finished()))?;
             let start = std::time::Instant::now();
             while start.elapsed() < 3 * HEAD_START {
-                link.lanes.iter_mut().for_each(|lane| (lane.used_bytes, lane.done) = (0, Vec::new()));
-                (0..4).for_each(|_| _ = link.queue(4096));
-                link.drain()?;
+                connection
+                    .endpoints
+                    .iter_mut()
+                    .for_each(|endpoint| (endpoint.used_bytes, endpoint.done) = (0, Vec::new()));
+                (0..4).for_each(|_| _ = connection.queue(4096));
+                connection.drain()?;
             }
             Ok(())
         };
@@ -159,13 +163,16 @@ pub(super) fn registration_overlaps(probe: &Probe) -> Step {
 }
 
 pub(super) fn lost_peer(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
-    link.carry()?;
-    link.manner.verifies = false;
-    link.queue(4096);
-    probe.until("irecv to take the receive", || link.post_all(Side::Recv))?;
-    link.close(Side::Send)?;
-    allow_network_failure(probe.poll_for(2 * HEAD_START, || link.test(Side::Recv)))?;
-    demand!(link.lane(Side::Recv).done.len() == 1, "the receive was reported done although nothing had been sent");
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
+    connection.transfer_one()?;
+    connection.options.verifies = false;
+    connection.queue(4096);
+    probe.until("irecv to take the receive", || connection.post_all(Side::Recv))?;
+    connection.close(Side::Send)?;
+    allow_network_failure(probe.poll_for(2 * HEAD_START, || connection.test(Side::Recv)))?;
+    demand!(
+        connection.endpoint(Side::Recv).done.len() == 1,
+        "the receive was reported done although nothing had been sent"
+    );
     Ok(())
 }

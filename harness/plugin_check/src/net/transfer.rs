@@ -1,11 +1,11 @@
-//! Checks of what arrives.
+//! Checks of the data that a transfer delivers.
 
 use std::time::Duration;
 
 use ringlab_base::ErrorKind;
 
 use super::connect;
-use super::link::{ARENA_BYTES, GROUP_MAX, Link, Net, Posted, Side, UNWRITTEN};
+use super::connection::{ARENA_BYTES, Connection, GROUP_MAX, Net, Posted, Side, UNWRITTEN};
 use crate::memory;
 use crate::probe::Probe;
 use crate::rule::{Step, Stop, demand, only_if};
@@ -14,10 +14,10 @@ use crate::rule::{Step, Stop, demand, only_if};
 pub(super) const HEAD_START: Duration = Duration::from_millis(10);
 
 pub(super) fn registration(probe: &Probe) -> Step {
-    let link = Net::start(probe)?.link(ARENA_BYTES)?;
-    for lane in &link.lanes {
+    let connection = Net::start(probe)?.connection(ARENA_BYTES)?;
+    for endpoint in &connection.endpoints {
         for range in [0..4096, 1..2, 4093..70_000] {
-            probe.register(lane.comm, memory::within(lane.arena, range))?;
+            probe.register(endpoint.comm, memory::within(endpoint.arena, range))?;
         }
     }
     Ok(())
@@ -26,52 +26,55 @@ pub(super) fn registration(probe: &Probe) -> Step {
 pub(super) fn delivery(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     let attempts = connect::several(&net)?;
-    let mut links = attempts.iter().map(|attempt| net.link_of(attempt, ARENA_BYTES)).collect::<Step<Vec<_>>>()?;
-    for (earlier, link) in links.iter_mut().enumerate() {
-        (link.messages, link.manner.consumes) = (earlier, false);
-        link.queue(4096);
-        probe.until("irecv to take a receive", || link.post_all(Side::Recv))?;
+    let mut connections =
+        attempts.iter().map(|attempt| net.connection_of(attempt, ARENA_BYTES)).collect::<Step<Vec<_>>>()?;
+    for (earlier, connection) in connections.iter_mut().enumerate() {
+        (connection.messages, connection.options.consumes) = (earlier, false);
+        connection.queue(4096);
+        probe.until("irecv to take a receive", || connection.post_all(Side::Recv))?;
     }
     probe.until("a message on each connection", || {
-        links.iter_mut().try_fold(true, |all, link| Ok(all & link.turn(Side::Recv)? & link.turn(Side::Send)?))
+        connections.iter_mut().try_fold(true, |all, connection| {
+            Ok(all & connection.progress(Side::Recv)? & connection.progress(Side::Send)?)
+        })
     })
 }
 
 pub(super) fn order(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
     // Equal sizes first, so that a swap shows as wrong data. Then small messages, which may take a quicker path.
     for bytes in [[4096; 8], [200_000, 8, 64, 200_000, 8, 4096, 8, 8]] {
-        bytes.into_iter().for_each(|bytes| _ = link.queue(bytes));
-        link.drain()?;
+        bytes.into_iter().for_each(|bytes| _ = connection.queue(bytes));
+        connection.drain()?;
     }
     Ok(())
 }
 
-fn queue_short(link: &mut Link, sizes: &[(usize, usize)]) {
+fn queue_short(connection: &mut Connection, sizes: &[(usize, usize)]) {
     for &(bytes, capacity) in sizes {
-        let message = link.message(bytes, capacity, 0);
-        link.queue_group(&[message]);
+        let message = connection.message(bytes, capacity, 0);
+        connection.queue_group(&[message]);
     }
 }
 
 const SHORT_SENDS: [(usize, usize); 4] = [(1, 4096), (4095, 4096), (100, 300_000), (64, 64)];
 
 pub(super) fn short_send(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
-    queue_short(&mut link, &SHORT_SENDS);
-    link.drain()
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
+    queue_short(&mut connection, &SHORT_SENDS);
+    connection.drain()
 }
 
 pub(super) fn true_sizes(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
-    queue_short(&mut link, &SHORT_SENDS);
-    link.drain()?;
-    demand_true_sizes(&mut link)
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
+    queue_short(&mut connection, &SHORT_SENDS);
+    connection.drain()?;
+    demand_true_sizes(&mut connection)
 }
 
-fn demand_true_sizes(link: &mut Link) -> Step {
+fn demand_true_sizes(connection: &mut Connection) -> Step {
     for side in Side::BOTH {
-        for Posted { messages, sizes, .. } in &link.lane(side).done {
+        for Posted { messages, sizes, .. } in &connection.endpoint(side).done {
             let (own, beyond) = sizes.split_at(messages.len());
             let call = side.slot();
             demand!(
@@ -94,20 +97,20 @@ fn demand_true_sizes(link: &mut Link) -> Step {
 }
 
 pub(super) fn empty_message(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
-    queue_short(&mut link, &[(0, 64), (64, 64), (0, 0), (0, 64), (32, 64)]);
-    link.drain()?;
-    demand_true_sizes(&mut link)
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
+    queue_short(&mut connection, &[(0, 64), (64, 64), (0, 0), (0, 64), (32, 64)]);
+    connection.drain()?;
+    demand_true_sizes(&mut connection)
 }
 
 pub(super) fn message_sizes(probe: &Probe) -> Step {
     const LARGEST: usize = (16 << 20) + 3;
-    let mut link = Net::start(probe)?.link(LARGEST + (8 << 20))?;
+    let mut connection = Net::start(probe)?.connection(LARGEST + (8 << 20))?;
     let around_powers =
         [1, 2, 3, 6, 8, 10, 12, 13, 14, 16, 17, 20].into_iter().flat_map(|power| (1 << power) - 1..=(1 << power) + 1);
     for bytes in around_powers.chain([LARGEST]) {
-        link.queue(bytes);
-        link.drain()?;
+        connection.queue(bytes);
+        connection.drain()?;
     }
     Ok(())
 }
@@ -116,28 +119,29 @@ pub(super) fn grouped_receive(probe: &Probe) -> Step {
     let net = Net::start(probe)?;
     let width = (net.properties.max_recvs as usize).min(GROUP_MAX);
     only_if!(width > 1, "maxRecvs is 1");
-    let mut link = net.link(ARENA_BYTES)?;
+    let mut connection = net.connection(ARENA_BYTES)?;
     // The second receive has the same tags as the first, and the last has the tag that is sent first.
     for width in [width, width, 2, 1] {
-        let group: Vec<_> = (0..width).map(|part| link.message(1000 + part, 2000, 7 * part as i32)).collect();
-        link.queue_group(&group);
+        let group: Vec<_> = (0..width).map(|part| connection.message(1000 + part, 2000, 7 * part as i32)).collect();
+        connection.queue_group(&group);
     }
-    let held_back = link.lane(Side::Send).waiting.split_off(width - 1);
-    probe.poll_for(HEAD_START, || link.turn(Side::Recv).and(link.turn(Side::Send)).map(|_| false))?;
-    link.lane(Side::Send).waiting.extend(held_back);
-    link.drain()?;
-    demand_true_sizes(&mut link)
+    let held_back = connection.endpoint(Side::Send).waiting.split_off(width - 1);
+    probe
+        .poll_for(HEAD_START, || connection.progress(Side::Recv).and(connection.progress(Side::Send)).map(|_| false))?;
+    connection.endpoint(Side::Send).waiting.extend(held_back);
+    connection.drain()?;
+    demand_true_sizes(&mut connection)
 }
 
 pub(super) fn either_end_first(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
     for first in [Side::Send, Side::Recv] {
-        link.queue(4096);
-        probe.poll_for(HEAD_START, || link.turn(first))?;
-        if !link.lane(Side::Send).waiting.is_empty() && first == Side::Send {
+        connection.queue(4096);
+        probe.poll_for(HEAD_START, || connection.progress(first))?;
+        if !connection.endpoint(Side::Send).waiting.is_empty() && first == Side::Send {
             probe.note("isend refuses until the receive is posted");
         }
-        link.drain()?;
+        connection.drain()?;
     }
     Ok(())
 }
@@ -146,16 +150,16 @@ pub(super) fn oversized_send(probe: &Probe) -> Step {
     const CAPACITY: usize = 100;
     let net = Net::start(probe)?;
     only_if!(net.properties.max_p2p_bytes > CAPACITY, "maxP2pBytes is too small to try it");
-    let mut link = net.link(ARENA_BYTES)?;
-    let message = link.message(4096, CAPACITY, 0);
-    link.manner.verifies = false;
-    link.queue_group(&[message]);
-    match link.drain() {
+    let mut connection = net.connection(ARENA_BYTES)?;
+    let message = connection.message(4096, CAPACITY, 0);
+    connection.options.verifies = false;
+    connection.queue_group(&[message]);
+    match connection.drain() {
         Err(Stop::Call(failure)) if failure.kind() == Some(ErrorKind::InvalidUsage) => {}
         Err(Stop::Call(failure)) => probe.note(format_args!("{failure}; ncclInvalidUsage would say more")),
         Err(stop) => return Err(stop),
         Ok(()) => {
-            let size = link.lane(Side::Recv).done[0].sizes[0];
+            let size = connection.endpoint(Side::Recv).done[0].sizes[0];
             message.demand_guard_intact()?;
             demand!(size <= CAPACITY as i32, "a receive of {CAPACITY} bytes was done with size {size}");
             probe.note("the send was silently cut short, as NCCL's IB plugin does; an error would be safer");
@@ -165,17 +169,17 @@ pub(super) fn oversized_send(probe: &Probe) -> Step {
 }
 
 pub(super) fn done_frees_the_buffer(probe: &Probe) -> Step {
-    let mut link = Net::start(probe)?.link(ARENA_BYTES)?;
+    let mut connection = Net::start(probe)?.connection(ARENA_BYTES)?;
     for bytes in [64, 300_000] {
-        let message = link.queue(bytes);
+        let message = connection.queue(bytes);
         // The sender runs ahead, so that it may finish before the receiver has looked at all.
-        probe.poll_for(HEAD_START, || link.post_all(Side::Recv).and(link.turn(Side::Send)))?;
+        probe.poll_for(HEAD_START, || connection.post_all(Side::Recv).and(connection.progress(Side::Send)))?;
         probe.until("the transfer", || {
-            let is_sent = link.turn(Side::Send)?;
+            let is_sent = connection.progress(Side::Send)?;
             if is_sent {
                 memory::bytes(message.send.buffer).fill(0xFF);
             }
-            Ok(link.turn(Side::Recv)? && is_sent)
+            Ok(connection.progress(Side::Recv)? && is_sent)
         })?;
     }
     Ok(())

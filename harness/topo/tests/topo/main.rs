@@ -7,7 +7,7 @@ use std::path::Path;
 use ringlab_base::os::Os;
 use ringlab_fake_base::FakeOs;
 use ringlab_fake_machine::{Lab, Machine};
-use ringlab_topo_command::{Report, Survey};
+use ringlab_topo_command::{Discovery, Report};
 
 const LIBRARY: (&str, &str) = ("RCCL_USE_AMD_SMI_LIB", "1");
 
@@ -23,7 +23,7 @@ fn shell(variables: &[(&str, &str)]) -> FakeOs {
 }
 
 fn report(text: &str, variables: &[(&str, &str)]) -> Report {
-    Survey::of_machine(machine(text), shell(variables).os()).report()
+    Discovery::of_machine(machine(text), shell(variables).os()).report()
 }
 
 fn copy_of(text: &str) -> tempfile::TempDir {
@@ -32,24 +32,24 @@ fn copy_of(text: &str) -> tempfile::TempDir {
     root
 }
 
-fn survey_of(root: &Path, shell: &FakeOs) -> Survey {
+fn discovery_of(root: &Path, shell: &FakeOs) -> Discovery {
     let mut os = Os::real();
     os.environment = shell.os().environment;
-    Survey::of_sysroot(root, os).unwrap()
+    Discovery::of_sysroot(root, os).unwrap()
 }
 
-fn reloaded(survey: &Survey) -> Machine {
-    machine(&survey.capture().unwrap().to_yaml())
+fn reloaded(discovery: &Discovery) -> Machine {
+    machine(&discovery.capture().unwrap().to_yaml())
 }
 
 #[test]
 fn capturing_a_preset_and_loading_the_capture_gives_the_same_discovery() {
     for name in Machine::preset_names() {
         for variables in [&[][..], &[LIBRARY]] {
-            let survey = Survey::of_machine(Machine::load(name).unwrap(), shell(variables).os());
-            let again = Survey::of_machine(reloaded(&survey), shell(variables).os());
-            assert_eq!(again.report(), survey.report(), "{name}");
-            assert_eq!(again.capture(), survey.capture(), "{name}");
+            let discovery = Discovery::of_machine(Machine::load(name).unwrap(), shell(variables).os());
+            let again = Discovery::of_machine(reloaded(&discovery), shell(variables).os());
+            assert_eq!(again.report(), discovery.report(), "{name}");
+            assert_eq!(again.capture(), discovery.capture(), "{name}");
         }
     }
 }
@@ -61,16 +61,16 @@ fn a_capture_keeps_hidden_gpus_odd_links_and_the_answer_on_dmabuf() {
         [(links, true), ("kernel: {config: [CONFIG_X=y]}", false), ("software: {rocr: {dmabuf: false}}", false)]
     {
         let text = format!("extends: mi300a-4\n{changes}");
-        let survey = Survey::of_machine(machine(&text), shell(&[("HIP_VISIBLE_DEVICES", "1")]).os());
-        let again = Survey::of_machine(reloaded(&survey), shell(&[]).os()).report();
+        let discovery = Discovery::of_machine(machine(&text), shell(&[("HIP_VISIBLE_DEVICES", "1")]).os());
+        let again = Discovery::of_machine(reloaded(&discovery), shell(&[]).os()).report();
         assert_eq!((again.dmabuf, again), (dmabuf, report(&text, &[])));
     }
 }
 
 #[test]
 fn a_capture_has_few_rules_for_many_links_and_little_of_the_command_line() {
-    let survey = Survey::of_machine(Machine::load("mi300x-8-cpx").unwrap(), shell(&[]).os());
-    let captured = survey.capture().unwrap();
+    let discovery = Discovery::of_machine(Machine::load("mi300x-8-cpx").unwrap(), shell(&[]).os());
+    let captured = discovery.capture().unwrap();
     assert_eq!((captured.links.len(), captured.kernel.command_line.as_str()), (1 + 8, "iommu=pt"));
     assert_eq!(captured.numa_nodes, Machine::load("mi300x-8-cpx").unwrap().numa_nodes);
 }
@@ -113,7 +113,7 @@ fn the_picture_has_a_card_for_each_package_and_a_line_for_each_direct_link() {
 fn names_stay_text() {
     let root = copy_of("{gpus: [{bdf: 1:0.0}], nics: [{name: '<b>&\"', bdf: 2:0.0}]}");
     fs::write(root.path().join("sys/bus/pci/devices/0000:01:00.0/product_name"), "\x1b[2J</text><script>").unwrap();
-    let report = survey_of(root.path(), &shell(&[])).report();
+    let report = discovery_of(root.path(), &shell(&[])).report();
     let svg = report.svg();
     assert!(svg.contains("&lt;b&gt;&amp;&quot;") && !svg.contains("<script") && !svg.contains('\x1b'));
     assert!(report.to_string().contains("\u{fffd}[2J</text>"));
@@ -123,9 +123,13 @@ fn names_stay_text() {
 fn a_copied_tree_gives_what_its_machine_gives_and_loads_no_library() {
     for text in ["extends: radeon", "extends: fabric-4"] {
         let (root, shell) = (copy_of(text), shell(&[LIBRARY]));
-        let survey = survey_of(root.path(), &shell);
-        assert_eq!(survey.report(), report(text, &[]));
-        assert_eq!(Survey::of_machine(reloaded(&survey), self::shell(&[]).os()).report(), survey.report());
+        let discovery = discovery_of(root.path(), &shell);
+        let again = Discovery::of_machine(reloaded(&discovery), self::shell(&[]).os()).report();
+        for mut expected in [report(text, &[]), again] {
+            // Only a runtime knows whether a GPU needs a flush.
+            expected.selected.iter_mut().filter(|it| it.gdr_receive).for_each(|it| it.gdr_flush = None);
+            assert_eq!(discovery.report(), expected);
+        }
         assert!(
             shell
                 .diagnostics()
@@ -148,7 +152,7 @@ fn links_in_a_copied_tree_are_followed_inside_it() {
     ] {
         fs::remove_file(&link).unwrap();
         symlink(target, &link).unwrap();
-        assert_eq!(survey_of(root.path(), &shell).report().gpus.len(), count);
+        assert_eq!(discovery_of(root.path(), &shell).report().gpus.len(), count);
     }
     assert!(shell.diagnostics().contains("nodes: cannot be read: too many levels of symbolic links"));
 }
@@ -165,8 +169,8 @@ fn a_sparse_tree_is_shown_and_captured_as_far_as_it_goes() {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
     }
-    let survey = survey_of(root.path(), &shell);
-    for report in [survey.report(), Survey::of_machine(reloaded(&survey), shell.os()).report()] {
+    let discovery = discovery_of(root.path(), &shell);
+    for report in [discovery.report(), Discovery::of_machine(reloaded(&discovery), shell.os()).report()] {
         let json = serde_json::to_value(report).unwrap();
         let found = [
             &json["gpus"][0]["bdf"],
@@ -182,16 +186,72 @@ fn a_sparse_tree_is_shown_and_captured_as_far_as_it_goes() {
 #[test]
 fn a_root_must_be_a_directory_and_an_empty_one_gets_a_warning() {
     let (root, shell) = (tempfile::tempdir().unwrap(), shell(&[]));
-    let error = Survey::of_sysroot(&root.path().join("none"), shell.os()).err().unwrap();
+    let error = Discovery::of_sysroot(&root.path().join("none"), shell.os()).err().unwrap();
     assert!(error.to_string().contains("none: cannot be read as a directory"), "{error}");
-    assert_eq!(survey_of(root.path(), &shell).report().gpus, []);
+    assert_eq!(discovery_of(root.path(), &shell).report().gpus, []);
     assert!(shell.diagnostics().contains("holds none of sys, proc, boot, usr, lib, dev"));
 }
 
 #[test]
 fn a_host_with_no_libraries_is_read_from_its_files() {
     let host = FakeOs::new(&Lab::new(Machine::default(), 0).spawn(0));
-    let survey = Survey::of_host(host.os());
-    assert_eq!((survey.report().gpus.len(), survey.report().dmabuf, host.diagnostics()), (8, false, String::new()));
-    assert!(!survey.capture().unwrap().software.hip.installed);
+    let discovery = Discovery::of_host(host.os());
+    assert_eq!(
+        (discovery.report().gpus.len(), discovery.report().dmabuf, host.diagnostics()),
+        (8, false, String::new())
+    );
+    assert!(!discovery.capture().unwrap().software.hip.installed);
+}
+
+#[test]
+fn a_receive_is_flushed_only_under_gdr_and_where_the_gpu_or_a_setting_asks() {
+    const COHERENT: &str = "extends: mi300x-8\ngpu_defaults: {needs_flush: false}";
+    let force = ("NCCL_NET_FORCE_FLUSH", "1");
+    for (text, variables, gdr, flush, row) in [
+        ("extends: mi300x-8", &[][..], true, true, "yes  yes  "),
+        (COHERENT, &[], true, false, "yes  no  "),
+        (COHERENT, &[force], true, true, "yes  yes  "),
+        ("extends: mi300x-8", &[force, ("NCCL_NET_GDR_LEVEL", "LOC")], false, false, "no   no  "),
+    ] {
+        let report = report(text, variables);
+        let first = &serde_json::to_value(&report).unwrap()["selected"][0];
+        assert_eq!((&first["gdr_receive"], &first["gdr_flush"]), (&gdr.into(), &flush.into()), "{text} {variables:?}");
+        assert!(report.to_string().contains(&format!("mlx5_0    {row}")), "{report}");
+    }
+    let one_visible = Discovery::of_machine(machine(COHERENT), shell(&[("HIP_VISIBLE_DEVICES", "1")]).os());
+    assert!(reloaded(&one_visible).gpus.iter().all(|gpu| !gpu.needs_flush));
+}
+
+#[test]
+fn fabric_counters_come_from_the_library() {
+    let shell = shell(&[LIBRARY, ("HIP_VISIBLE_DEVICES", "1,2")]);
+    let report = Discovery::of_machine(machine("extends: fabric-4"), shell.os()).report();
+    let telemetry = &serde_json::to_value(&report).unwrap()["gpus"][1]["fabric_telemetry"];
+    let last =
+        serde_json::json!({"category": "derivednetport", "instance": "port1", "name": "RX_BYTES", "value": 1012});
+    assert_eq!((&telemetry["counters"][27], telemetry["error"].is_null()), (&last, true));
+    let row = "\n0-1  ualoe port0 TX_BYTES=1001, ualoe port0 RX_BYTES=1002, and 26 more in --json\n";
+    assert!(report.to_string().contains(row), "{report}");
+    assert!(report.gpus[0].firmware.is_some(), "the library still answers after the sample");
+    assert_eq!(shell.diagnostics(), "");
+}
+
+#[test]
+fn fabric_telemetry_names_what_it_needs_and_is_silent_without_a_fabric() {
+    let text = report("extends: fabric-4", &[]).to_string();
+    assert!(text.contains("\n0-3  needs the amd_smi library (RCCL_USE_AMD_SMI_LIB=1)\n"), "{text}");
+    for variables in [&[][..], &[LIBRARY]] {
+        let report = report("extends: mi300x-8", variables);
+        assert!(report.gpus.iter().all(|gpu| gpu.fabric_telemetry.is_none()));
+        assert!(!report.to_string().contains("telemetry"));
+    }
+}
+
+#[test]
+fn nvml_is_shown_only_where_the_runtime_lists_the_gpus() {
+    for (name, nvml) in [("wsl2", Some(false)), ("mi300x-8", None), ("cpu-only", None)] {
+        let report = report(&format!("extends: {name}"), &[]);
+        assert_eq!(serde_json::to_value(&report).unwrap()["nvml"], serde_json::json!(nvml), "{name}");
+        assert_eq!(report.to_string().contains("\nNVML: no "), nvml.is_some(), "{name}");
+    }
 }

@@ -4,7 +4,7 @@ use ringlab_gpu::Gpu;
 use ringlab_gpu::kernel::{RELEASED, Reduction};
 use ringlab_reduce::{DataType, Local, ReduceOp, Reducer, Scalar};
 
-use super::{BYTES, Bench, Ran};
+use super::{BYTES, Fixture, Ran};
 
 /// Numbers of both signs that round when they are multiplied.
 pub(super) fn elements(datatype: DataType, count: usize, seed: usize) -> Vec<u8> {
@@ -15,14 +15,14 @@ pub(super) fn elements(datatype: DataType, count: usize, seed: usize) -> Vec<u8>
     bytes
 }
 
-/// Runs a reduction whose addresses are the bench's, and compares every destination with the host's arithmetic.
-fn check_reduction(bench: &Bench<'_>, kernels: &ringlab_gpu::Kernels, reduction: &Reduction) {
+/// Runs a reduction whose addresses are the fixture's, and compares every destination with the host's arithmetic.
+fn check_reduction(fixture: &Fixture<'_>, kernels: &ringlab_gpu::Kernels, reduction: &Reduction) {
     let Reduction { datatype, count, .. } = *reduction;
-    check_reduction_of(bench, kernels, reduction, [1, 2].map(|seed| elements(datatype, count, seed)));
+    check_reduction_of(fixture, kernels, reduction, [1, 2].map(|seed| elements(datatype, count, seed)));
 }
 
 fn check_reduction_of(
-    bench: &Bench<'_>,
+    fixture: &Fixture<'_>,
     kernels: &ringlab_gpu::Kernels,
     reduction: &Reduction,
     operands: [Vec<u8>; 2],
@@ -30,9 +30,9 @@ fn check_reduction_of(
     let (datatype, [received, mut expected]) = (reduction.datatype, operands);
     let reducer = Reducer::new(datatype, reduction.op, reduction.ranks);
     let targets = || reduction.store.into_iter().chain(reduction.send);
-    targets().for_each(|target| bench.upload(target + expected.len(), &[0x5a]));
-    reduction.received.inspect(|&address| bench.upload(address, &received));
-    reduction.local.inspect(|&address| bench.upload(address, &expected));
+    targets().for_each(|target| fixture.upload(target + expected.len(), &[0x5a]));
+    reduction.received.inspect(|&address| fixture.upload(address, &received));
+    reduction.local.inspect(|&address| fixture.upload(address, &expected));
     if reduction.operand_is_input {
         reducer.prepare_in_place(&mut expected);
     }
@@ -45,28 +45,28 @@ fn check_reduction_of(
         reducer.finish(&mut expected);
     }
     expected.push(0x5a);
-    unsafe { bench.runtime.reduce(bench.stream, kernels.handle(), reduction) }.unwrap();
-    targets().for_each(|target| assert!(bench.download(target, expected.len()) == expected, "{reduction:?}"));
+    unsafe { fixture.runtime.reduce(fixture.stream, kernels.handle(), reduction) }.unwrap();
+    targets().for_each(|target| assert!(fixture.download(target, expected.len()) == expected, "{reduction:?}"));
 }
 
 pub(super) fn whole_reduction(
-    bench: &Bench<'_>,
+    fixture: &Fixture<'_>,
     datatype: DataType,
     op: ReduceOp,
     count: usize,
     skews: [usize; 4],
 ) -> Reduction {
     let [received, local, store, send] =
-        std::array::from_fn(|index| Some(bench.at(index * BYTES / 4 + skews[index] * datatype.size_bytes())));
+        std::array::from_fn(|index| Some(fixture.at(index * BYTES / 4 + skews[index] * datatype.size_bytes())));
     let (operand_is_input, finishes) = (true, true);
     Reduction { datatype, op, ranks: 3, count, received, local, operand_is_input, finishes, store, send, guard: None }
 }
 
 pub(super) fn the_kernel_matches_the_host_for_every_type_and_operator(gpu: &Gpu) -> Ran {
-    let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
+    let (fixture, kernels) = (Fixture::new(gpu), gpu.load_kernels().unwrap());
     for datatype in DataType::WITH_FNUZ {
         for op in ReduceOp::BUILT_IN.into_iter().chain([ReduceOp::PreMulSum(Scalar::from_f64(datatype, 3.0))]) {
-            check_reduction(&bench, &kernels, &whole_reduction(&bench, datatype, op, 1031, [0; 4]));
+            check_reduction(&fixture, &kernels, &whole_reduction(&fixture, datatype, op, 1031, [0; 4]));
         }
     }
     Ok(())
@@ -76,7 +76,7 @@ pub(super) fn the_kernel_matches_the_host_for_every_type_and_operator(gpu: &Gpu)
 pub(super) fn the_kernel_matches_the_host_on_any_bits(gpu: &Gpu) -> Ran {
     const PART_BYTES: usize = 8192;
     const EDGES: [f64; 8] = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, -1.0, 1e-40, 65504.0];
-    let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
+    let (fixture, kernels) = (Fixture::new(gpu), gpu.load_kernels().unwrap());
     for datatype in DataType::WITH_FNUZ {
         let size = datatype.size_bytes();
         let operand = |side: usize| {
@@ -92,8 +92,8 @@ pub(super) fn the_kernel_matches_the_host_on_any_bits(gpu: &Gpu) -> Ran {
         for (received, local) in operand(0).chunks(PART_BYTES).zip(operand(1).chunks(PART_BYTES)) {
             for op in ReduceOp::BUILT_IN {
                 let reduction =
-                    Reduction { send: None, ..whole_reduction(&bench, datatype, op, PART_BYTES / size, [0; 4]) };
-                check_reduction_of(&bench, &kernels, &reduction, [received.into(), local.into()]);
+                    Reduction { send: None, ..whole_reduction(&fixture, datatype, op, PART_BYTES / size, [0; 4]) };
+                check_reduction_of(&fixture, &kernels, &reduction, [received.into(), local.into()]);
             }
         }
     }
@@ -101,10 +101,10 @@ pub(super) fn the_kernel_matches_the_host_on_any_bits(gpu: &Gpu) -> Ran {
 }
 
 pub(super) fn the_kernel_takes_any_operands_at_any_alignment(gpu: &Gpu) -> Ran {
-    let (bench, kernels) = (Bench::new(gpu), gpu.load_kernels().unwrap());
+    let (fixture, kernels) = (Fixture::new(gpu), gpu.load_kernels().unwrap());
     for datatype in [DataType::I8, DataType::Bf16, DataType::I32, DataType::F64] {
         for (count, skews) in [(1, [0; 4]), (17, [1; 4]), (515, [0, 1, 2, 3])] {
-            let whole = whole_reduction(&bench, datatype, ReduceOp::Avg, count, skews);
+            let whole = whole_reduction(&fixture, datatype, ReduceOp::Avg, count, skews);
             let variants = [
                 Reduction { received: None, ..whole },
                 Reduction { local: None, operand_is_input: false, ..whole },
@@ -112,22 +112,22 @@ pub(super) fn the_kernel_takes_any_operands_at_any_alignment(gpu: &Gpu) -> Ran {
                 Reduction { store: whole.local, send: None, ..whole },
                 Reduction { store: None, ..whole },
             ];
-            variants.iter().for_each(|reduction| check_reduction(&bench, &kernels, reduction));
+            variants.iter().for_each(|reduction| check_reduction(&fixture, &kernels, reduction));
         }
     }
     Ok(())
 }
 
 pub(super) fn a_released_guard_calls_the_kernel_off(gpu: &Gpu) -> Ran {
-    let (bench, kernels, word) = (Bench::new(gpu), gpu.load_kernels().unwrap(), gpu.allocate_word().unwrap());
-    let whole = whole_reduction(&bench, DataType::U8, ReduceOp::Sum, 9000, [0; 4]);
+    let (fixture, kernels, word) = (Fixture::new(gpu), gpu.load_kernels().unwrap(), gpu.allocate_word().unwrap());
+    let whole = whole_reduction(&fixture, DataType::U8, ReduceOp::Sum, 9000, [0; 4]);
     let guarded = Reduction { guard: Some(word.handle().address), ..whole };
     word.store(RELEASED - 1);
-    check_reduction(&bench, &kernels, &guarded);
-    let before = bench.download(bench.at(0), BYTES);
+    check_reduction(&fixture, &kernels, &guarded);
+    let before = fixture.download(fixture.at(0), BYTES);
     word.store(RELEASED);
-    unsafe { bench.runtime.reduce(bench.stream, kernels.handle(), &Reduction { op: ReduceOp::Prod, ..guarded }) }
+    unsafe { fixture.runtime.reduce(fixture.stream, kernels.handle(), &Reduction { op: ReduceOp::Prod, ..guarded }) }
         .unwrap();
-    assert!(bench.download(bench.at(0), BYTES) == before);
+    assert!(fixture.download(fixture.at(0), BYTES) == before);
     Ok(())
 }

@@ -2,7 +2,7 @@
 //!
 //! A check panics if the contract is broken, and gives `Err` with the reason if the device lacks what it needs.
 
-#![allow(clippy::undocumented_unsafe_blocks, reason = "a bench keeps all its resources until its stream is idle")]
+#![allow(clippy::undocumented_unsafe_blocks, reason = "a fixture keeps all its resources until its stream is idle")]
 
 mod kernel;
 
@@ -15,7 +15,7 @@ use ringlab_reduce::{DataType, ReduceOp};
 
 use self::kernel::*;
 
-/// Whether a check ran, or else what it lacked.
+/// `Ok` if a check ran, or else what the device lacked.
 pub type Ran = Result<(), &'static str>;
 /// A check.
 pub type Check = fn(&Gpu) -> Ran;
@@ -54,11 +54,11 @@ macro_rules! with_gpu_checks {
 pub const CHECKS: &[(&str, Check)] = with_gpu_checks!(named);
 
 const BYTES: usize = 1 << 16;
-/// What the executor may enqueue behind a wait that has not ended.
+/// How many commands the executor may enqueue behind a wait that has not ended.
 const WINDOW_COMMANDS: u64 = 768;
 
 /// A stream, with device memory and a pinned buffer to fill and read it through.
-struct Bench<'a> {
+struct Fixture<'a> {
     runtime: &'a dyn GpuRuntime,
     owned: OwnedStream,
     stream: Stream,
@@ -66,7 +66,7 @@ struct Bench<'a> {
     pinned: PinnedMemory,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> Fixture<'a> {
     fn new(gpu: &'a Gpu) -> Self {
         let owned = gpu.create_stream().unwrap();
         let (memory, pinned) = (gpu.allocate(BYTES, Placement::Ordinary).unwrap(), gpu.allocate_pinned(BYTES).unwrap());
@@ -118,14 +118,14 @@ fn a_device_that_is_not_there_is_an_error(gpu: &Gpu) -> Ran {
 }
 
 fn every_address_has_a_residence(gpu: &Gpu) -> Ran {
-    let (bench, runtime, heap) = (Bench::new(gpu), gpu.runtime(), Box::new(0u64));
+    let (fixture, runtime, heap) = (Fixture::new(gpu), gpu.runtime(), Box::new(0u64));
     let residence = |address| runtime.residence(address).unwrap();
-    assert_eq!([residence(bench.at(0)), residence(bench.at(BYTES - 1))], [Residence::Device(gpu.index()); 2]);
-    assert_eq!(residence(bench.pinned.address() + 100), Residence::Pinned);
+    assert_eq!([residence(fixture.at(0)), residence(fixture.at(BYTES - 1))], [Residence::Device(gpu.index()); 2]);
+    assert_eq!(residence(fixture.pinned.address() + 100), Residence::Pinned);
     assert_eq!([residence(DeviceAddress::of(&*heap)), residence(DeviceAddress::NULL)], [Residence::Host; 2]);
-    assert_eq!(runtime.allocation_of(bench.at(100)).unwrap(), (bench.at(0), BYTES));
+    assert_eq!(runtime.allocation_of(fixture.at(100)).unwrap(), (fixture.at(0), BYTES));
     assert!(runtime.allocation_of(DeviceAddress::of(&*heap)).is_err());
-    assert_eq!(bench.at(0).0 % 256, 0);
+    assert_eq!(fixture.at(0).0 % 256, 0);
     Ok(())
 }
 
@@ -136,41 +136,42 @@ fn too_much_memory_is_an_error_that_does_not_stick(gpu: &Gpu) -> Ran {
 }
 
 fn a_stream_runs_its_work_in_order(gpu: &Gpu) -> Ran {
-    let bench = Bench::new(gpu);
-    assert!(bench.owned.is_idle().unwrap() && !unsafe { bench.runtime.is_capturing(bench.stream) }.unwrap());
-    bench.upload(bench.at(0), &[1, 2, 3, 4, 5, 6, 7, 8]);
+    let fixture = Fixture::new(gpu);
+    assert!(fixture.owned.is_idle().unwrap() && !unsafe { fixture.runtime.is_capturing(fixture.stream) }.unwrap());
+    fixture.upload(fixture.at(0), &[1, 2, 3, 4, 5, 6, 7, 8]);
     unsafe {
-        bench.runtime.copy(bench.stream, bench.at(8), bench.at(1), 3).unwrap();
-        bench.runtime.fill(bench.stream, bench.at(2), 0xee, 7).unwrap();
+        fixture.runtime.copy(fixture.stream, fixture.at(8), fixture.at(1), 3).unwrap();
+        fixture.runtime.fill(fixture.stream, fixture.at(2), 0xee, 7).unwrap();
     }
-    assert_eq!(bench.download(bench.at(0), 11), [1, 2, 0xee, 0xee, 0xee, 0xee, 0xee, 0xee, 0xee, 3, 4]);
-    assert!(bench.owned.is_idle().unwrap());
+    assert_eq!(fixture.download(fixture.at(0), 11), [1, 2, 0xee, 0xee, 0xee, 0xee, 0xee, 0xee, 0xee, 3, 4]);
+    assert!(fixture.owned.is_idle().unwrap());
     Ok(())
 }
 
 fn a_stream_waits_for_the_host(gpu: &Gpu) -> Ran {
     need_words(gpu)?;
-    let (bench, go, done) = (Bench::new(gpu), gpu.allocate_word().unwrap(), gpu.allocate_word().unwrap());
+    let (fixture, go, done) = (Fixture::new(gpu), gpu.allocate_word().unwrap(), gpu.allocate_word().unwrap());
     assert_eq!((go.load(), done.load()), (0, 0));
-    // Beyond 32 bits, and passed over rather than met: a wait is for at least its value.
+    // The value needs more than 32 bits, and the host overshoots it, because a wait ends at any value that is at least
+    // as large.
     let value = (1 << 40) + 5;
     unsafe {
-        bench.runtime.wait_word(bench.stream, go.handle(), value).unwrap();
-        bench.runtime.copy(bench.stream, bench.at(0), bench.pinned.address(), 1).unwrap();
-        bench.runtime.write_word(bench.stream, done.handle(), value).unwrap();
+        fixture.runtime.wait_word(fixture.stream, go.handle(), value).unwrap();
+        fixture.runtime.copy(fixture.stream, fixture.at(0), fixture.pinned.address(), 1).unwrap();
+        fixture.runtime.write_word(fixture.stream, done.handle(), value).unwrap();
     }
     go.store(value - 1);
-    assert!((0..1000).all(|_| !bench.owned.is_idle().unwrap()) && done.load() == 0);
-    unsafe { bench.pinned.bytes().as_mut()[0] = 42 };
+    assert!((0..1000).all(|_| !fixture.owned.is_idle().unwrap()) && done.load() == 0);
+    unsafe { fixture.pinned.bytes().as_mut()[0] = 42 };
     go.store(1 << 62);
-    bench.owned.synchronize().unwrap();
-    assert_eq!((done.load(), bench.download(bench.at(0), 1)), (value, vec![42]));
+    fixture.owned.synchronize().unwrap();
+    assert_eq!((done.load(), fixture.download(fixture.at(0), 1)), (value, vec![42]));
     Ok(())
 }
 
 fn a_stream_waits_for_another_streams_word(gpu: &Gpu) -> Ran {
     need_words(gpu)?;
-    let (first, second, word) = (Bench::new(gpu), Bench::new(gpu), gpu.allocate_word().unwrap());
+    let (first, second, word) = (Fixture::new(gpu), Fixture::new(gpu), gpu.allocate_word().unwrap());
     unsafe {
         first.runtime.fill(first.stream, first.at(0), 7, BYTES).unwrap();
         first.runtime.write_word(first.stream, word.handle(), 1).unwrap();
@@ -182,24 +183,24 @@ fn a_stream_waits_for_another_streams_word(gpu: &Gpu) -> Ran {
 
 fn a_stream_takes_a_window_of_work_while_it_waits(gpu: &Gpu) -> Ran {
     need_words(gpu)?;
-    let (bench, go, done) = (Bench::new(gpu), gpu.allocate_word().unwrap(), gpu.allocate_word().unwrap());
+    let (fixture, go, done) = (Fixture::new(gpu), gpu.allocate_word().unwrap(), gpu.allocate_word().unwrap());
     for step in 1..=WINDOW_COMMANDS / 3 {
         unsafe {
-            bench.runtime.wait_word(bench.stream, go.handle(), step).unwrap();
-            bench.runtime.copy(bench.stream, bench.at(0), bench.at(64), 64).unwrap();
-            bench.runtime.write_word(bench.stream, done.handle(), step).unwrap();
+            fixture.runtime.wait_word(fixture.stream, go.handle(), step).unwrap();
+            fixture.runtime.copy(fixture.stream, fixture.at(0), fixture.at(64), 64).unwrap();
+            fixture.runtime.write_word(fixture.stream, done.handle(), step).unwrap();
         }
     }
     assert_eq!(done.load(), 0);
     go.store(WINDOW_COMMANDS);
-    bench.owned.synchronize().unwrap();
+    fixture.owned.synchronize().unwrap();
     assert_eq!(done.load(), WINDOW_COMMANDS / 3);
     Ok(())
 }
 
 fn an_event_orders_two_streams(gpu: &Gpu) -> Ran {
     need_words(gpu)?;
-    let (first, second) = (Bench::new(gpu), Bench::new(gpu));
+    let (first, second) = (Fixture::new(gpu), Fixture::new(gpu));
     let (event, go) = (gpu.create_event().unwrap(), gpu.allocate_word().unwrap());
     assert!(event.has_happened().unwrap());
     unsafe {
@@ -217,15 +218,15 @@ fn an_event_orders_two_streams(gpu: &Gpu) -> Ran {
 }
 
 fn the_default_stream_works_too(gpu: &Gpu) -> Ran {
-    let (bench, stream) = (Bench::new(gpu), Stream { device: gpu.index(), raw: 0 });
-    let own = bench.runtime.current_device().unwrap();
+    let (fixture, stream) = (Fixture::new(gpu), Stream { device: gpu.index(), raw: 0 });
+    let own = fixture.runtime.current_device().unwrap();
     unsafe {
-        assert!(!bench.runtime.is_capturing(stream).unwrap());
-        bench.runtime.fill(stream, bench.at(0), 5, 16).unwrap();
-        bench.runtime.synchronize(stream).unwrap();
-        assert!(bench.runtime.is_idle(stream).unwrap());
+        assert!(!fixture.runtime.is_capturing(stream).unwrap());
+        fixture.runtime.fill(stream, fixture.at(0), 5, 16).unwrap();
+        fixture.runtime.synchronize(stream).unwrap();
+        assert!(fixture.runtime.is_idle(stream).unwrap());
     }
-    assert_eq!((bench.download(bench.at(0), 16), bench.runtime.current_device().unwrap()), (vec![5; 16], own));
+    assert_eq!((fixture.download(fixture.at(0), 16), fixture.runtime.current_device().unwrap()), (vec![5; 16], own));
     Ok(())
 }
 
@@ -233,15 +234,15 @@ fn the_host_reads_and_writes_mapped_memory(gpu: &Gpu) -> Ran {
     if !gpu.info().cpu_mapping {
         return Err("the host cannot map the device's memory");
     }
-    let (bench, memory) = (Bench::new(gpu), gpu.allocate(8, Placement::CpuMapped).unwrap());
+    let (fixture, memory) = (Fixture::new(gpu), gpu.allocate(8, Placement::CpuMapped).unwrap());
     let mapped = memory.map_for_cpu().unwrap();
-    bench.upload(memory.address(), &[3, 0]);
+    fixture.upload(memory.address(), &[3, 0]);
     unsafe {
         assert_eq!(mapped.read_volatile(), 3);
         mapped.add(1).write_volatile(4);
-        bench.runtime.flush_by_read(mapped).unwrap();
+        fixture.runtime.flush_by_read(mapped).unwrap();
     }
-    assert_eq!(bench.download(memory.address(), 2), [3, 4]);
+    assert_eq!(fixture.download(memory.address(), 2), [3, 4]);
     Ok(())
 }
 
@@ -269,18 +270,19 @@ fn device_memory_is_exported_as_a_dmabuf(gpu: &Gpu) -> Ran {
 /// The first half of the IPC check: device memory with a pattern in it, which must live until [`borrow`] has returned.
 pub fn lend(gpu: &Gpu) -> (DeviceMemory, IpcHandle) {
     let memory = gpu.allocate(BYTES, Placement::Ordinary).unwrap();
-    Bench::new(gpu).upload(memory.address(), &elements(DataType::U8, BYTES, 3));
+    Fixture::new(gpu).upload(memory.address(), &elements(DataType::U8, BYTES, 3));
     let handle = memory.ipc_export().unwrap();
     (memory, handle)
 }
 
-/// The second half, for another process of the host: both a copy and the kernel read the pattern.
+/// The second half of the IPC check, for another process of the host: both a copy and the kernel read the pattern.
 pub fn borrow(gpu: &Gpu, handle: &IpcHandle) {
-    let (bench, kernels, peer) = (Bench::new(gpu), gpu.load_kernels().unwrap(), gpu.ipc_open(handle).unwrap());
+    let (fixture, kernels, peer) = (Fixture::new(gpu), gpu.load_kernels().unwrap(), gpu.ipc_open(handle).unwrap());
     let pattern = elements(DataType::U8, BYTES, 3);
-    assert!(bench.download(peer.address(), BYTES) == pattern);
-    let whole = whole_reduction(&bench, DataType::U8, ReduceOp::Sum, BYTES, [0; 4]);
-    let copy = Reduction { received: Some(peer.address()), local: None, store: Some(bench.at(0)), send: None, ..whole };
-    unsafe { bench.runtime.reduce(bench.stream, kernels.handle(), &copy) }.unwrap();
-    assert!(bench.download(bench.at(0), BYTES) == pattern);
+    assert!(fixture.download(peer.address(), BYTES) == pattern);
+    let whole = whole_reduction(&fixture, DataType::U8, ReduceOp::Sum, BYTES, [0; 4]);
+    let copy =
+        Reduction { received: Some(peer.address()), local: None, store: Some(fixture.at(0)), send: None, ..whole };
+    unsafe { fixture.runtime.reduce(fixture.stream, kernels.handle(), &copy) }.unwrap();
+    assert!(fixture.download(fixture.at(0), BYTES) == pattern);
 }

@@ -18,9 +18,9 @@ const SPANNED: &str = "$Spanned";
 pub struct Spanned<T> {
     /// The value.
     pub value: T,
-    /// Its line.
+    /// The value's line.
     pub line: u64,
-    /// Its column.
+    /// The value's column.
     pub column: u64,
 }
 

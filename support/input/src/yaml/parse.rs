@@ -23,7 +23,7 @@ pub(super) const EMPTY: &str = "the file is empty, or ends too early";
 /// A value of a document, with the place where it was written.
 pub(super) struct Node {
     pub(super) value: Value,
-    /// Both count from 1, and are 0 in an empty document.
+    /// The line and the column count from 1, and are 0 in an empty document.
     pub(super) line: u64,
     pub(super) column: u64,
     /// A scalar as it stands in the text, with any quotes.
@@ -124,7 +124,8 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 }
 
-/// Text that is pasted from a web page has no-break spaces, which YAML would take for part of a key. Quotes keep them.
+/// Text that is pasted from a web page has no-break spaces, which YAML would take for part of a key. They are replaced,
+/// except after a quote.
 fn with_plain_spaces(text: &str) -> String {
     let mend = |line: &str| {
         let (bare, rest) = line.split_at(line.find(['"', '\'']).unwrap_or(line.len()));

@@ -48,7 +48,7 @@ class Library:
             raise NCCLError(status, self.last_error(0))
 
     def last_error(self, comm: int) -> str:
-        """The library's account of its latest error; NCCL before 2.13 gives none."""
+        """The library's message for its latest error; NCCL before 2.13 gives none."""
         try:
             return text(self.ncclGetLastError(comm))
         except FunctionNotFoundError:

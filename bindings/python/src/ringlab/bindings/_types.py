@@ -81,7 +81,7 @@ class EncryptionMode(IntEnum):
 
 
 class NCCLError(RuntimeError):
-    """A call failed. `status` is its result code, and the message holds the library's own account."""
+    """A call failed. `status` is its result code, and the message holds the library's own text."""
 
     def __init__(self, status: int, message: str = "") -> None:
         super().__init__(status, message)

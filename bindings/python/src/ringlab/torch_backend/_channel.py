@@ -28,16 +28,16 @@ class _Transfer(NamedTuple):
 
 
 class Channel(abc.ABC):
-    """One end of one direction."""
+    """One end of the transfers in one direction between two ranks."""
 
     _side: int
 
-    def __init__(self, group: Communicator, meeting_place: dist.Store, peer: int) -> None:
-        self._group, self._meeting_place, self._peer = group, meeting_place, peer
+    def __init__(self, group: Communicator, rendezvous: dist.Store, peer: int) -> None:
+        self._group, self._rendezvous, self._peer = group, rendezvous, peer
         self._posted: queue.SimpleQueue[_Transfer | None] = queue.SimpleQueue()
-        #: Taken from `_posted` and not finished.
+        #: The transfers that were taken from `_posted` and have not finished.
         self._open: list[_Transfer] = []
-        self._link: Communicator | None = None
+        self._pair: Communicator | None = None
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"ringlab-peer-{peer}", daemon=True)
         self._thread.start()
@@ -52,12 +52,12 @@ class Channel(abc.ABC):
         """Ends the thread, and fails any transfer that has not finished."""
         self._closed.set()
         self._posted.put(None)
-        if self._link is not None and (self._open or self._posted.qsize() > 1):
-            self._link.abort()
+        if self._pair is not None and (self._open or self._posted.qsize() > 1):
+            self._pair.abort()
         self._thread.join()
 
     @abc.abstractmethod
-    def _move(self, link: Communicator) -> None:
+    def _move(self, pair: Communicator) -> None:
         """Finishes all open transfers."""
 
     def _run(self) -> None:
@@ -66,19 +66,19 @@ class Channel(abc.ABC):
             self._open.append(transfer)
             if failure is None:
                 try:
-                    self._link = self._link or self._connect()
+                    self._pair = self._pair or self._connect()
                     self._check_open()
-                    self._move(self._link)
+                    self._move(self._pair)
                 except Exception as error:
                     ends = (self._group.rank, self._peer)[:: 1 if self._side == _SENDER else -1]
                     route = "from rank {} to rank {} (0 and 1 in what follows)".format(*ends)
                     failure = dist.DistBackendError(f"a transfer {route} failed: {error}")
-                    if self._link is not None:
-                        self._link.abort()
+                    if self._pair is not None:
+                        self._pair.abort()
             while self._open:
                 self._open.pop().moved.set_exception(failure)
-        if self._link is not None:
-            self._link.close()
+        if self._pair is not None:
+            self._pair.close()
 
     def _check_open(self) -> None:
         if self._closed.is_set():
@@ -90,15 +90,15 @@ class Channel(abc.ABC):
             f"{self._group.rank}/{self._peer}/{self._side}",
             f"{self._peer}/{self._group.rank}/{1 - self._side}",
         )
-        meeting = unique_id() if self._side == _RECEIVER else b"here"
-        self._meeting_place.set(mine, meeting)
+        comm_id = unique_id() if self._side == _RECEIVER else b"here"
+        self._rendezvous.set(mine, comm_id)
         pause = _POLL_SECONDS_MAX / 64
         # A blocking `get` would hold the store's lock against every other thread.
-        while not self._meeting_place.check([theirs]):
+        while not self._rendezvous.check([theirs]):
             self._check_open()
             self._group.check()
             self._closed.wait(pause := min(2 * pause, _POLL_SECONDS_MAX))
-        return Communicator(meeting if self._side == _RECEIVER else self._meeting_place.get(theirs), self._side, 2)
+        return Communicator(comm_id if self._side == _RECEIVER else self._rendezvous.get(theirs), self._side, 2)
 
     def _finish(self, transfer: _Transfer) -> None:
         self._open = [other for other in self._open if other is not transfer]
@@ -110,10 +110,10 @@ class Outbound(Channel):
 
     _side = _SENDER
 
-    def _move(self, link: Communicator) -> None:
+    def _move(self, pair: Communicator) -> None:
         [transfer] = self._open
-        link.send(array.array("q", [transfer.tag, transfer.tensor.nbytes]), _RECEIVER)
-        link.send(_bytes(packed(transfer.tensor)), _RECEIVER)
+        pair.send(array.array("q", [transfer.tag, transfer.tensor.nbytes]), _RECEIVER)
+        pair.send(_bytes(packed(transfer.tensor)), _RECEIVER)
         self._finish(transfer)
 
 
@@ -122,25 +122,25 @@ class Inbound(Channel):
 
     _side = _RECEIVER
 
-    def __init__(self, group: Communicator, meeting_place: dist.Store, peer: int) -> None:
+    def __init__(self, group: Communicator, rendezvous: dist.Store, peer: int) -> None:
         self._early: dict[int, list[torch.Tensor]] = {}
-        super().__init__(group, meeting_place, peer)
+        super().__init__(group, rendezvous, peer)
 
-    def _move(self, link: Communicator) -> None:
+    def _move(self, pair: Communicator) -> None:
         header = array.array("q", [0, 0])
         self._deliver_early()
         while self._open:
-            link.recv(header, _SENDER)
+            pair.recv(header, _SENDER)
             tag, nbytes = header
             self._take_posted()
             self._deliver_early()
             transfer = next((transfer for transfer in self._open if transfer.tag == tag), None)
             if transfer is None:
                 self._early.setdefault(tag, []).append(torch.empty(nbytes, dtype=torch.uint8))
-                link.recv(self._early[tag][-1], _SENDER)
+                pair.recv(self._early[tag][-1], _SENDER)
             else:
-                values = self._room(transfer, nbytes)
-                link.recv(_bytes(values), _SENDER)
+                values = self._receive_buffer(transfer, nbytes)
+                pair.recv(_bytes(values), _SENDER)
                 store(transfer.tensor, values)
                 self._finish(transfer)
 
@@ -155,13 +155,13 @@ class Inbound(Channel):
     def _deliver_early(self) -> None:
         for transfer in list(self._open):
             if messages := self._early.get(transfer.tag):
-                values = self._room(transfer, messages[0].nbytes)
+                values = self._receive_buffer(transfer, messages[0].nbytes)
                 _bytes(values).copy_(messages.pop(0))
                 store(transfer.tensor, values)
                 self._finish(transfer)
 
     @staticmethod
-    def _room(transfer: _Transfer, nbytes: int) -> torch.Tensor:
+    def _receive_buffer(transfer: _Transfer, nbytes: int) -> torch.Tensor:
         if transfer.tensor.nbytes != nbytes:
             raise ValueError(f"{nbytes} bytes were sent, but the receiving tensor holds {transfer.tensor.nbytes}")
         return packed(transfer.tensor)

@@ -39,14 +39,14 @@ class ProcessGroupRinglab(dist.ProcessGroup):
         if rank == 0:
             store.delete_key("id")
         self._communicator.barrier()
-        self._meeting_place = dist.PrefixStore(self._fresh_name(), store)
+        self._rendezvous = dist.PrefixStore(self._fresh_name(), store)
 
     def _fresh_name(self) -> str:
         name = bytearray(os.urandom(8))
         self._communicator.broadcast(name)
         return name.hex()
 
-    # torch keeps these in a group's backends, and a group written in Python has none.
+    # torch keeps a group's names in its backends, and a group written in Python has none.
 
     def getBackendName(self) -> str:
         return "ringlab"
@@ -210,7 +210,7 @@ class ProcessGroupRinglab(dist.ProcessGroup):
         self._exchange(self._split(output, output_rows), self._split(source, input_rows))
         return Done([output])
 
-    # The names of these before torch 2.14.
+    # torch before 2.14 calls the methods above by these names.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
@@ -230,7 +230,7 @@ class ProcessGroupRinglab(dist.ProcessGroup):
         [tensor] = tensors
         self._communicator.check()
         if (kind, self._communicator._existing(peer)) not in self._channels:
-            self._channels[kind, peer] = kind(self._communicator, self._meeting_place, peer)
+            self._channels[kind, peer] = kind(self._communicator, self._rendezvous, peer)
         return Pending(tensors, self._channels[kind, peer].post(tensor, tag), peer, self._timeout)
 
     def _one_per_rank(self, tensors: Tensors) -> Tensors:

@@ -1,4 +1,4 @@
-"""Tensors of any layout and type, and reductions of any kind, on a communicator that takes fewer."""
+"""Adapts tensor layouts, types and reductions that the communicator does not support itself."""
 
 import functools
 from collections.abc import Sequence

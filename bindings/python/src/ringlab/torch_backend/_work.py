@@ -1,4 +1,4 @@
-"""What torch waits on."""
+"""The `Work` objects that the backend's operations return to torch."""
 
 from concurrent.futures import Future, wait
 from datetime import timedelta

@@ -1,4 +1,4 @@
-//! What GoogleTest prints while it runs. The program prints there too, so this never overrules the report.
+//! What GoogleTest prints while it runs. The program prints there too, so the console never overrules the report.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -22,12 +22,12 @@ pub(super) struct Console<'a> {
     /// What was printed between tests, where a whole suite's failure or reason to skip appears.
     preamble: String,
     output: Excerpt,
-    seen: Seen,
+    seen: ConsoleResults,
 }
 
 /// What the console showed of one process.
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct ConsoleResults {
     pub(super) cases: IndexMap<String, Case>,
     /// The test that had started and not ended.
     pub(super) running: Option<String>,
@@ -87,10 +87,10 @@ impl<'a> Console<'a> {
         earlier.is_none().then(|| &self.seen.cases[index])
     }
 
-    pub(super) fn finish(mut self) -> Seen {
+    pub(super) fn finish(mut self) -> ConsoleResults {
         let running = self.current.filter(|_| !self.has_ended).map(|(test, _)| test);
         running.iter().for_each(|test| drop(self.seen.cases.shift_remove(test)));
-        Seen { running, output: self.output.take(), ..self.seen }
+        ConsoleResults { running, output: self.output.take(), ..self.seen }
     }
 
     fn start(&mut self, test: &str) {
@@ -104,13 +104,13 @@ impl<'a> Console<'a> {
     }
 }
 
-impl Seen {
-    /// Gives a result from the report the console's fuller account, if the two agree.
+impl ConsoleResults {
+    /// Replaces a result from the JSON report with the console's more detailed one, if their verdicts agree.
     pub(super) fn explain(&self, reported: &mut Case) {
         let agrees = |seen: &&Case| std::mem::discriminant(&seen.verdict) == std::mem::discriminant(&reported.verdict);
         match (self.cases.get(&reported.name).filter(agrees), &mut reported.verdict) {
             (Some(seen), _) => *reported = seen.clone(),
-            // An environment's reason to skip everything.
+            // A GoogleTest environment that skips every test prints its reason outside any test.
             (None, Verdict::Skipped(reason)) => reason_to_skip(&self.output).into_iter().for_each(|why| *reason = why),
             (None, _) => {}
         }

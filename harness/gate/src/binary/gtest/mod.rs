@@ -16,11 +16,11 @@ use indexmap::IndexMap;
 
 use self::console::Console;
 use self::report::Report;
-use super::{Batch, Binary, Case, Listed, Remains, Setup, Verdict, WHOLE_BINARY};
+use super::{Batch, BatchResult, Binary, Case, Listed, Setup, Verdict, WHOLE_BINARY};
 use crate::stop::Result;
 use crate::{filter, process};
 
-pub(super) const MEDDLING_VARIABLES: &[&str] = &[
+pub(super) const INTERFERING_VARIABLES: &[&str] = &[
     "GTEST_ALSO_RUN_DISABLED_TESTS",
     "GTEST_BRIEF",
     "GTEST_FAIL_FAST",
@@ -43,7 +43,7 @@ pub(super) fn list(binary: &Binary, setup: &Setup) -> Result<Vec<Listed>> {
     Ok(Report::read(&path).map(|report| report.listing(runs_disabled(setup))).unwrap_or_default())
 }
 
-pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> ControlFlow<()>) -> Result<Remains> {
+pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> ControlFlow<()>) -> Result<BatchResult> {
     let scratch = tempfile::tempdir()?;
     let path = scratch.path().join("report.json");
     let mut flags = vec![
@@ -58,7 +58,7 @@ pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> Con
 
     let awaited: HashSet<&str> = batch.tests.iter().map(String::as_str).collect();
     let mut console = Console::new(&awaited);
-    let ending = process::run(binary.command(batch.setup, &flags), batch.watch, |line| {
+    let ending = process::run(binary.command(batch.setup, &flags), batch.run_options, |line| {
         console.read(line).map_or(ControlFlow::Continue(()), on_case)
     })?;
     let seen = console.finish();
@@ -66,7 +66,7 @@ pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> Con
     let Some(report) = Report::read(&path) else {
         let cases = seen.cases.into_values().collect();
         let running = seen.running.into_iter().collect();
-        return Ok(Remains { ending, cases, running, output: seen.output, is_complete: false });
+        return Ok(BatchResult { ending, cases, running, output: seen.output, is_complete: false });
     };
     let mut cases: IndexMap<String, Case> = IndexMap::new();
     for mut suite in report.suites() {
@@ -92,7 +92,7 @@ pub(super) fn run(binary: &Binary, batch: &Batch, on_case: &dyn Fn(&Case) -> Con
         }
     }
     let cases = cases.into_values().collect();
-    Ok(Remains { ending, cases, running: Vec::new(), output: seen.output, is_complete: true })
+    Ok(BatchResult { ending, cases, running: Vec::new(), output: seen.output, is_complete: true })
 }
 
 /// The flag that selects `tests`, out of `listing`.

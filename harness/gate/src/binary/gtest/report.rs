@@ -24,7 +24,7 @@ struct ReportedSuite {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ReportedTest {
-    /// It is empty for the entry that holds the failures of a suite's or an environment's own code.
+    /// The test's name. It is empty for the entry that holds the failures of a suite's or an environment's own code.
     #[serde(deserialize_with = "bytes_as_text")]
     name: String,
     status: String,
@@ -44,12 +44,12 @@ struct Failure {
 pub(super) struct Suite {
     pub(super) name: String,
     pub(super) cases: Vec<Case>,
-    /// What failed outside its tests.
+    /// The output of a failure outside the suite's tests.
     pub(super) failure: Option<String>,
 }
 
 impl Report {
-    /// A file that is absent or cut short is no report.
+    /// Reads the report, or gives `None` if the file is absent or truncated.
     pub(super) fn read(path: &Path) -> Option<Self> {
         serde_json::from_str(&String::from_utf8_lossy(&std::fs::read(path).ok()?)).ok()
     }

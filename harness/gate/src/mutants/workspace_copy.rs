@@ -1,4 +1,4 @@
-//! A copy of the workspace in which mutants are built. It lasts from run to run, so its build stays warm.
+//! A copy of the workspace in which mutants are built. It lasts from run to run, so its build cache is reused.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use super::switch;
 use crate::cargo::{self, Built};
 use crate::console;
 use crate::private_build::PrivateBuild;
-use crate::process::{self, Ending, Watch};
+use crate::process::{self, Ending, RunOptions};
 use crate::stop::{AtPath, Result, Stop};
 use crate::test::baseline;
 use crate::test::plan::Job;
@@ -22,14 +22,14 @@ use crate::workspace::{self, Unit, Workspace};
 
 const BUILD_TIME_MAX: Duration = Duration::from_secs(1800);
 
-/// What came of building one mutant by itself.
-pub(super) enum Alone {
+/// The result of building one mutant by itself.
+pub(super) enum SingleBuild {
     Built,
     Unviable(String),
     TimedOut,
 }
 
-pub(super) struct Lab<'a> {
+pub(super) struct WorkspaceCopy<'a> {
     snapshot: &'a Snapshot,
     microtests: &'a Package,
     /// The folder of the microtests' copy.
@@ -39,7 +39,7 @@ pub(super) struct Lab<'a> {
     _lock: File,
 }
 
-impl<'a> Lab<'a> {
+impl<'a> WorkspaceCopy<'a> {
     /// Takes the first copy that no other run is using.
     pub(super) fn open(workspace: &Workspace, snapshot: &'a Snapshot, unit: Unit<'a>) -> Result<Self> {
         let microtests = unit.required_microtests()?;
@@ -60,7 +60,7 @@ impl<'a> Lab<'a> {
             if schema.is_empty() {
                 break cargo::build_or_fail(self.command())?;
             }
-            let built = cargo::build(self.command(), watch(), |doing| spinner.set_message(doing.to_owned()))?;
+            let built = cargo::build(self.command(), build_options(), |doing| spinner.set_message(doing.to_owned()))?;
             if built.ending.success() {
                 break built;
             }
@@ -69,10 +69,10 @@ impl<'a> Lab<'a> {
         baseline::plan(&built.tests_of(self.microtests, &self.tree, &self.copy), &self.tree)
     }
 
-    /// Builds the tests again, in the same place, with `mutant` in them for good.
+    /// Builds the tests again, in the same place, with `mutant` compiled in unconditionally.
     ///
-    /// It goes into the `schema` that was built, where it can, as then the compiler has the least to do again.
-    pub(super) fn build_alone(&self, mutant: &Mutant, schema: &mut Schema) -> Result<Alone> {
+    /// Where possible the mutant is applied on top of the `schema` that was built, which needs the least recompilation.
+    pub(super) fn build_alone(&self, mutant: &Mutant, schema: &mut Schema) -> Result<SingleBuild> {
         let file = &mutant.key.file;
         if let Some(edit) = &mutant.edit {
             let written = schema.write(self.snapshot);
@@ -85,14 +85,14 @@ impl<'a> Lab<'a> {
         } else {
             self.snapshot.restore(&self.tree)?;
             if !mutant.patch(&self.tree)? {
-                return Ok(Alone::Unviable("the patch does not apply".to_owned()));
+                return Ok(SingleBuild::Unviable("the patch does not apply".to_owned()));
             }
         }
-        let Built { ending, rejections, errors, .. } = cargo::build(self.command(), watch(), |_| {})?;
+        let Built { ending, rejections, errors, .. } = cargo::build(self.command(), build_options(), |_| {})?;
         match ending {
-            ending if ending.success() => Ok(Alone::Built),
-            Ending::TimedOut => Ok(Alone::TimedOut),
-            _ if !rejections.is_empty() => Ok(Alone::Unviable(errors)),
+            ending if ending.success() => Ok(SingleBuild::Built),
+            Ending::TimedOut => Ok(SingleBuild::TimedOut),
+            _ if !rejections.is_empty() => Ok(SingleBuild::Unviable(errors)),
             ending => Err(Stop::unusable(format!("cargo {ending} through no fault of {}:\n{errors}", mutant.name))),
         }
     }
@@ -105,14 +105,15 @@ impl<'a> Lab<'a> {
     fn command(&self) -> Command {
         let mut build = cargo::test_build(&self.tree, &[self.microtests]);
         self.build.apply(&mut build);
-        // CI turns this off because it builds once, but here the same crates are built again and again.
+        // CI turns incremental compilation off because it builds once, but here the same crates are built again and
+        // again.
         build.env_remove("CARGO_INCREMENTAL").arg("--config=build.incremental=true");
         build
     }
 }
 
-fn watch() -> Watch<'static> {
-    Watch { deadline: process::deadline(Some(BUILD_TIME_MAX)), ..Watch::default() }
+fn build_options() -> RunOptions<'static> {
+    RunOptions { deadline: process::deadline(Some(BUILD_TIME_MAX)), ..RunOptions::default() }
 }
 
 fn claim(parent: &Path) -> Result<(PathBuf, File)> {

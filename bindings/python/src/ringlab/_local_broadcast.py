@@ -17,7 +17,7 @@ _TIMEOUT_DEFAULT_SECONDS = 600.0
 _RETRY_SECONDS = 0.01
 _MESSAGE_BYTES_MAX = 4096
 
-# Every rank makes the same calls in the same order, so this keeps one handout apart from the next.
+# Every rank makes the same calls in the same order, so this number tells successive broadcasts apart.
 _serial = itertools.count()
 
 
@@ -34,10 +34,10 @@ def timeout_seconds() -> float:
 
 
 @contextlib.contextmanager
-def handout(launch: Launch, make: Callable[[], bytes]) -> Iterator[bytes]:
+def local_broadcast(launch: Launch, make: Callable[[], bytes]) -> Iterator[bytes]:
     """Gives every rank what `make` returns on rank 0, which serves it until its block ends.
 
-    So the block must hold a step that waits for all ranks. That step is also the one to name a rank that never comes.
+    The block must therefore include a step that waits for all ranks. That step also reports a missing rank.
     """
     job = hashlib.sha256(os.fsencode(f"{launch.job}/{launch.size}")).hexdigest()[:32]
     address = f"\0ringlab-{os.geteuid()}-{job}-{next(_serial)}"

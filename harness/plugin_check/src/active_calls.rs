@@ -1,4 +1,5 @@
-//! Which calls a worker is in. It lies in a mapped file, so it can be read after the worker has died.
+//! Records which plugin calls a worker is inside. The record is a mapped file, so it can be read after the worker has
+//! died.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -10,10 +11,10 @@ use ringlab_net::plugin::abi::{NET, Slot};
 
 const FILE: &str = "calls";
 
-/// For each slot, how many threads are in it.
-pub(crate) struct Board(MmapRaw);
+/// For each function of the plugin's table, the number of threads that are inside it.
+pub(crate) struct ActiveCalls(MmapRaw);
 
-impl Board {
+impl ActiveCalls {
     pub(crate) fn open(folder: &Path) -> io::Result<Self> {
         let file = fs::File::options().read(true).write(true).create(true).truncate(false).open(folder.join(FILE))?;
         file.set_len(Slot::COUNT as u64)?;
@@ -29,8 +30,8 @@ impl Board {
         result
     }
 
-    /// Where the worker of this folder is, or was when it died: `in isend`.
-    pub(crate) fn whereabouts(folder: &Path) -> String {
+    /// Describes which calls the worker of `folder` is inside, or was when it died, such as `in isend`.
+    pub(crate) fn describe(folder: &Path) -> String {
         let counts = fs::read(folder.join(FILE)).unwrap_or_default();
         let slots = NET.slots.iter().chain(COLL_NET.slots).map(|(slot, _)| *slot);
         let open = slots.filter(|&slot| counts.get(slot as usize).is_some_and(|&count| count > 0));

@@ -12,9 +12,9 @@ use crate::memory::{self, GUARD_BYTES, UNTOUCHED};
 use crate::probe::{COMM_ID, Handle, Probe, raw};
 use crate::rule::{Step, Stop, demand};
 
-/// What `test` finds in its outputs, to show what it has not written.
+/// The value that the outputs of `test` are preset to, which shows whether `test` wrote them.
 pub(super) const UNWRITTEN: c_int = -0x5A5A_5A5B;
-/// The room that a link has unless a check asks for more.
+/// The size of each endpoint's memory, unless a check asks for more.
 pub(super) const ARENA_BYTES: usize = 1 << 20;
 /// The most buffers that the core puts in one receive: `NCCL_PROXY_MAX_SUBS`.
 pub(super) const GROUP_MAX: usize = 64;
@@ -72,7 +72,7 @@ impl<'a> Net<'a> {
         Ok(!sender.is_null())
     }
 
-    /// The same for `accept`.
+    /// Calls `accept` unless the receiver's comm exists, and gives whether it does now.
     pub(super) fn accept(&self, Attempt { listener, receiver, offloads, .. }: &mut Attempt) -> Step<bool> {
         if receiver.is_null() {
             raw!(self.probe, Slot::Accept, self.probe.table.accept(*listener, receiver, offloads[1]))?;
@@ -85,24 +85,24 @@ impl<'a> Net<'a> {
     }
 
     /// A new connection. Its listener stays open, as only some checks are about closing.
-    pub(super) fn link(&self, arena_bytes: usize) -> Step<Link<'a>> {
+    pub(super) fn connection(&self, arena_bytes: usize) -> Step<Connection<'a>> {
         let mut attempt = self.listen()?;
         self.finish(&mut attempt)?;
-        self.link_of(&attempt, arena_bytes)
+        self.connection_of(&attempt, arena_bytes)
     }
 
     /// Registers memory on each end that the attempt has.
-    pub(super) fn link_of(&self, attempt: &Attempt, arena_bytes: usize) -> Step<Link<'a>> {
-        let lane = |comm: Pointer| -> Step<Lane> {
+    pub(super) fn connection_of(&self, attempt: &Attempt, arena_bytes: usize) -> Step<Connection<'a>> {
+        let endpoint = |comm: Pointer| -> Step<Endpoint> {
             let arena = memory::allocate(arena_bytes);
             let mr = if comm.is_null() { Mr::NULL } else { self.probe.register(comm, arena)? };
-            Ok(Lane { comm, arena, mr, ..Lane::default() })
+            Ok(Endpoint { comm, arena, mr, ..Endpoint::default() })
         };
-        Ok(Link {
+        Ok(Connection {
             probe: self.probe,
             listener: attempt.listener,
-            lanes: [lane(attempt.sender)?, lane(attempt.receiver)?],
-            manner: Manner { depth: 8, preset: null_mut(), verifies: true, asks_sizes: true, consumes: true },
+            endpoints: [endpoint(attempt.sender)?, endpoint(attempt.receiver)?],
+            options: CallOptions { depth: 8, preset: null_mut(), verifies: true, asks_sizes: true, consumes: true },
             bytes_max: self.properties.max_p2p_bytes,
             messages: 0,
             arrays: Receive::default(),
@@ -161,7 +161,7 @@ pub(super) struct Posted {
 
 /// One end's memory and requests.
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct Endpoint {
     pub(super) comm: Pointer,
     pub(super) arena: Buffer,
     pub(super) mr: Mr,
@@ -171,8 +171,8 @@ pub(super) struct Lane {
     pub(super) done: Vec<Posted>,
 }
 
-/// How a link makes its calls. A check changes only what its rule is about.
-pub(super) struct Manner {
+/// How a connection makes its calls. A check changes only what its rule is about.
+pub(super) struct CallOptions {
     /// The most requests that are pending on one end.
     pub(super) depth: usize,
     /// What the request output holds before a call.
@@ -184,33 +184,34 @@ pub(super) struct Manner {
     pub(super) consumes: bool,
 }
 
-pub(super) struct Link<'a> {
+pub(super) struct Connection<'a> {
     probe: &'a Probe,
     pub(super) listener: Pointer,
-    /// By [`Side`].
-    pub(super) lanes: [Lane; 2],
-    pub(super) manner: Manner,
+    /// The two endpoints, indexed by [`Side`].
+    pub(super) endpoints: [Endpoint; 2],
+    pub(super) options: CallOptions,
     bytes_max: usize,
     pub(super) messages: usize,
     arrays: Receive,
 }
 
-impl Link<'_> {
-    pub(super) fn lane(&mut self, side: Side) -> &mut Lane {
-        &mut self.lanes[side as usize]
+impl Connection<'_> {
+    pub(super) fn endpoint(&mut self, side: Side) -> &mut Endpoint {
+        &mut self.endpoints[side as usize]
     }
 
     /// Makes a message, no larger than the plugin allows.
     pub(super) fn message(&mut self, bytes: usize, capacity: usize, tag: i32) -> Message {
         let [send, recv] = [(Side::Send, bytes), (Side::Recv, capacity)].map(|(side, bytes)| {
-            let (bytes, lane) = (bytes.min(self.bytes_max), self.lane(side));
-            let guarded = memory::within(lane.arena, lane.used_bytes..lane.used_bytes + bytes + GUARD_BYTES);
-            lane.used_bytes += guarded.bytes;
+            let (bytes, endpoint) = (bytes.min(self.bytes_max), self.endpoint(side));
+            let guarded =
+                memory::within(endpoint.arena, endpoint.used_bytes..endpoint.used_bytes + bytes + GUARD_BYTES);
+            endpoint.used_bytes += guarded.bytes;
             memory::bytes(guarded).fill(UNTOUCHED);
-            Part { buffer: Buffer { bytes, ..guarded }, tag, mr: lane.mr }
+            Part { buffer: Buffer { bytes, ..guarded }, tag, mr: endpoint.mr }
         });
         self.messages += 1;
-        if self.manner.verifies {
+        if self.options.verifies {
             memory::write_pattern(send.buffer, self.messages);
         }
         Message { number: self.messages, send, recv }
@@ -218,8 +219,8 @@ impl Link<'_> {
 
     /// Queues one receive for these messages, and their sends in the opposite order.
     pub(super) fn queue_group(&mut self, group: &[Message]) {
-        self.lane(Side::Recv).waiting.push_back(group.to_vec());
-        self.lane(Side::Send).waiting.extend(group.iter().rev().map(|&message| vec![message]));
+        self.endpoint(Side::Recv).waiting.push_back(group.to_vec());
+        self.endpoint(Side::Send).waiting.extend(group.iter().rev().map(|&message| vec![message]));
     }
 
     /// Queues a message and a receive of just its size.
@@ -231,19 +232,19 @@ impl Link<'_> {
 
     /// Offers the next waiting request once, and gives whether the plugin took it.
     pub(super) fn post(&mut self, side: Side) -> Step<bool> {
-        let (probe, lane, mut request) = (self.probe, &mut self.lanes[side as usize], self.manner.preset);
-        let Some(messages) = lane.waiting.front().filter(|_| lane.pending.len() < self.manner.depth) else {
+        let (probe, endpoint, mut request) = (self.probe, &mut self.endpoints[side as usize], self.options.preset);
+        let Some(messages) = endpoint.waiting.front().filter(|_| endpoint.pending.len() < self.options.depth) else {
             return Ok(false);
         };
         match side {
-            Side::Send => raw!(probe, Slot::Isend, probe.table.isend(lane.comm, messages[0].send, &mut request))?,
+            Side::Send => raw!(probe, Slot::Isend, probe.table.isend(endpoint.comm, messages[0].send, &mut request))?,
             Side::Recv => {
                 let parts: Vec<_> = messages.iter().map(|message| message.recv).collect();
-                raw!(probe, Slot::Irecv, probe.table.irecv(lane.comm, &parts, &mut self.arrays, &mut request))?;
+                raw!(probe, Slot::Irecv, probe.table.irecv(endpoint.comm, &parts, &mut self.arrays, &mut request))?;
             }
         }
-        if let Some(messages) = lane.waiting.pop_front_if(|_| !request.is_null()) {
-            lane.pending.push_back(Posted { request, messages, sizes: [UNWRITTEN; _] });
+        if let Some(messages) = endpoint.waiting.pop_front_if(|_| !request.is_null()) {
+            endpoint.pending.push_back(Posted { request, messages, sizes: [UNWRITTEN; _] });
         }
         Ok(!request.is_null())
     }
@@ -251,7 +252,7 @@ impl Link<'_> {
     /// Offers waiting requests until one is refused. It gives whether none is left.
     pub(super) fn post_all(&mut self, side: Side) -> Step<bool> {
         while self.post(side)? {}
-        Ok(self.lane(side).waiting.is_empty())
+        Ok(self.endpoint(side).waiting.is_empty())
     }
 
     /// Tests the oldest pending request once, and gives whether it was done.
@@ -259,61 +260,61 @@ impl Link<'_> {
         Ok(self.test_with(side, 0)? != 0)
     }
 
-    /// The same, with `done` preset. It gives what `done` then holds.
+    /// As [`Self::test`], with the `done` output preset. It gives the value of `done` after the call.
     pub(super) fn test_with(&mut self, side: Side, preset: c_int) -> Step<c_int> {
-        let (probe, lane, mut done) = (self.probe, &mut self.lanes[side as usize], preset);
-        let Some(oldest) = lane.pending.front_mut() else { return Ok(0) };
-        let sizes = if self.manner.asks_sizes { oldest.sizes.as_mut_ptr() } else { null_mut() };
+        let (probe, endpoint, mut done) = (self.probe, &mut self.endpoints[side as usize], preset);
+        let Some(oldest) = endpoint.pending.front_mut() else { return Ok(0) };
+        let sizes = if self.options.asks_sizes { oldest.sizes.as_mut_ptr() } else { null_mut() };
         raw!(probe, Slot::Test, probe.table.test(oldest.request, &mut done, sizes))?;
-        let Some(finished) = lane.pending.pop_front_if(|_| done != 0 && done != preset) else { return Ok(done) };
-        if side == Side::Recv && self.manner.verifies {
+        let Some(finished) = endpoint.pending.pop_front_if(|_| done != 0 && done != preset) else { return Ok(done) };
+        if side == Side::Recv && self.options.verifies {
             finished.messages.iter().try_for_each(Message::verify)?;
         }
-        if side == Side::Recv && self.manner.consumes && probe.table.has(Slot::IrecvConsumed) {
+        if side == Side::Recv && self.options.consumes && probe.table.has(Slot::IrecvConsumed) {
             self.consume(&finished)?;
         }
-        self.lane(side).done.push(finished);
+        self.endpoint(side).done.push(finished);
         Ok(done)
     }
 
     pub(super) fn consume(&self, Posted { request, messages, .. }: &Posted) -> Outcome {
-        let (probe, comm) = (self.probe, self.lanes[Side::Recv as usize].comm);
+        let (probe, comm) = (self.probe, self.endpoints[Side::Recv as usize].comm);
         raw!(probe, Slot::IrecvConsumed, probe.table.irecv_consumed(comm, messages.len(), *request))
     }
 
     /// Posts and tests once on one end. It gives whether that end has nothing left.
-    pub(super) fn turn(&mut self, side: Side) -> Step<bool> {
+    pub(super) fn progress(&mut self, side: Side) -> Step<bool> {
         let is_posted = self.post_all(side)?;
         self.test(side)?;
-        Ok(is_posted && self.lane(side).pending.is_empty())
+        Ok(is_posted && self.endpoint(side).pending.is_empty())
     }
 
     /// Finishes everything that is queued.
     pub(super) fn drain(&mut self) -> Step {
         let probe = self.probe;
         probe
-            .until("the transfers", || Ok(self.turn(Side::Recv)? & self.turn(Side::Send)?))
+            .until("the transfers", || Ok(self.progress(Side::Recv)? & self.progress(Side::Send)?))
             .map_err(|stop| self.explain(stop))
     }
 
     /// Queues one ordinary message, and finishes everything.
-    pub(super) fn carry(&mut self) -> Step {
+    pub(super) fn transfer_one(&mut self) -> Step {
         self.queue(4096);
         self.drain()
     }
 
-    /// Adds how far the transfers got.
+    /// Adds the progress of the transfers to a violation's message.
     pub(super) fn explain(&self, stop: Stop) -> Stop {
-        let Stop::Saw(seen) = stop else { return stop };
-        let [sends, receives] = self.lanes.each_ref().map(|Lane { waiting, pending, done, .. }| {
+        let Stop::Violation(seen) = stop else { return stop };
+        let [sends, receives] = self.endpoints.each_ref().map(|Endpoint { waiting, pending, done, .. }| {
             format!("{} done, {} pending, {} not started", done.len(), pending.len(), waiting.len())
         });
-        Stop::Saw(format!("{seen} (sends: {sends}; receives: {receives})"))
+        Stop::Violation(format!("{seen} (sends: {sends}; receives: {receives})"))
     }
 
     /// Deregisters and closes one end.
     pub(super) fn close(&mut self, side: Side) -> Step {
-        let Lane { comm, mr, .. } = *self.lane(side);
+        let Endpoint { comm, mr, .. } = *self.endpoint(side);
         self.probe.deregister(comm, mr)?;
         self.probe.close([Slot::CloseSend, Slot::CloseRecv][side as usize], comm)
     }

@@ -31,18 +31,18 @@ pub enum Presentation {
 }
 
 /// A machine that has been set up.
-pub struct Stage {
+pub struct FakeMachine {
     folder: Folder,
-    /// Where the carried files are.
+    /// The folder of the unpacked libraries.
     installation: PathBuf,
-    /// The same, for the collective libraries and their headers.
+    /// The folder of the collective libraries and their headers.
     collectives: PathBuf,
     /// The folders of a run that has no namespace.
     temporary: Option<[TempDir; 2]>,
     gaps: Vec<String>,
 }
 
-impl Stage {
+impl FakeMachine {
     /// Sets a machine up, with the libraries under `installation`, except those that `collectives` has too.
     ///
     /// With a namespace, **this process moves into it** for good. So it must have one thread, and do this once.
@@ -77,19 +77,20 @@ impl Stage {
         };
         let memory = temporary.as_ref().map_or(&*path, |[_, memory]| memory.path());
         let folder = Folder::create(&path, memory, machine).map_err(Error::during("write the machine's files"))?;
-        let mut stage = Self {
+        let mut fake_machine = Self {
             folder,
             installation: installation.to_owned(),
             collectives: collectives.to_owned(),
             temporary,
             gaps,
         };
-        stage.install().map_err(Error::during("install the machine's libraries"))?;
+        fake_machine.install().map_err(Error::during("install the machine's libraries"))?;
         if has_namespace {
-            let present = stage.copy_configuration().and_then(|()| namespace::present(&stage.folder.root()));
-            stage.gaps = present.map_err(Error::during("present the machine's files"))?;
+            let present =
+                fake_machine.copy_configuration().and_then(|()| namespace::present(&fake_machine.folder.root()));
+            fake_machine.gaps = present.map_err(Error::during("present the machine's files"))?;
         }
-        Ok(stage)
+        Ok(fake_machine)
     }
 
     /// The machine.
@@ -103,7 +104,7 @@ impl Stage {
     }
 
     /// Makes a command run on the machine.
-    pub fn admit(&self, command: &mut Command) {
+    pub fn configure(&self, command: &mut Command) {
         let (rocm, installed) = (self.rocm(), self.installed());
         let preloads = [SHIM].into_iter().chain(installed.iter().filter_map(|&(_, preload)| preload));
         use_libraries(command, &rocm.join("lib"), &preloads.collect::<Vec<_>>());
@@ -118,7 +119,7 @@ impl Stage {
         };
     }
 
-    /// Runs a job of [admitted](Self::admit) commands under a plan of faults, and reads the books afterwards.
+    /// Runs a job of [configured](Self::configure) commands under a plan of faults, and then collects the findings.
     pub fn audit<T>(&self, faults: &[Fault], job: impl FnOnce() -> Result<T, Error>) -> Result<(T, Findings), Error> {
         let (outcome, findings) = self.folder.audit(faults, job).map_err(Error::during("keep the run's books"))?;
         Ok((outcome?, findings))
@@ -128,7 +129,7 @@ impl Stage {
         self.folder.path().join("rocm")
     }
 
-    /// How the names of the libraries that the machine has start, with the one file of each to preload.
+    /// The file name prefix of each library that the machine has, with the file to preload, if any.
     fn installed(&self) -> Vec<(&'static str, Option<&'static str>)> {
         let software = &self.machine().software;
         let all = [
@@ -183,12 +184,12 @@ fn temporary_folders(machine: &Machine) -> io::Result<[TempDir; 2]> {
         has_room.then(|| PathBuf::from("/dev/shm"))
     };
     let given = || std::env::var_os("TMPDIR").map(PathBuf::from);
-    let files = first_to_take([in_memory(machine.files().iter().count() as u64 * FILE_BYTES), given()])?;
-    Ok([files, first_to_take([given(), in_memory(MEMORY_BYTES_MIN)])?])
+    let files = first_usable_folder([in_memory(machine.files().iter().count() as u64 * FILE_BYTES), given()])?;
+    Ok([files, first_usable_folder([given(), in_memory(MEMORY_BYTES_MIN)])?])
 }
 
 /// A new folder in the first of `parents`, or else in `/tmp`, whose path the loader can take.
-fn first_to_take(parents: [Option<PathBuf>; 2]) -> io::Result<TempDir> {
+fn first_usable_folder(parents: [Option<PathBuf>; 2]) -> io::Result<TempDir> {
     let is_plain = |path: &PathBuf| !path.as_os_str().as_encoded_bytes().iter().any(|byte| b" :;$".contains(byte));
     let make = |parent: PathBuf| {
         tempfile::Builder::new()

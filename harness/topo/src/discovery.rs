@@ -17,20 +17,23 @@ use ringlab_topo::{Seams, Topology};
 
 use crate::settings::context;
 use crate::sysroot::Sysroot;
+use crate::telemetry::{self, TelemetryReport};
 
 /// What the core discovered.
 ///
-/// In each way of making one, `os` gives the variables and takes the log, in which warnings show unless `NCCL_DEBUG` is set.
-pub struct Survey {
+/// In each constructor, `os` gives the variables and takes the log, in which warnings show unless `NCCL_DEBUG` is set.
+pub struct Discovery {
     pub(crate) context: Context,
     pub(crate) topology: Arc<Topology>,
     pub(crate) runtime: Option<Arc<dyn GpuRuntime>>,
     /// Whether the vendor's libraries were tried, so that having no runtime means that there is none.
     pub(crate) tried_libraries: bool,
     pub(crate) dmabuf: bool,
+    /// The fabric counters of each GPU of the topology.
+    pub(crate) telemetry: Vec<Option<TelemetryReport>>,
 }
 
-impl Survey {
+impl Discovery {
     /// The machine that `os` runs on.
     pub fn of_host(os: Os) -> Self {
         let context = context(os.clone(), &os);
@@ -46,12 +49,13 @@ impl Survey {
         Self::with_runtime(context, Seams { amd_smi: FakeAmdSmi::seam(&process), runtime: None }, runtime)
     }
 
-    /// A copy of a machine's files. No vendor library is loaded, so only the kernel has a say on DMA-BUF.
+    /// A copy of a machine's files. No vendor library is loaded, so only the kernel decides DMA-BUF support.
     pub fn of_sysroot(root: &Path, os: Os) -> Result<Self, Invalid> {
         let sysroot = Arc::new(Sysroot::new(root, &os)?);
         let context = context(Os { files: sysroot.clone(), libraries: sysroot, ..os.clone() }, &os);
-        let (topology, dmabuf) = (Topology::discover(&context, &Seams::default()), kernel::supports_dmabuf(&context));
-        Ok(Self { context, topology: Arc::new(topology), runtime: None, tried_libraries: false, dmabuf })
+        let (topology, telemetry) = telemetry::discover(&context, &Seams::default());
+        let dmabuf = kernel::supports_dmabuf(&context);
+        Ok(Self { context, topology: Arc::new(topology), runtime: None, tried_libraries: false, dmabuf, telemetry })
     }
 
     /// Refuses a bad `NCCL_TOPO_FILE` and writes `NCCL_TOPO_DUMP_FILE`, as the init of rank 0 would.
@@ -64,8 +68,8 @@ impl Survey {
     fn with_runtime(context: Context, seams: Seams, runtime: ringlab_base::Result<Arc<dyn GpuRuntime>>) -> Self {
         let absent = |error: &_| context.log().info(Subsystem::Init, format_args!("There is no GPU runtime: {error}"));
         let runtime = runtime.inspect_err(absent).ok();
-        let topology = Topology::discover(&context, &Seams { runtime: runtime.clone(), ..seams });
+        let (topology, telemetry) = telemetry::discover(&context, &Seams { runtime: runtime.clone(), ..seams });
         let dmabuf = runtime.as_ref().is_some_and(|runtime| runtime.features().dmabuf);
-        Self { context, topology: Arc::new(topology), runtime, tried_libraries: true, dmabuf }
+        Self { context, topology: Arc::new(topology), runtime, tried_libraries: true, dmabuf, telemetry }
     }
 }

@@ -14,20 +14,20 @@ use crate::job::this_test;
 const PROBE: &str = "RINGLAB_GPU_PROBE";
 const REPORT: &str = "GPUs found: ";
 const DEVICE_FILES: [&str; 3] = ["/dev/nvidiactl", "/dev/kfd", "/dev/dxg"];
-/// A rank's GPU is the suite's choice, so the shell's are dropped.
+/// These variables are removed, because the suite chooses each rank's GPU.
 const MASKS: [&str; 4] = ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 /// A machine with at least one GPU, real or fake.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Site {
+pub struct TestMachine {
     /// The `ringlab` command: `RINGLAB`, or the one beside this binary or its folder, or the one on the path.
     pub ringlab: PathBuf,
     /// `RINGLAB_GPU_MACHINE`: a fake machine to use in place of the hardware.
     pub machine: Option<String>,
     /// `HIP` or `CUDA`.
     pub runtime: String,
-    /// The first GPU's, such as `gfx942` or `sm_90`.
+    /// The first GPU's architecture, such as `gfx942` or `sm_90`.
     pub architecture: String,
     /// How many GPUs there are.
     pub gpus: usize,
@@ -37,24 +37,29 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-impl Site {
-    /// Finds out once, in a process of its own, so that the tests' process never holds a GPU.
+impl TestMachine {
+    /// Detects the machine once, in a separate process, so that the tests' process never holds a GPU.
     pub fn get() -> Result<&'static Self, Missing> {
-        static SITE: LazyLock<Result<Site, Missing>> = LazyLock::new(Site::find);
+        static TEST_MACHINE: LazyLock<Result<TestMachine, Missing>> = LazyLock::new(TestMachine::find);
         Self::report_if_asked();
-        SITE.as_ref().map_err(Clone::clone)
+        TEST_MACHINE.as_ref().map_err(Clone::clone)
     }
 
-    /// The site, if its GPUs are real.
+    /// The machine, if its GPUs are real.
     pub fn real() -> Result<&'static Self, Missing> {
-        let site = Self::get()?;
-        site.machine.as_ref().map_or(Ok(site), |name| Err(Missing::hardware(format!("{name} is a fake machine"))))
+        let test_machine = Self::get()?;
+        test_machine
+            .machine
+            .as_ref()
+            .map_or(Ok(test_machine), |name| Err(Missing::hardware(format!("{name} is a fake machine"))))
     }
 
-    /// The site, if its GPUs are NVIDIA's.
+    /// The machine, if its GPUs are NVIDIA's.
     pub fn nvidia() -> Result<&'static Self, Missing> {
-        let site = Self::real()?;
-        (site.runtime == "CUDA").then_some(site).ok_or_else(|| Missing::hardware("there is no NVIDIA GPU"))
+        let test_machine = Self::real()?;
+        (test_machine.runtime == "CUDA")
+            .then_some(test_machine)
+            .ok_or_else(|| Missing::hardware("there is no NVIDIA GPU"))
     }
 
     /// Where logs and builds are kept: `RINGLAB_GPU_OUT`, or `ringlab/gpu-tests` in the user's cache.
@@ -72,7 +77,7 @@ impl Site {
         lib.parent().unwrap_or_else(|| panic!("{output:?}")).to_owned()
     }
 
-    /// `ringlab run`, waiting for more options.
+    /// A `ringlab run` command, to which the caller adds options.
     pub(crate) fn launcher(&self) -> Command {
         let mut command = Command::new(&self.ringlab);
         command.arg("run").args(self.machine.iter().flat_map(|machine| ["--machine", machine]));
@@ -90,9 +95,9 @@ impl Site {
         let ringlab = variable("RINGLAB").map(PathBuf::from).or(beside);
         let ringlab = ringlab.map_or_else(|| need::program("ringlab", "cargo build -p ringlab"), Ok)?;
         let ringlab = std::path::absolute(ringlab).expect("the command has a path");
-        let site = Self { ringlab, machine, runtime: String::new(), architecture: String::new(), gpus: 0 };
+        let test_machine = Self { ringlab, machine, runtime: String::new(), architecture: String::new(), gpus: 0 };
 
-        let mut probe = site.launcher();
+        let mut probe = test_machine.launcher();
         let output = probe.args(["--", "timeout", "120"]).args(this_test()).env(PROBE, "1").output();
         let output = output.unwrap_or_else(|error| panic!("{probe:?}: {error}"));
         let text = String::from_utf8_lossy(&output.stdout);
@@ -101,7 +106,7 @@ impl Site {
         };
         match report.splitn(3, ' ').collect::<Vec<_>>()[..] {
             [count, runtime, architecture] if let Ok(gpus @ 1..) = count.parse() => {
-                Ok(Self { runtime: runtime.into(), architecture: architecture.into(), gpus, ..site })
+                Ok(Self { runtime: runtime.into(), architecture: architecture.into(), gpus, ..test_machine })
             }
             _ => Err(Missing::hardware(format!("there is no GPU: {report}"))),
         }

@@ -2,7 +2,8 @@
 //!
 //! A dying process closes its sockets before its parent hears of its end, so a survivor's exit is often seen first. A
 //! rank therefore sends `B` when it first reports another rank's failure. And a call on a stream can fail after it has
-//! returned: `F`, a token and the error tell of that, and `S` with the token that the program has been given the error.
+//! returned: the rank then sends `F` with a token and the error, and sends `S` with the token once the program has been
+//! given the error.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,18 +12,18 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::Command;
 
 const MESSAGE_BYTES_MAX: usize = 4096;
-/// Of the messages that are read in one go, and of the failures that are kept.
+/// The limit on the messages that are read at once, and on the failures that are kept.
 const MESSAGES_MAX: usize = 1024;
 
-pub(crate) struct Mailbox {
+pub(crate) struct StatusSocket {
     socket: UnixDatagram,
     /// Whether the rank has learnt of another's failure.
     pub(crate) is_bystander: bool,
-    /// The token and the words of each failure that the program has not been given.
+    /// The token and the message of each failure that the program has not been given.
     pub(crate) unseen: Vec<(String, String)>,
 }
 
-impl Mailbox {
+impl StatusSocket {
     pub(crate) fn open(name: &str, command: &mut Command) -> io::Result<Self> {
         let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         socket.set_nonblocking(true)?;
@@ -34,7 +35,7 @@ impl Mailbox {
         self.socket.as_fd()
     }
 
-    /// Takes in what has arrived.
+    /// Reads the messages that have arrived.
     pub(crate) fn read(&mut self) {
         let mut buffer = [0; MESSAGE_BYTES_MAX];
         for _ in 0..MESSAGES_MAX {

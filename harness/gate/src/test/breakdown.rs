@@ -1,4 +1,4 @@
-//! What becomes of every test that the binaries list.
+//! Counts the listed tests by whether they run and, if not, why.
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -9,21 +9,21 @@ use crate::console;
 /// Past this many, tests in no category are only counted on the terminal. JSON holds them all.
 const NAMES_SHOWN_MAX: usize = 100;
 
-/// Each listed test is counted once, under the first of these that holds for it.
+/// The listed tests by kind. `listed` is the total, and each test is counted under the first other field that applies.
 #[derive(Default, Serialize)]
-pub(crate) struct Account {
+pub(crate) struct Breakdown {
     pub(crate) listed: usize,
     pub(crate) selected: usize,
     /// GoogleTest's `DISABLED_` tests. The summary has its own key for those among the selection.
     #[serde(rename = "listed_disabled")]
     pub(crate) disabled: usize,
-    /// By category, how many it leaves out on this hardware.
+    /// For each category, how many tests it leaves out on this hardware.
     pub(crate) left_out: IndexMap<String, usize>,
-    /// In some category, but not asked for.
+    /// The number of tests that are in some category but were not selected.
     pub(crate) unselected: usize,
-    /// In no category, as one's `exclude` says.
+    /// The number of tests that are in no category because an `exclude` names them.
     pub(crate) excluded: usize,
-    /// Not mentioned by any category.
+    /// The tests that no category mentions.
     pub(crate) uncategorised: Vec<Name>,
     /// Binaries that were named on the command line, and of which no test is selected.
     #[serde(skip)]
@@ -32,7 +32,7 @@ pub(crate) struct Account {
     pub(crate) hardware: String,
 }
 
-impl Account {
+impl Breakdown {
     pub(crate) fn leave_out(&mut self, category: &str) {
         *self.left_out.entry(category.to_owned()).or_default() += 1;
     }
@@ -45,11 +45,11 @@ impl Account {
         });
         let idle = self.idle_binaries.iter().filter(|_| self.selected > 0);
         let idle = idle.map(|binary| format!("NOT RUN    {binary}: none of its tests is selected\n"));
-        let strays =
+        let uncategorised =
             self.uncategorised.iter().take(NAMES_SHOWN_MAX).map(|test| format!("NOT RUN    {test}: in no category\n"));
         let more = self.uncategorised.len().saturating_sub(NAMES_SHOWN_MAX);
         let more = (more > 0).then(|| format!("NOT RUN    {more} more in no category, which --json lists\n"));
-        left_out.chain(idle).chain(strays).chain(more).collect()
+        left_out.chain(idle).chain(uncategorised).chain(more).collect()
     }
 
     /// One line that adds up to all that was listed, unless every test was selected.
