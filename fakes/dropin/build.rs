@@ -2,6 +2,6 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    // Its threads and its exit handler outlive a `dlclose`.
+    // `nodelete` keeps the library loaded, because its threads and its exit handler outlive a `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libringlab-fakes.so,-z,nodelete");
 }

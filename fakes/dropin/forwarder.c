@@ -1,5 +1,6 @@
 /* A library with a vendor's name. Each function jumps through a slot, which leads to the fake in libringlab-fakes.so or
- * else to a refusal. The build defines FUNCTIONS(X) as X(position, name) for each name of a list, in ascending order. */
+ * else to a refusal. The build defines FUNCTIONS(X) as X(position, name) for each name of a list, in ascending
+ * order. */
 #if defined(__x86_64__)
 #define JUMP(slot) "jmp *" slot "(%rip)"
 #elif defined(__aarch64__)

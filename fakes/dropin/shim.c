@@ -1,5 +1,6 @@
-/* libringlab-shim.so, which `ringlab run --machine` preloads. It changes the answers of the C library that no mount can.
- * Where the run has no mount namespace, it also leads the paths of the machine's files into RINGLAB_MACHINE_ROOT. */
+/* libringlab-shim.so, which `ringlab run --machine` preloads. It changes the answers of the C library that no mount
+ * can change. Where the run has no mount namespace, it also redirects the machine's file paths into
+ * RINGLAB_MACHINE_ROOT. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -64,8 +65,9 @@ static int is_root(int folder) {
   return syscall(SYS_readlinkat, AT_FDCWD, link, target, sizeof target) == 1;
 }
 
-/* The path itself, unless it is one of the machine's. hwloc gives those relative to a descriptor for "/". */
-static const char *lead(int folder, const char *path, char *buffer) {
+/* Redirects a path of the machine into its root, and returns any other path unchanged. hwloc passes such paths
+ * relative to a descriptor for "/". */
+static const char *redirect(int folder, const char *path, char *buffer) {
   const char *root = getenv("RINGLAB_MACHINE_ROOT"), *rest = path;
   if (!root || !path) return path;
   while (*rest == '/') rest++;
@@ -80,7 +82,7 @@ static const char *lead(int folder, const char *path, char *buffer) {
 }
 
 /* Takes the root off a resolved path, in place. */
-static long unlead(long result) {
+static long strip_root(long result) {
   char *path = (char *)result;
   const char *root = getenv("RINGLAB_MACHINE_ROOT");
   size_t length = root ? strlen(root) : 0;
@@ -90,19 +92,19 @@ static long unlead(long result) {
 }
 
 /* Defines `name` under a label, so that it need not match the prototype in any header. */
-#define LEADING(name, folder, path, finish)                            \
+#define REDIRECTED(name, folder, path, finish)                         \
   long shim_##name(long, long, long, long, long) __asm__(#name);       \
   long shim_##name(long a, long b, long c, long d, long e) {           \
     static function known;                                             \
     char buffer[PATH_MAX];                                             \
-    path = (long)lead(folder, (const char *)path, buffer);             \
+    path = (long)redirect(folder, (const char *)path, buffer);         \
     return finish(next(&known, #name)(a, b, c, d, e));                 \
   }
-#define FIRST(name) LEADING(name, AT_FDCWD, a, )
-#define AT(name) LEADING(name, a, b, )
-#define RESOLVING(name) LEADING(name, AT_FDCWD, a, unlead)
-#define VERSIONED(name) LEADING(name, AT_FDCWD, b, )
-#define VERSIONED_AT(name) LEADING(name, b, c, )
+#define FIRST(name) REDIRECTED(name, AT_FDCWD, a, )
+#define AT(name) REDIRECTED(name, a, b, )
+#define RESOLVING(name) REDIRECTED(name, AT_FDCWD, a, strip_root)
+#define VERSIONED(name) REDIRECTED(name, AT_FDCWD, b, )
+#define VERSIONED_AT(name) REDIRECTED(name, b, c, )
 
 FIRST(open) FIRST(open64) FIRST(__open_2) FIRST(__open64_2) FIRST(fopen) FIRST(fopen64)
 FIRST(opendir) FIRST(scandir) FIRST(scandir64) FIRST(chdir)

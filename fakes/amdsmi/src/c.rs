@@ -1,8 +1,8 @@
 //! The fake behind amd_smi's C functions.
 //!
-//! `amdsmi_init` takes nothing that could say which fake is meant. So a call goes to the fake that its thread has
-//! [bound](bind), and otherwise to the one that the whole process has [installed](install): tests do the first, and a
-//! drop-in library the second. With neither, a call fails with `AMDSMI_STATUS_NOT_INIT`.
+//! `amdsmi_init` has no argument that could select a fake. So a call goes to the fake that its thread has
+//! [bound](bind), as tests do, or else to the fake that the process has [installed](install), as a drop-in library
+//! does. With neither, a call fails with `AMDSMI_STATUS_NOT_INIT`.
 //!
 //! # Safety
 //! Every function needs each pointer to be null, which is `AMDSMI_STATUS_INVAL`, or valid for what amdsmi.h says.
@@ -29,17 +29,17 @@ thread_local! {
     static BOUND: RefCell<Option<Arc<FakeAmdSmi>>> = const { RefCell::new(None) };
 }
 
-/// Makes the C functions ask `find` for their fake on every thread that has bound none. Only the first call counts.
+/// Makes the C functions get their fake from `find` on threads with no bound fake. Only the first call has an effect.
 pub fn install(find: fn() -> Option<Arc<FakeAmdSmi>>) {
     INSTALLED.get_or_init(|| find);
 }
 
-/// Sends this thread's calls to a fake until the guard goes.
+/// Sends this thread's calls to a fake until the guard is dropped.
 pub fn bind(fake: Arc<FakeAmdSmi>) -> Bound {
     Bound { previous: BOUND.replace(Some(fake)), _thread: PhantomData }
 }
 
-/// Restores the thread's earlier binding when it goes.
+/// Restores the thread's earlier binding when it is dropped.
 #[must_use]
 pub struct Bound {
     previous: Option<Arc<FakeAmdSmi>>,
@@ -54,7 +54,7 @@ impl Drop for Bound {
 
 /// Runs the body of a C function on the fake that it is meant for.
 pub fn serve(body: impl FnOnce(&FakeAmdSmi) -> Reply<()>) -> Status {
-    // A program may call from an exit handler, when its thread has no variables any more.
+    // A program may call from an exit handler, after its thread-local values are destroyed.
     let bound = BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten();
     let served = || bound.or_else(|| INSTALLED.get()?()).ok_or(Status::NOT_INIT).and_then(|fake| body(&fake));
     // A panic is a defect of the fake, and must not reach the caller.
@@ -71,23 +71,23 @@ pub fn all_symbols() -> Vec<(&'static str, *const c_void)> {
     [of_seam(), crate::further::symbols()].concat()
 }
 
-fn given<T>(pointer: *mut T) -> Reply<NonNull<T>> {
+fn non_null<T>(pointer: *mut T) -> Reply<NonNull<T>> {
     NonNull::new(pointer).ok_or(Status::INVAL)
 }
 
 /// Serves a call that has one result. `out` is null or valid for a write.
 unsafe fn answer<T>(out: *mut T, call: impl FnOnce(&FakeAmdSmi) -> Reply<T>) -> Status {
     serve(|fake| {
-        let out = given(out)?;
-        // SAFETY: the caller's promise.
+        let out = non_null(out)?;
+        // SAFETY: `out` is not null, so the caller guarantees that it is valid for a write.
         call(fake).map(|value| unsafe { out.write(value) })
     })
 }
 
 unsafe fn answer_both<A, B>(a: *mut A, b: *mut B, call: impl FnOnce(&FakeAmdSmi) -> Reply<(A, B)>) -> Status {
     serve(|fake| {
-        let (a, b) = (given(a)?, given(b)?);
-        // SAFETY: the caller's promise.
+        let (a, b) = (non_null(a)?, non_null(b)?);
+        // SAFETY: neither pointer is null, so the caller guarantees that both are valid for a write.
         call(fake).map(|values| unsafe { (a.write(values.0), b.write(values.1)).1 })
     })
 }
@@ -134,11 +134,12 @@ functions! {
         answer_list(count, sockets, FakeAmdSmi::get_socket_handles);
     amdsmi_get_processor_handles(socket: Handle, count: *mut u32, processors: *mut Handle) =>
         answer_list(count, processors, |fake, storage| fake.get_processor_handles(socket, storage));
-    amdsmi_get_processor_type(processor: Handle, kind: *mut u32) => answer(kind, |fake| fake.get_processor_type(processor));
+    amdsmi_get_processor_type(processor: Handle, kind: *mut u32) =>
+        answer(kind, |fake| fake.get_processor_type(processor));
     amdsmi_get_processor_handle_from_bdf(bdf: u64, processor: *mut Handle) =>
         answer(processor, |fake| fake.get_processor_handle_from_bdf(bdf));
     amdsmi_get_gpu_enumeration_info(gpu: Handle, info: *mut EnumerationInfo) => serve(|fake| {
-        let info = given(info)?;
+        let info = non_null(info)?;
         info.write(fake.get_gpu_enumeration_info(gpu)?);
         // Release 27 appends the number of the card's slot, which the machine does not have.
         if fake.is_release_27() {
@@ -155,19 +156,20 @@ functions! {
         answer_both(least, most, |fake| fake.get_minmax_bandwidth_between_processors(from, to));
     amdsmi_get_fw_info(gpu: Handle, info: *mut FirmwareInfo) => answer(info, |fake| fake.get_fw_info(gpu));
     amdsmi_get_gpu_fabric_info(gpu: Handle, info: *mut u8) => serve(|fake| {
-        let info = given(info)?;
+        let info = non_null(info)?;
         fake.fabric_bytes(gpu).map(|bytes| info.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()))
     });
     amdsmi_alloc_fabric_telemetry(gpu: Handle, mask: u32, telemetry: *mut NonNull<Telemetry>) =>
         answer(telemetry, |fake| fake.alloc_fabric_telemetry(gpu, mask));
     amdsmi_get_fabric_telemetry_data(gpu: Handle, telemetry: *mut Telemetry) =>
-        serve(|fake| fake.get_fabric_telemetry_data(gpu, given(telemetry)?));
+        serve(|fake| fake.get_fabric_telemetry_data(gpu, non_null(telemetry)?));
     amdsmi_free_fabric_telemetry(gpu: Handle, telemetry: *mut Telemetry) =>
-        serve(|fake| fake.free_fabric_telemetry(gpu, given(telemetry)?));
+        serve(|fake| fake.free_fabric_telemetry(gpu, non_null(telemetry)?));
 }
 
-/// `amdsmi_fabric_telem_id_to_string`, in the form of the fake's release. From 27 on it stores the name and returns a
-/// status. Before, it has no second argument, and returns the name or null in the same register.
+/// `amdsmi_fabric_telem_id_to_string`, with the signature of the fake's release. From release 27 on, the function
+/// stores the name and returns a status. Earlier releases have no second argument, and return the name or null in the
+/// same register.
 unsafe extern "C" fn amdsmi_fabric_telem_id_to_string(id: u64, stored: *mut *const c_char) -> usize {
     let mut returned = None;
     let status = serve(|fake| {
@@ -175,7 +177,7 @@ unsafe extern "C" fn amdsmi_fabric_telem_id_to_string(id: u64, stored: *mut *con
         match fake.name_form() {
             NameForm::Returned => returned = Some(name.unwrap_or(ptr::null())),
             // SAFETY: the module's contract.
-            NameForm::Stored => unsafe { given(stored)?.write(name?) },
+            NameForm::Stored => unsafe { non_null(stored)?.write(name?) },
         }
         Ok(())
     });

@@ -47,10 +47,10 @@ statuses!(
     UNEXPECTED_DATA = 43
 );
 
-/// What a bare `error` gives.
+/// The status of an `error` fault that names none.
 pub(crate) const API_FAILED: i32 = 7;
 
-/// The call of any function of the library.
+/// Builds the [`Call`] for any function of the library.
 pub const fn call(name: &'static str) -> Call {
     Call::new(name, STATUSES, API_FAILED)
 }

@@ -1,7 +1,7 @@
 //! `amdsmi_fabric_info_t`, byte for byte.
 //!
-//! The fields are appended in the order of the C declaration, and not put at the core's offsets, so that the two check
-//! each other.
+//! The fields are appended in the order of the C declaration instead of being put at the core's offsets, so that the
+//! fake and the core check each other.
 
 use ringlab_fake_machine::Machine;
 use ringlab_fake_machine::description::FabricLayout;

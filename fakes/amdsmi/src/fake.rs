@@ -25,7 +25,7 @@ pub struct FakeAmdSmi {
     /// The processors of each socket. Numbers past the GPUs' are CPUs.
     sockets: Vec<Vec<usize>>,
     starts: Mutex<Vec<Resource>>,
-    /// While it runs, the flags of the init that started it. Those of a later one are ignored.
+    /// The flags of the `amdsmi_init` that started the library, while it is running. A later init's flags are ignored.
     flags: Mutex<Option<u64>>,
     buffers: Mutex<Vec<(Buffer, Resource)>>,
 }
@@ -55,7 +55,7 @@ impl FakeAmdSmi {
         process.machine().software.amd_smi.installed.then(|| Arc::new(Self::new(process)) as _)
     }
 
-    /// The process that it serves.
+    /// The process that this fake serves.
     pub fn process(&self) -> &Process {
         &self.process
     }
@@ -76,7 +76,7 @@ impl FakeAmdSmi {
         !name.contains("fabric") || self.machine().software.amd_smi.fabric_layout != FabricLayout::Absent
     }
 
-    /// Whether it is release 27 or a later one, whose structures and signatures differ from those before.
+    /// Whether the library is release 27 or later, whose structures and signatures differ from earlier releases.
     pub(crate) fn is_release_27(&self) -> bool {
         self.machine().software.amd_smi.version[0] >= 27
     }
@@ -147,7 +147,7 @@ impl FakeAmdSmi {
         Some(self.processor(call, handle)?).filter(|&gpu| gpu < self.machine().gpus.len()).ok_or(Status::NOT_SUPPORTED)
     }
 
-    /// `None` is the link from a GPU to itself.
+    /// Counts a call, and returns the link between two GPUs, or `None` if they are the same GPU.
     fn link(&self, call: &Call, from: Handle, to: Handle) -> Reply<Option<Link>> {
         let (from, to) = (self.enter_gpu(call, from)?, self.gpu(call, to)?);
         Ok((from != to).then(|| self.machine().link(from, to)))
@@ -192,15 +192,15 @@ unsafe impl AmdSmi for FakeAmdSmi {
     }
 
     fn shut_down(&self) -> Reply<()> {
-        let verdict = self.enter(&calls::SHUT_DOWN);
+        let entered = self.enter(&calls::SHUT_DOWN);
         let mut starts = self.starts.lock();
         match starts.pop() {
             Some(start) => self.process.release(start),
             None => _ = self.misuse(&calls::SHUT_DOWN, "before amdsmi_init", Status::SUCCESS),
         }
-        // Releases before 27 keep one flag, and no count.
+        // Releases before 27 do not count inits, so their first shut-down stops the library.
         self.flags.lock().take_if(|_| starts.is_empty() || !self.is_release_27());
-        verdict
+        entered
     }
 
     fn status_code_to_string(&self, status: Status) -> Reply<String> {
@@ -301,11 +301,11 @@ unsafe impl AmdSmi for FakeAmdSmi {
     }
 
     unsafe fn free_fabric_telemetry(&self, gpu: Handle, telemetry: NonNull<Telemetry>) -> Reply<()> {
-        let verdict = self.enter_gpu(&calls::FREE_TELEMETRY, gpu);
+        let entered = self.enter_gpu(&calls::FREE_TELEMETRY, gpu);
         let mut buffers = self.buffers.lock();
         let position = self.buffer(&calls::FREE_TELEMETRY, &buffers, telemetry)?;
         self.process.release(buffers.swap_remove(position).1);
-        verdict.map(drop)
+        entered.map(drop)
     }
 
     unsafe fn fabric_telem_id_to_string(&self, id: u64, form: NameForm) -> Reply<String> {

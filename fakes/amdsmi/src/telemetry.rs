@@ -22,7 +22,7 @@ struct Block {
     items: [[[TelemetryItem; ITEMS.len()]; PORTS]; TELEMETRY_CATEGORIES],
 }
 
-/// One allocation, which points into itself.
+/// A telemetry buffer. It is one allocation that contains pointers into itself.
 pub(crate) struct Buffer {
     block: NonNull<Block>,
     mask: u32,
@@ -53,8 +53,8 @@ impl Buffer {
     fn write(&self, now: Duration) {
         let block = self.block.as_ptr();
         for category in 0..TELEMETRY_CATEGORIES {
-            // SAFETY: the block is live, and the seam's contract has nobody read it meanwhile. Every pointer comes from the
-            // block's own, so none is invalidated by a later write.
+            // SAFETY: the block is live, and the seam's contract has nobody read it meanwhile. Every pointer comes from
+            // the block's own, so none is invalidated by a later write.
             unsafe {
                 for port in 0..PORTS {
                     let item = |id| TelemetryItem { id, value: self.generation * 1000 + port as u64 * 10 + id };

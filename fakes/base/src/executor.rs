@@ -11,7 +11,7 @@ use std::time::Duration;
 use ringlab_base::task::Motion;
 use ringlab_fake_machine::{Lab, Process, Status};
 
-use crate::memory::Neighbours;
+use crate::memory::SharedMemoryPeers;
 
 const STEPS_MAX: u64 = 2_000_000;
 const DELAY_SHORTEST: Duration = Duration::from_nanos(200);
@@ -27,9 +27,9 @@ type Task<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 pub enum Stop {
     /// Every task of a running process has ended.
     Finished,
-    /// Some have not, and nothing will ever happen again.
+    /// Some tasks have not ended, and nothing will ever wake them.
     Stalled,
-    /// Some have not, after two million steps.
+    /// Some tasks have not ended after two million steps.
     Spinning,
 }
 
@@ -37,7 +37,7 @@ pub enum Stop {
 pub struct Output<T>(Rc<RefCell<Option<T>>>);
 
 impl<T> Output<T> {
-    /// The result, once, if the task has ended.
+    /// Takes the result, if the task has ended and the result has not been taken yet.
     pub fn take(&self) -> Option<T> {
         self.0.take()
     }
@@ -45,12 +45,13 @@ impl<T> Output<T> {
 
 /// A deterministic scheduler.
 ///
-/// To run a process is to poll each of its tasks once. It runs when a fake or its own alarm asks for that. If a task
-/// wakes its waker (see [`ringlab_base::task`]) or ends, the process runs again soon, as do all that share memory with
-/// it. The tasks of a process that crashes are dropped at once; those of one that hangs are never polled again.
+/// Running a process means polling each of its tasks once. A process runs when a fake or its own alarm asks for it. If
+/// a task wakes its waker (see [`ringlab_base::task`]) or ends, the process runs again soon, and so do all processes
+/// that share memory with it. The tasks of a crashed process are dropped at once, and those of a hung process are never
+/// polled again.
 pub struct Executor<'a> {
     lab: Lab,
-    neighbours: Arc<Neighbours>,
+    memory_peers: Arc<SharedMemoryPeers>,
     tasks: Vec<Vec<Task<'a>>>,
     frozen: Vec<Task<'a>>,
     unfinished: usize,
@@ -61,7 +62,7 @@ impl<'a> Executor<'a> {
     /// An executor with no tasks.
     pub fn new(lab: &Lab) -> Self {
         let (tasks, frozen) = Default::default();
-        Self { lab: lab.clone(), neighbours: lab.shared(), tasks, frozen, unfinished: 0, motion: Motion::default() }
+        Self { lab: lab.clone(), memory_peers: lab.shared(), tasks, frozen, unfinished: 0, motion: Motion::default() }
     }
 
     /// Gives a process one more task, which starts soon.
@@ -83,7 +84,7 @@ impl<'a> Executor<'a> {
         self.unfinished == 0
     }
 
-    /// Runs until every task has ended, or plainly never will.
+    /// Runs until every task has ended, or the run has stalled or is spinning.
     pub fn run(&mut self) -> Stop {
         self.run_until(|| false)
     }
@@ -114,7 +115,7 @@ impl<'a> Executor<'a> {
         self.unfinished -= ended;
         if moved || ended > 0 {
             process.set_alarm(soon(&process));
-            self.neighbours.visit(process.rank(), |rank| self.lab.process(rank).set_alarm(soon(&process)));
+            self.memory_peers.visit(process.rank(), |rank| self.lab.process(rank).set_alarm(soon(&process)));
         }
         self.retire_if_stopped(&process);
         Some(process.rank())

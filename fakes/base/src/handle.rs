@@ -1,4 +1,4 @@
-//! Something that a process holds, and that is in the ledger until it is dropped.
+//! A resource that a process holds. It stays in the ledger until the handle is dropped.
 
 use std::io;
 
@@ -11,15 +11,15 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
-    /// Books what the latest call gave out. `release` is the call that gives it back.
+    /// Records in the ledger the resource that the latest call gave out. `release` is the call that frees it.
     pub(crate) fn new(process: &Process, kind: &'static str, release: &'static Call) -> Self {
         Self { process: process.clone(), resource: Some(process.acquire(kind)), release }
     }
 
-    /// Gives it back, and says whether others can notice. They cannot if the process is frozen.
+    /// Releases the resource, and returns whether other processes can notice. They cannot if this process is frozen.
     pub(crate) fn release(&mut self) -> bool {
         let Some(resource) = self.resource.take() else { return false };
-        // A call that releases something does so even when it fails, and a destructor has nobody to tell.
+        // A releasing call frees its resource even when it fails, and a destructor cannot report the error.
         let _ = self.process.enter(self.release);
         self.process.release(resource);
         self.process.status() != Status::Hung

@@ -13,7 +13,7 @@ use ringlab_fake_machine::Process;
 use crate::calls;
 use crate::handle::Handle;
 
-/// Addresses by name.
+/// The address of each symbol, by name.
 pub(crate) type Symbols = Arc<BTreeMap<String, usize>>;
 
 pub(crate) struct FakeLoader {

@@ -1,6 +1,6 @@
 //! Private and shared memory, on the host's own lazy zero pages unless it is small.
 //!
-//! Every mapping of one segment has the same address, which no real pair of processes can count on.
+//! All mappings of one segment have the same address here. Real processes cannot rely on that.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -17,11 +17,11 @@ use ringlab_fake_machine::{HeapPages, Process};
 use crate::calls;
 use crate::handle::{Handle, errno};
 
-/// Who can see whose writes: for each rank, how many pairs of mappings it has in common with each other rank.
+/// Tracks which ranks share memory. For each pair of ranks, it counts the pairs of mappings of the same pages.
 #[derive(Default)]
-pub(crate) struct Neighbours(Mutex<BTreeMap<(usize, usize), usize>>);
+pub(crate) struct SharedMemoryPeers(Mutex<BTreeMap<(usize, usize), usize>>);
 
-impl Neighbours {
+impl SharedMemoryPeers {
     pub(crate) fn visit(&self, rank: usize, visit: impl FnMut(usize)) {
         self.0.lock().range((rank, 0)..(rank + 1, 0)).map(|(&(_, other), _)| other).for_each(visit);
     }
@@ -77,10 +77,10 @@ impl FakeMemory {
         if pages.bytes().is_empty() {
             return Err(errno(libc::EINVAL));
         }
-        let neighbours = self.0.lab().shared::<Neighbours>();
-        neighbours.count(self.0.rank(), &pages.mapped_by.lock(), 1);
+        let memory_peers = self.0.lab().shared::<SharedMemoryPeers>();
+        memory_peers.count(self.0.rank(), &pages.mapped_by.lock(), 1);
         pages.mapped_by.lock().push(self.0.rank());
-        Ok(Arc::new(FakeMapping { pages, neighbours, handle: Handle::new(&self.0, "mapping", &calls::MUNMAP) }))
+        Ok(Arc::new(FakeMapping { pages, memory_peers, handle: Handle::new(&self.0, "mapping", &calls::MUNMAP) }))
     }
 }
 
@@ -130,7 +130,7 @@ pub(crate) fn pages_of(process: &Process, segment: &dyn Segment) -> io::Result<A
 
 struct FakeMapping {
     pages: Arc<Pages>,
-    neighbours: Arc<Neighbours>,
+    memory_peers: Arc<SharedMemoryPeers>,
     handle: Handle,
 }
 
@@ -147,8 +147,8 @@ impl Drop for FakeMapping {
         let mut others = self.pages.mapped_by.lock();
         let own = others.iter().position(|&rank| rank == process.rank()).expect("each mapping is listed");
         others.remove(own);
-        self.neighbours.count(process.rank(), &others, -1);
-        // The executor no longer counts them as neighbours, but they have yet to see the last writes.
+        self.memory_peers.count(process.rank(), &others, -1);
+        // The executor will no longer wake the other ranks for this one, but they have yet to see its last writes.
         others.iter().for_each(|&rank| process.lab().wake(rank, process.now() + Duration::from_micros(1)));
     }
 }

@@ -10,7 +10,7 @@ use ringlab_base::Context;
 use ringlab_base::os::{Interface, Os};
 use ringlab_fake_machine::Process;
 
-use crate::files::{FakeFiles, Kind, Last, Node, Tree};
+use crate::files::{FakeFiles, FinalLink, Kind, Node, Tree};
 use crate::libraries::{FakeLoader, Symbols};
 use crate::memory::FakeMemory;
 use crate::process::FakeProcess;
@@ -19,7 +19,8 @@ use crate::sockets::FakeSockets;
 /// The inode of the first network namespace on Linux.
 const NET_NAMESPACE: &str = "net:[4026531840]";
 
-/// The operating system of one process. Clones are the same, and a change shows at once in every [`Os`] made from it.
+/// The operating system of one process. Clones share their state, and a change shows at once in every [`Os`] made from
+/// it.
 ///
 /// It starts with the machine's files, no variables and no libraries. Node `N` is called `nodeN`, has its own boot id,
 /// and has the interfaces `lo` and `eth0`, the latter at 10.0.0.1/8 plus `N`.
@@ -68,7 +69,7 @@ impl FakeOs {
         Context::new(self.os())
     }
 
-    /// The process that it serves.
+    /// The process that this operating system serves.
     pub fn process(&self) -> &Process {
         &self.process
     }
@@ -127,7 +128,7 @@ impl FakeOs {
         self
     }
 
-    /// Teaches the whole lab's resolver a name.
+    /// Adds a host name to the resolver, for every process of the lab.
     pub fn add_host(&self, name: &str, addresses: impl IntoIterator<Item = IpAddr>) -> &Self {
         self.sockets.add_host(name, addresses.into_iter().collect());
         self
@@ -157,7 +158,7 @@ impl FakeOs {
 
     /// The text of a file, such as a log. This is no seam call.
     pub fn file(&self, path: impl AsRef<Path>) -> Option<String> {
-        match self.files.tree.lock().find(path.as_ref(), Last::Follow) {
+        match self.files.tree.lock().find(path.as_ref(), FinalLink::Follow) {
             Ok((_, Kind::File(bytes))) => Some(String::from_utf8_lossy(bytes).into_owned()),
             _ => None,
         }

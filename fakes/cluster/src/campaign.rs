@@ -1,4 +1,4 @@
-//! Many runs on all cores: a range of seeds, and for each perhaps a sweep of faults.
+//! Runs a scenario many times on all cores: over a range of seeds, optionally with a fault sweep for each seed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use ringlab_fake_machine::{Effect, Fault, Uses};
 use ringlab_input::{Invalid, Shard};
 
-use crate::check::Stream;
+use crate::check::Key;
 use crate::{Options, Outcome, Report, Scenario, Simulation, Source, calls};
 
 /// The most seeds in one campaign.
@@ -20,25 +20,25 @@ const FAILURES_MAX: usize = 1000;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Failure {
-    /// The point of the sweep, if it was one.
+    /// The fault that a sweep injected, if the run was part of a sweep.
     pub fault: Option<Fault>,
-    /// What came of it.
+    /// The report of the failed run.
     pub report: Report,
 }
 
-/// What came of a campaign. It does not depend on the number of cores.
+/// The results of a campaign. They do not depend on the number of cores.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summary {
     /// How many runs had each outcome.
     pub outcomes: BTreeMap<Outcome, u64>,
-    /// How many of the runs were points of a sweep.
+    /// How many of the runs were sweep points, that is, runs with one fault injected by the sweep.
     pub points: u64,
     /// The first thousand failures, by seed and then by point.
     pub failures: Vec<Failure>,
-    /// The run of the first seed, with no point of a sweep.
+    /// The report of the first seed's run without a sweep fault.
     pub first: Option<Report>,
-    /// The hashes of all runs in one. That of a single run is the run's own.
+    /// The trace hashes of all runs, combined. For a single run, this is that run's hash.
     pub trace_hash: u64,
 }
 
@@ -48,7 +48,7 @@ impl Summary {
         self.outcomes.values().sum()
     }
 
-    /// Whether every run passed, and there was one.
+    /// Whether there was at least one run and every run passed.
     pub fn is_ok(&self) -> bool {
         self.outcomes.last_key_value().is_some_and(|(worst, _)| worst.is_ok())
     }
@@ -90,7 +90,7 @@ pub struct Campaign<'a> {
 }
 
 impl<'a> Campaign<'a> {
-    /// One run, of seed 0.
+    /// Creates a campaign of one run, with seed 0.
     pub fn new(source: impl Into<Source>, options: Options) -> Self {
         let (shard, done, total) = Default::default();
         Self {
@@ -118,20 +118,20 @@ impl<'a> Campaign<'a> {
         Self { shard, ..self }
     }
 
-    /// After each seed's run, runs it again for the first, second and last use of each call on two ranks, with this
-    /// effect on that use.
+    /// After each seed's run, repeats the run with `effect` injected into the first, second or last use of each seam
+    /// call, on each of two ranks.
     #[must_use]
     pub fn sweep(self, effect: Effect) -> Self {
         Self { sweep: Some(effect), ..self }
     }
 
-    /// Tells `observer`, after each run, how many are done and how many are known of.
+    /// Calls `observer` after each run, with the number of finished runs and the total that is known so far.
     #[must_use]
     pub fn observed_by(self, observer: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
         Self { observer: Some(observer), ..self }
     }
 
-    /// Runs it, on as many cores as there is memory for.
+    /// Runs the campaign on as many cores as the memory limits allow.
     pub fn run(mut self) -> Result<Summary, Invalid> {
         if self.seeds > SEEDS_MAX {
             return Err(Invalid::new(format_args!("{} seeds are too many: the limit is {SEEDS_MAX}", self.seeds)));
@@ -164,7 +164,8 @@ impl<'a> Campaign<'a> {
         self.total.fetch_add(points.len() as u64, Ordering::Relaxed);
         let run_point = |fault: Fault| {
             let mut scenario = scenario.clone();
-            // The point may end the run before the scenario's own faults get their turn, or strike after one of them.
+            // The sweep's fault may end the run before the scenario's own faults fire, or one of those may end the run
+            // first. So when the scenario has faults, all faults become optional.
             scenario.optional_faults.append(&mut scenario.faults);
             let is_alone = scenario.optional_faults.is_empty();
             if is_alone { &mut scenario.faults } else { &mut scenario.optional_faults }.push(fault);
@@ -182,15 +183,16 @@ impl<'a> Campaign<'a> {
     }
 }
 
-/// One of the two ranks is rank 0, which serves the bootstrap. The other makes the most kinds of call among the rest.
+/// Lists the faults of a sweep. They cover two ranks: rank 0, which serves the bootstrap, and the other rank that makes
+/// the most kinds of call.
 ///
-/// Ending the only rank would leave nothing to check.
+/// A single rank is never crashed or hung, because no rank would be left to check.
 fn points(report: &Report, effect: Effect) -> Vec<Fault> {
     if report.ranks == 1 && matches!(effect, Effect::Crash | Effect::Hang) {
         return Vec::new();
     }
-    let lots = Stream::default().with(report.seed as usize);
-    let other = (1..report.ranks).max_by_key(|&rank| (report.calls[rank].len(), lots.word(rank)));
+    let tie_breaker = Key::default().with(report.seed as usize);
+    let other = (1..report.ranks).max_by_key(|&rank| (report.calls[rank].len(), tie_breaker.word(rank)));
     let mut points = Vec::new();
     for rank in [0].into_iter().chain(other) {
         for call in calls() {

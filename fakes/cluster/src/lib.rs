@@ -1,7 +1,7 @@
 //! The deterministic simulator: the production core on a cluster of fakes, with true data and independent checkers.
 //!
-//! A [`Scenario`] says what the cluster is and what its ranks do. A [`Simulation`] runs it on one thread under one seed,
-//! and gives a [`Report`]. A [`Campaign`] runs many seeds, or sweeps faults over every call, on all cores.
+//! A [`Scenario`] says what the cluster is and what its ranks do. A [`Simulation`] runs it on one thread under one
+//! seed, and gives a [`Report`]. A [`Campaign`] runs many seeds, or sweeps faults over every call, on all cores.
 //!
 //! ```
 //! use ringlab_fake_cluster::{Collective, Machine, Outcome, Scenario, Simulation, Transfer, parse_fault};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::Scenario;
 use crate::check::Span;
 
-/// Seam calls beyond this many are left out, unless a fault struck them. Perfetto is slow on larger files.
+/// Seam calls beyond this many are left out, unless a fault hit them. Perfetto is slow on larger files.
 const EVENTS_MAX: usize = 1_000_000;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! How a rank's [`Platform`] is put together from fakes.
+//! Builds a rank's [`Platform`] from fakes.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -36,12 +36,13 @@ pub(crate) fn user_files(scenario: &Scenario) -> Result<Vec<(&str, String)>, Inv
     paths.filter(|path| !path.is_empty()).map(|path| Ok((path, read_text(Path::new(path))?))).collect()
 }
 
-/// A rank's operating system, before the rank has made any call.
+/// Creates a rank's fake operating system, with the scenario's files and variables.
 pub(crate) fn boot(scenario: &Scenario, files: &[(&str, String)], process: &Process) -> FakeOs {
     let os = FakeOs::new(process);
     files.iter().for_each(|(path, text)| _ = os.set_file(path, text));
     if scenario.device != Device::Host {
-        // HIP's default is to stage everything, and small calls go through the host. Neither would try a stream program.
+        // By default HIP buffers are all staged, and small calls go through the host. With those defaults no run would
+        // exercise a stream program.
         os.set_variable("RINGLAB_GPU_MODE", "stream").set_variable("RINGLAB_GPU_HOST_BYTES", "256");
     }
     for (name, value) in &scenario.environment {
@@ -50,7 +51,7 @@ pub(crate) fn boot(scenario: &Scenario, files: &[(&str, String)], process: &Proc
     os
 }
 
-/// The platform of a rank, which uses the GPU of its place on the node.
+/// Builds a rank's platform. The rank uses the GPU whose index is its local rank on the node.
 pub(crate) fn assemble(scenario: &Scenario, os: &FakeOs) -> Platform {
     let (process, context) = (os.process(), os.context());
     let rocm = FakeRocm::new(process, &*context.os().environment);

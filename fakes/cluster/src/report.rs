@@ -1,4 +1,4 @@
-//! What came of one run.
+//! The report of one run.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use ringlab_base::ErrorKind;
 
-/// The verdict on a run, from best to worst. A run that earns several gets the worst.
+/// The verdict on a run. Variants go from best to worst, and a run to which several apply gets the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// Every rank that was left to run finished, with the right data.
+    /// Every surviving rank finished with the right data.
     #[default]
     Correct,
-    /// Ranks got errors, after a fault, a mismatch or an abort, and those errors say what they must.
+    /// Ranks got errors after a fault, a mismatch or an abort, and those errors name the right cause.
     CleanError,
-    /// The run checked less than its scenario says: no rank takes a step, nothing reads a variable, or no call was made.
+    /// The run checked less than its scenario says: no rank takes a step, nothing reads a variable, or no call was
+    /// made.
     Unchecked,
     /// A fault that was planned never fired.
     UnfiredFault,
-    /// A rank finished while it still held something.
+    /// A rank finished without releasing a resource.
     Leak,
     /// An error with no cause, an error that does not name its cause, or a breach of a seam's contract.
     Error,
@@ -37,7 +38,7 @@ impl Outcome {
         self <= Self::CleanError
     }
 
-    /// Its name in reports, such as `clean-error`.
+    /// The outcome's name in reports, such as `clean-error`.
     pub fn name(self) -> &'static str {
         ["correct", "clean-error", "unchecked", "unfired-fault", "leak", "error", "hang", "wrong-data", "panic"]
             [self as usize]
@@ -54,29 +55,29 @@ impl fmt::Display for Outcome {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RankError {
-    /// Its rank in the whole cluster.
+    /// The world rank that got the error.
     pub rank: usize,
     /// The kind of error.
     pub kind: ErrorKind,
-    /// The core's words.
+    /// The core's error message.
     pub message: String,
-    /// When it came, in virtual time.
+    /// The virtual time at which the rank got the error.
     pub time: Duration,
 }
 
-/// What a rank was stuck in.
+/// The activity in which a rank was stuck.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Wait {
-    /// Its rank in the whole cluster.
+    /// The world rank that was waiting.
     pub rank: usize,
-    /// Such as `init` or `recv of 8 int32 from rank 1`.
+    /// A description of the activity, such as `init` or `recv of 8 int32 from rank 1`.
     pub activity: String,
-    /// The ranks, in the whole cluster, that had not made the matching call.
+    /// The world ranks that had not made the matching call.
     pub absent: Vec<usize>,
 }
 
-/// What came of one run.
+/// The results of one run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
@@ -86,15 +87,15 @@ pub struct Report {
     pub seed: u64,
     /// How many ranks there were.
     pub ranks: usize,
-    /// How many nodes they were on.
+    /// How many nodes the ranks ran on.
     pub nodes: usize,
-    /// What the checkers object to, worst first. It is empty if the run passed.
+    /// The problems that the checks found, worst first. The list is empty if the run passed.
     pub findings: Vec<String>,
-    /// What was done to the run: faults that fired, ranks that ended early, and mismatches.
+    /// What disturbed the run: faults that fired, ranks that ended early, and mismatches.
     pub causes: Vec<String>,
     /// The survivors' errors, by rank.
     pub errors: Vec<RankError>,
-    /// Who waited on whom when the run got stuck, or when the first wait timed out.
+    /// What each rank was waiting for when the run got stuck, or when the first wait timed out.
     pub waits: Vec<Wait>,
     /// A hash of every seam call, with its time and rank, and of the order in which ranks ran.
     pub trace_hash: u64,

@@ -12,12 +12,13 @@ use ringlab_fake_base::{Executor, FakeOs};
 use ringlab_fake_machine::{Lab, Process};
 use ringlab_input::Invalid;
 
-use crate::check::{Referee, judge};
+use crate::check::{Checker, judge};
 use crate::perfetto::Timeline;
 use crate::rank::{Program, Rank, World};
 use crate::{Outcome, Report, Scenario, platform};
 
-/// A run spins if no rank ends a call within so many polls, plus a share for the size of the cluster and of the data.
+/// A run counts as spinning if no rank ends a call within this many polls, plus an allowance for the size of the
+/// cluster and of the data.
 const QUIET_POLLS: u64 = 500_000;
 const QUIET_POLLS_PER_PAIR: u64 = 256;
 /// The smallest slot of a FIFO holds 64 bytes, and may cost several polls.
@@ -49,7 +50,8 @@ impl<'a> Simulation<'a> {
 
     /// Has each rank run the caller's own code on its communicator, after the scenario's steps.
     ///
-    /// Its errors, leaks, hangs and panics are judged like the core's. Its data is for it to check, with assertions.
+    /// The program's errors, leaks, hangs and panics are judged like the core's. The program must check its own data,
+    /// with assertions.
     #[must_use]
     pub fn with_program(self, program: impl AsyncFn(&mut Member, &Process) -> Result<()> + 'static) -> Self {
         let program = Rc::new(program);
@@ -66,10 +68,10 @@ impl<'a> Simulation<'a> {
         Self { observer: Some(observer), ..self }
     }
 
-    /// Runs it. The errors are a scenario that [`Scenario::check`] refuses, and a topology file that cannot be read.
+    /// Runs the simulation. This fails if [`Scenario::check`] refuses the scenario, or a topology file cannot be read.
     pub fn run(self) -> Result<Report, Invalid> {
         let Self { scenario, seed, .. } = self;
-        let (ranks, demand) = (scenario.ranks(), scenario.demand()?);
+        let (ranks, requirements) = (scenario.ranks(), scenario.requirements()?);
         let lab = Lab::new(scenario.machine.clone(), seed);
         scenario.faults.iter().chain(&scenario.optional_faults).for_each(|&fault| lab.plan(fault));
         if self.trace {
@@ -78,7 +80,7 @@ impl<'a> Simulation<'a> {
         let files = platform::user_files(scenario)?;
         let boot = |rank| platform::boot(scenario, &files, &lab.spawn(rank / scenario.machine.gpu_count()));
         let systems: Vec<_> = (0..ranks).map(boot).collect();
-        let world = World::new(scenario, self.program.as_deref(), Referee::new(&lab, ranks, self.trace), seed);
+        let world = World::new(scenario, self.program.as_deref(), Checker::new(&lab, ranks, self.trace), seed);
         let mut run = Run {
             lab: &lab,
             executor: Executor::new(&lab),
@@ -87,20 +89,21 @@ impl<'a> Simulation<'a> {
             observer: self.observer,
         };
         for os in &systems {
-            run.executor.spawn(os.process(), Rank::new(&world, os.clone()).live());
+            run.executor.spawn(os.process(), Rank::new(&world, os.clone()).run());
         }
 
-        let share = QUIET_POLLS_PER_PAIR * ranks as u64 + demand.buffer_bytes / BYTES_PER_POLL;
+        let share = QUIET_POLLS_PER_PAIR * ranks as u64 + requirements.buffer_bytes / BYTES_PER_POLL;
         let quiet_polls_max = share.saturating_mul(ranks as u64).saturating_add(QUIET_POLLS);
-        let ending = catch_unwind(AssertUnwindSafe(|| run.drive(&world.referee, &systems, quiet_polls_max)));
-        let cut_short = ending.unwrap_or_else(|panic| Some((Outcome::Panic, format!("a panic: {}", words(&*panic)))));
+        let ending = catch_unwind(AssertUnwindSafe(|| run.drive(&world.checker, &systems, quiet_polls_max)));
+        let cut_short =
+            ending.unwrap_or_else(|panic| Some((Outcome::Panic, format!("a panic: {}", panic_message(&*panic)))));
 
         let Run { executor, mut report, timeline, .. } = run;
-        judge(&world.referee, scenario, cut_short, &mut report);
+        judge(&world.checker, scenario, cut_short, &mut report);
         (report.trace_hash, report.time) = (lab.trace_hash(), lab.now());
         report.calls = (0..ranks).map(|rank| lab.calls(rank)).collect();
-        report.trace = timeline.map(|timeline| timeline.render(scenario, &world.referee.take_spans()));
-        // What a panic left behind may panic again as it is dropped, and that adds nothing.
+        report.trace = timeline.map(|timeline| timeline.render(scenario, &world.checker.take_spans()));
+        // Dropping the state that a panic left behind may panic again. A second panic adds no information.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(executor)));
         if report.outcome.is_ok() && report.calls_checked == 0 && is_refused_anyway(scenario, &report)? {
             report.outcome = Outcome::Error;
@@ -110,7 +113,7 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// Whether a refusal that was put down to a fault, or to one rank's settings, also comes without those.
+/// Whether an invalid-usage error that was attributed to a fault, or to one rank's settings, also occurs without them.
 fn is_refused_anyway(scenario: &Scenario, report: &Report) -> Result<bool, Invalid> {
     let (machine, environment) = (scenario.machine.clone(), scenario.environment.clone());
     let bare = Scenario { network: scenario.network, environment, ..Scenario::new(machine, scenario.nodes) };
@@ -127,16 +130,16 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Runs until every rank has finished, or says why they never will.
-    fn drive(&mut self, referee: &Referee, systems: &[FakeOs], quiet_polls_max: u64) -> Option<(Outcome, String)> {
+    /// Runs until every rank has finished, or returns the reason why some never will.
+    fn drive(&mut self, checker: &Checker, systems: &[FakeOs], quiet_polls_max: u64) -> Option<(Outcome, String)> {
         let (mut progress, mut quiet_polls) = (0, 0);
         while !self.executor.is_finished() {
             let Some(rank) = self.executor.step() else {
                 return Some((Outcome::Hang, "ranks are waiting, and nothing will ever wake them".to_owned()));
             };
             self.record(&systems[rank]);
-            quiet_polls = if progress == referee.progress() { quiet_polls + 1 } else { 0 };
-            progress = referee.progress();
+            quiet_polls = if progress == checker.progress() { quiet_polls + 1 } else { 0 };
+            progress = checker.progress();
             if quiet_polls > quiet_polls_max {
                 return Some((Outcome::Hang, format!("ranks are spinning: no call ended in {quiet_polls_max} polls")));
             }
@@ -162,6 +165,6 @@ impl Run<'_> {
     }
 }
 
-fn words(panic: &(dyn Any + Send)) -> &str {
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
     panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied()).unwrap_or("with no message")
 }

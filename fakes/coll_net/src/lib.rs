@@ -1,4 +1,4 @@
-//! A fake CollNet plugin that really reduces, and holds its caller to the contract.
+//! A fake CollNet plugin that really reduces, and checks that its caller obeys the contract.
 //!
 //! It says "try again", completes late, and reads and writes buffers only inside `test`. Members whose calls differ are
 //! a misuse, and so is a send buffer that changes before its request is done. The machine's `network.coll_net` section

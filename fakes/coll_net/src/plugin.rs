@@ -1,4 +1,4 @@
-//! The plugin, its context, and the way to a group.
+//! The plugin, its context, and the set-up of a group.
 
 use std::sync::Arc;
 
@@ -6,25 +6,25 @@ use parking_lot::Mutex;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_coll_net::seam::{CollComm, CollNet, Connect, ListenComm, ListenHandle, Properties, Provider, Reduction};
 use ringlab_fake_machine::description::network::CollNetTraits;
-use ringlab_fake_machine::description::{Nic as Card, NicKind};
+use ringlab_fake_machine::description::{Nic, NicKind};
 use ringlab_fake_machine::{Call, Process, Status};
-use ringlab_fake_net::parts::{Held, Nic};
+use ringlab_fake_net::parts::{PluginEnv, PluginObject};
 use ringlab_reduce::{DataType, ReduceOp};
 
 use crate::calls::{CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, REDUCE_SUPPORT};
 use crate::comm::Comm;
-use crate::switch::{Fabric, Name, Presence, Switch};
+use crate::switch::{FormingGroups, ListenerId, MemberState, Switch};
 
-/// A handle's words: this mark, the listener's number, and its process.
-const MARK: [u8; 8] = *b"fake-col";
+/// The first word of a listen handle. The next two are the listener's number and the rank of its process.
+const HANDLE_MAGIC: [u8; 8] = *b"fake-col";
 
 /// The fake plugin of one process. Its name is `Fake`.
-pub struct FakeCollNet(Nic);
+pub struct FakeCollNet(PluginEnv);
 
 impl FakeCollNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        Self(Nic::new(process))
+        Self(PluginEnv::new(process))
     }
 }
 
@@ -34,59 +34,59 @@ impl Provider for FakeCollNet {
     }
 
     fn init(&self, context: &Context, _comm_id: u64) -> Result<Box<dyn CollNet>> {
-        Ok(Box::new(Session(Held::context(self.0.init(context, &INIT)?, "CollNet context"))))
+        Ok(Box::new(CollNetContext(PluginObject::context(self.0.init(context, &INIT)?, "CollNet context"))))
     }
 }
 
-pub(crate) fn traits(nic: &Nic) -> &CollNetTraits {
-    &nic.process.machine().network.coll_net
+pub(crate) fn traits(env: &PluginEnv) -> &CollNetTraits {
+    &env.process.machine().network.coll_net
 }
 
-pub(crate) fn reduces(nic: &Nic, Reduction { datatype, op }: Reduction) -> bool {
-    let is_known = matches!(op, ReduceOp::Prod | ReduceOp::Max | ReduceOp::Min) && !traits(nic).sum_only;
-    (op == ReduceOp::Sum || is_known) && datatype.size_bytes() >= traits(nic).element_bytes_min.into()
+pub(crate) fn reduces(env: &PluginEnv, Reduction { datatype, op }: Reduction) -> bool {
+    let is_known = matches!(op, ReduceOp::Prod | ReduceOp::Max | ReduceOp::Min) && !traits(env).sum_only;
+    (op == ReduceOp::Sum || is_known) && datatype.size_bytes() >= traits(env).element_bytes_min.into()
 }
 
-fn cards(nic: &Nic) -> impl Iterator<Item = &Card> {
-    nic.process.machine().nics.iter().filter(|card| traits(nic).present && card.up && card.kind != NicKind::Ethernet)
+fn nics(env: &PluginEnv) -> impl Iterator<Item = &Nic> {
+    env.process.machine().nics.iter().filter(|nic| traits(env).present && nic.up && nic.kind != NicKind::Ethernet)
 }
 
-fn card<'a>(nic: &'a Nic, call: &Call, device: usize) -> Result<&'a Card> {
-    nic.enter(call)?;
-    cards(nic).nth(device).ok_or_else(|| nic.misuse(call, format_args!("there is no device {device}")))
+fn nic<'a>(env: &'a PluginEnv, call: &Call, device: usize) -> Result<&'a Nic> {
+    env.enter(call)?;
+    nics(env).nth(device).ok_or_else(|| env.misuse(call, format_args!("there is no device {device}")))
 }
 
-struct Session(Held);
+struct CollNetContext(PluginObject);
 
-impl CollNet for Session {
+impl CollNet for CollNetContext {
     fn devices(&self) -> Result<usize> {
-        self.0.nic.enter(&DEVICES).map(|()| cards(&self.0.nic).count())
+        self.0.env.enter(&DEVICES).map(|()| nics(&self.0.env).count())
     }
 
     fn properties(&self, device: usize) -> Result<Properties> {
-        let nic = &self.0.nic;
-        let (card, mut properties) = (card(nic, &GET_PROPERTIES, device)?, Properties::default());
-        (properties.name, properties.pci_path) = (card.name.clone(), Some(card.pci_path().into()));
-        (properties.memory, properties.force_flush) = (nic.memory(), nic.traits().force_flush);
-        properties.speed_mbps = card.speed_mbps.try_into().unwrap_or(i32::MAX);
-        properties.max_coll_bytes = traits(nic).operation_bytes_max;
+        let env = &self.0.env;
+        let (nic, mut properties) = (nic(env, &GET_PROPERTIES, device)?, Properties::default());
+        (properties.name, properties.pci_path) = (nic.name.clone(), Some(nic.pci_path().into()));
+        (properties.memory, properties.force_flush) = (env.memory(), env.traits().force_flush);
+        properties.speed_mbps = nic.speed_mbps.try_into().unwrap_or(i32::MAX);
+        properties.max_coll_bytes = traits(env).operation_bytes_max;
         Ok(properties)
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
-        card(&self.0.nic, &LISTEN, device)?;
-        let held = self.0.open("CollNet listen comm");
-        let words = [MARK, held.number().to_le_bytes(), (held.nic.process.rank() as u64).to_le_bytes()];
+        nic(&self.0.env, &LISTEN, device)?;
+        let object = self.0.open("CollNet listen comm");
+        let words = [HANDLE_MAGIC, object.number().to_le_bytes(), (object.env.process.rank() as u64).to_le_bytes()];
         handle[..size_of_val(&words)].copy_from_slice(words.as_flattened());
-        Ok(Box::new(Listener(held)))
+        Ok(Box::new(Listener(object)))
     }
 
     fn supports(&self, datatype: DataType, op: ReduceOp) -> Result<bool> {
-        self.0.nic.enter(&REDUCE_SUPPORT).map(|()| reduces(&self.0.nic, Reduction { datatype, op }))
+        self.0.env.enter(&REDUCE_SUPPORT).map(|()| reduces(&self.0.env, Reduction { datatype, op }))
     }
 
     fn has_windows(&self) -> bool {
-        traits(&self.0.nic).windows
+        traits(&self.0.env).windows
     }
 
     fn finalize(self: Box<Self>) -> Result<()> {
@@ -94,16 +94,18 @@ impl CollNet for Session {
     }
 }
 
-struct Listener(Held);
+struct Listener(PluginObject);
 
 impl ListenComm for Listener {
     fn connect(self: Box<Self>, handles: &[ListenHandle], rank: usize) -> Box<dyn Connect> {
         let read = |handle: &ListenHandle| match handle.as_chunks().0 {
-            [MARK, number, process, ..] => Some((u64::from_le_bytes(*number), u64::from_le_bytes(*process) as usize)),
+            [HANDLE_MAGIC, number, process, ..] => {
+                Some((u64::from_le_bytes(*number), u64::from_le_bytes(*process) as usize))
+            }
             _ => None,
         };
-        let names = handles.iter().map(read).collect::<Option<_>>().unwrap_or_default();
-        Box::new(Job { listener: self.0, names, member: rank, has_begun: false, seat: None })
+        let listener_ids = handles.iter().map(read).collect::<Option<_>>().unwrap_or_default();
+        Box::new(ConnectJob { listener: self.0, listener_ids, member: rank, has_begun: false, membership: None })
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
@@ -111,80 +113,81 @@ impl ListenComm for Listener {
     }
 }
 
-/// A member's place in a group. The others find it gone once it is dropped, unless its process is frozen.
-pub(crate) struct Seat {
-    nic: Nic,
+/// A rank's membership of a group. Dropping it tells the other members that the rank is gone, unless its process is
+/// frozen.
+pub(crate) struct Membership {
+    env: PluginEnv,
     pub(crate) switch: Arc<Mutex<Switch>>,
     pub(crate) member: usize,
 }
 
-impl Drop for Seat {
+impl Drop for Membership {
     fn drop(&mut self) {
-        if self.nic.process.status() != Status::Hung {
+        if self.env.process.status() != Status::Hung {
             let mut switch = self.switch.lock();
-            switch.presence[self.member] = Presence::Gone;
-            switch.wake_all(&self.nic);
+            switch.member_states[self.member] = MemberState::Gone;
+            switch.wake_all(&self.env);
         }
     }
 }
 
-struct Job {
-    listener: Held,
-    /// It is empty if any handle did not come from `listen`.
-    names: Vec<Name>,
+struct ConnectJob {
+    listener: PluginObject,
+    /// The listener of each member. The list is empty if any handle did not come from `listen`.
+    listener_ids: Vec<ListenerId>,
     member: usize,
     has_begun: bool,
-    /// From the start of the call to its end.
-    seat: Option<Seat>,
+    /// The membership, which is held here while `connect` is in progress.
+    membership: Option<Membership>,
 }
 
-impl Job {
-    fn begin(&self) -> Result<Seat> {
-        let (nic, member) = (&self.listener.nic, self.member);
-        nic.enter(&CONNECT)?;
-        let is_own = self.names.get(member).is_some_and(|&(number, _)| number == self.listener.number());
-        nic.require(&CONNECT, is_own, "the handles are not the members' own, in order")?;
+impl ConnectJob {
+    fn begin(&self) -> Result<Membership> {
+        let (env, member) = (&self.listener.env, self.member);
+        env.enter(&CONNECT)?;
+        let is_own = self.listener_ids.get(member).is_some_and(|&(number, _)| number == self.listener.number());
+        env.require(&CONNECT, is_own, "the handles are not the members' own, in order")?;
         let new = || {
-            let reports_loss = nic.choose(traits(nic).reports_loss);
-            Arc::new(Mutex::new(Switch::new(self.names.iter().map(|&(_, rank)| rank).collect(), reports_loss)))
+            let reports_loss = env.choose(traits(env).reports_loss);
+            Arc::new(Mutex::new(Switch::new(self.listener_ids.iter().map(|&(_, rank)| rank).collect(), reports_loss)))
         };
-        let fabric = nic.process.lab().shared::<Fabric>();
-        let shared = fabric.0.lock().entry(self.names.clone()).or_insert_with(new).clone();
+        let forming = env.process.lab().shared::<FormingGroups>();
+        let shared = forming.0.lock().entry(self.listener_ids.clone()).or_insert_with(new).clone();
         let mut switch = shared.lock();
-        switch.presence[member] = Presence::Joined;
-        if switch.presence.iter().all(|&presence| presence == Presence::Joined) {
-            switch.formed_at = switch.wake_all(nic);
-            fabric.0.lock().remove(&self.names);
+        switch.member_states[member] = MemberState::Joined;
+        if switch.member_states.iter().all(|&state| state == MemberState::Joined) {
+            switch.formed_at = switch.wake_all(env);
+            forming.0.lock().remove(&self.listener_ids);
         }
-        Ok(Seat { nic: nic.clone(), switch: shared.clone(), member })
+        Ok(Membership { env: env.clone(), switch: shared.clone(), member })
     }
 }
 
-impl Connect for Job {
+impl Connect for ConnectJob {
     fn blocks(&self) -> bool {
         false
     }
 
     fn advance(&mut self) -> Result<Option<Box<dyn CollComm>>> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.seat = Some(self.begin()?);
+            self.membership = Some(self.begin()?);
         }
-        let nic = &self.listener.nic;
-        let seat = self.seat.take().ok_or_else(|| nic.misuse(&CONNECT, "the call has ended"))?;
+        let env = &self.listener.env;
+        let membership = self.membership.take().ok_or_else(|| env.misuse(&CONNECT, "the call has ended"))?;
         let (formed_at, has_lost) = {
-            let switch = seat.switch.lock();
+            let switch = membership.switch.lock();
             (
                 switch.formed_at.get(self.member).copied(),
-                switch.reports_loss && switch.presence.contains(&Presence::Gone),
+                switch.reports_loss && switch.member_states.contains(&MemberState::Gone),
             )
         };
         match formed_at {
-            Some(time) if time <= nic.process.now() => {
-                Ok(Some(Box::new(Comm::new(self.listener.open("CollNet comm"), seat))))
+            Some(time) if time <= env.process.now() => {
+                Ok(Some(Box::new(Comm::new(self.listener.open("CollNet comm"), membership))))
             }
             None if has_lost => Err(gone()),
             _ => {
-                self.seat = Some(seat);
+                self.membership = Some(membership);
                 Ok(None)
             }
         }

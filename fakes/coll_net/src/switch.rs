@@ -1,4 +1,4 @@
-//! What the members of a group share: the network, which computes.
+//! The switch that the members of a group share, and that computes their collectives.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,89 +6,96 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_coll_net::seam::{Reduction, Window};
-use ringlab_fake_net::parts::Nic;
+use ringlab_fake_net::parts::PluginEnv;
 use ringlab_reduce::{Local, Reducer};
 
 /// The groups that are being formed, by their members' listeners.
 #[derive(Default)]
-pub(crate) struct Fabric(pub(crate) Mutex<BTreeMap<Vec<Name>, Arc<Mutex<Switch>>>>);
+pub(crate) struct FormingGroups(pub(crate) Mutex<BTreeMap<Vec<ListenerId>, Arc<Mutex<Switch>>>>);
 
-/// A listener's number in the ledger, and its process.
-pub(crate) type Name = (u64, usize);
+/// A listener's number in the ledger, and the rank of its process.
+pub(crate) type ListenerId = (u64, usize);
 
-/// All that the members must agree on about one collective.
+/// The arguments of a collective, on which all members must agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum CollectiveArgs {
     AllReduce { bytes: usize, reduction: Reduction },
     AllGather { window: Window },
     ReduceScatter { window: Window, reduction: Reduction },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Presence {
+pub(crate) enum MemberState {
     Expected,
     Joined,
     Gone,
 }
 
 pub(crate) struct Switch {
-    /// Each member's process.
+    /// The rank of each member's process.
     pub(crate) ranks: Vec<usize>,
-    pub(crate) presence: Vec<Presence>,
+    pub(crate) member_states: Vec<MemberState>,
     /// When each member learns that the group exists.
     pub(crate) formed_at: Vec<Duration>,
     pub(crate) reports_loss: bool,
-    /// By the number of the collective, until every member has its result.
-    pub(crate) meetings: BTreeMap<u64, Meeting>,
+    /// The collectives in progress, by sequence number. Each is removed once every member has its result.
+    pub(crate) collectives: BTreeMap<u64, PendingCollective>,
 }
 
-pub(crate) struct Meeting {
-    pub(crate) order: Order,
+pub(crate) struct PendingCollective {
+    pub(crate) args: CollectiveArgs,
     pub(crate) inputs: Vec<Option<Vec<u8>>>,
-    /// The whole window, or the whole buffer.
+    /// The result for the whole window or, in an all-reduce, for the whole buffer.
     pub(crate) result: Vec<u8>,
-    /// When the result reaches each member. It is empty until all have given their input.
+    /// When the result reaches each member. The list is empty until all members have submitted their input.
     pub(crate) due: Vec<Duration>,
     pub(crate) collected: usize,
 }
 
 impl Switch {
     pub(crate) fn new(ranks: Vec<usize>, reports_loss: bool) -> Self {
-        let presence = vec![Presence::Expected; ranks.len()];
-        Self { ranks, presence, formed_at: Vec::new(), reports_loss, meetings: BTreeMap::new() }
+        let member_states = vec![MemberState::Expected; ranks.len()];
+        Self { ranks, member_states, formed_at: Vec::new(), reports_loss, collectives: BTreeMap::new() }
     }
 
-    /// Wakes every member, and says when.
-    pub(crate) fn wake_all(&self, nic: &Nic) -> Vec<Duration> {
-        self.ranks.iter().map(|&rank| nic.wake_soon(rank)).collect()
+    /// Schedules every member to run, and returns the time for each.
+    pub(crate) fn wake_all(&self, env: &PluginEnv) -> Vec<Duration> {
+        self.ranks.iter().map(|&rank| env.wake_soon(rank)).collect()
     }
 
-    /// The meeting of this number, which is opened with this order if it is new.
-    pub(crate) fn meeting(&mut self, number: u64, order: Order) -> &mut Meeting {
+    /// Returns the collective with this number, and creates it with `args` if it is new.
+    pub(crate) fn collective(&mut self, number: u64, args: CollectiveArgs) -> &mut PendingCollective {
         let inputs = vec![None; self.ranks.len()];
-        let new = Meeting { order, inputs, result: Vec::new(), due: Vec::new(), collected: 0 };
-        self.meetings.entry(number).or_insert(new)
+        let new = PendingCollective { args, inputs, result: Vec::new(), due: Vec::new(), collected: 0 };
+        self.collectives.entry(number).or_insert(new)
     }
 
-    /// Takes a member's input, and computes the result once it has them all.
-    pub(crate) fn give(&mut self, nic: &Nic, number: u64, order: Order, member: usize, input: Vec<u8>) {
-        let meeting = self.meeting(number, order);
-        meeting.inputs[member] = Some(input);
-        if meeting.inputs.iter().all(Option::is_some) {
-            meeting.result = compute(order, meeting.inputs.iter().flatten());
-            self.meeting(number, order).due = self.wake_all(nic);
+    /// Takes a member's input, and computes the result once all inputs are there.
+    pub(crate) fn submit_input(
+        &mut self,
+        env: &PluginEnv,
+        number: u64,
+        args: CollectiveArgs,
+        member: usize,
+        input: Vec<u8>,
+    ) {
+        let collective = self.collective(number, args);
+        collective.inputs[member] = Some(input);
+        if collective.inputs.iter().all(Option::is_some) {
+            collective.result = compute(args, collective.inputs.iter().flatten());
+            self.collective(number, args).due = self.wake_all(env);
         }
     }
 
-    /// Whether a meeting waits for the input of a member that is gone, and the network says so.
+    /// Whether a collective lacks the input of a member that is gone, and this switch reports such losses.
     pub(crate) fn has_lost(&self, number: u64) -> bool {
-        let mut members = self.meetings[&number].inputs.iter().zip(&self.presence);
-        self.reports_loss && members.any(|(input, presence)| input.is_none() && *presence == Presence::Gone)
+        let mut members = self.collectives[&number].inputs.iter().zip(&self.member_states);
+        self.reports_loss && members.any(|(input, state)| input.is_none() && *state == MemberState::Gone)
     }
 }
 
-fn compute<'a>(order: Order, mut inputs: impl Iterator<Item = &'a Vec<u8>>) -> Vec<u8> {
-    let (Order::AllReduce { reduction, .. } | Order::ReduceScatter { reduction, .. }) = order else {
+fn compute<'a>(args: CollectiveArgs, mut inputs: impl Iterator<Item = &'a Vec<u8>>) -> Vec<u8> {
+    let (CollectiveArgs::AllReduce { reduction, .. } | CollectiveArgs::ReduceScatter { reduction, .. }) = args else {
         return inputs.flatten().copied().collect();
     };
     let reducer = Reducer::new(reduction.datatype, reduction.op, 1);

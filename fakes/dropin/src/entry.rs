@@ -13,8 +13,8 @@ const AMDSMI_NOT_SUPPORTED: c_int = 2;
 const HSA_NOT_INITIALIZED: c_int = 0x100b;
 const HIP_NO_DEVICE: c_int = 100;
 
-/// Points each of a library's slots whose function is modelled at that function. It runs as the library is loaded, in
-/// every process of a run, and so touches no file.
+/// Points the slot of each modelled function of a library at the fake. This runs while the library is loaded, in every
+/// process of a run, so it touches no file.
 ///
 /// # Safety
 /// Both arrays have `count` entries, and the names are C strings in ascending order.
@@ -26,25 +26,25 @@ unsafe extern "C" fn ringlab_fakes_bind(names: *const *const c_char, slots: *mut
         FakeRocm::install(session::rocm);
         FakeRoctx::install(session::roctx);
         // SAFETY: the library is never unloaded.
-        unsafe { libc::atexit(session::leave) };
+        unsafe { libc::atexit(session::on_exit) };
     });
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that both arrays have `count` entries.
     let (names, slots) =
         unsafe { (std::slice::from_raw_parts(names, count), std::slice::from_raw_parts_mut(slots, count)) };
     for (name, function) in names::symbols() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the names are C strings.
         let found = names.binary_search_by(|&own| unsafe { CStr::from_ptr(own) }.to_bytes().cmp(name.as_bytes()));
         found.into_iter().for_each(|position| slots[position] = function);
     }
 }
 
-/// Stands for a function that is not modelled.
+/// Handles a call of a function that is not modelled.
 ///
 /// # Safety
 /// `name` is a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ringlab_fakes_refuse(name: *const c_char) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `name` is a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
     let call = names::position(&name).map(|position| &calls()[position]);
     if name.starts_with("amdsmi_") {

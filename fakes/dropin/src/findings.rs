@@ -35,7 +35,7 @@ pub struct Use {
     pub rank: usize,
     /// The call.
     pub call: Call,
-    /// How often it was made.
+    /// How often the rank made the call.
     pub count: u64,
 }
 
@@ -62,7 +62,8 @@ impl Findings {
                 _ => {}
             }
         }
-        // HIP itself keeps ROCr running to the end, so a reference beside it holds nothing more.
+        // HIP keeps ROCr running until the process ends, so an unreleased `hsa_init` leaks nothing in a process that
+        // uses HIP.
         let has_hip = |rank| findings.uses.iter().any(|used| used.rank == rank && used.call.name().starts_with("hip"));
         findings.leaks.retain(|leak| leak.call != "hsa_init" || !has_hip(leak.rank));
         findings.misuses.sort_by_key(|note| note.rank);
@@ -96,7 +97,8 @@ fn leaks(folder: &Folder) -> io::Result<Vec<Leak>> {
     let mut held = Vec::new();
     for (rank, path) in by_rank(folder, "ledgers")? {
         let (mut ledger, mut entry) = (BufReader::new(File::open(path)?), [0; ENTRY_BYTES]);
-        // Entries are used from the start, and keep their kind when they are released.
+        // Entries are filled in order and keep their kind when released, so the first entry without a kind ends the
+        // list.
         while ledger.read_exact(&mut entry).is_ok() && entry[10] != 0 {
             let (nth, position) = (word(&entry), u16::from_ne_bytes([entry[8], entry[9]]));
             let Some(call) = calls().get(usize::from(position)).filter(|_| nth != 0) else { continue };

@@ -8,7 +8,7 @@
 //! | `journal/counts/RANK` | how often a rank has made each call, and when it first did |
 //! | `journal/ledgers/RANK-ID` | what one process holds |
 //! | `journal/notes` | misuse, and what was not modelled |
-//! | `memory/HOLDER/` | one process's device memory, and how much of each GPU that takes |
+//! | `memory/OWNER/` | one process's device memory, and how much of each GPU that takes |
 //!
 //! Nothing outlives the run, and one build writes and reads it all, so the files have no version.
 
@@ -24,7 +24,7 @@ use crate::{Findings, memory};
 
 /// The variable that names the folder to the libraries.
 pub const FOLDER_VARIABLE: &str = "RINGLAB_MACHINE_FOLDER";
-/// A killed process's memory shows in sysfs for this long.
+/// A killed process's memory stays visible in sysfs for up to this long.
 const REAP_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A fake machine that real processes can use.
@@ -35,7 +35,8 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Fills an empty folder. Device memory goes under `store`, which is that folder or another empty one.
+    /// Sets up a machine in the empty folder `path`. Device memory goes under `store`, which is `path` or another empty
+    /// folder.
     pub fn create(path: &Path, store: &Path, machine: Machine) -> io::Result<Self> {
         let folder = Self { path: path.to_owned(), machine: machine.into() };
         fs::write(path.join("machine.json"), serde_json::to_vec(&*folder.machine)?)?;
@@ -68,7 +69,8 @@ impl Folder {
         self.path.join("root")
     }
 
-    /// Opens a new journal with a plan of faults, runs `job`, and reads the journal. No process of the job may outlive it.
+    /// Opens a new journal with a plan of faults, runs `job`, and reads the journal. All of the job's processes must
+    /// have ended when `job` returns.
     pub fn audit<T>(&self, faults: &[Fault], job: impl FnOnce() -> T) -> io::Result<(T, Findings)> {
         fs::remove_dir_all(self.journal(""))?;
         ["fired", "counts", "ledgers"].into_iter().try_for_each(|name| fs::create_dir_all(self.journal(name)))?;
@@ -77,7 +79,7 @@ impl Folder {
             let (_running, has_ended) = channel::<()>();
             scope.spawn(move || {
                 while has_ended.recv_timeout(REAP_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    // What it cannot clear now, it tries again.
+                    // An error is ignored, because the next round tries again.
                     let _ = memory::reap(self);
                 }
             });

@@ -1,4 +1,4 @@
-//! Keeping the thread that runs the streams out of the way of a fork.
+//! Pauses the thread that runs the streams during a fork, so that the child inherits no held lock.
 
 use std::cell::Cell;
 use std::sync::{Once, RwLockWriteGuard};
@@ -7,9 +7,9 @@ use ringlab_fake_gpu::Engine;
 
 thread_local!(static HOLD: Cell<Option<RwLockWriteGuard<'static, ()>>> = const { Cell::new(None) });
 
-/// Has every later fork wait until that thread is between two rounds.
+/// Makes every later fork wait until the engine thread is between two rounds.
 pub(crate) fn prepare() {
-    // A fork from an exit handler comes after the thread's own values are gone.
+    // `try_with` is needed, because an exit handler may fork after the thread-local values are destroyed.
     extern "C" fn before() {
         let _ = HOLD.try_with(|hold| hold.set(Some(Engine::hold_all())));
     }

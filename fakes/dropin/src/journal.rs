@@ -14,25 +14,26 @@ use ringlab_fake_machine::{Call, Entry, Journal, Misuse, Resource};
 use crate::findings::NoteKind;
 use crate::{Folder, names};
 
-/// A call's entry in a file of counts: its uses, and the time of the first.
+/// The size of a call's entry in a file of counts. The entry has the number of uses and the time of the first.
 pub(crate) const COUNT_BYTES: usize = 16;
-/// An entry of a ledger: the use of a call (8 bytes, 0 once released), that call (2), and the kind, padded with zeros.
+/// The size of a ledger entry. The entry has the use number of the acquiring call (8 bytes, 0 once released), that
+/// call's index (2 bytes), and the resource's kind, padded with zeros.
 pub(crate) const ENTRY_BYTES: usize = 64;
-/// What a process holds beyond this is not recorded. The kernel allows it fewer mappings.
+/// Resources beyond this many are not recorded. The kernel allows a process fewer mappings than this.
 const ENTRIES_MAX: usize = 1 << 18;
-/// A process's further notes are dropped.
+/// A process's notes beyond this many are dropped.
 const NOTES_MAX: usize = 1000;
 
 pub(crate) struct JournalFiles {
     folder: Folder,
     rank: usize,
     counts: MmapRaw,
-    own: Mutex<Own>,
+    state: Mutex<ProcessState>,
 }
 
-/// What a forked child must not share.
+/// The journal state of one process. A forked child starts with a new one.
 #[derive(Default)]
-struct Own {
+struct ProcessState {
     process: u32,
     ledger: Option<MmapMut>,
     places: HashMap<Resource, usize>,
@@ -46,37 +47,38 @@ impl JournalFiles {
         let path = folder.journal("counts").join(rank.to_string());
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         file.set_len((names::calls().len() * COUNT_BYTES) as u64)?;
-        Ok(Self { folder: folder.clone(), rank, counts: MmapRaw::map_raw(&file)?, own: Mutex::default() })
+        Ok(Self { folder: folder.clone(), rank, counts: MmapRaw::map_raw(&file)?, state: Mutex::default() })
     }
 
-    fn own(&self) -> MutexGuard<'_, Own> {
-        let (mut own, process) = (self.own.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
-        if own.process != process {
-            *own = Own { process, ..Own::default() };
+    fn state(&self) -> MutexGuard<'_, ProcessState> {
+        let (mut state, process) = (self.state.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
+        if state.process != process {
+            *state = ProcessState { process, ..ProcessState::default() };
         }
-        own
+        state
     }
 
     fn new_ledger(&self) -> io::Result<MmapMut> {
         let name = format!("{}-{}-{}", self.rank, std::process::id(), self.now().as_nanos());
         let file = File::create_new(self.folder.journal("ledgers").join(name))?;
         file.set_len((ENTRIES_MAX * ENTRY_BYTES) as u64)?;
-        // SAFETY: the file is this process's alone, and is read only when that has ended.
+        // SAFETY: only this process uses the file, which is read only after the process has ended.
         unsafe { MmapMut::map_mut(&file) }
     }
 
     fn note(&self, kind: NoteKind, text: &str) {
         let line = format!("{}\n", serde_json::json!((kind, self.rank, text)));
-        let mut own = self.own();
-        if own.notes.len() < NOTES_MAX && own.notes.insert(line.clone()) {
+        let mut state = self.state();
+        if state.notes.len() < NOTES_MAX && state.notes.insert(line.clone()) {
             let file = File::options().append(true).create(true).open(self.folder.journal("notes"));
-            complain(file.and_then(|mut file| file.write_all(line.as_bytes())));
+            warn_on_error(file.and_then(|mut file| file.write_all(line.as_bytes())));
         }
     }
 }
 
-/// The program goes on without its journal, but the user must know that the report is incomplete.
-fn complain<T>(result: io::Result<T>) -> Option<T> {
+/// Prints a warning if a write to the journal failed. The program continues, but the user must know that the report is
+/// incomplete.
+fn warn_on_error<T>(result: io::Result<T>) -> Option<T> {
     result.inspect_err(|error| _ = writeln!(io::stderr(), "ringlab: cannot write in the run's journal: {error}")).ok()
 }
 
@@ -93,29 +95,29 @@ impl Journal for JournalFiles {
     }
 
     fn fired(&self, position: usize) {
-        if self.own().fired.insert(position) {
-            complain(File::create(self.folder.journal("fired").join(position.to_string())));
+        if self.state().fired.insert(position) {
+            warn_on_error(File::create(self.folder.journal("fired").join(position.to_string())));
         }
     }
 
     fn acquired(&self, resource: Resource, Entry { kind, origin, .. }: &Entry) {
-        let own = &mut *self.own();
-        own.ledger = own.ledger.take().or_else(|| complain(self.new_ledger()));
-        let place = own.vacant.pop().unwrap_or(own.places.len());
-        let entry = own.ledger.as_mut().and_then(|ledger| ledger.as_chunks_mut::<ENTRY_BYTES>().0.get_mut(place));
+        let state = &mut *self.state();
+        state.ledger = state.ledger.take().or_else(|| warn_on_error(self.new_ledger()));
+        let place = state.vacant.pop().unwrap_or(state.places.len());
+        let entry = state.ledger.as_mut().and_then(|ledger| ledger.as_chunks_mut::<ENTRY_BYTES>().0.get_mut(place));
         let Some(entry) = entry else { return };
         let (position, nth) = origin.and_then(|(call, nth)| Some((names::position(call)?, nth))).unwrap_or((0, 1));
         let mut bytes = [&nth.to_ne_bytes()[..], &(position as u16).to_ne_bytes(), kind.as_bytes()].concat();
         bytes.resize(ENTRY_BYTES, 0);
         entry.copy_from_slice(&bytes);
-        own.places.insert(resource, place);
+        state.places.insert(resource, place);
     }
 
     fn released(&self, resource: Resource) {
-        let own = &mut *self.own();
-        if let Some((ledger, place)) = own.ledger.as_mut().zip(own.places.remove(&resource)) {
+        let state = &mut *self.state();
+        if let Some((ledger, place)) = state.ledger.as_mut().zip(state.places.remove(&resource)) {
             ledger[place * ENTRY_BYTES..][..size_of::<u64>()].fill(0);
-            own.vacant.push(place);
+            state.vacant.push(place);
         }
     }
 

@@ -4,8 +4,8 @@
 //! made from the lists in `exports/` and from `forwarder.c`, and only jump here. A name that no fake models gives its
 //! library's "not supported".
 //!
-//! The processes of a run share a [`Folder`], which the launcher owns. The machine, the fault plan, the counts of calls,
-//! the ledgers and device memory all lie there, so they outlive a crash.
+//! The processes of a run share a [`Folder`], which the launcher owns. The machine, the fault plan, the counts of
+//! calls, the ledgers and device memory all lie there, so they outlive a crash.
 
 mod entry;
 mod findings;

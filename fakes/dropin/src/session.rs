@@ -25,7 +25,7 @@ struct Session {
     amd_smi: OnceLock<Arc<FakeAmdSmi>>,
     rocm: OnceLock<FakeRocm>,
     roctx: OnceLock<FakeRoctx>,
-    /// The process whose thread runs the streams. A forked child needs one of its own.
+    /// The id of the process whose thread runs the streams. A forked child needs its own thread.
     engine_owner: AtomicU32,
 }
 
@@ -33,7 +33,7 @@ impl Session {
     fn get() -> Option<&'static Self> {
         let join = || {
             let path = std::env::var_os(FOLDER_VARIABLE)?;
-            let failed = |error: &_| say(format_args!("cannot use the fake machine in {}: {error}", path.display()));
+            let failed = |error: &_| warn(format_args!("cannot use the fake machine in {}: {error}", path.display()));
             Self::join(Path::new(&path)).inspect_err(failed).ok()
         };
         SESSION.get_or_init(join).as_ref()
@@ -46,7 +46,7 @@ impl Session {
         for line in std::fs::read_to_string(folder.journal("plan"))?.lines() {
             lab.plan(Fault::parse(line, calls()).map_err(io::Error::other)?);
         }
-        // A lab numbers its processes as they start.
+        // A lab numbers its processes in the order of starting, so the lower ranks are started as placeholders.
         (0..rank).for_each(|_| drop(lab.spawn(0)));
         let (process, memory) = (lab.spawn(0), Arc::new(Memory::new(&folder)));
         FakeGpu::new(&process).share_through(memory.clone());
@@ -55,7 +55,7 @@ impl Session {
     }
 }
 
-fn say(text: std::fmt::Arguments<'_>) {
+fn warn(text: std::fmt::Arguments<'_>) {
     let _ = writeln!(io::stderr(), "ringlab: {text}");
 }
 
@@ -63,7 +63,7 @@ fn say(text: std::fmt::Arguments<'_>) {
 fn explain_absence() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        say(format_args!(
+        warn(format_args!(
             "this process has loaded ringlab's fake ROCm, which has GPUs only under `ringlab run --machine`; \
              to use real ones, put `ringlab libs --collectives` on the library path in place of `ringlab libs`"
         ));
@@ -80,7 +80,7 @@ pub(crate) fn amd_smi() -> Option<Arc<FakeAmdSmi>> {
 
 pub(crate) fn rocm() -> Option<FakeRocm> {
     let Some(session) = Session::get() else {
-        // The collective library looks for HIP on any machine, and with no GPU here nothing is lost.
+        // The collective library looks for HIP on every machine, so warn only if a real GPU is being hidden.
         if ["/dev/kfd", "/dev/dxg"].iter().any(|device| Path::new(device).exists()) {
             explain_absence();
         }
@@ -101,11 +101,12 @@ pub(crate) fn roctx() -> Option<FakeRoctx> {
 }
 
 /// Runs as the process exits.
-pub(crate) extern "C" fn leave() {
+pub(crate) extern "C" fn on_exit() {
     if let Some(Some(session)) = SESSION.get() {
-        // A forked child has no journal of its own until it uses the GPU, and may hold a copy of a locked lock.
+        // A forked child that has not used the GPU skips this step. It has no journal of its own, and may have
+        // inherited a held lock.
         let rocm = session.rocm.get().filter(|_| session.engine_owner.load(Relaxed) == std::process::id());
         rocm.inspect(|rocm| rocm.gpu().forget_closed_descriptors());
-        session.memory.leave();
+        session.memory.on_exit();
     }
 }

@@ -8,36 +8,36 @@ use memmap2::{MmapRaw, UncheckedAdvice};
 use parking_lot::Mutex;
 use ringlab_fake_machine::HeapPages;
 
-use crate::dma::Posted;
-use crate::driver::Lease;
+use crate::dma::PostedWrites;
+use crate::driver::DriverAllocation;
 use crate::{GRANULE_BYTES, PAGE_BYTES};
 
-/// Memory itself. It outlives its owner's address for it while a peer or a descriptor holds it.
+/// A block of memory. After its owner has freed it, it lives on while a peer or a descriptor holds it.
 pub(crate) struct Block {
     pub(crate) storage: Storage,
     pub(crate) serial: u64,
     pub(crate) rank: usize,
     pub(crate) node: usize,
-    /// The GPU whose memory it takes up.
+    /// The GPU that holds the block, or `None` for host memory.
     pub(crate) gpu: Option<usize>,
     pub(crate) bytes: usize,
-    pub(crate) posted: Mutex<Posted>,
+    pub(crate) posted: Mutex<PostedWrites>,
 }
 
 pub(crate) enum Storage {
     Private(MmapRaw),
     Heap(HeapPages),
-    /// A file of the driver's. Its owner has the lease.
+    /// A mapping of a file from the [`Driver`](crate::Driver). Only the allocating process has `_allocation`.
     Shared {
         mapping: MmapRaw,
-        _lease: Option<Lease>,
+        _allocation: Option<DriverAllocation>,
     },
     /// The address of the program's own memory.
     Borrowed(usize),
 }
 
 impl Block {
-    /// What it takes of its GPU's memory.
+    /// How much of its GPU's memory the block uses, rounded up to whole pages.
     pub(crate) fn footprint(&self) -> u64 {
         self.bytes.next_multiple_of(PAGE_BYTES) as u64
     }
@@ -71,7 +71,7 @@ impl Span {
     }
 
     pub(crate) fn to_vec(&self) -> Vec<u8> {
-        // SAFETY: the span is inside its block, and whose turn it is to touch it is what the code under test decides.
+        // SAFETY: the span is inside its block. The code under test is responsible for avoiding concurrent access.
         unsafe { std::slice::from_raw_parts(self.as_ptr(), self.bytes) }.to_vec()
     }
 
@@ -87,7 +87,7 @@ impl Span {
         unsafe { self.as_ptr().copy_from(data.as_ptr(), self.bytes) };
     }
 
-    /// Repeats four bytes over the span. Zeros give whole pages back, so that clearing a large buffer costs nothing.
+    /// Fills the span with a four-byte pattern. Zeroing discards whole pages, so clearing a large buffer costs nothing.
     pub(crate) fn fill(&self, pattern: [u8; 4]) {
         // SAFETY: as in `to_vec`.
         let bytes = unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.bytes) };
@@ -115,20 +115,20 @@ impl Span {
         }
     }
 
-    /// The span must be 4 or 8 aligned bytes.
+    /// Reads the span atomically. The span must be 4 or 8 aligned bytes.
     pub(crate) fn load(&self) -> u64 {
         if self.bytes != 4 {
             return self.word().load(Acquire);
         }
         assert!(self.as_ptr().cast::<u32>().is_aligned());
-        // SAFETY: it is aligned, and lives as long as the block.
+        // SAFETY: the pointer is aligned, and the memory lives as long as the block.
         unsafe { AtomicU32::from_ptr(self.as_ptr().cast()) }.load(Acquire).into()
     }
 
-    /// The span must be 8 aligned bytes.
+    /// Returns the span as an atomic word. The span must be 8 aligned bytes.
     pub(crate) fn word(&self) -> &AtomicU64 {
         assert!(self.bytes == 8 && self.as_ptr().cast::<u64>().is_aligned());
-        // SAFETY: it is aligned, and lives as long as the block.
+        // SAFETY: the pointer is aligned, and the memory lives as long as the block.
         unsafe { AtomicU64::from_ptr(self.as_ptr().cast()) }
     }
 }

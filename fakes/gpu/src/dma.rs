@@ -1,7 +1,8 @@
 //! Device memory as a NIC sees it.
 //!
-//! A NIC's write is *posted*: it completes, and may yet sit in the bus where no kernel sees it. Here it always does,
-//! on a GPU that `needs_flush`, until something drives it home. So a missing flush gives wrong data every time.
+//! A NIC's write is *posted*: it can complete while the data is still on the bus, where no kernel sees it. On a fake
+//! GPU with `needs_flush`, posted data always stays invisible until a flush. So a missing flush gives wrong data every
+//! time.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -13,16 +14,16 @@ use crate::block::{Block, Span};
 use crate::memory::is_device_address;
 use crate::{FakeGpu, PAGE_BYTES};
 
-/// What is on its way to one block. The numbers give the order of all writes of the lab.
+/// The posted writes that have not reached one block yet. Sequence numbers order all writes in the lab.
 #[derive(Default)]
-pub(crate) struct Posted {
-    /// Number, offset and data.
+pub(crate) struct PostedWrites {
+    /// The sequence number, offset and data of each write.
     writes: Vec<(u64, usize, Vec<u8>)>,
-    /// Number, offset and value of the flags that no stream has waited for yet.
+    /// The sequence number, offset and value of each flag that no stream has waited for yet.
     flags: Vec<(u64, usize, u64)>,
 }
 
-/// A NIC's way to the GPU memory of one process.
+/// A NIC's access to the GPU memory of one process.
 #[derive(Clone)]
 pub struct Dma(FakeGpu);
 
@@ -35,7 +36,7 @@ pub struct Pin {
 }
 
 impl Dma {
-    /// For the memory of this process.
+    /// Gives access to the GPU memory of `process`.
     pub fn new(process: &Process) -> Self {
         Self(FakeGpu::new(process))
     }
@@ -61,9 +62,9 @@ impl Dma {
         address: DeviceAddress,
         bytes: usize,
     ) -> Result<Pin, String> {
-        let extent = self.0.space().descriptors.get(&descriptor).map(|open| (open.start.0, open.bytes));
+        let extent = self.0.state().descriptors.get(&descriptor).map(|open| (open.start.0, open.bytes));
         let (start, size) = extent.ok_or_else(|| format!("descriptor {descriptor} is no open DMA-BUF"))?;
-        // Verbs providers round both down to a page.
+        // Verbs providers round the offset and the address down to a page, so only the pages must agree.
         let page = |address: u64| address / PAGE_BYTES as u64;
         if start.checked_add(offset).map(page) != Some(page(address.0)) {
             return Err(format!("offset {offset} of the DMA-BUF is not at {address}"));
@@ -75,14 +76,14 @@ impl Dma {
     }
 
     fn hold(&self, start: DeviceAddress, bytes: usize) -> Result<Pin, String> {
-        let space = self.0.space();
-        let view = space.view_at(start).filter(|view| view.allocation.kind.is_on_device());
+        let state = self.0.state();
+        let view = state.view_at(start).filter(|view| view.allocation.kind.is_on_device());
         let view = view.ok_or_else(|| format!("{start} is no live device memory"))?;
         // Registrations are whole pages, so one may reach past the last byte that was asked for.
         let offset = (start.0 - view.allocation.start.0) as usize;
         let fits_pages = bytes <= view.allocation.bytes.next_multiple_of(PAGE_BYTES) - offset;
         let bytes = if fits_pages { bytes.min(view.allocation.bytes - offset) } else { bytes };
-        Ok(Pin { gpu: self.0.clone(), start, span: space.span(start, bytes)?, _hold: view.pins.clone() })
+        Ok(Pin { gpu: self.0.clone(), start, span: state.span(start, bytes)?, _hold: view.pins.clone() })
     }
 }
 
@@ -103,7 +104,8 @@ impl Pin {
         }
     }
 
-    /// Writes a word behind the writes posted so far. They land when a stream's wait for that value ends.
+    /// Writes a flag that is ordered after the writes posted so far. Those writes become visible when a stream's wait
+    /// for `value` ends.
     pub fn write_flag(&self, address: DeviceAddress, value: u64) {
         let part = self.part(address, size_of::<u64>());
         part.block.posted.lock().flags.push((self.next_number(), part.offset, value));
@@ -111,9 +113,9 @@ impl Pin {
         self.gpu.process.wake_at(self.gpu.process.now());
     }
 
-    /// Drives home all that has been posted to this GPU, as a NIC's read of it does.
+    /// Makes all posted writes to this GPU visible, as a NIC's read of the GPU's memory does.
     pub fn flush(&self) {
-        self.gpu.land_writes(self.owner(), u64::MAX);
+        self.gpu.apply_posted_writes(self.owner(), u64::MAX);
     }
 
     fn owner(&self) -> usize {
@@ -121,7 +123,7 @@ impl Pin {
     }
 
     fn next_number(&self) -> u64 {
-        self.gpu.world.write_count.fetch_add(1, Relaxed)
+        self.gpu.shared.write_count.fetch_add(1, Relaxed)
     }
 
     #[track_caller]
@@ -133,17 +135,18 @@ impl Pin {
 }
 
 impl FakeGpu {
-    /// The host's read of mapped device memory, which drives home all that has been posted to that GPU.
+    /// Models the host's read of mapped device memory, which makes all posted writes to that GPU visible.
     pub fn flush_by_read(&self, address: DeviceAddress) -> Result<(), crate::Refusal> {
         let found = self.allocation_at(address).filter(|found| found.kind == crate::Kind::CpuMapped);
         let found = found.filter(|_| !is_device_address(address));
         let found =
             found.ok_or_else(|| self.misuse(crate::Refusal::InvalidValue, "read device memory that is not mapped"))?;
-        self.land_writes(found.gpu, u64::MAX);
+        self.apply_posted_writes(found.gpu, u64::MAX);
         Ok(())
     }
 
-    /// A stream has seen `word` reach `value`. If a NIC wrote that, what it posted before has landed.
+    /// Handles a stream seeing `word` reach `value`. If a NIC wrote that flag, its earlier posted writes become
+    /// visible.
     pub(crate) fn saw_flag(&self, word: &Span, value: u64) {
         let Some(gpu) = word.block.gpu else { return };
         let mut posted = word.block.posted.lock();
@@ -151,10 +154,10 @@ impl FakeGpu {
         let Some(&(number, ..)) = flag.filter(|_| value != 0) else { return };
         posted.flags.retain(|&(later, offset, _)| offset != word.offset || later >= number);
         drop(posted);
-        self.land_writes(gpu, number);
+        self.apply_posted_writes(gpu, number);
     }
 
-    fn land_writes(&self, gpu: usize, before: u64) {
+    fn apply_posted_writes(&self, gpu: usize, before: u64) {
         let land = |block: Arc<Block>| {
             for (_, offset, data) in block.posted.lock().writes.extract_if(.., |write| write.0 < before) {
                 Span { block: block.clone(), offset, bytes: data.len() }.write(&data);

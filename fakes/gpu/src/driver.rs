@@ -1,4 +1,4 @@
-//! Device memory for real processes, which have a lab each and must yet share the GPUs.
+//! Device memory for real processes, which each have their own lab but must share the GPUs.
 
 use std::fs::File;
 use std::os::fd::RawFd;
@@ -10,9 +10,9 @@ use crate::FakeGpu;
 pub struct Backing {
     /// The file, which is as long as the memory.
     pub file: File,
-    /// Its name on the machine.
+    /// The key that identifies the memory to every process of the machine.
     pub key: u64,
-    /// The GPU that holds it.
+    /// The GPU that holds the memory.
     pub gpu: usize,
 }
 
@@ -23,48 +23,48 @@ pub struct User {
     pub id: u32,
     /// The name of its program.
     pub name: String,
-    /// How much it holds.
+    /// How many bytes the process holds on the GPU.
     pub bytes: u64,
 }
 
-/// What the kernel's driver does for the processes of a machine. Without one, they all live in one lab.
+/// The services of the kernel driver that real processes share. Without a driver, all processes live in one lab.
 pub trait Driver: Send + Sync {
-    /// New memory, unless the GPU is too full. It is in use until [`Driver::release`].
+    /// Allocates memory, unless the GPU is too full. The memory stays in use until [`Driver::release`].
     fn allocate(&self, gpu: usize, bytes: usize) -> Option<Backing>;
     /// Gives back memory of this process.
     fn release(&self, key: u64, bytes: usize);
-    /// Memory that has not been released.
+    /// Opens the memory with this key, unless it has been released.
     fn open(&self, key: u64) -> Option<Backing>;
     /// The memory behind a descriptor that some process got from [`Driver::open`]. The descriptor stays the caller's.
     fn adopt(&self, descriptor: RawFd) -> Option<Backing>;
-    /// Whether this process allocated it.
+    /// Whether this process allocated the memory with this key.
     fn is_own(&self, key: u64) -> bool;
     /// The live processes that hold memory on a GPU.
     fn users(&self, gpu: usize) -> Vec<User>;
 }
 
-/// Releases memory when it is dropped.
-pub(crate) struct Lease {
+/// An allocation from a [`Driver`], which is released when this value is dropped.
+pub(crate) struct DriverAllocation {
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) key: u64,
     pub(crate) bytes: usize,
 }
 
-impl Drop for Lease {
+impl Drop for DriverAllocation {
     fn drop(&mut self) {
         self.driver.release(self.key, self.bytes);
     }
 }
 
 impl FakeGpu {
-    /// Makes the lab take its device memory from `driver`, for good. Only the first call counts.
+    /// Makes the lab take all further device memory from `driver`. Only the first call has an effect.
     pub fn share_through(&self, driver: Arc<dyn Driver>) {
-        self.world.driver.get_or_init(|| driver);
+        self.shared.driver.get_or_init(|| driver);
     }
 
-    /// The processes that hold memory on a GPU. Those of a lab are known by their ranks.
+    /// The processes that hold memory on a GPU. Simulated processes use their rank as their id.
     pub fn users(&self, gpu: usize) -> Vec<User> {
-        if let Some(driver) = self.world.driver.get() {
+        if let Some(driver) = self.shared.driver.get() {
             return driver.users(gpu);
         }
         let mut held = std::collections::BTreeMap::new();

@@ -10,26 +10,27 @@ use std::time::{Duration, Instant};
 
 use ringlab_fake_machine::Process;
 
+use crate::state::{DriverResult, ProcessState};
 use crate::work::{Command, Comparison};
-use crate::world::{Answer, Space};
 use crate::{FakeGpu, Refusal, StreamId};
 
-/// A command takes between these, and a nanosecond more for each `BYTES_PER_NS`.
+/// A command takes between `QUICKEST` and `SLOWEST`, plus a nanosecond for each `BYTES_PER_NS` bytes.
 const QUICKEST: Duration = Duration::from_micros(1);
 const SLOWEST: Duration = Duration::from_micros(20);
 const BYTES_PER_NS: usize = 100;
-/// A thread looks at words that the host may have written this often at first, and at last.
-const LOOK_INTERVALS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
-/// With a thread, a call that has blocked this long is taken to be deadlocked. It is above `RINGLAB_TIMEOUT`'s default.
+/// The shortest and the longest interval at which a thread polls words that the host may have written.
+const POLL_INTERVALS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(2));
+/// In real time, a call that has blocked this long counts as deadlocked. This exceeds the default `RINGLAB_TIMEOUT`.
 const BLOCK_MAX: Duration = Duration::from_secs(660);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Pace {
+enum Timing {
     VirtualTime,
-    AtOnce,
+    Immediate,
 }
 
-/// Every engine reads this while it works. It is the standard lock, which a forked child can release.
+/// Every engine holds a read lock on this while it works. It is the standard library's lock, because a forked child can
+/// release that one.
 static WORKING: RwLock<()> = RwLock::new(());
 
 /// A thread that runs one process's streams as fast as it can, until this is dropped.
@@ -39,20 +40,20 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Waits until no engine holds a lock of the fakes, and keeps it so while the result lives. A fork needs that: the
-    /// child has no such thread, and would find its locks taken for ever.
+    /// Pauses all engines, at a point where they hold no lock of the fakes, until the guard is dropped. A fork needs
+    /// this: the child has no engine thread, so a lock that an engine held would never be released.
     pub fn hold_all() -> RwLockWriteGuard<'static, ()> {
         WORKING.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl FakeGpu {
-    /// Runs the work that is due, starts what can start, and asks for the process to be run when that is due.
+    /// Runs the commands that are due, starts those that can start, and schedules the process for when they end.
     ///
-    /// The host's writes to words are plain stores, so this must follow any code that may have made one.
+    /// The host writes stream words with plain stores, so call this after any code that may have written one.
     pub fn advance(&self) {
-        let space = &mut *self.space();
-        self.run(space, if space.engine.is_some() { Pace::AtOnce } else { Pace::VirtualTime });
+        let state = &mut *self.state();
+        self.run(state, if state.engine.is_some() { Timing::Immediate } else { Timing::VirtualTime });
     }
 
     /// Runs a task of this process, with its streams advancing before and after each poll.
@@ -67,69 +68,74 @@ impl FakeGpu {
         .await
     }
 
-    /// Runs all that can run, taking no time. Streams that wait for a word stay where they are.
+    /// Runs every command that can run, without taking virtual time. Streams that wait for a word stay blocked.
     pub fn settle(&self) {
-        self.run(&mut self.space(), Pace::AtOnce);
+        self.run(&mut self.state(), Timing::Immediate);
     }
 
-    /// Runs the streams in real time, for a program with threads of its own. Calls that block then really do.
+    /// Starts a thread that runs the streams in real time, for a program with threads of its own. Blocking calls then
+    /// really block.
     pub fn start_engine(&self) -> Engine {
-        let (gpu, mut space) = (self.clone(), self.space());
+        let (gpu, mut state) = (self.clone(), self.state());
         let thread = thread::spawn(move || gpu.run_in_real_time());
-        space.engine = Some(thread.thread().clone());
+        state.engine = Some(thread.thread().clone());
         Engine { gpu: self.clone(), thread: Some(thread) }
     }
 
-    /// Sleeps while no stream has work.
+    /// The engine thread's loop. It sleeps while no stream has work.
     fn run_in_real_time(&self) {
         let mut since = Instant::now();
         loop {
-            let (working, mut space) = (WORKING.read(), self.space());
-            if space.engine.is_none() {
+            let (working, mut state) = (WORKING.read(), self.state());
+            if state.engine.is_none() {
                 return;
             }
-            if self.run(&mut space, Pace::AtOnce) {
+            if self.run(&mut state, Timing::Immediate) {
                 since = Instant::now();
             }
-            let is_idle = space.queues.values().all(|queue| queue.commands.is_empty());
-            drop((space, working));
+            let is_idle = state.queues.values().all(|queue| queue.commands.is_empty());
+            drop((state, working));
             if is_idle {
                 thread::park();
                 since = Instant::now();
             } else {
-                thread::park_timeout(look_interval(since.elapsed()));
+                thread::park_timeout(poll_interval(since.elapsed()));
             }
         }
     }
 
     /// Blocks the caller. In virtual time nothing else runs meanwhile, so a stream that waits for the host never ends.
-    pub(crate) fn block_until(&self, purpose: impl Display, is_over: impl Fn(&Space) -> bool) -> Answer<()> {
+    pub(crate) fn block_until(
+        &self,
+        purpose: impl Display,
+        is_over: impl Fn(&ProcessState) -> bool,
+    ) -> DriverResult<()> {
         let mut since = None;
         loop {
-            let mut space = self.space();
-            if !is_over(&space) && self.run(&mut space, Pace::AtOnce) {
+            let mut state = self.state();
+            if !is_over(&state) && self.run(&mut state, Timing::Immediate) {
                 since = None;
             }
-            if is_over(&space) {
+            if is_over(&state) {
                 return Ok(());
             }
-            let waited = space.engine.as_ref().map(|_| since.get_or_insert_with(Instant::now).elapsed());
+            let waited = state.engine.as_ref().map(|_| since.get_or_insert_with(Instant::now).elapsed());
             let Some(waited) = waited.filter(|&waited| waited <= BLOCK_MAX) else {
                 let message = format_args!("{purpose} blocks for ever: a stream waits for a word that nobody writes");
                 return Err(self.misuse(Refusal::Deadlock, message));
             };
-            drop(space);
-            thread::sleep(look_interval(waited));
+            drop(state);
+            thread::sleep(poll_interval(waited));
         }
     }
 
-    /// Says whether anything ran.
-    fn run(&self, space: &mut Space, pace: Pace) -> bool {
+    /// Runs commands until no stream can advance, and returns whether any command ran.
+    fn run(&self, state: &mut ProcessState, timing: Timing) -> bool {
         let mut has_run = false;
         loop {
-            let busy = space.queues.iter().filter(|(_, queue)| !queue.commands.is_empty());
+            let busy = state.queues.iter().filter(|(_, queue)| !queue.commands.is_empty());
             let busy: Vec<StreamId> = busy.map(|(&id, _)| id).collect();
-            if busy.into_iter().filter(|&stream| self.step(space, stream, pace)).count() == 0 {
+            if busy.into_iter().filter(|&stream| self.step(state, stream, timing)).count() == 0 {
                 return has_run;
             }
             has_run = true;
@@ -137,12 +143,12 @@ impl FakeGpu {
     }
 
     /// Runs a stream's first command if it is time, and says whether it did.
-    fn step(&self, space: &mut Space, stream: StreamId, pace: Pace) -> bool {
-        let Some(bytes) = space.queues[&stream].commands.front().and_then(|first| cost(space, first)) else {
+    fn step(&self, state: &mut ProcessState, stream: StreamId, timing: Timing) -> bool {
+        let Some(bytes) = state.queues[&stream].commands.front().and_then(|first| cost(state, first)) else {
             return false;
         };
-        let queue = space.queues.get_mut(&stream).expect("the stream was there just now");
-        if pace == Pace::VirtualTime {
+        let queue = state.queues.get_mut(&stream).expect("the stream was there just now");
+        if timing == Timing::VirtualTime {
             let due = *queue.due.get_or_insert_with(|| {
                 let due = self.process.soon(QUICKEST, SLOWEST) + Duration::from_nanos((bytes / BYTES_PER_NS) as u64);
                 self.process.wake_at(due);
@@ -173,7 +179,7 @@ impl FakeGpu {
             Command::Call(call) => call(),
             Command::WaitWord(word, value) => self.saw_flag(&word, value),
             Command::WriteWord(word, value) => word.word().store(value, Release),
-            Command::Reduce { launch, .. } if launch.is_called_off() => {}
+            Command::Reduce { launch, .. } if launch.is_cancelled() => {}
             Command::Reduce { launch, corrupt } => {
                 let value = damaged(launch.value(), corrupt);
                 launch.targets.iter().for_each(|target| target.write(&value));
@@ -183,13 +189,13 @@ impl FakeGpu {
     }
 }
 
-/// Grows with the wait, so that a long one costs little and a short one ends promptly.
-fn look_interval(waited: Duration) -> Duration {
-    (waited / 8).clamp(LOOK_INTERVALS.0, LOOK_INTERVALS.1)
+/// The polling interval grows with the wait, so that a long wait costs little and a short wait ends promptly.
+fn poll_interval(waited: Duration) -> Duration {
+    (waited / 8).clamp(POLL_INTERVALS.0, POLL_INTERVALS.1)
 }
 
-/// The bytes that a command moves, unless it cannot start yet.
-fn cost(space: &Space, command: &Command) -> Option<usize> {
+/// Returns how many bytes a command moves, or `None` if the command cannot start yet.
+fn cost(state: &ProcessState, command: &Command) -> Option<usize> {
     match command {
         Command::Copy { to, .. } | Command::Fill(to, _) => Some(to.bytes),
         Command::Reduce { launch, .. } => Some(launch.targets[0].bytes),
@@ -206,13 +212,13 @@ fn cost(space: &Space, command: &Command) -> Option<usize> {
             is_met.then_some(0)
         }
         Command::WaitWord(word, value) => (word.word().load(Acquire) >= *value).then_some(0),
-        Command::WaitFor(position) => space.has_reached(*position).then_some(0),
+        Command::WaitFor(position) => state.has_reached(*position).then_some(0),
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.gpu.space().engine.take().iter().for_each(thread::Thread::unpark);
+        self.gpu.state().engine.take().iter().for_each(thread::Thread::unpark);
         if let Some(Err(panic)) = self.thread.take().map(JoinHandle::join).filter(|_| !thread::panicking()) {
             std::panic::resume_unwind(panic);
         }

@@ -8,7 +8,7 @@ use ringlab_reduce::{DataType, Local, ReduceOp, Reducer, Scalar};
 
 use crate::Kind;
 use crate::block::Span;
-use crate::world::Space;
+use crate::state::ProcessState;
 
 /// A launch whose arguments have been checked.
 pub(crate) struct Launch {
@@ -22,12 +22,17 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// The error says what would make a real kernel fault, or give nonsense.
-    pub(crate) fn new(space: &Space, gpu: usize, datatype: DataType, arguments: &Arguments) -> Result<Self, String> {
+    /// Checks a kernel's arguments. The error describes what would make a real kernel fault or compute nonsense.
+    pub(crate) fn new(
+        state: &ProcessState,
+        gpu: usize,
+        datatype: DataType,
+        arguments: &Arguments,
+    ) -> Result<Self, String> {
         let &Arguments { received, local, store, send, count, scalar, op, flags, ranks, guard } = arguments;
         let bytes = (count as usize).saturating_mul(datatype.size_bytes());
-        let guard = range(space, gpu, DataType::U64, guard, size_of::<u64>())?;
-        let range = |address| range(space, gpu, datatype, address, bytes);
+        let guard = range(state, gpu, DataType::U64, guard, size_of::<u64>())?;
+        let range = |address| range(state, gpu, datatype, address, bytes);
         let (received, local) = (range(received)?, range(local)?);
         let targets: Vec<Span> = [range(store)?, range(send)?].into_iter().flatten().collect();
         if targets.is_empty() || (received.is_none() && local.is_none()) {
@@ -51,8 +56,8 @@ impl Launch {
         Ok(Self { received, local, targets, guard, combine: reducer(op), pre_op, post_op })
     }
 
-    /// Whether its guard tells it to do nothing.
-    pub(crate) fn is_called_off(&self) -> bool {
+    /// Whether the launch's guard word tells the kernel to do nothing.
+    pub(crate) fn is_cancelled(&self) -> bool {
         self.guard.as_ref().is_some_and(|guard| guard.word().load(Acquire) >= RELEASED)
     }
 
@@ -71,7 +76,7 @@ impl Launch {
 }
 
 fn range(
-    space: &Space,
+    state: &ProcessState,
     gpu: usize,
     datatype: DataType,
     address: DeviceAddress,
@@ -83,13 +88,13 @@ fn range(
     if !address.0.is_multiple_of(datatype.size_bytes() as u64) {
         return Err(format!("{address}, which is not aligned for {datatype}"));
     }
-    let foreign = space.view_at(address).map(|view| view.allocation).filter(|found| {
+    let foreign = state.view_at(address).map(|view| view.allocation).filter(|found| {
         found.kind.is_on_device()
             && found.gpu != gpu
-            && (found.kind == Kind::Imported || !space.peers.contains(&(gpu, found.gpu)))
+            && (found.kind == Kind::Imported || !state.peers.contains(&(gpu, found.gpu)))
     });
     match foreign {
         Some(found) => Err(format!("memory of GPU {}, to which GPU {gpu} has no access", found.gpu)),
-        None => space.span(address, bytes).map(Some),
+        None => state.span(address, bytes).map(Some),
     }
 }

@@ -1,14 +1,14 @@
 //! Fake GPUs: device memory, bounded asynchronous streams, and what a NIC sees of them.
 //!
-//! This is the hardware and its driver, under no vendor's names. A vendor's fake counts and fails the calls, and hands
-//! them on to [`FakeGpu`]. A fake NIC uses [`Dma`]. GPUs are numbered as in the machine description.
+//! This crate models the hardware and its driver, without any vendor's API. A vendor's fake counts and fails the calls,
+//! and forwards them to [`FakeGpu`]. A fake NIC uses [`Dma`]. GPUs are numbered as in the machine description.
 //!
 //! - Device memory holds true data, and costs nothing until it is touched. Its addresses fault on the host, are never
 //!   used twice, and mean nothing in another process.
 //! - A stream runs its work in order, later, at a pace that the lab's seed decides. See [`FakeGpu::drive`].
 //! - Where the machine says so, what a NIC writes stays invisible to the GPU until it is flushed.
 //!
-//! It leaves out caches, time slices between processes, and every kernel but ringlab's own.
+//! The model leaves out caches, time slices between processes, and every kernel but ringlab's own.
 
 mod block;
 mod dma;
@@ -17,16 +17,16 @@ mod engine;
 mod kernel;
 mod memory;
 mod sharing;
+mod state;
 mod stream;
 mod virtual_memory;
 mod work;
-mod world;
 
 pub use dma::{Dma, Pin};
 pub use driver::{Backing, Driver, User};
 pub use engine::Engine;
 pub use memory::{Allocation, Kind, PAGE_BYTES};
+pub use state::{FakeGpu, Refusal};
 pub use stream::{QUEUE_DEPTH, StreamId};
 pub use virtual_memory::GRANULE_BYTES;
 pub use work::{Comparison, Work};
-pub use world::{FakeGpu, Refusal};

@@ -8,14 +8,14 @@ use ringlab_fake_machine::{HeapPages, Resource, Status};
 use ringlab_gpu::DeviceAddress;
 
 use crate::block::{Block, Span, Storage};
-use crate::driver::{Backing, Lease};
-use crate::world::{Answer, Space};
+use crate::driver::{Backing, DriverAllocation};
+use crate::state::{DriverResult, ProcessState};
 use crate::{FakeGpu, GRANULE_BYTES, Refusal};
 
 /// The alignment of every allocation.
 pub const PAGE_BYTES: usize = 4096;
 
-/// No processor translates addresses from here on, so the host faults on them.
+/// The first device address. No processor translates addresses this high, so the host faults on them.
 const DEVICE_ADDRESSES: u64 = 0x00c0_0000_0000_0000;
 /// Each process has a range of its own, so a peer's address is never valid by chance.
 const PROCESS_ADDRESS_BITS: u32 = 46;
@@ -45,7 +45,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Whether it lies in a GPU's own memory.
+    /// Whether memory of this kind lies in a GPU's own memory.
     pub fn is_on_device(self) -> bool {
         !matches!(self, Self::Pinned | Self::Signal | Self::Managed | Self::Registered)
     }
@@ -63,32 +63,32 @@ impl Kind {
     }
 }
 
-/// What a process has at some address.
+/// An allocation in a process's address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Allocation {
-    /// Where it starts.
+    /// The address of the first byte.
     pub start: DeviceAddress,
-    /// Its size.
+    /// The size in bytes.
     pub bytes: usize,
-    /// What it is for.
+    /// What the allocation is for.
     pub kind: Kind,
-    /// The GPU that holds it, or that it was made or opened for.
+    /// The GPU that holds the memory, or for which the memory was allocated or opened.
     pub gpu: usize,
 }
 
-/// A block at an address.
+/// A block, as mapped at an address of one process.
 pub(crate) struct View {
     pub(crate) allocation: Allocation,
     pub(crate) block: Arc<Block>,
     /// Virtual memory cannot be used until its access has been set.
     pub(crate) is_accessible: bool,
-    /// A NIC's registration holds a clone.
+    /// Each NIC registration holds a clone, so the reference count shows whether the memory is still registered.
     pub(crate) pins: Arc<()>,
     resource: Resource,
 }
 
-impl Space {
+impl ProcessState {
     pub(crate) fn view_at(&self, address: DeviceAddress) -> Option<&View> {
         let (start, view) = self.views.range(..=address.0).next_back()?;
         (address.0 - start < view.allocation.bytes as u64).then_some(view)
@@ -113,44 +113,44 @@ pub(crate) fn is_device_address(address: DeviceAddress) -> bool {
 
 impl FakeGpu {
     /// Allocates memory of a kind other than `Imported`, `Virtual` and `Registered`, for a GPU.
-    pub fn allocate(&self, gpu: usize, bytes: usize, kind: Kind) -> Answer<DeviceAddress> {
+    pub fn allocate(&self, gpu: usize, bytes: usize, kind: Kind) -> DriverResult<DeviceAddress> {
         self.allocate_as(gpu, bytes, kind, false)
     }
 
     /// As [`Self::allocate`], and quicker if every page is going to be touched.
-    pub fn allocate_to_fill(&self, gpu: usize, bytes: usize, kind: Kind) -> Answer<DeviceAddress> {
+    pub fn allocate_to_fill(&self, gpu: usize, bytes: usize, kind: Kind) -> DriverResult<DeviceAddress> {
         self.allocate_as(gpu, bytes, kind, true)
     }
 
-    fn allocate_as(&self, gpu: usize, bytes: usize, kind: Kind, is_to_fill: bool) -> Answer<DeviceAddress> {
+    fn allocate_as(&self, gpu: usize, bytes: usize, kind: Kind, is_to_fill: bool) -> DriverResult<DeviceAddress> {
         let block = self.new_block(kind.is_on_device().then_some(gpu), bytes, is_to_fill)?;
-        let space = &mut *self.space();
+        let state = &mut *self.state();
         let on_host = !kind.is_on_device() || (kind == Kind::CpuMapped && self.process.machine().software.gdrcopy);
-        let start = if on_host { DeviceAddress::of(block.as_ptr()) } else { self.new_addresses(space, bytes)? };
-        self.add_view(space, Allocation { start, bytes, kind, gpu }, block);
+        let start = if on_host { DeviceAddress::of(block.as_ptr()) } else { self.new_addresses(state, bytes)? };
+        self.add_view(state, Allocation { start, bytes, kind, gpu }, block);
         Ok(start)
     }
 
-    /// Pins the program's own memory, none of which the driver may know yet. It is unpinned with [`Self::free`].
+    /// Pins a range of the program's own memory, which must not overlap a known allocation. [`Self::free`] unpins it.
     ///
     /// # Safety
-    /// The memory stays valid until then.
-    pub unsafe fn register(&self, gpu: usize, start: DeviceAddress, bytes: usize) -> Answer<()> {
-        let space = &mut *self.space();
+    /// The memory stays valid until it is unpinned.
+    pub unsafe fn register(&self, gpu: usize, start: DeviceAddress, bytes: usize) -> DriverResult<()> {
+        let state = &mut *self.state();
         let end = start.0.checked_add(bytes as u64).filter(|_| bytes != 0 && !is_device_address(start));
         let end = end.ok_or(Refusal::InvalidValue)?;
-        if space.view_at(start).is_some() || space.views.range(start.0..end).next().is_some() {
+        if state.view_at(start).is_some() || state.views.range(start.0..end).next().is_some() {
             return Err(Refusal::InvalidValue);
         }
         let block = self.block(Storage::Borrowed(start.0 as usize), 0, None, bytes);
-        self.add_view(space, Allocation { start, bytes, kind: Kind::Registered, gpu }, block);
+        self.add_view(state, Allocation { start, bytes, kind: Kind::Registered, gpu }, block);
         Ok(())
     }
 
     /// Takes back the allocation that starts at `address`, which must be of one of `kinds`.
     ///
-    /// As in a real driver, that first waits for every stream of its GPU.
-    pub fn free(&self, address: DeviceAddress, kinds: &[Kind]) -> Answer<()> {
+    /// As in a real driver, freeing first waits for every stream of the allocation's GPU.
+    pub fn free(&self, address: DeviceAddress, kinds: &[Kind]) -> DriverResult<()> {
         let allocation =
             self.allocation_at(address).filter(|found| found.start == address && kinds.contains(&found.kind));
         let Some(Allocation { gpu, kind, .. }) = allocation else {
@@ -158,29 +158,29 @@ impl FakeGpu {
             return Err(self.misuse(Refusal::InvalidValue, message));
         };
         let waited = self.synchronize_gpu(gpu, format_args!("releasing a {}", kind.name()));
-        if let Some(view) = self.space().views.remove(&address.0) {
+        if let Some(view) = self.state().views.remove(&address.0) {
             if Arc::strong_count(&view.pins) > 1 {
                 self.process.misuse(format_args!("released a {} that a NIC still has registered", kind.name()));
             }
             if kind != Kind::Imported {
-                self.world.exported.lock().remove(&view.block.serial);
+                self.shared.exported.lock().remove(&view.block.serial);
             }
             self.process.release(view.resource);
         }
         waited
     }
 
-    /// Everything that the process has at an address.
+    /// Lists all allocations of the process.
     pub fn allocations(&self) -> Vec<Allocation> {
-        self.space().views.values().map(|view| view.allocation).collect()
+        self.state().views.values().map(|view| view.allocation).collect()
     }
 
-    /// What holds an address, if the driver knows it.
+    /// The allocation that contains an address, if there is one.
     pub fn allocation_at(&self, address: DeviceAddress) -> Option<Allocation> {
-        self.space().view_at(address).map(|view| view.allocation)
+        self.state().view_at(address).map(|view| view.allocation)
     }
 
-    /// How much of a GPU's memory the processes of this node hold. The system frees what a dead one had.
+    /// How much of a GPU's memory the processes of this node hold. A crashed process's memory counts as freed.
     pub fn used_bytes(&self, gpu: usize) -> u64 {
         self.users(gpu).iter().map(|user| user.bytes).sum()
     }
@@ -191,7 +191,7 @@ impl FakeGpu {
     /// If the range is not inside one allocation.
     #[track_caller]
     pub fn peek(&self, address: DeviceAddress, bytes: usize) -> Vec<u8> {
-        self.space().span(address, bytes).expect("only live memory can be read").to_vec()
+        self.state().span(address, bytes).expect("only live memory can be read").to_vec()
     }
 
     /// Writes memory at once, as a debugger would.
@@ -200,11 +200,11 @@ impl FakeGpu {
     /// If the range is not inside one allocation.
     #[track_caller]
     pub fn poke(&self, address: DeviceAddress, data: &[u8]) {
-        self.space().span(address, data.len()).expect("only live memory can be written").write(data);
+        self.state().span(address, data.len()).expect("only live memory can be written").write(data);
     }
 
     pub(crate) fn blocks_on(&self, gpu: usize) -> Vec<Arc<Block>> {
-        let mut all = self.world.blocks_by_gpu.lock();
+        let mut all = self.shared.blocks_by_gpu.lock();
         let blocks = all.entry((self.process.node(), gpu)).or_default();
         blocks.retain(|block| block.strong_count() > 0);
         blocks.iter().filter_map(Weak::upgrade).collect()
@@ -215,14 +215,14 @@ impl FakeGpu {
         self.blocks_on(gpu).into_iter().filter(alive)
     }
 
-    pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> Answer<Arc<Block>> {
+    pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> DriverResult<Arc<Block>> {
         if bytes == 0 {
             return Err(Refusal::InvalidValue);
         }
-        let block = match gpu.zip(self.world.driver.get()) {
+        let block = match gpu.zip(self.shared.driver.get()) {
             Some((gpu, driver)) => {
                 let backing = driver.allocate(gpu, bytes).ok_or(Refusal::OutOfMemory)?;
-                self.map_backing(&backing, Some(Lease { driver: driver.clone(), key: backing.key, bytes }))?
+                self.map_backing(&backing, Some(DriverAllocation { driver: driver.clone(), key: backing.key, bytes }))?
             }
             None => self.private_block(gpu, bytes, is_to_fill)?,
         };
@@ -230,7 +230,7 @@ impl FakeGpu {
         Ok(block)
     }
 
-    fn private_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> Answer<Arc<Block>> {
+    fn private_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> DriverResult<Arc<Block>> {
         let used = |gpu| self.live_blocks_on(gpu).map(|block| block.footprint()).sum();
         if gpu.is_some_and(|gpu| bytes as u64 > self.process.machine().gpus[gpu].memory.saturating_sub(used(gpu))) {
             return Err(Refusal::OutOfMemory);
@@ -241,18 +241,22 @@ impl FakeGpu {
             let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
             Storage::Private(mapping.map_err(|_| Refusal::OutOfMemory)?.into())
         };
-        let serial = self.world.block_count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+        let serial = self.shared.block_count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
         let block = self.block(storage, serial, gpu, bytes);
         if let Some(gpu) = gpu {
-            self.world.blocks_by_gpu.lock().entry((block.node, gpu)).or_default().push(Arc::downgrade(&block));
+            self.shared.blocks_by_gpu.lock().entry((block.node, gpu)).or_default().push(Arc::downgrade(&block));
         }
         Ok(block)
     }
 
-    pub(crate) fn map_backing(&self, backing: &Backing, lease: Option<Lease>) -> Answer<Arc<Block>> {
+    pub(crate) fn map_backing(
+        &self,
+        backing: &Backing,
+        allocation: Option<DriverAllocation>,
+    ) -> DriverResult<Arc<Block>> {
         let mapping = MmapRaw::map_raw(&backing.file).map_err(|_| Refusal::OutOfMemory)?;
         let bytes = mapping.len();
-        Ok(self.block(Storage::Shared { mapping, _lease: lease }, backing.key, Some(backing.gpu), bytes))
+        Ok(self.block(Storage::Shared { mapping, _allocation: allocation }, backing.key, Some(backing.gpu), bytes))
     }
 
     fn block(&self, storage: Storage, serial: u64, gpu: Option<usize>, bytes: usize) -> Arc<Block> {
@@ -260,19 +264,19 @@ impl FakeGpu {
         Arc::new(Block { storage, serial, rank, node, gpu, bytes, posted: Mutex::default() })
     }
 
-    /// A gap follows each range, so that running off the end of one never reaches the next.
-    pub(crate) fn new_addresses(&self, space: &mut Space, bytes: usize) -> Answer<DeviceAddress> {
+    /// Reserves a range of device addresses. A gap follows each range, so that an overrun never reaches the next range.
+    pub(crate) fn new_addresses(&self, state: &mut ProcessState, bytes: usize) -> DriverResult<DeviceAddress> {
         let taken = bytes.checked_next_multiple_of(GRANULE_BYTES).and_then(|bytes| bytes.checked_add(GRANULE_BYTES));
-        let used = taken.and_then(|taken| space.addresses_used.checked_add(taken as u64));
+        let used = taken.and_then(|taken| state.addresses_used.checked_add(taken as u64));
         let used = used.filter(|used| used >> PROCESS_ADDRESS_BITS == 0).ok_or(Refusal::OutOfMemory)?;
         let base = DEVICE_ADDRESSES + ((self.process.rank() as u64 % 256) << PROCESS_ADDRESS_BITS);
-        Ok(DeviceAddress(base + std::mem::replace(&mut space.addresses_used, used)))
+        Ok(DeviceAddress(base + std::mem::replace(&mut state.addresses_used, used)))
     }
 
-    pub(crate) fn add_view(&self, space: &mut Space, allocation: Allocation, block: Arc<Block>) {
+    pub(crate) fn add_view(&self, state: &mut ProcessState, allocation: Allocation, block: Arc<Block>) {
         let resource = self.process.acquire(allocation.kind.name());
         let is_accessible = allocation.kind != Kind::Virtual;
-        space
+        state
             .views
             .insert(allocation.start.0, View { allocation, block, is_accessible, pins: Arc::default(), resource });
     }

@@ -9,23 +9,24 @@ use ringlab_fake_machine::Resource;
 use ringlab_gpu::DeviceAddress;
 
 use crate::memory::is_device_address;
+use crate::state::{DriverResult, ProcessState};
 use crate::work::{Command, Work, check};
-use crate::world::{Answer, Space};
 use crate::{FakeGpu, Refusal};
 
-/// How much work a stream holds before its caller blocks. A real one takes about 340 times a wait, a kernel and a write.
+/// How many commands a stream holds before its caller blocks. A real stream holds about 340 sequences of a wait, a
+/// kernel and a write.
 pub const QUEUE_DEPTH: usize = 1024;
 
 /// A stream of one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StreamId {
-    /// The default stream of this GPU. It takes turns with the GPU's blocking streams.
+    /// The default stream of this GPU. It synchronises implicitly with the GPU's blocking streams.
     Default(usize),
-    /// One from [`FakeGpu::create_stream`].
+    /// A stream from [`FakeGpu::create_stream`].
     Created(u64),
 }
 
-/// The point at which a stream has run so much work.
+/// A point in a stream: the stream, and the number of commands that it has run by then.
 pub(crate) type Position = (StreamId, u64);
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ pub(crate) struct Queue {
     pub(crate) due: Option<Duration>,
     is_blocking: bool,
     is_capturing: bool,
-    /// A created stream that has none has been destroyed.
+    /// The stream's ledger entry. A created stream without one has been destroyed.
     resource: Option<Resource>,
 }
 
@@ -47,71 +48,72 @@ impl Queue {
     }
 }
 
-impl Space {
+impl ProcessState {
     pub(crate) fn has_reached(&self, (stream, count): Position) -> bool {
         self.queues.get(&stream).is_none_or(|queue| queue.run_count >= count)
     }
 }
 
 impl FakeGpu {
-    /// A new stream. A blocking one takes turns with the default stream.
+    /// Creates a stream. A blocking stream synchronises implicitly with the default stream.
     pub fn create_stream(&self, gpu: usize, is_blocking: bool) -> u64 {
         let resource = self.process.acquire("stream");
         let queue = Queue { gpu, is_blocking, resource: Some(resource), ..Queue::default() };
-        self.space().queues.insert(StreamId::Created(resource.serial()), queue);
+        self.state().queues.insert(StreamId::Created(resource.serial()), queue);
         resource.serial()
     }
 
-    /// Takes a stream back. The work that it holds still runs.
-    pub fn destroy_stream(&self, stream: StreamId) -> Answer<()> {
-        let space = &mut *self.space();
-        let resource = self.queue(space, stream)?.resource.take().ok_or(Refusal::InvalidHandle)?;
+    /// Destroys a stream. The work that is already enqueued still runs.
+    pub fn destroy_stream(&self, stream: StreamId) -> DriverResult<()> {
+        let state = &mut *self.state();
+        let resource = self.queue(state, stream)?.resource.take().ok_or(Refusal::InvalidHandle)?;
         self.process.release(resource);
         let is_over = |id: &StreamId, queue: &Queue| {
             matches!(id, StreamId::Created(_)) && queue.resource.is_none() && queue.commands.is_empty()
         };
-        space.queues.retain(|id, queue| !is_over(id, queue));
+        state.queues.retain(|id, queue| !is_over(id, queue));
         Ok(())
     }
 
     /// The GPU that runs a stream.
-    pub fn gpu_of(&self, stream: StreamId) -> Answer<usize> {
-        Ok(self.queue(&mut self.space(), stream)?.gpu)
+    pub fn gpu_of(&self, stream: StreamId) -> DriverResult<usize> {
+        Ok(self.queue(&mut self.state(), stream)?.gpu)
     }
 
-    /// Starts or ends the capture of a stream. Graphs are not modelled, so it takes no work meanwhile.
-    pub fn set_capturing(&self, stream: StreamId, is_capturing: bool) -> Answer<()> {
-        self.queue(&mut self.space(), stream).map(|queue| queue.is_capturing = is_capturing)
+    /// Starts or ends the capture of a stream. Graphs are not modelled, so the stream accepts no work during a capture.
+    pub fn set_capturing(&self, stream: StreamId, is_capturing: bool) -> DriverResult<()> {
+        self.queue(&mut self.state(), stream).map(|queue| queue.is_capturing = is_capturing)
     }
 
     /// Whether a stream is being captured.
-    pub fn is_capturing(&self, stream: StreamId) -> Answer<bool> {
-        Ok(self.queue(&mut self.space(), stream)?.is_capturing)
+    pub fn is_capturing(&self, stream: StreamId) -> DriverResult<bool> {
+        Ok(self.queue(&mut self.state(), stream)?.is_capturing)
     }
 
     /// How much more work a stream takes before its caller blocks.
     pub fn room_in(&self, stream: StreamId) -> usize {
-        QUEUE_DEPTH.saturating_sub(self.space().queues.get(&stream).map_or(0, |queue| queue.commands.len()))
+        QUEUE_DEPTH.saturating_sub(self.state().queues.get(&stream).map_or(0, |queue| queue.commands.len()))
     }
 
-    /// Adds work to a stream, and blocks while that is full.
-    pub fn enqueue(&self, stream: StreamId, work: Work) -> Answer<()> {
+    /// Adds work to a stream, and blocks while the stream is full.
+    pub fn enqueue(&self, stream: StreamId, work: Work) -> DriverResult<()> {
         let gpu = self.gpu_of(stream)?;
-        let command = check(&self.space(), gpu, work);
+        let command = check(&self.state(), gpu, work);
         self.push(
             stream,
             command.map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("gave a stream {what}")))?,
         )
     }
 
-    /// Has a stream call `note` in its turn. It must be quick, and must not use the GPUs.
-    pub fn note(&self, stream: StreamId, note: impl FnOnce() + Send + 'static) -> Answer<()> {
+    /// Enqueues a call of `note` on a stream. `note` must be quick, and must not use the GPUs.
+    pub fn note(&self, stream: StreamId, note: impl FnOnce() + Send + 'static) -> DriverResult<()> {
         self.push(stream, Command::Call(Box::new(note)))
     }
 
-    /// Has a stream run `function` in its turn, on a thread of its own, and wait for it. It needs an engine.
-    pub fn call_host(&self, stream: StreamId, function: impl FnOnce() + Send + 'static) -> Answer<()> {
-        self.space().engine.as_ref().ok_or(Refusal::Unsupported)?;
+    /// Enqueues a call of `function`, which runs on its own thread while the stream waits. This needs an
+    /// [`Engine`](crate::Engine).
+    pub fn call_host(&self, stream: StreamId, function: impl FnOnce() + Send + 'static) -> DriverResult<()> {
+        self.state().engine.as_ref().ok_or(Refusal::Unsupported)?;
         let has_returned = Arc::new(AtomicBool::new(false));
         let wait = Command::WaitFlag(has_returned.clone());
         let run = move || {
@@ -122,10 +124,10 @@ impl FakeGpu {
         self.push(stream, wait)
     }
 
-    /// Copies between memory of any kinds. Where one side is ordinary host memory, that waits for the stream.
+    /// Copies between memory of any kinds. If either side is pageable host memory, the call waits for the stream.
     ///
     /// # Safety
-    /// An address that the driver does not know is that of `bytes` bytes of the host's.
+    /// An address that is in no known allocation must point to `bytes` valid bytes of host memory.
     pub unsafe fn copy(
         &self,
         stream: StreamId,
@@ -133,7 +135,7 @@ impl FakeGpu {
         from: DeviceAddress,
         bytes: usize,
         corrupt: bool,
-    ) -> Answer<()> {
+    ) -> DriverResult<()> {
         let is_pageable = |address| !is_device_address(address) && self.allocation_at(address).is_none();
         if !is_pageable(to) && !is_pageable(from) {
             return self.enqueue(stream, Work::Copy { to, from, bytes, corrupt });
@@ -143,13 +145,13 @@ impl FakeGpu {
             true if address == DeviceAddress::NULL => Err(Refusal::InvalidValue),
             true => Ok(address.as_ptr::<u8>()),
             false => self
-                .space()
+                .state()
                 .span(address, bytes)
                 .map(|span| span.as_ptr())
                 .map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("gave a stream {what}"))),
         };
         let (to, from) = (side(to)?, side(from)?);
-        // SAFETY: each side is a checked span, or the caller's.
+        // SAFETY: each side is a checked span, or host memory whose validity the caller guarantees.
         unsafe {
             to.copy_from(from, bytes);
             if corrupt {
@@ -160,110 +162,112 @@ impl FakeGpu {
     }
 
     /// Whether a stream has run all its work.
-    pub fn is_idle(&self, stream: StreamId) -> Answer<bool> {
+    pub fn is_idle(&self, stream: StreamId) -> DriverResult<bool> {
         self.advance();
-        let space = &mut *self.space();
-        let queue = self.usable_queue(space, stream)?;
+        let state = &mut *self.state();
+        let queue = self.usable_queue(state, stream)?;
         Ok(queue.commands.is_empty())
     }
 
     /// Blocks until a stream has run all that it holds now.
-    pub fn synchronize(&self, stream: StreamId) -> Answer<()> {
-        let end = self.usable_queue(&mut self.space(), stream)?.end();
-        self.block_until("synchronising a stream", |space| space.has_reached((stream, end)))?;
-        self.usable_queue(&mut self.space(), stream).map(drop)
+    pub fn synchronize(&self, stream: StreamId) -> DriverResult<()> {
+        let end = self.usable_queue(&mut self.state(), stream)?.end();
+        self.block_until("synchronising a stream", |state| state.has_reached((stream, end)))?;
+        self.usable_queue(&mut self.state(), stream).map(drop)
     }
 
     /// Blocks until every stream of a GPU has run all that it holds now. `purpose` is for the report of a deadlock.
-    pub fn synchronize_gpu(&self, gpu: usize, purpose: impl std::fmt::Display) -> Answer<()> {
+    pub fn synchronize_gpu(&self, gpu: usize, purpose: impl std::fmt::Display) -> DriverResult<()> {
         let ends: Vec<Position> = self
-            .space()
+            .state()
             .queues
             .iter()
             .filter(|(_, queue)| queue.gpu == gpu)
             .map(|(&id, queue)| (id, queue.end()))
             .collect();
-        self.block_until(purpose, |space| ends.iter().all(|&end| space.has_reached(end)))
+        self.block_until(purpose, |state| ends.iter().all(|&end| state.has_reached(end)))
     }
 
-    /// An event that stands for no work yet.
+    /// Creates an event that has not been recorded yet.
     pub fn create_event(&self) -> u64 {
         let resource = self.process.acquire("GPU event");
-        self.space().events.insert(resource.serial(), (None, resource));
+        self.state().events.insert(resource.serial(), (None, resource));
         resource.serial()
     }
 
-    /// Takes an event back. Streams that wait for it still do.
-    pub fn destroy_event(&self, event: u64) -> Answer<()> {
-        let held = self.space().events.remove(&event);
+    /// Destroys an event. Streams that already wait for the event keep waiting.
+    pub fn destroy_event(&self, event: u64) -> DriverResult<()> {
+        let held = self.state().events.remove(&event);
         held.map(|(_, resource)| self.process.release(resource)).ok_or_else(|| self.no_such("an event"))
     }
 
-    /// Makes an event stand for all that a stream holds now.
-    pub fn record(&self, stream: StreamId, event: u64) -> Answer<()> {
-        let space = &mut *self.space();
-        let end = self.usable_queue(space, stream)?.end();
-        space.events.get_mut(&event).map(|event| event.0 = Some((stream, end))).ok_or_else(|| self.no_such("an event"))
+    /// Records an event after all the work that is now in a stream.
+    pub fn record(&self, stream: StreamId, event: u64) -> DriverResult<()> {
+        let state = &mut *self.state();
+        let end = self.usable_queue(state, stream)?.end();
+        state.events.get_mut(&event).map(|event| event.0 = Some((stream, end))).ok_or_else(|| self.no_such("an event"))
     }
 
-    /// Whether the work that an event stands for has run.
-    pub fn has_happened(&self, event: u64) -> Answer<bool> {
+    /// Whether the work before an event's latest recording has run.
+    pub fn has_happened(&self, event: u64) -> DriverResult<bool> {
         self.advance();
         let Some(position) = self.position_of(event)? else { return Ok(true) };
-        let space = self.space();
-        let has_faulted = space.queues.get(&position.0).is_some_and(|queue| space.faulted.contains(&queue.gpu));
-        if has_faulted { Err(Refusal::Faulted) } else { Ok(space.has_reached(position)) }
+        let state = self.state();
+        let has_faulted = state.queues.get(&position.0).is_some_and(|queue| state.faulted.contains(&queue.gpu));
+        if has_faulted { Err(Refusal::Faulted) } else { Ok(state.has_reached(position)) }
     }
 
-    /// Blocks until the work that an event stands for has run.
-    pub fn synchronize_event(&self, event: u64) -> Answer<()> {
+    /// Blocks until the work before an event's latest recording has run.
+    pub fn synchronize_event(&self, event: u64) -> DriverResult<()> {
         if let Some(position) = self.position_of(event)? {
-            self.block_until("synchronising an event", |space| space.has_reached(position))?;
+            self.block_until("synchronising an event", |state| state.has_reached(position))?;
         }
         self.has_happened(event).map(drop)
     }
 
-    /// Holds a stream's later work until the work that an event stands for now has run.
-    pub fn wait_event(&self, stream: StreamId, event: u64) -> Answer<()> {
+    /// Makes a stream's later work wait for the work before the event's latest recording.
+    pub fn wait_event(&self, stream: StreamId, event: u64) -> DriverResult<()> {
         self.position_of(event)?.map_or(Ok(()), |position| self.push(stream, Command::WaitFor(position)))
     }
 
-    /// Makes this process's work on a GPU fail, as a kernel's bad access does. What its streams hold never runs.
+    /// Makes this process's work on a GPU fail, as a kernel's bad access does. Work that is still enqueued never runs.
     pub fn fault(&self, gpu: usize) {
-        let space = &mut *self.space();
-        space.faulted.insert(gpu);
-        for queue in space.queues.values_mut().filter(|queue| queue.gpu == gpu) {
+        let state = &mut *self.state();
+        state.faulted.insert(gpu);
+        for queue in state.queues.values_mut().filter(|queue| queue.gpu == gpu) {
             queue.run_count = queue.end();
             queue.commands.clear();
         }
     }
 
-    fn position_of(&self, event: u64) -> Answer<Option<Position>> {
-        self.space().events.get(&event).map(|event| event.0).ok_or_else(|| self.no_such("an event"))
+    fn position_of(&self, event: u64) -> DriverResult<Option<Position>> {
+        self.state().events.get(&event).map(|event| event.0).ok_or_else(|| self.no_such("an event"))
     }
 
-    fn push(&self, stream: StreamId, command: Command) -> Answer<()> {
-        let has_room = |space: &Space| space.queues.get(&stream).is_none_or(|queue| queue.commands.len() < QUEUE_DEPTH);
+    fn push(&self, stream: StreamId, command: Command) -> DriverResult<()> {
+        let has_room =
+            |state: &ProcessState| state.queues.get(&stream).is_none_or(|queue| queue.commands.len() < QUEUE_DEPTH);
         self.block_until("adding work to a full stream", has_room)?;
-        let space = &mut *self.space();
-        let &mut Queue { gpu, is_blocking, .. } = self.usable_queue(space, stream)?;
-        let takes_turns = |id: StreamId, other: &Queue| match stream {
+        let state = &mut *self.state();
+        let &mut Queue { gpu, is_blocking, .. } = self.usable_queue(state, stream)?;
+        let synchronizes_with = |id: StreamId, other: &Queue| match stream {
             StreamId::Default(_) => other.is_blocking && other.gpu == gpu,
             StreamId::Created(_) => is_blocking && id == StreamId::Default(gpu),
         };
-        let busy = space.queues.iter().filter(|&(&id, other)| takes_turns(id, other) && !other.commands.is_empty());
-        let turns: Vec<Command> = busy.map(|(&id, other)| Command::WaitFor((id, other.end()))).collect();
-        self.queue(space, stream)?.commands.extend(turns.into_iter().chain([command]));
-        space.engine.iter().for_each(std::thread::Thread::unpark);
+        let busy =
+            state.queues.iter().filter(|&(&id, other)| synchronizes_with(id, other) && !other.commands.is_empty());
+        let waits: Vec<Command> = busy.map(|(&id, other)| Command::WaitFor((id, other.end()))).collect();
+        self.queue(state, stream)?.commands.extend(waits.into_iter().chain([command]));
+        state.engine.iter().for_each(std::thread::Thread::unpark);
         Ok(())
     }
 
-    fn queue<'a>(&self, space: &'a mut Space, stream: StreamId) -> Answer<&'a mut Queue> {
+    fn queue<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
         match stream {
             StreamId::Default(gpu) => {
-                Ok(space.queues.entry(stream).or_insert_with(|| Queue { gpu, ..Queue::default() }))
+                Ok(state.queues.entry(stream).or_insert_with(|| Queue { gpu, ..Queue::default() }))
             }
-            StreamId::Created(_) => space
+            StreamId::Created(_) => state
                 .queues
                 .get_mut(&stream)
                 .filter(|queue| queue.resource.is_some())
@@ -271,12 +275,12 @@ impl FakeGpu {
         }
     }
 
-    fn usable_queue<'a>(&self, space: &'a mut Space, stream: StreamId) -> Answer<&'a mut Queue> {
-        let &mut Queue { gpu, is_capturing, .. } = self.queue(space, stream)?;
+    fn usable_queue<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
+        let &mut Queue { gpu, is_capturing, .. } = self.queue(state, stream)?;
         if is_capturing {
             return Err(self.misuse(Refusal::Capturing, "used a stream that is being captured"));
         }
-        if space.faulted.contains(&gpu) { Err(Refusal::Faulted) } else { self.queue(space, stream) }
+        if state.faulted.contains(&gpu) { Err(Refusal::Faulted) } else { self.queue(state, stream) }
     }
 
     fn no_such(&self, what: &str) -> Refusal {

@@ -9,19 +9,19 @@ use ringlab_reduce::DataType;
 
 use crate::block::Span;
 use crate::kernel::Launch;
+use crate::state::ProcessState;
 use crate::stream::Position;
-use crate::world::Space;
 
 /// How a waiting stream compares the masked bits of a word with its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
-    /// They are at least the value.
+    /// The masked bits are at least the value.
     AtLeast,
-    /// They are the value.
+    /// The masked bits equal the value.
     Equal,
-    /// One is set in both.
+    /// Some masked bit is set in both the word and the value.
     And,
-    /// One is clear in both.
+    /// Some masked bit is clear in both the word and the value.
     Nor,
 }
 
@@ -59,37 +59,37 @@ pub(crate) enum Command {
         corrupt: bool,
     },
     WaitFor(Position),
-    /// Runs while the streams are locked.
+    /// A host function, which runs while the streams are locked.
     Call(Box<dyn FnOnce() + Send>),
     WaitFlag(Arc<AtomicBool>),
 }
 
-/// The error says what is wrong with the work.
-pub(crate) fn check(space: &Space, gpu: usize, work: Work) -> Result<Command, String> {
+/// Checks the addresses of some work, and turns it into a command. The error says what is wrong with the work.
+pub(crate) fn check(state: &ProcessState, gpu: usize, work: Work) -> Result<Command, String> {
     let word = |address: DeviceAddress| match address.0 % 8 {
-        0 => space.span(address, 8),
+        0 => state.span(address, 8),
         _ => Err(format!("the word {address}, which is not aligned")),
     };
     Ok(match work {
         Work::Copy { to, from, bytes, corrupt } => {
-            let (to, from) = (space.span(to, bytes)?, space.span(from, bytes)?);
+            let (to, from) = (state.span(to, bytes)?, state.span(from, bytes)?);
             if to.overlaps(&from) {
                 return Err("a copy between ranges that overlap".into());
             }
             Command::Copy { to, from, corrupt }
         }
-        Work::Fill { to, pattern, bytes } => Command::Fill(space.span(to, bytes)?, pattern),
+        Work::Fill { to, pattern, bytes } => Command::Fill(state.span(to, bytes)?, pattern),
         Work::WaitBits { word, bytes, .. } if ![4, 8].contains(&bytes) || word.0 % bytes as u64 != 0 => {
             return Err(format!("the word {word}, which is not aligned"));
         }
         Work::WaitBits { word, bytes, mask, comparison, value } => {
-            Command::WaitBits { word: space.span(word, bytes)?, mask, comparison, value }
+            Command::WaitBits { word: state.span(word, bytes)?, mask, comparison, value }
         }
         Work::WaitWord { word: address, value } => Command::WaitWord(word(address)?, value),
         Work::WriteWord { word: address, value } => Command::WriteWord(word(address)?, value),
         Work::Reduce { datatype, arguments, corrupt } => {
             let launch =
-                Launch::new(space, gpu, datatype, &arguments).map_err(|what| format!("a kernel with {what}"))?;
+                Launch::new(state, gpu, datatype, &arguments).map_err(|what| format!("a kernel with {what}"))?;
             Command::Reduce { launch: Box::new(launch), corrupt }
         }
     })

@@ -1,4 +1,4 @@
-//! Answers for C callers, laid out byte by byte.
+//! Values that are returned to C callers, laid out byte by byte.
 
 /// The bytes of a C value. A structure is built from the offsets in its vendor's header, so it may differ by release.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,12 +36,12 @@ impl<T: Into<CValue>> FromIterator<T> for CValue {
 }
 
 impl CValue {
-    /// So many zeros.
+    /// A value of `bytes` zero bytes.
     pub fn zeros(bytes: usize) -> Self {
         Self(vec![0; bytes])
     }
 
-    /// So many bytes with every bit set, which is how AMD's libraries say that a field has no value.
+    /// A value of `bytes` bytes with every bit set, which is how AMD's libraries mark a field that has no value.
     pub fn ones(bytes: usize) -> Self {
         Self(vec![u8::MAX; bytes])
     }
@@ -56,25 +56,25 @@ impl CValue {
     /// Sets a field.
     ///
     /// # Panics
-    /// If it does not lie inside.
+    /// If the field does not lie inside the value.
     pub fn with(mut self, offset: usize, field: impl Into<Self>) -> Self {
         let Self(field) = field.into();
         self.0[offset..][..field.len()].copy_from_slice(&field);
         self
     }
 
-    /// Its bytes.
+    /// The value's bytes.
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
-    /// Copies it to the caller, and says whether there was anywhere to copy it.
+    /// Copies the value to `to`. Returns false, and copies nothing, if `to` is null.
     ///
     /// # Safety
-    /// `to` is null, or has room for it.
+    /// `to` is null, or has room for the value.
     #[must_use]
     pub unsafe fn store<T>(&self, to: *mut T) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: `to` is not null here, so the caller guarantees that it has room.
         (!to.is_null()).then(|| unsafe { to.cast::<u8>().copy_from(self.0.as_ptr(), self.0.len()) }).is_some()
     }
 }

@@ -15,7 +15,8 @@ pub struct Call {
 impl Call {
     pub(crate) const DIGEST_ROTATION: u32 = 7;
 
-    /// `statuses` names the ways in which it can fail, and `usual_status` is what a bare `error` gives.
+    /// Declares a call. `statuses` names the ways in which the call can fail, and `usual_status` is the status of an
+    /// `error` fault that names none.
     pub const fn new(name: &'static str, statuses: &'static [(&'static str, i32)], usual_status: i32) -> Self {
         let (mut digest, mut rest) = (0_u64, name.as_bytes());
         while let [byte, later @ ..] = rest {
@@ -40,27 +41,27 @@ impl Call {
         self.digest
     }
 
-    /// The named ways in which it can fail.
+    /// The named statuses with which the call can fail.
     pub fn statuses(&self) -> &'static [(&'static str, i32)] {
         self.statuses
     }
 
-    /// The status that a bare `error` gives.
+    /// The status of an `error` fault that names none.
     pub fn usual_status(&self) -> i32 {
         self.usual_status
     }
 
-    /// Whether it can be told to corrupt a buffer.
+    /// Whether a `corrupt` fault can apply to the call.
     pub fn moves_data(&self) -> bool {
         self.moves_data
     }
 }
 
-/// The order to fail a call.
+/// Tells a fake to fail the current call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Injected {
-    /// In the call's own numbering: an `errno`, an `ncclResult_t`, a `hipError_t`.
+    /// The status to fail with, in the call's own numbering: an `errno`, an `ncclResult_t` or a `hipError_t`.
     pub status: i32,
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::Call;
 
-/// Counting is the simulator's most frequent work, so the calls in use drift to the front.
+/// The count for each call. Counting is the simulator's most frequent work, so each use moves its entry towards the
+/// front, where the search finds it sooner.
 #[derive(Default)]
 pub(crate) struct CallCounts(Vec<Entry>);
 
@@ -15,7 +16,7 @@ struct Entry {
 }
 
 impl CallCounts {
-    /// Counts a use, and gives its number.
+    /// Counts a use of a call, and returns the number of that use, from 1.
     #[inline]
     pub(crate) fn add(&mut self, call: &Call) -> u64 {
         let (digest, name) = (call.digest(), call.name());

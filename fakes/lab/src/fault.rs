@@ -7,17 +7,17 @@ use ringlab_input::{Invalid, Span, pick, quoted};
 
 use crate::Call;
 
-/// No test waits longer, and the bound keeps sums of delays far from overflow.
+/// The longest delay. No test waits longer, and the bound keeps sums of delays far from overflow.
 const DELAY_MAX: Duration = Duration::from_secs(86_400);
 
-/// Which uses of a call a fault strikes, counted from 1 on each rank.
+/// The uses of a call to which a fault applies, counted from 1 on each rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Uses {
-    /// Every one.
+    /// Every use.
     All,
-    /// This one.
+    /// Only the use with this number.
     Only(u64),
-    /// This one and every later one.
+    /// The use with this number, and every later use.
     From(u64),
 }
 
@@ -41,13 +41,13 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault {
-    /// The call that it strikes.
+    /// The call to which the fault applies.
     pub call: Call,
-    /// The rank that it strikes, or every rank.
+    /// The rank to which the fault applies, or `None` for every rank.
     pub rank: Option<usize>,
-    /// The uses that it strikes.
+    /// The uses of the call to which the fault applies.
     pub uses: Uses,
-    /// What it does.
+    /// What the fault does.
     pub effect: Effect,
 }
 
@@ -57,13 +57,13 @@ impl Fault {
         Self { call, rank: None, uses: Uses::All, effect }
     }
 
-    /// Narrows it to one rank.
+    /// Restricts the fault to one rank.
     #[must_use]
     pub fn on_rank(self, rank: usize) -> Self {
         Self { rank: Some(rank), ..self }
     }
 
-    /// Narrows it to some uses.
+    /// Restricts the fault to some uses of its call.
     #[must_use]
     pub fn at(self, uses: Uses) -> Self {
         Self { uses, ..self }
@@ -74,7 +74,7 @@ impl Fault {
         parse(text, calls).map_err(|invalid| Invalid::new(format_args!("fault {}: {}", quoted(text), invalid.cause())))
     }
 
-    pub(crate) fn strikes(&self, call: &Call, rank: usize, nth: u64) -> bool {
+    pub(crate) fn applies_to(&self, call: &Call, rank: usize, nth: u64) -> bool {
         let in_range = match self.uses {
             Uses::All => true,
             Uses::Only(only) => nth == only,
@@ -135,7 +135,7 @@ fn parse_status(text: &str, call: &Call) -> Result<i32, Invalid> {
 }
 
 impl Effect {
-    /// The word for it in the notation.
+    /// The effect's name in the fault notation.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Error(_) => "error",

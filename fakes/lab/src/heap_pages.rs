@@ -6,8 +6,8 @@ const PAGE_BYTES: usize = 4096;
 
 /// Zeroed, page-aligned bytes from the heap.
 ///
-/// A mapping costs two system calls and a fault for each page that is touched, but nothing for the others. This is the
-/// cheaper for what is small or will be touched all over.
+/// A mapping costs two system calls and a page fault for each touched page, but nothing for untouched pages. The heap
+/// is cheaper for memory that is small or will be touched throughout.
 pub struct HeapPages {
     _room: Vec<u8>,
     bytes: NonNull<[u8]>,
@@ -15,21 +15,21 @@ pub struct HeapPages {
 
 // SAFETY: the bytes are owned, and only their address is given out.
 unsafe impl Send for HeapPages {}
-// SAFETY: as above.
+// SAFETY: the bytes are owned, and only their address is given out.
 unsafe impl Sync for HeapPages {}
 
 impl HeapPages {
-    /// Up to here, zeroing all the bytes takes less time than a mapping does.
+    /// Up to this size, zeroing all the bytes takes less time than making a mapping.
     pub const SMALL_BYTES_MAX: usize = 32 << 10;
 
-    /// So many bytes.
+    /// Allocates `bytes` zeroed bytes.
     pub fn new(bytes: usize) -> Self {
         let mut room = vec![0; bytes + PAGE_BYTES - 1];
         let skip = room.as_ptr().addr().wrapping_neg() % PAGE_BYTES;
         Self { bytes: NonNull::from(&mut room[skip..][..bytes]), _room: room }
     }
 
-    /// They stay in place until this is dropped.
+    /// The allocated bytes, which do not move until this value is dropped.
     pub fn bytes(&self) -> NonNull<[u8]> {
         self.bytes
     }

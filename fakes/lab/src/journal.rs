@@ -1,24 +1,24 @@
-//! What a lab needs when its one process is a real one.
+//! The interface through which a lab reports when it serves a real process instead of simulated ones.
 
 use std::time::Duration;
 
 use crate::{Call, Entry, Misuse, Resource};
 
-/// The record of a run of real processes. It lies outside each of them, and so outlives a crash.
+/// The record of a run of real processes. It is stored outside the processes, so it survives a crash.
 ///
 /// Where faults are injected into real code and no fake is in use, nothing reaches the ledger.
 pub trait Journal: Send + Sync {
-    /// Counts a call of this process's rank, and says which use of the call that is.
+    /// Counts a call by this process's rank, and returns the number of that use, from 1.
     fn count(&self, call: &Call) -> u64;
-    /// The fault at this position of the plan has taken effect.
+    /// Records that the fault at this position of the plan has taken effect.
     fn fired(&self, position: usize);
-    /// The ledger has a new entry.
+    /// Records a new entry of the ledger.
     fn acquired(&self, _: Resource, _: &Entry) {}
-    /// The resource has been taken back.
+    /// Records that a resource has been released.
     fn released(&self, _: Resource) {}
-    /// The process has broken a seam's contract.
+    /// Records that the process has broken a seam's contract.
     fn misuse(&self, _: &Misuse) {}
-    /// The process has asked for something that no fake models.
+    /// Records that the process has asked for something that no fake models.
     fn unmodelled(&self, _what: &str) {}
     /// The time, on a clock that all processes share.
     fn now(&self) -> Duration;

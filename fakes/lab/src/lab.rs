@@ -1,4 +1,4 @@
-//! A lab, as its owner sees it: the test or the simulator that sets it up, runs it and audits it.
+//! The interface of a lab for its owner: the test or simulator that sets the lab up, runs it and checks it.
 
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use crate::plan::Planned;
 use crate::state::{State, Status};
 use crate::{Entry, Event, Fault, Journal, Misuse, Process};
 
-/// A cluster of equal nodes, each described by an `M`, with its clock, fault plan and ledger. Clones are the same lab.
+/// A cluster of equal nodes, each described by an `M`, with its clock, fault plan and ledger. Clones share one lab.
 pub struct Lab<M>(Arc<Inner<M>>);
 
 struct Inner<M> {
@@ -57,14 +57,15 @@ impl<M> Lab<M> {
         Process::new(self.clone(), rank, self.state().processes[rank].node)
     }
 
-    /// Adds a fault to the plan. Where several strike one use, delays add up and the first of the others counts.
+    /// Adds a fault to the plan. If several faults apply to one use of a call, their delays add up, and the first of
+    /// the other faults counts.
     pub fn plan(&self, fault: Fault) {
         self.state().plan.add(fault);
     }
 
     /// The one value of this type that the lab's fakes share, such as the network between its sockets.
     ///
-    /// It must hold ranks, never a [`Process`] or the lab, or the lab is never freed.
+    /// The value may store ranks, but never a [`Process`] or the lab: that reference cycle would leak the lab.
     pub fn shared<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
         let value = self.0.shared.lock().entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default())).clone();
         value.downcast().expect("a value is filed under its own type")
@@ -101,10 +102,11 @@ impl<M> Lab<M> {
         self.faults(true)
     }
 
-    /// Each fault with a rank that it has struck, and how often.
-    pub fn strikes(&self) -> Vec<(Fault, usize, u64)> {
-        let of =
-            |planned: &Planned| planned.strikes.iter().map(|(&rank, &times)| (planned.fault, rank, times)).collect();
+    /// Lists each fault with each rank on which it has fired, and how often it fired there.
+    pub fn fire_counts(&self) -> Vec<(Fault, usize, u64)> {
+        let of = |planned: &Planned| {
+            planned.fire_counts.iter().map(|(&rank, &times)| (planned.fault, rank, times)).collect()
+        };
         self.state().plan.0.iter().flat_map::<Vec<_>, _>(of).collect()
     }
 
@@ -113,7 +115,7 @@ impl<M> Lab<M> {
         self.faults(false)
     }
 
-    /// What running processes still hold. The ledger of one that hung or crashed is void.
+    /// The resources that running processes still hold. Processes that hung or crashed are left out.
     pub fn leaks(&self) -> Vec<Entry> {
         let state = self.state();
         let running = |entry: &&Entry| state.processes[entry.rank].status == Status::Running;
@@ -125,7 +127,7 @@ impl<M> Lab<M> {
         self.state().ledger.misuses.clone()
     }
 
-    /// Ends a test.
+    /// Asserts that the lab is clean, at the end of a test.
     ///
     /// # Panics
     /// On a leak, a misuse or a fault that never fired, listing them all.
@@ -153,7 +155,7 @@ impl<M> Lab<M> {
         self.state().trace.events.get_or_insert_default();
     }
 
-    /// The calls that have been kept since the last time.
+    /// Returns and forgets the seam calls that have been recorded since this method was last called.
     pub fn take_events(&self) -> Vec<Event> {
         self.state().trace.events.as_mut().map(std::mem::take).unwrap_or_default()
     }
@@ -168,7 +170,7 @@ impl<M> Lab<M> {
             .plan
             .0
             .iter()
-            .filter(|planned| planned.strikes.is_empty() != fired)
+            .filter(|planned| planned.fire_counts.is_empty() != fired)
             .map(|planned| planned.fault)
             .collect()
     }

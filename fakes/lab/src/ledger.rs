@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::Journal;
 
-/// The ledger's name for something that a fake gave out. A name is never used twice.
+/// The ledger's id for a resource that a fake gave out. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resource {
     serial: u64,
@@ -22,15 +22,15 @@ impl Resource {
     }
 }
 
-/// Something that has been given out and not taken back.
+/// A resource that has been given out and not released.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
-    /// Who holds it.
+    /// The rank that holds the resource.
     pub rank: usize,
-    /// Such as `socket` or `mapping`.
+    /// The kind of resource, such as `socket` or `mapping`.
     pub kind: &'static str,
-    /// The call that gave it out, and which use of that call it was.
+    /// The call that gave out the resource, and the number of that use of the call.
     pub origin: Option<(&'static str, u64)>,
 }
 
@@ -40,19 +40,19 @@ impl fmt::Display for Entry {
     }
 }
 
-/// Things of one kind, from one call, that a rank never released.
+/// Resources of one kind, from one call, that a rank never released.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Leak {
-    /// Who held them.
+    /// The rank that held the resources.
     pub rank: usize,
-    /// Such as `device allocation`.
+    /// The kind of resource, such as `device allocation`.
     pub kind: String,
-    /// The call that gave them out.
+    /// The call that gave out the resources.
     pub call: &'static str,
-    /// The use of that call which gave out the first.
+    /// The number of the use of `call` that gave out the first resource.
     pub first_use: u64,
-    /// How many there are.
+    /// How many resources leaked.
     pub count: usize,
 }
 
@@ -85,14 +85,14 @@ fn describe_leak(f: &mut fmt::Formatter<'_>, rank: usize, kind: &str, origin: Op
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Misuse {
-    /// Who did it.
+    /// The rank that broke the contract.
     pub rank: usize,
-    /// What was done.
+    /// A description of the breach.
     pub message: String,
 }
 
 impl Misuse {
-    /// What a rank did.
+    /// Describes a breach by `rank`.
     pub fn new(rank: usize, message: String) -> Self {
         Self { rank, message }
     }

@@ -1,10 +1,11 @@
-//! The clock, scheduler, seed, fault plan and ledger that all fakes share, in the simulator and in the drop-in libraries.
+//! The clock, scheduler, seed, fault plan and ledger that all fakes share, in the simulator and in the drop-in
+//! libraries.
 //!
-//! A [`Lab`] holds one of each. A fake is made for one [`Process`] of a lab. It announces every seam call with
-//! [`Process::enter`], and enters every handle that it gives out in the ledger.
+//! A [`Lab`] holds all of that shared state. A fake is made for one [`Process`] of a lab. The fake announces every seam
+//! call with [`Process::enter`], and records in the ledger every handle that it gives out.
 //!
-//! Both types carry the description of a machine, and never look into it. `ringlab-fake-machine` has that description,
-//! and offers everything here under its own name.
+//! [`Lab`] and [`Process`] carry the description of a machine, but never inspect it. `ringlab-fake-machine` defines
+//! that description, and re-exports everything in this crate.
 
 mod c_value;
 mod call;

@@ -10,37 +10,38 @@ pub(crate) struct Plan(pub(crate) Vec<Planned>);
 
 pub(crate) struct Planned {
     pub(crate) fault: Fault,
-    /// How often the fault has struck each rank.
-    pub(crate) strikes: BTreeMap<usize, u64>,
-    /// The ranks on which the fault is a corruption that waits for its call to move some bytes.
-    corrupts: Vec<usize>,
+    /// How often the fault has fired on each rank.
+    pub(crate) fire_counts: BTreeMap<usize, u64>,
+    /// The ranks on which this `corrupt` fault has matched, and is waiting for its call to move some bytes.
+    pending_corruptions: Vec<usize>,
 }
 
-/// What the plan does to one use of a call.
+/// The combined effect of the planned faults on one use of a call.
 #[derive(Default)]
-pub(crate) struct Strike {
+pub(crate) struct AppliedFaults {
     /// The sum of the delays.
     pub(crate) delay: Duration,
-    /// The effect of the last fault that counts. After an error, a hang or a crash, no further one does.
+    /// The effect of the last fault that was applied. No further fault is applied after an error, a hang or a crash.
     pub(crate) effect: Option<Effect>,
 }
 
 impl Plan {
     pub(crate) fn add(&mut self, fault: Fault) {
-        self.0.push(Planned { fault, strikes: BTreeMap::new(), corrupts: Vec::new() });
+        self.0.push(Planned { fault, fire_counts: BTreeMap::new(), pending_corruptions: Vec::new() });
     }
 
     #[inline]
-    pub(crate) fn apply(&mut self, call: &Call, rank: usize, nth: u64, journal: Option<&dyn Journal>) -> Strike {
-        let mut strike = Strike::default();
-        for (position, planned) in self.0.iter_mut().enumerate().filter(|(_, it)| it.fault.strikes(call, rank, nth)) {
-            strike.effect = Some(planned.fault.effect);
+    pub(crate) fn apply(&mut self, call: &Call, rank: usize, nth: u64, journal: Option<&dyn Journal>) -> AppliedFaults {
+        let mut applied = AppliedFaults::default();
+        for (position, planned) in self.0.iter_mut().enumerate().filter(|(_, it)| it.fault.applies_to(call, rank, nth))
+        {
+            applied.effect = Some(planned.fault.effect);
             match planned.fault.effect {
-                Effect::Corrupt if planned.corrupts.contains(&rank) => {}
-                Effect::Corrupt => planned.corrupts.push(rank),
+                Effect::Corrupt if planned.pending_corruptions.contains(&rank) => {}
+                Effect::Corrupt => planned.pending_corruptions.push(rank),
                 Effect::Delay(delay) => {
                     planned.fire(position, rank, journal);
-                    strike.delay += delay;
+                    applied.delay += delay;
                 }
                 Effect::Error(_) | Effect::Hang | Effect::Crash => {
                     planned.fire(position, rank, journal);
@@ -48,15 +49,15 @@ impl Plan {
                 }
             }
         }
-        strike
+        applied
     }
 
     /// Fires the corruptions that wait for this call, and says whether there were any.
     pub(crate) fn corrupt(&mut self, call: &Call, rank: usize, journal: Option<&dyn Journal>) -> bool {
         let mut is_due = false;
         for (position, planned) in self.0.iter_mut().enumerate() {
-            if planned.corrupts.contains(&rank) && planned.fault.call.name() == call.name() {
-                planned.corrupts.retain(|&other| other != rank);
+            if planned.pending_corruptions.contains(&rank) && planned.fault.call.name() == call.name() {
+                planned.pending_corruptions.retain(|&other| other != rank);
                 planned.fire(position, rank, journal);
                 is_due = true;
             }
@@ -67,12 +68,12 @@ impl Plan {
 
 impl Planned {
     fn fire(&mut self, position: usize, rank: usize, journal: Option<&dyn Journal>) {
-        *self.strikes.entry(rank).or_default() += 1;
+        *self.fire_counts.entry(rank).or_default() += 1;
         journal.inspect(|journal| journal.fired(position));
     }
 }
 
-impl Strike {
+impl AppliedFaults {
     /// The result of the call, if it returns.
     #[inline]
     pub(crate) fn result(&self, call: &Call) -> Result<(), Injected> {

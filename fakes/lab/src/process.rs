@@ -55,18 +55,19 @@ impl<M> Process<M> {
         self.lab.state().processes[self.rank].status = status;
     }
 
-    /// Counts a call and applies the fault plan. On `Err` the fake fails with that status and does nothing else,
-    /// except that a call which releases something still releases it: the caller has done its part.
+    /// Counts a call and applies the fault plan. On `Err`, the fake must fail with that status and do nothing else. The
+    /// exception is a call that releases a resource: it still releases it, because the caller has done its part.
     ///
-    /// A process that hangs or crashes cannot be stopped in the middle of a poll. So from then on each of its calls
-    /// fails without a trace, and its owner never runs it again.
+    /// A process that hangs or crashes cannot be stopped in the middle of a poll. So each of its later calls fails
+    /// without being recorded, and the lab's owner never runs the process again.
     pub fn enter(&self, call: &Call) -> Result<(), Injected> {
         State::enter(self.lab.state(), self.rank, call)
     }
 
     /// Whether the bytes that this call is about to move must be damaged, with [`Process::flip`].
     ///
-    /// Ask only when there are some: a corruption that struck a use which moved nothing waits for the next that does.
+    /// Call this only when there are bytes to move. A `corrupt` fault on a use that moved nothing waits for the next
+    /// use that moves some.
     pub fn must_corrupt(&self, call: &Call) -> bool {
         self.lab.state().must_corrupt(self.rank, call)
     }
@@ -78,12 +79,12 @@ impl<M> Process<M> {
         }
     }
 
-    /// Enters something that the latest call gave out in the ledger.
+    /// Records in the ledger a resource that the latest call gave out.
     pub fn acquire(&self, kind: &'static str) -> Resource {
         self.lab.state().acquire(self.rank, kind)
     }
 
-    /// Takes a resource back. A second time is a misuse.
+    /// Removes a resource from the ledger. Releasing a resource twice is a misuse.
     pub fn release(&self, resource: Resource) {
         self.lab.state().ledger.release(self.rank, resource);
     }
@@ -120,7 +121,8 @@ impl<M> Process<M> {
         self.lab.wake(self.rank, time);
     }
 
-    /// Asks to be run at `time`, unless it runs before; it then asks again if it still cares.
+    /// Asks for the process to be run at `time`. The alarm is cancelled if the process runs earlier, so a process that
+    /// still needs the alarm must set it again.
     pub fn set_alarm(&self, time: Duration) {
         self.lab.state().scheduler.set_alarm(self.rank, time);
     }

@@ -7,9 +7,10 @@ use std::time::Duration;
 #[derive(Default)]
 pub(crate) struct Scheduler {
     pub(crate) now: Duration,
-    /// Something reaches a process at each of these moments.
+    /// The moments at which an event reaches a process, each with that process's rank.
     wakes: BinaryHeap<Reverse<(Duration, usize)>>,
-    /// Deadlines, at most one for each process. They lapse when it runs, so a wait that has ended leaves none behind.
+    /// At most one deadline for each process. A deadline is cancelled when its process runs, so a finished wait leaves
+    /// none behind.
     alarms: BTreeSet<(Duration, usize)>,
     alarm_of: Vec<Option<Duration>>,
 }

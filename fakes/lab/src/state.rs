@@ -1,4 +1,4 @@
-//! All that changes in a lab. It does not depend on the machine's type, and so is compiled once.
+//! The mutable state of a lab. It does not depend on the machine's type, so it is compiled only once.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub(crate) struct State {
     pub(crate) trace: Trace,
     pub(crate) plan: Plan,
     pub(crate) processes: Vec<ProcessState>,
-    /// There is one if the lab's process is a real one.
+    /// The journal, which is present only if the lab serves a real process.
     pub(crate) journal: Option<Arc<dyn Journal>>,
 }
 
@@ -40,14 +40,15 @@ pub(crate) struct State {
 pub(crate) struct ProcessState {
     pub(crate) node: usize,
     pub(crate) status: Status,
-    /// Until then a delayed call holds the process, whose own clock runs ahead of the lab's.
+    /// The time at which the process's delayed call returns. Until then, the process's clock is ahead of the lab's.
     busy_until: Duration,
     pub(crate) counts: CallCounts,
     last_call: Option<(&'static str, u64)>,
 }
 
 thread_local! {
-    /// In a real process, where threads call at the same time, this thread's latest call and which use of it that was.
+    /// This thread's latest call and the number of that use. It is per thread, because the threads of a real process
+    /// make calls concurrently.
     static LAST_CALL: Cell<Option<(&'static str, u64)>> = const { Cell::new(None) };
 }
 
@@ -76,12 +77,12 @@ impl State {
         let nth = journal.count(call);
         LAST_CALL.set(Some((call.name(), nth)));
         state.scheduler.now = journal.now();
-        let strike = state.plan.apply(call, rank, nth, Some(&*journal));
+        let applied = state.plan.apply(call, rank, nth, Some(&*journal));
         drop(state);
-        std::thread::sleep(strike.delay);
-        match strike.effect {
+        std::thread::sleep(applied.delay);
+        match applied.effect {
             Some(Effect::Crash) => {
-                // Unlike an abort, this runs no handler of the program's and leaves no core file.
+                // Unlike an abort, `SIGKILL` runs none of the program's handlers and leaves no core file.
                 let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
                 std::process::abort()
             }
@@ -89,7 +90,7 @@ impl State {
             Some(Effect::Hang) => loop {
                 std::thread::park();
             },
-            _ => strike.result(call),
+            _ => applied.result(call),
         }
     }
 
@@ -101,17 +102,17 @@ impl State {
         }
         let nth = process.counts.add(call);
         process.last_call = Some((call.name(), nth));
-        let strike = self.plan.apply(call, rank, nth, None);
-        if !strike.delay.is_zero() {
-            process.busy_until = time + strike.delay;
+        let applied = self.plan.apply(call, rank, nth, None);
+        if !applied.delay.is_zero() {
+            process.busy_until = time + applied.delay;
         }
-        match strike.effect {
+        match applied.effect {
             Some(Effect::Hang) => process.status = Status::Hung,
             Some(Effect::Crash) => process.status = Status::Crashed,
             _ => {}
         }
-        self.trace.record(Event { time, rank, call: call.name(), nth, effect: strike.effect }, call);
-        strike.result(call)
+        self.trace.record(Event { time, rank, call: call.name(), nth, effect: applied.effect }, call);
+        applied.result(call)
     }
 
     pub(crate) fn must_corrupt(&mut self, rank: usize, call: &Call) -> bool {

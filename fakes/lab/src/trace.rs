@@ -8,15 +8,15 @@ use crate::{Call, Effect};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
-    /// When it was made.
+    /// When the call was made.
     pub time: Duration,
-    /// Who made it.
+    /// The rank that made the call.
     pub rank: usize,
     /// The call's name.
     pub call: &'static str,
-    /// Which use of that call on that rank it was, from 1.
+    /// The number of this use of the call on this rank, from 1.
     pub nth: u64,
-    /// The fault that struck it.
+    /// The effect of the fault that applied to the call, if any did.
     pub effect: Option<Effect>,
 }
 

@@ -16,13 +16,15 @@ pub const fn plugin_call(name: &'static str) -> Call {
     Call::new(name, STATUSES, 2)
 }
 
-/// Declares a constant for each of a plugin's calls, and `CALLS`. It takes those that only this kind of plugin has.
+/// Declares a constant for each of a plugin's calls, and `CALLS`. The arguments list only the calls that are specific
+/// to this kind of plugin.
 #[macro_export]
 macro_rules! plugin_calls {
     ($prefix:literal: $($own:tt)*) => {
         $crate::plugin_calls! {
             @all $prefix:
-            INIT = "init", DEVICES = "devices", GET_PROPERTIES = "getProperties", LISTEN = "listen", CONNECT = "connect",
+            INIT = "init", DEVICES = "devices", GET_PROPERTIES = "getProperties", LISTEN = "listen",
+            CONNECT = "connect",
             REG_MR = "regMr", REG_MR_DMA_BUF = "regMrDmaBuf", DEREG_MR = "deregMr",
             $($own)*
             IFLUSH = "iflush", TEST = "test", CLOSE_LISTEN = "closeListen", FINALIZE = "finalize",

@@ -1,8 +1,8 @@
-//! A fake net plugin that uses every freedom of the contract, and holds its caller to the rest.
+//! A fake net plugin that uses every freedom that the contract gives it, and checks that its caller obeys the contract.
 //!
-//! It says "try again", completes late, may refuse a send until its receive is posted, and moves data only inside
-//! `test`. The machine's `network.net` section fixes any of those choices, and the seed makes the others. Whenever it
-//! says "not yet", the process is woken once that can change, and not before.
+//! The plugin says "try again", completes late, may refuse a send until the receive is posted, and moves data only
+//! inside `test`. The machine's `network.net` section can fix any of those choices, and the seed makes the others.
+//! After an answer of "not yet", the process is woken when the answer can change, and not before.
 //!
 //! Its devices are the machine's NICs. What it writes to GPU memory shows only after a flush, where the GPU needs one.
 //!
@@ -12,23 +12,23 @@
 //! With `FAKE_NET_IGNORE` set to `net.iflush` or `net.deregMr`, that call does nothing, as if the core had left it out.
 
 mod calls;
+mod connection;
 mod devices;
-mod end;
-mod held;
+mod endpoint;
+mod env;
 mod net;
-mod nic;
+mod object;
 mod recv;
 mod registrations;
 mod send;
-mod wire;
 
 pub use calls::CALLS;
 pub use net::FakeNet;
 
-/// What the fake CollNet plugin is built from too.
+/// The building blocks that the fake CollNet plugin shares with this one.
 pub mod parts {
     pub use crate::calls::plugin_call;
-    pub use crate::held::Held;
-    pub use crate::nic::Nic;
+    pub use crate::env::PluginEnv;
+    pub use crate::object::PluginObject;
     pub use crate::registrations::Registrations;
 }

@@ -1,4 +1,4 @@
-//! The plugin, its context, and the way to a connection.
+//! The plugin, its context, and connection set-up.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,30 +12,31 @@ use ringlab_net::seam::{
 };
 
 use crate::calls::{ACCEPT, CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, SET_NET_ATTR};
+use crate::connection::{Connection, Listeners};
 use crate::devices;
-use crate::end::Side;
-use crate::held::Held;
-use crate::nic::{Nic, gone};
+use crate::endpoint::Side;
+use crate::env::{PluginEnv, gone};
+use crate::object::PluginObject;
 use crate::recv::{Receiver, Receives};
 use crate::send::Sender;
-use crate::wire::{Fabric, Wire};
 
-/// A handle's words: this mark, the listener's number, and when a refused `connect` may be retried.
-const MARK: [u8; 8] = *b"fake-net";
+/// The first word of a listen handle. The next two are the listener's number and the time at which a refused `connect`
+/// may be retried.
+const HANDLE_MAGIC: [u8; 8] = *b"fake-net";
 
 /// The fake plugin of one process. Its name is `Fake`.
 pub struct FakeNet {
-    nic: Nic,
+    env: PluginEnv,
     hints: Arc<Mutex<Attributes>>,
 }
 
 impl FakeNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        Self { nic: Nic::new(process), hints: Arc::new(Mutex::new(Attributes::UNKNOWN)) }
+        Self { env: PluginEnv::new(process), hints: Arc::new(Mutex::new(Attributes::UNKNOWN)) }
     }
 
-    /// What it was last told through `setNetAttr`.
+    /// The attributes that were last passed to `setNetAttr`.
     pub fn hints(&self) -> Attributes {
         *self.hints.lock()
     }
@@ -47,45 +48,52 @@ impl Provider for FakeNet {
     }
 
     fn init(&self, context: &Context, _config: &InitConfig) -> Result<Box<dyn Net>> {
-        let held = Held::context(self.nic.init(context, &INIT)?, "net context");
-        let (device_count, fabric) = (devices::cards(&held.nic).len(), held.nic.process.lab().shared());
-        Ok(Box::new(Session { held, device_count, hints: self.hints.clone(), fabric }))
+        let object = PluginObject::context(self.env.init(context, &INIT)?, "net context");
+        let (device_count, listeners) = (devices::nics(&object.env).len(), object.env.process.lab().shared());
+        Ok(Box::new(NetContext { object, device_count, hints: self.hints.clone(), listeners }))
     }
 }
 
-struct Session {
-    held: Held,
+struct NetContext {
+    object: PluginObject,
     device_count: usize,
     hints: Arc<Mutex<Attributes>>,
-    fabric: Arc<Fabric>,
+    listeners: Arc<Listeners>,
 }
 
-impl Session {
+impl NetContext {
     fn enter_on(&self, call: &Call, device: usize) -> Result<()> {
-        self.held.nic.enter(call)?;
-        self.held.nic.require(call, device < self.device_count, format_args!("there is no device {device}"))
+        self.object.env.enter(call)?;
+        self.object.env.require(call, device < self.device_count, format_args!("there is no device {device}"))
     }
 }
 
-impl Net for Session {
+impl Net for NetContext {
     fn devices(&self) -> Result<usize> {
-        self.held.nic.enter(&DEVICES).map(|()| self.device_count)
+        self.object.env.enter(&DEVICES).map(|()| self.device_count)
     }
 
     fn properties(&self, device: usize) -> Result<Properties> {
         self.enter_on(&GET_PROPERTIES, device)?;
-        Ok(devices::describe(&self.held.nic, device))
+        Ok(devices::describe(&self.object.env, device))
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
         self.enter_on(&LISTEN, device)?;
-        let held = self.held.open("net listen comm");
-        let waits_for_receiver = self.held.nic.choose(self.held.nic.traits().waits_for_receiver);
-        let wire = Wire { receiver: self.held.nic.process.rank(), waits_for_receiver, ..Wire::default() };
-        let wire = Arc::new(Mutex::new(wire));
-        self.fabric.0.lock().insert(held.number(), wire.clone());
-        handle[..24].copy_from_slice([MARK, held.number().to_le_bytes(), [0; 8]].as_flattened());
-        Ok(Box::new(Listener { held, fabric: self.fabric.clone(), wire: Some(wire), retry_at: None, record: None }))
+        let object = self.object.open("net listen comm");
+        let waits_for_receiver = self.object.env.choose(self.object.env.traits().waits_for_receiver);
+        let connection =
+            Connection { receiver: self.object.env.process.rank(), waits_for_receiver, ..Connection::default() };
+        let connection = Arc::new(Mutex::new(connection));
+        self.listeners.0.lock().insert(object.number(), connection.clone());
+        handle[..24].copy_from_slice([HANDLE_MAGIC, object.number().to_le_bytes(), [0; 8]].as_flattened());
+        Ok(Box::new(Listener {
+            object,
+            listeners: self.listeners.clone(),
+            connection: Some(connection),
+            retry_at: None,
+            record: None,
+        }))
     }
 
     fn connect(
@@ -95,103 +103,105 @@ impl Net for Session {
         _offload: Option<&mut DeviceHandle>,
     ) -> Result<Option<Box<dyn SendComm>>> {
         self.enter_on(&CONNECT, device)?;
-        let nic = &self.held.nic;
-        let [MARK, number, retry_at, ..] = handle.as_chunks_mut::<8>().0 else {
-            return Err(nic.misuse(&CONNECT, "the handle did not come from listen"));
+        let env = &self.object.env;
+        let [HANDLE_MAGIC, number, retry_at, ..] = handle.as_chunks_mut::<8>().0 else {
+            return Err(env.misuse(&CONNECT, "the handle did not come from listen"));
         };
-        let shared = self.fabric.0.lock().get(&u64::from_le_bytes(*number)).cloned().ok_or_else(|| gone("listener"))?;
-        let mut wire = shared.lock();
-        if nic.has_crashed(wire.receiver) {
+        let shared =
+            self.listeners.0.lock().get(&u64::from_le_bytes(*number)).cloned().ok_or_else(|| gone("listener"))?;
+        let mut connection = shared.lock();
+        if env.has_crashed(connection.receiver) {
             return Err(gone("listener"));
         }
-        if wire.connected_at.is_some() {
-            return Err(nic.misuse(&CONNECT, "the handle has been used before"));
+        if connection.connected_at.is_some() {
+            return Err(env.misuse(&CONNECT, "the handle has been used before"));
         }
-        wire.sender = Some(nic.process.rank());
-        wire.sender_is_blocked = wire.waits_for_receiver && !wire.is_accepting;
-        if wire.sender_is_blocked || refuses_in_handle(nic, retry_at) {
+        connection.sender = Some(env.process.rank());
+        connection.sender_is_blocked = connection.waits_for_receiver && !connection.is_accepting;
+        if connection.sender_is_blocked || refuses_in_handle(env, retry_at) {
             return Ok(None);
         }
-        wire.connected_at = Some(nic.wake_soon(wire.receiver));
-        Ok(Some(Box::new(Sender::new(self.held.open("net send comm"), shared.clone()))))
+        connection.connected_at = Some(env.wake_soon(connection.receiver));
+        Ok(Some(Box::new(Sender::new(self.object.open("net send comm"), shared.clone()))))
     }
 
     fn takes_attributes(&self) -> bool {
-        self.held.nic.traits().hints
+        self.object.env.traits().hints
     }
 
     fn set_attributes(&self, attributes: &Attributes) -> Result<()> {
-        self.held.nic.enter(&SET_NET_ATTR)?;
+        self.object.env.enter(&SET_NET_ATTR)?;
         if !self.takes_attributes() {
-            return Err(self.held.nic.misuse(&SET_NET_ATTR, "the plugin has no such call"));
+            return Err(self.object.env.misuse(&SET_NET_ATTR, "the plugin has no such call"));
         }
         *self.hints.lock() = *attributes;
         Ok(())
     }
 
     fn finalize(self: Box<Self>) -> Result<()> {
-        self.held.finalize(&FINALIZE)
+        self.object.finalize(&FINALIZE)
     }
 }
 
-/// Keeps a refusal in the caller's handle, as a plugin may.
-fn refuses_in_handle(nic: &Nic, word: &mut [u8; 8]) -> bool {
+/// Decides whether `connect` says "try again". The retry time is stored in the caller's handle, as the contract allows.
+fn refuses_in_handle(env: &PluginEnv, word: &mut [u8; 8]) -> bool {
     let mut retry_at = u64::from_le_bytes(*word).checked_sub(1).map(Duration::from_nanos);
-    let refuses = nic.refuses(&mut retry_at);
+    let refuses = env.refuses(&mut retry_at);
     *word = retry_at.map_or(0, |time| time.as_nanos() as u64 + 1).to_le_bytes();
     refuses
 }
 
 struct Listener {
-    held: Held,
-    fabric: Arc<Fabric>,
-    /// Until it is accepted.
-    wire: Option<Arc<Mutex<Wire>>>,
+    object: PluginObject,
+    listeners: Arc<Listeners>,
+    /// The pending connection. It is `None` once it has been accepted.
+    connection: Option<Arc<Mutex<Connection>>>,
     retry_at: Option<Duration>,
-    /// What it wrote into the device handle, which must still be there on a retry.
+    /// The record that `accept` wrote into the device handle, which must still be there on a retry.
     record: Option<Buffer>,
 }
 
 impl ListenComm for Listener {
     fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
-        let nic = &self.held.nic;
-        nic.enter(&ACCEPT)?;
-        if let Some(handle) = offload.filter(|_| nic.traits().unpack) {
-            let record = Buffer { address: self.held.number() as usize, bytes: 1 };
+        let env = &self.object.env;
+        env.enter(&ACCEPT)?;
+        if let Some(handle) = offload.filter(|_| env.traits().unpack) {
+            let record = Buffer { address: self.object.number() as usize, bytes: 1 };
             if handle.record != self.record.replace(record).unwrap_or_default() {
-                return Err(nic.misuse(&ACCEPT, "the device handle was not kept between retries"));
+                return Err(env.misuse(&ACCEPT, "the device handle was not kept between retries"));
             }
             *handle = DeviceHandle { offload: Offload::UNPACK, record, needs_proxy_progress: true };
         }
-        let shared = self.wire.as_ref().ok_or_else(|| nic.misuse(&ACCEPT, "the connection was accepted before"))?;
-        let mut wire = shared.lock();
-        if !std::mem::replace(&mut wire.is_accepting, true)
-            && let Some(sender) = wire.unblock_sender()
+        let shared =
+            self.connection.as_ref().ok_or_else(|| env.misuse(&ACCEPT, "the connection was accepted before"))?;
+        let mut connection = shared.lock();
+        if !std::mem::replace(&mut connection.is_accepting, true)
+            && let Some(sender) = connection.unblock_sender()
         {
-            nic.wake_soon(sender);
+            env.wake_soon(sender);
         }
-        if wire.connected_at.is_none_or(|time| nic.process.now() < time) || nic.refuses(&mut self.retry_at) {
+        if connection.connected_at.is_none_or(|time| env.process.now() < time) || env.refuses(&mut self.retry_at) {
             return Ok(None);
         }
-        drop(wire);
-        let receiver = Receiver::new(self.held.open("net receive comm"), shared.clone());
-        self.wire = None;
+        drop(connection);
+        let receiver = Receiver::new(self.object.open("net receive comm"), shared.clone());
+        self.connection = None;
         Ok(Some(Box::new(receiver)))
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
-        self.held.close(&CLOSE_LISTEN)
+        self.object.close(&CLOSE_LISTEN)
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if !self.held.hangs_up() {
+        if !self.object.disconnects_on_drop() {
             return;
         }
-        self.fabric.0.lock().remove(&self.held.number());
-        if let Some(wire) = &self.wire {
-            Receives::hang_up(&self.held.nic, &mut wire.lock());
+        self.listeners.0.lock().remove(&self.object.number());
+        if let Some(connection) = &self.connection {
+            Receives::disconnect(&self.object.env, &mut connection.lock());
         }
     }
 }

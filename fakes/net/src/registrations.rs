@@ -6,7 +6,7 @@ use ringlab_fake_machine::{Call, Resource};
 use ringlab_gpu::DeviceAddress;
 use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr};
 
-use crate::nic::Nic;
+use crate::env::PluginEnv;
 
 struct Registration {
     mr: Mr,
@@ -15,32 +15,33 @@ struct Registration {
     resource: Resource,
 }
 
-/// One comm's registrations. One that is left when the comm goes stays in the ledger, as a leak.
+/// One comm's registrations. A registration that remains when the comm is dropped stays in the ledger, as a leak.
 pub struct Registrations {
-    nic: Nic,
+    env: PluginEnv,
     /// `regMr`, `regMrDmaBuf` and `deregMr`.
     calls: &'static [Call; 3],
-    /// Their name in the ledger.
+    /// The name of these registrations in the ledger.
     kind: &'static str,
     gives_null_handles: bool,
     live: Vec<Registration>,
 }
 
 impl Registrations {
-    /// None yet. `calls` are the plugin's `regMr`, `regMrDmaBuf` and `deregMr`, and `kind` is the name in the ledger.
-    pub fn new(nic: &Nic, calls: &'static [Call; 3], kind: &'static str) -> Self {
-        let gives_null_handles = nic.choose(nic.traits().null_handles);
-        Self { nic: nic.clone(), calls, kind, gives_null_handles, live: Vec::new() }
+    /// Creates an empty set. `calls` are the plugin's `regMr`, `regMrDmaBuf` and `deregMr`, and `kind` is the name in
+    /// the ledger.
+    pub fn new(env: &PluginEnv, calls: &'static [Call; 3], kind: &'static str) -> Self {
+        let gives_null_handles = env.choose(env.traits().null_handles);
+        Self { env: env.clone(), calls, kind, gives_null_handles, live: Vec::new() }
     }
 
     /// `regMr`, or `regMrDmaBuf`.
     pub fn add(&mut self, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Mr> {
-        let (nic, call) = (&self.nic, &self.calls[usize::from(dma_buf.is_some())]);
-        nic.enter(call)?;
-        let pin = pin(nic, buffer, kind, dma_buf).map_err(|breach| nic.misuse(call, breach))?;
+        let (env, call) = (&self.env, &self.calls[usize::from(dma_buf.is_some())]);
+        env.enter(call)?;
+        let pin = pin(env, buffer, kind, dma_buf).map_err(|breach| env.misuse(call, breach))?;
         // Null handles cannot be told apart, which matters only where one is deregistered before the rest.
-        let is_null = if pin.is_some() { nic.traits().null_handles == Some(true) } else { self.gives_null_handles };
-        let resource = nic.process.acquire(self.kind);
+        let is_null = if pin.is_some() { env.traits().null_handles == Some(true) } else { self.gives_null_handles };
+        let resource = env.process.acquire(self.kind);
         let mr = if is_null { Mr::NULL } else { Mr(resource.serial() as usize) };
         self.live.push(Registration { mr, buffer, pin, resource });
         Ok(mr)
@@ -49,25 +50,25 @@ impl Registrations {
     /// `deregMr`.
     pub fn remove(&mut self, mr: Mr) -> Result<()> {
         let call = &self.calls[2];
-        let outcome = self.nic.enter(call);
-        if !self.nic.ignores(call) {
+        let outcome = self.env.enter(call);
+        if !self.env.ignores(call) {
             let position = self.position(call, mr)?;
-            self.nic.process.release(self.live.remove(position).resource);
+            self.env.process.release(self.live.remove(position).resource);
         }
         outcome
     }
 
-    /// Checks that a buffer is registered, and gives the way to it if it is GPU memory.
+    /// Checks that a buffer is registered, and returns its pin if it is GPU memory.
     pub fn find(&self, call: &Call, buffer: Buffer, mr: Mr) -> Result<Option<&Pin>> {
         let found = self.live.iter().find(|own| own.mr == mr && own.buffer.contains(buffer));
-        let unknown = || self.nic.misuse(call, "the buffer is not registered on this comm under that handle");
+        let unknown = || self.env.misuse(call, "the buffer is not registered on this comm under that handle");
         Ok(found.ok_or_else(unknown)?.pin.as_ref())
     }
 
     /// Appends the bytes of a registered buffer to `data`.
     ///
     /// # Safety
-    /// The caller of the plugin has left the buffer to it.
+    /// The plugin's caller has handed the buffer to the plugin, and does not use it meanwhile.
     pub unsafe fn read(&self, call: &Call, buffer: Buffer, mr: Mr, data: &mut Vec<u8>) -> Result<()> {
         let start = data.len();
         match self.find(call, buffer, mr)? {
@@ -76,7 +77,7 @@ impl Registrations {
                 data.resize(start + buffer.bytes, 0);
                 pin.read(on_gpu(buffer), &mut data[start..]);
             }
-            // SAFETY: it is registered host memory, and the caller vouches for the rest.
+            // SAFETY: the buffer is registered host memory, and the caller guarantees that the plugin may read it.
             None => data.extend_from_slice(unsafe { std::slice::from_raw_parts(buffer.pointer(), buffer.bytes) }),
         }
         Ok(())
@@ -90,7 +91,8 @@ impl Registrations {
         match self.find(call, buffer, mr)? {
             _ if data.is_empty() => {}
             Some(pin) => pin.write(on_gpu(buffer), data),
-            // SAFETY: it is registered host memory, and the caller vouches for the rest.
+            // SAFETY: the buffer is registered host memory, and the caller guarantees that it is writable and large
+            // enough.
             None => unsafe { buffer.pointer().copy_from_nonoverlapping(data.as_ptr(), data.len()) },
         }
         Ok(())
@@ -98,7 +100,7 @@ impl Registrations {
 
     pub(crate) fn position(&self, call: &Call, mr: Mr) -> Result<usize> {
         let position = self.live.iter().rposition(|own| own.mr == mr);
-        position.ok_or_else(|| self.nic.misuse(call, "the handle is not live on this comm"))
+        position.ok_or_else(|| self.env.misuse(call, "the handle is not live on this comm"))
     }
 }
 
@@ -106,8 +108,8 @@ pub(crate) fn on_gpu(buffer: Buffer) -> DeviceAddress {
     DeviceAddress(buffer.address as u64)
 }
 
-fn pin(nic: &Nic, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Option<Pin>, String> {
-    let (address, memory, dma) = (on_gpu(buffer), nic.memory(), Dma::new(&nic.process));
+fn pin(env: &PluginEnv, buffer: Buffer, kind: MemoryKind, dma_buf: Option<DmaBuf>) -> Result<Option<Pin>, String> {
+    let (address, memory, dma) = (on_gpu(buffer), env.memory(), Dma::new(&env.process));
     match (kind, dma_buf) {
         (MemoryKind::Host, None) if dma.is_device(address) => Err("GPU memory is not host memory".into()),
         (MemoryKind::Host, None) => Ok(None),

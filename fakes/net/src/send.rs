@@ -8,16 +8,16 @@ use ringlab_fake_machine::{Call, Process};
 use ringlab_net::seam::{Completion, Part, REQUESTS_MAX, Request, SendComm};
 
 use crate::calls::{CLOSE_SEND, ISEND, TEST};
-use crate::end::{End, Side};
-use crate::nic::{Nic, gone};
-use crate::wire::{Message, Wire};
+use crate::connection::{Connection, Message};
+use crate::endpoint::{Endpoint, Side};
+use crate::env::{PluginEnv, gone};
 
-pub(crate) type Sender = End<Sends>;
+pub(crate) type Sender = Endpoint<Sends>;
 
 #[derive(Default)]
 pub(crate) struct Sends {
     sends: VecDeque<Pending>,
-    /// How many of them have left.
+    /// How many of `sends` have been transmitted.
     finished: usize,
 }
 
@@ -30,20 +30,20 @@ struct Pending {
 
 impl Sender {
     fn requests_max(&self) -> usize {
-        REQUESTS_MAX * usize::from(self.nic().traits().recvs_per_request)
+        REQUESTS_MAX * usize::from(self.env().traits().recvs_per_request)
     }
 
-    /// Reads the oldest buffer that has not left, if its time has come and the wire has room.
+    /// Transmits the oldest waiting send, if it is due and the connection has room. Returns whether it did.
     fn transmit(&mut self) -> Result<bool> {
-        let (nic, send, wire) = (self.nic(), &self.side.sends[self.side.finished], &mut *self.wire.lock());
-        if wire.receiver_is_gone || nic.has_crashed(wire.receiver) {
+        let (env, send, connection) = (self.env(), &self.side.sends[self.side.finished], &mut *self.connection.lock());
+        if connection.receiver_is_gone || env.has_crashed(connection.receiver) {
             return Err(gone("receiver"));
         }
-        if nic.process.now() < send.due_at {
+        if env.process.now() < send.due_at {
             return Ok(false);
         }
-        if wire.messages.len() >= self.requests_max() {
-            wire.sender_is_blocked = true;
+        if connection.messages.len() >= self.requests_max() {
+            connection.sender_is_blocked = true;
             return Ok(false);
         }
         let mut bytes = Vec::new();
@@ -52,7 +52,11 @@ impl Sender {
         if send.is_corrupt {
             Process::flip(&mut bytes);
         }
-        wire.messages.push_back(Message { tag: send.part.tag, bytes, arrives_at: nic.wake_soon(wire.receiver) });
+        connection.messages.push_back(Message {
+            tag: send.part.tag,
+            bytes,
+            arrives_at: env.wake_soon(connection.receiver),
+        });
         self.side.finished += 1;
         Ok(true)
     }
@@ -61,55 +65,55 @@ impl Sender {
 impl Side for Sends {
     const CLOSE: Call = CLOSE_SEND;
 
-    fn test(end: &mut Sender, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
-        let position = end.side.sends.iter().position(|send| send.request == request);
-        let position = position.ok_or_else(|| end.nic().misuse(&TEST, "the request is not pending here"))?;
-        while end.side.finished <= position {
-            if !end.transmit()? {
+    fn test(endpoint: &mut Sender, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
+        let position = endpoint.side.sends.iter().position(|send| send.request == request);
+        let position = position.ok_or_else(|| endpoint.env().misuse(&TEST, "the request is not pending here"))?;
+        while endpoint.side.finished <= position {
+            if !endpoint.transmit()? {
                 return Ok(false);
             }
         }
         if let Some(sizes) = sizes {
-            sizes[0] = end.side.sends[position].part.buffer.bytes;
+            sizes[0] = endpoint.side.sends[position].part.buffer.bytes;
         }
-        end.side.sends.remove(position);
-        end.side.finished -= 1;
+        endpoint.side.sends.remove(position);
+        endpoint.side.finished -= 1;
         Ok(true)
     }
 
-    fn hang_up(nic: &Nic, wire: &mut Wire) {
-        wire.sender_is_gone = true;
-        nic.wake_soon(wire.receiver);
+    fn disconnect(env: &PluginEnv, connection: &mut Connection) {
+        connection.sender_is_gone = true;
+        env.wake_soon(connection.receiver);
     }
 }
 
 impl SendComm for Sender {
     unsafe fn isend(&mut self, part: Part, _completion: Completion) -> Result<Option<Request>> {
-        let nic = &self.held.nic;
-        nic.enter(&ISEND)?;
+        let env = &self.object.env;
+        env.enter(&ISEND)?;
         self.check(&ISEND, &part)?;
-        if part.buffer.bytes > nic.traits().message_bytes_max {
-            return Err(nic.misuse(&ISEND, format_args!("{} bytes are above maxP2pBytes", part.buffer.bytes)));
+        if part.buffer.bytes > env.traits().message_bytes_max {
+            return Err(env.misuse(&ISEND, format_args!("{} bytes are above maxP2pBytes", part.buffer.bytes)));
         }
         if self.side.sends.len() == self.requests_max() {
-            return Err(nic.misuse(&ISEND, "too many requests are pending"));
+            return Err(env.misuse(&ISEND, "too many requests are pending"));
         }
-        let mut wire = self.wire.lock();
-        if wire.receiver_is_gone || nic.has_crashed(wire.receiver) {
+        let mut connection = self.connection.lock();
+        if connection.receiver_is_gone || env.has_crashed(connection.receiver) {
             return Err(gone("receiver"));
         }
-        if wire.waits_for_receiver && wire.wanted.front().is_none_or(|tags| !tags.contains(&part.tag)) {
-            wire.sender_is_blocked = true;
+        if connection.waits_for_receiver && connection.wanted.front().is_none_or(|tags| !tags.contains(&part.tag)) {
+            connection.sender_is_blocked = true;
             return Ok(None);
         }
-        if nic.refuses(&mut self.retry_at) {
+        if env.refuses(&mut self.retry_at) {
             return Ok(None);
         }
-        wire.claim(part.tag);
-        drop(wire);
-        let due_at = nic.wake_soon(nic.process.rank());
-        let is_corrupt = part.buffer.bytes != 0 && nic.process.must_corrupt(&ISEND);
-        let request = self.held.next_request();
+        connection.claim(part.tag);
+        drop(connection);
+        let due_at = env.wake_soon(env.process.rank());
+        let is_corrupt = part.buffer.bytes != 0 && env.process.must_corrupt(&ISEND);
+        let request = self.object.next_request();
         self.side.sends.push_back(Pending { request, part, due_at, is_corrupt });
         Ok(Some(request))
     }

@@ -16,7 +16,7 @@ const fn starts_with(name: &str, prefix: &str) -> bool {
     same == prefix.len()
 }
 
-/// The call of any function of the two libraries.
+/// Builds the [`Call`] for any function of HIP or ROCr.
 pub const fn call(name: &'static str) -> Call {
     if starts_with(name, "hsa_") {
         return Call::new(name, rocr::STATUSES, rocr::ERROR);

@@ -34,7 +34,8 @@ impl FakeRocm {
         Bound(BOUND.replace(Some(self.clone())), PhantomData)
     }
 
-    /// Makes the C functions ask `find` for their fake on every thread that has bound none. Only the first call counts.
+    /// Makes the C functions get their fake from `find` on threads with no bound fake. Only the first call has an
+    /// effect.
     pub fn install(find: fn() -> Option<Self>) {
         INSTALLED.get_or_init(|| find);
     }
@@ -74,7 +75,7 @@ macro_rules! export {
             /// As for the vendor's function of this name.
             #[allow(non_snake_case, unused_unsafe)]
             pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
-                // SAFETY: the contracts are the same.
+                // SAFETY: the fake's method has the same contract as this function.
                 super::on_current($unbound, $panicked, |fake| unsafe { $serve!(fake.$name($($argument),*)) })
             }
         )*
@@ -98,7 +99,7 @@ pub mod hip {
 
     macro_rules! served {
         ($fake:ident.$name:ident($($argument:ident),*)) => {
-            $fake.serve(&crate::calls::$name, |serving| serving.$name($($argument),*))
+            $fake.serve(&crate::calls::$name, |hip_call| hip_call.$name($($argument),*))
         };
     }
 
@@ -110,9 +111,9 @@ pub mod hip {
         errors::name(status).unwrap_or(c"hipErrorUnknown").as_ptr()
     }
 
-    /// What it means.
+    /// The description of a status.
     pub extern "C" fn hipGetErrorString(status: Status) -> *const c_char {
-        errors::words(status).unwrap_or(c"unknown error").as_ptr()
+        errors::description(status).unwrap_or(c"unknown error").as_ptr()
     }
 
     /// The device of a stream, or -1.
@@ -123,8 +124,8 @@ pub mod hip {
         device
     }
 
-    /// Takes the place of the functions with which a program built by hipcc registers its kernels as it starts. None of
-    /// them can run, so nothing is kept.
+    /// Replaces the functions with which a program built by hipcc registers its kernels at start-up. The fake cannot
+    /// run those kernels, so it keeps nothing.
     extern "C" fn register_nothing(first: *mut c_void) -> *mut c_void {
         first
     }

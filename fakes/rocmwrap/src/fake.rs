@@ -26,7 +26,7 @@ pub fn runtime(process: &Process, context: &Context) -> Arc<dyn GpuRuntime> {
     FakeRocm::new(process, &*context.os().environment).start(context).expect("the fake HIP starts")
 }
 
-/// HIP and ROCr for one process. Clones are the same.
+/// HIP and ROCr for one process. Clones share their state.
 #[derive(Clone)]
 pub struct FakeRocm(Arc<Shared>);
 
@@ -41,9 +41,9 @@ struct Shared {
 #[derive(Default)]
 pub(crate) struct State {
     threads: HashMap<ThreadId, PerThread>,
-    /// Any call of HIP starts ROCr, and HIP never lets go of it.
+    /// Whether HIP has been called. Any HIP call starts ROCr, and HIP never shuts ROCr down.
     pub(crate) hip_has_started: bool,
-    /// One for each `hsa_init` that has not been balanced.
+    /// One ledger entry for each `hsa_init` that has no matching `hsa_shut_down` yet.
     pub(crate) rocr_references: Vec<Resource>,
     /// The GPU that each module is loaded on.
     pub(crate) modules: BTreeMap<hip::Handle, (usize, Resource)>,
@@ -90,12 +90,12 @@ impl FakeRocm {
         Ok(Arc::new(Rocm::new(context, seams)?))
     }
 
-    /// The GPUs behind it, whose streams have to be [driven](FakeGpu::drive).
+    /// The fake GPUs behind the libraries. Their streams have to be [driven](FakeGpu::drive).
     pub fn gpu(&self) -> &FakeGpu {
         &self.0.gpu
     }
 
-    /// The process that it serves.
+    /// The process that this fake serves.
     pub fn process(&self) -> &Process {
         self.0.gpu.process()
     }
@@ -105,7 +105,7 @@ impl FakeRocm {
         &self.0.visible
     }
 
-    /// The calling thread's last error, which stays as it is.
+    /// Returns the calling thread's last error without clearing it.
     pub fn last_error(&self) -> hip::Status {
         self.state().thread().last_error
     }

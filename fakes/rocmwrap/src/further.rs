@@ -90,7 +90,8 @@ macro_rules! with_further_hip_functions {
     };
 }
 
-/// The same for ROCr. An agent, an instruction set and a pool are each a 64-bit handle.
+/// Calls a macro with the signature of each further function of ROCr. Agents, instruction sets and pools are 64-bit
+/// handles.
 macro_rules! with_further_rocr_functions {
     ($callback:ident! { $($before:tt)* }) => {
         $callback! {

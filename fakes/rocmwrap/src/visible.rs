@@ -1,6 +1,7 @@
 //! Which GPUs a process sees. ROCr's mask applies first, and HIP's numbers refer to what that leaves.
 //!
-//! The two read their lists differently. Each ends at the first entry that names no GPU, so an empty one hides all.
+//! ROCr and HIP parse their lists differently. Each list ends at the first entry that names no GPU, so an empty list
+//! hides all GPUs.
 
 use ringlab_base::os::Environment;
 use ringlab_fake_machine::Machine;

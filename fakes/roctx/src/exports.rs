@@ -34,7 +34,8 @@ impl FakeRoctx {
         Bound(BOUND.replace(Some(self.clone())), PhantomData)
     }
 
-    /// Makes the C functions ask `find` for their fake on every thread that has bound none. Only the first call counts.
+    /// Makes the C functions get their fake from `find` on threads with no bound fake. Only the first call has an
+    /// effect.
     pub fn install(find: fn() -> Option<Self>) {
         INSTALLED.get_or_init(|| find);
     }
@@ -71,7 +72,7 @@ fn current() -> Option<FakeRoctx> {
 /// # Safety
 /// `message` is null or a C string.
 unsafe fn with_message<T>(message: *const c_char, call: impl FnOnce(&FakeRoctx, &CStr) -> T) -> Option<T> {
-    // SAFETY: it is not null, so it is a C string.
+    // SAFETY: `message` is not null here, so the caller guarantees that it is a C string.
     current().filter(|_| !message.is_null()).map(|fake| call(&fake, unsafe { CStr::from_ptr(message) }))
 }
 
@@ -80,7 +81,7 @@ unsafe fn with_message<T>(message: *const c_char, call: impl FnOnce(&FakeRoctx, 
 /// # Safety
 /// `message` is null or a C string.
 pub unsafe extern "C" fn roctxRangePushA(message: *const c_char) -> c_int {
-    // SAFETY: the contracts are the same.
+    // SAFETY: `with_message` has the same contract as this function.
     unsafe { with_message(message, FakeRoctx::range_push) }.unwrap_or(-1)
 }
 
@@ -94,7 +95,7 @@ pub extern "C" fn roctxRangePop() -> c_int {
 /// # Safety
 /// `message` is null or a C string.
 pub unsafe extern "C" fn roctxRangeStartA(message: *const c_char) -> u64 {
-    // SAFETY: the contracts are the same.
+    // SAFETY: `with_message` has the same contract as this function.
     unsafe { with_message(message, FakeRoctx::range_start) }.unwrap_or(0)
 }
 
@@ -108,16 +109,16 @@ pub extern "C" fn roctxRangeStop(id: u64) {
 /// # Safety
 /// `message` is null or a C string.
 pub unsafe extern "C" fn roctxMarkA(message: *const c_char) {
-    // SAFETY: the contracts are the same.
+    // SAFETY: `with_message` has the same contract as this function.
     unsafe { with_message(message, FakeRoctx::mark) };
 }
 
-/// The interface is 4.1.
+/// The major version of the interface, which is 4.1.
 pub extern "C" fn roctx_version_major() -> u32 {
     4
 }
 
-/// The interface is 4.1.
+/// The minor version of the interface, which is 4.1.
 pub extern "C" fn roctx_version_minor() -> u32 {
     1
 }

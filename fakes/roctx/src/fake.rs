@@ -13,11 +13,11 @@ const FAILED: i32 = -1;
 
 /// Opens a nested range.
 pub const RANGE_PUSH: Call = Call::new("roctxRangePushA", &[], FAILED);
-/// Closes one.
+/// Closes the innermost nested range.
 pub const RANGE_POP: Call = Call::new("roctxRangePop", &[], FAILED);
 /// Opens a range that any thread can close.
 pub const RANGE_START: Call = Call::new("roctxRangeStartA", &[], FAILED);
-/// Closes one.
+/// Closes a range by its id.
 pub const RANGE_STOP: Call = Call::new("roctxRangeStop", &[], FAILED);
 /// Marks a moment.
 pub const MARK: Call = Call::new("roctxMarkA", &[], FAILED);
@@ -30,13 +30,13 @@ pub const CALLS: &[Call] = &[RANGE_PUSH, RANGE_POP, RANGE_START, RANGE_STOP, MAR
 pub enum Record {
     /// A range with this message began.
     Begin(String),
-    /// It ended.
+    /// The range with this message ended.
     End(String),
     /// A moment was marked.
     Mark(String),
 }
 
-/// ROCTx for one process. Clones are the same.
+/// ROCTx for one process. Clones share their state.
 #[derive(Clone)]
 pub struct FakeRoctx {
     pub(crate) process: Process,
@@ -60,19 +60,19 @@ impl State {
 }
 
 impl FakeRoctx {
-    /// With no range open.
+    /// Creates the fake, with no range open.
     pub fn new(process: &Process) -> Self {
         Self { process: process.clone(), state: Arc::default() }
     }
 
-    /// One that keeps no records, for a program that may run long.
+    /// Creates a fake that keeps no records, for a program that may run for a long time.
     pub fn forgetful(process: &Process) -> Self {
         let fake = Self::new(process);
         fake.state.lock().is_forgetful = true;
         fake
     }
 
-    /// What has happened since the last time, in order.
+    /// Returns and forgets the records since this method was last called, in order.
     pub fn take_records(&self) -> Vec<Record> {
         std::mem::take(&mut self.state.lock().records)
     }

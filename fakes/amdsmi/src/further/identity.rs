@@ -7,7 +7,7 @@ use ringlab_amdsmi::sys::{self, Handle, Status};
 use ringlab_fake_machine::description::Gpu;
 use ringlab_fake_machine::{CValue, Call, Machine};
 
-use super::{Card, TEXT, store, store_text};
+use super::{GpuCall, TEXT, store, store_text};
 use crate::FakeAmdSmi;
 
 const VENDOR: &str = "Advanced Micro Devices Inc. [AMD/ATI]";
@@ -21,7 +21,7 @@ fn partition(mode: &str) -> Reply<&str> {
     Some(mode).filter(|mode| !mode.is_empty()).ok_or(Status::NOT_SUPPORTED)
 }
 
-impl Card<'_> {
+impl GpuCall<'_> {
     fn serial(&self) -> u64 {
         self.machine.unique_id(self.index)
     }
@@ -59,7 +59,7 @@ impl Card<'_> {
         Ok(self.gpu.dies as u16)
     }
 
-    /// The library makes it from the serial number and the device id.
+    /// The library derives the UUID from the serial number and the device id.
     pub(super) unsafe fn amdsmi_get_gpu_device_uuid(&self, room: *mut u32, to: *mut c_char) -> Reply<()> {
         unsafe { room.as_ref() }.filter(|&&room| room >= UUID_BYTES).ok_or(Status::INVAL)?;
         let ([top, next, ..], low) = (self.serial().to_be_bytes(), self.serial() & 0xffff_ffff_ffff);
@@ -71,7 +71,7 @@ impl Card<'_> {
     pub(super) fn amdsmi_get_gpu_asic_info(&self) -> Reply<CValue> {
         let gpu = self.gpu;
         let [major, minor, stepping] = gpu.gfx_version().unwrap_or_default();
-        // It is meant to be printed in hex, so gfx1100 is 0x1100.
+        // The target version is meant to be printed in hex, so gfx1100 is 0x1100.
         let target = u64::from_str_radix(&format!("{major}{minor:x}{stepping:x}"), 16).unwrap_or(u64::MAX);
         let serial = Some(self.serial()).filter(|&serial| serial != 0).map(|serial| format!("{serial:016X}"));
         Ok(CValue::zeros(896)

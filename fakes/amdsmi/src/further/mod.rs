@@ -24,8 +24,8 @@ const INSUFFICIENT_SIZE: Status = Status(41);
 /// The size of nearly every character array.
 const TEXT: usize = 256;
 
-/// The GPU that a call is about.
-struct Card<'a> {
+/// The context of a call about one GPU. Its methods implement the C functions.
+struct GpuCall<'a> {
     fake: &'a FakeAmdSmi,
     call: &'a Call,
     machine: &'a Machine,
@@ -33,13 +33,13 @@ struct Card<'a> {
     gpu: &'a Gpu,
 }
 
-impl<'a> Card<'a> {
+impl<'a> GpuCall<'a> {
     fn enter(fake: &'a FakeAmdSmi, call: &'a Call, handle: Handle) -> Reply<Self> {
         let (machine, index) = (fake.process().machine(), fake.enter_gpu(call, handle)?);
         Ok(Self { fake, call, machine, index, gpu: &machine.gpus[index] })
     }
 
-    /// Refuses an argument that real cards may take and the fake does not, and lists it.
+    /// Refuses an argument that real GPUs may accept and the fake does not, and records it as unmodelled.
     fn unmodelled<T>(&self, what: &str, value: u32) -> Reply<T> {
         self.fake.process().unmodelled(format_args!("{} with {what} {value}", self.call.name()));
         Err(Status::NOT_SUPPORTED)
@@ -50,7 +50,7 @@ unsafe fn store<T>(to: *mut T, value: impl Into<CValue>) -> Reply<()> {
     unsafe { value.into().store(to) }.then_some(()).ok_or(Status::INVAL)
 }
 
-/// Stores as much as fits, and says so if that is not all.
+/// Stores as much of the text as fits, and returns `INSUFFICIENT_SIZE` if the text was cut short.
 unsafe fn store_text(to: *mut c_char, room: usize, text: &str) -> Reply<()> {
     if room == 0 {
         return Err(Status::INVAL);
@@ -61,8 +61,9 @@ unsafe fn store_text(to: *mut c_char, room: usize, text: &str) -> Reply<()> {
 
 /// Declares the C functions, each of which runs the method of its name.
 ///
-/// An `answer` stores the method's result through its last argument, and a `text` in a buffer of a given size. The
-/// method of any other function about a `card`, or about the whole `library`, takes all arguments.
+/// An `answer` function stores the method's result through its last argument, and a `text` function stores it in a
+/// buffer of a given size. For the other functions, which concern one `card` or the whole `library`, the method takes
+/// all arguments.
 macro_rules! functions {
     (
         answer { $($answer:ident($($a:ident: $a_type:ty),*);)+ }
@@ -71,13 +72,13 @@ macro_rules! functions {
         library { $($library:ident($($l:ident: $l_type:ty),*);)+ }
     ) => {
         $(functions!(@define $answer(gpu: Handle, $($a: $a_type,)* to: *mut c_void) |fake, call| {
-            store(to, Card::enter(fake, call, gpu)?.$answer($($a),*)?)
+            store(to, GpuCall::enter(fake, call, gpu)?.$answer($($a),*)?)
         });)+
         $(functions!(@define $text(gpu: Handle, to: *mut c_char, room: $size) |fake, call| {
-            store_text(to, room as usize, Card::enter(fake, call, gpu)?.$text()?)
+            store_text(to, room as usize, GpuCall::enter(fake, call, gpu)?.$text()?)
         });)+
         $(functions!(@define $card(gpu: Handle, $($c: $c_type),*) |fake, call| {
-            Card::enter(fake, call, gpu)?.$card($($c),*)
+            GpuCall::enter(fake, call, gpu)?.$card($($c),*)
         });)+
         $(functions!(@define $library($($l: $l_type),*) |fake, call| {
             fake.enter_running(call).and_then(|()| fake.$library(call, $($l),*))

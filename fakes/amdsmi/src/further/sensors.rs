@@ -5,10 +5,10 @@ use ringlab_amdsmi::sys::Status;
 use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::CValue;
 
-use super::{Card, store};
+use super::{GpuCall, store};
 
 const MILLION: u64 = 1_000_000;
-/// The library's "no value", in a field of any width above this.
+/// The library's marker for "no value", which it also uses in wider fields.
 const ABSENT: u16 = u16::MAX;
 /// What one count of the energy counter is worth, in microjoules.
 const ENERGY_RESOLUTION: f32 = 15.3;
@@ -16,7 +16,7 @@ const ENERGY_RESOLUTION: f32 = 15.3;
 const BLOCK_UMC: u64 = 1;
 const MEMORY_GTT: u32 = 2;
 
-impl Card<'_> {
+impl GpuCall<'_> {
     fn used(&self) -> u64 {
         FakeGpu::new(self.fake.process()).used_bytes(self.index)
     }
@@ -29,7 +29,7 @@ impl Card<'_> {
         }
     }
 
-    /// The counter and the time in nanoseconds. The card has drawn its present power since time began.
+    /// Returns the energy counter and the time in nanoseconds, as if the GPU had always drawn its present power.
     fn energy(&self) -> (u64, u64) {
         let now = self.fake.process().now();
         let microjoules = f64::from(self.gpu.sensors.power_w) * now.as_secs_f64() * 1e6;
@@ -95,7 +95,7 @@ impl Card<'_> {
         Ok(CValue::zeros(280).with(4, 1u32).with(16, u64::from(self.megahertz(clock)?) * MILLION))
     }
 
-    /// It is automatic.
+    /// The performance level is always automatic.
     pub(super) fn amdsmi_get_gpu_perf_level(&self) -> Reply<u32> {
         Ok(0)
     }

@@ -8,11 +8,11 @@ use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::CValue;
 use ringlab_fake_machine::description::LinkKind;
 
-use super::{Card, store};
+use super::{GpuCall, store};
 use crate::FakeAmdSmi;
 use crate::fake::link_type;
 
-impl Card<'_> {
+impl GpuCall<'_> {
     fn peers(&self) -> impl Iterator<Item = usize> {
         (0..self.machine.gpus.len()).filter(|&peer| peer != self.index)
     }
@@ -58,12 +58,12 @@ impl Card<'_> {
     ) -> Reply<()> {
         let peer = Some(self.fake.gpu(self.call, peer)?).filter(|&peer| peer != self.index).ok_or(Status::INVAL)?;
         let link = self.reaches(peer).then(|| self.machine.link(self.index, peer)).ok_or(Status::NOT_SUPPORTED)?;
-        // Coherent; atomics of 32 and 64 bits; DMA; both ways.
+        // The capabilities are: coherent, 32-bit atomics, 64-bit atomics, DMA and bidirectional.
         let abilities = [link.kind == LinkKind::Xgmi, true, true, true, true];
         unsafe { store(kind, link_type(link.kind)).and(store(capabilities, abilities)) }
     }
 
-    /// The GPUs that it reaches over a kind of link, nearest first. Release 27 has room for more.
+    /// Lists the GPUs that this GPU reaches over a kind of link, nearest first. Release 27 has room for more GPUs.
     pub(super) fn amdsmi_get_link_topology_nearest(&self, kind: u32) -> Reply<CValue> {
         if kind > sys::LINK_UNKNOWN {
             return Err(Status::INVAL);

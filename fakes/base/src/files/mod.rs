@@ -1,4 +1,4 @@
-//! The file system of one process. What it writes, no other process sees.
+//! The file system of one process. No other process sees what this process writes.
 
 mod tree;
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use ringlab_base::os::Files;
 use ringlab_fake_machine::Process;
-pub(crate) use tree::{Kind, Last, Node, Tree};
+pub(crate) use tree::{FinalLink, Kind, Node, Tree};
 
 use crate::calls;
 use crate::handle::{Handle, errno};
@@ -42,7 +42,7 @@ impl Files for FakeFiles {
         self.process.enter(&calls::OPENDIR)?;
         let tree = self.tree.lock();
         let (real, Kind::Directory) = tree.open(path)? else { return Err(errno(libc::ENOTDIR)) };
-        // No order is promised, so a caller that relies on one is found out.
+        // The seam promises no order, so the names are shuffled to expose a caller that relies on one.
         let mut names: Vec<_> = tree.children(&real).into_iter().collect();
         names.sort_by_cached_key(|_| self.process.random(..));
         Ok(names)
@@ -50,7 +50,7 @@ impl Files for FakeFiles {
 
     fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
         self.process.enter(&calls::READLINK)?;
-        match self.tree.lock().find(path, Last::Keep)? {
+        match self.tree.lock().find(path, FinalLink::Keep)? {
             (_, Kind::Link(target)) => Ok(target.to_owned()),
             _ => Err(errno(libc::EINVAL)),
         }
@@ -58,11 +58,11 @@ impl Files for FakeFiles {
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         self.process.enter(&calls::REALPATH)?;
-        Ok(self.tree.lock().find(path, Last::Follow)?.0)
+        Ok(self.tree.lock().find(path, FinalLink::Follow)?.0)
     }
 
     fn exists(&self, path: &Path) -> bool {
-        self.process.enter(&calls::STAT).is_ok() && self.tree.lock().find(path, Last::Follow).is_ok()
+        self.process.enter(&calls::STAT).is_ok() && self.tree.lock().find(path, FinalLink::Follow).is_ok()
     }
 
     fn probe(&self, path: &Path) -> io::Result<()> {

@@ -29,15 +29,15 @@ pub(crate) enum Kind<'a> {
 
 /// Whether a link at the end of a path is followed.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Last {
+pub(crate) enum FinalLink {
     Follow,
     Keep,
 }
 
-/// Every path that it stores is absolute and free of links.
+/// The file tree of one process. Every path that it stores is absolute and free of links.
 pub(crate) struct Tree {
     machine: Arc<Machine>,
-    /// Keyed by bytes, which compare much faster than paths do.
+    /// The nodes that the process has added or changed. The keys are bytes, which compare much faster than paths.
     own: BTreeMap<OsString, Node>,
     /// The machine's files at and below these paths are gone.
     removed: Vec<PathBuf>,
@@ -49,16 +49,16 @@ impl Tree {
         Self { machine, own: BTreeMap::new(), removed: Vec::new(), denied: BTreeSet::new() }
     }
 
-    /// What is at a path, and where that really is. The working directory is the root.
-    pub(crate) fn find(&self, path: &Path, last: Last) -> io::Result<(PathBuf, Kind<'_>)> {
+    /// Returns the resolved path and the node that is there. Relative paths start at the root.
+    pub(crate) fn find(&self, path: &Path, last: FinalLink) -> io::Result<(PathBuf, Kind<'_>)> {
         let real = self.walk(path, last, false)?;
         let kind = self.get(&real).ok_or_else(|| errno(libc::ENOENT))?;
         Ok((real, kind))
     }
 
-    /// Like `find`, for a caller who wants the contents.
+    /// Like `find`, but follows a final link and checks the permission to read.
     pub(crate) fn open(&self, path: &Path) -> io::Result<(PathBuf, Kind<'_>)> {
-        let (real, kind) = self.find(path, Last::Follow)?;
+        let (real, kind) = self.find(path, FinalLink::Follow)?;
         if self.denied.contains(&real) { Err(errno(libc::EACCES)) } else { Ok((real, kind)) }
     }
 
@@ -74,7 +74,7 @@ impl Tree {
 
     /// Makes a file to append to, as a program would: its directory must exist.
     pub(crate) fn touch(&mut self, path: &Path) -> io::Result<PathBuf> {
-        let real = self.walk(path, Last::Follow, false)?;
+        let real = self.walk(path, FinalLink::Follow, false)?;
         let bytes = match self.get(&real) {
             _ if self.denied.contains(&real) => return Err(errno(libc::EACCES)),
             None => Vec::new(),
@@ -85,7 +85,7 @@ impl Tree {
         Ok(real)
     }
 
-    /// What is written to a file that has been removed is lost.
+    /// Appends to a file. The bytes are dropped if the file has been removed.
     pub(crate) fn append(&mut self, real: &Path, more: &[u8]) {
         if let Some(Node::File(bytes)) = self.own.get_mut(real.as_os_str()) {
             bytes.extend_from_slice(more);
@@ -94,7 +94,8 @@ impl Tree {
 
     /// Puts a node at a path, with any directories that are missing above it.
     pub(crate) fn put(&mut self, path: &Path, node: Node) -> io::Result<()> {
-        let real = self.walk(path, if matches!(node, Node::Link(_)) { Last::Keep } else { Last::Follow }, true)?;
+        let real =
+            self.walk(path, if matches!(node, Node::Link(_)) { FinalLink::Keep } else { FinalLink::Follow }, true)?;
         for directory in real.ancestors().skip(1) {
             if self.get(directory).is_none() {
                 self.own.insert(directory.into(), Node::Directory);
@@ -105,7 +106,7 @@ impl Tree {
     }
 
     pub(crate) fn remove(&mut self, path: &Path) -> io::Result<()> {
-        let (real, _) = self.find(path, Last::Keep)?;
+        let (real, _) = self.find(path, FinalLink::Keep)?;
         self.own.retain(|path, _| !Path::new(path).starts_with(&real));
         self.denied.retain(|path| !path.starts_with(&real));
         self.removed.push(real);
@@ -113,7 +114,7 @@ impl Tree {
     }
 
     pub(crate) fn deny(&mut self, path: &Path) -> io::Result<()> {
-        let (real, _) = self.find(path, Last::Follow)?;
+        let (real, _) = self.find(path, FinalLink::Follow)?;
         self.denied.insert(real);
         Ok(())
     }
@@ -135,8 +136,9 @@ impl Tree {
         self.machine.files().get(real).filter(|_| !self.removed.iter().any(|removed| real.starts_with(removed)))
     }
 
-    /// The real path, at whose end there may be nothing. With `creating`, the directories may be missing too.
-    fn walk(&self, path: &Path, last: Last, creating: bool) -> io::Result<PathBuf> {
+    /// Resolves the links in a path. The last component need not exist and, with `creating`, neither need the
+    /// directories.
+    fn walk(&self, path: &Path, last: FinalLink, creating: bool) -> io::Result<PathBuf> {
         if path.as_os_str().is_empty() {
             return Err(errno(libc::ENOENT));
         }
@@ -152,7 +154,7 @@ impl Tree {
                 _ => real.push(name),
             }
             here = self.get(&real);
-            if let Some(Kind::Link(target)) = here.filter(|_| last == Last::Follow || !rest.is_empty()) {
+            if let Some(Kind::Link(target)) = here.filter(|_| last == FinalLink::Follow || !rest.is_empty()) {
                 links += 1;
                 if links > LINKS_MAX {
                     return Err(errno(libc::ELOOP));

@@ -25,7 +25,7 @@ impl Listener for FakeListener {
         let Kernel { process, network, .. } = &self.kernel;
         self.kernel.enter(&calls::ACCEPT)?;
         let accepted = network.lock().accept(process, self.descriptor).ok_or_else(|| errno(libc::EAGAIN))?;
-        // More may have been waiting since the same wake.
+        // One wake-up may have covered several connections, so the process runs again to accept the others.
         self.kernel.retry_soon();
         Ok(Box::new(FakeStream::new(self.kernel.clone(), Handle::new(process, "socket", &calls::CLOSE), accepted)))
     }

@@ -1,8 +1,8 @@
 //! TCP and Unix stream sockets between the processes of a lab.
 //!
-//! The seed decides latencies, buffer sizes, short sends and receives, and whether a refusal shows at once. Loopback and
-//! local addresses reach only the same node. Packets are never lost, and a frozen process's kernel goes on accepting
-//! connections and bytes until its buffers are full.
+//! The seed decides latencies, buffer sizes, short sends and receives, and whether a refusal shows at once. Loopback
+//! and local addresses reach only the same node. Packets are never lost, and a frozen process's kernel goes on
+//! accepting connections and bytes until its buffers are full.
 
 mod listener;
 mod network;
@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use listener::FakeListener;
-use network::{Network, Path, Place};
+use network::{Network, NodeAddress, Path};
 use parking_lot::Mutex;
 use ringlab_base::os::{Address, Interface, Listener, Sockets, Stream, Watch};
 use ringlab_fake_machine::{Call, Process};
@@ -26,10 +26,10 @@ use crate::calls;
 use crate::handle::{Handle, errno};
 
 const RETRY_FIRST: Duration = Duration::from_micros(2);
-/// A call that fails for ever is retried about once a second in the end, so that a deadline comes in few steps.
+/// The retry interval grows to about a second, so that a call that always fails reaches its deadline in few steps.
 const RETRY_DOUBLINGS_MAX: u32 = 19;
 
-/// One process's way into the network.
+/// One process's access to the lab's network.
 #[derive(Clone)]
 struct Kernel {
     process: Process,
@@ -38,7 +38,8 @@ struct Kernel {
 }
 
 impl Kernel {
-    /// Nothing will arrive to end the wait of a caller who got an injected `EAGAIN` or `EINTR`, so an alarm does.
+    /// Counts a call and applies the fault plan. After an injected `EAGAIN` or `EINTR` no event would wake the caller,
+    /// so a failure sets an alarm.
     fn enter(&self, call: &Call) -> io::Result<()> {
         self.process.enter(call).map_err(|injected| {
             let doublings = (self.failures.fetch_add(1, Ordering::Relaxed) / 4).min(RETRY_DOUBLINGS_MAX);
@@ -141,7 +142,8 @@ impl Sockets for FakeSockets {
         let mut network = self.kernel.network.lock();
         let address = network.bind(&self.kernel.process, address)?;
         self.kernel.enter(&calls::LISTEN)?;
-        let descriptor = network.listen(self.kernel.process.rank(), Place::new(self.kernel.process.node(), &address));
+        let descriptor =
+            network.listen(self.kernel.process.rank(), NodeAddress::new(self.kernel.process.node(), &address));
         Ok(Box::new(FakeListener { kernel: self.kernel.clone(), handle, descriptor, address }))
     }
 
@@ -153,12 +155,12 @@ impl Sockets for FakeSockets {
         let mut network = network.lock();
         let descriptor = match self.route(&network, address) {
             None => network.refuse(process, Path::Wire, libc::EHOSTUNREACH),
-            Some((node, path)) => network.connect(process, &Place::new(node, address), path),
+            Some((node, path)) => network.connect(process, &NodeAddress::new(node, address), path),
         }?;
         Ok(Box::new(FakeStream::new(self.kernel.clone(), handle, descriptor)))
     }
 
-    /// Virtual time stands still during a call, so this one always returns early.
+    /// Never blocks, because virtual time stands still during a call. The time-out only sets an alarm.
     fn poll(&self, watches: &mut [Watch], timeout: Option<Duration>) -> io::Result<()> {
         let Kernel { process, network, .. } = &self.kernel;
         watches.iter_mut().for_each(|watch| watch.ready = false);

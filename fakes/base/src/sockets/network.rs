@@ -1,4 +1,4 @@
-//! What the kernels of a lab know: who listens where, and the two ends of every connection.
+//! The network state that all processes of a lab share: the listeners, and both ends of every connection.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -12,7 +12,7 @@ use ringlab_fake_machine::Process;
 use super::pipe::Pipe;
 use crate::handle::errno;
 
-/// The limit of Linux before 5.4.
+/// The longest queue of a listener. This is the limit of Linux before 5.4.
 const BACKLOG: usize = 128;
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 /// Buffers hold from 4 KiB, about the least that Linux grants, to 256 KiB.
@@ -27,7 +27,7 @@ pub(super) enum Path {
 }
 
 impl Path {
-    /// When something that is sent now arrives. Now and then it takes twenty times as long.
+    /// Picks the arrival time of something that is sent now. Occasionally the latency is up to twenty times as long.
     pub(super) fn arrival(self, process: &Process) -> Duration {
         let shortest = Duration::from_micros(if self == Self::Wire { 10 } else { 2 });
         process.soon(shortest, shortest * if process.one_in(32) { 100 } else { 5 })
@@ -36,12 +36,12 @@ impl Path {
 
 /// An address on one node.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Place {
+pub(super) enum NodeAddress {
     Tcp { node: usize, port: u16, ip: IpAddr },
     Local { node: usize, name: String },
 }
 
-impl Place {
+impl NodeAddress {
     pub(super) fn new(node: usize, address: &Address) -> Self {
         match address {
             Address::Tcp(at) => Self::Tcp { node, port: at.port(), ip: at.ip() },
@@ -59,21 +59,21 @@ impl Place {
     }
 }
 
-pub(super) struct End {
+pub(super) struct Endpoint {
     pub(super) rank: usize,
     pub(super) path: Path,
-    /// `None` once the other end is closed, or if there never was one.
+    /// The other end of the connection. It is `None` once that end is closed, or if the connection was refused.
     pub(super) peer: Option<Descriptor>,
     pub(super) established: Duration,
     pub(super) incoming: Pipe,
     /// When this end learns that the other is gone.
     pub(super) hangup: Option<Duration>,
-    /// What the first call after that fails with.
+    /// The `errno` with which the first call after the hang-up fails.
     pub(super) error: Option<i32>,
     pub(super) wants_room: bool,
 }
 
-impl End {
+impl Endpoint {
     fn new(process: &Process, rank: usize, path: Path, established: Duration) -> Self {
         let incoming = Pipe::new(1 << process.random(BUFFER_BITS));
         Self { rank, path, peer: None, established, incoming, hangup: None, error: None, wants_room: false }
@@ -84,34 +84,34 @@ impl End {
     }
 }
 
-struct Port {
+struct ListenQueue {
     rank: usize,
-    place: Place,
-    /// When each connection arrives, its descriptor, and when it was dialled.
+    node_address: NodeAddress,
+    /// For each connection that awaits `accept`: its arrival time, its descriptor and the time of its `connect` call.
     waiting: VecDeque<(Duration, Descriptor, Duration)>,
     /// Ranks that found the backlog full.
-    turned_away: BTreeSet<usize>,
+    backlog_waiters: BTreeSet<usize>,
 }
 
 enum Socket {
     Closed,
-    Listening(Box<Port>),
-    Connected(Box<End>),
+    Listening(Box<ListenQueue>),
+    Connected(Box<Endpoint>),
 }
 
-/// Descriptors are never used twice, so that a stale one is noticed.
+/// All sockets of a lab. Descriptors are never reused, so that the use of a stale one is noticed.
 #[derive(Default)]
 pub(super) struct Network {
     pub(super) owners: BTreeMap<IpAddr, usize>,
     pub(super) hosts: BTreeMap<String, Vec<IpAddr>>,
-    listeners: BTreeMap<Place, Descriptor>,
+    listeners: BTreeMap<NodeAddress, Descriptor>,
     sockets: Vec<Socket>,
 }
 
 impl Network {
     /// The address with its port filled in, if it is free.
     pub(super) fn bind(&self, process: &Process, address: &Address) -> io::Result<Address> {
-        let is_free = |address: &Address| !self.is_taken(&Place::new(process.node(), address));
+        let is_free = |address: &Address| !self.is_taken(&NodeAddress::new(process.node(), address));
         let found = match *address {
             Address::Tcp(at) if at.port() == 0 => {
                 let start = process.random(u64::from(*EPHEMERAL_PORTS.start())..=u64::from(*EPHEMERAL_PORTS.end()));
@@ -123,27 +123,39 @@ impl Network {
         found.ok_or_else(|| errno(libc::EADDRINUSE))
     }
 
-    pub(super) fn listen(&mut self, rank: usize, place: Place) -> Descriptor {
-        let port = Port { rank, place: place.clone(), waiting: VecDeque::new(), turned_away: BTreeSet::new() };
+    pub(super) fn listen(&mut self, rank: usize, node_address: NodeAddress) -> Descriptor {
+        let port = ListenQueue {
+            rank,
+            node_address: node_address.clone(),
+            waiting: VecDeque::new(),
+            backlog_waiters: BTreeSet::new(),
+        };
         let descriptor = self.add(Socket::Listening(Box::new(port)));
-        self.listeners.insert(place, descriptor);
+        self.listeners.insert(node_address, descriptor);
         descriptor
     }
 
-    pub(super) fn connect(&mut self, process: &Process, place: &Place, path: Path) -> io::Result<Descriptor> {
-        let Some(listener) = self.listener_at(place) else { return self.refuse(process, path, libc::ECONNREFUSED) };
+    pub(super) fn connect(
+        &mut self,
+        process: &Process,
+        node_address: &NodeAddress,
+        path: Path,
+    ) -> io::Result<Descriptor> {
+        let Some(listener) = self.listener_at(node_address) else {
+            return self.refuse(process, path, libc::ECONNREFUSED);
+        };
         let port = self.port(listener);
         if port.waiting.len() >= BACKLOG {
-            port.turned_away.insert(process.rank());
+            port.backlog_waiters.insert(process.rank());
             return Err(errno(libc::EAGAIN));
         }
         let (owner, arrival) = (port.rank, path.arrival(process));
         // A delayed process's clock runs ahead, and its connection must not hold up those that come before it.
-        let position = port.waiting.partition_point(|&(.., dialled)| dialled <= process.now());
+        let position = port.waiting.partition_point(|&(.., connect_time)| connect_time <= process.now());
         let arrival = port.waiting.range(..position).next_back().map_or(arrival, |&(last, ..)| last.max(arrival));
         let established = if path == Path::Local { process.now() } else { arrival };
-        let near = self.add(Socket::Connected(Box::new(End::new(process, process.rank(), path, established))));
-        let far = End { peer: Some(near), ..End::new(process, owner, path, established) };
+        let near = self.add(Socket::Connected(Box::new(Endpoint::new(process, process.rank(), path, established))));
+        let far = Endpoint { peer: Some(near), ..Endpoint::new(process, owner, path, established) };
         let far = self.add(Socket::Connected(Box::new(far)));
         self.end(near).peer = Some(far);
         self.port(listener).waiting.insert(position, (arrival, far, process.now()));
@@ -159,14 +171,15 @@ impl Network {
         }
         let time = path.arrival(process);
         process.wake_at(time);
-        let end = End { hangup: Some(time), error: Some(code), ..End::new(process, process.rank(), path, time) };
+        let end =
+            Endpoint { hangup: Some(time), error: Some(code), ..Endpoint::new(process, process.rank(), path, time) };
         Ok(self.add(Socket::Connected(Box::new(end))))
     }
 
     pub(super) fn accept(&mut self, process: &Process, listener: Descriptor) -> Option<Descriptor> {
         let (port, now) = (self.port(listener), process.now());
         let (_, accepted, _) = port.waiting.pop_front_if(|(arrival, ..)| *arrival <= now)?;
-        wake_all(process, std::mem::take(&mut port.turned_away));
+        wake_all(process, std::mem::take(&mut port.backlog_waiters));
         Some(accepted)
     }
 
@@ -174,36 +187,36 @@ impl Network {
         self.close_with(process, descriptor, false);
     }
 
-    /// `None` if this rank has no such socket open.
+    /// Whether a socket is ready. Returns `None` if this rank has no such socket open.
     pub(super) fn is_ready(&mut self, rank: usize, watch: &Watch, now: Duration) -> Option<bool> {
         match self.sockets.get((watch.descriptor.0 as usize).checked_sub(DESCRIPTOR_FIRST)?)? {
             Socket::Listening(port) if port.rank == rank => {
                 Some(port.waiting.front().is_some_and(|&(arrival, ..)| arrival <= now))
             }
             Socket::Connected(end) if end.rank == rank => {
-                let has_news = end.has_hung_up(now) || end.incoming.readable(now, 1) > 0;
-                Some(has_news || (watch.wants_room && self.room(watch.descriptor, now) > 0))
+                let has_input = end.has_hung_up(now) || end.incoming.readable(now, 1) > 0;
+                Some(has_input || (watch.wants_room && self.room(watch.descriptor, now) > 0))
             }
             _ => None,
         }
     }
 
-    /// How many bytes can be sent. Whoever finds no room is woken when there is some.
+    /// How many bytes can be sent. A sender that finds no room is woken when there is some.
     pub(super) fn room(&mut self, descriptor: Descriptor, now: Duration) -> usize {
-        let End { established, peer, .. } = *self.end(descriptor);
+        let Endpoint { established, peer, .. } = *self.end(descriptor);
         let room = if now < established { 0 } else { peer.map_or(usize::MAX, |peer| self.end(peer).incoming.room()) };
         self.end(descriptor).wants_room |= room == 0;
         room
     }
 
-    pub(super) fn end(&mut self, descriptor: Descriptor) -> &mut End {
+    pub(super) fn end(&mut self, descriptor: Descriptor) -> &mut Endpoint {
         match self.socket(descriptor) {
             Socket::Connected(end) => end,
             _ => unreachable!("a stream keeps its end open"),
         }
     }
 
-    fn port(&mut self, descriptor: Descriptor) -> &mut Port {
+    fn port(&mut self, descriptor: Descriptor) -> &mut ListenQueue {
         match self.socket(descriptor) {
             Socket::Listening(port) => port,
             _ => unreachable!("a listener keeps its port open"),
@@ -220,24 +233,24 @@ impl Network {
         descriptor
     }
 
-    fn listener_at(&self, place: &Place) -> Option<Descriptor> {
-        self.listeners.get(place).or_else(|| self.listeners.get(&place.wildcard())).copied()
+    fn listener_at(&self, node_address: &NodeAddress) -> Option<Descriptor> {
+        self.listeners.get(node_address).or_else(|| self.listeners.get(&node_address.wildcard())).copied()
     }
 
-    fn is_taken(&self, place: &Place) -> bool {
-        let wildcard = place.wildcard();
+    fn is_taken(&self, node_address: &NodeAddress) -> bool {
+        let wildcard = node_address.wildcard();
         let next = self.listeners.range(&wildcard..).next();
-        self.listener_at(place).is_some()
-            || (*place == wildcard && next.is_some_and(|(at, _)| at.wildcard() == wildcard))
+        self.listener_at(node_address).is_some()
+            || (*node_address == wildcard && next.is_some_and(|(at, _)| at.wildcard() == wildcard))
     }
 
     /// As on Linux, closing with bytes unread resets the connection, which the peer learns after its last byte.
     fn close_with(&mut self, process: &Process, descriptor: Descriptor, reset: bool) {
         match std::mem::replace(self.socket(descriptor), Socket::Closed) {
             Socket::Listening(port) => {
-                self.listeners.remove(&port.place);
+                self.listeners.remove(&port.node_address);
                 port.waiting.iter().for_each(|&(_, waiting, _)| self.close_with(process, waiting, true));
-                wake_all(process, port.turned_away);
+                wake_all(process, port.backlog_waiters);
             }
             Socket::Connected(end) if let Some(peer) = end.peer => {
                 let peer = self.end(peer);

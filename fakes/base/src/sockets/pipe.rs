@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::memory::Pages;
 
-/// Bytes that arrive together. A segment comes with the first of them.
+/// Bytes that arrive together. An attached memory segment is delivered with the first byte.
 struct Packet {
     arrival: Duration,
     bytes: usize,
@@ -33,7 +33,7 @@ impl Pipe {
         self.bytes.is_empty()
     }
 
-    /// When something sent with this latency arrives, as nothing overtakes.
+    /// Delays an arrival time to that of the last packet, because packets never overtake each other.
     pub(super) fn after_last(&self, time: Duration) -> Duration {
         self.packets.back().map_or(time, |last| last.arrival.max(time))
     }
@@ -43,7 +43,7 @@ impl Pipe {
         self.packets.push_back(Packet { arrival, bytes: bytes.len(), segment });
     }
 
-    /// How many bytes one call can receive. As on Linux, it ends with the first packet that carries a segment.
+    /// How many bytes one call can receive. As on Linux, a receive stops after the first packet that carries a segment.
     pub(super) fn readable(&self, now: Duration, wanted: usize) -> usize {
         let mut total = 0;
         for packet in self.packets.iter().take_while(|packet| packet.arrival <= now) {

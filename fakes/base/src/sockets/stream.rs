@@ -13,7 +13,7 @@ use crate::calls;
 use crate::handle::{Handle, errno};
 use crate::memory::{FakeSegment, Pages, pages_of};
 
-/// One send or receive in so many moves less than it could.
+/// One in this many sends and receives moves fewer bytes than it could.
 const SHORT_ODDS: u64 = 8;
 
 pub(super) struct FakeStream {
@@ -28,7 +28,7 @@ impl FakeStream {
         Self { kernel, handle, descriptor, segments: VecDeque::new() }
     }
 
-    fn perhaps_fewer(&self, bytes: usize) -> usize {
+    fn maybe_shorten(&self, bytes: usize) -> usize {
         if bytes < 2 || !self.kernel.process.one_in(SHORT_ODDS) {
             return bytes;
         }
@@ -47,11 +47,11 @@ impl FakeStream {
         let offered: usize = parts.iter().map(|part| part.len()).sum();
         let count = match network.room(self.descriptor, now) {
             0 => return Err(errno(libc::EAGAIN)),
-            room => self.perhaps_fewer(offered.min(room)),
+            room => self.maybe_shorten(offered.min(room)),
         };
         let end = network.end(self.descriptor);
         end.wants_room |= count < offered;
-        // Bytes for a peer that is gone are lost, until the news of that arrives.
+        // Bytes for a closed peer are dropped silently until the hang-up reaches this end.
         let Some(peer) = end.peer.filter(|_| count > 0) else { return Ok(count) };
         let mut bytes = Vec::with_capacity(count);
         parts.iter().for_each(|part| bytes.extend_from_slice(&part[..part.len().min(count - bytes.len())]));
@@ -89,7 +89,7 @@ impl Stream for FakeStream {
         let count = match end.incoming.readable(now, buffer.len()) {
             0 if end.has_hung_up(now) => return end.error.take().map_or(Ok(0), |code| Err(errno(code))),
             0 => return Err(errno(libc::EAGAIN)),
-            readable => self.perhaps_fewer(readable),
+            readable => self.maybe_shorten(readable),
         };
         let received = &mut buffer[..count];
         if let Some(pages) = end.incoming.pop(received) {

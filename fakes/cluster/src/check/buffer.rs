@@ -1,10 +1,10 @@
-//! A rank's buffer, with guard bytes on both sides, and the elements in it.
+//! A rank's buffer, with guard bytes on both sides, and helpers that read and write its elements.
 
-use super::Stream;
+use super::Key;
 
-/// The size of a lot of [`change_with_lots`].
-pub(super) const LOT_BITS: u32 = u16::BITS;
-/// What lies wherever nothing should be written.
+/// How many random bits [`map_with_random`] gives each element.
+pub(super) const RANDOM_BITS: u32 = u16::BITS;
+/// The value of every byte that must not be written.
 const POISON: u8 = 0xa5;
 const GUARD_BYTES: usize = 64;
 
@@ -14,7 +14,7 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    /// `skew` moves it off the allocator's alignment.
+    /// Creates a poisoned buffer. `skew` is the number of bytes by which it is moved off the allocator's alignment.
     pub(super) fn new(bytes: usize, skew: usize) -> Self {
         let start = GUARD_BYTES + skew;
         Self { bytes: vec![POISON; start + bytes + GUARD_BYTES], start }
@@ -30,17 +30,17 @@ impl Buffer {
         &mut self.bytes
     }
 
-    /// Where the inside starts.
+    /// The offset of the first byte after the leading guard.
     pub(super) fn start(&self) -> usize {
         self.start
     }
 
-    /// Marks a range as accounted for.
-    pub(super) fn strike_off(&mut self, range: std::ops::Range<usize>) {
+    /// Poisons a range again once it has been checked, so that [`Self::stray_write`] ignores it.
+    pub(super) fn mark_checked(&mut self, range: std::ops::Range<usize>) {
         self.inside()[range].fill(POISON);
     }
 
-    /// The offset, from the start of the inside, of a byte that was written and has not been struck off.
+    /// Finds a byte that was written outside the checked ranges. The offset counts from the end of the leading guard.
     pub(super) fn stray_write(&self) -> Option<isize> {
         const CLEAN: [u8; 1024] = [POISON; _];
         let is_clean = self.bytes.chunks(CLEAN.len()).all(|chunk| *chunk == CLEAN[..chunk.len()]);
@@ -71,38 +71,38 @@ pub(super) fn write_elements(bytes: &mut [u8], size: usize, value: impl Fn(usize
     }
 }
 
-/// Sets each element to what `change` makes of its bits and of a random lot.
+/// Replaces each element with the result of `change`, which gets the element's bits and a random number.
 #[inline(always)]
-pub(super) fn change_with_lots(bytes: &mut [u8], size: usize, stream: Stream, change: impl Fn(u64, u16) -> u64) {
+pub(super) fn map_with_random(bytes: &mut [u8], size: usize, key: Key, change: impl Fn(u64, u16) -> u64) {
     #[inline(always)]
-    fn of_size<const N: usize>(elements: &mut [[u8; N]], stream: Stream, change: impl Fn(u64, u16) -> u64) {
+    fn of_size<const N: usize>(elements: &mut [[u8; N]], key: Key, change: impl Fn(u64, u16) -> u64) {
         let apply = |elements: &mut [[u8; N]], word: u64| {
             for (place, element) in elements.iter_mut().enumerate() {
                 let mut bits = [0; 8];
                 bits[low_bytes(N)].copy_from_slice(element);
-                let changed = change(u64::from_ne_bytes(bits), (word >> (place as u32 * LOT_BITS)) as u16);
+                let changed = change(u64::from_ne_bytes(bits), (word >> (place as u32 * RANDOM_BITS)) as u16);
                 element.copy_from_slice(&changed.to_ne_bytes()[low_bytes(N)]);
             }
         };
         let (fours, rest) = elements.as_chunks_mut::<4>();
-        fours.iter_mut().enumerate().for_each(|(index, four)| apply(four, stream.word(index)));
-        apply(rest, stream.word(fours.len()));
+        fours.iter_mut().enumerate().for_each(|(index, four)| apply(four, key.word(index)));
+        apply(rest, key.word(fours.len()));
     }
     match size {
-        1 => of_size::<1>(bytes.as_chunks_mut().0, stream, change),
-        2 => of_size::<2>(bytes.as_chunks_mut().0, stream, change),
-        4 => of_size::<4>(bytes.as_chunks_mut().0, stream, change),
-        _ => of_size::<8>(bytes.as_chunks_mut().0, stream, change),
+        1 => of_size::<1>(bytes.as_chunks_mut().0, key, change),
+        2 => of_size::<2>(bytes.as_chunks_mut().0, key, change),
+        4 => of_size::<4>(bytes.as_chunks_mut().0, key, change),
+        _ => of_size::<8>(bytes.as_chunks_mut().0, key, change),
     }
 }
 
-/// Where the low `size` bytes of a word lie.
+/// The position of the low `size` bytes within a 64-bit word.
 #[inline(always)]
 fn low_bytes(size: usize) -> std::ops::Range<usize> {
     if cfg!(target_endian = "little") { 0..size } else { 8 - size..8 }
 }
 
-/// An element that is not what it should be.
+/// An element that differs from its expected value.
 pub(super) struct Difference {
     pub(super) index: usize,
     pub(super) found: String,

@@ -1,4 +1,4 @@
-//! What the checkers know of a communicator, and of one call on it.
+//! The checker's model of a communicator, and of one call on that communicator.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,26 +6,26 @@ use std::rc::Rc;
 
 use ringlab_reduce::DataType;
 
-use super::Stream;
+use super::Key;
 use crate::{Kind, Op, Split, Step, Transfer};
 
-/// One rank's view of a communicator.
-pub(crate) struct Team {
-    /// The same on every member, and different for every communicator.
-    pub(crate) name: Stream,
-    /// The members' ranks in the world.
+/// The checker's model of a communicator, as one rank sees it.
+pub(crate) struct CommModel {
+    /// Identifies the communicator. The key is the same on every member.
+    pub(crate) key: Key,
+    /// The world rank of each member.
     pub(crate) members: Rc<[usize]>,
     pub(crate) rank: usize,
     collectives: usize,
-    /// How many sends, or receives, there have been from one rank to another.
+    /// How many sends (`true`) or receives (`false`) this rank has made with each peer.
     messages: BTreeMap<(bool, usize), usize>,
-    /// How often each set of ranks has stayed in a shrink.
-    shrinks: BTreeMap<Stream, usize>,
+    /// How many earlier shrinks kept each set of ranks, so that equal shrinks get different keys.
+    shrinks: BTreeMap<Key, usize>,
 }
 
-impl Team {
-    pub(crate) fn new(name: Stream, members: Rc<[usize]>, rank: usize) -> Self {
-        Self { name, members, rank, collectives: 0, messages: BTreeMap::new(), shrinks: BTreeMap::new() }
+impl CommModel {
+    pub(crate) fn new(key: Key, members: Rc<[usize]>, rank: usize) -> Self {
+        Self { key, members, rank, collectives: 0, messages: BTreeMap::new(), shrinks: BTreeMap::new() }
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -36,21 +36,21 @@ impl Team {
         self.members[self.rank]
     }
 
-    /// The name that this call has on every rank which takes part in it.
-    pub(super) fn next_meeting(&mut self, call: &Call) -> Stream {
+    /// Counts a call, and returns the id that every participating rank computes for it.
+    pub(super) fn next_match_id(&mut self, call: &Call) -> Key {
         let Some(peer) = call.peer else {
             self.collectives += 1;
-            return self.name.with(0).with(self.collectives);
+            return self.key.with(0).with(self.collectives);
         };
         let sends = call.kind == Kind::Send;
         let number = self.messages.entry((sends, peer)).or_default();
         *number += 1;
         let (from, to) = if sends { (self.rank, peer) } else { (peer, self.rank) };
-        self.name.with(1).with(from).with(to).with(*number)
+        self.key.with(1).with(from).with(to).with(*number)
     }
 
-    /// The communicator that a split must give this rank.
-    pub(crate) fn split(&self, meeting: Stream, split: &Split, step: &Step) -> Option<Self> {
+    /// Returns the model of the communicator that a split must give this rank.
+    pub(crate) fn split(&self, match_id: Key, split: &Split, step: &Step) -> Option<Self> {
         let color = self.rank % split.colors;
         let mut ranks: Vec<_> =
             (color..self.size()).step_by(split.colors).filter(|&r| step.ranks.contains(r)).collect();
@@ -58,20 +58,20 @@ impl Team {
             ranks.reverse();
         }
         let rank = ranks.iter().position(|&rank| rank == self.rank)?;
-        Some(Self::new(meeting.with(color), ranks.iter().map(|&rank| self.members[rank]).collect(), rank))
+        Some(Self::new(match_id.with(color), ranks.iter().map(|&rank| self.members[rank]).collect(), rank))
     }
 
-    /// The communicator that a shrink to the step's ranks must give this rank, which is one of them.
+    /// Returns the model of the communicator that a shrink to the step's ranks must give. This rank is one of them.
     pub(crate) fn shrink(&mut self, step: &Step) -> Self {
         let ranks: Vec<_> = (0..self.size()).filter(|&rank| step.ranks.contains(rank)).collect();
-        let name = ranks.iter().copied().fold(self.name.with(2), Stream::with);
-        let count = self.shrinks.entry(name).and_modify(|count| *count += 1).or_default();
+        let key = ranks.iter().copied().fold(self.key.with(2), Key::with);
+        let count = self.shrinks.entry(key).and_modify(|count| *count += 1).or_default();
         let rank = ranks.partition_point(|&rank| rank < self.rank);
-        Self::new(name.with(*count), ranks.iter().map(|&rank| self.members[rank]).collect(), rank)
+        Self::new(key.with(*count), ranks.iter().map(|&rank| self.members[rank]).collect(), rank)
     }
 }
 
-/// The arguments of a call. Those that its kind does not have keep their defaults.
+/// The arguments of a call. Arguments that do not apply to the call's kind keep their defaults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Call {
     pub(super) kind: Kind,
@@ -95,14 +95,14 @@ impl Call {
     };
     pub(crate) const SPLIT: Self = Self { is_split: true, ..Self::BARRIER };
 
-    pub(super) fn new(transfer: &Transfer, team: &Team) -> Self {
-        let (kind, other) = (transfer.kind, transfer.peer.seen_from(team.rank, team.size()));
+    pub(super) fn new(transfer: &Transfer, model: &CommModel) -> Self {
+        let (kind, other) = (transfer.kind, transfer.peer.seen_from(model.rank, model.size()));
         if kind == Kind::Barrier {
             return Self::BARRIER;
         }
         Self {
             kind,
-            count: transfer.count_on(team.size()) as usize,
+            count: transfer.count_on(model.size()) as usize,
             datatype: transfer.datatype,
             op: if kind.reduces() { transfer.op } else { Op::Sum },
             root: if kind.has_root() { other } else { 0 },
@@ -116,15 +116,16 @@ impl Call {
         Self { kind, count, peer: Some(peer), ..Self::BARRIER }
     }
 
-    /// What the ranks of one meeting must agree on.
-    pub(super) fn terms(self) -> Self {
+    /// The arguments on which all ranks of a matched call must agree.
+    pub(super) fn signature(self) -> Self {
         Self { kind: if self.kind == Kind::Recv { Kind::Send } else { self.kind }, peer: None, ..self }
     }
 
-    /// The name of the call's data. Data from a rank that disagrees can never pass for right.
-    pub(super) fn data(&self, meeting: Stream) -> Stream {
-        let kind = self.terms().kind.name().bytes().map(usize::from);
-        kind.chain([self.count, self.datatype as usize, self.op as usize, self.root]).fold(meeting, Stream::with)
+    /// The key from which the call's data is generated. It depends on the arguments, so data from a rank with other
+    /// arguments never passes the check.
+    pub(super) fn data(&self, match_id: Key) -> Key {
+        let kind = self.signature().kind.name().bytes().map(usize::from);
+        kind.chain([self.count, self.datatype as usize, self.op as usize, self.root]).fold(match_id, Key::with)
     }
 }
 

@@ -1,4 +1,5 @@
-//! What was done to a run, and which errors that can explain. An error is judged by its fields, never by its words.
+//! Records which faults and mismatches a run had, and decides which errors they explain. An error is judged by its
+//! fields, never by its message.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use ringlab_base::{Blame, ErrorKind, Reason, timeout};
 use ringlab_fake_machine::{Effect, Fault, Lab, Status};
 
-use super::referee::{Complaint, Meeting, Notes, is_timeout};
+use super::checker::{MatchedCall, Observations, ObservedError, is_timeout};
 use crate::{Action, Outcome, Ranks, Scenario};
 
 pub(super) struct Causes<'a> {
@@ -15,35 +16,36 @@ pub(super) struct Causes<'a> {
     pub(super) gone: BTreeSet<usize>,
     /// How many calls were made to fail on each rank that had any.
     failed_calls: BTreeMap<usize, u64>,
-    /// Ranks that were delayed, if the delays together last as long as a time-out.
+    /// The ranks that were delayed. The set is empty unless the delays add up to at least the time-out.
     late: BTreeSet<usize>,
-    /// Ranks on which one fault said "try again" more than once, so that they may never get anywhere.
+    /// The ranks on which one fault returned "try again" more than once, so that they may never make progress.
     starved: BTreeSet<usize>,
     is_corrupted: bool,
-    /// Whether ranks were given different settings, and the first error refuses some setting.
+    /// Whether ranks were given different settings and the run's first error rejects a setting.
     settings_clash: bool,
-    mismatches: Vec<&'a Meeting>,
+    mismatches: Vec<&'a MatchedCall>,
     timeout: Duration,
 }
 
 impl<'a> Causes<'a> {
-    pub(super) fn new(lab: &'a Lab, notes: &'a Notes, scenario: &Scenario) -> Self {
-        let first = notes.ranks.iter().filter_map(|record| record.complaint.as_ref()).min_by_key(|first| first.time);
+    pub(super) fn new(lab: &'a Lab, observations: &'a Observations, scenario: &Scenario) -> Self {
+        let first =
+            observations.ranks.iter().filter_map(|record| record.first_error.as_ref()).min_by_key(|first| first.time);
         let settings_differ = scenario.before_init.iter().any(|step| matches!(step.action, Action::Set(_)));
-        let is_gone = |&rank: &usize| notes.ranks[rank].aborted || lab.process(rank).status() != Status::Running;
+        let is_gone = |&rank: &usize| observations.ranks[rank].aborted || lab.process(rank).status() != Status::Running;
         let mut causes = Self {
             lab,
-            gone: (0..notes.ranks.len()).filter(is_gone).collect(),
+            gone: (0..observations.ranks.len()).filter(is_gone).collect(),
             failed_calls: BTreeMap::new(),
             late: BTreeSet::new(),
             starved: BTreeSet::new(),
             is_corrupted: false,
             settings_clash: settings_differ && first.is_some_and(|first| first.error.kind() == ErrorKind::InvalidUsage),
-            mismatches: notes.meetings.values().filter(|meeting| meeting.sides.len() > 1).collect(),
+            mismatches: observations.matched_calls.values().filter(|matched| matched.by_arguments.len() > 1).collect(),
             timeout: shortest_timeout(scenario),
         };
         let mut delays = Duration::ZERO;
-        for (fault, rank, times) in lab.strikes() {
+        for (fault, rank, times) in lab.fire_counts() {
             match fault.effect {
                 Effect::Error(_) => {
                     *causes.failed_calls.entry(rank).or_default() += times;
@@ -64,18 +66,18 @@ impl<'a> Causes<'a> {
         !self.mismatches.is_empty()
     }
 
-    /// What is wrong with the error that a survivor got, if anything is.
-    pub(super) fn flaw(&self, rank: usize, complaint: &Complaint) -> Option<(Outcome, String)> {
-        if self.explains(rank, complaint) {
+    /// Checks the error that a surviving rank got, and returns a finding if nothing in the run explains it.
+    pub(super) fn check_error(&self, rank: usize, observed: &ObservedError) -> Option<(Outcome, String)> {
+        if self.explains(rank, observed) {
             return None;
         }
         let is_undisturbed = self.lab.fired().is_empty() && self.gone.is_empty() && !self.has_mismatch();
-        let (outcome, what) = if is_timeout(&complaint.error) {
+        let (outcome, what) = if is_timeout(&observed.error) {
             (Outcome::Hang, "a wait timed out")
         } else {
             (Outcome::Error, "an error")
         };
-        let text = match complaint.error.blame() {
+        let text = match observed.error.blame() {
             _ if is_undisturbed => format!("{what}, although nothing was injected"),
             _ if outcome == Outcome::Hang => format!("{what}, which nothing that was injected can cause"),
             None => "the error names no rank, and nothing was injected on this one".to_owned(),
@@ -87,84 +89,87 @@ impl<'a> Causes<'a> {
         Some((outcome, text))
     }
 
-    /// As [`Self::flaw`], for an error in or after a shrink to these ranks. What was done to the others excuses nothing.
-    pub(super) fn flaw_after_shrink(
+    /// Like [`Self::check_error`], for an error during or after a shrink to `members`. Faults on the excluded ranks do
+    /// not explain such an error.
+    pub(super) fn check_error_after_shrink(
         &self,
         rank: usize,
-        complaint: &Complaint,
+        observed: &ObservedError,
         members: &[usize],
     ) -> Option<(Outcome, String)> {
-        let is_hurt =
+        let is_affected =
             |rank| self.gone.contains(rank) || self.failed_calls.contains_key(rank) || self.late.contains(rank);
-        match members.iter().any(is_hurt) || self.is_corrupted || self.has_mismatch() {
-            true => self.flaw(rank, complaint),
+        match members.iter().any(is_affected) || self.is_corrupted || self.has_mismatch() {
+            true => self.check_error(rank, observed),
             false => {
                 Some((Outcome::Error, "an error after the shrink, which left out every rank that was hurt".to_owned()))
             }
         }
     }
 
-    fn explains(&self, rank: usize, Complaint { error, time }: &Complaint) -> bool {
+    fn explains(&self, rank: usize, ObservedError { error, time }: &ObservedError) -> bool {
         let is_late = |rank: &usize| self.late.contains(rank) && *time >= self.timeout;
         if let Some(blame) = error.blame().filter(|blame| blame.reason == Reason::Deadlock) {
             return blame.ranks.iter().any(|rank| self.starved.contains(rank));
         }
-        // Damaged data can say anything, and a rank that has slept through its time-out cannot know why.
+        // Corrupted data can cause any error, and a rank that was delayed past its time-out cannot know the cause.
         if self.is_corrupted || is_late(&rank) || !self.starved.is_empty() && is_timeout(error) {
             return true;
         }
         let contradicts_itself =
-            |rank: &usize| self.mismatches.iter().any(|it| it.sides.iter().all(|side| side.1.contains(rank)));
-        let is_struck = |rank: &usize| self.failed_calls.contains_key(rank) || contradicts_itself(rank);
+            |rank: &usize| self.mismatches.iter().any(|it| it.by_arguments.iter().all(|group| group.1.contains(rank)));
+        let has_own_fault = |rank: &usize| self.failed_calls.contains_key(rank) || contradicts_itself(rank);
         let Some(blame) = error.blame() else {
-            return !is_timeout(error) && (is_struck(&rank) || self.settings_clash);
+            return !is_timeout(error) && (has_own_fault(&rank) || self.settings_clash);
         };
         let named = blamed(blame);
         let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
-        let is_hurt =
-            |rank: &usize| self.gone.contains(rank) || is_struck(rank) || is_late(rank) || self.settings_clash;
-        // Until a rank has reached the root, only its absence can tell of its end. One failed call must not silence it.
+        let is_affected =
+            |rank: &usize| self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash;
+        // A rank that ends before it reaches the bootstrap root can only be reported as absent. A single failed call is
+        // no excuse, because the rank must still report that failure.
         let never_joined = |rank: &usize| {
             error.operation() == Some("init") && (self.gone.contains(rank) || self.failed_calls.get(rank) > Some(&1))
         };
         let is_frozen = |rank: &usize| self.gone.contains(rank) && self.lab.process(*rank).status() == Status::Hung;
         match blame.reason {
-            Reason::Died => all(&|rank| self.gone.contains(rank) && !is_frozen(rank) || is_struck(rank)),
-            Reason::Left | Reason::Failed => all(&is_hurt),
-            Reason::Disconnected => named.iter().any(is_hurt),
+            Reason::Died => all(&|rank| self.gone.contains(rank) && !is_frozen(rank) || has_own_fault(rank)),
+            Reason::Left | Reason::Failed => all(&is_affected),
+            Reason::Disconnected => named.iter().any(is_affected),
             Reason::Mismatch => {
-                let has_both =
-                    |meeting: &&Meeting| meeting.sides.iter().filter(|side| !side.1.is_disjoint(&named)).count() > 1;
-                self.mismatches.iter().any(has_both) || self.settings_clash || named.iter().any(is_struck)
+                let has_both = |matched: &&MatchedCall| {
+                    matched.by_arguments.iter().filter(|group| !group.1.is_disjoint(&named)).count() > 1
+                };
+                self.mismatches.iter().any(has_both) || self.settings_clash || named.iter().any(has_own_fault)
             }
             Reason::Frozen | Reason::Absent => all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank)),
             _ => all(&is_late),
         }
     }
 
-    pub(super) fn in_words(&self) -> Vec<String> {
+    pub(super) fn descriptions(&self) -> Vec<String> {
         let mut causes: Vec<_> = self.lab.fired().iter().map(|fault| format!("the fault {fault} fired")).collect();
         for (status, verb) in [(Status::Crashed, "crashed"), (Status::Hung, "froze"), (Status::Running, "aborted")] {
             let ranks: Vec<_> =
                 self.gone.iter().copied().filter(|&rank| self.lab.process(rank).status() == status).collect();
             causes.extend((!ranks.is_empty()).then(|| format!("{} {verb}", Ranks::phrase(ranks))));
         }
-        causes.extend(self.mismatches.iter().map(|meeting| {
-            let side = |(call, ranks): &(_, BTreeSet<usize>)| {
+        causes.extend(self.mismatches.iter().map(|matched| {
+            let group = |(call, ranks): &(_, BTreeSet<usize>)| {
                 format!("{} called {call}", Ranks::phrase(ranks.iter().copied()))
             };
-            meeting.sides.iter().map(side).collect::<Vec<_>>().join(", but ")
+            matched.by_arguments.iter().map(group).collect::<Vec<_>>().join(", but ")
         }));
         causes
     }
 }
 
-/// Rank 0 makes the unique id.
+/// The ranks that an error blames. The bootstrap root counts as rank 0, which makes the unique id.
 fn blamed(blame: &Blame) -> BTreeSet<usize> {
     blame.ranks.iter().copied().chain(blame.includes_root.then_some(0)).collect()
 }
 
-/// Only these calls are made again until they work.
+/// The core retries only these calls until they succeed.
 const RETRIED: [&str; 6] = ["accept", "connect", "poll", "recv", "send", "sendmsg"];
 
 fn asks_to_try_again(fault: &Fault) -> bool {

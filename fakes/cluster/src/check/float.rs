@@ -1,4 +1,4 @@
-//! The checker's own reading of the floating-point formats, for finite values well within their range.
+//! The checker's own encoding and decoding of the floating-point formats, for finite values well within their range.
 
 use ringlab_reduce::DataType;
 
@@ -9,12 +9,12 @@ const F64_BIAS: i64 = 1023;
 pub(super) struct Format {
     exponent_bits: u32,
     mantissa_bits: u32,
-    /// The bias is one more, and the pattern of -0 is the NaN.
+    /// In an FNUZ format the bias is greater by one, and the bit pattern of -0 means NaN.
     is_fnuz: bool,
 }
 
 impl Format {
-    /// `None` for an integer type.
+    /// Returns the format of a floating-point type, or `None` for an integer type.
     pub(super) fn of(datatype: DataType) -> Option<Self> {
         let (exponent_bits, mantissa_bits) = match datatype {
             DataType::F8E5M2 | DataType::F8E5M2Fnuz => (5, 2),
@@ -32,13 +32,13 @@ impl Format {
         })
     }
 
-    /// Every whole number up to this one is exact. No test needs more than 1024.
+    /// A bound up to which every whole number is exact. It is capped at 1024, because no test needs more.
     #[inline]
     pub(super) fn whole_max(self) -> usize {
         2 << self.mantissa_bits.min(9)
     }
 
-    /// A bound on the relative error of one rounding. It is twice the true one, to cover the checker's own.
+    /// A bound on the relative error of one rounding. It is twice the true bound, to cover the checker's own rounding.
     pub(super) fn epsilon(self) -> f64 {
         power_of_two(-i64::from(self.mantissa_bits))
     }
@@ -49,7 +49,7 @@ impl Format {
         power_of_two((1 - self.bias() - i64::from(self.mantissa_bits)).max(1 - F64_BIAS))
     }
 
-    /// Zero or a normal value, with the bits that do not fit cut off.
+    /// Encodes zero or a normal value, and truncates the bits that do not fit.
     #[inline]
     pub(super) fn encode(self, value: f64) -> u64 {
         let magnitude = value.abs().to_bits().saturating_sub(self.rebias());
@@ -57,7 +57,7 @@ impl Format {
         (u64::from(is_negative) << self.sign_bit()) | (magnitude >> (F64_MANTISSA_BITS - self.mantissa_bits))
     }
 
-    /// An infinity or a NaN reads as a value far beyond any that is expected, or as itself.
+    /// Decodes an element. An infinity or a NaN decodes as itself, or as a value far beyond any expected one.
     #[inline]
     pub(super) fn decode(self, bits: u64) -> f64 {
         if self.is_fnuz && bits == 1 << self.sign_bit() {
@@ -70,7 +70,7 @@ impl Format {
         f64::from_bits(value | (u64::from(bits != magnitude) << 63))
     }
 
-    /// What the exponent field of an `f64` has more than this format's, for the same value.
+    /// The difference between the exponent fields of an `f64` and of this format for the same value.
     #[inline]
     fn rebias(self) -> u64 {
         ((F64_BIAS - self.bias()) as u64) << F64_MANTISSA_BITS

@@ -1,18 +1,19 @@
-//! The checkers. They share no arithmetic and no schedule with the core, and believe nothing that it says.
+//! Checks the results of a run. This code shares no arithmetic or schedule with the core, and trusts nothing that the
+//! core reports.
 
 mod buffer;
 mod call;
+mod call_data;
 mod causes;
-mod exchange;
+mod checker;
 mod float;
+mod key;
 mod reduction;
-mod referee;
-mod stream;
 mod task;
 mod verdict;
 
-pub(crate) use call::{Call, Team};
-pub(crate) use referee::{Referee, Span};
-pub(crate) use stream::Stream;
+pub(crate) use call::{Call, CommModel};
+pub(crate) use checker::{Checker, Span};
+pub(crate) use key::Key;
 pub(crate) use task::{Request, Task};
 pub(crate) use verdict::judge;

@@ -1,16 +1,16 @@
-//! The inputs of a reduction, and what must come of them.
+//! Generates the inputs of a reduction, and computes the expected result.
 //!
-//! Integers are random in every bit. Floats are small whole numbers, and few enough of them are other than neutral that
-//! every order of combining is exact in the type. Averages of floats, and sums that ask to be inexact, round; they are
-//! held to a bound on the error instead.
+//! Integers are random in every bit. Floats are small whole numbers, and most are the neutral value, so that every
+//! order of combining is exact in the type. Float averages and sums marked `inexact` do round, so they are checked
+//! against an error bound instead.
 
 use std::hint::select_unpredictable;
 
 use ringlab_reduce::DataType;
 
-use super::buffer::{Difference, LOT_BITS, change_with_lots, first_difference, read_elements, write_elements};
+use super::buffer::{Difference, RANDOM_BITS, first_difference, map_with_random, read_elements, write_elements};
 use super::float::Format;
-use super::{Call, Stream};
+use super::{Call, Key};
 use crate::Op;
 
 /// Products of this many factors of 2 or 1/2 are normal in every format.
@@ -18,7 +18,7 @@ const DOUBLINGS_MAX: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Reduction {
-    stream: Stream,
+    key: Key,
     datatype: DataType,
     op: Op,
     ranks: usize,
@@ -27,7 +27,7 @@ pub(super) struct Reduction {
 
 pub(super) enum Expected {
     Bits(Vec<u8>),
-    /// Each element's true value, and how far rounding can take it.
+    /// Each element's exact value, and the largest error that rounding can cause.
     Near(Format, Vec<(f64, f64)>),
 }
 
@@ -50,8 +50,8 @@ impl Expected {
 }
 
 impl Reduction {
-    pub(super) fn new(stream: Stream, call: &Call, ranks: usize, inexact: bool) -> Self {
-        Self { stream, datatype: call.datatype, op: call.op, ranks, inexact }
+    pub(super) fn new(key: Key, call: &Call, ranks: usize, inexact: bool) -> Self {
+        Self { key, datatype: call.datatype, op: call.op, ranks, inexact }
     }
 
     /// A rank's scalar in a pre-multiplied sum, as one element.
@@ -64,10 +64,10 @@ impl Reduction {
 
     /// Writes one block of a rank's input.
     pub(super) fn input(&self, rank: usize, block: usize, bytes: &mut [u8]) {
-        let (own, size) = (self.stream.with(block).with(rank), self.datatype.size_bytes());
+        let (own, size) = (self.key.with(block).with(rank), self.datatype.size_bytes());
         match Format::of(self.datatype) {
             Some(format) => self.float_input(format, rank, block, bytes),
-            // An even factor would shift the others' bits out.
+            // Factors are odd, because an even factor would shift the bits of the other factors out of the product.
             None if self.op == Op::Prod => write_elements(bytes, size, |index| own.word(index) | 1),
             None => own.fill(bytes),
         }
@@ -82,12 +82,12 @@ impl Reduction {
     }
 
     fn integer_factor(&self, rank: usize) -> u64 {
-        if self.op == Op::PreMulSum { self.stream.word(rank) | 1 } else { 1 }
+        if self.op == Op::PreMulSum { self.key.word(rank) | 1 } else { 1 }
     }
 
     fn float_factor(&self, rank: usize) -> f64 {
         match self.op {
-            Op::PreMulSum => [1.0, -1.0, 2.0, -2.0][self.stream.below(rank, 4)],
+            Op::PreMulSum => [1.0, -1.0, 2.0, -2.0][self.key.below(rank, 4)],
             Op::Avg => 1.0 / self.ranks as f64,
             _ => 1.0,
         }
@@ -98,26 +98,29 @@ impl Reduction {
         self.ranks.min(if self.op == Op::Prod { DOUBLINGS_MAX } else { format.whole_max() / 2 })
     }
 
-    /// Making inputs is the checker's main cost. So one random word serves four elements, and nothing branches on it.
+    /// Writes one block of floats. Generating inputs is the checker's main cost, so one random word serves four
+    /// elements and no code branches on that word.
     fn float_input(&self, format: Format, rank: usize, block: usize, bytes: &mut [u8]) {
-        let (shared, contributors) = (self.stream.with(block), self.contributors(format));
+        let (shared, contributors) = (self.key.with(block), self.contributors(format));
         let (own, size) = (shared.with(rank), self.datatype.size_bytes());
-        let up_to = |max: usize| move |lot: u16| f64::from(1 + ((usize::from(lot) * max) >> LOT_BITS) as i32);
+        let up_to = |max: usize| move |random: u16| f64::from(1 + ((usize::from(random) * max) >> RANDOM_BITS) as i32);
         match self.op {
-            Op::Max | Op::Min => return draw(format, own, size, bytes, up_to(format.whole_max())),
-            Op::Prod => draw(format, own, size, bytes, |lot| [0.5, 2.0][usize::from(lot >> (LOT_BITS - 1))]),
+            Op::Max | Op::Min => return fill_random_floats(format, own, size, bytes, up_to(format.whole_max())),
+            Op::Prod => fill_random_floats(format, own, size, bytes, |random| {
+                [0.5, 2.0][usize::from(random >> (RANDOM_BITS - 1))]
+            }),
             _ if self.inexact => write_elements(bytes, size, |index| {
                 let word = own.word(index);
                 format.encode(f64::from_bits((word << 63) | 1.0_f64.to_bits() | (word >> 12)))
             }),
-            // Half the range is left for a scalar of 2.
-            _ => draw(format, own, size, bytes, up_to(format.whole_max() / 2 / contributors)),
+            // Half of the exact range is left free, because a pre-multiplied sum may double each term.
+            _ => fill_random_floats(format, own, size, bytes, up_to(format.whole_max() / 2 / contributors)),
         }
         if contributors < self.ranks {
             let (neutral, sign) = (format.encode(if self.op == Op::Prod { 1.0 } else { 0.0 }), format.encode(-0.0));
             let ranks = self.ranks;
-            change_with_lots(bytes, size, shared, move |bits, lot| {
-                let turn = rank + ((usize::from(lot) * ranks) >> LOT_BITS);
+            map_with_random(bytes, size, shared, move |bits, random| {
+                let turn = rank + ((usize::from(random) * ranks) >> RANDOM_BITS);
                 select_unpredictable(turn.min(turn.wrapping_sub(ranks)) < contributors, bits, (bits & sign) | neutral)
             });
         }
@@ -139,7 +142,8 @@ impl Reduction {
         totals
     }
 
-    /// Works on values that are shifted to the top of 64 bits, where they wrap round and compare as they do in the type.
+    /// Computes the expected integers. Values are shifted to the top of 64 bits, where they wrap and compare as they do
+    /// in their own type.
     fn expected_integers(&self, block: usize, count: usize) -> Expected {
         let size = self.datatype.size_bytes();
         let shift = 64 - 8 * size as u32;
@@ -194,7 +198,7 @@ impl Reduction {
             Op::Prod => self.fold_floats(format, block, count, 1.0, |total, term| total * term),
             Op::Max => self.fold_floats(format, block, count, f64::MIN, f64::max),
             Op::Min => self.fold_floats(format, block, count, f64::MAX, f64::min),
-            // Only this zero leaves a sum of zeros with the sign that any order of adding gives it.
+            // The sum starts at -0, because only then does a sum of zeros get the sign that any order of adding gives.
             _ => self.fold_floats(format, block, count, -0.0, |total, term| total + term),
         };
         if self.op == Op::Avg || (self.inexact && matches!(self.op, Op::Sum | Op::PreMulSum)) {
@@ -210,10 +214,10 @@ impl Reduction {
     }
 }
 
-/// Gives each element a random sign, and the magnitude of a random lot.
+/// Gives each element a random sign, and the magnitude that `magnitude` computes from a random number.
 #[inline(always)]
-fn draw(format: Format, stream: Stream, size: usize, bytes: &mut [u8], magnitude: impl Fn(u16) -> f64) {
-    change_with_lots(bytes, size, stream, move |_, lot| {
-        format.encode(f64::from_bits(magnitude(lot).to_bits() | (u64::from(lot) << 63)))
+fn fill_random_floats(format: Format, key: Key, size: usize, bytes: &mut [u8], magnitude: impl Fn(u16) -> f64) {
+    map_with_random(bytes, size, key, move |_, random| {
+        format.encode(f64::from_bits(magnitude(random).to_bits() | (u64::from(random) << 63)))
     });
 }

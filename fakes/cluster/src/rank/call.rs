@@ -1,4 +1,4 @@
-//! One call of a rank, which is an operation or a group: its buffers, its start, and the wait for its results.
+//! One call of a rank, either an operation or a group: preparing its buffers, starting it and awaiting its results.
 
 use std::rc::Rc;
 
@@ -8,108 +8,109 @@ use ringlab_engine::{Driver, Group, all_reduce_with_bias};
 use ringlab_fake_base::FakeOs;
 
 use super::comm::Comm;
-use super::device::Application;
-use crate::check::{Referee, Request, Task};
+use super::device::GpuResources;
+use crate::check::{Checker, Request, Task};
 use crate::{Device, Scenario, Transfer};
 
-/// A call that has been announced to the referee.
+/// A call that has been announced to the checker.
 #[derive(Default)]
 pub(super) struct Call {
     parts: Vec<Part>,
-    /// Every communicator that the call uses. A group knows each by its position here.
+    /// Every communicator that the call uses. The group refers to each by its index in this list.
     comms: Vec<Rc<Comm>>,
-    /// They are dropped before the memory is.
+    /// This field comes before `gpu_resources`, so that registrations are dropped before their memory.
     registrations: Vec<Registration>,
-    application: Option<Application>,
+    gpu_resources: Option<GpuResources>,
 }
 
 /// One operation of a call.
 struct Part {
     task: Task,
     stream: u8,
-    /// The positions of its communicator, and of the one that passes its data on.
+    /// Two indices into `Call::comms`: the operation's communicator, and the one for its transfers between neighbours.
     comms: [usize; 2],
 }
 
 impl Call {
     /// Adds an operation on a communicator. `world` is the communicator of all ranks.
-    pub(super) fn add(&mut self, transfer: &Transfer, comm: &Rc<Comm>, world: &Rc<Comm>, referee: &Referee) {
+    pub(super) fn add(&mut self, transfer: &Transfer, comm: &Rc<Comm>, world: &Rc<Comm>, checker: &Checker) {
         let other = Some(world).filter(|world| transfer.via_world && !Rc::ptr_eq(world, comm));
-        let mut other_team = other.map(|world| world.team.borrow_mut());
-        let task = Task::new(transfer, &mut comm.team.borrow_mut(), other_team.as_deref_mut(), referee);
+        let mut other_model = other.map(|world| world.model.borrow_mut());
+        let task = Task::new(transfer, &mut comm.model.borrow_mut(), other_model.as_deref_mut(), checker);
         let comms = [comm, other.unwrap_or(comm)].map(|comm| self.position_of(comm));
         self.parts.push(Part { task, stream: transfer.stream, comms });
     }
 
-    /// Makes the call. Unless it `blocks`, its work may be left to the background.
+    /// Starts the call. Unless `blocks` is set, the work may continue in the background.
     pub(super) async fn start(&mut self, scenario: &Scenario, os: &FakeOs, blocks: bool) -> Result<()> {
         if scenario.device != Device::Host {
-            // Without the runtime the core would take GPU memory for the host's.
+            // The GPU runtime must start first. Otherwise the core would mistake GPU memory for host memory.
             self.comms.iter().try_for_each(|comm| comm.launcher.seams().gpu_runtime().map(drop))?;
-            self.application = Some(Application::new(os, os.process().rank() % scenario.machine.gpu_count())?);
+            self.gpu_resources = Some(GpuResources::new(os, os.process().rank() % scenario.machine.gpu_count())?);
         }
         let lifetimes = [(Device::Registered, Lifetime::Local), (Device::Graph, Lifetime::Graph)];
         let lifetime = lifetimes.into_iter().find(|(device, _)| *device == scenario.device).map(|(_, it)| it);
         let mut group = Group::default();
         for Part { task, stream, comms } in &mut self.parts {
-            let [own, passing] = comms.map(|position| &*self.comms[position]);
+            let [own, neighbour_comm] = comms.map(|position| &*self.comms[position]);
             let mut places = Vec::new();
             for whole in task.buffers() {
-                let place = self.application.as_mut().map_or(Ok(whole.as_mut_ptr()), |it| it.upload(*stream, whole))?;
+                let place =
+                    self.gpu_resources.as_mut().map_or(Ok(whole.as_mut_ptr()), |it| it.upload(*stream, whole))?;
                 if let Some(lifetime) = lifetime {
                     own.wait().await;
-                    // SAFETY: the registration is dropped before the application is.
+                    // SAFETY: the registration is dropped before `gpu_resources`, which owns the memory.
                     self.registrations
                         .extend(unsafe { own.launcher.register(own, place, whole.len(), lifetime) }.await?);
                 }
                 places.push(place);
             }
-            let stream = self.application.as_mut().map_or(0, |it| it.stream_handle(*stream));
+            let stream = self.gpu_resources.as_mut().map_or(0, |it| it.stream_handle(*stream));
             // SAFETY: a call is dropped only once its work has ended.
             for request in unsafe { task.requests(places) } {
                 let (position, comm, operation) = match request {
                     Request::Own(operation) => (comms[0], own, operation),
-                    Request::Passing(operation) => (comms[1], passing, operation),
+                    Request::NeighbourTransfer(operation) => (comms[1], neighbour_comm, operation),
                     Request::Biased(spec, [input, output, bias]) => {
                         drop(own.lock().await);
-                        // SAFETY: as above.
+                        // SAFETY: a call is dropped only once its work has ended.
                         return unsafe { all_reduce_with_bias(own, spec, input, output, bias, stream) }.await;
                     }
                 };
-                let (rank, ranks) = (comm.team.borrow().rank, comm.team.borrow().size());
+                let (rank, ranks) = (comm.model.borrow().rank, comm.model.borrow().size());
                 group.push(position, blocks, operation.checked(rank, ranks)?, stream)?;
             }
         }
         let drivers: Vec<_> = group.keys().map(|position| &*self.comms[position] as &dyn Driver).collect();
-        // SAFETY: as above.
+        // SAFETY: a call is dropped only once its work has ended.
         unsafe { group.run(&drivers) }.await.map(drop)
     }
 
-    /// Waits until the results are in the buffers that the checkers see.
+    /// Waits until the results are in the host buffers that the checker reads.
     pub(super) async fn wait(&mut self) -> Result<()> {
         for comm in &self.comms {
             comm.wait().await;
             comm.check()?;
         }
-        let Some(application) = &self.application else { return Ok(()) };
-        application.download().await?;
+        let Some(gpu_resources) = &self.gpu_resources else { return Ok(()) };
+        gpu_resources.download().await?;
         for comm in &self.comms {
             while comm.launcher.is_relaying() {
                 task::pause().await;
             }
             comm.check()?;
         }
-        application.read_back(self.parts.iter_mut().flat_map(|part| part.task.buffers()));
+        gpu_resources.read_back(self.parts.iter_mut().flat_map(|part| part.task.buffers()));
         Ok(())
     }
 
-    /// Tells the referee that the rank is back in this call.
-    pub(super) fn resume(&self, rank: usize, referee: &Referee) {
-        referee.resume(rank, self.parts.iter().flat_map(|part| part.task.calls()));
+    /// Tells the checker that the rank is waiting for this call again.
+    pub(super) fn resume(&self, rank: usize, checker: &Checker) {
+        checker.resume(rank, self.parts.iter().flat_map(|part| part.task.calls()));
     }
 
     /// Whether the core may still be using the buffers, although the call has failed.
-    pub(super) fn may_go_on(&self) -> bool {
+    pub(super) fn may_use_buffers(&self) -> bool {
         self.comms.iter().any(|comm| !comm.is_idle() || comm.launcher.is_relaying())
     }
 
@@ -118,10 +119,10 @@ impl Call {
         self.registrations.clear();
     }
 
-    /// Checks the buffers, once the work has ended. What is left of the call is its GPU memory.
-    pub(super) fn check(self, referee: &Referee, succeeded: bool) -> Option<Application> {
-        self.parts.into_iter().for_each(|part| part.task.check(referee, succeeded));
-        self.application
+    /// Checks the buffers once the work has ended, and returns the call's GPU resources for the caller to free.
+    pub(super) fn check(self, checker: &Checker, succeeded: bool) -> Option<GpuResources> {
+        self.parts.into_iter().for_each(|part| part.task.check(checker, succeeded));
+        self.gpu_resources
     }
 
     fn position_of(&mut self, comm: &Rc<Comm>) -> usize {

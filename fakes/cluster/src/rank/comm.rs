@@ -1,4 +1,4 @@
-//! A communicator of a simulated process: the engine's [`Driver`], with tasks in the place of threads.
+//! A communicator of a simulated process. It implements the engine's [`Driver`] with tasks instead of threads.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
@@ -10,28 +10,28 @@ use ringlab_base::{Error, Result, task};
 use ringlab_comm::AbortFlag;
 use ringlab_engine::{Driver, Launcher, Member, MemberGuard, Operation, Part};
 
-use crate::check::Team;
+use crate::check::CommModel;
 
 pub(super) struct Comm {
-    /// What the checkers know of the communicator.
-    pub(super) team: RefCell<Team>,
+    /// The checker's model of the communicator.
+    pub(super) model: RefCell<CommModel>,
     pub(super) launcher: Launcher,
     member: RefCell<Option<Member>>,
     abort: AbortFlag,
-    /// The failure of a call that had returned.
+    /// The error of background work that failed after its call had returned.
     error: Arc<OnceLock<Error>>,
-    /// The groups that were left to the background, with their streams. The first stays here while it runs.
+    /// The groups submitted to run in the background, each with its stream. A group stays at the front while it runs.
     submitted: RefCell<VecDeque<Rc<(Vec<Operation<'static>>, usize)>>>,
 }
 
 impl Comm {
-    /// `abort` is the member's flag.
-    pub(super) fn new(member: Member, team: Team, abort: AbortFlag) -> Rc<Self> {
+    /// Wraps a member. `abort` must be the flag with which the member was created.
+    pub(super) fn new(member: Member, model: CommModel, abort: AbortFlag) -> Rc<Self> {
         let error = Arc::<OnceLock<Error>>::default();
         let noted = error.clone();
         let launcher = Launcher::new(&member, Arc::new(move |error| _ = noted.set(error.clone())));
         Rc::new(Self {
-            team: team.into(),
+            model: model.into(),
             launcher,
             member: Some(member).into(),
             abort,
@@ -40,7 +40,7 @@ impl Comm {
         })
     }
 
-    /// What the threads of a real communicator do, until the member has been taken.
+    /// Does the work of a real communicator's background threads, until [`Self::take`] removes the member.
     pub(super) async fn run_background(self: Rc<Self>) {
         zip(self.serve(), self.launch_submitted()).await;
     }
@@ -52,7 +52,7 @@ impl Comm {
         }
     }
 
-    /// Waits for the work in the background, and then for the member.
+    /// Waits for the background work to end, and then locks the member.
     pub(super) async fn lock(&self) -> Result<MemberGuard<'_>> {
         loop {
             match self.try_lock()?.filter(|_| self.is_idle()) {
@@ -63,7 +63,7 @@ impl Comm {
     }
 
     /// Makes any work that is under way fail.
-    pub(super) fn end_work(&self) {
+    pub(super) fn abort_work(&self) {
         if !self.is_idle() || self.launcher.is_relaying() {
             self.abort.raise();
         }
@@ -97,7 +97,7 @@ impl Comm {
                 continue;
             };
             let parts = [Part { driver: self, operations: &group.0, streams: &[group.1] }];
-            // SAFETY: whoever submitted the group vouched for its stream and its buffers.
+            // SAFETY: the caller of `submit` guaranteed that the group's stream and buffers are valid.
             if let Err(error) = unsafe { ringlab_engine::launch(&parts) }.await {
                 self.try_lock().into_iter().flatten().for_each(|mut member| member.fail(error.clone()));
                 self.error.get_or_init(|| error);
@@ -126,7 +126,7 @@ impl Driver for Comm {
         Ok(Some(Box::new(RefMut::filter_map(member, Option::as_mut).map_err(|_| AbortFlag::error())?)))
     }
 
-    /// The background is polled after the caller in any case.
+    /// No wake-up is needed, because the background task is always polled after the caller.
     fn start_relaying(&self) {}
 
     unsafe fn submit(&self, operations: Vec<Operation<'static>>, stream: usize) -> Result<()> {

@@ -1,8 +1,8 @@
-//! The GPU memory and the streams of one call, as an application has them.
+//! The GPU memory and streams that an application would own for one call.
 //!
-//! The inputs reach the GPU on their operation's stream just before the call, and the outputs leave on it just after.
-//! So a call that does not keep to its streams' order gives wrong data. The application's own use of the GPU is neither
-//! counted nor failed.
+//! Inputs are copied to the GPU on their operation's stream just before the call, and outputs are copied back on the
+//! same stream just after it. So a call that ignores stream order gives wrong data. These copies are not counted as
+//! seam calls, and no fault hits them.
 
 use std::collections::BTreeMap;
 
@@ -12,19 +12,19 @@ use ringlab_fake_gpu::{FakeGpu, Kind, Refusal, StreamId, Work};
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_gpu::DeviceAddress;
 
-const ROOM_FOR_THE_CORE: usize = ringlab_gpu::WINDOW_COMMANDS as usize + 100;
+const CORE_COMMANDS_RESERVED: usize = ringlab_gpu::WINDOW_COMMANDS as usize + 100;
 
-pub(super) struct Application {
+pub(super) struct GpuResources {
     gpu: FakeGpu,
     index: usize,
-    /// By their numbers in the scenario.
+    /// The fake GPU's streams, by their numbers in the scenario.
     streams: BTreeMap<u8, u64>,
-    mirrors: Vec<Mirror>,
+    device_buffers: Vec<DeviceBuffer>,
 }
 
-/// A buffer's copy on the GPU, and the pinned memory and the stream through which it goes there and back.
+/// A buffer's copy on the GPU, with the pinned memory and the stream that are used to upload and download it.
 #[derive(Clone, Copy)]
-struct Mirror {
+struct DeviceBuffer {
     device: DeviceAddress,
     pinned: DeviceAddress,
     bytes: usize,
@@ -35,37 +35,37 @@ fn failed(refusal: Refusal) -> Error {
     Error::new(ErrorKind::Device, format_args!("the application's own use of its GPU failed: {refusal:?}"))
 }
 
-impl Application {
-    /// An application on this device of its process.
+impl GpuResources {
+    /// Creates an empty set of resources on `device`, which is an index into the process's visible GPUs.
     pub(super) fn new(os: &FakeOs, device: usize) -> Result<Self> {
         let rocm = FakeRocm::new(os.process(), &*os.os().environment);
         let index = *rocm.visible_gpus().get(device).ok_or_else(|| failed(Refusal::InvalidValue))?;
-        Ok(Self { gpu: rocm.gpu().clone(), index, streams: BTreeMap::new(), mirrors: Vec::new() })
+        Ok(Self { gpu: rocm.gpu().clone(), index, streams: BTreeMap::new(), device_buffers: Vec::new() })
     }
 
-    /// The handle of a stream, which is made if it is new.
+    /// Returns the handle of a stream, and creates the stream on first use.
     pub(super) fn stream_handle(&mut self, number: u8) -> usize {
         FakeRocm::stream_handle(self.stream(number))
     }
 
-    /// Has a stream copy a buffer to the GPU, and gives the copy's address.
+    /// Enqueues a copy of a buffer to the GPU, and returns the device address.
     pub(super) fn upload(&mut self, stream: u8, data: &[u8]) -> Result<*mut u8> {
         let (bytes, stream) = (data.len(), StreamId::Created(self.stream(stream)));
         let device = self.gpu.allocate_to_fill(self.index, bytes, Kind::Device).map_err(failed)?;
         let pinned = self.gpu.allocate_to_fill(self.index, bytes, Kind::Pinned).map_err(failed)?;
-        self.mirrors.push(Mirror { device, pinned, bytes, stream });
+        self.device_buffers.push(DeviceBuffer { device, pinned, bytes, stream });
         self.gpu.poke(pinned, data);
-        // A group may have more buffers than a stream has room for beside a window of the core's.
-        if self.gpu.room_in(stream) < ROOM_FOR_THE_CORE {
+        // A large group's uploads could fill the stream, which must keep room for one window of the core's commands.
+        if self.gpu.room_in(stream) < CORE_COMMANDS_RESERVED {
             self.gpu.settle();
         }
         self.copy(stream, device, pinned, bytes).map(|()| device.as_ptr())
     }
 
-    /// Has the streams copy every buffer back, and waits until they have.
+    /// Copies every buffer back from the GPU, and waits for the copies to finish.
     pub(super) async fn download(&self) -> Result<()> {
-        for &Mirror { device, pinned, bytes, stream } in &self.mirrors {
-            // The stream may be as full as the core leaves it, and this thread must not block.
+        for &DeviceBuffer { device, pinned, bytes, stream } in &self.device_buffers {
+            // The core may have filled the stream, and enqueuing on a full stream would block the simulator's thread.
             while self.gpu.room_in(stream) == 0 {
                 task::pause().await;
             }
@@ -79,10 +79,10 @@ impl Application {
         Ok(())
     }
 
-    /// Fills the buffers, which come in the order of their upload, with what has been downloaded.
+    /// Copies the downloaded data into `buffers`, which must be in the order of their upload.
     pub(super) fn read_back<'a>(&self, buffers: impl Iterator<Item = &'a mut [u8]>) {
-        for (buffer, mirror) in buffers.zip(&self.mirrors) {
-            buffer.copy_from_slice(&self.gpu.peek(mirror.pinned, mirror.bytes));
+        for (buffer, device_buffer) in buffers.zip(&self.device_buffers) {
+            buffer.copy_from_slice(&self.gpu.peek(device_buffer.pinned, device_buffer.bytes));
         }
     }
 
@@ -95,11 +95,14 @@ impl Application {
     }
 }
 
-/// Freeing waits for every stream, so a core that leaves one waiting is caught here, as a misuse.
-impl Drop for Application {
+/// Freeing waits for every stream, so a stream that the core left blocked is reported here as a misuse.
+impl Drop for GpuResources {
     fn drop(&mut self) {
-        for mirror in &self.mirrors {
-            let _ = (self.gpu.free(mirror.device, &[Kind::Device]), self.gpu.free(mirror.pinned, &[Kind::Pinned]));
+        for device_buffer in &self.device_buffers {
+            let _ = (
+                self.gpu.free(device_buffer.device, &[Kind::Device]),
+                self.gpu.free(device_buffer.pinned, &[Kind::Pinned]),
+            );
         }
         self.streams.values().for_each(|&stream| _ = self.gpu.destroy_stream(StreamId::Created(stream)));
     }

@@ -1,4 +1,4 @@
-//! What one rank does: the program of a simulated process.
+//! The program that the simulated process of each rank runs.
 
 mod call;
 mod comm;
@@ -25,8 +25,8 @@ use ringlab_fake_machine::{Process, Status};
 
 use self::call::Call;
 use self::comm::Comm;
-use self::device::Application;
-use crate::check::{Referee, Stream, Team};
+use self::device::GpuResources;
+use crate::check::{Checker, CommModel, Key};
 use crate::{Ending, Scenario, platform};
 
 /// A caller's own code, which each rank runs after the scenario's steps.
@@ -36,43 +36,44 @@ pub(crate) type Program<'a> = dyn for<'m> Fn(&'m mut Member, &'m Process) -> Box
 pub(crate) struct World<'a> {
     scenario: &'a Scenario,
     program: Option<&'a Program<'a>>,
-    pub(crate) referee: Referee,
-    name: Stream,
+    pub(crate) checker: Checker,
+    key: Key,
     members: Rc<[usize]>,
-    /// What a launcher would pass round: rank 0's id, or why there is none.
+    /// Rank 0's unique id, or the reason why it has none. A real launcher would distribute this to all ranks.
     id: OnceCell<Result<UniqueId, String>>,
-    /// What `leak` steps took. It is given back once the ledger has been read.
+    /// The mappings that `leak` steps made. They are freed after the ledger has been checked.
     leaked: RefCell<Vec<Arc<dyn Mapping>>>,
 }
 
 impl<'a> World<'a> {
-    pub(crate) fn new(scenario: &'a Scenario, program: Option<&'a Program<'a>>, referee: Referee, seed: u64) -> Self {
-        let (name, members) = (Stream::default().with(seed as usize), (0..scenario.ranks()).collect());
-        Self { scenario, program, referee, name, members, id: OnceCell::new(), leaked: RefCell::default() }
+    pub(crate) fn new(scenario: &'a Scenario, program: Option<&'a Program<'a>>, checker: Checker, seed: u64) -> Self {
+        let (key, members) = (Key::default().with(seed as usize), (0..scenario.ranks()).collect());
+        Self { scenario, program, checker, key, members, id: OnceCell::new(), leaked: RefCell::default() }
     }
 }
 
-/// The rank goes no further. The referee knows why.
+/// Signals that the rank runs no more steps. The reason is already recorded in the checker.
 struct GaveUp;
 
 pub(crate) struct Rank<'a> {
     world: &'a World<'a>,
     os: FakeOs,
     process: Process,
-    /// The flags of all the rank's communicators.
+    /// The abort flags of all the rank's communicators.
     flags: RefCell<Vec<AbortFlag>>,
     aborting: Cell<bool>,
-    /// The earliest end that a step has planned for the rank.
+    /// The earliest abort, crash or hang that a step has scheduled for the rank.
     planned_end: Cell<Option<(Duration, Ending)>>,
-    /// What the threads of its communicators would do.
+    /// The tasks that stand in for the background threads of the rank's communicators.
     background: RefCell<Vec<BoxFuture<'static, ()>>>,
     world_comm: OnceCell<Rc<Comm>>,
     /// The live communicators that have names, oldest first.
     named: RefCell<Vec<(&'a str, Rc<Comm>)>>,
     /// The calls that have started and have not been checked, oldest first.
     pending: RefCell<Vec<Call>>,
-    /// GPU memory that cannot be freed yet, as freeing would wait for the streams of those calls.
-    unfreed: RefCell<Vec<Application>>,
+    /// GPU memory of finished calls. It cannot be freed yet, because freeing would wait for the streams of the pending
+    /// calls.
+    unfreed: RefCell<Vec<GpuResources>>,
 }
 
 impl<'a> Rank<'a> {
@@ -93,45 +94,45 @@ impl<'a> Rank<'a> {
         }
     }
 
-    pub(crate) async fn live(self) {
+    pub(crate) async fn run(self) {
         let gpu = FakeGpu::new(&self.process);
-        let mut story = pin!(self.start());
+        let mut main_task = pin!(self.start());
         let with_background = poll_fn(|context| {
-            let poll = story.as_mut().poll(context);
+            let poll = main_task.as_mut().poll(context);
             self.background
                 .borrow_mut()
                 .retain_mut(|task| !self.is_running() || task.as_mut().poll(context).is_pending());
             poll
         });
-        let mut life = pin!(gpu.drive(with_background));
+        let mut with_gpu = pin!(gpu.drive(with_background));
         poll_fn(|context| {
             if let Some((_, ending)) = self.planned_end.get().filter(|&(time, _)| time <= self.process.now()) {
                 self.end(ending);
             }
-            let poll = if self.is_running() { life.as_mut().poll(context) } else { Poll::Pending };
+            let poll = if self.is_running() { with_gpu.as_mut().poll(context) } else { Poll::Pending };
             self.planned_end.get().inspect(|&(time, _)| self.process.set_alarm(time));
             if !self.is_running() || self.aborting.get() {
                 self.publish(|| Err("rank 0 was gone before it made the unique id".to_owned()));
             }
-            // A process that is stopped keeps what it holds, until the executor deals with it.
+            // A stopped process stays pending, so that it keeps its resources until the executor retires it.
             if self.is_running() { poll } else { Poll::Pending }
         })
         .await;
-        self.world.referee.finished(self.process.rank(), self.planned_end.get().map(|(time, _)| time));
+        self.world.checker.finished(self.process.rank(), self.planned_end.get().map(|(time, _)| time));
     }
 
     async fn start(&self) {
-        let team = Team::new(self.world.name, self.world.members.clone(), self.process.rank());
-        if self.follow(None, &self.world.scenario.before_init).await.is_err() {
+        let model = CommModel::new(self.world.key, self.world.members.clone(), self.process.rank());
+        if self.run_steps(None, &self.world.scenario.before_init).await.is_err() {
             return;
         }
         let platform = platform::assemble(self.world.scenario, &self.os);
-        let (id, root) = match (team.rank == 0).then(|| polled::unique_id(&platform)).transpose() {
+        let (id, root) = match (model.rank == 0).then(|| polled::unique_id(&platform)).transpose() {
             Ok(made) => made.unzip(),
             Err(error) => {
                 self.halt_if_stopped().await;
                 self.publish(|| Err(format!("rank 0 could not make the unique id: {}", error.cause())));
-                return self.world.referee.complain(0, error.on_rank(0));
+                return self.world.checker.record_error(0, error.on_rank(0));
             }
         };
         id.into_iter().for_each(|id| self.publish(|| Ok(id)));
@@ -142,10 +143,10 @@ impl<'a> Rank<'a> {
         };
         let work = async {
             let abort = self.new_flag();
-            let Ok(member) = self.attempt("init", self.init(&platform, abort.clone())).await else { return };
-            let comm = self.world_comm.get_or_init(|| self.adopt(member, team, abort));
-            let _ = self.use_up(comm, &self.world.scenario.steps, self.world.program).await;
-            self.pending.take().into_iter().for_each(|call| drop(call.check(&self.world.referee, false)));
+            let Ok(member) = self.call_core("init", self.init(&platform, abort.clone())).await else { return };
+            let comm = self.world_comm.get_or_init(|| self.start_comm(member, model, abort));
+            let _ = self.run_and_destroy(comm, &self.world.scenario.steps, self.world.program).await;
+            self.pending.take().into_iter().for_each(|call| drop(call.check(&self.world.checker, false)));
         };
         zip(serve, work).await;
     }
@@ -167,27 +168,27 @@ impl<'a> Rank<'a> {
         Member::init(platform, id, rank, self.world.members.len(), abort).await
     }
 
-    /// Makes a communicator of a new member, and starts its background.
-    fn adopt(&self, member: Member, team: Team, abort: AbortFlag) -> Rc<Comm> {
-        let comm = Comm::new(member, team, abort);
+    /// Wraps a new member in a communicator, and starts the communicator's background task.
+    fn start_comm(&self, member: Member, model: CommModel, abort: AbortFlag) -> Rc<Comm> {
+        let comm = Comm::new(member, model, abort);
         self.background.borrow_mut().push(Box::pin(comm.clone().run_background()));
         comm
     }
 
-    /// Makes a call of the core, and tells the referee if it fails.
-    async fn attempt<T>(&self, activity: &'static str, call: impl Future<Output = Result<T>>) -> Result<T, GaveUp> {
-        let attempt = async {
+    /// Runs a call to the core as one activity, and reports any error to the checker.
+    async fn call_core<T>(&self, activity: &'static str, call: impl Future<Output = Result<T>>) -> Result<T, GaveUp> {
+        let call_core = async {
             let result = call.await;
             self.halt_if_stopped().await;
-            result.map_err(|error| self.world.referee.complain(self.process.rank(), error)).map_err(|()| GaveUp)
+            result.map_err(|error| self.world.checker.record_error(self.process.rank(), error)).map_err(|()| GaveUp)
         };
-        self.spend(activity, attempt).await
+        self.track_activity(activity, call_core).await
     }
 
-    async fn spend<T>(&self, activity: &'static str, work: impl Future<Output = T>) -> T {
-        self.world.referee.begin(self.process.rank(), activity);
+    async fn track_activity<T>(&self, activity: &'static str, work: impl Future<Output = T>) -> T {
+        self.world.checker.begin(self.process.rank(), activity);
         let value = work.await;
-        self.world.referee.end(self.process.rank());
+        self.world.checker.end(self.process.rank());
         value
     }
 
@@ -198,7 +199,7 @@ impl<'a> Rank<'a> {
             Ending::Hang => self.process.stop(Status::Hung),
             Ending::Abort => {
                 self.aborting.set(true);
-                self.world.referee.aborted(self.process.rank());
+                self.world.checker.aborted(self.process.rank());
                 self.flags.borrow().iter().for_each(AbortFlag::raise);
             }
         }
@@ -217,7 +218,8 @@ impl<'a> Rank<'a> {
         self.process.status() == Status::Running
     }
 
-    /// A fault cannot stop a process in the middle of a poll, but the process must not act on what follows.
+    /// Never returns if the process has crashed or hung. A fault cannot stop a process in the middle of a poll, so this
+    /// keeps the process from acting on later results.
     async fn halt_if_stopped(&self) {
         if !self.is_running() {
             pending::<()>().await;

@@ -34,12 +34,12 @@ impl BuiltIn {
     /// Every built-in scenario.
     pub const ALL: [Self; 5] = [Self::Collectives, Self::Abort, Self::Split, Self::Mismatch, Self::Random];
 
-    /// Its name on the command line.
+    /// The scenario's name on the command line.
     pub fn name(self) -> &'static str {
         ["collectives", "abort", "split", "mismatch", "random"][self as usize]
     }
 
-    /// One line on what it does.
+    /// A one-line description of the scenario.
     pub fn summary(self) -> &'static str {
         match self {
             Self::Collectives => "init, every collective or the one given, destroy",
@@ -64,12 +64,12 @@ impl BuiltIn {
             return Err(Invalid::new("it takes at least 2 ranks to disagree"));
         }
         scenario.steps = steps(options, scenario.ranks(), &mut Rng::with_seed(seed));
-        options.admit(&scenario)?;
+        options.check_memory_limits(&scenario)?;
         Ok(scenario)
     }
 }
 
-/// A sum of whole random integers, in which any flipped bit shows.
+/// A collective on fully random integers, with sum as its reduction, so that any flipped bit shows in the result.
 fn plain(collective: Collective, options: &Options) -> Transfer {
     let bytes = options.bytes.unwrap_or(BYTES_DEFAULT);
     Transfer::collective(collective).bytes(bytes).of(if bytes.is_multiple_of(4) { DataType::I32 } else { DataType::U8 })
@@ -93,13 +93,13 @@ fn collectives(options: &Options, ranks: usize, random: &mut Rng) -> Vec<Step> {
 }
 
 fn abort(options: &Options, ranks: usize, random: &mut Rng) -> Vec<Step> {
-    let (quitter, after) = (random.usize(..ranks), Duration::from_micros(random.u64(1..200)));
+    let (aborting_rank, after) = (random.usize(..ranks), Duration::from_micros(random.u64(1..200)));
     vec![
         Step::new(chosen(options)),
-        Step::new(Action::End(Ending::Abort, Some(after))).on(quitter),
+        Step::new(Action::End(Ending::Abort, Some(after))).on(aborting_rank),
         Step::new(chosen(options)).times(3),
-        // In case those were over in less time.
-        Step::new(Action::End(Ending::Abort, None)).on(quitter),
+        // This step aborts the rank if the collectives finished before the delayed abort was due.
+        Step::new(Action::End(Ending::Abort, None)).on(aborting_rank),
     ]
 }
 
@@ -112,7 +112,7 @@ fn split(options: &Options, ranks: usize, _: &mut Rng) -> Vec<Step> {
     steps
 }
 
-/// The odd rank's count is slightly short, or so much shorter that it would pick another algorithm.
+/// One rank passes another count: slightly smaller, or so much smaller that the rank would pick another algorithm.
 fn mismatch(options: &Options, ranks: usize, random: &mut Rng) -> Vec<Step> {
     let (usual, odd) = (chosen(options), random.usize(..ranks));
     let count = usual.count_on(ranks);

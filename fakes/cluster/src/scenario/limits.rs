@@ -1,4 +1,4 @@
-//! Whether a scenario makes sense on its cluster, and what it asks of a rank.
+//! Checks that a scenario is valid on its cluster, and computes what it requires of a rank.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,18 +12,18 @@ use super::{Action, Kind, Op, Peer, Scenario, Step, Transfer};
 pub const NODES_MAX: usize = 8192;
 /// The most ranks in a scenario.
 pub const RANKS_MAX: usize = 65_536;
-/// The largest buffer of a rank.
+/// The largest buffer that a rank may have, in bytes.
 pub const BYTES_MAX: u64 = 1 << 40;
 /// The most steps that a rank takes, with repeats and the members of groups counted.
 const STEPS_MAX: u64 = 1_000_000;
-/// The most faults. Each is consulted on every seam call.
+/// The most faults in a scenario. Every seam call is compared with each fault.
 const FAULTS_MAX: usize = 1000;
-/// The most splits as they are written, and the deepest nesting of them. Checking each takes a pass over the ranks.
+/// The most splits that a scenario may list, and their deepest nesting. Checking a split takes a pass over the ranks.
 const SPLITS_MAX: usize = 1000;
 const SPLIT_DEPTH_MAX: usize = 6;
 const TIME_MAX: Span = Span(std::time::Duration::from_secs(86_400));
 
-/// Where a step stands.
+/// The kind of list that a step is in.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     BeforeInit,
@@ -31,29 +31,29 @@ enum Place {
     Group,
 }
 
-/// The sizes that each named communicator has on one rank or another.
-pub(super) type Names<'a> = BTreeMap<&'a str, BTreeSet<usize>>;
+/// For each communicator name, the sizes that the communicator has on different ranks.
+pub(super) type NamedCommSizes<'a> = BTreeMap<&'a str, BTreeSet<usize>>;
 
-/// What some steps ask of one rank, at most.
+/// An upper bound on what a list of steps requires of one rank.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Demand {
+pub(crate) struct Requirements {
     steps: u64,
-    /// The buffers of the largest call.
+    /// The size of the buffers of the largest call.
     pub(crate) buffer_bytes: u64,
-    /// The buffers of all calls, which bounds how far the slots of its connections are ever touched.
+    /// The total size of the buffers of all calls. It bounds how much of the connections' slots is ever touched.
     pub(super) moved_bytes: u64,
     pub(super) peers: u64,
-    /// How many named communicators there are, beside the one of all ranks.
+    /// How many named communicators there are, not counting the world communicator.
     pub(super) named_comms: u64,
 }
 
 impl Scenario {
     /// Refuses a scenario that is past a limit, or that names a rank which its cluster lacks.
     pub fn check(&self) -> Result<(), Invalid> {
-        self.demand().map(drop)
+        self.requirements().map(drop)
     }
 
-    pub(crate) fn demand(&self) -> Result<Demand, Invalid> {
+    pub(crate) fn requirements(&self) -> Result<Requirements, Invalid> {
         self.check_cluster()?;
         let (ranks, faults) = (self.ranks(), || self.faults.iter().chain(&self.optional_faults));
         require(faults().count() <= FAULTS_MAX, || format!("too many faults: the limit is {FAULTS_MAX}"))?;
@@ -63,8 +63,8 @@ impl Scenario {
         }
         let splits = count_splits(&self.steps, 0)?;
         require(splits <= SPLITS_MAX, || format!("{splits} splits are too many: the limit is {SPLITS_MAX}"))?;
-        demand_of(&self.before_init, ranks, Place::BeforeInit, Names::new())?;
-        demand_of(&self.steps, ranks, Place::Communicator, Names::new())
+        requirements_of(&self.before_init, ranks, Place::BeforeInit, NamedCommSizes::new())?;
+        requirements_of(&self.steps, ranks, Place::Communicator, NamedCommSizes::new())
     }
 
     pub(super) fn check_cluster(&self) -> Result<(), Invalid> {
@@ -93,17 +93,22 @@ fn count_splits(steps: &[Step], depth: usize) -> Result<usize, Invalid> {
     steps.iter().map(count).sum()
 }
 
-fn demand_of<'a>(steps: &'a [Step], ranks: usize, place: Place, mut names: Names<'a>) -> Result<Demand, Invalid> {
-    // The buffers of calls that do not block are all there at once, with those of the calls after them.
+fn requirements_of<'a>(
+    steps: &'a [Step],
+    ranks: usize,
+    place: Place,
+    mut names: NamedCommSizes<'a>,
+) -> Result<Requirements, Invalid> {
+    // The buffers of non-blocking calls all exist at once, together with the buffers of later calls.
     let holds_buffers = steps.iter().any(|step| !step.blocking);
-    steps.iter().try_fold(Demand::default(), |total, step| {
-        let add = |one: Demand| {
+    steps.iter().try_fold(Requirements::default(), |total, step| {
+        let add = |one: Requirements| {
             let more = |sum: u64, each: u64| sum.saturating_add(each.saturating_mul(step.repeat));
             let together =
                 |sum, each| if place == Place::Group || holds_buffers { more(sum, each) } else { sum.max(each) };
             let steps = more(total.steps, one.steps + 1);
             require(steps <= STEPS_MAX, || format!("too many steps, with repeats counted: the limit is {STEPS_MAX}"))?;
-            Ok(Demand {
+            Ok(Requirements {
                 steps,
                 buffer_bytes: together(total.buffer_bytes, one.buffer_bytes),
                 moved_bytes: more(total.moved_bytes, one.moved_bytes),
@@ -111,7 +116,7 @@ fn demand_of<'a>(steps: &'a [Step], ranks: usize, place: Place, mut names: Names
                 named_comms: total.named_comms + one.named_comms,
             })
         };
-        demand_on_comm(step, ranks, place, &mut names).and_then(add).map_err(|invalid| {
+        requirements_on_comm(step, ranks, place, &mut names).and_then(add).map_err(|invalid| {
             match (invalid.line(), step.line) {
                 (None, Some(line)) => invalid.at_line(line),
                 _ => invalid,
@@ -120,31 +125,46 @@ fn demand_of<'a>(steps: &'a [Step], ranks: usize, place: Place, mut names: Names
     })
 }
 
-/// The demand of a step on the communicator that it names, if any. A name that the step gives is added to `names`.
-fn demand_on_comm<'a>(step: &'a Step, ranks: usize, place: Place, names: &mut Names<'a>) -> Result<Demand, Invalid> {
+/// Computes a step's requirements on the communicator that it names, if any. If the step creates a named communicator,
+/// the name is added to `names`.
+fn requirements_on_comm<'a>(
+    step: &'a Step,
+    ranks: usize,
+    place: Place,
+    names: &mut NamedCommSizes<'a>,
+) -> Result<Requirements, Invalid> {
     let sizes = match &step.comm {
         Some(name) => {
             names.get(name.as_str()).cloned().ok_or_else(|| unknown("communicator", name, names.keys().copied()))?
         }
         None => BTreeSet::from([ranks]),
     };
-    let mut demand = on_each(&sizes, |size| step_demand(step, size, place, names))?;
+    let mut requirements = on_each(&sizes, |size| step_requirements(step, size, place, names))?;
     if let Some((_, Some(name), _)) = step.children(0) {
         let sizes = sizes.iter().filter_map(|&size| step.children(size)).flat_map(|(.., sizes)| sizes).collect();
         let is_new = names.insert(name, sizes).is_none() && step.repeat == 1;
         require(is_new, || format!("the name {} is given to more than one communicator", quoted(name)))?;
-        demand.named_comms += 1;
+        requirements.named_comms += 1;
     }
-    Ok(demand)
+    Ok(requirements)
 }
 
-/// Steps must make sense on the smallest of some communicators, and cost most on the largest.
-fn on_each(sizes: &BTreeSet<usize>, demand: impl Fn(usize) -> Result<Demand, Invalid>) -> Result<Demand, Invalid> {
+/// Validates steps on the smallest and the largest of `sizes`, and returns the requirements on the largest, where they
+/// are highest.
+fn on_each(
+    sizes: &BTreeSet<usize>,
+    requirements: impl Fn(usize) -> Result<Requirements, Invalid>,
+) -> Result<Requirements, Invalid> {
     let ends: BTreeSet<_> = sizes.first().into_iter().chain(sizes.last()).collect();
-    ends.into_iter().try_fold(Demand::default(), |_, &size| demand(size))
+    ends.into_iter().try_fold(Requirements::default(), |_, &size| requirements(size))
 }
 
-fn step_demand<'a>(step: &'a Step, ranks: usize, place: Place, names: &Names<'a>) -> Result<Demand, Invalid> {
+fn step_requirements<'a>(
+    step: &'a Step,
+    ranks: usize,
+    place: Place,
+    names: &NamedCommSizes<'a>,
+) -> Result<Requirements, Invalid> {
     exists(step.ranks.highest(), ranks)?;
     require(step.repeat > 0, || "`repeat` is at least 1".to_owned())?;
     require(step.blocking || place != Place::Group, || "`blocking` belongs to the group, not to its steps".to_owned())?;
@@ -152,12 +172,12 @@ fn step_demand<'a>(step: &'a Step, ranks: usize, place: Place, names: &Names<'a>
         (Action::Transfer(transfer), _) if transfer.bias && (place == Place::Group || !step.blocking) => {
             Err(Invalid::new("a call with a `bias` blocks, and is in no group"))
         }
-        (Action::Transfer(transfer), Place::Communicator | Place::Group) => transfer_demand(transfer, ranks),
+        (Action::Transfer(transfer), Place::Communicator | Place::Group) => transfer_requirements(transfer, ranks),
         (_, Place::Group) => Err(Invalid::new("a group holds only collectives, sends, receives and barriers")),
-        (Action::Group(steps), Place::Communicator) => demand_of(steps, ranks, Place::Group, names.clone()),
+        (Action::Group(steps), Place::Communicator) => requirements_of(steps, ranks, Place::Group, names.clone()),
         (Action::Split(split), Place::Communicator) if split.colors == 0 => Err(Invalid::new("`colors` is at least 1")),
         (_, Place::Communicator) if let Some((steps, _, sizes)) = step.children(ranks) => {
-            on_each(&sizes, |size| demand_of(steps, size, Place::Communicator, names.clone()))
+            on_each(&sizes, |size| requirements_of(steps, size, Place::Communicator, names.clone()))
         }
         (
             Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Wait,
@@ -167,11 +187,11 @@ fn step_demand<'a>(step: &'a Step, ranks: usize, place: Place, names: &Names<'a>
         (Action::Idle(time) | Action::End(_, Some(time)), _) if *time > TIME_MAX.0 => {
             Err(Invalid::new(format_args!("{} is too long: the limit is {TIME_MAX}", Span(*time))))
         }
-        _ => Ok(Demand::default()),
+        _ => Ok(Requirements::default()),
     }
 }
 
-fn transfer_demand(transfer: &Transfer, ranks: usize) -> Result<Demand, Invalid> {
+fn transfer_requirements(transfer: &Transfer, ranks: usize) -> Result<Requirements, Invalid> {
     if let Peer::Rank(peer) = transfer.peer {
         exists(peer, ranks)?;
     }
@@ -191,10 +211,10 @@ fn transfer_demand(transfer: &Transfer, ranks: usize) -> Result<Demand, Invalid>
     })?;
     let everyone = matches!(kind, Kind::AllToAllV | Kind::Collective(Collective::AllToAll));
     let buffer_bytes = 2 * bytes * (1 + passes + u64::from(transfer.bias));
-    Ok(Demand {
+    Ok(Requirements {
         buffer_bytes,
         moved_bytes: buffer_bytes,
         peers: if everyone { ranks as u64 } else { 1 },
-        ..Demand::default()
+        ..Requirements::default()
     })
 }

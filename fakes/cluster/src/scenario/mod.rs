@@ -1,7 +1,6 @@
 //! Scenarios: a cluster, its settings and faults, and what its ranks do.
 
 mod built_in;
-mod idle;
 mod limits;
 mod memory;
 mod notation;
@@ -10,6 +9,7 @@ mod read;
 mod source;
 mod step;
 mod transfer;
+mod unused;
 mod write;
 
 use std::collections::BTreeMap;
@@ -17,7 +17,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use built_in::BuiltIn;
-pub use idle::meant_variable;
 pub use limits::{BYTES_MAX, NODES_MAX, RANKS_MAX};
 pub use notation::{Peer, Ranks};
 use ringlab_fake_machine::{Fault, Machine};
@@ -25,6 +24,7 @@ use ringlab_input::{Invalid, pick};
 pub use source::{Options, Source};
 pub use step::{Action, Ending, Shrink, Split, Step};
 pub use transfer::{Amount, Kind, Op, Transfer};
+pub use unused::meant_variable;
 
 /// The version of the scenario file that this build reads and writes.
 const VERSION: u32 = 1;
@@ -42,7 +42,7 @@ pub enum Network {
 }
 
 impl Network {
-    /// The word for it in a scenario file.
+    /// The network's name in a scenario file.
     pub fn name(self) -> &'static str {
         ["plugin", "socket"][self as usize]
     }
@@ -65,17 +65,17 @@ pub enum Device {
     Host,
     /// In the memory of each rank's GPU. Calls go on a stream.
     Gpu,
-    /// There, and registered for the length of each call.
+    /// In GPU memory that is registered for the duration of each call.
     Registered,
-    /// There, and registered as they would be for a graph.
+    /// In GPU memory that is registered as it would be for a graph.
     Graph,
 }
 
 impl Device {
-    /// Every place.
+    /// Every variant.
     pub const ALL: [Self; 4] = [Self::Host, Self::Gpu, Self::Registered, Self::Graph];
 
-    /// The word for it in a scenario file.
+    /// The variant's name in a scenario file.
     pub fn name(self) -> &'static str {
         ["host", "gpu", "gpu-registered", "gpu-graph"][self as usize]
     }
@@ -89,8 +89,8 @@ impl FromStr for Device {
     }
 }
 
-/// One rank for each GPU of some equal nodes. Each inits, follows the steps, meets the others at a barrier and destroys
-/// its communicator. After an error it aborts instead.
+/// A cluster of equal nodes with one rank per GPU, and the steps that the ranks run. Each rank initialises its
+/// communicator, runs the steps, passes a barrier and destroys the communicator. After an error it aborts instead.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Scenario {
@@ -98,7 +98,7 @@ pub struct Scenario {
     pub machine: Arc<Machine>,
     /// How many nodes there are.
     pub nodes: usize,
-    /// What carries data between them.
+    /// What carries data between the nodes.
     pub network: Network,
     /// Where the buffers lie.
     pub device: Device,
@@ -106,13 +106,13 @@ pub struct Scenario {
     pub environment: BTreeMap<String, String>,
     /// Faults that must fire.
     pub faults: Vec<Fault>,
-    /// Faults that may never get their turn, as when another ends the run first.
+    /// Faults that need not fire, for example because another fault ends the run first.
     pub optional_faults: Vec<Fault>,
-    /// Texts that some rank must log in a run without faults, to prove that it took the paths that it is meant for.
+    /// Texts that some rank must log in a run without faults. They prove that the run took the intended code paths.
     pub must_log: Vec<String>,
     /// What ranks do before they have a communicator: idle, end, leak or set variables.
     pub before_init: Vec<Step>,
-    /// What ranks do with it.
+    /// What ranks do once they have a communicator.
     pub steps: Vec<Step>,
 }
 

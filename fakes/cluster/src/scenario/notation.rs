@@ -6,7 +6,8 @@ use std::str::FromStr;
 use ringlab_input::{Invalid, quoted, yaml};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
-/// Some ranks: `all`, `3`, `0-7`, `8-` (to the last), or several of those with commas or in a list.
+/// A set of ranks, written as `all`, `3`, `0-7` or `8-` (to the last rank), or as several of those with commas or in a
+/// list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ranks(Vec<(usize, Option<usize>)>);
 
@@ -16,12 +17,12 @@ impl Ranks {
         Self(rank.checked_sub(1).map(|before| (0, Some(before))).into_iter().chain([(rank + 1, None)]).collect())
     }
 
-    /// Whether the rank is one of them.
+    /// Whether `rank` is in the set.
     pub fn contains(&self, rank: usize) -> bool {
         self.0.iter().any(|&(first, last)| (first..=last.unwrap_or(usize::MAX)).contains(&rank))
     }
 
-    /// `rank 3` or `ranks 0-2,4`.
+    /// Formats ranks for a message, as in `rank 3` or `ranks 0-2,4`.
     pub fn phrase(ranks: impl IntoIterator<Item = usize>) -> String {
         let list = Self::from_iter(ranks).to_string();
         format!("rank{} {list}", if list.contains([',', '-']) { "s" } else { "" })
@@ -46,7 +47,7 @@ impl From<usize> for Ranks {
     }
 }
 
-/// Neighbours in the order given become ranges.
+/// Consecutive ranks are merged into ranges, in the order given.
 impl FromIterator<usize> for Ranks {
     fn from_iter<I: IntoIterator<Item = usize>>(ranks: I) -> Self {
         let mut ranges: Vec<(usize, Option<usize>)> = Vec::new();
@@ -132,11 +133,11 @@ impl<'de> Visitor<'de> for RanksVisitor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Peer {
-    /// This rank.
+    /// The rank with this number.
     Rank(usize),
-    /// So many hundredths of the way from the first rank to the last.
+    /// The rank at this percentage of the way from the first rank to the last.
     Share(u8),
-    /// So many ranks after the one that asks.
+    /// The rank at this offset from the calling rank, wrapping round the communicator.
     Offset(i32),
 }
 

@@ -1,4 +1,4 @@
-//! The scenario in which the seed picks everything.
+//! Generates the `random` scenario, in which the seed picks everything.
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
@@ -15,45 +15,49 @@ use super::{Action, Device, Ending, Kind, Network, Op, Options, Peer, Ranks, Sce
 use crate::{Report, Simulation, calls};
 
 const BYTES_MAX: u64 = 512 << 10;
-/// No call is larger than so many of the FIFO's buffers. More would only wrap round again.
+/// No call is larger than this many FIFO buffers. A larger call would only wrap round the FIFO more often.
 const WRAPS_MAX: u64 = 16;
 const SPLIT_DEPTH_MAX: usize = 2;
 
 pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid> {
-    // The lab draws from the seed itself, and the two streams must not be the same.
-    let mut draw =
-        Draw { random: Rng::with_seed(!seed), collective: options.collective, bytes_max: 0, named: Vec::new() };
-    let mut scenario = options.apply(draw.cluster(options.device))?;
+    // The lab's generator uses the seed as it is, so this generator inverts the seed to get different numbers.
+    let mut generator =
+        Generator { random: Rng::with_seed(!seed), collective: options.collective, bytes_max: 0, named: Vec::new() };
+    let mut scenario = options.apply(generator.cluster(options.device))?;
     let buffer_bytes = scenario.environment.get("NCCL_BUFFSIZE").and_then(|text| text.parse::<u64>().ok());
     let bytes_max = buffer_bytes.map_or(BYTES_MAX, |bytes| BYTES_MAX.min(bytes.saturating_mul(WRAPS_MAX)));
-    draw.bytes_max = options.bytes.unwrap_or(bytes_max);
-    scenario.steps = draw.steps(0, scenario.ranks());
-    if draw.one_in(4) {
-        scenario.before_init.push(Step::new(Action::Idle(draw.time())).on(draw.random.usize(..scenario.ranks())));
+    generator.bytes_max = options.bytes.unwrap_or(bytes_max);
+    scenario.steps = generator.steps(0, scenario.ranks());
+    if generator.one_in(4) {
+        scenario
+            .before_init
+            .push(Step::new(Action::Idle(generator.time())).on(generator.random.usize(..scenario.ranks())));
     }
-    // A fault that the user gave is the trouble of this run, and other trouble could keep it from firing.
-    let trouble = if options.faults.is_empty() { draw.random.u8(..10) } else { 0 };
-    match trouble {
-        4 if scenario.ranks() > 1 && draw.one_in(4) => draw.recovery(&mut scenario),
-        4 if scenario.ranks() > 1 => draw.ending(&mut scenario),
-        5 if scenario.ranks() > 1 => draw.mismatch(&mut scenario),
+    // If the user gave a fault, no other disturbance is added, because it could keep that fault from firing.
+    let disturbance = if options.faults.is_empty() { generator.random.u8(..10) } else { 0 };
+    match disturbance {
+        4 if scenario.ranks() > 1 && generator.one_in(4) => generator.recovery(&mut scenario),
+        4 if scenario.ranks() > 1 => generator.ending(&mut scenario),
+        5 if scenario.ranks() > 1 => generator.mismatch(&mut scenario),
         _ => {}
     }
-    options.admit(&scenario)?;
-    if trouble > 5 {
-        // A rehearsal tells which uses of which calls there are. If it fails, that is the case to report.
-        let rehearsal = Simulation::new(&scenario, seed).run()?;
-        let count = if rehearsal.outcome.is_ok() { 1 + usize::from(draw.one_in(4)) } else { 0 };
-        // Some rank must be left to check.
+    options.check_memory_limits(&scenario)?;
+    if disturbance > 5 {
+        // A dry run shows how often each seam call is made. If the dry run fails, no fault is added, so that its
+        // failure is the one reported.
+        let dry_run = Simulation::new(&scenario, seed).run()?;
+        let count = if dry_run.outcome.is_ok() { 1 + usize::from(generator.one_in(4)) } else { 0 };
+        // At least one rank must survive to be checked.
         let mut spare_ranks = 1..scenario.ranks();
         let leaves_one =
             |fault: &Fault| !matches!(fault.effect, Effect::Crash | Effect::Hang) || spare_ranks.next().is_some();
-        scenario.optional_faults = (0..count).map(|_| draw.fault(&rehearsal)).filter(leaves_one).collect();
+        scenario.optional_faults = (0..count).map(|_| generator.fault(&dry_run)).filter(leaves_one).collect();
     }
     Ok(scenario)
 }
 
-/// A variable, the odds against setting it, and its values. Together they reach every path of GPU buffers.
+/// Each entry has a variable, an `n` such that one run in `n` sets it, and its values. Together the entries reach every
+/// code path for GPU buffers.
 const GPU_SETTINGS: [(&str, u8, &[&str]); 15] = [
     ("RINGLAB_GPU_MODE", 6, &["staged"]),
     ("RINGLAB_GPU_HOST_BYTES", 2, &["0", "4096", "262144"]),
@@ -72,9 +76,10 @@ const GPU_SETTINGS: [(&str, u8, &[&str]); 15] = [
     ("NCCL_P2P_NET_CHUNKSIZE", 4, &["2048", "131072"]),
 ];
 
-/// Each preset that has a GPU, the default first, with 1, 2 and up to 8 of them. Runs share each machine's files.
+/// The machines to choose from: each preset that has a GPU, the default first, cut down to each size from 1 to 8 GPUs.
+/// They are cached so that runs share each machine's file tree.
 ///
-/// After them comes the default again, with plugins that make other choices.
+/// The list ends with variants of the default machine whose net plugins behave differently.
 fn machines() -> &'static [Vec<Arc<Machine>>] {
     static MACHINES: LazyLock<Vec<Vec<Arc<Machine>>>> = LazyLock::new(|| {
         let presets = Machine::preset_names().map(|name| Machine::load(name).expect("a preset loads by its name"));
@@ -94,15 +99,15 @@ fn machines() -> &'static [Vec<Arc<Machine>>] {
     &MACHINES
 }
 
-struct Draw {
+struct Generator {
     random: Rng,
     collective: Option<Collective>,
     bytes_max: u64,
-    /// The names of the communicators that live beside the one of all ranks.
+    /// The names of the live communicators other than the world communicator.
     named: Vec<String>,
 }
 
-impl Draw {
+impl Generator {
     fn one_in(&mut self, odds: u8) -> bool {
         self.random.u8(..odds) == 0
     }
@@ -111,7 +116,7 @@ impl Draw {
         choices[self.random.usize(..choices.len())].clone()
     }
 
-    /// Every order of magnitude is as likely as any other.
+    /// Picks a number from `range`, with every order of magnitude equally likely.
     fn spread(&mut self, range: RangeInclusive<u64>) -> u64 {
         let bits = |value: u64| value.max(1).ilog2();
         let low = 1_u64 << self.random.u32(bits(*range.start())..=bits(*range.end()));
@@ -151,7 +156,7 @@ impl Draw {
         scenario
     }
 
-    /// `ranks` is a size that the largest of the communicators has at least.
+    /// Generates steps for communicators of which the largest has at least `ranks` ranks.
     fn steps(&mut self, depth: usize, ranks: usize) -> Vec<Step> {
         (0..self.random.usize(1..=6 >> depth)).map(|_| self.step(depth, ranks)).collect()
     }
@@ -185,7 +190,7 @@ impl Draw {
         Step { comm: self.named.get(index).cloned(), ..step }
     }
 
-    /// A split or a shrink. One of the communicator of all ranks may live on.
+    /// Generates a split or a shrink. A child of the world communicator may get a name, and then outlives the step.
     fn new_communicators(&mut self, depth: usize, ranks: usize) -> Step {
         let is_shrink = self.one_in(3);
         let (colors, reverse) = (if is_shrink { 1 } else { self.random.usize(1..=3) }, self.one_in(2));
@@ -200,7 +205,7 @@ impl Draw {
         step.on(takers)
     }
 
-    /// A collective whose buffers a send or a receive of its group uses too.
+    /// Generates a collective whose buffers are also used by a send or a receive in the same group.
     fn dependent_collective(&mut self, depth: usize) -> Transfer {
         let transfer = self.collective();
         if !matches!(transfer.kind, Kind::Collective(_)) {
@@ -211,7 +216,8 @@ impl Draw {
         Transfer { receive_input, send_output, via_world, ..transfer }
     }
 
-    /// Collectives, with sends and receives anywhere among them. No order within a group may deadlock.
+    /// Generates a group of collectives, with sends and receives anywhere among them. No order within a group may
+    /// deadlock.
     fn group(&mut self) -> Vec<Step> {
         let mut steps: Vec<Step> = (0..self.random.u8(..3)).map(|_| self.collective().into()).collect();
         let pairs = if self.collective.is_some() { 0 } else { self.random.u8(1..=3) };
@@ -221,7 +227,7 @@ impl Draw {
             halves[0].push(send.peer(Peer::Offset(offset)));
             halves[1].push(Transfer { kind: Kind::Recv, ..send }.peer(Peer::Offset(-offset)));
         }
-        // Sends keep their order, and so do receives, as that is what matches those of one pair of ranks.
+        // Sends keep their order, and so do receives, because order is what matches them between a pair of ranks.
         for half in halves {
             let mut position = 0;
             for transfer in half {
@@ -276,11 +282,11 @@ impl Draw {
         } else {
             self.insert(scenario, [step])
         }
-        // In case the steps are over in less time.
+        // This step ends the rank if the other steps finish before the delayed ending is due.
         scenario.steps.extend(after.map(|_| Step::new(Action::End(ending, None)).on(rank)));
     }
 
-    /// One rank ends, and the others go on without it.
+    /// Adds steps in which one rank ends, and the others shrink the communicator and continue.
     fn recovery(&mut self, scenario: &mut Scenario) {
         let (ranks, ending) = (scenario.ranks(), self.pick(&[Ending::Abort, Ending::Crash, Ending::Hang]));
         let (lost, barrier) = (self.random.usize(..ranks), Step::new(Transfer::new(Kind::Barrier)));
@@ -305,9 +311,9 @@ impl Draw {
         self.insert(scenario, [Step::new(other).on(odd), Step::new(usual).on(Ranks::except(odd))]);
     }
 
-    fn fault(&mut self, rehearsal: &Report) -> Fault {
-        let rank = self.random.usize(..rehearsal.ranks);
-        let uses = |call: &ringlab_fake_machine::Call| Some((*call, *rehearsal.calls[rank].get(call.name())?));
+    fn fault(&mut self, dry_run: &Report) -> Fault {
+        let rank = self.random.usize(..dry_run.ranks);
+        let uses = |call: &ringlab_fake_machine::Call| Some((*call, *dry_run.calls[rank].get(call.name())?));
         let (call, uses) = self.pick(&calls().iter().filter_map(uses).collect::<Vec<_>>());
         let nth = self.random.u64(1..=uses);
         let transient = call.statuses().iter().find(|(name, _)| *name == "EINTR").map(|&(_, status)| status);

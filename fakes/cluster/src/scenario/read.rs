@@ -46,12 +46,13 @@ struct RawScenario {
     steps: Option<Steps>,
 }
 
-/// Each action takes the keys that it understands, and any that is left over is an error.
+/// A step as it is written in the file. Each action takes the keys that it understands, and any remaining key is an
+/// error.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RawStep {
     #[serde(rename = "do", deserialize_with = "yaml::parsed")]
-    verb: Verb,
+    action_kind: ActionKind,
     ranks: Option<Ranks>,
     repeat: Option<u64>,
     bytes: Option<Size>,
@@ -81,7 +82,7 @@ struct RawStep {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Verb {
+pub(super) enum ActionKind {
     Transfer(Kind),
     Group,
     Split,
@@ -93,7 +94,7 @@ pub(super) enum Verb {
     Set,
 }
 
-impl Verb {
+impl ActionKind {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Transfer(kind) => kind.name(),
@@ -111,7 +112,7 @@ impl Verb {
     }
 }
 
-impl FromStr for Verb {
+impl FromStr for ActionKind {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -120,7 +121,11 @@ impl FromStr for Verb {
         pick(
             "action",
             text,
-            Kind::all().map(Self::Transfer).chain(others).chain(endings).map(|verb| (verb.name(), verb)),
+            Kind::all()
+                .map(Self::Transfer)
+                .chain(others)
+                .chain(endings)
+                .map(|action_kind| (action_kind.name(), action_kind)),
         )
     }
 }
@@ -154,21 +159,22 @@ where
 }
 
 impl Scenario {
-    /// Reads a scenario file. A machine file that it names is looked for beside it.
+    /// Reads a scenario file. A machine file that the scenario names is looked up in the same folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Invalid> {
         Self::from_yaml(&read_text(&path)?, path)
     }
 
     /// Reads the text of a scenario file that is, or could be, at `path`.
     ///
-    /// Whether its steps fit its cluster is left to [`Scenario::check`], as the caller may yet change the cluster.
+    /// This does not check that the steps fit the cluster, because the caller may still change the cluster. Use
+    /// [`Scenario::check`] for that.
     pub fn from_yaml(text: &str, path: impl AsRef<Path>) -> Result<Self, Invalid> {
         read(text, path.as_ref()).map_err(|invalid| invalid.in_file(path.as_ref().display()))
     }
 }
 
 fn read(text: &str, path: &Path) -> Result<Scenario, Invalid> {
-    // Before the keys are judged, as another version may well have others.
+    // The version is checked before the keys, because another version may have other keys.
     if let Ok(Header { version }) = yaml::from_str(text, path.display())
         && version.value != VERSION
     {
@@ -233,33 +239,33 @@ impl RawStep {
         let is_call = matches!(action, Action::Transfer(_) | Action::Group(_));
         let blocking = self.blocking.take_if(|_| is_call).unwrap_or(true);
         if let Some(key) = self.spare_key() {
-            return Err(Invalid::new(format_args!("`{}` takes no `{key}`", self.verb.name())));
+            return Err(Invalid::new(format_args!("`{}` takes no `{key}`", self.action_kind.name())));
         }
         let (ranks, repeat) = (self.ranks.unwrap_or_default(), self.repeat.unwrap_or(1));
         Ok(Step { action, ranks, repeat, comm: self.comm, blocking, line: Some(line) })
     }
 
     fn take_action(&mut self) -> Result<Action, Invalid> {
-        let verb = self.verb;
-        Ok(match verb {
-            Verb::Transfer(kind) => self.take_transfer(kind)?.into(),
-            Verb::Group => Action::Group(steps(Some(needed(verb, "steps", &mut self.steps)?))?),
-            Verb::Split => Action::Split(Split {
-                colors: needed(verb, "colors", &mut self.colors)?,
+        let action_kind = self.action_kind;
+        Ok(match action_kind {
+            ActionKind::Transfer(kind) => self.take_transfer(kind)?.into(),
+            ActionKind::Group => Action::Group(steps(Some(needed(action_kind, "steps", &mut self.steps)?))?),
+            ActionKind::Split => Action::Split(Split {
+                colors: needed(action_kind, "colors", &mut self.colors)?,
                 reverse: self.reverse.take().unwrap_or_default(),
                 steps: steps(self.steps.take())?,
                 name: self.name.take(),
             }),
-            Verb::Shrink => Action::Shrink(Shrink {
+            ActionKind::Shrink => Action::Shrink(Shrink {
                 recover: self.recover.take().unwrap_or_default(),
                 steps: steps(self.steps.take())?,
                 name: self.name.take(),
             }),
-            Verb::Wait => Action::Wait,
-            Verb::Idle => Action::Idle(needed(verb, "time", &mut self.time)?.0),
-            Verb::End(ending) => Action::End(ending, self.after.take().map(|span| span.0)),
-            Verb::Leak => Action::Leak,
-            Verb::Set => Action::Set(needed(verb, "environment", &mut self.environment)?),
+            ActionKind::Wait => Action::Wait,
+            ActionKind::Idle => Action::Idle(needed(action_kind, "time", &mut self.time)?.0),
+            ActionKind::End(ending) => Action::End(ending, self.after.take().map(|span| span.0)),
+            ActionKind::Leak => Action::Leak,
+            ActionKind::Set => Action::Set(needed(action_kind, "environment", &mut self.environment)?),
         })
     }
 
@@ -281,7 +287,7 @@ impl RawStep {
         (transfer.receive_input, transfer.send_output) = (flag(&mut self.receive_input), flag(&mut self.send_output));
         transfer.via_world = flag(&mut self.via_world);
         transfer.peer = match kind.has_peer() {
-            true => needed(self.verb, "peer", &mut self.peer)?,
+            true => needed(self.action_kind, "peer", &mut self.peer)?,
             false => self.root.take_if(|_| kind.has_root()).unwrap_or(transfer.peer),
         };
         Ok(transfer)
@@ -316,6 +322,6 @@ impl RawStep {
     }
 }
 
-fn needed<T>(verb: Verb, key: &str, value: &mut Option<T>) -> Result<T, Invalid> {
-    value.take().ok_or_else(|| Invalid::new(format_args!("`{}` needs `{key}`", verb.name())))
+fn needed<T>(action_kind: ActionKind, key: &str, value: &mut Option<T>) -> Result<T, Invalid> {
+    value.take().ok_or_else(|| Invalid::new(format_args!("`{}` needs `{key}`", action_kind.name())))
 }

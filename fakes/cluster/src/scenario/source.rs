@@ -1,4 +1,4 @@
-//! From a name on the command line, with its options, to the scenario of one seed.
+//! Turns a scenario name from the command line, with its options, into the scenario for one seed.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,13 +18,13 @@ pub struct Options {
     pub machine: Option<Arc<Machine>>,
     /// How many nodes there are.
     pub nodes: Option<usize>,
-    /// What carries data between them.
+    /// What carries data between the nodes.
     pub network: Option<Network>,
     /// Where the buffers lie.
     pub device: Option<super::Device>,
-    /// The only collective to run. Not for a file.
+    /// The only collective to run. This applies only to built-in scenarios.
     pub collective: Option<Collective>,
-    /// A rank's largest buffer. Not for a file.
+    /// The size of a rank's largest buffer. This applies only to built-in scenarios.
     pub bytes: Option<u64>,
     /// More faults, which must fire.
     pub faults: Vec<Fault>,
@@ -32,12 +32,12 @@ pub struct Options {
     pub environment: BTreeMap<String, String>,
     /// A scenario that needs more memory than this is refused.
     pub memory_bytes_max: Option<u64>,
-    /// So is one that maps more than this, as `ulimit -v` counts.
+    /// A scenario that maps more address space than this, as `ulimit -v` counts it, is refused.
     pub address_bytes_max: Option<u64>,
 }
 
 impl Options {
-    /// Lays the options over a scenario, and refuses a cluster that is past a limit.
+    /// Applies the options to a scenario, and refuses a cluster that exceeds a limit.
     pub(super) fn apply(&self, mut scenario: Scenario) -> Result<Scenario, Invalid> {
         scenario.machine = self.machine.clone().unwrap_or(scenario.machine);
         scenario.nodes = self.nodes.unwrap_or(scenario.nodes);
@@ -49,7 +49,7 @@ impl Options {
         Ok(scenario)
     }
 
-    pub(super) fn admit(&self, scenario: &Scenario) -> Result<(), Invalid> {
+    pub(super) fn check_memory_limits(&self, scenario: &Scenario) -> Result<(), Invalid> {
         scenario.check_fits(self.memory_bytes_max.unwrap_or(u64::MAX))?;
         scenario.check_can_be_mapped(self.address_bytes_max.unwrap_or(u64::MAX))
     }
@@ -77,7 +77,7 @@ impl Source {
         }
     }
 
-    /// The scenario of this seed, checked.
+    /// Builds and checks the scenario for this seed.
     pub fn scenario(&self, options: &Options, seed: u64) -> Result<Scenario, Invalid> {
         if let Some(bytes) = options.bytes.filter(|&bytes| bytes > BYTES_MAX) {
             return Err(Invalid::new(format_args!("{} is too large: the limit is {}", Size(bytes), Size(BYTES_MAX))));
@@ -93,7 +93,7 @@ impl Source {
                     None => invalid,
                 };
                 let scenario = options.apply(scenario.clone()).map_err(place)?;
-                options.admit(&scenario).map_err(place)?;
+                options.check_memory_limits(&scenario).map_err(place)?;
                 Ok(scenario)
             }
         }

@@ -11,15 +11,15 @@ use super::{Ranks, Transfer};
 pub struct Step {
     /// What is done.
     pub action: Action,
-    /// Who does it, by their ranks in the current communicator. The others skip it.
+    /// The ranks that take the step, numbered within the current communicator. The others skip it.
     pub ranks: Ranks,
-    /// How many times in a row.
+    /// How many times in a row the step is taken.
     pub repeat: u64,
-    /// The named communicator on which the step is taken, in place of the current one. Ranks that it lacks skip the step.
+    /// The named communicator to use instead of the current one. Ranks that are not its members skip the step.
     pub comm: Option<String>,
     /// Whether a rank waits for an operation or a group. If not, the call runs on until a [`Action::Wait`].
     pub blocking: bool,
-    /// Where the step is in its file.
+    /// The step's line in the scenario file.
     pub(crate) line: Option<u64>,
 }
 
@@ -29,7 +29,7 @@ impl Step {
         Self { action: action.into(), ranks: Ranks::default(), repeat: 1, comm: None, blocking: true, line: None }
     }
 
-    /// Narrows it to some ranks.
+    /// Restricts the step to some ranks.
     #[must_use]
     pub fn on(self, ranks: impl Into<Ranks>) -> Self {
         Self { ranks: ranks.into(), ..self }
@@ -66,15 +66,15 @@ pub enum Action {
     Split(Split),
     /// Steps on a new communicator of the step's ranks. The others make no call.
     Shrink(Shrink),
-    /// Waits for the calls that did not block, and checks their results. The end of a communicator's steps does too.
+    /// Waits for the non-blocking calls, and checks their results. The same happens after a communicator's last step.
     Wait,
     /// Makes no call for this long.
     Idle(Duration),
-    /// Ends the rank: at once, or this much later while it carries on with its steps.
+    /// Ends the rank, either at once or after this delay. During the delay the rank continues with its steps.
     End(Ending, Option<Duration>),
     /// Maps a page and never unmaps it.
     Leak,
-    /// Sets environment variables. Only before init.
+    /// Sets environment variables. This is allowed only before init.
     Set(BTreeMap<String, String>),
 }
 
@@ -82,11 +82,11 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ending {
-    /// It aborts its communicators.
+    /// The rank aborts its communicators.
     Abort,
-    /// Its process dies.
+    /// The rank's process dies.
     Crash,
-    /// Its process freezes.
+    /// The rank's process freezes.
     Hang,
 }
 
@@ -100,15 +100,15 @@ pub struct Split {
     pub reverse: bool,
     /// What each new communicator does.
     pub steps: Vec<Step>,
-    /// With a name, the new communicators live on for the steps that follow, and end with the one that was split.
+    /// If a name is given, the new communicators stay available to later steps, and end with their parent.
     pub name: Option<String>,
 }
 
-/// A shrink, with what happens on the new communicator. That ends as the communicators of a [`Split`] do.
+/// A shrink, with the steps to run on the new communicator. That communicator ends like those of a [`Split`].
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Shrink {
-    /// Whether a rank whose communicator has failed in an earlier step comes here, and only then gives up.
+    /// Whether a rank whose communicator failed in an earlier step still runs this shrink before it gives up.
     pub recover: bool,
     /// What the new communicator does.
     pub steps: Vec<Step>,
@@ -130,7 +130,8 @@ impl Shrink {
 }
 
 impl Step {
-    /// The steps and the name of the communicators that this step makes out of one of this size, with their sizes.
+    /// For a split or a shrink of a communicator of `ranks` ranks, returns the steps, the name and the sizes of the new
+    /// communicators.
     pub(super) fn children(&self, ranks: usize) -> Option<(&[Step], Option<&str>, BTreeSet<usize>)> {
         let (steps, name, colors) = match &self.action {
             Action::Split(split) => (&split.steps, &split.name, split.colors.max(1)),

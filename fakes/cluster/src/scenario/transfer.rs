@@ -33,7 +33,7 @@ impl Kind {
         ])
     }
 
-    /// The word for it in a scenario file.
+    /// The operation's name in a scenario file.
     pub fn name(self) -> &'static str {
         match self {
             Self::Collective(collective) => collective.name(),
@@ -56,7 +56,7 @@ impl Kind {
         matches!(self, Self::Send | Self::Recv)
     }
 
-    /// Whether its largest buffer holds a block for every rank.
+    /// Whether the operation's largest buffer holds a block for every rank.
     pub(crate) fn has_blocks(self) -> bool {
         use Collective::{AllGather, AllToAll, Gather, ReduceScatter, Scatter};
         matches!(self, Self::AllToAllV | Self::Collective(AllGather | AllToAll | Gather | ReduceScatter | Scatter))
@@ -68,7 +68,8 @@ impl Kind {
 pub enum Amount {
     /// NCCL's `count`.
     Count(u64),
-    /// The size of a rank's largest buffer. It is rounded down to whole elements, but never from some to none.
+    /// The size of a rank's largest buffer. It is rounded down to whole elements, but a non-zero size gives at least
+    /// one.
     Bytes(u64),
 }
 
@@ -89,7 +90,7 @@ impl Op {
     /// Every reduction.
     pub const ALL: [Self; 6] = [Self::Sum, Self::Prod, Self::Max, Self::Min, Self::Avg, Self::PreMulSum];
 
-    /// The word for it in a scenario file.
+    /// The reduction's name in a scenario file.
     pub fn name(self) -> &'static str {
         ["sum", "prod", "max", "min", "avg", "premulsum"][self as usize]
     }
@@ -101,19 +102,19 @@ impl Op {
 pub struct Transfer {
     /// Which operation.
     pub kind: Kind,
-    /// How much it moves. The default is 4 KiB.
+    /// How much data the operation moves. The default is 4 KiB.
     pub amount: Amount,
     /// The type of the elements. The default is `int32`.
     pub datatype: DataType,
-    /// The reduction, if it has one. The default is a sum.
+    /// The reduction, if the operation has one. The default is a sum.
     pub op: Op,
-    /// The root or the peer, if it has one. The default is rank 0.
+    /// The root or the peer, if the operation has one. The default is rank 0.
     pub peer: Peer,
     /// Whether a rank that has both an input and an output keeps them in one buffer.
     pub in_place: bool,
     /// Whether a sum of floats gets inputs that make it round. Otherwise every order of adding gives the same bits.
     pub inexact: bool,
-    /// Which of its call's streams the operation is on, with GPU buffers. The default is 0.
+    /// The number of the stream that the operation uses when buffers are on the GPU. The default is 0.
     pub stream: u8,
     /// Whether each rank adds a bias to the result. Only for an all-reduce that sums integers.
     pub bias: bool,
@@ -121,7 +122,8 @@ pub struct Transfer {
     pub receive_input: bool,
     /// Whether a collective's output goes on to the next rank, by a send in the same group.
     pub send_output: bool,
-    /// Whether that receive or send is on the communicator of all ranks, and not on the collective's.
+    /// Whether the transfer of `receive_input` or `send_output` uses the world communicator instead of the
+    /// collective's.
     pub via_world: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Writes a scenario file, so that a case which a seed drew can be kept.
+//! Writes a scenario file, so that a randomly generated scenario can be kept.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +7,11 @@ use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_input::{Size, Span};
 use serde_json::json;
 
-use super::read::Verb;
+use super::read::ActionKind;
 use super::{Action, Amount, Kind, Ranks, Scenario, Step, Transfer, VERSION};
 
 impl Scenario {
-    /// The text of a file that reads back as this scenario. `machine` is the preset or file that its machine came from.
+    /// Returns the text of a file that reads back as this scenario. `machine` names the preset or file of its machine.
     pub fn to_yaml(&self, machine: &str) -> String {
         let mut lines = vec![
             format!("version: {VERSION}"),
@@ -36,7 +36,7 @@ impl Scenario {
     }
 }
 
-/// A JSON string is a YAML string too.
+/// Formats variables as a YAML map. Strings are quoted as JSON, which is valid YAML.
 fn map(variables: &BTreeMap<String, String>) -> String {
     let pairs: Vec<_> = variables.iter().map(|(name, value)| format!("{}: {}", json!(name), json!(value))).collect();
     format!("{{{}}}", pairs.join(", "))
@@ -44,42 +44,44 @@ fn map(variables: &BTreeMap<String, String>) -> String {
 
 fn list(steps: &[Step], indent: &str) -> String {
     let item = |step: &Step| {
-        let (verb, mut keys) = action_keys(&step.action, indent);
+        let (action_kind, mut keys) = action_keys(&step.action, indent);
         keys.splice(..0, (step.repeat != 1).then(|| format!("repeat: {}", step.repeat)));
         keys.splice(..0, (step.ranks != Ranks::default()).then(|| format!("ranks: \"{}\"", step.ranks)));
         keys.splice(..0, (!step.blocking).then(|| "blocking: false".to_owned()));
         keys.splice(..0, step.comm.iter().map(|name| format!("comm: {}", json!(name))));
-        keys.insert(0, format!("do: {}", verb.name()));
-        match verb {
-            Verb::Group | Verb::Split | Verb::Shrink => format!("\n{indent}- {}", keys.join(&format!("\n{indent}  "))),
+        keys.insert(0, format!("do: {}", action_kind.name()));
+        match action_kind {
+            ActionKind::Group | ActionKind::Split | ActionKind::Shrink => {
+                format!("\n{indent}- {}", keys.join(&format!("\n{indent}  ")))
+            }
             _ => format!("\n{indent}- {{{}}}", keys.join(", ")),
         }
     };
     if steps.is_empty() { " []".to_owned() } else { steps.iter().map(item).collect() }
 }
 
-fn action_keys(action: &Action, indent: &str) -> (Verb, Vec<String>) {
+fn action_keys(action: &Action, indent: &str) -> (ActionKind, Vec<String>) {
     let nested = |steps| format!("steps:{}", list(steps, &format!("{indent}    ")));
     let named = |name: &Option<String>| name.as_ref().map(|name| format!("name: {}", json!(name)));
     match action {
-        Action::Transfer(transfer) => (Verb::Transfer(transfer.kind), transfer_keys(transfer)),
-        Action::Group(steps) => (Verb::Group, vec![nested(steps)]),
+        Action::Transfer(transfer) => (ActionKind::Transfer(transfer.kind), transfer_keys(transfer)),
+        Action::Group(steps) => (ActionKind::Group, vec![nested(steps)]),
         Action::Split(split) => {
             let keys =
                 [format!("colors: {}", split.colors), format!("reverse: {}", split.reverse), nested(&split.steps)];
-            (Verb::Split, named(&split.name).into_iter().chain(keys).collect())
+            (ActionKind::Split, named(&split.name).into_iter().chain(keys).collect())
         }
         Action::Shrink(shrink) => {
             let keys = [format!("recover: {}", shrink.recover), nested(&shrink.steps)];
-            (Verb::Shrink, named(&shrink.name).into_iter().chain(keys).collect())
+            (ActionKind::Shrink, named(&shrink.name).into_iter().chain(keys).collect())
         }
-        Action::Wait => (Verb::Wait, Vec::new()),
-        Action::Idle(time) => (Verb::Idle, vec![format!("time: {}", Span(*time))]),
+        Action::Wait => (ActionKind::Wait, Vec::new()),
+        Action::Idle(time) => (ActionKind::Idle, vec![format!("time: {}", Span(*time))]),
         Action::End(ending, after) => {
-            (Verb::End(*ending), after.iter().map(|&time| format!("after: {}", Span(time))).collect())
+            (ActionKind::End(*ending), after.iter().map(|&time| format!("after: {}", Span(time))).collect())
         }
-        Action::Leak => (Verb::Leak, Vec::new()),
-        Action::Set(variables) => (Verb::Set, vec![format!("environment: {}", map(variables))]),
+        Action::Leak => (ActionKind::Leak, Vec::new()),
+        Action::Set(variables) => (ActionKind::Set, vec![format!("environment: {}", map(variables))]),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What makes a machine impossible, and the limits on its size.
+//! Checks that a machine description is consistent and within the size limits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,13 +21,13 @@ const NAME_BYTES_MAX: usize = 255;
 const MEMORY_MAX: u64 = 1 << 50;
 
 /// What is wrong, and in which part of the file.
-pub(super) struct Flaw {
+pub(super) struct CheckError {
     pub(super) section: &'static str,
     pub(super) index: Option<usize>,
     cause: String,
 }
 
-impl Flaw {
+impl CheckError {
     pub(super) fn new(section: &'static str, index: Option<usize>, cause: impl Into<String>) -> Self {
         Self { section, index, cause: cause.into() }
     }
@@ -38,35 +38,39 @@ impl Flaw {
     }
 }
 
-type Verdict = Result<(), String>;
+type CheckResult = Result<(), String>;
 
-fn require(holds: bool, cause: impl FnOnce() -> String) -> Verdict {
+fn require(holds: bool, cause: impl FnOnce() -> String) -> CheckResult {
     if holds { Ok(()) } else { Err(cause()) }
 }
 
-pub(super) fn at_most(section: &'static str, count: usize, limit: usize) -> Result<(), Flaw> {
+pub(super) fn at_most(section: &'static str, count: usize, limit: usize) -> Result<(), CheckError> {
     require(count <= limit, || format!("there are {count}, and the limit is {limit}"))
-        .map_err(|cause| Flaw::new(section, None, cause))
+        .map_err(|cause| CheckError::new(section, None, cause))
 }
 
-fn each<'a, T>(section: &'static str, items: &'a [T], mut check: impl FnMut(&'a T) -> Verdict) -> Result<(), Flaw> {
+fn each<'a, T>(
+    section: &'static str,
+    items: &'a [T],
+    mut check: impl FnMut(&'a T) -> CheckResult,
+) -> Result<(), CheckError> {
     let mut numbered = items.iter().enumerate();
-    numbered.try_for_each(|(index, item)| check(item).map_err(|cause| Flaw::new(section, Some(index), cause)))
+    numbered.try_for_each(|(index, item)| check(item).map_err(|cause| CheckError::new(section, Some(index), cause)))
 }
 
 impl Machine {
-    /// Checks a machine that was changed in code. One from [`Machine::load`] has passed already.
+    /// Checks a machine that was changed in code. [`Machine::load`] has already checked the machines that it returns.
     pub fn check(&self) -> Result<(), Invalid> {
-        self.flaw().map_err(|flaw| flaw.invalid())
+        self.validate().map_err(|error| error.invalid())
     }
 
-    pub(super) fn flaw(&self) -> Result<(), Flaw> {
+    pub(super) fn validate(&self) -> Result<(), CheckError> {
         at_most("numa_nodes", self.numa_nodes.len(), NUMA_NODES_MAX)?;
         at_most("gpus", self.gpus.len(), GPUS_MAX)?;
         at_most("nics", self.nics.len(), NICS_MAX)?;
         at_most("links", self.links.len(), RULES_MAX)?;
         at_most("switches", self.switches.len(), RULES_MAX)?;
-        line("name", &self.name).map_err(|cause| Flaw::new("name", None, cause))?;
+        line("name", &self.name).map_err(|cause| CheckError::new("name", None, cause))?;
         self.check_processors()?;
         let mut bus = Bus { numa_count: self.numa_nodes.len(), ..Bus::default() };
         each("gpus", &self.gpus, |gpu| check_gpu(gpu).and_then(|()| bus.add(gpu.bdf, &gpu.upstream, gpu.numa)))?;
@@ -89,17 +93,17 @@ impl Machine {
             require(rule.bandwidth_min <= rule.bandwidth_max, || "bandwidth_min is above bandwidth_max".into())
         })?;
         let has_room = require(self.network.net.recvs_per_request > 0, || "recvs_per_request is at least 1".into());
-        has_room.map_err(|cause| Flaw::new("network", None, cause))?;
-        self.check_kernel().map_err(|cause| Flaw::new("kernel", None, cause))
+        has_room.map_err(|cause| CheckError::new("network", None, cause))?;
+        self.check_kernel().map_err(|cause| CheckError::new("kernel", None, cause))
     }
 
-    fn check_processors(&self) -> Result<(), Flaw> {
+    fn check_processors(&self) -> Result<(), CheckError> {
         if self.numa_nodes.is_empty() {
-            return Err(Flaw::new("numa_nodes", None, "a machine needs at least one"));
+            return Err(CheckError::new("numa_nodes", None, "a machine needs at least one"));
         }
         line("name", &self.cpu.name)
             .and(line("vendor", &self.cpu.vendor))
-            .map_err(|cause| Flaw::new("cpu", None, cause))?;
+            .map_err(|cause| CheckError::new("cpu", None, cause))?;
         let mut seen = BTreeSet::new();
         each("numa_nodes", &self.numa_nodes, |node| {
             let form = || format!("{} is not a list of CPUs: write it as in 0-15,64-79", quoted(&node.cpus));
@@ -112,7 +116,7 @@ impl Machine {
         })
     }
 
-    fn check_kernel(&self) -> Verdict {
+    fn check_kernel(&self) -> CheckResult {
         file_name("release", &self.kernel.release)?;
         self.kernel.config_path.as_deref().map_or(Ok(()), |path| {
             let plain =
@@ -124,30 +128,30 @@ impl Machine {
     }
 }
 
-fn line(key: &str, text: &str) -> Verdict {
+fn line(key: &str, text: &str) -> CheckResult {
     require(text.len() <= NAME_BYTES_MAX && !text.contains(char::is_control), || {
         format!("{key} {} is not one line of up to {NAME_BYTES_MAX} bytes", quoted(text))
     })
 }
 
-/// Such text becomes a name in the file tree, which it must not lead out of.
-fn file_name(key: &str, text: &str) -> Verdict {
+/// Checks text that becomes a file name, so that it cannot lead out of the file tree.
+fn file_name(key: &str, text: &str) -> CheckResult {
     line(key, text)?;
     require(!["", ".", ".."].contains(&text) && !text.contains('/'), || {
         format!("{key} {} cannot be the name of a file", quoted(text))
     })
 }
 
-fn memory(bytes: u64) -> Verdict {
+fn memory(bytes: u64) -> CheckResult {
     require(bytes <= MEMORY_MAX, || "the limit on memory is 1024T".into())
 }
 
-fn pcie(generation: u8, width: u8) -> Verdict {
+fn pcie(generation: u8, width: u8) -> CheckResult {
     require((1..=6).contains(&generation), || format!("pcie_generation is {generation}, not from 1 to 6"))?;
     require((1..=32).contains(&width), || format!("pcie_width is {width}, not from 1 to 32"))
 }
 
-fn check_gpu(gpu: &Gpu) -> Verdict {
+fn check_gpu(gpu: &Gpu) -> CheckResult {
     require(gpu.gfx_version().is_some(), || {
         format!("{} is not an architecture: write it as in gfx942", quoted(&gpu.architecture))
     })?;
@@ -169,11 +173,11 @@ fn check_gpu(gpu: &Gpu) -> Verdict {
     memory(gpu.memory).and(pcie(gpu.pcie_generation, gpu.pcie_width))
 }
 
-fn check_nic(nic: &Nic) -> Verdict {
+fn check_nic(nic: &Nic) -> CheckResult {
     file_name("name", &nic.name).and(pcie(nic.pcie_generation, nic.pcie_width))
 }
 
-/// The PCI tree so far.
+/// The part of the PCI tree that has been checked so far.
 #[derive(Default)]
 struct Bus<'a> {
     numa_count: usize,
@@ -183,7 +187,7 @@ struct Bus<'a> {
 }
 
 impl<'a> Bus<'a> {
-    fn add(&mut self, address: PciAddress, upstream: &'a [PciAddress], numa: usize) -> Verdict {
+    fn add(&mut self, address: PciAddress, upstream: &'a [PciAddress], numa: usize) -> CheckResult {
         require(address != PciAddress::default(), || "it needs a `bdf`, other than the host bridge's 00:00.0".into())?;
         require(numa < self.numa_count, || format!("there is no NUMA node {numa} among {}", self.numa_count))?;
         require(upstream.len() <= BRIDGES_MAX, || format!("`upstream` is too long: the limit is {BRIDGES_MAX}"))?;
@@ -197,7 +201,7 @@ impl<'a> Bus<'a> {
     }
 
     /// One PCI function may have several interfaces, if they agree on where it is.
-    fn add_port(&mut self, nic: &'a Nic) -> Verdict {
+    fn add_port(&mut self, nic: &'a Nic) -> CheckResult {
         match self.nics.insert(nic.bdf, nic) {
             Some(other) if (&other.upstream, other.numa) == (&nic.upstream, nic.numa) => Ok(()),
             _ => self.add(nic.bdf, &nic.upstream, nic.numa),

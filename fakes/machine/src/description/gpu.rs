@@ -82,7 +82,8 @@ impl Gpu {
     /// The PCI vendor id of AMD's GPUs.
     pub const VENDOR_ID: u16 = 0x1002;
 
-    /// The local data store of a compute unit. This and the figures below are plausible for any target, and no keys.
+    /// The size of a compute unit's local data store. This and the figures below are plausible for any target, and
+    /// cannot be set in a machine file.
     pub const LOCAL_BYTES: u32 = 64 << 10;
     /// The second-level cache.
     pub const L2_BYTES: u32 = 4 << 20;

@@ -42,7 +42,8 @@ pub struct NumaNode {
 }
 
 impl NumaNode {
-    /// The ranges in `cpus`. Only a machine that fails [`Machine::check`](super::Machine::check) has a node with `None`.
+    /// The ranges in `cpus`. Only a machine that fails [`Machine::check`](super::Machine::check) has a node with
+    /// `None`.
     pub fn cpu_ranges(&self) -> Option<Vec<RangeInclusive<u16>>> {
         let range = |part: &str| {
             let (first, last) = part.split_once('-').unwrap_or((part, part));

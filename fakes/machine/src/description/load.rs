@@ -1,7 +1,7 @@
 //! Presets and machine files.
 //!
-//! A file is read twice. Read as a [`Machine`], it gives typed values, and errors with their lines. Read as a plain
-//! tree, it tells which keys were written, and only those are laid over the preset that it extends.
+//! A file is read twice. Reading it as a [`Machine`] gives typed values, and errors with line numbers. Reading it as a
+//! plain tree shows which keys were written, and only those keys override the preset that the file extends.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -15,14 +15,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::check::{Flaw, at_most};
+use super::check::{CheckError, at_most};
 use super::{GPUS_MAX, Gpu, LinkRule, Machine, NICS_MAX, Nic, VERSION};
 
 macro_rules! presets {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../presets/", $name, ".yaml")))),+] };
 }
 
-/// The first is the default.
+/// The name and text of each preset. The first is the default.
 const PRESETS: &[(&str, &str)] = presets!(
     "mi300x-8",
     "mi300x-8-cpx",
@@ -56,7 +56,7 @@ impl Machine {
     /// Reads the text of a machine file. Errors name `origin`, which also names a machine that has no name.
     pub fn from_yaml(text: &str, origin: &str) -> Result<Self, Invalid> {
         let tree = layered(text, origin)?;
-        let mut machine = resolve(tree).map_err(|flaw| place(&flaw, text).in_file(origin))?;
+        let mut machine = resolve(tree).map_err(|error| place(&error, text).in_file(origin))?;
         if machine.name.is_empty() {
             machine.name = Path::new(origin).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         }
@@ -123,13 +123,13 @@ fn preset(index: usize) -> Machine {
 
 /// The keys that a file writes, laid over those of the preset that it extends.
 fn layered(text: &str, origin: &str) -> Result<Value, Invalid> {
-    let refuse = |key, cause: String| place(&Flaw::new(key, None, cause), text).in_file(origin);
+    let refuse = |key, cause: String| place(&CheckError::new(key, None, cause), text).in_file(origin);
     let written: Value = yaml::from_str(text, origin)?;
     let Some(keys) = written.as_object() else {
         let advice = "a machine file is a map of keys, such as `version: 1` and `extends: mi300x-8`";
         return Err(Invalid::new(advice).in_file(origin));
     };
-    // Before the keys are judged, as another version may well have others.
+    // The version is checked before the keys, because another version may have other keys.
     if let Some(version) = keys.get("version").filter(|&version| *version != VERSION) {
         return Err(refuse("version", format!("this build reads version {VERSION}, not {version}")));
     }
@@ -147,7 +147,7 @@ fn layered(text: &str, origin: &str) -> Result<Value, Invalid> {
     Ok(tree)
 }
 
-/// A file that has fewer GPUs than its preset is not to blame for the preset's links to the others.
+/// Removes missing GPUs from the preset's link rules, so that a file with fewer GPUs than its preset stays valid.
 fn forget_missing_gpus(tree: &mut Value, count: usize) {
     let rules = tree.get_mut("links").and_then(Value::as_array_mut).into_iter().flatten();
     for among in rules.filter_map(|rule| rule.get_mut("among")?.as_array_mut()) {
@@ -176,7 +176,7 @@ fn overlay(base: &mut Value, top: Value) {
 }
 
 /// Spells out the file's shorthands, and checks the result.
-fn resolve(mut tree: Value) -> Result<Machine, Flaw> {
+fn resolve(mut tree: Value) -> Result<Machine, CheckError> {
     for (list, defaults, limit) in [("gpus", "gpu_defaults", GPUS_MAX), ("nics", "nic_defaults", NICS_MAX)] {
         let defaults = tree[defaults].take();
         let entries = tree.get_mut(list).and_then(Value::as_array_mut).map(Vec::as_mut_slice).unwrap_or_default();
@@ -190,21 +190,23 @@ fn resolve(mut tree: Value) -> Result<Machine, Flaw> {
     machine.extends = None;
     let (gpus, entries) = split_partitions(&machine.gpus)?;
     machine.gpus = gpus;
-    machine.flaw().map_err(|mut flaw| {
-        flaw.index = flaw.index.map(|index| if flaw.section == "gpus" { entries[index] } else { index });
-        flaw
+    machine.validate().map_err(|mut error| {
+        error.index = error.index.map(|index| if error.section == "gpus" { entries[index] } else { index });
+        error
     })?;
     match machine.gpu_count.take() {
-        Some(count) if count > machine.gpus.len() => {
-            Err(Flaw::new("gpu_count", None, format!("{count} is more than the {} in `gpus`", machine.gpus.len())))
-        }
+        Some(count) if count > machine.gpus.len() => Err(CheckError::new(
+            "gpu_count",
+            None,
+            format!("{count} is more than the {} in `gpus`", machine.gpus.len()),
+        )),
         Some(count) => Ok(machine.with_gpus(count)),
         None => Ok(machine),
     }
 }
 
 /// Every GPU, with the number of the entry that it came from.
-fn split_partitions(entries: &[Gpu]) -> Result<(Vec<Gpu>, Vec<usize>), Flaw> {
+fn split_partitions(entries: &[Gpu]) -> Result<(Vec<Gpu>, Vec<usize>), CheckError> {
     let mut gpus = Vec::new();
     for (index, entry) in entries.iter().enumerate() {
         let whole = Gpu { partitions: None, ..entry.clone() };
@@ -214,14 +216,14 @@ fn split_partitions(entries: &[Gpu]) -> Result<(Vec<Gpu>, Vec<usize>), Flaw> {
                 let bdf = PciAddress::from_location(entry.bdf.domain(), entry.bdf.location() + u16::from(partition));
                 (Gpu { bdf, partition, ..whole.clone() }, index)
             })),
-            Some(_) => return Err(Flaw::new("gpus", Some(index), "`partitions` is from 1 to 8, at function 0")),
+            Some(_) => return Err(CheckError::new("gpus", Some(index), "`partitions` is from 1 to 8, at function 0")),
         }
     }
     Ok(gpus.into_iter().unzip())
 }
 
-/// The error for a flaw, with its line if the file, and not its preset, holds that part.
-fn place(flaw: &Flaw, text: &str) -> Invalid {
+/// Converts a failed check to an error. The error has a line number if the part comes from the file and not its preset.
+fn place(error: &CheckError, text: &str) -> Invalid {
     type Place = Spanned<IgnoredAny>;
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -234,9 +236,9 @@ fn place(flaw: &Flaw, text: &str) -> Invalid {
     let Lists { numa_nodes, gpus, nics, links } = yaml::from_str(text, "").unwrap_or_default();
     let lists = BTreeMap::from([("numa_nodes", numa_nodes), ("gpus", gpus), ("nics", nics), ("links", links)]);
     let sections: BTreeMap<String, Place> = yaml::from_str(text, "").unwrap_or_default();
-    let entry = flaw.index.and_then(|index| lists.get(flaw.section)?.get(index));
-    match entry.or(sections.get(flaw.section)) {
-        Some(place) => yaml::invalid_at(place, flaw.invalid()),
-        None => flaw.invalid(),
+    let entry = error.index.and_then(|index| lists.get(error.section)?.get(index));
+    match entry.or(sections.get(error.section)) {
+        Some(place) => yaml::invalid_at(place, error.invalid()),
+        None => error.invalid(),
     }
 }

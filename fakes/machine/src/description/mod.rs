@@ -1,6 +1,7 @@
 //! What one node of a cluster is made of.
 //!
-//! Every fake answers from one [`Machine`], so sysfs, amd_smi, ROCr and HIP agree. `docs/reference/machines.md` describes the file.
+//! Every fake answers from one [`Machine`], so sysfs, amd_smi, ROCr and HIP agree. `docs/reference/machines.md`
+//! describes the file.
 
 mod check;
 mod files;

@@ -104,7 +104,7 @@ pub(super) mod optional_id {
     }
 }
 
-/// Gives an enum its words in the file, which are read in any letter case.
+/// Implements reading and writing an enum by its names in the machine file. Names are read in any letter case.
 macro_rules! words {
     ($name:ident, $kind:literal, $($variant:ident = $word:literal),+) => {
         impl $name {

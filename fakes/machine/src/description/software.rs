@@ -25,7 +25,8 @@ pub struct Kernel {
 impl Kernel {
     /// The text of its configuration.
     pub fn configuration(&self) -> String {
-        // Without lines that repeat, a compressor stores so short a text as it is, where a search would still find it.
+        // The usual lines make the text compressible. A very short text would be stored uncompressed, and a plain
+        // search of the `.gz` file would still find it.
         let usual = ["64BIT", "SMP", "NUMA", "MMU", "MODULES", "NET", "PCI", "SYSFS", "PROC_FS", "DMA_SHARED_BUFFER"];
         let lines: Vec<_> = usual.iter().map(|name| format!("CONFIG_{name}=y")).chain(self.config.clone()).collect();
         format!("#\n# Linux/x86 {} Kernel Configuration\n#\n{}\n", self.release, lines.join("\n"))

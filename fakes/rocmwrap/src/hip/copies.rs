@@ -5,16 +5,22 @@ use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
 use super::errors::{ERROR_INVALID_DIRECTION, ERROR_INVALID_PITCH};
-use super::{Failure, Outcome, Serving, require};
+use super::{Failure, HipCall, Outcome, require};
 
 const NULL_STREAM: Handle = 0;
 /// `hipMemcpyDeviceToDeviceNoCU`.
 const MEMCPY_WITHOUT_KERNEL: c_int = 1024;
 
-/// Copies whose names only repeat the direction.
+/// Defines the copy functions that differ from `hipMemcpyAsync` only by the direction in their names.
 macro_rules! directed {
     ($($name:ident),+) => {$(
-        pub(crate) unsafe fn $name(&self, to: *mut c_void, from: *const c_void, bytes: usize, stream: Handle) -> Outcome {
+        pub(crate) unsafe fn $name(
+            &self,
+            to: *mut c_void,
+            from: *const c_void,
+            bytes: usize,
+            stream: Handle,
+        ) -> Outcome {
             unsafe { self.hipMemcpyAsync(to, from, bytes, MEMCPY_DEFAULT, stream) }
         }
     )+};
@@ -29,7 +35,7 @@ macro_rules! fills {
     )+};
 }
 
-/// Functions that put their namesake's work on the default stream, and wait for it.
+/// Defines blocking functions, which run their asynchronous form on the default stream and wait for it.
 macro_rules! blocking {
     ($($name:ident = $on_stream:ident($($argument:ident: $type:ty),+);)+) => {$(
         #[allow(unused_unsafe, clippy::too_many_arguments)]
@@ -40,8 +46,9 @@ macro_rules! blocking {
     )+};
 }
 
-impl Serving<'_> {
-    /// How many of `bytes` to take in one piece. Only mappings of virtual memory may be continued by others.
+impl HipCall<'_> {
+    /// How many of `bytes` to handle in one command. A range is split only where it crosses from one virtual memory
+    /// mapping into the next.
     fn piece(&self, address: DeviceAddress, bytes: usize) -> usize {
         let mapping = |address| self.gpu().allocation_at(address).filter(|found| found.kind == Kind::Virtual);
         let end = mapping(address).map(|found| found.start + found.bytes).filter(|&end| mapping(end).is_some());

@@ -8,9 +8,9 @@ use ringlab_fake_machine::description::LinkKind;
 use ringlab_rocmwrap::hip::*;
 
 use super::errors::ERROR_PEER_ACCESS_NOT_ENABLED;
-use super::{Failure, Outcome, Serving, put, require};
+use super::{Failure, HipCall, Outcome, put, require};
 
-impl Serving<'_> {
+impl HipCall<'_> {
     pub(crate) fn hipInit(&self, flags: c_uint) -> Outcome {
         require(flags == 0, ERROR_INVALID_VALUE)?;
         self.physical(0).map(drop)
@@ -85,10 +85,10 @@ impl Serving<'_> {
         unsafe { put(kind, if link.kind == LinkKind::Xgmi { XGMI } else { PCIE }).and(put(hops, link.hops as u32)) }
     }
 
-    /// They choose how the host waits, which changes no result.
+    /// The flags choose how the host waits, which changes no result.
     pub(crate) fn hipSetDeviceFlags(&self, flags: c_uint) -> Outcome {
         let gpu = self.current()?;
-        // The low three bits choose one way of waiting. The two above them are accepted, and forgotten.
+        // The low three bits choose one way of waiting. The next two bits are accepted and ignored.
         let schedule = flags & 7;
         require(flags < 0x20 && schedule.count_ones() <= 1, ERROR_INVALID_VALUE)?;
         self.fake.state().device_flags.insert(gpu, schedule);
@@ -102,7 +102,7 @@ impl Serving<'_> {
 
     pub(crate) fn hipDeviceSynchronize(&self) -> Outcome {
         self.gpu().synchronize_gpu(self.current()?, "synchronising a device")?;
-        // The default stream tells of a fault on the device.
+        // Synchronising the default stream reports a fault on the device.
         self.hipStreamSynchronize(0)
     }
 

@@ -1,11 +1,11 @@
-//! The last error, and the names and words of errors.
+//! The last error, and the names and descriptions of errors.
 
 use std::ffi::{CStr, CString};
 use std::sync::LazyLock;
 
 use ringlab_rocmwrap::hip::*;
 
-use super::{Outcome, Serving, put, require};
+use super::{HipCall, Outcome, put, require};
 
 pub(super) const ERROR_INVALID_PITCH: Status = 12;
 pub(super) const ERROR_INVALID_DIRECTION: Status = 21;
@@ -32,8 +32,9 @@ pub(crate) fn name(status: Status) -> Option<&'static CStr> {
     NAMES.iter().find(|(_, own)| *own == status).map(|(name, _)| name.as_c_str())
 }
 
-/// What `hipGetErrorString` gives. Programs search these for words such as "out of memory"; a rarer one is its name.
-pub(crate) fn words(status: Status) -> Option<&'static CStr> {
+/// The text that `hipGetErrorString` returns. Programs search it for words such as "out of memory". A rare status is
+/// described by its name.
+pub(crate) fn description(status: Status) -> Option<&'static CStr> {
     Some(match status {
         SUCCESS => c"no error",
         ERROR_INVALID_VALUE => c"invalid argument",
@@ -50,13 +51,13 @@ pub(crate) fn words(status: Status) -> Option<&'static CStr> {
     })
 }
 
-impl Serving<'_> {
+impl HipCall<'_> {
     pub(crate) fn hipPeekAtLastError(&self) -> Outcome {
         let last_error = self.fake.last_error();
         require(last_error == SUCCESS, last_error)
     }
 
-    /// Serving it also clears the error.
+    /// [`FakeRocm::serve`] clears the error after this call.
     pub(crate) fn hipGetLastError(&self) -> Outcome {
         self.hipPeekAtLastError()
     }
@@ -72,7 +73,7 @@ impl Serving<'_> {
     }
 
     pub(crate) unsafe fn hipDrvGetErrorString(&self, status: Status, text: *mut *const c_char) -> Outcome {
-        unsafe { put(text, words(status).unwrap_or(c"unknown error").as_ptr()) }?;
-        require(words(status).is_some(), ERROR_INVALID_VALUE)
+        unsafe { put(text, description(status).unwrap_or(c"unknown error").as_ptr()) }?;
+        require(description(status).is_some(), ERROR_INVALID_VALUE)
     }
 }

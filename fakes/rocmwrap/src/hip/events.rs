@@ -5,15 +5,15 @@ use std::time::Instant;
 
 use ringlab_rocmwrap::hip::*;
 
-use super::{Failure, Outcome, Serving, give, put, require};
+use super::{Failure, HipCall, Outcome, put, put_with, require};
 
-/// When the stream got to an event's latest recording, once it has.
+/// The time at which the stream reached an event's latest recording. It is unset until then.
 pub(crate) type Stamp = Arc<OnceLock<Instant>>;
 
-impl Serving<'_> {
+impl HipCall<'_> {
     pub(crate) unsafe fn hipEventCreateWithFlags(&self, event: *mut Handle, flags: c_uint) -> Outcome {
         const INTERPROCESS: c_uint = 4;
-        // These say how far a recording's fence reaches.
+        // These flags set the scope of a recording's memory fence.
         const FENCES: c_uint = 0xe000_0000;
         let is_timed_across_processes = flags & (INTERPROCESS | EVENT_DISABLE_TIMING) == INTERPROCESS;
         require(
@@ -29,7 +29,7 @@ impl Serving<'_> {
                 .insert(event, Event { gpu, is_timed: flags & EVENT_DISABLE_TIMING == 0, stamp: None });
             Ok(event)
         };
-        unsafe { give(event, create) }
+        unsafe { put_with(event, create) }
     }
 
     pub(crate) unsafe fn hipEventCreate(&self, event: *mut Handle) -> Outcome {
@@ -55,7 +55,7 @@ impl Serving<'_> {
         Ok(self.gpu().record(stream, event as u64)?)
     }
 
-    /// The one flag concerns graphs.
+    /// The only valid flag concerns graphs, and is ignored.
     pub(crate) fn hipEventRecordWithFlags(&self, event: Handle, stream: Handle, flags: c_uint) -> Outcome {
         require(flags <= 1, ERROR_INVALID_VALUE)?;
         self.hipEventRecord(event, stream)

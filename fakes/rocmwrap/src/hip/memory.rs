@@ -5,7 +5,7 @@ use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
 use super::errors::{ERROR_ALREADY_REGISTERED, ERROR_NOT_REGISTERED};
-use super::{Failure, Outcome, Serving, give, put, require};
+use super::{Failure, HipCall, Outcome, put, put_with, require};
 
 const POINTER_ATTRIBUTE_DEVICE_POINTER: c_int = 3;
 const POINTER_ATTRIBUTE_HOST_POINTER: c_int = 4;
@@ -27,16 +27,16 @@ fn memory_type(allocation: &Allocation) -> c_int {
     }
 }
 
-impl Serving<'_> {
+impl HipCall<'_> {
     unsafe fn allocate(&self, address: *mut *mut c_void, bytes: usize, kind: Kind) -> Outcome {
         unsafe { self.allocate_on(self.current()?, address, bytes, kind) }
     }
 
-    /// Zero bytes are a null pointer, and no error.
+    /// Allocates on a GPU. A request for zero bytes succeeds with a null pointer.
     unsafe fn allocate_on(&self, gpu: usize, address: *mut *mut c_void, bytes: usize, kind: Kind) -> Outcome {
         let make =
             || Ok(if bytes == 0 { DeviceAddress::NULL } else { self.gpu().allocate(gpu, bytes, kind)? }.as_ptr());
-        unsafe { give(address, make) }
+        unsafe { put_with(address, make) }
     }
 
     fn free(&self, address: *mut c_void, kinds: &[Kind]) -> Outcome {
@@ -106,12 +106,12 @@ impl Serving<'_> {
         unsafe { put(pitch, row).and_then(|()| self.hipMalloc(address, row.saturating_mul(height))) }
     }
 
-    /// There is no pool: the memory is there at once.
+    /// The fake has no memory pool, so it allocates at once.
     pub(crate) unsafe fn hipMallocAsync(&self, address: *mut *mut c_void, bytes: usize, stream: Handle) -> Outcome {
         unsafe { self.allocate_on(self.gpu().gpu_of(self.stream(stream)?)?, address, bytes, Kind::Device) }
     }
 
-    /// Like `hipFree`, it waits for the device.
+    /// Like `hipFree`, this waits for the device.
     pub(crate) fn hipFreeAsync(&self, address: *mut c_void, stream: Handle) -> Outcome {
         self.gpu().gpu_of(self.stream(stream)?)?;
         self.free(address, &[Kind::Device])
@@ -140,7 +140,7 @@ impl Serving<'_> {
     pub(crate) unsafe fn hipMemGetInfo(&self, free: *mut usize, total: *mut usize) -> Outcome {
         let gpu = self.current()?;
         let bytes = self.machine().gpus[gpu].memory;
-        // Either answer may be left out.
+        // Either output pointer may be null.
         let _ = unsafe {
             (put(free, bytes.saturating_sub(self.gpu().used_bytes(gpu)) as usize), put(total, bytes as usize))
         };
@@ -201,7 +201,7 @@ impl Serving<'_> {
             POINTER_ATTRIBUTE_IS_MANAGED => unsafe { put(value.cast(), allocation.kind == Kind::Managed) },
             POINTER_ATTRIBUTE_DEVICE => unsafe { put(value.cast(), self.ordinal(allocation.gpu).unwrap_or_default()) },
             POINTER_ATTRIBUTE_START => unsafe { put(value.cast(), allocation.start.0) },
-            // HIP writes only 32 bits of it.
+            // HIP writes only 32 bits of the size.
             POINTER_ATTRIBUTE_SIZE => unsafe { put(value.cast(), allocation.bytes as u32) },
             _ => Err(self.unmodelled(format_args!("attribute {attribute}"))),
         }
@@ -214,13 +214,13 @@ impl Serving<'_> {
         address: *mut c_void,
     ) -> Outcome {
         let allocation = self.known(address, ERROR_NOT_FOUND)?;
-        // Either answer may be left out.
+        // Either output pointer may be null.
         let _ = unsafe { (put(start, allocation.start.as_ptr()), put(bytes, allocation.bytes)) };
         Ok(())
     }
 
     pub(crate) unsafe fn hipIpcGetMemHandle(&self, handle: *mut IpcHandle, address: *mut c_void) -> Outcome {
-        unsafe { give(handle, || Ok(self.gpu().ipc_export(at(address))?)) }
+        unsafe { put_with(handle, || Ok(self.gpu().ipc_export(at(address))?)) }
     }
 
     pub(crate) unsafe fn hipIpcOpenMemHandle(
@@ -230,7 +230,7 @@ impl Serving<'_> {
         flags: c_uint,
     ) -> Outcome {
         require(flags == IPC_LAZY_ENABLE_PEER_ACCESS, ERROR_INVALID_VALUE)?;
-        unsafe { give(address, || Ok(self.gpu().ipc_open(self.current()?, &handle)?.as_ptr())) }
+        unsafe { put_with(address, || Ok(self.gpu().ipc_open(self.current()?, &handle)?.as_ptr())) }
     }
 
     pub(crate) fn hipIpcCloseMemHandle(&self, address: *mut c_void) -> Outcome {
@@ -247,6 +247,6 @@ impl Serving<'_> {
     ) -> Outcome {
         require(kind == RANGE_HANDLE_TYPE_DMABUF && flags <= RANGE_FLAG_DMABUF_PCIE, ERROR_INVALID_VALUE)?;
         require(self.machine().software.rocr.dmabuf, ERROR_NOT_SUPPORTED)?;
-        unsafe { give(handle.cast(), || Ok(self.gpu().export_range(at(address), bytes)?.descriptor)) }
+        unsafe { put_with(handle.cast(), || Ok(self.gpu().export_range(at(address), bytes)?.descriptor)) }
     }
 }

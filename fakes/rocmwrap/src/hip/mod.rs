@@ -22,7 +22,7 @@ use ringlab_rocmwrap::hip::*;
 pub(crate) use self::events::Event;
 use crate::{FakeRocm, calls};
 
-/// The functions that take something back. They do that even when they are told to fail.
+/// The functions that release a resource. They release it even when a fault makes them fail.
 const RELEASES: [Call; 12] = [
     calls::hipFreeAsync,
     calls::hipFreeHost,
@@ -58,8 +58,8 @@ impl From<Refusal> for Failure {
     }
 }
 
-/// One call that has got past the fault plan.
-pub(crate) struct Serving<'a> {
+/// The context of one HIP call. Its methods implement the HIP functions, after the fault plan has been applied.
+pub(crate) struct HipCall<'a> {
     fake: &'a FakeRocm,
     call: &'a Call,
 }
@@ -73,13 +73,13 @@ impl FakeRocm {
         })
     }
 
-    pub(crate) fn serve(&self, call: &Call, body: impl FnOnce(&Serving<'_>) -> Outcome) -> Status {
-        let serving = Serving { fake: self, call };
+    pub(crate) fn serve(&self, call: &Call, body: impl FnOnce(&HipCall<'_>) -> Outcome) -> Status {
+        let hip_call = HipCall { fake: self, call };
         let outcome = match self.process().enter(call) {
-            Ok(()) => body(&serving),
+            Ok(()) => body(&hip_call),
             Err(injected) => {
                 if RELEASES.iter().any(|release| release.name() == call.name()) {
-                    let _ = body(&serving);
+                    let _ = body(&hip_call);
                 }
                 Err(Failure(injected.status))
             }
@@ -91,7 +91,7 @@ impl FakeRocm {
         let [reads_error, reads_status, peeks] =
             [calls::hipGetLastError, calls::hipExtGetLastError, calls::hipPeekAtLastError]
                 .map(|reader| reader.name() == call.name());
-        // HIP 6 has one slot, which every call overwrites. HIP 7 has a second, which keeps the last failure.
+        // HIP 6 keeps one status, which every call overwrites. HIP 7 keeps a second, which holds the last failure.
         if reads_error || reads_status && is_hip_6 {
             thread.last_error = SUCCESS;
         } else if !reads_status && (is_hip_6 || status != SUCCESS && status != ERROR_NOT_READY) {
@@ -106,7 +106,7 @@ impl FakeRocm {
     }
 }
 
-impl Serving<'_> {
+impl HipCall<'_> {
     fn gpu(&self) -> &FakeGpu {
         self.fake.gpu()
     }
@@ -137,7 +137,7 @@ impl Serving<'_> {
         self.fake.visible_gpus().iter().position(|&visible| visible == gpu).map(|device| device as c_int)
     }
 
-    /// Refuses, loudly, what real HIP would do and the fake does not.
+    /// Reports a feature of real HIP that the fake does not model, and returns "not supported".
     fn unmodelled(&self, what: impl std::fmt::Display) -> Failure {
         self.fake.process().unmodelled(format_args!("{} with {what}", self.call.name()));
         Failure(ERROR_NOT_SUPPORTED)
@@ -159,8 +159,8 @@ unsafe fn store<T>(to: *mut T, record: CValue) -> Outcome {
     require(unsafe { record.store(to) }, ERROR_INVALID_VALUE)
 }
 
-/// As [`put`], for something that must be made only if there is somewhere to put it.
-unsafe fn give<T>(to: *mut T, make: impl FnOnce() -> Outcome<T>) -> Outcome {
+/// Like [`put`], but calls `make` only if `to` is not null, so that no resource leaks.
+unsafe fn put_with<T>(to: *mut T, make: impl FnOnce() -> Outcome<T>) -> Outcome {
     require(!to.is_null(), ERROR_INVALID_VALUE)?;
     unsafe { put(to, make()?) }
 }
@@ -174,13 +174,13 @@ macro_rules! implement {
             }
 
             unsafe fn read_mapped(&self, mapped: *const u8) -> Status {
-                self.serve(&calls::read_mapped, |serving| Ok(serving.gpu().flush_by_read(DeviceAddress::of(mapped))?))
+                self.serve(&calls::read_mapped, |hip_call| Ok(hip_call.gpu().flush_by_read(DeviceAddress::of(mapped))?))
             }
 
             $(
                 #[allow(unused_unsafe)]
                 unsafe fn $name(&self, $($argument: $type),*) -> Status {
-                    self.serve(&calls::$name, |serving| unsafe { serving.$name($($argument),*) })
+                    self.serve(&calls::$name, |hip_call| unsafe { hip_call.$name($($argument),*) })
                 }
             )*
         }

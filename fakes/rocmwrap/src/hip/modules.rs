@@ -7,21 +7,21 @@ use ringlab_gpu::kernel::{self, Arguments};
 use ringlab_reduce::DataType;
 use ringlab_rocmwrap::hip::*;
 
-use super::{Failure, Outcome, Serving, give, put, require};
+use super::{Failure, HipCall, Outcome, put, put_with, require};
 
 /// How an ELF file, an offload bundle and a compressed one start.
 const IMAGE_MAGICS: [&[u8; 4]; 3] = [b"\x7fELF", b"__CL", b"CCOB"];
 const BLOCK_THREADS_MAX: u128 = 1024;
-/// A function's handle is its module's times this, and the code of its data type.
+/// A function's handle is its module's handle times this number, plus the code of its data type.
 const FUNCTIONS: usize = DataType::WITH_FNUZ.len();
 
-impl Serving<'_> {
+impl HipCall<'_> {
     fn gpu_of_module(&self, module: Handle) -> Outcome<usize> {
         let gpu = self.fake.state().modules.get(&module).map(|&(gpu, _)| gpu);
-        gpu.ok_or_else(|| self.breach(ERROR_INVALID_HANDLE, "a module that is not loaded"))
+        gpu.ok_or_else(|| self.misuse(ERROR_INVALID_HANDLE, "a module that is not loaded"))
     }
 
-    fn breach(&self, status: Status, what: impl std::fmt::Display) -> Failure {
+    fn misuse(&self, status: Status, what: impl std::fmt::Display) -> Failure {
         self.fake.process().misuse(format_args!("gave {} {what}", self.call.name()));
         Failure(status)
     }
@@ -37,7 +37,7 @@ impl Serving<'_> {
             self.fake.state().modules.insert(resource.serial() as Handle, (gpu, resource));
             Ok(resource.serial() as Handle)
         };
-        unsafe { give(module, load) }
+        unsafe { put_with(module, load) }
     }
 
     pub(crate) fn hipModuleUnload(&self, module: Handle) -> Outcome {
@@ -58,7 +58,7 @@ impl Serving<'_> {
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
         let datatype = DataType::WITH_FNUZ.into_iter().find(|&datatype| kernel::name(datatype) == name);
         let refuse =
-            || self.breach(ERROR_NOT_FOUND, format_args!("the name {name:?}, but only ringlab's own kernels can run"));
+            || self.misuse(ERROR_NOT_FOUND, format_args!("the name {name:?}, but only ringlab's own kernels can run"));
         unsafe { put(function, module * FUNCTIONS + datatype.ok_or_else(refuse)? as usize) }
     }
 
@@ -85,7 +85,7 @@ impl Serving<'_> {
         }
         let stream = self.stream(stream)?;
         if self.gpu_of_module(function / FUNCTIONS)? != self.gpu().gpu_of(stream)? {
-            return Err(self.breach(ERROR_INVALID_HANDLE, "a function of another device than the stream's"));
+            return Err(self.misuse(ERROR_INVALID_HANDLE, "a function of another device than the stream's"));
         }
         let arguments = unsafe { parameters.read().cast::<Arguments>().read_unaligned() };
         let (datatype, corrupt) =

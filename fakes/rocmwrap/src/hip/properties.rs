@@ -4,20 +4,20 @@ use ringlab_fake_machine::CValue;
 use ringlab_fake_machine::description::Gpu;
 use ringlab_rocmwrap::hip::*;
 
-use super::{Outcome, Serving, put, store};
+use super::{HipCall, Outcome, put, store};
 
 /// The size of `hipDeviceProp_t` before HIP 6, which `hipGetDeviceProperties` still fills.
 const OLD_BYTES: usize = 792;
-/// In a column of the table, that the property is not there.
+/// Marks a property that has no offset in a structure.
 const NO: usize = usize::MAX;
 const INT: usize = size_of::<c_int>();
 const SIZE: usize = size_of::<usize>();
 
-/// Its attribute, its offsets in the structures of HIP 6 and of HIP 5, its width there, and its value.
+/// A property's attribute number, its offsets in the structures of HIP 6 and HIP 5, its width and its value.
 type Row = (usize, usize, usize, usize, u64);
 
-impl Serving<'_> {
-    /// Textures, surfaces and cooperative launches read as absent.
+impl HipCall<'_> {
+    /// The table of a GPU's properties. Textures, surfaces and cooperative launches read as absent.
     fn properties(&self, gpu: &Gpu) -> Vec<Row> {
         let software = &self.machine().software;
         let [major, minor, _] = gpu.gfx_version().unwrap_or_default().map(u64::from);

@@ -4,10 +4,10 @@ use ringlab_fake_gpu::{Comparison, StreamId, Work};
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
-use super::{Failure, Outcome, Serving, give, put, require};
+use super::{Failure, HipCall, Outcome, put, put_with, require};
 use crate::FakeRocm;
 
-/// The least and the greatest priority. They change no order.
+/// The least and the greatest stream priority. Priorities do not affect the order of work in the fake.
 const PRIORITIES: (c_int, c_int) = (1, -1);
 
 /// A stream's handle is its number in the ledger, moved clear of the default streams' handles.
@@ -31,7 +31,7 @@ impl FakeRocm {
     }
 }
 
-impl Serving<'_> {
+impl HipCall<'_> {
     pub(super) fn stream(&self, stream: Handle) -> Outcome<StreamId> {
         created(stream).map_or_else(|| self.current().map(StreamId::Default), Ok)
     }
@@ -58,7 +58,7 @@ impl Serving<'_> {
             self.fake.state().streams.insert(stream, (flags, priority.clamp(PRIORITIES.1, PRIORITIES.0)));
             Ok(stream)
         };
-        unsafe { give(stream, create) }
+        unsafe { put_with(stream, create) }
     }
 
     pub(crate) unsafe fn hipStreamCreateWithFlags(&self, stream: *mut Handle, flags: c_uint) -> Outcome {
@@ -75,7 +75,7 @@ impl Serving<'_> {
     }
 
     pub(crate) unsafe fn hipDeviceGetStreamPriorityRange(&self, least: *mut c_int, greatest: *mut c_int) -> Outcome {
-        // Either answer may be left out.
+        // Either output pointer may be null.
         let _ = unsafe { (put(least, PRIORITIES.0), put(greatest, PRIORITIES.1)) };
         Ok(())
     }

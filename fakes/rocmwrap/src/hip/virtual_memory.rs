@@ -6,9 +6,9 @@ use ringlab_fake_gpu::{Allocation, GRANULE_BYTES, Kind};
 use ringlab_rocmwrap::hip::*;
 
 use super::memory::at;
-use super::{Failure, Outcome, Serving, give, put, require};
+use super::{Failure, HipCall, Outcome, put, put_with, require};
 
-impl Serving<'_> {
+impl HipCall<'_> {
     /// The GPU that physical memory with these properties lies on, if not on the host.
     unsafe fn locate(&self, properties: *const AllocationProperties) -> Outcome<Option<usize>> {
         let hip = &self.machine().software.hip;
@@ -50,7 +50,7 @@ impl Serving<'_> {
     ) -> Outcome {
         let gpu = unsafe { self.locate(properties) }?;
         require(flags == 0 && (gpu.is_some() || self.machine().software.hip.host_virtual_memory), ERROR_INVALID_VALUE)?;
-        unsafe { give(handle, || Ok(self.gpu().create_physical(gpu, bytes)? as Handle)) }
+        unsafe { put_with(handle, || Ok(self.gpu().create_physical(gpu, bytes)? as Handle)) }
     }
 
     pub(crate) fn hipMemRelease(&self, handle: Handle) -> Outcome {
@@ -70,7 +70,7 @@ impl Serving<'_> {
         if alignment > GRANULE_BYTES {
             return Err(self.unmodelled("an alignment above a granule"));
         }
-        unsafe { give(address, || Ok(self.gpu().reserve(bytes)?.as_ptr())) }
+        unsafe { put_with(address, || Ok(self.gpu().reserve(bytes)?.as_ptr())) }
     }
 
     pub(crate) fn hipMemAddressFree(&self, address: *mut c_void, bytes: usize) -> Outcome {
@@ -121,10 +121,10 @@ impl Serving<'_> {
         flags: u64,
     ) -> Outcome {
         require((kind, flags) == (HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0), ERROR_INVALID_VALUE)?;
-        unsafe { give(descriptor.cast(), || Ok(self.gpu().export_physical(handle as u64)?.into_raw_fd())) }
+        unsafe { put_with(descriptor.cast(), || Ok(self.gpu().export_physical(handle as u64)?.into_raw_fd())) }
     }
 
-    /// Programs pass the descriptor in the pointer's place or pass its address, depending on their release.
+    /// Depending on their release, programs pass either the descriptor itself as `shareable`, or its address.
     pub(crate) unsafe fn hipMemImportFromShareableHandle(
         &self,
         handle: *mut Handle,
@@ -137,6 +137,6 @@ impl Serving<'_> {
             number @ ..DESCRIPTOR_MAX => number as c_int,
             _ => unsafe { shareable.cast::<c_int>().read_unaligned() },
         };
-        unsafe { give(handle, || Ok(self.gpu().import_physical(descriptor)? as Handle)) }
+        unsafe { put_with(handle, || Ok(self.gpu().import_physical(descriptor)? as Handle)) }
     }
 }

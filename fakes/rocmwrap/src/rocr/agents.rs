@@ -14,7 +14,7 @@ const ERROR_INVALID_AGENT: Status = 0x1004;
 const ERROR_INVALID_ISA: Status = 0x100f;
 const ERROR_INVALID_MEMORY_POOL: Status = 40;
 
-/// A handle is one of these and a KFD node. Each pool of a node has a multiple of the last.
+/// A handle is one of these bases plus a KFD node. The pools of a node use successive multiples of `POOL`.
 const AGENT: u64 = 1 << 32;
 const ISA: u64 = 2 << 32;
 const POOL: u64 = 1 << 40;
@@ -22,7 +22,7 @@ const POOL: u64 = 1 << 40;
 const KERNEL_ARGUMENTS: u32 = 1;
 const FINE: u32 = 2;
 const COARSE: u32 = 4;
-/// The flags of each pool of an agent. A GPU's last is its local data store, which has none.
+/// The flags of each pool of an agent. A GPU's last pool is its local data store, which has no flags.
 const CPU_POOLS: [u32; 3] = [FINE, KERNEL_ARGUMENTS | FINE, COARSE];
 const GPU_POOLS: [u32; 2] = [COARSE, 0];
 
@@ -48,7 +48,7 @@ impl FakeRocm {
     }
 
     /// Serves a query. An attribute with no answer is refused as ROCr refuses one that it does not know.
-    unsafe fn tell(
+    unsafe fn serve_query(
         &self,
         call: &Call,
         (attribute, value): (c_int, *mut c_void),
@@ -106,7 +106,7 @@ impl FakeRocm {
 
     pub(crate) unsafe fn hsa_agent_get_info(&self, agent: u64, attribute: c_int, value: *mut c_void) -> Status {
         let answer = || Ok(self.about_agent(self.agent(agent, AGENT, ERROR_INVALID_AGENT)?, agent - AGENT, attribute));
-        unsafe { self.tell(&calls::hsa_agent_get_info, (attribute, value), answer) }
+        unsafe { self.serve_query(&calls::hsa_agent_get_info, (attribute, value), answer) }
     }
 
     pub(crate) unsafe fn hsa_isa_get_info_alt(&self, isa: u64, attribute: c_int, value: *mut c_void) -> Status {
@@ -114,7 +114,7 @@ impl FakeRocm {
             Agent::Cpu(_) => Err(ERROR_INVALID_ISA),
             Agent::Gpu(_, gpu) => Ok(about_isa(gpu, attribute)),
         };
-        unsafe { self.tell(&calls::hsa_isa_get_info_alt, (attribute, value), answer) }
+        unsafe { self.serve_query(&calls::hsa_isa_get_info_alt, (attribute, value), answer) }
     }
 
     pub(crate) unsafe fn hsa_amd_memory_pool_get_info(
@@ -128,7 +128,7 @@ impl FakeRocm {
             let flags = agent.pools().get(((pool / POOL) as usize).wrapping_sub(1)).ok_or(ERROR_INVALID_MEMORY_POOL)?;
             Ok(about_pool(self.process().machine(), agent, *flags, attribute))
         };
-        unsafe { self.tell(&calls::hsa_amd_memory_pool_get_info, (attribute, value), answer) }
+        unsafe { self.serve_query(&calls::hsa_amd_memory_pool_get_info, (attribute, value), answer) }
     }
 
     /// The numbers are those of `hsa_agent_info_t` and `hsa_amd_agent_info_t`.
@@ -138,7 +138,7 @@ impl FakeRocm {
             Agent::Cpu(numa) => (0, None, numa),
             Agent::Gpu(index, gpu) => (index, Some(gpu), gpu.numa),
         };
-        // A processor answers 0 to what only a GPU has.
+        // A CPU agent answers 0 for attributes that only a GPU has.
         let number = |of: &dyn Fn(&Gpu) -> u32| CValue::from(gpu.map_or(0, of));
         let fixed = |value: u32| gpu.map_or(0, |_| value);
         Some(match attribute {
@@ -241,13 +241,13 @@ fn about_pool(machine: &Machine, agent: Agent<'_>, flags: u32, attribute: c_int)
     })
 }
 
-/// Stops at the first visit that gives another status than success, and gives that.
+/// Calls `visit` with each handle. It stops at the first status other than success, and returns that status.
 ///
 /// # Safety
 /// `visit` may be called with `data`.
 unsafe fn iterate(handles: impl IntoIterator<Item = u64>, visit: Visit, data: *mut c_void) -> Result<(), Status> {
     let visit = visit.ok_or(ERROR_INVALID_ARGUMENT)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `visit` may be called with `data`.
     handles
         .into_iter()
         .map(|handle| unsafe { visit(handle, data) })

@@ -37,7 +37,7 @@ impl FakeRocm {
         })
     }
 
-    /// Runs a call that releases something, which it does even if it is told to fail.
+    /// Runs a call that releases a resource. The resource is released even if a fault makes the call fail.
     fn serve_release(&self, call: &Call, body: impl FnOnce() -> Result<(), Status>) -> Status {
         let entered = self.process().enter(call).map_err(|injected| injected.status);
         entered.and(body()).err().unwrap_or(SUCCESS)
@@ -47,7 +47,7 @@ impl FakeRocm {
 /// # Safety
 /// `to` is null, or has room for the value.
 unsafe fn store<T>(to: *mut T, value: impl Into<CValue>) -> Result<(), Status> {
-    // SAFETY: as the caller promised.
+    // SAFETY: the caller guarantees that `to` is null or has room for the value.
     unsafe { value.into().store(to) }.then_some(()).ok_or(ERROR_INVALID_ARGUMENT)
 }
 

@@ -131,7 +131,7 @@ fn a_double_free_is_an_error() {
     assert_eq!(report.findings, ["rank 3: released a handle twice"]);
 }
 
-/// Rank 0 slips in a barrier that the referee does not know of, which lets the others leave theirs early.
+/// Rank 0 slips in a barrier that the checker does not know of, which lets the others leave theirs early.
 #[test]
 fn a_barrier_that_lets_a_rank_through_early_is_found() {
     let scenario = scenario("");

@@ -17,7 +17,7 @@ use std::{fs, io};
 
 use super::Machine;
 
-/// Making inodes is most of a fake machine's start-up, so threads share it.
+/// Creating inodes takes most of a fake machine's start-up time, so up to this many threads share the work.
 const WRITERS_MAX: usize = 4;
 const WRITER_NODES_MIN: usize = 500;
 
@@ -33,7 +33,7 @@ pub enum Node {
 }
 
 impl Node {
-    /// The directories above it may be another writer's, who has not come to them yet.
+    /// Writes the node, and creates its parent directories if another writer thread has not done so yet.
     fn write_with_parents(&self, path: &Path) -> io::Result<()> {
         let write = || match self {
             Self::File(bytes) => fs::write(path, bytes),
@@ -51,7 +51,7 @@ impl Node {
 pub struct FileTree(BTreeMap<String, Node>);
 
 impl Machine {
-    /// Its files. They are made at the first call, so change a machine before that, or change a clone.
+    /// The machine's file tree. It is built on the first call, so change the machine before then, or change a clone.
     pub fn files(&self) -> &FileTree {
         self.files.0.get_or_init(|| {
             let mut tree = FileTree(BTreeMap::from([("/".to_owned(), Node::Directory(Vec::new()))]));
@@ -95,7 +95,7 @@ impl FileTree {
         })
     }
 
-    /// Adds a node and the directories above it. The first to claim a path keeps it.
+    /// Adds a node and the directories above it. An existing node at the path is kept.
     fn put(&mut self, path: &str, node: Node) {
         if self.0.contains_key(path) {
             return;
@@ -140,7 +140,7 @@ impl FileTree {
         self.put(path, Node::Link(("../".repeat(from.len() - shared) + &to[shared..].join("/")).into()));
     }
 
-    /// Adds `name` of a class to a device, and gives its folder.
+    /// Adds the entry `name` of a sysfs class to a device, and returns the entry's folder.
     fn class_device(&mut self, device: &str, class: &str, name: &str) -> String {
         let folder = format!("{device}/{class}/{name}");
         self.link(&format!("{folder}/device"), device);
@@ -150,7 +150,7 @@ impl FileTree {
     }
 }
 
-/// The tree, once it is made. It is no part of a machine's value, and a clone starts without it.
+/// Caches the file tree. Comparisons of machines ignore the cache, and a clone starts with an empty one.
 #[derive(Default)]
 pub(super) struct Cache(OnceLock<FileTree>);
 

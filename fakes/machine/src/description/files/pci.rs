@@ -97,7 +97,7 @@ pub(super) fn add_bridges(tree: &mut FileTree, machine: &Machine) {
         let make = machine.switches.iter().find(|switch| switch.ports.contains(&address));
         let ids = make.map_or(root_port, |switch| [switch.vendor_id, switch.device_id, 0]);
         let bridge = Function { address, upstream, numa, ids, class: BRIDGE_CLASS, link: (5, 16), driver: "pcieport" };
-        // Put first, this takes the place of an endpoint's header.
+        // The bridge's header is added first, so that it takes the place of the endpoint header that `add` writes.
         let mut header = bridge.header();
         header[0x0e] = 1;
         header[0x18..0x1b].copy_from_slice(&[address.bus(), secondary, subordinate]);

@@ -65,7 +65,7 @@ fn add_numa_nodes(tree: &mut FileTree, machine: &Machine) {
             (false, false) => "32",
         };
         let distances: Vec<_> = machine.numa_nodes.iter().enumerate().map(distance).collect();
-        // libnuma complains unless it finds the first two.
+        // libnuma complains unless it finds `MemTotal` and `MemFree`.
         let amounts = [("MemTotal:", node.memory), ("MemFree: ", node.memory), ("MemUsed: ", 0)];
         let meminfo = amounts.map(|(name, bytes)| format!("Node {index} {name}       {} kB", bytes >> 10));
         tree.values(

@@ -7,14 +7,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-/// The lab's connections that are being listened for, by the number in their handle.
+/// The lab's connections that have a listener, by the listener's number in the handle.
 #[derive(Default)]
-pub(crate) struct Fabric(pub(crate) Mutex<BTreeMap<u64, Arc<Mutex<Wire>>>>);
+pub(crate) struct Listeners(pub(crate) Mutex<BTreeMap<u64, Arc<Mutex<Connection>>>>);
 
 #[derive(Default)]
-pub(crate) struct Wire {
+pub(crate) struct Connection {
     pub(crate) receiver: usize,
-    /// Known from the first call of `connect`.
+    /// The sender's rank, which is known from the first call of `connect`.
     pub(crate) sender: Option<usize>,
     pub(crate) waits_for_receiver: bool,
     pub(crate) is_accepting: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Wire {
     pub(crate) sender_is_blocked: bool,
     pub(crate) sender_is_gone: bool,
     pub(crate) receiver_is_gone: bool,
-    /// The tags that each posted receive still lacks a send for, if sends wait for that.
+    /// For each posted receive, the tags that have no send yet. This is used only with `waits_for_receiver`.
     pub(crate) wanted: VecDeque<SmallVec<[i32; 4]>>,
     pub(crate) messages: VecDeque<Message>,
 }
@@ -35,8 +35,8 @@ pub(crate) struct Message {
     pub(crate) arrives_at: Duration,
 }
 
-impl Wire {
-    /// The sender's rank, if it has to be woken.
+impl Connection {
+    /// Clears `sender_is_blocked`, and returns the sender's rank if the sender must be woken.
     pub(crate) fn unblock_sender(&mut self) -> Option<usize> {
         self.sender.filter(|_| std::mem::take(&mut self.sender_is_blocked))
     }

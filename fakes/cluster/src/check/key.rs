@@ -1,25 +1,25 @@
-//! Data that any rank can work out from a name alone.
+//! Keys, from which any rank can compute the same pseudo-random data.
 
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// A name, and the endless random words that belong to it.
+/// Identifies something, such as a communicator or a call, and seeds an endless sequence of random words for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stream(u64);
+pub(crate) struct Key(u64);
 
-impl Stream {
-    /// A name below this one.
+impl Key {
+    /// Derives a child key.
     #[must_use]
     pub(crate) fn with(self, part: usize) -> Self {
         Self(mix(self.word(part) ^ GOLDEN))
     }
 
-    /// SplitMix64, from any position.
+    /// The random word at `index`, computed with SplitMix64.
     #[inline]
     pub(crate) fn word(self, index: usize) -> u64 {
         mix(self.0.wrapping_add((index as u64).wrapping_add(1).wrapping_mul(GOLDEN)))
     }
 
-    /// A number below `bound`.
+    /// A random number below `bound`, taken from the word at `index`.
     #[inline]
     pub(crate) fn below(self, index: usize, bound: usize) -> usize {
         ((u128::from(self.word(index)) * bound as u128) >> 64) as usize

@@ -1,4 +1,4 @@
-//! One process's way to the lab: faults, misuse, chance and time.
+//! A plugin's access to the lab: fault injection, misuse reports, random choices and time.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -9,36 +9,36 @@ use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_fake_machine::{Call, Process, Status};
 use ringlab_net::seam::MemorySupport;
 
-/// One latency in so many may be as long as the machine allows. The others are this many times shorter.
-const TAIL: u32 = 50;
+/// One in this many latencies may be as long as the machine allows. The others are shorter by the same factor.
+const LATENCY_TAIL_FACTOR: u32 = 50;
 
-/// The NICs, as one process sees them.
+/// The environment in which a fake plugin runs: its process, and the settings of that process's machine.
 #[derive(Clone)]
-pub struct Nic {
-    /// That process.
+pub struct PluginEnv {
+    /// The process that the plugin serves.
     pub process: Process,
-    /// The name of a call that is to be as good as never made.
+    /// The call that `FAKE_NET_IGNORE` names, which then does nothing.
     ignored: Option<Arc<str>>,
 }
 
-impl Nic {
-    /// The NICs of a process that has not started the plugin.
+impl PluginEnv {
+    /// The environment of a process that has not initialised the plugin.
     pub fn new(process: &Process) -> Self {
         Self { process: process.clone(), ignored: None }
     }
 
-    /// The same for a context of the plugin, whose `init` this call is.
+    /// Counts the plugin's `init`, given as `call`, and returns the environment for the new context.
     pub fn init(&self, context: &Context, call: &Call) -> Result<Self> {
         let ignored = context.os().environment.variable("FAKE_NET_IGNORE").map(Arc::from);
         self.enter(call).map(|()| Self { ignored, ..self.clone() })
     }
 
-    /// How they behave.
+    /// The machine's settings for the net plugin.
     pub fn traits(&self) -> &NetTraits {
         &self.process.machine().network.net
     }
 
-    /// What they can register.
+    /// The kinds of memory that the plugin can register.
     pub fn memory(&self) -> MemorySupport {
         let device = self.traits().gpu_memory && self.process.machine().software.peer_memory;
         MemorySupport { host: true, device, dma_buf: self.traits().dma_buf }
@@ -57,28 +57,29 @@ impl Nic {
         self.ignored.as_deref() == Some(call.name())
     }
 
-    /// Books a breach of the contract, and gives the error for it.
+    /// Records a breach of the contract, and returns the error for it.
     pub fn misuse(&self, call: &Call, breach: impl Display) -> Error {
         let message = format!("{}: {breach}", call.name());
         self.process.misuse(&message);
         Error::new(ErrorKind::Internal, message)
     }
 
-    /// Unless a rule of the contract holds, books its breach and gives the error for it.
+    /// Records a breach of the contract and returns an error, unless `holds` is true.
     pub fn require(&self, call: &Call, holds: bool, breach: impl Display) -> Result<()> {
         if holds { Ok(()) } else { Err(self.misuse(call, breach)) }
     }
 
-    /// A trait that the machine fixes, or else the seed.
+    /// Returns `fixed` if the machine sets it, and otherwise a choice made by the seed.
     pub fn choose(&self, fixed: Option<bool>) -> bool {
         fixed.unwrap_or_else(|| self.process.one_in(2))
     }
 
-    /// A moment one latency from now, at which `rank` is run.
+    /// Schedules `rank` to run after one random latency, and returns that time.
     pub fn wake_soon(&self, rank: usize) -> Duration {
         let longest = Duration::from_micros(self.traits().latency_us_max.into());
-        let longest = if self.process.one_in(TAIL.into()) { longest } else { longest / TAIL };
-        let time = self.process.soon(longest / TAIL, longest);
+        let longest =
+            if self.process.one_in(LATENCY_TAIL_FACTOR.into()) { longest } else { longest / LATENCY_TAIL_FACTOR };
+        let time = self.process.soon(longest / LATENCY_TAIL_FACTOR, longest);
         self.process.lab().wake(rank, time);
         time
     }

@@ -1,4 +1,4 @@
-//! The state that all GPUs of a lab share, and one process's way in to it.
+//! The state that all GPUs of a lab share, the state of each process, and [`FakeGpu`], which gives access to both.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -15,7 +15,7 @@ use crate::sharing::Descriptor;
 use crate::stream::{Position, Queue};
 use crate::virtual_memory::Reservation;
 
-/// Why the driver turns a request down. Whatever breaks its contract is also in the ledger, as a misuse.
+/// Why the driver refuses a request. A request that breaks the driver's contract is also recorded as a misuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -27,7 +27,7 @@ pub enum Refusal {
     OwnHandle,
     /// The GPU is full.
     OutOfMemory,
-    /// The machine cannot do that.
+    /// The machine does not support the request.
     Unsupported,
     /// The stream is being captured.
     Capturing,
@@ -37,13 +37,13 @@ pub enum Refusal {
     Deadlock,
 }
 
-pub(crate) type Answer<T> = Result<T, Refusal>;
+pub(crate) type DriverResult<T> = Result<T, Refusal>;
 
 type Blocks = Vec<Weak<Block>>;
 
 #[derive(Default)]
-pub(crate) struct World {
-    spaces: Mutex<BTreeMap<usize, Arc<Mutex<Space>>>>,
+pub(crate) struct SharedState {
+    processes: Mutex<BTreeMap<usize, Arc<Mutex<ProcessState>>>>,
     pub(crate) driver: OnceLock<Arc<dyn Driver>>,
     /// The blocks that have an IPC handle and have not been freed, by their serial numbers.
     pub(crate) exported: Mutex<BTreeMap<u64, Weak<Block>>>,
@@ -53,17 +53,17 @@ pub(crate) struct World {
     pub(crate) write_count: AtomicU64,
 }
 
-/// What one process has.
+/// The GPU state of one process.
 #[derive(Default)]
-pub(crate) struct Space {
-    /// By address.
+pub(crate) struct ProcessState {
+    /// The process's allocations, by start address.
     pub(crate) views: BTreeMap<u64, View>,
-    /// How much of its range of device addresses has been given out.
+    /// How much of the process's range of device addresses has been given out.
     pub(crate) addresses_used: u64,
     pub(crate) reservations: BTreeMap<u64, Reservation>,
     pub(crate) physical: BTreeMap<u64, (Arc<Block>, Resource)>,
     pub(crate) descriptors: BTreeMap<i32, Descriptor>,
-    /// Pairs of a GPU and another whose memory its kernels may use.
+    /// The pairs `(gpu, owner)` for which the kernels of `gpu` may use the memory of `owner`.
     pub(crate) peers: BTreeSet<(usize, usize)>,
     pub(crate) queues: BTreeMap<crate::StreamId, Queue>,
     pub(crate) events: BTreeMap<u64, (Option<Position>, Resource)>,
@@ -72,32 +72,32 @@ pub(crate) struct Space {
     pub(crate) engine: Option<std::thread::Thread>,
 }
 
-/// The GPUs of a node, as one process sees them. Any number may be made for a process, and are the same.
+/// The GPUs of a node, as one process sees them. All values that are made for one process share their state.
 #[derive(Clone)]
 pub struct FakeGpu {
     pub(crate) process: Process,
-    pub(crate) world: Arc<World>,
-    space: Arc<Mutex<Space>>,
+    pub(crate) shared: Arc<SharedState>,
+    state: Arc<Mutex<ProcessState>>,
 }
 
 impl FakeGpu {
     /// The GPUs of the process's node.
     pub fn new(process: &Process) -> Self {
-        let world = process.lab().shared::<World>();
-        let space = world.spaces.lock().entry(process.rank()).or_default().clone();
-        Self { process: process.clone(), world, space }
+        let shared = process.lab().shared::<SharedState>();
+        let state = shared.processes.lock().entry(process.rank()).or_default().clone();
+        Self { process: process.clone(), shared, state }
     }
 
-    /// The process that it serves.
+    /// The process that these GPUs serve.
     pub fn process(&self) -> &Process {
         &self.process
     }
 
-    pub(crate) fn space(&self) -> MutexGuard<'_, Space> {
-        self.space.lock()
+    pub(crate) fn state(&self) -> MutexGuard<'_, ProcessState> {
+        self.state.lock()
     }
 
-    /// Books a breach of the contract.
+    /// Records a breach of the contract, and returns `refusal`.
     pub(crate) fn misuse(&self, refusal: Refusal, message: impl Display) -> Refusal {
         self.process.misuse(message);
         refusal

@@ -1,4 +1,4 @@
-//! The buffers of one call on one rank: what goes in, and what must come out.
+//! The buffers of one call on one rank, with the input data and the expected output.
 
 use std::ops::Range;
 
@@ -8,10 +8,11 @@ use ringlab_schedule::{Block, Collective};
 
 use super::buffer::{Buffer, Difference, first_difference};
 use super::reduction::Reduction;
-use super::{Call, Referee, Stream, Team};
+use super::{Call, Checker, CommModel, Key};
 use crate::{Kind, Op, Transfer};
 
-/// Some elements of a buffer, and whose they are: block `block` of rank `from`, or of all ranks reduced.
+/// A range of elements in a buffer. It holds block `block` of rank `from`, or that block's reduction over all ranks if
+/// `from` is `None`.
 #[derive(Clone, Copy)]
 struct Piece {
     place: Block,
@@ -19,27 +20,27 @@ struct Piece {
     block: usize,
 }
 
-/// The pieces of an input or an output.
+/// The pieces that make up an input or an output.
 #[derive(Default)]
-struct Side {
+struct Layout {
     pieces: Vec<Piece>,
-    /// Their places, in the form that an all-to-all-v takes.
+    /// The positions of the pieces, in the form that an all-to-all-v takes.
     places: Vec<Block>,
     count: usize,
-    /// Where the side starts in its buffer.
+    /// The index in the buffer of the layout's first element.
     offset: usize,
 }
 
-impl Side {
-    /// Equal pieces, one after the other.
+impl Layout {
+    /// Lays out equal pieces one after the other.
     fn of(count: usize, owners: impl IntoIterator<Item = (Option<usize>, usize)>) -> Self {
         let piece = |(index, (from, block))| Piece { place: Block { offset: index * count, count }, from, block };
         let pieces: Vec<_> = owners.into_iter().enumerate().map(piece).collect();
         Self { count: count * pieces.len(), pieces, places: Vec::new(), offset: 0 }
     }
 
-    /// Shortens each piece to its pair's own count, and turns their order round.
-    fn make_uneven(&mut self, data: Stream) {
+    /// Shortens each piece to the count chosen for its pair of ranks, and reverses the order of the pieces.
+    fn make_uneven(&mut self, data: Key) {
         for piece in &mut self.pieces {
             let (pair, room) = (data.with(piece.from.unwrap_or_default()).with(piece.block), piece.place.count);
             let count = [0, room, pair.below(0, room + 1), pair.below(0, room + 1)][pair.below(1, 4)];
@@ -54,38 +55,38 @@ impl Side {
     }
 }
 
-pub(super) struct Exchange {
+pub(super) struct CallData {
     pub(super) call: Call,
-    pub(super) meeting: Stream,
+    pub(super) match_id: Key,
     rank: usize,
     ranks: usize,
-    data: Stream,
+    data: Key,
     reduction: Reduction,
-    sent: Side,
-    received: Side,
-    /// `None` in place, where the input lies in the output's buffer.
+    sent: Layout,
+    received: Layout,
+    /// The input buffer. It is `None` for an in-place call, whose input lies in the output buffer.
     pub(super) input: Option<Buffer>,
     pub(super) output: Buffer,
 }
 
-impl Exchange {
-    /// Announces the call, and fills its input.
-    pub(super) fn new(transfer: &Transfer, team: &mut Team, referee: &Referee) -> Self {
-        let call = Call::new(transfer, team);
-        let meeting = referee.enter(team, call);
-        let inexact = referee.agree_on_rounding(meeting, transfer.inexact);
-        let reduction = Reduction::new(call.data(meeting), &call, team.size(), inexact);
-        Self::build(call, meeting, reduction, team.rank, team.size(), transfer.in_place)
+impl CallData {
+    /// Announces the call to the checker, and fills the input.
+    pub(super) fn new(transfer: &Transfer, model: &mut CommModel, checker: &Checker) -> Self {
+        let call = Call::new(transfer, model);
+        let match_id = checker.enter(model, call);
+        let inexact = checker.agree_on_rounding(match_id, transfer.inexact);
+        let reduction = Reduction::new(call.data(match_id), &call, model.size(), inexact);
+        Self::build(call, match_id, reduction, model.rank, model.size(), transfer.in_place)
     }
 
     /// The buffers that another rank has in the same collective.
     pub(super) fn on_rank(&self, rank: usize, in_place: bool) -> Self {
-        Self::build(self.call, self.meeting, self.reduction, rank, self.ranks, in_place)
+        Self::build(self.call, self.match_id, self.reduction, rank, self.ranks, in_place)
     }
 
-    fn build(call: Call, meeting: Stream, reduction: Reduction, rank: usize, ranks: usize, in_place: bool) -> Self {
-        let (data, size) = (call.data(meeting), call.datatype.size_bytes());
-        let (mut sent, mut received) = sides(&call, rank, ranks);
+    fn build(call: Call, match_id: Key, reduction: Reduction, rank: usize, ranks: usize, in_place: bool) -> Self {
+        let (data, size) = (call.data(match_id), call.datatype.size_bytes());
+        let (mut sent, mut received) = layouts(&call, rank, ranks);
         if call.kind == Kind::AllToAllV {
             sent.make_uneven(data);
             received.make_uneven(data);
@@ -99,9 +100,9 @@ impl Exchange {
             let smaller = if sent.count < received.count { &mut sent } else { &mut received };
             smaller.shift(rank * call.count);
         }
-        let mut exchange = Self { call, meeting, rank, ranks, data, reduction, sent, received, input, output };
-        exchange.fill();
-        exchange
+        let mut call_data = Self { call, match_id, rank, ranks, data, reduction, sent, received, input, output };
+        call_data.fill();
+        call_data
     }
 
     /// The buffer that holds the input.
@@ -109,19 +110,19 @@ impl Exchange {
         self.input.as_mut().unwrap_or(&mut self.output)
     }
 
-    /// The bytes of the input in its buffer, and those of the output.
+    /// The byte ranges of the input and of the output within their buffers.
     pub(super) fn ranges(&self) -> [Range<usize>; 2] {
         let size = self.call.datatype.size_bytes();
-        [&self.sent, &self.received].map(|side| side.offset * size..(side.offset + side.count) * size)
+        [&self.sent, &self.received].map(|layout| layout.offset * size..(layout.offset + layout.count) * size)
     }
 
-    /// Where the input and the output start. `place` gives the address at which the core finds a buffer.
+    /// Returns the addresses of the input and the output. `place` gives the address at which the core sees a buffer.
     pub(super) fn place(&self, place: &mut dyn FnMut(&Buffer) -> *mut u8) -> [*mut u8; 2] {
         let ([input, output], start) = (self.ranges(), place(&self.output));
         [self.input.as_ref().map_or(start, place).wrapping_add(input.start), start.wrapping_add(output.start)]
     }
 
-    /// The output's buffer, and then the input's if it has its own.
+    /// The output buffer, followed by the input buffer unless the call is in place.
     pub(super) fn buffers(&mut self) -> impl Iterator<Item = &mut Buffer> {
         [&mut self.output].into_iter().chain(&mut self.input)
     }
@@ -131,13 +132,13 @@ impl Exchange {
         Spec::new(collective, self.call.count, self.call.datatype).with_op(self.op()).with_root(self.call.root)
     }
 
-    /// The call, as the C API gives it to the core.
+    /// Builds the operation that the C API would pass to the core for this call.
     ///
     /// # Safety
     /// The input and the output live until the call has run.
     pub(super) unsafe fn operation(&self, [input, output]: [*mut u8; 2]) -> Operation<'static> {
         let Call { kind, count, datatype, peer, .. } = self.call;
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: the caller guarantees that the buffers live until the call has run.
         unsafe {
             let (buffers, peer) = (Buffers::raw(input, output), peer.unwrap_or_default());
             match kind {
@@ -152,8 +153,8 @@ impl Exchange {
         }
     }
 
-    /// Checks every byte after a call that succeeded, and says how many bytes of results there were.
-    pub(super) fn verify(mut self, referee: &Referee) -> Result<usize, String> {
+    /// Checks every byte after a successful call, and returns the size of the results in bytes.
+    pub(super) fn verify(mut self, checker: &Checker) -> Result<usize, String> {
         let (mut scratch, size) = (Vec::new(), self.call.datatype.size_bytes());
         let describe = |buffer, piece: &Piece, Difference { index, found, expected }| {
             format!("element {} of the {buffer} is {found}, not {expected}", piece.place.offset + index)
@@ -166,10 +167,10 @@ impl Exchange {
                 self.source().write(piece, &mut scratch);
                 first_difference(&self.output.inside()[range.clone()], &scratch, size)
             } else {
-                self.compare_reduced(piece, referee)
+                self.compare_reduced(piece, checker)
             };
             difference.map_or(Ok(()), |difference| Err(describe("output", piece, difference)))?;
-            self.output.strike_off(range);
+            self.output.mark_checked(range);
         }
         let written = received.first().zip(received.last()).map(|(first, last)| first.place.offset..=last.place.offset);
         for piece in std::mem::take(&mut self.sent.pieces) {
@@ -182,20 +183,20 @@ impl Exchange {
             let buffer = self.input.as_mut().unwrap_or(&mut self.output);
             let difference = first_difference(&buffer.inside()[range.clone()], &scratch, size);
             difference.map_or(Ok(()), |difference| Err(describe("input", &piece, difference)))?;
-            buffer.strike_off(range);
+            buffer.mark_checked(range);
         }
         self.check_guards()?;
         Ok(received.iter().map(|piece| piece.place.count * size).sum())
     }
 
-    /// After a call that failed, the pieces may hold anything, but nothing else may have been written.
+    /// Checks the buffers after a failed call. The pieces may hold anything, but no other byte may have been written.
     pub(super) fn verify_bounds(mut self) -> Result<(), String> {
         for piece in std::mem::take(&mut self.received.pieces) {
-            self.output.strike_off(self.range(&piece));
+            self.output.mark_checked(self.range(&piece));
         }
         for piece in std::mem::take(&mut self.sent.pieces) {
             let range = self.range(&piece);
-            self.input.as_mut().unwrap_or(&mut self.output).strike_off(range);
+            self.input.as_mut().unwrap_or(&mut self.output).mark_checked(range);
         }
         self.check_guards()
     }
@@ -206,12 +207,12 @@ impl Exchange {
         strays.next().map_or(Ok(()), |(name, offset)| Err(format!("byte {offset} of the {name} was not to be written")))
     }
 
-    fn compare_reduced(&mut self, piece: &Piece, referee: &Referee) -> Option<Difference> {
+    fn compare_reduced(&mut self, piece: &Piece, checker: &Checker) -> Option<Difference> {
         let (size, range) = (self.call.datatype.size_bytes(), self.range(piece));
         let found = &self.output.inside()[range];
         let expected = || self.reduction.expected(piece.block, piece.place.count);
         if self.call.kind == Kind::Collective(Collective::AllReduce) {
-            referee.compare_shared(self.meeting, self.call, found, expected)
+            checker.compare_shared(self.match_id, self.call, found, expected)
         } else {
             expected().first_difference(found, size)
         }
@@ -246,9 +247,9 @@ impl Exchange {
     }
 }
 
-/// Makes any piece of any rank's input.
+/// Generates any piece of any rank's input.
 enum Source {
-    Bytes(Stream),
+    Bytes(Key),
     Terms(Reduction),
 }
 
@@ -262,14 +263,14 @@ impl Source {
     }
 }
 
-/// The meaning of each operation: what a rank gives, and what it gets.
-fn sides(call: &Call, rank: usize, ranks: usize) -> (Side, Side) {
+/// Defines each operation by the layout of a rank's input and the layout of its output.
+fn layouts(call: &Call, rank: usize, ranks: usize) -> (Layout, Layout) {
     use Collective::*;
-    let one = |from: Option<usize>, block| Side::of(call.count, [(from, block)]);
+    let one = |from: Option<usize>, block| Layout::of(call.count, [(from, block)]);
     let own = || one(Some(rank), 0);
-    let for_each_rank = || Side::of(call.count, (0..ranks).map(|block| (Some(rank), block)));
-    let from_each_rank = |block| Side::of(call.count, (0..ranks).map(|from| (Some(from), block)));
-    let at_root = |side: &dyn Fn() -> Side| if rank == call.root { side() } else { Side::default() };
+    let for_each_rank = || Layout::of(call.count, (0..ranks).map(|block| (Some(rank), block)));
+    let from_each_rank = |block| Layout::of(call.count, (0..ranks).map(|from| (Some(from), block)));
+    let at_root = |layout: &dyn Fn() -> Layout| if rank == call.root { layout() } else { Layout::default() };
     match call.kind {
         Kind::Collective(AllReduce) => (own(), one(None, 0)),
         Kind::Collective(AllGather) => (own(), from_each_rank(0)),
@@ -280,8 +281,8 @@ fn sides(call: &Call, rank: usize, ranks: usize) -> (Side, Side) {
         Kind::Collective(Gather) => (own(), at_root(&|| from_each_rank(0))),
         Kind::Collective(Scatter) => (at_root(&for_each_rank), one(Some(call.root), rank)),
         Kind::Collective(SendRecv) => (own(), one(Some((rank + ranks - 1) % ranks), 0)),
-        Kind::Send => (own(), Side::default()),
-        Kind::Recv => (Side::default(), one(call.peer, 0)),
+        Kind::Send => (own(), Layout::default()),
+        Kind::Recv => (Layout::default(), one(call.peer, 0)),
         Kind::Barrier => Default::default(),
     }
 }
