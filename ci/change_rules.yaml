@@ -41,11 +41,11 @@ rules:
   - name: the gate
     needs_gpu: false
     reason: The gate's own tests run all of it.
-    patterns: ["harness/gate/*", "support/input/*", "support/testkit/*", "support/process/*", "ci/*", ".ci/*", "scripts/*", rustfmt.toml, .gitignore]
+    patterns: ["harness/gate/*", "support/input/*", "harness/testkit/*", "support/process/*", "ci/*", ".ci/*", "scripts/*", rustfmt.toml, .gitignore]
     examples:
       - harness/gate/src/lib.rs
       - support/input/Cargo.toml
-      - support/testkit/src/lib.rs
+      - harness/testkit/src/lib.rs
       - support/process/src/lib.rs
       - ci/floors.yaml
       - .ci/run

@@ -5,7 +5,7 @@ equivalent:
     line: "const NEWS_BYTES: usize = HANDLE_BYTES + 32;"
     reason: The news only gets more room than it needs, on every rank alike.
   - file: "core/comm/src/connections/inlet.rs"
-    mutant: "replace Inlet::anticipate with ()"
+    mutant: "replace Inlet::prefetch with ()"
     line: "if let (Protocol::Simple, Stage::InMemory(consumer)) = (protocols.for_bytes(bytes), &self.stage) {"
     reason: It only prefetches.
   - file: "core/comm/src/connections/inlet.rs"

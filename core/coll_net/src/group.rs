@@ -23,17 +23,17 @@ impl Listening {
     }
 
     /// Starts to form the group. `handles` has every member's handle, and `member` is this rank's index among them.
-    pub fn connect(mut self, handles: &[ListenHandle], member: usize, spawn: Spawn<'_>) -> Result<Joining> {
+    pub fn connect(mut self, handles: &[ListenHandle], member: usize, spawn: Spawn<'_>) -> Result<PendingGroup> {
         let connect = self.listener.take().expect("only this takes the listener").connect(handles, member);
         let blocks = connect.blocks();
         let mut job = ConnectJob { connect: Some(connect), member, session: self.session.clone() };
         if !blocks {
-            return Ok(Joining(Stage::Polled(job)));
+            return Ok(PendingGroup(Stage::Polled(job)));
         }
         let (sender, receiver) = mpsc::channel();
         // If the receiver has been dropped, `send` returns the group, which is then closed here.
         spawn(Box::new(move || drop(sender.send(job.advance()))))?;
-        Ok(Joining(Stage::Spawned(receiver)))
+        Ok(PendingGroup(Stage::Spawned(receiver)))
     }
 }
 
@@ -44,14 +44,14 @@ impl Drop for Listening {
 }
 
 /// A group that is being formed. Dropping it never waits, even for a `connect` that never returns.
-pub struct Joining(Stage);
+pub struct PendingGroup(Stage);
 
 enum Stage {
     Polled(ConnectJob),
     Spawned(Receiver<Result<Option<Group>>>),
 }
 
-impl Joining {
+impl PendingGroup {
     /// Returns the group once it exists. Do not poll again after the group or an error has been returned.
     pub fn poll(&mut self) -> Result<Option<Group>> {
         match &mut self.0 {

@@ -18,7 +18,7 @@ mod route;
 pub mod seam;
 mod session;
 
-pub use group::{Group, Joining, Listening, Spawn};
+pub use group::{Group, Listening, PendingGroup, Spawn};
 pub use layout::{Capabilities, Layout, Position};
 pub use pool::SLOTS;
 pub use proxy::Proxy;

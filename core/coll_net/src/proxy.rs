@@ -148,12 +148,12 @@ impl Proxy {
     }
 
     /// The host slot for the next message to the network, if it is free. The rank owns the slot until [`Self::commit`].
-    pub fn vacant(&self) -> Option<Buffer> {
+    pub fn free_send_slot(&self) -> Option<Buffer> {
         let ring = self.0.lock().host.rings[SEND];
         (ring.by_rank < ring.finished + SLOTS as u64).then(|| ring.slot(ring.by_rank))
     }
 
-    /// Passes the slot from [`Self::vacant`] to the proxy.
+    /// Passes the slot from [`Self::free_send_slot`] to the proxy.
     pub fn commit(&self) {
         self.0.lock().host.rings[SEND].by_rank += 1;
     }

@@ -60,7 +60,7 @@ impl<M: Memory> Consumer<M> {
     /// A call before each [`Self::peek`] makes those lines cross between the cores together with the doorbell, not
     /// after it.
     #[inline]
-    pub fn anticipate(&self, bytes: usize) {
+    pub fn prefetch(&self, bytes: usize) {
         let ring = &self.reader.ring;
         let wire_bytes = Protocol::Simple.wire_bytes(bytes).min(ANTICIPATED_BYTES_MAX);
         let start = ring.layout.wire(Protocol::Simple, ring.step, wire_bytes).offset;

@@ -19,13 +19,13 @@ const CONTRARY_TRIALS_MAX: u32 = 3;
 
 /// Copies payloads into the slots of one FIFO, and now and then times both ways of doing so.
 #[derive(Clone, Debug, Default)]
-pub struct Filler {
+pub struct SlotCopier {
     stores: Stores,
     fills_to_trial: u32,
     contrary_trials: u32,
 }
 
-impl Filler {
+impl SlotCopier {
     /// The stores that a payload of `bytes` gets, unless it serves for a trial.
     #[inline]
     pub fn stores(&self, bytes: usize) -> Stores {

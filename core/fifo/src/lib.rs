@@ -19,7 +19,7 @@ mod wire;
 
 pub use consumer::{Consumer, Message};
 pub use corrupt::{Corrupt, Damage};
-pub use filler::Filler;
+pub use filler::SlotCopier;
 pub use layout::{Capacities, Layout, STEPS, Span};
 pub use memory::{Memory, Region};
 pub use producer::{Producer, Slot};

@@ -51,7 +51,7 @@ impl ProcessResources {
 
     fn is_running(&self) -> bool {
         let relays: Vec<_> = self.relays.lock().iter().filter_map(Weak::upgrade).collect();
-        !relays.iter().all(|relay| relay.has_run_out())
+        !relays.iter().all(|relay| relay.is_drained())
     }
 
     pub(crate) fn watch(&self, relay: &Arc<Relay>) {

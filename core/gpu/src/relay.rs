@@ -69,13 +69,13 @@ impl Relay {
     }
 
     /// Whether the stream has run all that was enqueued, and so uses nothing of this communicator's.
-    pub fn has_run_out(&self) -> bool {
+    pub fn is_drained(&self) -> bool {
         self.reached() >= self.enqueued.load(Acquire)
     }
 
     /// Whether the stream has run all its work, and every port has moved all its messages.
     pub fn is_idle(&self) -> bool {
-        self.has_run_out() && !self.ports.read().values().any(|shared| shared.is_busy.load(Acquire))
+        self.is_drained() && !self.ports.read().values().any(|shared| shared.is_busy.load(Acquire))
     }
 
     /// Records that the host has done its part of the first `calls` calls. Call it only from the thread that would call

@@ -74,6 +74,12 @@ pub fn needs_flush(gpu: &Gpu, nic: &Properties) -> bool {
     nic.force_flush || gpu.context().enabled(&params::FORCE_FLUSH) || gpu.info().needs_flush
 }
 
+/// Whether a GPU of this architecture waits for a flag from the NIC in place of a flush, if the provider can write one.
+pub fn wants_flush_flag(context: &ringlab_base::Context, architecture: &str) -> bool {
+    // Only these see a NIC's writes in the order in which they were made.
+    context.enabled(&params::FLUSH_FLAG) && ["gfx942", "gfx950"].contains(&architecture)
+}
+
 /// Whether a receive is flushed by a CPU read of the GPU's memory (GDRCOPY).
 pub fn flushes_by_read(gpu: &Gpu) -> bool {
     has_gdrcopy(gpu) && gpu.context().enabled(&params::GDRCOPY_FLUSH)

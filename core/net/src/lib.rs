@@ -24,7 +24,7 @@ pub use direct::{GpuTransport, Lifetime, PendingPort, Registration};
 pub use hints::Traffic;
 pub use host::{Accepting, Connecting, RecvProxy, SendProxy};
 pub use nics::{NicMake, Nics};
-pub use params::PARAMETERS;
+pub use params::{FORCE_FLUSH, PARAMETERS};
 pub use paths::Path;
 pub use setup::{Handle, Setup};
 pub use socket::SocketProvider;

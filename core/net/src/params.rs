@@ -35,7 +35,8 @@ pub(crate) const P2P_CHUNK_BYTES: Param =
     Param::integer("NCCL_P2P_NET_CHUNKSIZE", 0, "The slot size of GPU sends between hosts; 0 is that of collectives");
 pub(crate) const CONTIGUOUS_MEM: Param =
     Param::integer("RCCL_NET_CONTIGUOUS_MEM", 0, "1 makes slots in GPU memory physically contiguous");
-pub(crate) const FORCE_FLUSH: Param = Param::integer("NCCL_NET_FORCE_FLUSH", 0, "1 flushes every receive under GDR");
+/// The setting that has every receive under GDR flushed.
+pub const FORCE_FLUSH: Param = Param::integer("NCCL_NET_FORCE_FLUSH", 0, "1 flushes every receive under GDR");
 pub(crate) const HDP_FLUSH: Param =
     Param::integer("RCCL_NET_HDP_FLUSH", 0, "1 writes the GPU's HDP register before each flush");
 pub(crate) const FLUSH_FLAG: Param =

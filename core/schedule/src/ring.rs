@@ -1,5 +1,6 @@
 //! Ring algorithms. Each is one lane that receives from the previous rank and sends to the next.
 
+use crate::Place;
 use crate::Place::Output;
 use crate::plan::Plan;
 use crate::{Block, Step};

@@ -6,6 +6,7 @@
 //! overwrites has gone up. Where each rank has a block, the blocks travel one behind another, in the order of
 //! [`Node::walk`].
 
+use crate::Place;
 use crate::Place::Output;
 use crate::Shape;
 use crate::plan::Plan;

@@ -37,7 +37,7 @@ struct ProcessState {
     process: u32,
     ledger: Option<MmapMut>,
     places: HashMap<Resource, usize>,
-    vacant: Vec<usize>,
+    free_send_slot: Vec<usize>,
     notes: HashSet<String>,
     fired: HashSet<usize>,
 }
@@ -103,7 +103,7 @@ impl Journal for JournalFiles {
     fn acquired(&self, resource: Resource, Entry { kind, origin, .. }: &Entry) {
         let state = &mut *self.state();
         state.ledger = state.ledger.take().or_else(|| warn_on_error(self.new_ledger()));
-        let place = state.vacant.pop().unwrap_or(state.places.len());
+        let place = state.free_send_slot.pop().unwrap_or(state.places.len());
         let entry = state.ledger.as_mut().and_then(|ledger| ledger.as_chunks_mut::<ENTRY_BYTES>().0.get_mut(place));
         let Some(entry) = entry else { return };
         let (position, nth) = origin.and_then(|(call, nth)| Some((names::position(call)?, nth))).unwrap_or((0, 1));
@@ -117,7 +117,7 @@ impl Journal for JournalFiles {
         let state = &mut *self.state();
         if let Some((ledger, place)) = state.ledger.as_mut().zip(state.places.remove(&resource)) {
             ledger[place * ENTRY_BYTES..][..size_of::<u64>()].fill(0);
-            state.vacant.push(place);
+            state.free_send_slot.push(place);
         }
     }
 

@@ -38,7 +38,7 @@ impl Rendezvous {
     }
 
     /// Gives a command the variables of one rank: torchrun's, `RINGLAB_COMM_ID` and `RINGLAB_SECRET`.
-    pub fn enrol(&self, command: &mut Command, rank: usize) {
+    pub fn set_rank_variables(&self, command: &mut Command, rank: usize) {
         let numbers = [
             (&["RANK", "ROLE_RANK"][..], rank),
             (&["LOCAL_RANK"], rank.checked_rem(self.gpus).unwrap_or(rank)),

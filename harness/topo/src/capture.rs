@@ -67,7 +67,8 @@ impl Discovery {
         // The runtime cannot be asked about a hidden GPU, so a visible GPU of the same model answers for it.
         let visible = self.topology.visible().iter().copied();
         let same_model = visible.filter(|&other| self.details(other).device_id == details.device_id);
-        let needs_flush = [index].into_iter().chain(same_model).find_map(|gpu| self.needs_flush(gpu));
+        let needs_flush =
+            [index].into_iter().chain(same_model).find_map(|gpu| Some(self.runtime_info_of(gpu)?.needs_flush));
         gpu.needs_flush = needs_flush.unwrap_or(gpu.needs_flush);
         gpu.fabric = self.topology.fabric(index).map(capture_fabric);
         if let Some(place) = place {

@@ -49,9 +49,9 @@ impl Discovery {
         text.lines().next().map(str::to_owned)
     }
 
-    /// Whether a NIC's writes to a GPU's memory need a flush. Only the runtime knows, and only for visible GPUs.
-    pub(crate) fn needs_flush(&self, gpu: usize) -> Option<bool> {
-        Some(self.runtime_info(self.topology.gpus()[gpu].address)?.needs_flush)
+    /// What the runtime says of one of the topology's GPUs. It knows only the visible ones.
+    pub(crate) fn runtime_info_of(&self, gpu: usize) -> Option<DeviceInfo> {
+        self.runtime_info(self.topology.gpus()[gpu].address)
     }
 
     fn runtime_info(&self, address: PciAddress) -> Option<DeviceInfo> {

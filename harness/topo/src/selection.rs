@@ -1,14 +1,11 @@
 //! What the settings select for each GPU, given a plugin that offers every RDMA NIC and can register GPU memory.
 
 use ringlab_base::interface::NameFilter;
-use ringlab_base::params::Param;
+use ringlab_net::{FORCE_FLUSH, gdr};
 use ringlab_topo::{Direction, NetDevice, Network, Nic, NicKind, allows_rdma};
 use serde::Serialize;
 
 use crate::Discovery;
-
-/// The net transport keeps its own declaration of this parameter private.
-const FORCE_FLUSH: Param = Param::integer("NCCL_NET_FORCE_FLUSH", 0, "1 flushes every receive under GDR");
 
 /// The paths that one GPU's data would take.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -24,6 +21,8 @@ pub struct Selection {
     pub gdr_receive: bool,
     /// Whether each receive under GDR is flushed before the GPU reads it, or `None` if there is no runtime to ask.
     pub gdr_flush: Option<bool>,
+    /// Whether a flag from the NIC takes the place of that flush, if the provider can write one.
+    pub gdr_flush_flag: bool,
     /// The `device` through which the GPU sends (PXN).
     pub proxy: Option<usize>,
     /// The devices whose memory the settings let the GPU write.
@@ -64,7 +63,7 @@ impl Discovery {
             let gdr_flush = match gdr(Direction::Receive) {
                 false => Some(false),
                 true if self.context.enabled(&FORCE_FLUSH) => Some(true),
-                true => self.needs_flush(gpu),
+                true => self.runtime_info_of(gpu).map(|it| it.needs_flush),
             };
             Selection {
                 device,
@@ -72,6 +71,10 @@ impl Discovery {
                 gdr_send: gdr(Direction::Send),
                 gdr_receive: gdr(Direction::Receive),
                 gdr_flush,
+                gdr_flush_flag: gdr_flush == Some(true)
+                    && self
+                        .runtime_info_of(gpu)
+                        .is_some_and(|it| gdr::wants_flush_flag(&self.context, &it.architecture)),
                 proxy: peers().find(|peer| Some(peer.1) == proxy).map(|peer| peer.0),
                 p2p: reached.map(|peer| peer.0).collect(),
             }

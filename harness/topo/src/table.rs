@@ -127,7 +127,7 @@ fn selection_row(selection: &Selection) -> Vec<String> {
         selection.device.to_string(),
         cell(selection.nic.as_ref()),
         gdr.into(),
-        cell(selection.gdr_flush.map(yes_or_no)),
+        cell(selection.gdr_flush.map(|flushes| if selection.gdr_flush_flag { "flag" } else { yes_or_no(flushes) })),
         cell(selection.proxy),
         cell(peers),
     ]

@@ -56,9 +56,9 @@ impl RecvConnection {
 
     /// Says that the next message should have so many bytes, just before a look for it.
     #[inline]
-    pub(crate) fn anticipate(&self, protocols: Protocols, bytes: usize) {
+    pub(crate) fn prefetch(&self, protocols: Protocols, bytes: usize) {
         if let (Protocol::Simple, Stage::Shm(consumer)) = (protocols.for_bytes(bytes), &self.stage) {
-            consumer.anticipate(bytes);
+            consumer.prefetch(bytes);
         }
     }
 

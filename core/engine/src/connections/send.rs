@@ -6,7 +6,7 @@ use ringlab_base::Result;
 use ringlab_base::os::Clock;
 use ringlab_control::{Channel, ConnectInfo, PeerMessage};
 use ringlab_control::{Control, Wait};
-use ringlab_fifo::{Filler, Producer, Protocol, Slot, Tag};
+use ringlab_fifo::{Producer, Protocol, Slot, SlotCopier, Tag};
 use ringlab_net::{Connecting, SendProxy};
 
 use super::{CallError, Transports};
@@ -25,7 +25,7 @@ pub(crate) struct SendConnection {
 enum Stage {
     AwaitingConnectInfo,
     Connecting(Connecting),
-    Shm(Producer, Filler, Arc<dyn Clock>),
+    Shm(Producer, SlotCopier, Arc<dyn Clock>),
     Net(Producer, Protocol, Box<SendProxy>),
 }
 
@@ -113,7 +113,7 @@ impl SendConnection {
                     let region = transports.map(segment.as_ref()).map_err(CallError::Own)?;
                     let clock = transports.context.os().clock.clone();
                     let producer = Producer::try_new(region, transports.settings.layout).map_err(super::no_room);
-                    Stage::Shm(producer.map_err(CallError::Own)?, Filler::default(), clock)
+                    Stage::Shm(producer.map_err(CallError::Own)?, SlotCopier::default(), clock)
                 }
                 Some(ConnectInfo::Net(handle)) => {
                     let connecting =

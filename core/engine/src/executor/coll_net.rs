@@ -151,7 +151,7 @@ impl CollNetRun {
         let (network, proxy) = (Some(coll_net.layout.network()), coll_net.head.as_ref().map(|head| &head.proxy));
         let (takes, gives) = (step.recv == network, step.send == network);
         if takes || gives || step.store == SLOT {
-            let Some(slot) = proxy.and_then(if takes { Proxy::arrived } else { Proxy::vacant }) else {
+            let Some(slot) = proxy.and_then(if takes { Proxy::arrived } else { Proxy::free_send_slot }) else {
                 return Ok(false);
             };
             self.work.buffers[Role::Scratch as usize] = Buffer { start: slot.pointer(), bytes: Some(slot.bytes) };

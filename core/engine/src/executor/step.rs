@@ -143,7 +143,7 @@ impl Work {
 
         let mut received = None;
         if let (Some(incoming), Some(peer)) = (incoming.as_deref_mut(), from) {
-            incoming.anticipate(self.protocols, bytes);
+            incoming.prefetch(self.protocols, bytes);
             if !incoming.poll()? {
                 return Ok(Outcome::Waits(incoming.wait()));
             }

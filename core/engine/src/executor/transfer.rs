@@ -74,7 +74,7 @@ impl Transfer {
             if !incoming.transfers.is_next(turn) {
                 return Ok(false);
             }
-            incoming.anticipate(protocols, chunk.len());
+            incoming.prefetch(protocols, chunk.len());
             if !incoming.poll()? {
                 waits.push(incoming.wait());
                 return Ok(false);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ringlab_base::log::Subsystem;
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_coll_net::seam::ListenHandle;
-use ringlab_coll_net::{Capabilities, Joining, Layout, Proxy, Session};
+use ringlab_coll_net::{Capabilities, Layout, PendingGroup, Proxy, Session};
 use ringlab_control::deadline::{after, has_come, rest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -95,7 +95,7 @@ impl Member {
     }
 
     /// Waits until every head has its proxy. Half the timeout leaves init the time to go on without.
-    async fn join(&mut self, mut joining: Result<Option<Joining>>) -> Result<Option<Proxy>, NoCollNet> {
+    async fn join(&mut self, mut joining: Result<Option<PendingGroup>>) -> Result<Option<Proxy>, NoCollNet> {
         let (deadline, mut wait, mut proxy) = (after(self.context(), self.timeouts.timeout / 2), WAIT_FIRST, None);
         loop {
             if let Ok(Some(connect)) = &mut joining {
@@ -115,7 +115,7 @@ impl Member {
     }
 
     /// Polls a `connect` for a while. The outer error is the communicator's.
-    async fn poll_for(&mut self, connect: &mut Joining, wait: Duration) -> Result<Result<Option<Proxy>>> {
+    async fn poll_for(&mut self, connect: &mut PendingGroup, wait: Duration) -> Result<Result<Option<Proxy>>> {
         let (end, slot_bytes) = (after(self.context(), wait), self.connections.settings().slot_bytes);
         loop {
             let outcome = connect.poll().and_then(|group| group.map(|group| Proxy::new(group, slot_bytes)).transpose());

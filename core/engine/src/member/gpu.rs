@@ -92,7 +92,7 @@ impl Member {
         let Some(path) = self.gpu_path.take() else { return };
         let (relay, deadline) = (&path.proxy.queue.relay, after(self.context(), self.timeouts.grace));
         relay.halt(AbortFlag::error().on_rank(self.rank()));
-        while !relay.has_run_out() && !has_come(self.context(), deadline) {
+        while !relay.is_drained() && !has_come(self.context(), deadline) {
             task::pause().await;
         }
     }

@@ -1,7 +1,8 @@
 //! Ordering the calls of a group that use each other's buffers.
 //!
-//! A group runs all at once, so it is cut into stages where a call depends on an earlier one. Transfers wait for each
-//! other across ranks, and so stay in one stage wherever one suits them all.
+//! A group runs all at once, so it is cut into stages where a call depends on an earlier one. A rank knows only its own
+//! buffers, so its stages may differ from its peers'. Transfers therefore keep the program's order, which the peers
+//! share, unless that would part the sends from the receives.
 
 use std::ops::Range;
 
@@ -101,10 +102,18 @@ pub(crate) fn assign(ops: &mut [CheckedOp], rank: usize, in_turn: bool) -> usize
         ops[index].stage = last;
     }
     if last > 0 {
-        gather_transfers(ops, last, waits);
+        if (0..=last).any(|stage| goes_one_way(ops, stage)) {
+            gather_transfers(ops, last, waits);
+        }
         join_own_pairs(ops, is_own);
     }
     last
+}
+
+/// Whether a stage only sends or only receives, so that its ranks may all wait for each other's next stage.
+fn goes_one_way(ops: &[CheckedOp], stage: usize) -> bool {
+    let has = |direction| ops.iter().any(|op| op.stage == stage && op.direction == Some(direction));
+    has(Direction::Send) != has(Direction::Recv)
 }
 
 /// Moves all transfers to one stage, if they are in several and one lies after and before all that each must.

@@ -79,7 +79,7 @@ impl StreamWriter {
         if let Some(memory) = last.filter(|memory| memory.bytes().len() >= bytes) {
             return Ok(memory.address());
         }
-        if self.relay().has_run_out() {
+        if self.relay().is_drained() {
             let outgrown = std::mem::take(&mut self.owned_mut().staging);
             self.resources.dispose(Box::new(outgrown));
         }
@@ -144,7 +144,7 @@ impl Program<'_> {
         if self.writer.settings.mode == Mode::Stream {
             return self.mark_now();
         }
-        while !self.relay().has_run_out() {
+        while !self.relay().is_drained() {
             match unsafe { self.writer.gpu.runtime().is_idle(self.stream) }? {
                 true => self.relay().reached.store(self.enqueued()),
                 false => self.pause().await?,
@@ -226,7 +226,7 @@ impl Program<'_> {
     async fn make_room(&mut self) -> Result<()> {
         self.relay().check()?;
         if !std::mem::replace(&mut self.has_begun, true)
-            && let (Counter::Word(word), false) = (&self.relay().reached, self.relay().has_run_out())
+            && let (Counter::Word(word), false) = (&self.relay().reached, self.relay().is_drained())
         {
             // The last call may be on another stream, and the two share the slots and the staging memory.
             self.wait(Mark { word: word.handle(), value: self.writer.marked })?;

@@ -10,9 +10,6 @@ use crate::gdr::{self, PAGE_BYTES};
 use crate::params;
 use crate::seam::{Part, RecvComm};
 
-/// The GPU architectures that see a NIC's writes in the order in which they were made.
-const ORDERED: [&str; 2] = ["gfx942", "gfx950"];
-
 /// How a receiver flushes each step that is not empty.
 pub(super) enum Flush {
     None,
@@ -33,7 +30,7 @@ impl Flush {
         if gdr::flushes_by_read(gpu) {
             return Signal::mapped(gpu).map(Self::Read);
         }
-        let wants_flag = context.enabled(&params::FLUSH_FLAG) && ORDERED.contains(&&*gpu.info().architecture);
+        let wants_flag = gdr::wants_flush_flag(context, &gpu.info().architecture);
         if !wants_flag || !end.call("net.accept", |comm| Ok(comm.writes_flags()))? {
             return Ok(Self::Provider);
         }

@@ -130,7 +130,7 @@ impl<'a> Launcher<'a> {
             match &self.rendezvous {
                 None => keep_on_loopback(&mut command),
                 Some(rendezvous) => {
-                    rendezvous.enrol(&mut command, rank);
+                    rendezvous.set_rank_variables(&mut command, rank);
                     command.envs(self.args.shared_id.then(|| ("NCCL_COMM_ID", rendezvous.comm_id())));
                 }
             }

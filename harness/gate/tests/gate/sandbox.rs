@@ -30,7 +30,7 @@ impl Sandbox {
     /// A workspace with one well-tested unit, `ring`.
     pub(crate) fn workspace() -> Self {
         let sandbox = Self::new();
-        let testkit = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../support/testkit");
+        let testkit = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../harness/testkit");
         for file in include_str!("data/workspace.txt").split("=== ").skip(1) {
             let (path, text) = file.split_once('\n').unwrap();
             sandbox.write(path, &text.replace("TESTKIT", testkit.to_str().unwrap()));

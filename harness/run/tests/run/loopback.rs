@@ -149,7 +149,7 @@ fn a_program_that_cannot_start_is_named() {
 #[case::shared_gpus(4, "1")]
 fn local_rank_wraps_round_the_gpus(#[case] gpus: usize, #[case] local_rank: &str) {
     let mut command = Command::new("true");
-    Rendezvous::new(6, gpus).unwrap().enrol(&mut command, 5);
+    Rendezvous::new(6, gpus).unwrap().set_rank_variables(&mut command, 5);
     let names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR"];
     assert_eq!(names.map(|name| variable(&command, name)), ["5", local_rank, "6", "6", "0", "127.0.0.1"]);
 }
@@ -160,7 +160,7 @@ fn runs_at_once_share_no_port_and_no_secret() {
     let mut seen = BTreeSet::new();
     for rendezvous in &all {
         let mut command = Command::new("true");
-        rendezvous.enrol(&mut command, 0);
+        rendezvous.set_rank_variables(&mut command, 0);
         let master = format!("127.0.0.1:{}", variable(&command, "MASTER_PORT"));
         seen.extend([master, rendezvous.comm_id(), variable(&command, "RINGLAB_SECRET").to_owned()]);
     }

@@ -206,9 +206,12 @@ fn a_host_with_no_libraries_is_read_from_its_files() {
 #[test]
 fn a_receive_is_flushed_only_under_gdr_and_where_the_gpu_or_a_setting_asks() {
     const COHERENT: &str = "extends: mi300x-8\ngpu_defaults: {needs_flush: false}";
-    let force = ("NCCL_NET_FORCE_FLUSH", "1");
+    let (force, flag) = (("NCCL_NET_FORCE_FLUSH", "1"), ("RCCL_IB_GDR_FLUSH_FLAG", "1"));
     for (text, variables, gdr, flush, row) in [
         ("extends: mi300x-8", &[][..], true, true, "yes  yes  "),
+        ("extends: mi300x-8", &[flag], true, true, "yes  flag  "),
+        ("extends: mi300x-8\ngpu_defaults: {architecture: gfx90a}", &[flag], true, true, "yes  yes  "),
+        (COHERENT, &[flag], true, false, "yes  no  "),
         (COHERENT, &[], true, false, "yes  no  "),
         (COHERENT, &[force], true, true, "yes  yes  "),
         ("extends: mi300x-8", &[force, ("NCCL_NET_GDR_LEVEL", "LOC")], false, false, "no   no  "),

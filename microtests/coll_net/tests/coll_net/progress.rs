@@ -71,17 +71,20 @@ fn a_rank_gets_eight_slots_and_another_when_the_oldest_is_done() {
     let ranks = world.connect(1).unwrap();
     let mut proxies = start(&ranks, AllReduce, 100);
     assert!(!proxies[0].progress().unwrap() && !proxies[0].awaits_network() && !proxies[0].is_idle());
-    let first = proxies[0].vacant().unwrap();
+    let first = proxies[0].free_send_slot().unwrap();
     for slot in 0..SLOTS {
-        assert_eq!(proxies[0].vacant().unwrap().address, first.address + slot * SLOT_BYTES);
+        assert_eq!(proxies[0].free_send_slot().unwrap().address, first.address + slot * SLOT_BYTES);
         proxies[0].commit();
     }
     assert!(proxies[0].progress().unwrap() && !proxies[0].progress().unwrap() && proxies[0].awaits_network());
-    assert_eq!((proxies[0].vacant(), proxies[0].arrived(), world.count(0, "coll_net.iallreduce")), (None, None, 8));
+    assert_eq!(
+        (proxies[0].free_send_slot(), proxies[0].arrived(), world.count(0, "coll_net.iallreduce")),
+        (None, None, 8)
+    );
 
     proxies[1].put(&[1; SLOT_BYTES]);
     assert!(proxies[1].progress().unwrap() && proxies[0].progress().unwrap());
-    assert_eq!(proxies[0].vacant(), Some(first));
+    assert_eq!(proxies[0].free_send_slot(), Some(first));
     assert_eq!(proxies[0].arrived().unwrap().address, first.address + SLOTS * SLOT_BYTES);
 
     // The ninth call needs the receive slot of the first.

@@ -34,11 +34,11 @@ impl SlotClient for Proxy {
     }
 
     fn has_room(&mut self) -> bool {
-        self.vacant().is_some()
+        self.free_send_slot().is_some()
     }
 
     fn put(&mut self, data: &[u8]) {
-        let slot = self.vacant().unwrap();
+        let slot = self.free_send_slot().unwrap();
         // SAFETY: the slot is the rank's.
         (unsafe { std::slice::from_raw_parts_mut(slot.pointer(), slot.bytes) })[..data.len()].copy_from_slice(data);
         self.commit();

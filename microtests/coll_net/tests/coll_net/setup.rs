@@ -9,7 +9,7 @@ use ringlab_coll_net::seam::{
     CollComm, CollNet, Connect, ListenComm, ListenHandle, Properties, Provider, Reduction, Region, Registrar, Request,
     Window,
 };
-use ringlab_coll_net::{Joining, Session};
+use ringlab_coll_net::{PendingGroup, Session};
 use ringlab_fake_coll_net::FakeCollNet;
 use ringlab_reduce::{DataType, ReduceOp};
 
@@ -25,6 +25,15 @@ fn an_offer_has_the_device_of_the_gpu_and_an_answer_for_every_type_and_reduction
     let without_gpu = Session::open(&world.os[1].context(), &FakeCollNet::new(world.process(1)), 0, None);
     assert_eq!(without_gpu.unwrap().capabilities().unwrap(), capabilities(0, ALL_PAIRS, true, 1 << 29));
     world.lab.assert_clean();
+}
+
+#[test]
+fn the_topology_file_decides_about_the_devices() {
+    let world = World::new(&[0], |_| ());
+    let file =
+        r#"<system><cpu numaid="1"><pci busid="ffff:ff:01.0"><nic><net name="mlx5_0"/></nic></pci></cpu></system>"#;
+    world.os[0].set_variable("NCCL_TOPO_FILE", "/topo.xml").set_file("/topo.xml", file);
+    assert_ne!(world.open(0).unwrap().capabilities().unwrap(), capabilities(0, ALL_PAIRS, true, 1 << 29));
 }
 
 #[test]
@@ -129,7 +138,7 @@ impl MinimalProvider {
     }
 
     /// Starts to connect, and gives the job that a driver would run.
-    fn join(&self) -> (Joining, Box<dyn FnOnce() + Send>) {
+    fn join(&self) -> (PendingGroup, Box<dyn FnOnce() + Send>) {
         let session = Session::open(&World::pair().os[0].context(), self, 0, None).unwrap();
         let spawned = RefCell::new(None);
         let joining = session.listen().unwrap().0.connect(&[], 0, &|job| {

@@ -9,6 +9,10 @@ const TWO_COMMUNICATORS: &str = "{do: split, name: half, colors: 2}, {do: split,
 #[case::a_collective_reads_what_a_receive_brings("{do: all-reduce, receive_input: true}")]
 #[case::a_send_takes_what_a_collective_gives("{do: all-gather, in_place: true, send_output: true}")]
 #[case::both("{do: reduce-scatter, receive_input: true, send_output: true}")]
+#[case::only_the_root_depends(
+    "{do: broadcast, bytes: 512K, in_place: true, receive_input: true, send_output: true},
+     {do: gather, bytes: 2M, root: 1, receive_input: true, send_output: true}"
+)]
 #[case::across_communicators(
     "{do: all-reduce, comm: half, receive_input: true, via_world: true, blocking: false},
      {do: all-reduce, comm: copy, send_output: true, via_world: true}"

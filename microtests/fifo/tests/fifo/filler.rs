@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringlab_fifo::Filler;
+use ringlab_fifo::SlotCopier;
 use ringlab_fifo::Stores::{self, Cached, Streaming};
 use rstest::rstest;
 
@@ -14,7 +14,7 @@ const FAR: [u64; 2] = [300, 100];
 const NEAR: [u64; 2] = [100, 300];
 
 /// Fills a slot on a machine where copies take these times, and says whether the fill was a trial.
-fn fill(filler: &mut Filler, bytes: usize, [cached, streaming]: [u64; 2]) -> bool {
+fn fill(filler: &mut SlotCopier, bytes: usize, [cached, streaming]: [u64; 2]) -> bool {
     let mut clock = [1000, 1000 + cached, 5000, 5000 + streaming].map(Duration::from_nanos).into_iter();
     let (mut slot, data) = (vec![0; bytes], payload(1, bytes));
     filler.fill(&mut slot, &data, || clock.next().unwrap());
@@ -23,7 +23,7 @@ fn fill(filler: &mut Filler, bytes: usize, [cached, streaming]: [u64; 2]) -> boo
 }
 
 /// Fills until there has been a trial, and gives the choice after it.
-fn trial(filler: &mut Filler, times: [u64; 2]) -> Stores {
+fn trial(filler: &mut SlotCopier, times: [u64; 2]) -> Stores {
     assert!((0..100).any(|_| fill(filler, LARGE + 1, times)));
     filler.stores(LARGE)
 }
@@ -46,7 +46,7 @@ fn a_copy_between_different_lengths_panics(#[values(Cached, Streaming)] stores: 
 
 #[test]
 fn small_payloads_are_never_timed_or_streamed() {
-    let mut filler = Filler::default();
+    let mut filler = SlotCopier::default();
     assert!(!fill(&mut filler, LARGE - 1, FAR));
     assert!((0..3).all(|_| fill(&mut filler, LARGE, FAR)));
     assert_eq!([LARGE - 1, LARGE].map(|bytes| filler.stores(bytes)), [Cached, Streaming]);
@@ -56,13 +56,13 @@ fn small_payloads_are_never_timed_or_streamed() {
 #[case::agreeing(NEAR, &[0, 65, 130])]
 #[case::dissenting_at_first(FAR, &[0, 1, 2, 67, 132])]
 fn trials_are_rare_unless_the_last_one_dissented(#[case] times: [u64; 2], #[case] trials: &[usize]) {
-    let mut filler = Filler::default();
+    let mut filler = SlotCopier::default();
     assert_eq!(Vec::from_iter((0..140).filter(|_| fill(&mut filler, LARGE, times))), trials);
 }
 
 #[test]
 fn it_takes_three_trials_in_a_row_to_change_the_choice() {
-    let mut filler = Filler::default();
+    let mut filler = SlotCopier::default();
     let choices = [FAR, FAR, NEAR, FAR, FAR, FAR, NEAR, NEAR, NEAR].map(|times| trial(&mut filler, times));
     assert_eq!(choices, [Cached, Cached, Cached, Cached, Cached, Streaming, Streaming, Streaming, Cached]);
 }
@@ -72,7 +72,7 @@ fn it_takes_three_trials_in_a_row_to_change_the_choice() {
 #[case([300, 200], Cached)]
 #[case::a_clock_that_stands_still([0, 0], Cached)]
 fn streaming_has_to_be_more_than_half_as_fast_again(#[case] times: [u64; 2], #[case] choice: Stores) {
-    let mut filler = Filler::default();
+    let mut filler = SlotCopier::default();
     assert_eq!([(); 3].map(|()| trial(&mut filler, times))[2], choice);
 }
 
@@ -86,7 +86,7 @@ fn a_trial_times_equal_halves() {
         assert!(readings < 2, "the first part has been copied");
         Duration::ZERO
     };
-    let mut filler = Filler::default();
+    let mut filler = SlotCopier::default();
     let fills = || {
         for _ in 0..140 {
             slot.fill(0);

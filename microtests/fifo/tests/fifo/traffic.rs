@@ -118,7 +118,7 @@ fn anticipating_fetches_the_first_lines_of_the_next_slot(#[case] bytes: usize, #
     let (mut producer, mut consumer, log) = watched(Layout::single(Simple, 1000));
     assert!(send(&mut producer, Simple, 0, 8) && receive(&mut consumer, Simple, 0, 8));
     log.take();
-    consumer.anticipate(bytes);
+    consumer.prefetch(bytes);
     let starts = (256 + 1152..).step_by(64).take(lines);
     assert_eq!(log.take(), Vec::from_iter(starts.map(|start| format!("prefetch {start}..{}", start + 64))));
 }

@@ -20,12 +20,12 @@ fn a_halt_keeps_the_first_error_releases_the_stream_and_refuses_more() {
     fixture.progress.access();
     let mut awaited = Vec::new();
     assert_eq!(
-        (relay.progress(|peer| awaited.push(peer)).unwrap(), awaited, relay.has_run_out()),
+        (relay.progress(|peer| awaited.push(peer)).unwrap(), awaited, relay.is_drained()),
         (false, vec![1], false)
     );
     ["first", "second"].into_iter().for_each(|text| relay.halt(cause(text)));
     rank.stream.synchronize().unwrap();
-    assert_eq!((relay.has_run_out(), relay.check().unwrap_err().cause()), (true, "first"));
+    assert_eq!((relay.is_drained(), relay.check().unwrap_err().cause()), (true, "first"));
     assert!(matches!(poll(&mut rank.call(vec![recv(1, &to)])), std::task::Poll::Ready(Err(_))));
     assert!(!relay.progress(drop).unwrap());
 }
@@ -41,7 +41,7 @@ fn what_a_released_stream_makes_never_reaches_a_peer() {
     }
     fixture.progress.0[0].0.halt(cause("halted"));
     (0..5).for_each(|_| fixture.progress.access());
-    assert_eq!((fixture.progress.0[0].0.has_run_out(), fixture.progress.0[1].0.has_run_out()), (true, false));
+    assert_eq!((fixture.progress.0[0].0.is_drained(), fixture.progress.0[1].0.is_drained()), (true, false));
     fixture.progress.0[1].0.halt(cause("over"));
 }
 

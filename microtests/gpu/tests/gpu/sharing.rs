@@ -15,7 +15,7 @@ impl Drop for Slow {
     fn drop(&mut self) {
         self.1.send(None).unwrap();
         std::thread::sleep(Duration::from_millis(100));
-        self.1.send(Some(!self.0.has_run_out())).unwrap();
+        self.1.send(Some(!self.0.is_drained())).unwrap();
     }
 }
 

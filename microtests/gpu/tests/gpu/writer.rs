@@ -191,7 +191,7 @@ fn a_port_that_moves_the_buffer_itself_gets_no_copy_and_is_waited_for() {
     drop(program);
     relay.release(1);
     fake.settle();
-    assert!(!relay.has_run_out());
+    assert!(!relay.is_drained());
     (0..2).for_each(|_| fixture.progress.access());
     let calls = fixture.lab.calls(0);
     assert_eq!(

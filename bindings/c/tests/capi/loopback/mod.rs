@@ -53,7 +53,7 @@ fn run(ranks: usize, settings: &[&str], words: &[&str]) -> Run {
         command.args(&words[1..]).current_dir(&folder).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         // These programs are written for a machine with no GPU.
         command.env("RINGLAB_GPU_RUNTIME", "none");
-        rendezvous.enrol(&mut command, rank);
+        rendezvous.set_rank_variables(&mut command, rank);
         use_libraries(&mut command, &library_folder(), &[LIBRARY]);
         for (name, value) in settings.iter().map(|setting| setting.split_once('=').unwrap()) {
             command.env(name, value.replace("{id}", &rendezvous.comm_id()));
