@@ -3,8 +3,8 @@
 //! The table in `build.rs` lists the files. [`unpack`] puts them in a folder that is the user's own and is named after
 //! their content, so that several versions and several runs never disturb each other.
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, Write};
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -114,7 +114,7 @@ fn make_folder(folder: &Path) -> io::Result<()> {
 fn put(path: &Path, content: &Content) -> io::Result<()> {
     let folder = path.parent().expect("a file lies in a folder");
     match *content {
-        Content::Bytes(bytes) if fs::read(path).is_ok_and(|found| found == bytes) => Ok(()),
+        Content::Bytes(bytes) if holds(path, bytes).unwrap_or(false) => Ok(()),
         Content::Symlink(target) if path.read_link().is_ok_and(|found| found == Path::new(target)) => Ok(()),
         Content::Bytes(bytes) => {
             make_folder(folder)?;
@@ -132,4 +132,16 @@ fn put(path: &Path, content: &Content) -> io::Result<()> {
             Ok(tempfile::Builder::new().make_in(folder, |link| symlink(target, link))?.persist(path)?)
         }
     }
+}
+
+/// Whether a file has exactly these bytes. It is read piece by piece, as every run compares all the libraries.
+fn holds(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    let (mut file, mut buffer) = (File::open(path)?, [0; 1 << 16]);
+    for piece in bytes.chunks(buffer.len()) {
+        file.read_exact(&mut buffer[..piece.len()])?;
+        if buffer[..piece.len()] != *piece {
+            return Ok(false);
+        }
+    }
+    Ok(file.metadata()?.len() == bytes.len() as u64)
 }

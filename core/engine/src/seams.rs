@@ -19,6 +19,8 @@ type StartRuntime = dyn Fn(&Context) -> Result<Arc<dyn GpuRuntime>> + Send + Syn
 pub type Spawn = fn(Box<dyn FnOnce() + Send>) -> Result<()>;
 /// The ranks of one communicator that this process has on one GPU. Splits and shrinks keep their parent's.
 pub(crate) type ColocatedRanks = Mutex<BTreeSet<usize>>;
+/// The public number of a unique id, and a device.
+type IdAndDevice = (u64, Option<usize>);
 
 /// The seams of one process. Its clones share all that has been loaded or discovered.
 #[derive(Clone)]
@@ -45,8 +47,7 @@ pub struct Seams {
     runtime: Arc<OnceLock<Result<Arc<dyn GpuRuntime>>>>,
     amd_smi: Option<Arc<dyn AmdSmi>>,
     topology: Arc<OnceLock<Arc<Topology>>>,
-    /// By the public number of a unique id, and by device.
-    colocated: Arc<Mutex<BTreeMap<(u64, Option<usize>), Weak<ColocatedRanks>>>>,
+    colocated: Arc<Mutex<BTreeMap<IdAndDevice, Weak<ColocatedRanks>>>>,
 }
 
 impl Seams {

@@ -26,11 +26,15 @@ pub trait Subject {
     fn library(&self) -> (&str, &str);
 }
 
-/// Declares a test for each rule. The argument is a function that hands a fresh [`Subject`] to the rule.
+/// Declares a test for each rule. The argument is a function that hands a fresh [`Subject`] to the rule. An
+/// attribute before it goes on every test.
 #[macro_export]
 macro_rules! os_contract {
     ($check:ident) => {
-        $crate::os_contract!($check:
+        $crate::os_contract!(#[cfg(test)] $check);
+    };
+    (#[$attribute:meta] $check:ident) => {
+        $crate::os_contract!(#[$attribute] $check:
             a_file_holds_what_was_appended
             links_are_followed
             a_bad_path_fails_as_on_linux
@@ -52,8 +56,8 @@ macro_rules! os_contract {
             poll_marks_only_what_is_ready
         );
     };
-    ($check:ident: $($rule:ident)*) => {
-        $(#[test] fn $rule() { $check($crate::os::$rule) })*
+    (#[$attribute:meta] $check:ident: $($rule:ident)*) => {
+        $(#[test] #[$attribute] fn $rule() { $check($crate::os::$rule) })*
     };
 }
 

@@ -117,8 +117,8 @@ impl<'a> Launch<'a> {
     async unsafe fn run(&self) -> Result<()> {
         let Part { driver, streams, .. } = *self.part;
         match (self.launcher, self.data_path) {
-            // SAFETY: the caller vouches for the stream and the buffers.
             (Some(launcher), DataPath::Stream) => {
+                // SAFETY: the caller vouches for the stream and the buffers.
                 return unsafe { launcher.enqueue(driver, &self.checked, self.stream) }.await;
             }
             (Some(launcher), DataPath::HostAfterStream) => {

@@ -7,7 +7,6 @@ use super::end::End;
 use super::header::PAYLOAD_TAG;
 use super::signal::Signal;
 use crate::gdr::{self, PAGE_BYTES};
-use crate::params;
 use crate::seam::{Part, RecvComm};
 
 /// How a receiver flushes each step that is not empty.

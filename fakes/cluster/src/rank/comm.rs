@@ -12,6 +12,8 @@ use ringlab_engine::{Driver, Launcher, Member, MemberGuard, Operation, Part};
 
 use crate::check::CommModel;
 
+type GroupAndStream = (Vec<Operation<'static>>, usize);
+
 pub(super) struct Comm {
     /// The checker's model of the communicator.
     pub(super) model: RefCell<CommModel>,
@@ -21,7 +23,7 @@ pub(super) struct Comm {
     /// The error of background work that failed after its call had returned.
     error: Arc<OnceLock<Error>>,
     /// The groups submitted to run in the background, each with its stream. A group stays at the front while it runs.
-    submitted: RefCell<VecDeque<Rc<(Vec<Operation<'static>>, usize)>>>,
+    submitted: RefCell<VecDeque<Rc<GroupAndStream>>>,
 }
 
 impl Comm {

@@ -191,8 +191,7 @@ impl<'a> Rank<'a> {
         }
         let made = async { comm.lock().await?.shrink(comm.launcher.seams(), &excluded, abort.clone()).await };
         let child = self.call_core("shrink", made).await?;
-        let name = shrink.name.as_deref().filter(|_| !is_recovery);
-        self.check_and_run_child("shrink", Some(child), Some(model), abort, &shrink.steps, name).await
+        self.check_and_run_child("shrink", Some(child), Some(model), abort, &shrink.steps, shrink.name.as_deref()).await
     }
 
     /// After an error, runs the next shrink that has `recover` set, if the communicator itself has failed. The rank

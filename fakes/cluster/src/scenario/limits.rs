@@ -176,6 +176,9 @@ fn step_requirements<'a>(
         (_, Place::Group) => Err(Invalid::new("a group holds only collectives, sends, receives and barriers")),
         (Action::Group(steps), Place::Communicator) => requirements_of(steps, ranks, Place::Group, names.clone()),
         (Action::Split(split), Place::Communicator) if split.colors == 0 => Err(Invalid::new("`colors` is at least 1")),
+        (Action::Shrink(shrink), _) if shrink.recover && shrink.name.is_some() => Err(Invalid::new(
+            "a rank ends after a shrink that recovers, so that takes no `name`; put the later work in its `steps`",
+        )),
         (_, Place::Communicator) if let Some((steps, _, sizes)) = step.children(ranks) => {
             on_each(&sizes, |size| requirements_of(steps, size, Place::Communicator, names.clone()))
         }
@@ -201,13 +204,13 @@ fn transfer_requirements(transfer: &Transfer, ranks: usize) -> Result<Requiremen
     let passes = u64::from(receive_input) + u64::from(send_output);
     require(passes == 0 || matches!(kind, Kind::Collective(_)), || "only a collective passes its data on".to_owned())?;
     require(!transfer.via_world || passes == 1, || {
-        "`via_world` needs `receive_input` or `send_output`, and not both".to_owned()
+        "`via_world` needs one of `receive_input` and `send_output`: a group cannot put another communicator's transfers both before and after a collective".to_owned()
     })?;
     let is_integer =
         matches!(datatype, DataType::I8 | DataType::U8 | DataType::I32 | DataType::U32 | DataType::I64 | DataType::U64);
     let takes_bias = kind == Kind::Collective(Collective::AllReduce) && op == Op::Sum && is_integer && passes == 0;
     require(!transfer.bias || takes_bias, || {
-        "a `bias` is for an all-reduce that sums integers, and passes nothing on".to_owned()
+        "a `bias` is for an all-reduce that sums integers, without `receive_input` or `send_output`".to_owned()
     })?;
     let everyone = matches!(kind, Kind::AllToAllV | Kind::Collective(Collective::AllToAll));
     let buffer_bytes = 2 * bytes * (1 + passes + u64::from(transfer.bias));

@@ -42,12 +42,14 @@ impl Subject for Real {
     }
 }
 
-#[parallel]
 fn check(rule: fn(&dyn Subject)) {
     rule(&Real(Os::real(), TempDir::new().unwrap()));
 }
 
-ringlab_contracts::os_contract!(check);
+ringlab_contracts::os_contract!(
+    #[parallel]
+    check
+);
 
 #[test]
 fn the_environment_is_that_of_this_process() {

@@ -32,6 +32,9 @@ steps:
   - do: shrink
     ranks: "1-"
     name: "rest"
+    recover: false
+    steps: []
+  - do: shrink
     recover: true
     steps:
       - {do: all-reduce, count: 1, type: int32, op: sum, bias: true}
@@ -106,6 +109,11 @@ fn a_bad_step_is_refused_with_its_line_and_cause() {
         "do: split, colors: 0",
         "do: split, colors: 3, steps: [{do: send, peer: 5}]",
         "do: split, colors: 1, repeat: 1000, steps: [{do: barrier, repeat: 1000}]",
+        "do: shrink, recover: true, name: rest",
+        "do: barrier, comm: rest",
+        "do: gather, bias: true",
+        "do: all-reduce, bias: true, blocking: false",
+        "do: gather, via_world: true",
     ];
     let refusals = steps.map(|step| refusal(&format!("version: 1\nsteps:\n  - {{do: barrier}}\n  - {{{step}}}")));
     insta::assert_snapshot!(refusals.join("\n"), @r"
@@ -128,6 +136,11 @@ fn a_bad_step_is_refused_with_its_line_and_cause() {
     job.yaml: line 4: `colors` is at least 1
     job.yaml: line 4: there is no rank 5: the ranks are 0 to 4
     job.yaml: line 4: too many steps, with repeats counted: the limit is 1000000
+    job.yaml: line 4: a rank ends after a shrink that recovers, so that takes no `name`; put the later work in its `steps`
+    job.yaml: line 4: unknown communicator `rest` (there are none)
+    job.yaml: line 4: a `bias` is for an all-reduce that sums integers, without `receive_input` or `send_output`
+    job.yaml: line 4: a call with a `bias` blocks, and is in no group
+    job.yaml: line 4: `via_world` needs one of `receive_input` and `send_output`: a group cannot put another communicator's transfers both before and after a collective
     ");
 }
 

@@ -30,10 +30,10 @@ fn an_offer_has_the_device_of_the_gpu_and_an_answer_for_every_type_and_reduction
 #[test]
 fn the_topology_file_decides_about_the_devices() {
     let world = World::new(&[0], |_| ());
-    let file =
-        r#"<system><cpu numaid="1"><pci busid="ffff:ff:01.0"><nic><net name="mlx5_0"/></nic></pci></cpu></system>"#;
+    let nic = r#"<pci busid="0010:00:00.0"><nic><net name="mlx5_0" speed="1"/></nic></pci>"#;
+    let file = format!(r#"<system version="1"><cpu numaid="0">{nic}</cpu></system>"#);
     world.os[0].set_variable("NCCL_TOPO_FILE", "/topo.xml").set_file("/topo.xml", file);
-    assert_ne!(world.open(0).unwrap().capabilities().unwrap(), capabilities(0, ALL_PAIRS, true, 1 << 29));
+    assert_eq!(world.open(0).unwrap().capabilities().unwrap(), capabilities(1, ALL_PAIRS, true, 1 << 29));
 }
 
 #[test]

@@ -1,20 +1,10 @@
-use std::ffi::CStr;
 use std::sync::Arc;
 
-use mockall::Sequence;
 use ringlab_fake_machine::{Effect, Fault, Uses};
 use ringlab_fake_roctx::Record::{Begin, End};
-use ringlab_roctx::{PARAMETERS, Payload, Ranges, Roctx};
+use ringlab_roctx::{PARAMETERS, Payload, Ranges};
 
 use crate::process;
-
-mockall::mock! {
-    Library {}
-    impl Roctx for Library {
-        fn range_push(&self, message: &CStr) -> i32;
-        fn range_pop(&self) -> i32;
-    }
-}
 
 fn unreachable_text() -> &'static str {
     panic!("nothing is described while ranges are off")
@@ -49,11 +39,11 @@ fn ranges_nest_as_their_scopes_do_and_outlive_their_maker() {
 
 #[test]
 fn a_range_is_one_push_and_then_one_pop() {
-    let (mut library, mut order) = (MockLibrary::new(), Sequence::new());
-    library.expect_range_push().withf(|text| text == c"plain").once().in_sequence(&mut order).return_const(0);
-    library.expect_range_pop().once().in_sequence(&mut order).return_const(0);
-    let context = process(false).1.set_variable("RCCL_LOG_ROCTX", "-5").context();
-    drop(Ranges::new(&context, || Ok(Arc::new(library))).open(|| "plain"));
+    let (lab, os, fake) = process(false);
+    let context = os.set_variable("RCCL_LOG_ROCTX", "-5").context();
+    drop(Ranges::new(&context, || Ok(Arc::new(fake.clone()))).open(|| "plain"));
+    assert_eq!(fake.take_records(), [Begin("plain".into()), End("plain".into())]);
+    lab.assert_clean();
 }
 
 #[test]
