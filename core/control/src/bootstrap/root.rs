@@ -116,22 +116,23 @@ impl Root {
         listen_on(&mut root.sockets, &best_interface(context, Some(own))?).map(|address| (root, address))
     }
 
-    /// As [`Self::serve`], until the flag is raised.
-    pub async fn serve_unless(self, abort: &AbortFlag) {
+    /// As [`Self::serve`], until the flag is raised. `why_gone` is asked about each rank that has not joined, and a
+    /// diagnosis from it fails init at once.
+    pub async fn serve_unless(self, abort: &AbortFlag, why_gone: &dyn Fn(usize) -> Option<Diagnosis>) {
         let raised = async {
             while !abort.is_raised() {
                 task::pause().await;
             }
         };
-        or(self.serve(), raised).await;
+        or(self.serve_to_the_end(why_gone), raised).await;
     }
 
     /// Serves the ranks until init has ended. Failures are theirs to report.
     pub fn serve(self) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-        Box::pin(self.serve_to_the_end())
+        Box::pin(self.serve_to_the_end(|_| None))
     }
 
-    async fn serve_to_the_end(mut self) {
+    async fn serve_to_the_end(mut self, why_gone: impl Fn(usize) -> Option<Diagnosis>) {
         loop {
             let moved = match self.sockets.progress() {
                 Ok(moved) => moved,
@@ -139,6 +140,11 @@ impl Root {
             };
             while let Some((socket, event)) = self.sockets.next_event() {
                 self.on_event(socket, event);
+            }
+            // Only a shrink has other news of its ranks. Rank 0 must be there to hear of the failure.
+            if matches!(self.stage, Stage::Gathering) && self.joined.contains_key(&0) {
+                let mut missing = (0..self.job_ranks.len()).filter(|rank| !self.joined.contains_key(rank));
+                missing.find_map(&why_gone).into_iter().for_each(|diagnosis| self.fail(diagnosis));
             }
             if has_come(&self.context, self.deadline) {
                 let Some(diagnosis) = self.overdue() else { return };

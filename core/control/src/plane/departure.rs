@@ -31,7 +31,11 @@ enum How {
         probe: Option<(SocketId, Duration)>,
     },
     /// A socket ended in this way, and the peer has since refused another.
-    Dead(String),
+    Dead {
+        end: String,
+        /// Whether the peer first took a probe, and so may have lived on after the socket ended.
+        took_probe: bool,
+    },
     /// Another program answers at the peer's address.
     Replaced,
 }
@@ -57,11 +61,11 @@ impl Control {
         let Some(departure) = &mut self.states.entry(peer).or_default().departure else {
             return self.states.entry(peer).or_default().departure = Some(Departure { time, how });
         };
-        if let How::Lost { end: first, probe, .. } = &mut departure.how
+        if let How::Lost { end: first, probe, probes } = &mut departure.how
             && probe.map(|(probe, _)| probe) == socket
         {
             match end {
-                Close::Refused => departure.how = How::Dead(std::mem::take(first)),
+                Close::Refused => departure.how = How::Dead { end: std::mem::take(first), took_probe: *probes > 1 },
                 Close::Unauthenticated => departure.how = How::Replaced,
                 _ => *probe = None,
             }
@@ -86,7 +90,9 @@ impl Control {
     /// up for lost, and messages for it have been dropped.
     pub(super) fn recheck_lost_peers(&mut self) {
         let is_back = |(&rank, peer): (&usize, &super::PeerState)| match &peer.departure.as_ref()?.how {
-            How::Lost { end, probe: None, .. } | How::Dead(end) if peer.said_hello && !peer.sockets.is_empty() => {
+            How::Lost { end, probe: None, .. } | How::Dead { end, .. }
+                if peer.said_hello && !peer.sockets.is_empty() =>
+            {
                 Some(self.broken_socket(rank, end))
             }
             _ => None,
@@ -113,9 +119,11 @@ impl Control {
             How::Replaced => {
                 Diagnosis::new(Reason::Died, &[name], format!("{name} is gone: a stranger answers at its address"))
             }
-            How::Dead(end) if known.said_hello => Diagnosis::new(Reason::Died, &[name], format!("{died}: {end}")),
+            How::Dead { end, took_probe: false } if known.said_hello && known.sockets.is_empty() => {
+                Diagnosis::new(Reason::Died, &[name], format!("{died}: {end}"))
+            }
             // A firewall refuses just as a dead process does.
-            How::Dead(end) => {
+            How::Dead { end, .. } => {
                 Diagnosis::new(Reason::Disconnected, &[name, own], format!("{died}, or {own} cannot reach it: {end}"))
             }
             How::Lost { probe: Some((_, deadline)), .. } if !has_come(&self.context, *deadline) => return None,
@@ -129,6 +137,13 @@ impl Control {
                 self.broken_socket(peer, &end)
             }
         })
+    }
+
+    /// As [`Self::diagnose_departure`], for a wait that outlives the communicator's failure. A peer may have left because
+    /// of that failure, which is then the true cause.
+    pub fn diagnose_departure_after_failure(&mut self, peer: usize) -> Option<Diagnosis> {
+        let departure = self.diagnose_departure(peer)?;
+        Some(self.diagnosis().filter(|_| departure.reason() != Reason::Died).cloned().unwrap_or(departure))
     }
 
     /// A refusal may come at once. For anything else the caller is asked to come back.

@@ -135,7 +135,7 @@ impl Init<'_> {
         let own_root = is_root.then(|| Root::prearranged(context, secret, &Address::Tcp(root.address))).transpose()?;
         let serve = async {
             if let Some(own_root) = own_root {
-                own_root.serve_unless(&self.abort).await;
+                own_root.serve_unless(&self.abort, &|_| None).await;
             }
         };
         zip(self.join(root, resources, job_rank), serve).await.0.map_err(|failure| {

@@ -3,8 +3,10 @@
 //! Those ranks do not call, so a shrink cannot be a split. The communicator may have failed, so it can carry no data. But the
 //! control plane outlives a failure. The first rank that stays opens a root and sends the others there.
 
+use std::cell::RefCell;
+
 use futures_lite::future::{or, zip};
-use ringlab_base::{Reason, Result};
+use ringlab_base::{Error, Reason, Result};
 use ringlab_control::deadline::{after, has_come, rest};
 use ringlab_control::{AbortFlag, Diagnosis, Rendezvous, Secret, random};
 use ringlab_control::{Invitation, PeerMessage, Root};
@@ -31,18 +33,23 @@ impl Member {
             let rendezvous = Rendezvous { address, secret: self.secret_for(&salt).0, prearranged: false };
             let (rank, ranks, is_host) =
                 (staying.partition_point(|&other| other < self.rank()), staying.len(), root.is_some());
-            let serve_root = async {
-                if let Some(root) = root {
-                    root.serve_unless(&abort).await;
-                }
-            };
             let (job_ranks, colocated) = (self.job_ranks(&staying), self.colocated.clone());
             let init =
                 Init { seams, rendezvous, rank, ranks, job_ranks: Some(&job_ranks), abort: abort.clone(), colocated };
+            let control = RefCell::new(&mut self.control);
+            let why_gone = |new_rank: usize| {
+                control.borrow_mut().diagnose_departure_after_failure(staying[new_rank]).map(|it| it.for_others())
+            };
+            let serve_root = async {
+                if let Some(root) = root {
+                    root.serve_unless(&abort, &why_gone).await;
+                }
+            };
             // The invitations may still be on their way out.
             let serve_peers = async {
                 loop {
-                    rest(self.control.service()).await;
+                    let news = control.borrow_mut().service();
+                    rest(news).await;
                 }
             };
             let joined = or(async { zip(init.run(), serve_root).await.0 }, serve_peers).await;
@@ -68,13 +75,17 @@ impl Member {
         let staying = Self::staying(self.rank(), self.ranks(), excluded)?;
         let host = staying[0];
         if host == self.rank() {
-            return self.invite(staying).map(|(invitation, root)| (invitation, Some(root)));
+            let note = |own: &Self, error: &Error| {
+                own.seams.process.note_failure(&Diagnosis::of(own.control.peers.own_name(), error))
+            };
+            let (invitation, root) = self.invite(staying).inspect_err(|error| note(self, error))?;
+            return Ok((invitation, Some(root)));
         }
         let invitation = self.await_invitation(&staying, abort).await?;
         if invitation.staying != staying {
             let (theirs, own) = (self.control.peers.name(host), self.control.peers.own_name());
             let cause = format!("{theirs} and {own} disagree about which ranks are excluded");
-            return Err(Diagnosis::new(Reason::Mismatch, &[theirs, own], cause).error());
+            return Err(self.fail_shrink(&Diagnosis::new(Reason::Mismatch, &[theirs, own], cause)));
         }
         Ok((invitation, None))
     }
@@ -98,8 +109,8 @@ impl Member {
             if let Some(invitation) = self.take_invitation(host) {
                 return Ok(invitation);
             }
-            if let Some(diagnosis) = self.control.diagnose_departure(host) {
-                return Err(diagnosis.error());
+            if let Some(diagnosis) = self.control.diagnose_departure_after_failure(host) {
+                return Err(self.fail_shrink(&diagnosis));
             }
             if has_come(self.context(), deadline) {
                 // The host may have been waiting for a rank that has failed, and that is not excluded.
@@ -107,11 +118,17 @@ impl Member {
                     |diagnosis: &&Diagnosis| self.job_ranks(staying).iter().any(|&rank| diagnosis.blames(rank));
                 let cause = format!("{name} did not shrink, {}", self.timeouts.exceeded());
                 let absent = Diagnosis::new(Reason::Absent, &[name], cause);
-                return Err(self.control.diagnosis().filter(is_live).unwrap_or(&absent).error());
+                return Err(self.fail_shrink(self.control.diagnosis().filter(is_live).unwrap_or(&absent)));
             }
             abort.check()?;
             rest(news).await;
         }
+    }
+
+    /// Gives the error of a shrink. If the program then aborts this communicator, its peers hear that cause.
+    fn fail_shrink(&self, diagnosis: &Diagnosis) -> Error {
+        self.seams.process.note_failure(diagnosis);
+        diagnosis.error()
     }
 
     /// The oldest invitation of a peer to a shrink that has not failed since.

@@ -2,9 +2,9 @@
 
 mod coll_net;
 mod ranges;
+mod resource_use;
 mod shrink;
-mod thrift;
-mod unseen;
+mod unreported;
 mod warm;
 
 use std::collections::BTreeMap;
@@ -194,4 +194,19 @@ fn revoking_ends_a_rank_s_work_and_fails_those_who_wait_for_it() {
     revoker.revoke().unwrap();
     let error = waiter.run(&sum(&mut [1])).unwrap_err();
     assert!(error.cause().contains("rank 0 revoked its communicator"), "{error}");
+}
+
+#[test]
+fn a_revoked_communicator_can_still_be_split() {
+    let platform = platform(&[]);
+    let parents = communicators::<2>(&platform);
+    assert!(parents[0].number().is_some() && parents[0].number() == parents[1].number());
+    let sums = on_threads::<_, 2>(|rank| {
+        parents[rank].revoke().unwrap();
+        let (child, mut data) = (parents[rank].split_revoked(&platform, Some(0), 0).unwrap().unwrap(), [1]);
+        assert_ne!(child.number(), parents[rank].number());
+        child.run(&sum(&mut data)).unwrap();
+        child.destroy().map(|()| data).unwrap()
+    });
+    assert_eq!(sums, [[2]; 2]);
 }

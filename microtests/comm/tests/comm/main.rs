@@ -2,6 +2,7 @@
 
 mod device;
 mod loopback;
+mod platform;
 mod schedules;
 mod skipping;
 mod vendor;

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod control;
+mod departure;
 mod liveness;
 mod root;
 mod strangers;

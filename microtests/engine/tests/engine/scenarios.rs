@@ -1,4 +1,4 @@
-//! Groups, stream order and bias, with the simulator as their driver and its checkers as the judge.
+//! Groups, stream order, bias and failed shrinks, with the simulator as their driver and its checkers as the judge.
 
 use ringlab_fake_cluster::{Outcome, Scenario, Simulation};
 use rstest::rstest;
@@ -34,4 +34,21 @@ fn the_results_are_right(#[case] steps: &str, #[values("host", "gpu", "gpu-regis
     let text = format!("{{version: 1, gpus: 2, device: {device}, steps: [{TWO_COMMUNICATORS}, {steps}]}}");
     let report = Simulation::new(&Scenario::from_yaml(&text, "case").unwrap(), 1).run().unwrap();
     assert_eq!(report.outcome, Outcome::Correct, "{:?} {:?}", report.findings, report.errors);
+}
+
+/// The checkers fail a run in which a healthy rank is blamed, or in which a death is only found by a time-out.
+#[rstest]
+#[case::the_first_to_stay_dies("steps: [{do: barrier}, {do: crash, ranks: 1}, {do: shrink, ranks: 1-}]")]
+#[case::another_dies("steps: [{do: barrier}, {do: crash, ranks: 3}, {do: shrink, ranks: 1-}]")]
+#[case::another_aborts("steps: [{do: barrier}, {do: abort, ranks: 2}, {do: shrink, ranks: 1-}]")]
+#[case::the_root_cannot_listen("faults: ['bind@1#3=error'], steps: [{do: shrink, ranks: 1-}]")]
+#[case::ranks_leave_over_a_mismatch(
+    "steps: [{do: scatter, ranks: '0-1,3', root: 1}, {do: scatter, ranks: 2, root: 2}, {do: shrink, ranks: 1-}]"
+)]
+fn a_failed_shrink_names_its_cause_on_every_rank(#[case] text: &str) {
+    let scenario = Scenario::from_yaml(&format!("{{version: 1, gpus: 2, {text}}}"), "case").unwrap();
+    for seed in 0..5 {
+        let report = Simulation::new(&scenario, seed).run().unwrap();
+        assert_eq!(report.outcome, Outcome::CleanError, "seed {seed}: {:?} {:?}", report.findings, report.errors);
+    }
 }

@@ -76,8 +76,8 @@ fn ranks_that_exclude_different_ones_all_fail() {
     let errors = after_init(&Cluster::new(&[0; 3]), async |rank, member| {
         go_on(rank, member, if rank.rank == 1 { &[2] } else { &[] }).await.unwrap_err()
     });
-    assert_eq!(errors[1].cause(), "rank 0 and rank 1 disagree about which ranks are excluded");
-    assert!([0, 2].iter().all(|&rank| errors[rank].cause().starts_with("rank 1 did not join")), "{errors:?}");
+    let cause = "rank 0 and rank 1 disagree about which ranks are excluded";
+    assert!(errors.iter().all(|error| error.cause() == cause), "{errors:?}");
 }
 
 #[test]

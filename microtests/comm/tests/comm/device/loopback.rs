@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use ringlab_base::Context;
 use ringlab_base::os::Os;
-use ringlab_comm::{Buffers, Collective, Communicator, DataType, ErrorKind, Operation, Platform, Progress, Spec};
+use ringlab_comm::{
+    Buffers, Collective, Communicator, DataType, ErrorKind, Group, Lifetime, Operation, Platform, Progress, Spec,
+};
 use ringlab_fake_base::FakeOs;
 use ringlab_fake_gpu::Engine;
 use ringlab_fake_machine::{Lab, Machine};
@@ -197,4 +199,68 @@ fn a_buffer_on_another_gpu_is_refused() {
     let buffers = unsafe { Buffers::raw(buffer.address().as_ptr(), buffer.address().as_ptr()) };
     let error = rank.launch(&[Operation::collective(spec, buffers)]).unwrap_err();
     assert_eq!(error.cause(), "a buffer is on GPU 1, but the communicator is on GPU 0");
+}
+
+/// Runs a body for each rank at once.
+fn on_both(ranks: &[Rank; 2], body: impl Fn(&Rank) + Sync) {
+    std::thread::scope(|scope| ranks.iter().for_each(|rank| _ = scope.spawn(|| body(rank))));
+}
+
+#[rstest]
+fn a_group_runs_on_all_its_communicators(#[values(true, false)] is_blocking: bool) {
+    let (ranks, mut group) = (ranks(&[]), Group::default());
+    for (key, rank) in ranks.iter().enumerate() {
+        let [sum] = rank.sum(BYTES);
+        group.push(key, is_blocking, sum, rank.stream.stream().raw).unwrap();
+    }
+    let progress = unsafe { Communicator::run_group(&mut group, &ranks.each_ref().map(|rank| &rank.communicator)) };
+    assert_eq!(progress.unwrap(), if is_blocking { Progress::Idle } else { Progress::InProgress });
+    ranks.iter().for_each(|rank| rank.communicator.wait().unwrap());
+    assert!(ranks.iter().all(|rank| rank.result() == [3; BYTES]));
+}
+
+#[test]
+fn a_bias_is_added_on_each_rank() {
+    let ranks = ranks(&[]);
+    on_both(&ranks, |rank| {
+        let (spec, start) = (Spec::new(Collective::AllReduce, BYTES, DataType::U8), rank.buffer.address().as_ptr());
+        unsafe { rank.communicator.all_reduce_with_bias(spec, start, start, start, rank.stream.stream().raw) }.unwrap();
+    });
+    assert!(ranks[0].result() == [4; BYTES] && ranks[1].result() == [5; BYTES]);
+}
+
+#[test]
+fn released_gpu_memory_comes_back_with_the_next_call() {
+    let ranks = ranks(&[("RINGLAB_GPU_HOST_BYTES", "0")]);
+    let holds_memory = || ranks.each_ref().map(|rank| rank.communicator.gpu_bytes().releasable > 0);
+    for sum in [3, 6] {
+        assert_eq!(holds_memory(), [false; 2]);
+        together(&ranks, [BYTES; 2]).unwrap();
+        assert!(ranks.iter().all(|rank| rank.result() == [sum; BYTES]));
+        assert_eq!(holds_memory(), [true; 2]);
+        on_both(&ranks, |rank| {
+            rank.communicator.run(&[Operation::barrier()]).unwrap();
+            rank.communicator.release_gpu_memory().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_buffer_cannot_be_registered_after_an_abort() {
+    let [rank] = ranks_with(|_| Vec::new());
+    let register = || unsafe { rank.communicator.register(rank.buffer.address().as_ptr(), BYTES, Lifetime::Local) };
+    assert!(register().is_ok());
+    rank.communicator.abort();
+    assert_eq!(register().err().unwrap().kind(), ErrorKind::InvalidUsage);
+}
+
+#[test]
+fn a_read_waits_for_the_stream() {
+    let (ranks, mut read) = (ranks(&[]), [0; 4]);
+    together(&ranks, [BYTES; 2]).unwrap();
+    let (rank, rocm) = (&ranks[0], ranks[0].rocm.clone());
+    let platform = Platform::new(rank.gpu.context().clone()).with_gpu_runtime(move |context| rocm.start(context));
+    unsafe { platform.on_device(0).read_after(rank.stream.stream().raw, rank.buffer.address().as_ptr(), &mut read) }
+        .unwrap();
+    assert_eq!(read, [3; 4]);
 }

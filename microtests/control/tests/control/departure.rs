@@ -1,0 +1,107 @@
+//! Peers that go, and what the ranks that wait for them are told.
+
+use std::time::Duration;
+
+use ringlab_base::Reason;
+use ringlab_comm::{AbortFlag, Error};
+use ringlab_control::Timeouts;
+use ringlab_fake_machine::Status;
+use ringlab_test_ranks::cluster::{Cluster, GRACE, SECOND, barrier, sum};
+use rstest::rstest;
+
+fn blame(error: &Error) -> (Reason, Vec<usize>) {
+    error.blame().map(|blame| (blame.reason, blame.ranks.clone())).unwrap()
+}
+
+#[test]
+fn a_socket_that_breaks_between_live_ranks_is_not_taken_for_a_death() {
+    let errors = Cluster::new(&[0, 0]).errors(async |rank, member| {
+        rank.idle(member, SECOND).await;
+        if rank.rank == 1 {
+            rank.idle(member, 20 * SECOND).await;
+        } else {
+            // The ranks may have two sockets, if they connected to each other at once.
+            rank.fail_next("recv", "error:ECONNRESET");
+        }
+        barrier(member).await
+    });
+    assert!(errors.iter().all(|error| blame(error).0 == Reason::Disconnected), "{errors:?}");
+}
+
+#[rstest]
+fn a_shrink_fails_at_once_if_a_rank_that_should_stay_has_died(#[values(1, 3)] dead: usize) {
+    let endings = Cluster::new(&[0, 0, 1, 1]).timed(async |rank| {
+        let mut member = rank.init().await?;
+        rank.idle(&mut member, SECOND).await;
+        let result = match rank.rank {
+            0 => barrier(&mut member).await,
+            own if own == dead => Ok(rank.stop(Status::Crashed).await),
+            _ => member.shrink(&rank.platform, &[0], AbortFlag::new()).await.map(drop),
+        };
+        member.abort().await;
+        result
+    });
+    for (result, time) in endings.into_iter().flatten() {
+        let error = result.unwrap_err();
+        assert!(blame(&error).1.contains(&dead) && time < SECOND + 4 * GRACE, "{error} at {time:?}");
+    }
+}
+
+#[test]
+fn a_shrink_whose_first_rank_never_comes_names_that_rank() {
+    let results = Cluster::new(&[0, 0]).run(async |rank| {
+        let mut member = rank.init().await.unwrap();
+        let result = match rank.rank {
+            0 => Ok(rank.idle(&mut member, 20 * SECOND).await),
+            _ => member.shrink(&rank.platform, &[], AbortFlag::new()).await.map(drop),
+        };
+        member.abort().await;
+        result
+    });
+    assert_eq!(blame(results[1].as_ref().unwrap_err()), (Reason::Absent, vec![0]));
+}
+
+#[test]
+fn the_ranks_of_a_shrink_and_of_a_split_keep_their_numbers_in_the_job() {
+    let errors = Cluster::new(&[0; 4]).run(async |rank| {
+        let mut member = rank.init().await.unwrap();
+        let mut error = None;
+        if rank.rank > 0 {
+            let mut rest = member.shrink(&rank.platform, &[0], AbortFlag::new()).await.unwrap();
+            let mut reversed = rest.split(Some(0), -(rank.rank as i32), AbortFlag::new()).await.unwrap().unwrap();
+            assert_eq!(sum(&mut reversed, 1, 1).await.unwrap(), [3]);
+            match rank.rank {
+                3 => rank.idle(&mut reversed, SECOND).await,
+                _ => error = barrier(&mut reversed).await.err(),
+            }
+            reversed.abort().await;
+            rest.abort().await;
+        }
+        member.abort().await;
+        error.map(|error| (blame(&error), error.cause().to_owned()))
+    });
+    let expected = Some(((Reason::Left, vec![3]), "rank 0 (rank 3 of the job) aborted the communicator".to_owned()));
+    assert_eq!(errors[1..3], [expected.clone(), expected]);
+}
+
+#[test]
+fn a_rank_that_has_revoked_fails_those_who_wait_for_it() {
+    let results = Cluster::new(&[0, 0]).run(async |rank| {
+        let mut member = rank.init().await.unwrap();
+        rank.idle(&mut member, SECOND).await;
+        let result = match rank.rank {
+            0 => barrier(&mut member).await,
+            _ => Ok((member.revoke(), rank.idle(&mut member, 5 * SECOND).await).0),
+        };
+        member.abort().await;
+        result
+    });
+    let error = results[0].as_ref().unwrap_err();
+    assert!(blame(error).1 == [1] && error.cause().contains("revoked"), "{error}");
+}
+
+#[test]
+fn the_default_timeout_is_ten_minutes_with_a_grace_of_one_second() {
+    let Timeouts { timeout, grace } = Timeouts::default();
+    assert_eq!((timeout, grace), (Duration::from_secs(600), SECOND));
+}
