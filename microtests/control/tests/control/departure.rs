@@ -33,9 +33,11 @@ fn a_shrink_fails_at_once_if_a_rank_that_should_stay_has_died(#[values(1, 3)] de
     let endings = Cluster::new(&[0, 0, 1, 1]).timed(async |rank| {
         let mut member = rank.init().await?;
         rank.idle(&mut member, SECOND).await;
+        if rank.rank == dead {
+            rank.stop(Status::Crashed).await;
+        }
         let result = match rank.rank {
             0 => barrier(&mut member).await,
-            own if own == dead => Ok(rank.stop(Status::Crashed).await),
             _ => member.shrink(&rank.platform, &[0], AbortFlag::new()).await.map(drop),
         };
         member.abort().await;
@@ -51,10 +53,11 @@ fn a_shrink_fails_at_once_if_a_rank_that_should_stay_has_died(#[values(1, 3)] de
 fn a_shrink_whose_first_rank_never_comes_names_that_rank() {
     let results = Cluster::new(&[0, 0]).run(async |rank| {
         let mut member = rank.init().await.unwrap();
-        let result = match rank.rank {
-            0 => Ok(rank.idle(&mut member, 20 * SECOND).await),
-            _ => member.shrink(&rank.platform, &[], AbortFlag::new()).await.map(drop),
-        };
+        let mut result = Ok(());
+        match rank.rank {
+            0 => rank.idle(&mut member, 20 * SECOND).await,
+            _ => result = member.shrink(&rank.platform, &[], AbortFlag::new()).await.map(drop),
+        }
         member.abort().await;
         result
     });
@@ -91,7 +94,11 @@ fn a_rank_that_has_revoked_fails_those_who_wait_for_it() {
         rank.idle(&mut member, SECOND).await;
         let result = match rank.rank {
             0 => barrier(&mut member).await,
-            _ => Ok((member.revoke(), rank.idle(&mut member, 5 * SECOND).await).0),
+            _ => {
+                member.revoke();
+                rank.idle(&mut member, 5 * SECOND).await;
+                Ok(())
+            }
         };
         member.abort().await;
         result
