@@ -174,6 +174,10 @@ impl Rank {
     }
 
     fn data(&self, spec: Spec) -> Data {
-        Data { spec, ranks: self.info.ranks }
+        // The library reads float8 in the GPU's own format.
+        let datatype = if self.info.gpu.info().has_fnuz_float8() { spec.datatype.in_fnuz() } else { spec.datatype };
+        let mut data = Data { spec, ranks: self.info.ranks };
+        data.spec.datatype = datatype;
+        data
     }
 }

@@ -28,10 +28,10 @@ def comm():
     ],
 )
 def test_a_function_that_the_older_library_lacks_is_not_implemented(function, arguments, symbol):
-    script = f"from ringlab.bindings import *; {function.__name__}(*[0] * {arguments})"
+    script = f"from ringlab.bindings import *\ntry: {function.__name__}(*[0] * {arguments})\n"
+    script += "except NotImplementedError as error: print(error)"
     command = ["ringlab", "run", "--nccl", "2.28", "--", sys.executable, "-c", script]
-    last_line = subprocess.run(command, capture_output=True, text=True, check=False).stderr.splitlines()[-1]
-    assert last_line.startswith("NotImplementedError") and symbol in last_line
+    assert f"function {symbol} is not found" in subprocess.check_output(command, text=True)
 
 
 def test_a_revoked_communicator_takes_no_call_and_growing_is_refused(comm):

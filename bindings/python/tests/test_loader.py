@@ -79,7 +79,7 @@ def test_every_absent_function_is_named_before_an_argument_is_used(stub, python)
                 assert re.search(r"function nccl([A-Z]\\w+) is not found in .*old.so", str(error)), error
         print(len(functions))
     """
-    assert python(code, NCCL_LIBRARY=stub("old.so", 1)) == "61"
+    assert python(code, NCCL_LIBRARY=stub("old.so", 1)) == "73"
 
 
 def test_an_error_of_a_library_too_old_to_give_a_message_still_has_its_code(stub, python):

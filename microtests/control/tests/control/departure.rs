@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringlab_base::Reason;
-use ringlab_comm::{AbortFlag, Error};
+use ringlab_comm::{AbortFlag, DataType, Error, Operation};
 use ringlab_control::Timeouts;
 use ringlab_fake_machine::Status;
 use ringlab_test_ranks::cluster::{Cluster, GRACE, SECOND, barrier, sum};
@@ -28,14 +28,59 @@ fn a_socket_that_breaks_between_live_ranks_is_not_taken_for_a_death() {
     assert!(errors.iter().all(|error| blame(error).0 == Reason::Disconnected), "{errors:?}");
 }
 
+/// A refusal proves a death only of a peer that could be reached before, and that took no probe meanwhile.
 #[rstest]
-fn a_shrink_fails_at_once_if_a_rank_that_should_stay_has_died(#[values(1, 3)] dead: usize) {
+#[case::a_neighbour(1, false, (Reason::Died, vec![1]))]
+#[case::a_rank_that_was_never_reached(2, false, (Reason::Disconnected, vec![0, 2]))]
+#[case::after_a_probe_that_was_reset(1, true, (Reason::Disconnected, vec![0, 1]))]
+fn a_peer_that_refuses_is_blamed_alone_only_if_it_is_surely_dead(
+    #[case] dead: usize,
+    #[case] resets: bool,
+    #[case] expected: (Reason, Vec<usize>),
+) {
+    let results = Cluster::new(&[0; 5]).run(async |rank| {
+        let mut member = rank.init().await.unwrap();
+        rank.idle(&mut member, SECOND).await;
+        if rank.rank == dead {
+            rank.stop(Status::Crashed).await;
+        }
+        rank.idle(&mut member, if rank.rank == 0 { SECOND } else { 9 * SECOND }).await;
+        let mut result = Ok(());
+        if rank.rank == 0 {
+            rank.fail_several(resets.into(), "connect", "error:ECONNRESET");
+            result = member.run(&[Operation::recv(dead, DataType::U8, &mut [0])]).await;
+        }
+        member.abort().await;
+        result
+    });
+    let (reason, mut ranks) = blame(results[0].as_ref().unwrap_err());
+    ranks.sort_unstable();
+    assert_eq!((reason, ranks), expected);
+}
+
+#[test]
+fn a_shrink_gives_the_failure_over_which_its_first_rank_has_left() {
+    let errors = Cluster::new(&[0, 0]).run(async |rank| {
+        let mut member = rank.init().await.unwrap();
+        let mut error = sum(&mut member, 1, 1 + rank.rank).await.unwrap_err();
+        if rank.rank == 1 {
+            error = member.shrink(&rank.platform, &[], AbortFlag::new()).await.err().unwrap();
+        }
+        member.abort().await;
+        error
+    });
+    assert_eq!((errors[1].operation(), blame(&errors[1]).0), (Some("shrink"), Reason::Mismatch));
+}
+
+#[rstest]
+fn a_shrink_fails_at_once_if_a_rank_that_should_stay_has_died(#[values(1, 2, 3)] dead: usize) {
     let endings = Cluster::new(&[0, 0, 1, 1]).timed(async |rank| {
         let mut member = rank.init().await?;
         rank.idle(&mut member, SECOND).await;
         if rank.rank == dead {
             rank.stop(Status::Crashed).await;
         }
+        rank.idle(&mut member, SECOND).await;
         let result = match rank.rank {
             0 => barrier(&mut member).await,
             _ => member.shrink(&rank.platform, &[0], AbortFlag::new()).await.map(drop),
@@ -45,7 +90,7 @@ fn a_shrink_fails_at_once_if_a_rank_that_should_stay_has_died(#[values(1, 3)] de
     });
     for (result, time) in endings.into_iter().flatten() {
         let error = result.unwrap_err();
-        assert!(blame(&error).1.contains(&dead) && time < SECOND + 4 * GRACE, "{error} at {time:?}");
+        assert!(blame(&error).1.contains(&dead) && time < 2 * SECOND + 4 * GRACE, "{error} at {time:?}");
     }
 }
 

@@ -44,8 +44,9 @@ def param_get_str(h: int) -> str:
 
 def param_get(h: int, max_len: int) -> bytes:
     """The bytes of any parameter's value, if there are at most `max_len`."""
+    function = library().ncclParamGet
     value, length = ctypes.create_string_buffer(max(max_len, 1)), c_int()
-    library().ncclParamGet(h, value, max_len, length)
+    function(h, value, max_len, length)
     return value.raw[: length.value]
 
 
