@@ -210,7 +210,8 @@ impl Root {
     fn on_join(&mut self, socket: SocketId, rank: usize, ranks: usize, entry: Result<JoinInfo, Diagnosis>) {
         if self.size.is_none() {
             self.size = Some((rank, ranks));
-            self.deadline = after(&self.context, self.timeouts.timeout);
+            let graces = if self.job_ranks.is_empty() { 0 } else { super::SHRINK_GRACES };
+            self.deadline = after(&self.context, self.timeouts.timeout + self.timeouts.grace * graces);
         }
         // A rank that has lost its socket comes again to say so.
         self.arrivals += usize::from(entry.is_ok() || !self.joined.contains_key(&rank));

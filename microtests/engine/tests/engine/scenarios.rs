@@ -41,6 +41,10 @@ fn the_results_are_right(#[case] steps: &str, #[values("host", "gpu", "gpu-regis
 #[case::the_first_to_stay_dies("steps: [{do: barrier}, {do: crash, ranks: 1}, {do: shrink, ranks: 1-}]")]
 #[case::another_dies("steps: [{do: barrier}, {do: crash, ranks: 3}, {do: shrink, ranks: 1-}]")]
 #[case::another_aborts("steps: [{do: barrier}, {do: abort, ranks: 2}, {do: shrink, ranks: 1-}]")]
+#[case::a_frozen_rank_holds_another_up(
+    "steps: [{do: split, name: half, colors: 2}, {do: barrier}, {do: hang, ranks: 0},
+             {do: barrier, comm: half}, {do: shrink, ranks: 1-}]"
+)]
 #[case::the_root_cannot_listen("faults: ['bind@1#3=error'], steps: [{do: shrink, ranks: 1-}]")]
 #[case::ranks_leave_over_a_mismatch(
     "steps: [{do: scatter, ranks: '0-1,3', root: 1}, {do: scatter, ranks: 2, root: 2}, {do: shrink, ranks: 1-}]"
