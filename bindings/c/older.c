@@ -46,6 +46,25 @@ static void* find(const char* name) {
   __asm__(".pushsection .text\n.p2align 4\n" ENTRY(#name) ENTRY("p" #name) ENTRY("ringlab_" #name)             \
           JUMP("slot_" #name) "\n.popsection");
 
+/* What ringlab's Python package calls. */
+#define FRONT_END(name)                                                                         \
+  __attribute__((used)) static void* slot_##name;                                               \
+  __attribute__((constructor)) static void bind_##name(void) { slot_##name = find(#name); }     \
+  __asm__(".pushsection .text\n.p2align 4\n" ENTRY(#name) JUMP("slot_" #name) "\n.popsection");
+FRONT_END(ringlab_site)
+FRONT_END(ringlab_set_hook)
+FRONT_END(ringlab_checks)
+FRONT_END(ringlab_set_quiet)
+FRONT_END(ringlab_name_next)
+FRONT_END(ringlab_set_timeout)
+FRONT_END(ringlab_report)
+FRONT_END(ringlab_take_findings)
+FRONT_END(ringlab_keep_going)
+FRONT_END(ringlab_collective)
+FRONT_END(ringlab_transfer)
+FRONT_END(ringlab_wait)
+FRONT_END(ringlab_close)
+
 #define RINGLAB_NCCL_2_28
 #include "include/nccl.h"
 

@@ -78,7 +78,24 @@ fn main() {
     let built = out.ancestors().nth(3).expect("OUT_DIR is PROFILE/build/PACKAGE/out").join("deps");
     let entry =
         |(name, source): &(&str, Source)| format!("({name:?}, {}),\n", stage(name, source, &workspace, &built, &out));
-    std::fs::write(out.join("files.rs"), format!("&[{}]", FILES.iter().map(entry).collect::<String>())).unwrap();
+    let entries =
+        FILES.iter().map(entry).chain(python_files(&workspace.join("bindings/python/src/ringlab"), "python/ringlab"));
+    std::fs::write(out.join("files.rs"), format!("&[{}]", entries.collect::<String>())).unwrap();
+}
+
+/// The entries for the Python files under a folder. `ringlab run` offers the package to a program that lacks it.
+fn python_files(folder: &Path, name: &str) -> Vec<String> {
+    let paths: BTreeSet<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let entries = |path: PathBuf| match format!("{name}/{}", path.file_name().unwrap().display()) {
+        name if path.is_dir() => python_files(&path, &name),
+        name if name.ends_with(".py") => {
+            // A new file comes with a change to one that imports it.
+            watch(&path);
+            vec![format!("({name:?}, Content::Bytes(include_bytes!({path:?}))),\n")]
+        }
+        _ => Vec::new(),
+    };
+    paths.into_iter().flat_map(entries).collect()
 }
 
 /// Puts a file under `out`, and gives the expression for its content.

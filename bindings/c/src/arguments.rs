@@ -1,6 +1,6 @@
 //! Checks of single C arguments.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::fmt::Display;
 use std::mem::offset_of;
 use std::ptr::NonNull;
@@ -71,6 +71,15 @@ pub(crate) unsafe fn versioned<T>(given: NonNull<T>, mut defaults: T, initialise
             .then_some(defaults)
             .ok_or_else(|| invalid(format_args!("the configuration did not start from {initialiser}")))
     }
+}
+
+/// A text that may be left out.
+///
+/// # Safety
+/// `start` is null or a C string.
+pub(crate) unsafe fn text(start: *const c_char) -> Option<String> {
+    // SAFETY: the caller vouches for it.
+    (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned())
 }
 
 /// An array, which may be null only if it is empty.

@@ -1,12 +1,14 @@
 //! `ncclConfig_t`, of any release's size.
 
-use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint};
+use std::ops::RangeInclusive;
 use std::ptr::NonNull;
 
 use ringlab_comm::{COMM_BLOCKING, Platform, Result};
 use ringlab_gpu::Gpu;
+use ringlab_monitor::Call;
 
-use crate::arguments::{MAGIC, invalid, versioned};
+use crate::arguments::{MAGIC, invalid, text, versioned};
 use crate::{PLATFORM, gpu, memory_reserve};
 
 /// `NCCL_VERSION_CODE`.
@@ -33,6 +35,41 @@ pub struct Config {
     traffic_class: c_int,
     comm_name: *const c_char,
     collnet_enable: c_int,
+    /// From `CTAPolicy` to `graphStreamOrdering`.
+    tuning: [c_int; TUNING.len()],
+}
+
+/// The fields that ringlab has no use for, each with the release that brought it and the values that NCCL takes.
+const TUNING: [(&str, c_uint, RangeInclusive<c_int>); 9] = [
+    ("CTAPolicy", 22700, 0..=3),
+    ("shrinkShare", 22700, 0..=1),
+    ("nvlsCTAs", 22700, 1..=c_int::MAX),
+    ("nChannelsPerNetPeer", 22800, 1..=64),
+    ("nvlinkCentricSched", 22800, 0..=1),
+    ("graphUsageMode", 22900, 0..=2),
+    ("numRmaCtx", 22900, 0..=c_int::MAX),
+    ("maxP2pPeers", 23000, 1..=c_int::MAX),
+    ("graphStreamOrdering", 23100, 0..=1),
+];
+
+impl Config {
+    /// Reports the values that NCCL refuses and ringlab ignores.
+    fn report_misuse(&self) {
+        let older = [
+            (&("cgaClusterSize", 0, 0..=c_int::MAX), self.cga_cluster_size),
+            (&("maxCTAs", 0, 1..=c_int::MAX), self.max_ctas),
+            // NCCL compares the two even if only the smaller is set.
+            (&("minCTAs", 0, 1..=self.max_ctas), self.min_ctas),
+            (&("splitShare", 21800, 0..=1), self.split_share),
+        ];
+        for ((field, since, allowed), value) in older.into_iter().chain(TUNING.iter().zip(self.tuning)) {
+            if self.version >= *since && value != UNSET && !allowed.contains(&value) {
+                let hint =
+                    if *field == "minCTAs" { ": it must be from 1 to maxCTAs, which must be set too" } else { "" };
+                Call::current().misuse(None, format_args!("NCCL refuses {field} = {value} in the configuration{hint}"));
+            }
+        }
+    }
 }
 
 impl Default for Config {
@@ -51,6 +88,7 @@ impl Default for Config {
             traffic_class: UNSET,
             comm_name: std::ptr::null(),
             collnet_enable: UNSET,
+            tuning: [UNSET; TUNING.len()],
         }
     }
 }
@@ -60,6 +98,8 @@ impl Default for Config {
 pub(crate) struct Options {
     pub(crate) blocking: bool,
     pub(crate) gpu: Option<Gpu>,
+    /// What the program calls the communicator.
+    pub(crate) name: Option<String>,
     net_name: Option<String>,
     traffic_class: Option<c_int>,
     uses_coll_net: bool,
@@ -86,11 +126,12 @@ impl Options {
             forced @ (0 | 1) => forced == 1,
             _ => config.blocking != 0,
         };
-        // SAFETY: the caller vouches for the text that its configuration points to.
-        let net_name = (!config.net_name.is_null()).then(|| unsafe { CStr::from_ptr(config.net_name) });
-        let net_name = net_name.map(|name| name.to_string_lossy().into_owned());
+        config.report_misuse();
+        // SAFETY: the caller vouches for the texts that its configuration points to.
+        let (name, net_name) = unsafe { (text(config.comm_name), text(config.net_name)) };
         let traffic_class = Some(config.traffic_class).filter(|&class| class >= 0);
-        Ok(Self { blocking, gpu: gpu::current()?, net_name, traffic_class, uses_coll_net: config.collnet_enable == 1 })
+        let uses_coll_net = config.collnet_enable == 1;
+        Ok(Self { blocking, gpu: gpu::current()?, name, net_name, traffic_class, uses_coll_net })
     }
 
     /// The options of a split or a shrink, which stays on its parent's GPU.
@@ -99,7 +140,7 @@ impl Options {
     /// As for [`Self::read`].
     pub(crate) unsafe fn for_child(&self, config: *const Config) -> Result<Self> {
         if config.is_null() {
-            return Ok(self.clone());
+            return Ok(Self { name: None, ..self.clone() });
         }
         // SAFETY: the caller vouches for it.
         Ok(Self { gpu: self.gpu.clone(), ..unsafe { Self::read(config) }? })

@@ -7,10 +7,12 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use ringlab_comm::{Communicator, Error, Operation, Progress, Result};
+use ringlab_monitor::Call;
 
 use crate::arguments::misuse;
 use crate::comm::{Comm, State};
 use crate::handle::Handle;
+use crate::misuse::check_group;
 
 /// What an open group has put off. It holds handles and not communicators, so that it keeps none from being destroyed.
 #[derive(Default)]
@@ -58,6 +60,9 @@ pub(crate) fn member<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 
 pub(crate) fn start() {
     let spare = || SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    if !is_open() {
+        Call::current().open_group();
+    }
     OPEN.with(|open| open.borrow_mut().get_or_insert_with(spare).depth += 1);
 }
 
@@ -66,6 +71,7 @@ pub(crate) fn end() -> Result<Progress> {
     let Some(mut group) = OPEN.with(|open| open.borrow_mut().take_if(|group| group.depth == 0)) else {
         return Ok(Progress::Idle);
     };
+    Call::current().close_group();
     let result = group.finish();
     let _ = SPARE.try_with(|spare| spare.set(Some(group)));
     result
@@ -103,13 +109,22 @@ impl Group {
     #[allow(clippy::undocumented_unsafe_blocks, reason = "each operation's caller vouched for its stream and buffers")]
     fn run(&mut self) -> Result<Progress> {
         let handles = || self.operations.keys().map(Handle);
-        if let Some(((operations, stream), handle)) = self.operations.as_one_launch().zip(handles().next()) {
-            return unsafe { handle.comm()?.core.launch(operations, stream) }.map(|()| Progress::Idle);
+        let has_init = !self.started.is_empty();
+        if let Some(((operations, stream), handle)) =
+            self.operations.as_one_launch().zip(handles().next()).filter(|_| !has_init)
+        {
+            let comm = handle.comm()?;
+            comm.usage.launching(&comm.watched, || unsafe { comm.core.launch(operations, stream) })?;
+            comm.check_launch(true);
+            return Ok(Progress::Idle);
         }
         let comms: Vec<Arc<Comm>> = handles().map(Handle::comm).collect::<Result<_>>()?;
-        unsafe {
-            Communicator::run_group(&mut self.operations, &comms.iter().map(|comm| &comm.core).collect::<Vec<_>>())
-        }
+        check_group(has_init, comms.iter().map(|comm| comm.options.blocking));
+        let cores: Vec<_> = comms.iter().map(|comm| &comm.core).collect();
+        let progress = unsafe { Communicator::run_group(&mut self.operations, &cores) }?;
+        comms.iter().for_each(|comm| comm.check_launch(true));
+        comms.iter().filter(|comm| !comm.options.blocking).for_each(|comm| _ = comm.usage.give(progress));
+        Ok(progress)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod api;
 mod arguments;
+mod background;
 mod boundary;
 mod call_log;
 mod coll_config;
@@ -14,13 +15,15 @@ mod gpu;
 mod group;
 mod handle;
 mod memory_reserve;
+mod misuse;
 mod params;
 mod reduction;
 mod request;
 
 use std::sync::LazyLock;
 
-use ringlab_comm::Platform;
+use ringlab_base::os::Os;
+use ringlab_comm::{CHECKS, Platform};
 
 pub use api::*;
 pub use boundary::Status;
@@ -28,4 +31,9 @@ pub use config::{Config, VERSION};
 pub use handle::Handle;
 
 /// Made on first use, so that a process which only has the library preloaded reads no file.
-static PLATFORM: LazyLock<Platform> = LazyLock::new(Platform::real);
+static PLATFORM: LazyLock<Platform> = LazyLock::new(|| {
+    let platform = Platform::real_on(ringlab_monitor::cutting_links(Os::real()));
+    let is_off = |text: String| ["off", "0"].contains(&text.to_lowercase().as_str());
+    ringlab_monitor::set_checks(!platform.context().text(&CHECKS).is_some_and(is_off));
+    platform
+});

@@ -2,7 +2,8 @@
 
 use std::ffi::c_void;
 
-use ringlab_comm::{Block, Buffers, DataType, Operation, Result, Spec};
+use ringlab_comm::{Block, Buffers, DataType, Operation, ReduceOp, Result, Spec};
+use ringlab_monitor::{self as monitor, Call, Transfer};
 
 use crate::comm::Comm;
 use crate::gpu;
@@ -16,6 +17,40 @@ pub(crate) enum Request {
     AllToAllV { datatype: DataType, send: Vec<Block>, recv: Vec<Block> },
     Send { peer: usize, datatype: DataType, count: usize },
     Recv { peer: usize, datatype: DataType, count: usize },
+}
+
+impl Request {
+    /// Tells the monitor of the operation, and gives the place of its call.
+    #[inline(always)]
+    pub(crate) fn announce(&self, comm: &Comm, place: Place) -> monitor::Place {
+        let transfer = match *self {
+            Self::Send { peer, .. } => Some(Transfer { peer, is_send: true }),
+            Self::Recv { peer, .. } => Some(Transfer { peer, is_send: false }),
+            _ => None,
+        };
+        let (call, is_blocking) = (Call::current(), comm.options.blocking);
+        let at = call.operation(&comm.watched, transfer, !is_blocking || comm.options.gpu.is_some());
+        call.keep(call.record(&comm.watched, || self.describe(is_blocking)));
+        comm.usage.check_buffers(&comm.watched, (at, comm.device), comm.core.identity(), place, self);
+        at
+    }
+
+    /// The operation, for a trace or a recording.
+    #[cold]
+    pub(crate) fn describe(&self, is_blocking: bool) -> monitor::Operation {
+        let (name, count, datatype, op, peer) = match *self {
+            Self::Collective(Spec { collective, count, datatype, op, root, .. }) => {
+                let op = ReduceOp::name_of_code(op.code()).filter(|_| collective.reduces());
+                (collective.name(), count, datatype, op, collective.has_root().then_some(root))
+            }
+            Self::AllToAllV { datatype, ref send, .. } => {
+                ("all-to-all-v", send.iter().map(|block| block.count).max().unwrap_or(0), datatype, None, None)
+            }
+            Self::Send { peer, datatype, count } => ("send", count, datatype, None, Some(peer)),
+            Self::Recv { peer, datatype, count } => ("recv", count, datatype, None, Some(peer)),
+        };
+        monitor::Operation { name, count, datatype: datatype.name(), op, peer, is_blocking, is_tagged: false }
+    }
 }
 
 /// Where a call's data is, and when it may be touched.

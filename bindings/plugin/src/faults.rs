@@ -1,13 +1,13 @@
 //! `RINGLAB_FAULTS`: the fault plan of a real process, where a delay sleeps and a crash kills.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_base::ErrorKind;
 use ringlab_base::os::RANK_VARIABLES;
-use ringlab_fake_lab::{Call, Fault, Journal, Lab, Process};
+use ringlab_fake_lab::{Call, Fault, Process};
+use ringlab_findings::{Settings, real_process};
 use ringlab_net::plugin::abi::Status;
 
 use crate::boundary::announce;
@@ -18,37 +18,21 @@ const VARIABLE: &str = "RINGLAB_FAULTS";
 static FAULTS: LazyLock<Option<Vec<Fault>>> =
     LazyLock::new(|| read_faults().inspect_err(|cause| announce(format_args!("{VARIABLE}: {cause}"))).ok());
 
-/// This process, in a lab that applies those faults. It is `None` if there are no faults.
+/// This process, in a lab that applies those faults. It is `None` if there is nothing to apply or count.
 static PROCESS: LazyLock<Option<Process<()>>> = LazyLock::new(|| {
-    let faults = FAULTS.as_ref().filter(|faults| !faults.is_empty())?;
-    let lab = Lab::reporting_to((), Arc::new(FaultReporter::default()));
-    faults.iter().for_each(|fault| lab.plan(Fault::new(fault.call, fault.effect).at(fault.uses)));
+    let counts = Settings::read().counts;
+    let faults = FAULTS.as_ref().filter(|faults| counts || !faults.is_empty())?;
     // SAFETY: the function is this library's, and the C library runs it before it unloads the library.
     unsafe { libc::atexit(report_unfired) };
-    Some(lab.spawn(0))
+    Some(real_process(faults.clone(), counts, on_fired))
 });
 
-/// The positions of the faults that have fired.
-static FIRED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+/// The faults that have fired.
+static FIRED: Mutex<Vec<Fault>> = Mutex::new(Vec::new());
 
-/// Counts calls, and says on standard error when a fault first fires.
-#[derive(Default)]
-struct FaultReporter(Mutex<BTreeMap<&'static str, u64>>);
-
-impl Journal for FaultReporter {
-    fn count(&self, call: &Call) -> u64 {
-        *self.0.lock().entry(call.name()).and_modify(|uses| *uses += 1).or_insert(1)
-    }
-
-    fn fired(&self, position: usize) {
-        if let Some(faults) = FAULTS.as_ref().filter(|_| FIRED.lock().insert(position)) {
-            announce(format_args!("injecting {}", faults[position]));
-        }
-    }
-
-    fn now(&self) -> Duration {
-        Duration::ZERO
-    }
+fn on_fired(fault: &Fault) {
+    FIRED.lock().push(*fault);
+    announce(format_args!("injecting {fault}"));
 }
 
 fn read_faults() -> Result<Vec<Fault>, String> {
@@ -71,7 +55,7 @@ fn own_rank(fault: &Fault) -> Result<usize, String> {
 extern "C" fn report_unfired() {
     // In a forked child, a thread of the parent's may hold the lock for ever.
     let Some(fired) = FIRED.try_lock_for(Duration::from_secs(1)) else { return };
-    for (fault, _) in FAULTS.iter().flatten().zip(0..).filter(|(_, position)| !fired.contains(position)) {
+    for fault in FAULTS.iter().flatten().filter(|fault| !fired.contains(fault)) {
         announce(format_args!("{fault} never fired"));
     }
 }

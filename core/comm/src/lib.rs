@@ -15,11 +15,11 @@ mod wait;
 
 pub use communicator::{Communicator, DeviceComm};
 pub use notify::report_bystander;
-pub use parameters::{COMM_BLOCKING, WIN_ENABLE, parameters};
+pub use parameters::{CHECKS, COMM_BLOCKING, WIN_ENABLE, parameters};
 pub use platform::Platform;
 pub use ringlab_base::{Blame, Error, ErrorKind, Reason, Result};
 pub use ringlab_control::{AbortFlag, RANKS_MAX, UniqueId};
-pub use ringlab_engine::{Buffers, GpuBytes, Group, Operation, Progress, Registration, Spec, check_settings};
+pub use ringlab_engine::{Buffers, DataPath, GpuBytes, Group, Operation, Progress, Registration, Spec, check_settings};
 pub use ringlab_net::Lifetime;
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};

@@ -11,6 +11,9 @@ pub const COMM_BLOCKING: Param =
 /// Turns the C API's windows off.
 pub const WIN_ENABLE: Param = Param::integer("NCCL_WIN_ENABLE", 1, "0 makes ncclCommWindowRegister give no window");
 
+/// Turns off the checks of a program that cost time. Only the C API has such checks.
+pub const CHECKS: Param = Param::text("RINGLAB_CHECKS", "`off` turns off the checks for races, order and misuse");
+
 /// Every parameter that a communicator reads, sorted by name.
 pub fn parameters() -> Vec<Param> {
     let mut all = [
@@ -27,7 +30,7 @@ pub fn parameters() -> Vec<Param> {
         ringlab_rocmwrap::PARAMETERS,
         ringlab_roctx::PARAMETERS,
         vendor::PARAMETERS,
-        &[COMM_BLOCKING, WIN_ENABLE],
+        &[CHECKS, COMM_BLOCKING, WIN_ENABLE],
     ]
     .concat();
     all.sort_by_key(Param::name);

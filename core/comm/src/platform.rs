@@ -33,7 +33,12 @@ impl Platform {
 
     /// The machine that this process runs on. Vendor libraries are loaded when they are first needed.
     pub fn real() -> Self {
-        Self::new(Context::new(Os::real())).with_gpu_runtime(vendor::load)
+        Self::real_on(Os::real())
+    }
+
+    /// As [`Self::real`], with an operating system of which some seams have been replaced.
+    pub fn real_on(os: Os) -> Self {
+        Self::new(Context::new(os)).with_gpu_runtime(vendor::load)
     }
 
     /// Adds a network provider. Providers are tried after any plugin, in the order of adding, and before sockets.

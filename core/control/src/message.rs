@@ -123,6 +123,8 @@ pub(crate) enum Message {
     /// Another communicator of the sender's process has failed, and that is why if the sender now stays away or goes.
     /// `None` takes that back: the sender has made a call here since.
     OtherFailure(Option<Diagnosis>),
+    /// From the sender's observer to the receiver's. The core does not read it.
+    Observer(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 /// What a rank is doing when it is pinged.

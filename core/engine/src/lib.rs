@@ -23,13 +23,14 @@ mod signature;
 
 pub use coll_net::Registration;
 pub use errors::report;
+pub use executor::Phase;
 pub use group::{Group, Progress};
 pub use launch::{
     DataPath, Driver, GpuBytes, Launcher, MemberGuard, Part, all_reduce_with_bias, copy_in_stream_order, launch,
     run_together,
 };
-pub use member::{Member, Unfinished};
-pub use operation::{Buffers, Operation, Spec};
+pub use member::{Activity, Member, Observer, Started, Unfinished};
+pub use operation::{Buffers, Label, Operation, Spec};
 pub use seams::{Seams, Spawn};
 pub use settings::check_settings;
 

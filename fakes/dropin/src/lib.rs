@@ -14,6 +14,7 @@ mod fork;
 mod journal;
 mod memory;
 mod names;
+mod races;
 mod session;
 
 pub use findings::{Findings, Use};

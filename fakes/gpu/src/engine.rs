@@ -9,7 +9,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ringlab_fake_machine::Process;
+use ringlab_findings::GpuEvent;
 
+use crate::observer::tell;
 use crate::state::{DriverResult, ProcessState};
 use crate::work::{Command, Comparison};
 use crate::{FakeGpu, Refusal, StreamId};
@@ -77,7 +79,8 @@ impl FakeGpu {
     /// really block.
     pub fn start_engine(&self) -> Engine {
         let (gpu, mut state) = (self.clone(), self.state());
-        let thread = thread::spawn(move || gpu.run_in_real_time());
+        let thread = thread::Builder::new().name("ringlab-gpu".to_owned()).spawn(move || gpu.run_in_real_time());
+        let thread = thread.expect("a thread can be started");
         state.engine = Some(thread.thread().clone());
         Engine { gpu: self.clone(), thread: Some(thread) }
     }
@@ -110,6 +113,16 @@ impl FakeGpu {
         purpose: impl Display,
         is_over: impl Fn(&ProcessState) -> bool,
     ) -> DriverResult<()> {
+        if is_over(&self.state()) {
+            return Ok(());
+        }
+        tell(GpuEvent::Blocked(true));
+        let waited = self.run_until(purpose, is_over);
+        tell(GpuEvent::Blocked(false));
+        waited
+    }
+
+    fn run_until(&self, purpose: impl Display, is_over: impl Fn(&ProcessState) -> bool) -> DriverResult<()> {
         let mut since = None;
         loop {
             let mut state = self.state();

@@ -5,10 +5,12 @@ use std::sync::{Arc, Weak};
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use ringlab_fake_machine::{HeapPages, Resource, Status};
+use ringlab_findings::GpuEvent;
 use ringlab_gpu::DeviceAddress;
 
 use crate::block::{Block, Span, Storage};
 use crate::driver::{Backing, DriverAllocation};
+use crate::observer::tell;
 use crate::state::{DriverResult, ProcessState};
 use crate::{FakeGpu, GRANULE_BYTES, Refusal};
 
@@ -153,11 +155,12 @@ impl FakeGpu {
     pub fn free(&self, address: DeviceAddress, kinds: &[Kind]) -> DriverResult<()> {
         let allocation =
             self.allocation_at(address).filter(|found| found.start == address && kinds.contains(&found.kind));
-        let Some(Allocation { gpu, kind, .. }) = allocation else {
+        let Some(Allocation { gpu, kind, bytes, .. }) = allocation else {
             let message = format_args!("released {address}, which is not the start of a live {}", kinds[0].name());
             return Err(self.misuse(Refusal::InvalidValue, message));
         };
         let waited = self.synchronize_gpu(gpu, format_args!("releasing a {}", kind.name()));
+        tell(GpuEvent::Freed(address.0, bytes as u64));
         if let Some(view) = self.state().views.remove(&address.0) {
             if Arc::strong_count(&view.pins) > 1 {
                 self.process.misuse(format_args!("released a {} that a NIC still has registered", kind.name()));

@@ -6,9 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ringlab_fake_machine::Resource;
+use ringlab_findings::{GpuEvent, Use};
 use ringlab_gpu::DeviceAddress;
 
 use crate::memory::is_device_address;
+use crate::observer::tell;
 use crate::state::{DriverResult, ProcessState};
 use crate::work::{Command, Work, check};
 use crate::{FakeGpu, Refusal};
@@ -36,7 +38,7 @@ pub(crate) struct Queue {
     pub(crate) run_count: u64,
     /// When the first command ends, once it has started.
     pub(crate) due: Option<Duration>,
-    is_blocking: bool,
+    pub(crate) is_blocking: bool,
     is_capturing: bool,
     /// The stream's ledger entry. A created stream without one has been destroyed.
     resource: Option<Resource>,
@@ -51,6 +53,18 @@ impl Queue {
 impl ProcessState {
     pub(crate) fn has_reached(&self, (stream, count): Position) -> bool {
         self.queues.get(&stream).is_none_or(|queue| queue.run_count >= count)
+    }
+
+    /// The end of each busy stream that a stream's next work implicitly waits for.
+    fn implied_by(&self, stream: StreamId) -> Vec<Position> {
+        let Some(&Queue { gpu, is_blocking, .. }) = self.queues.get(&stream) else { return Vec::new() };
+        let synchronizes_with = |id: StreamId, other: &Queue| match stream {
+            StreamId::Default(_) => other.is_blocking && other.gpu == gpu,
+            StreamId::Created(_) => is_blocking && id == StreamId::Default(gpu),
+        };
+        let busy =
+            self.queues.iter().filter(|&(&id, other)| synchronizes_with(id, other) && !other.commands.is_empty());
+        busy.map(|(&id, other)| (id, other.end())).collect()
     }
 }
 
@@ -99,10 +113,10 @@ impl FakeGpu {
     pub fn enqueue(&self, stream: StreamId, work: Work) -> DriverResult<()> {
         let gpu = self.gpu_of(stream)?;
         let command = check(&self.state(), gpu, work);
-        self.push(
-            stream,
-            command.map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("gave a stream {what}")))?,
-        )
+        let command =
+            command.map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("gave a stream {what}")))?;
+        self.tell_of_work(stream, work);
+        self.push(stream, command)
     }
 
     /// Enqueues a call of `note` on a stream. `note` must be quick, and must not use the GPUs.
@@ -120,7 +134,8 @@ impl FakeGpu {
             function();
             has_returned.store(true, std::sync::atomic::Ordering::Release);
         };
-        self.note(stream, || drop(std::thread::spawn(run)))?;
+        self.note(stream, || drop(std::thread::Builder::new().name("host-function".to_owned()).spawn(run)))?;
+        self.tell_of(stream, GpuEvent::StreamDone);
         self.push(stream, wait)
     }
 
@@ -140,6 +155,8 @@ impl FakeGpu {
         if !is_pageable(to) && !is_pageable(from) {
             return self.enqueue(stream, Work::Copy { to, from, bytes, corrupt });
         }
+        self.tell_of_access(stream, if is_pageable(to) { Use::HostRead } else { Use::CopyFrom }, from, bytes);
+        self.tell_of_access(stream, Use::CopyTo, to, bytes);
         self.synchronize(stream)?;
         let side = |address| match is_pageable(address) {
             true if address == DeviceAddress::NULL => Err(Refusal::InvalidValue),
@@ -164,15 +181,20 @@ impl FakeGpu {
     /// Whether a stream has run all its work.
     pub fn is_idle(&self, stream: StreamId) -> DriverResult<bool> {
         self.advance();
-        let state = &mut *self.state();
-        let queue = self.usable_queue(state, stream)?;
-        Ok(queue.commands.is_empty())
+        let mut state = self.state();
+        let is_idle = self.usable_queue(&mut state, stream)?.commands.is_empty() && state.implied_by(stream).is_empty();
+        drop(state);
+        if is_idle {
+            self.tell_of(stream, GpuEvent::StreamDone);
+        }
+        Ok(is_idle)
     }
 
     /// Blocks until a stream has run all that it holds now.
     pub fn synchronize(&self, stream: StreamId) -> DriverResult<()> {
-        let end = self.usable_queue(&mut self.state(), stream)?.end();
+        let end = self.wait_implicitly(&mut self.state(), stream)?.end();
         self.block_until("synchronising a stream", |state| state.has_reached((stream, end)))?;
+        self.tell_of(stream, GpuEvent::StreamDone);
         self.usable_queue(&mut self.state(), stream).map(drop)
     }
 
@@ -185,7 +207,9 @@ impl FakeGpu {
             .filter(|(_, queue)| queue.gpu == gpu)
             .map(|(&id, queue)| (id, queue.end()))
             .collect();
-        self.block_until(purpose, |state| ends.iter().all(|&end| state.has_reached(end)))
+        self.block_until(purpose, |state| ends.iter().all(|&end| state.has_reached(end)))?;
+        tell(GpuEvent::GpuDone(gpu));
+        Ok(())
     }
 
     /// Creates an event that has not been recorded yet.
@@ -203,8 +227,9 @@ impl FakeGpu {
 
     /// Records an event after all the work that is now in a stream.
     pub fn record(&self, stream: StreamId, event: u64) -> DriverResult<()> {
+        self.tell_of(stream, |stream| GpuEvent::Record(stream, event));
         let state = &mut *self.state();
-        let end = self.usable_queue(state, stream)?.end();
+        let end = self.wait_implicitly(state, stream)?.end();
         state.events.get_mut(&event).map(|event| event.0 = Some((stream, end))).ok_or_else(|| self.no_such("an event"))
     }
 
@@ -214,7 +239,12 @@ impl FakeGpu {
         let Some(position) = self.position_of(event)? else { return Ok(true) };
         let state = self.state();
         let has_faulted = state.queues.get(&position.0).is_some_and(|queue| state.faulted.contains(&queue.gpu));
-        if has_faulted { Err(Refusal::Faulted) } else { Ok(state.has_reached(position)) }
+        let has_happened = state.has_reached(position);
+        drop(state);
+        if has_happened {
+            tell(GpuEvent::EventDone(event));
+        }
+        if has_faulted { Err(Refusal::Faulted) } else { Ok(has_happened) }
     }
 
     /// Blocks until the work before an event's latest recording has run.
@@ -227,6 +257,7 @@ impl FakeGpu {
 
     /// Makes a stream's later work wait for the work before the event's latest recording.
     pub fn wait_event(&self, stream: StreamId, event: u64) -> DriverResult<()> {
+        self.tell_of(stream, |stream| GpuEvent::WaitEvent(stream, event));
         self.position_of(event)?.map_or(Ok(()), |position| self.push(stream, Command::WaitFor(position)))
     }
 
@@ -249,17 +280,18 @@ impl FakeGpu {
             |state: &ProcessState| state.queues.get(&stream).is_none_or(|queue| queue.commands.len() < QUEUE_DEPTH);
         self.block_until("adding work to a full stream", has_room)?;
         let state = &mut *self.state();
-        let &mut Queue { gpu, is_blocking, .. } = self.usable_queue(state, stream)?;
-        let synchronizes_with = |id: StreamId, other: &Queue| match stream {
-            StreamId::Default(_) => other.is_blocking && other.gpu == gpu,
-            StreamId::Created(_) => is_blocking && id == StreamId::Default(gpu),
-        };
-        let busy =
-            state.queues.iter().filter(|&(&id, other)| synchronizes_with(id, other) && !other.commands.is_empty());
-        let waits: Vec<Command> = busy.map(|(&id, other)| Command::WaitFor((id, other.end()))).collect();
-        self.queue(state, stream)?.commands.extend(waits.into_iter().chain([command]));
-        state.engine.iter().for_each(std::thread::Thread::unpark);
+        self.wait_implicitly(state, stream)?.commands.push_back(command);
         Ok(())
+    }
+
+    /// Has a stream wait for the streams that it synchronises with implicitly, and wakes the engine for its next work.
+    fn wait_implicitly<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
+        self.usable_queue(state, stream)?;
+        let waits = state.implied_by(stream);
+        state.engine.iter().for_each(std::thread::Thread::unpark);
+        let queue = self.queue(state, stream)?;
+        queue.commands.extend(waits.into_iter().map(Command::WaitFor));
+        Ok(queue)
     }
 
     fn queue<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {

@@ -32,7 +32,7 @@ impl Call {
     }
 
     /// The C name, or `net.isend` and the like for a plugin.
-    pub fn name(&self) -> &'static str {
+    pub const fn name(&self) -> &'static str {
         self.name
     }
 

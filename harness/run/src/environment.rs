@@ -14,6 +14,7 @@ const HOST: &str = "127.0.0.1";
 pub struct Rendezvous {
     ranks: usize,
     gpus: usize,
+    nodes: usize,
     master: ReservedPort,
     root: ReservedPort,
     secret: String,
@@ -26,7 +27,18 @@ impl Rendezvous {
         let (secret, run_id) = (random()?, random()?);
         let port = || ReservedPort::reserve(run_id as u16).map_err(Error::during("reserve a port on loopback"));
         let (secret, run_id) = (format!("{secret:032x}"), format!("{run_id:032x}"));
-        Ok(Self { ranks, gpus, master: port()?, root: port()?, secret, run_id })
+        Ok(Self { ranks, gpus, nodes: 1, master: port()?, root: port()?, secret, run_id })
+    }
+
+    /// Spreads the ranks over so many pretend hosts, each with the next equal share of them.
+    #[must_use]
+    pub fn on_nodes(self, nodes: usize) -> Self {
+        Self { nodes, ..self }
+    }
+
+    /// The pretend host of a rank.
+    pub fn node_of(&self, rank: usize) -> usize {
+        rank / (self.ranks / self.nodes)
     }
 
     /// An address for `NCCL_COMM_ID`. Ranks find it in `RINGLAB_COMM_ID`.
@@ -39,12 +51,16 @@ impl Rendezvous {
 
     /// Gives a command the variables of one rank: torchrun's, `RINGLAB_COMM_ID` and `RINGLAB_SECRET`.
     pub fn set_rank_variables(&self, command: &mut Command, rank: usize) {
+        let (node, local_ranks) = (self.node_of(rank), self.ranks / self.nodes);
+        let local_rank = rank % local_ranks;
         let numbers = [
             (&["RANK", "ROLE_RANK"][..], rank),
-            (&["LOCAL_RANK"], rank.checked_rem(self.gpus).unwrap_or(rank)),
-            (&["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], self.ranks),
-            (&["GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"], 0),
-            (&["GROUP_WORLD_SIZE"], 1),
+            (&["LOCAL_RANK"], local_rank.checked_rem(self.gpus).unwrap_or(local_rank)),
+            (&["WORLD_SIZE", "ROLE_WORLD_SIZE"], self.ranks),
+            (&["LOCAL_WORLD_SIZE"], local_ranks),
+            (&["GROUP_RANK"], node),
+            (&["TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"], 0),
+            (&["GROUP_WORLD_SIZE"], self.nodes),
             (&["MASTER_PORT"], self.master.number.into()),
         ];
         for (names, value) in numbers {
@@ -55,6 +71,9 @@ impl Rendezvous {
         command.env("TORCHELASTIC_USE_AGENT_STORE", "False");
         command.env("RINGLAB_COMM_ID", self.comm_id()).env("RINGLAB_SECRET", &self.secret);
         command.env("NCCL_SOCKET_IFNAME", "lo").env("GLOO_SOCKET_IFNAME", "lo");
+        if self.nodes > 1 {
+            command.env("NCCL_HOSTID", format!("node{node}")).env("NODE_RANK", node.to_string());
+        }
         set_default(command, "PYTHONUNBUFFERED", "1");
         if self.ranks > 1 {
             set_default(command, "OMP_NUM_THREADS", "1");
@@ -81,7 +100,7 @@ pub fn use_libraries(command: &mut Command, folder: &Path, libraries: &[&str]) {
 }
 
 /// Puts a folder first in a variable that lists folders.
-pub(crate) fn put_first(command: &mut Command, name: &str, folder: &Path) {
+pub fn put_first(command: &mut Command, name: &str, folder: &Path) {
     set_list(command, name, [Some(folder.into()), value(command, name)]);
 }
 
@@ -91,7 +110,8 @@ fn value(command: &Command, name: &str) -> Option<OsString> {
     own.unwrap_or_else(|| std::env::var_os(name)).filter(|value| !value.is_empty())
 }
 
-fn set_default(command: &mut Command, name: &str, default: &str) {
+/// Sets a variable, unless the user has.
+pub fn set_default(command: &mut Command, name: &str, default: &str) {
     if value(command, name).is_none() {
         command.env(name, default);
     }

@@ -12,7 +12,7 @@ use ringlab_fake_dropin::{FOLDER_VARIABLE, Findings, Folder};
 use ringlab_fake_machine::{Fault, Machine};
 use tempfile::TempDir;
 
-use crate::environment::{put_first, use_libraries};
+use crate::environment::{put_first, set_default, use_libraries};
 use crate::{Error, namespace};
 
 const SHIM: &str = "libringlab-shim.so";
@@ -111,6 +111,10 @@ impl FakeMachine {
         put_first(command, "PATH", &self.installation.join("machine/bin"));
         command.envs(["ROCM_PATH", "ROCM_HOME", "HIP_PATH"].map(|name| (name, &rocm)));
         command.env(FOLDER_VARIABLE, self.folder.path()).env("RINGLAB_MACHINE_RELEASE", &self.machine().kernel.release);
+        // A call that has ended when it returns would hide a missing synchronisation.
+        if self.machine().software.hip.stream_memory_ops {
+            set_default(command, "RINGLAB_GPU_MODE", "stream");
+        }
         // Otherwise hwloc cuts the machine's processors down to those that the host lets it use, and probes those.
         command.env("HWLOC_THISSYSTEM", "0").env("HWLOC_COMPONENTS", "-x86");
         match self.temporary {

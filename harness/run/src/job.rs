@@ -1,5 +1,6 @@
 //! Starting ranks, and the report of how they ended.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, IsTerminal};
 use std::os::fd::OwnedFd;
@@ -7,11 +8,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use crate::Error;
+use ringlab_findings::Finding;
+
 use crate::environment::random;
 use crate::output::{Sinks, Source, Stream, pass_on, relay};
 use crate::status_socket::StatusSocket;
 use crate::supervisor::Supervisor;
+use crate::{Error, Recording};
 use ringlab_process::ProcessGroup;
 use ringlab_process::Signals;
 
@@ -37,6 +40,8 @@ pub struct Ending {
     pub forced: bool,
     /// Whether the C library had told the rank of another rank's failure.
     pub(crate) bystander: bool,
+    /// Whether a fault of a collective library's call killed or froze the rank.
+    pub is_victim: bool,
 }
 
 /// How a job ended.
@@ -54,8 +59,14 @@ pub struct Report {
     pub timed_out: bool,
     /// Why some output was lost.
     pub output_error: Option<io::Error>,
-    /// Errors of calls that had already returned, which the program never asked for, each with its rank.
-    pub unseen: Vec<(usize, String)>,
+    /// What the collective library has found. Each has been shown, unless there were many of its kind.
+    pub findings: Vec<Finding>,
+    /// The faults of the collective library and the network that have fired, and the links that have been cut.
+    pub fired: BTreeSet<String>,
+    /// Each rank and call of those that the launcher asked to be counted, with the count, in the order of first use.
+    pub uses: Vec<(usize, String, u64)>,
+    /// The operations, if the launcher asked for them.
+    pub recording: Recording,
     /// The id and name of each process that a rank started, and that was left running.
     pub left_running: Vec<(i32, String)>,
     /// The first NCCL function that the dynamic loader could not find, going by the ranks' labelled output.

@@ -9,15 +9,18 @@ mod fake_machine;
 mod gpus;
 mod job;
 mod namespace;
+mod notices;
+mod order;
 mod output;
 mod port;
 mod status_socket;
 mod supervisor;
 
-pub use environment::{Rendezvous, keep_on_loopback, use_libraries};
+pub use environment::{Rendezvous, keep_on_loopback, put_first, set_default, use_libraries};
 pub use fake_machine::{FakeMachine, Presentation};
 pub use gpus::nvidia_gpus;
 pub use job::{Ending, Job, Report};
+pub use notices::{Recorded, Recording};
 pub use output::{Sinks, undefined_nccl_symbol};
 
 /// Why a job could not be run.

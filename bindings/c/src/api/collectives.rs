@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 
 use ringlab_comm::{Block, Collective, Progress, Result, Spec};
+use ringlab_monitor::Call;
 
 use crate::arguments::{array, misuse, natural};
 use crate::boundary::export;
@@ -126,6 +127,9 @@ export! {
                 let place = Place { input, output, stream };
                 call_log::operation(handle, &comm, place, &Request::Collective(spec));
                 place.check_stream(&comm)?;
+                Request::Collective(spec).announce(&comm, place);
+                // The call waits for its stream, so it cannot race with later work.
+                Call::current().forget_buffers(&comm.watched);
                 comm.core.all_reduce_with_bias(spec, input.cast(), output.cast(), bias.cast(), stream.expose_provenance())
             }
         })
@@ -161,12 +165,15 @@ pub(super) unsafe fn issue(
         comm.check_open()?;
         let request = request(&comm, place.stream)?;
         call_log::operation(handle, &comm, place, &request);
+        let label = request.announce(&comm, place).label();
         // SAFETY: the caller vouches for the buffers.
-        let operation = unsafe { place.operation(&comm, request)? };
+        let operation = unsafe { place.operation(&comm, request)? }.labelled(label);
         let stream = place.stream.expose_provenance();
         if comm.options.blocking && !group::is_open() {
             // SAFETY: the caller vouches for the stream too.
-            return unsafe { comm.core.launch(&[operation], stream) }.map(|()| Progress::Idle);
+            comm.usage.launching(&comm.watched, || unsafe { comm.core.launch(&[operation], stream) })?;
+            comm.check_launch(false);
+            return Ok(Progress::Idle);
         }
         let operation = comm.check(operation)?;
         if group::is_open() {
@@ -175,7 +182,10 @@ pub(super) unsafe fn issue(
             return group::with_open(push).transpose().map(|_| Progress::Idle);
         }
         // SAFETY: as above.
-        unsafe { comm.core.start_launch(vec![operation], stream) }.map(|()| Progress::InProgress)
+        unsafe { comm.core.start_launch(vec![operation], stream) }?;
+        // A call that does not block needs no group to drive several ranks.
+        comm.check_launch(true);
+        Ok(comm.usage.give(Progress::InProgress))
     })
 }
 
@@ -200,7 +210,11 @@ pub(super) unsafe fn spec(
 ///
 /// # Safety
 /// Each is null or has an element for every rank.
-unsafe fn all_to_all_v(comm: &Comm, arrays: [(*const usize, *const usize); 2], code: c_int) -> Result<Request> {
+pub(super) unsafe fn all_to_all_v(
+    comm: &Comm,
+    arrays: [(*const usize, *const usize); 2],
+    code: c_int,
+) -> Result<Request> {
     let (_, ranks) = comm.identity()?;
     let [send, recv] = arrays.map(|(counts, offsets)| -> Result<Vec<Block>> {
         // SAFETY: the caller vouches for them.

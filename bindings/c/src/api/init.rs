@@ -1,8 +1,11 @@
 //! Making communicators.
 
+use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use ringlab_comm::{Communicator, Progress, RANKS_MAX, Result, UniqueId};
+use ringlab_monitor::{Call, Origin, Watched};
 
 use crate::arguments::{Out, array, invalid, misuse, natural};
 use crate::boundary::export;
@@ -13,6 +16,11 @@ use crate::{PLATFORM, call_log, gpu, group};
 
 const NO_COLOR: c_int = -1;
 const SHRINK_ABORT: c_int = 1;
+
+thread_local! {
+    /// What a front end calls the next communicator that this thread makes: a noun, and a name if it has one.
+    pub(super) static NEXT_NAME: Cell<Option<(String, Option<String>)>> = const { Cell::new(None) };
+}
 
 /// `ncclUniqueId`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,8 +89,8 @@ export! {
                 false => parent.core.start_split(color, key)?,
             };
             group::with_open(|group| group.parents.push(comm));
-            core.into_iter().for_each(|core| publish(&out, core, options.clone(), parent.device));
-            Ok(if parent.options.blocking || group::is_open() { Progress::Idle } else { Progress::InProgress })
+            core.into_iter().for_each(|core| drop(publish(&out, core, options.clone(), parent.device, Some(&parent))));
+            Ok(if parent.options.blocking || group::is_open() { Progress::Idle } else { parent.usage.give(Progress::InProgress) })
         })
     }
 
@@ -105,7 +113,7 @@ export! {
             }
             check_shrink(&parent)?;
             let core = parent.core.shrink(&options.platform(), &excluded, flags == SHRINK_ABORT)?;
-            publish(&out, core, options, parent.device);
+            publish(&out, core, options, parent.device, Some(&parent));
             Ok(())
         })
     }
@@ -138,8 +146,9 @@ fn join(out: &Out<Handle>, id: Id, rank: c_int, ranks: c_int, options: Options) 
     let (waits, deferred) = (options.blocking && !group::is_open(), group::is_open());
     let init = if waits { Communicator::init } else { Communicator::start_init };
     let device = options.gpu.as_ref().map_or(0, |gpu| gpu.index().0 as c_int);
-    publish(out, init(&options.platform(), &UniqueId::from_bytes(id.0), rank, ranks)?, options, device);
-    Ok(if waits || deferred { Progress::Idle } else { Progress::InProgress })
+    let comm =
+        publish(out, init(&options.platform(), &UniqueId::from_bytes(id.0), rank, ranks)?, options, device, None);
+    Ok(if waits || deferred { Progress::Idle } else { comm.usage.give(Progress::InProgress) })
 }
 
 /// # Safety
@@ -170,17 +179,23 @@ unsafe fn init_all(comms: *mut Handle, ranks: usize, devices: *const c_int) -> R
     let cores: Vec<_> = cores.collect::<Result<_>>()?;
     cores.iter().try_for_each(Communicator::wait)?;
     for ((out, core), (options, device)) in outs.iter().zip(cores).zip(placements) {
-        publish(out, core, options, device);
+        publish(out, core, options, device, None);
     }
     Ok(())
 }
 
 /// Hands a communicator to the caller. If a group is open, its end waits for the communicator.
-fn publish(out: &Out<Handle>, core: Communicator, options: Options, device: c_int) {
+fn publish(out: &Out<Handle>, core: Communicator, options: Options, device: c_int, parent: Option<&Comm>) -> Arc<Comm> {
     let (rank, ranks) = core.identity().unwrap_or_default();
     let number = core.number().unwrap_or_default();
-    let handle = Handle::of(Comm::new(core, options, device));
+    let (noun, name) = match NEXT_NAME.try_with(Cell::take).ok().flatten() {
+        Some((noun, name)) => (Some(noun), name),
+        None => (parent.and_then(|parent| parent.watched.origin().noun.clone()), options.name.clone()),
+    };
+    let comm = Comm::new(core, Watched::new(Origin { place: Call::current().place(), name, noun }), options, device);
+    let handle = Handle::of(comm.clone());
     call_log::trace(format_args!("ncclCommInitRank({:#x}, {ranks}, {number:#x}, {rank}, {device})", handle.0));
     group::with_open(|group| group.started.push(handle));
     out.set(handle);
+    comm
 }

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
 use ringlab_comm::{Progress, Result};
+use ringlab_monitor::Call;
 
 use crate::arguments::{Out, invalid};
 use crate::boundary::{Status, export, remember};
@@ -15,19 +16,19 @@ export! {
     /// Gives the number of ranks.
     fn ncclCommCount(comm: Handle, ranks: *mut c_int) {
         // SAFETY: the caller vouches for the pointer.
-        unsafe { answer(comm, ranks, |comm| Ok(comm.identity()?.1 as c_int)) }
+        unsafe { answer(comm, ranks, |comm| Ok(ready(comm).identity()?.1 as c_int)) }
     }
 
     /// Gives this rank's number.
     fn ncclCommUserRank(comm: Handle, rank: *mut c_int) {
         // SAFETY: the caller vouches for the pointer.
-        unsafe { answer(comm, rank, |comm| Ok(comm.identity()?.0 as c_int)) }
+        unsafe { answer(comm, rank, |comm| Ok(ready(comm).identity()?.0 as c_int)) }
     }
 
     /// Gives this rank's device.
     fn ncclCommCuDevice(comm: Handle, device: *mut c_int) {
         // SAFETY: the caller vouches for the pointer.
-        unsafe { answer(comm, device, |comm| Ok(comm.device)) }
+        unsafe { answer(comm, device, |comm| Ok(ready(comm).device)) }
     }
 
     /// Gives the communicator's failure, or else whether it has work in the background. It never waits.
@@ -75,6 +76,11 @@ unsafe fn answer<T>(comm: Handle, place: *mut T, ask: impl FnOnce(&Comm) -> Resu
     ask(&comm).map(|value| out.set(value))
 }
 
+fn ready(comm: &Comm) -> &Comm {
+    comm.check_ready();
+    comm
+}
+
 /// Adds a communicator to a list of the open group, and says whether there is one.
 fn put_off(comm: Handle, list: fn(&mut group::Group) -> &mut Vec<Handle>) -> Result<bool> {
     comm.comm()?;
@@ -88,8 +94,11 @@ fn state_of(comm: &Comm) -> Status {
             if error.operation().is_none() && !comm.failure_logged.swap(true, Ordering::Relaxed) {
                 PLATFORM.context().log().error(&error);
             }
+            comm.usage.give(Progress::Idle);
+            Call::current().failed(Some(&comm.watched), &error);
             remember(error)
         },
-        Status::from,
+        // Only a call that gave `ncclInProgress` obliges the program to poll.
+        |progress| if progress == Progress::Idle { comm.usage.give(progress) } else { progress }.into(),
     )
 }

@@ -3,6 +3,7 @@
 mod collectives;
 mod configured;
 mod device;
+mod front_end;
 mod init;
 mod library;
 mod lifetime;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use parking_lot::Mutex;
 use ringlab_comm::{Error, Lifetime, ReduceOp, Result, Scalar, WIN_ENABLE};
 use ringlab_gpu::{DeviceAddress, Placement, Residence};
+use ringlab_monitor::Call;
 
 use crate::arguments::{Out, array, invalid, non_null};
 use crate::boundary::export;
@@ -18,6 +19,8 @@ const SCALAR_ON_DEVICE: c_int = 0;
 const SCALAR_IMMEDIATE: c_int = 1;
 /// A GPU runtime hands out smaller allocations from within one page, at less than a window's alignment.
 const GPU_PAGE_BYTES: usize = 2_097_152;
+/// `NCCL_WIN_REQUIRED_ALIGNMENT`.
+const WINDOW_ALIGNMENT: usize = 4096;
 /// Every `NCCL_WIN_` flag.
 const WINDOW_FLAGS: c_int = 0xf;
 
@@ -41,6 +44,9 @@ export! {
 
     /// Frees what `ncclMemAlloc` gave.
     fn ncclMemFree(memory: *mut c_void) {
+        if !memory.is_null() && Handle::any_comm(|comm| is_registered(comm, memory.addr())) {
+            Call::current().misuse(None, "the buffer is still registered, and NCCL needs it to be deregistered first");
+        }
         // Freeing may wait for the GPU, so it comes after the lock has gone.
         let owner = ALLOCATIONS.lock().remove(&memory.addr());
         let known = memory.is_null() || owner.is_some();
@@ -62,6 +68,9 @@ export! {
     fn ncclCommWindowRegister(comm: Handle, memory: *mut c_void, bytes: usize, window: *mut Handle, flags: c_int) {
         if flags & !WINDOW_FLAGS != 0 {
             return Err(invalid(format_args!("{flags:#x} holds unknown window flags")));
+        }
+        if !memory.addr().is_multiple_of(WINDOW_ALIGNMENT) {
+            Call::current().misuse(None, format_args!("NCCL refuses a window that is not aligned to {WINDOW_ALIGNMENT} bytes"));
         }
         let bytes = if PLATFORM.context().enabled(&WIN_ENABLE) { bytes } else { 0 };
         // SAFETY: the caller vouches for the pointer.
@@ -85,6 +94,7 @@ export! {
     fn ncclRedOpCreatePreMulSum(op: *mut c_int, scalar: *mut c_void, code: c_int, residence: c_int, comm: Handle) {
         // SAFETY: the caller vouches for the pointer.
         let (comm, out) = (comm.comm()?, unsafe { Out::new("the place for the reduction", op)? });
+        comm.check_ready();
         let (datatype, address) = (comm.datatype(code)?, non_null("the scalar", scalar)?.as_ptr().expose_provenance());
         let factor = match residence {
             SCALAR_ON_DEVICE => Factor::At(address),
@@ -130,6 +140,7 @@ unsafe fn register(
     // SAFETY: the caller vouches for it.
     let out = unsafe { Out::new("the place for the handle", place)? };
     out.set(Handle::NULL);
+    comm.check_ready();
     if bytes > 0 {
         let address = DeviceAddress::of(non_null("the buffer", memory)?.as_ptr());
         let registration = match &comm.options.gpu {
@@ -144,6 +155,10 @@ unsafe fn register(
         out.set(handle);
     }
     Ok(())
+}
+
+fn is_registered(comm: &Comm, address: usize) -> bool {
+    [&comm.registrations, &comm.windows].iter().any(|list| list.lock().values().any(|(its, _)| *its == address))
 }
 
 fn deregister(comm: &Comm, list: fn(&Comm) -> &Registrations, handle: Handle) -> Result<()> {

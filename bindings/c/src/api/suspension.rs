@@ -41,6 +41,7 @@ export! {
 
 fn change(handle: Handle, from: State, to: State) -> Result<()> {
     let comm = handle.comm()?;
+    comm.check_ready();
     if group::with_open(|group| group.suspended_or_resumed.contains(&handle)) == Some(true) {
         return Err(misuse("one group cannot both suspend and resume a communicator, or do either twice"));
     }

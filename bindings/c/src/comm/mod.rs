@@ -10,11 +10,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_comm::{Communicator, DataType, DeviceComm, Operation, Progress, Registration, Result, Scalar};
+use ringlab_monitor::{Call, Watched};
 
 use crate::arguments::{datatype, invalid, misuse};
+use crate::background::Background;
 use crate::config::Options;
 use crate::handle::Handle;
 use crate::memory_reserve;
+use crate::misuse::Usage;
 
 /// How often a destroy looks whether other threads' calls have returned.
 const DESTROY_POLL: Duration = Duration::from_micros(200);
@@ -49,6 +52,9 @@ pub(crate) enum State {
 /// A communicator, and what the C API adds to it.
 pub(crate) struct Comm {
     pub(crate) core: Communicator,
+    pub(crate) watched: Arc<Watched>,
+    pub(crate) usage: Usage,
+    pub(crate) background: Background,
     pub(crate) options: Options,
     pub(crate) device: c_int,
     pub(crate) operators: Mutex<BTreeMap<c_int, Operator>>,
@@ -63,9 +69,13 @@ pub(crate) struct Comm {
 }
 
 impl Comm {
-    pub(crate) fn new(core: Communicator, options: Options, device: c_int) -> Arc<Self> {
+    pub(crate) fn new(core: Communicator, watched: Arc<Watched>, options: Options, device: c_int) -> Arc<Self> {
+        core.set_observer(watched.clone());
         Arc::new(Self {
             core,
+            usage: Usage::new(options.gpu.is_some()),
+            watched,
+            background: Background::default(),
             is_fnuz: options.gpu.as_ref().is_some_and(|gpu| gpu.info().has_fnuz_float8()),
             options,
             device,
@@ -114,7 +124,22 @@ impl Comm {
     /// Refuses new work that the communicator cannot take.
     #[inline]
     pub(crate) fn check_open(&self) -> Result<()> {
+        self.check_ready();
         if self.state() == State::Active { memory_reserve::check() } else { Err(misuse(self.describe_state())) }
+    }
+
+    /// Reports a use before the program has seen the last call end.
+    #[inline]
+    pub(crate) fn check_ready(&self) {
+        self.usage.check_ready(&self.watched);
+    }
+
+    /// Reports what was wrong with the buffers of the group that has just been launched.
+    #[inline]
+    pub(crate) fn check_launch(&self, is_grouped: bool) {
+        if self.options.gpu.is_some() {
+            crate::misuse::check_launch(&self.watched, self.core.last_placement(), is_grouped);
+        }
     }
 
     /// Refuses a split or a shrink that the communicator cannot take.
@@ -148,17 +173,24 @@ impl Comm {
 
     /// Waits for the work in the background if this communicator blocks.
     pub(crate) fn settle(&self) -> Result<Progress> {
-        if self.options.blocking { self.core.wait().map(|()| Progress::Idle) } else { self.core.status() }
+        if self.options.blocking {
+            self.core.wait().map(|()| Progress::Idle)
+        } else {
+            self.core.status().map(|progress| self.usage.give(progress))
+        }
     }
 
     pub(crate) fn finalize(&self) -> Result<Progress> {
+        self.check_ready();
         self.end_as(State::Finalized)?;
+        self.watched.note_drained();
         self.settle()
     }
 
     pub(crate) fn revoke(&self) -> Result<()> {
         self.end_as(State::Revoked)?;
         self.device_comms.lock().iter().for_each(DeviceComm::interrupt);
+        self.watched.note_drained();
         self.core.revoke()
     }
 
@@ -174,6 +206,7 @@ impl Comm {
         device_comms.iter().for_each(DeviceComm::interrupt);
         self.deregister_all();
         self.core.abort();
+        leave(&self.watched);
     }
 
     /// The network must forget the buffers before it closes.
@@ -183,16 +216,28 @@ impl Comm {
 
     /// Destroys the communicator once every other thread's call on it has returned.
     pub(crate) fn destroy(mut self: Arc<Self>) -> Result<()> {
+        self.check_ready();
+        self.watched.flush_posts();
         loop {
             match Arc::try_unwrap(self) {
                 Ok(comm) => {
                     comm.device_comms.lock().iter().for_each(DeviceComm::interrupt);
                     comm.deregister_all();
-                    return comm.core.destroy();
+                    let destroyed =
+                        comm.core.destroy().inspect_err(|error| Call::current().failed(Some(&comm.watched), error));
+                    leave(&comm.watched);
+                    return destroyed;
                 }
                 Err(shared) => self = shared,
             }
             std::thread::sleep(DESTROY_POLL);
         }
     }
+}
+
+/// Tells the monitor that a communicator has ended, and all its calls with it.
+fn leave(watched: &Watched) {
+    watched.note_drained();
+    watched.end();
+    Call::current().flush();
 }

@@ -20,8 +20,14 @@ struct Shard(Mutex<BTreeMap<Handle, Arc<Comm>>>);
 impl Handle {
     pub(crate) fn of(comm: Arc<Comm>) -> Self {
         let handle = Self::fresh();
+        comm.watched.set_prompt(move || handle.comm().iter().for_each(|comm| comm.core.prompt_observer()));
         handle.shard().0.lock().insert(handle, comm);
         handle
+    }
+
+    /// Whether `holds` is true of any live communicator.
+    pub(crate) fn any_comm(holds: impl Fn(&Comm) -> bool) -> bool {
+        SHARDS.iter().any(|shard| shard.0.lock().values().any(|comm| holds(comm)))
     }
 
     #[inline]

@@ -9,6 +9,7 @@ from typing import Any
 
 from ringlab import _device
 from ringlab._buffers import DATA_TYPES, Buffer, describe
+from ringlab._front_end import encoded, front_end, quiet
 from ringlab._interrupt import abandonable, abortable
 from ringlab.bindings import Comm, DataType, NCCLError, RedOp, Result, UniqueId
 from ringlab.bindings._loader import ringlab_library
@@ -52,8 +53,22 @@ class Communicator:
     #: The GPU that this rank has made current, if any.
     device: int | None
 
-    def __init__(self, unique_id: bytes | UniqueId, rank: int, size: int, *, local_rank: int | None = None) -> None:
-        """Joins, and returns once all ranks have. With `local_rank`, it first selects that GPU if there are any."""
+    #: What findings call such an object.
+    _noun = "communicator"
+
+    def __init__(
+        self,
+        unique_id: bytes | UniqueId,
+        rank: int,
+        size: int,
+        *,
+        local_rank: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Joins, and returns once all ranks have. With `local_rank`, it first selects that GPU if there are any.
+
+        Findings call the communicator by its `name`.
+        """
         rank, size, comm_id = _int32("rank", rank), _int32("size", size), UniqueId.from_buffer(unique_id)
         library = ringlab_library()
 
@@ -63,17 +78,22 @@ class Communicator:
         def join() -> int:
             select()  # Each thread has its own current device.
             made = ctypes.c_void_p()
+            self._name_next(name)
             library.ncclCommInitRank(made, size, comm_id, rank)
             return made.value or 0
 
         device = select()
         self._adopt(abandonable(join, library.ncclCommAbort), device)
 
+    def _name_next(self, name: str | None) -> None:
+        front_end().name_next(encoded(self._noun), name and encoded(name))
+
     def _adopt(self, handle: int, device: int | None) -> None:
         self._library = ringlab_library()
         rank, size = ctypes.c_int(), ctypes.c_int()
-        self._library.ncclCommUserRank(handle, rank)
-        self._library.ncclCommCount(handle, size)
+        with quiet():
+            self._library.ncclCommUserRank(handle, rank)
+            self._library.ncclCommCount(handle, size)
         self.rank, self.size, self.device = rank.value, size.value, device
         # Whichever thread pops the handle ends the communicator.
         self._handle = [Comm(handle)]
@@ -127,14 +147,16 @@ class Communicator:
         live.discard(self)
         function(handle)
 
-    def split(self, color: int | None, key: int = 0) -> "Communicator | None":
+    def split(self, color: int | None, key: int = 0, *, name: str | None = None) -> "Communicator | None":
         """Makes a communicator of the ranks with this colour, ordered by key, then rank. `None` joins none."""
         made = ctypes.c_void_p()
         if color is not None and color < 0:
             raise ValueError(f"the colour is {color}; it must be 0 or more, or None")
         color = _NO_COLOR if color is None else _int32("color", color)
+        self._name_next(name)
         abortable(self.abort, self._library.ncclCommSplit, self.handle, color, _int32("key", key), made, None)
         if not made.value:
+            front_end().name_next(None, None)
             return None
         child = object.__new__(Communicator)
         child._adopt(made.value, self.device)

@@ -90,7 +90,7 @@ def abandonable(make: Callable[[], _T], discard: Callable[[_T], None]) -> _T:
         leave()
         ended.set()
 
-    threading.Thread(target=run, name="ringlab-init", daemon=True).start()
+    threading.Thread(target=run, name="communicator-init", daemon=True).start()
     try:
         ended.wait()
     except BaseException:

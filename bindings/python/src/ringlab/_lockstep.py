@@ -7,6 +7,7 @@ from typing import Any
 
 from ringlab import _communicator
 from ringlab._communicator import Communicator
+from ringlab._front_end import quiet
 from ringlab.bindings import NCCLError
 
 #: How long a rank that failed or skipped lets the others finish their calls, before it aborts its communicators.
@@ -23,7 +24,8 @@ class Lockstep:
     def __init__(self, world: Communicator, patience_seconds: float) -> None:
         self._world = world
         self._patience_seconds = patience_seconds
-        self._control = _duplicate(world)
+        with quiet():
+            self._control = _duplicate(world, "the meeting of all ranks between tests")
         #: Whether some rank reached the latest `meet` with a world that had failed or was closed.
         self.any_world_broken = False
 
@@ -38,7 +40,8 @@ class Lockstep:
         if may_block_others:
             unblocker.start()
         try:
-            answers = self._exchange([place, _is_broken(self._world), payload])
+            with quiet():
+                answers = self._exchange([place, _is_broken(self._world), payload])
         except NCCLError as error:
             if self._control.closed:
                 waited = f"--ringlab-patience={self._patience_seconds:g} s"
@@ -58,7 +61,7 @@ class Lockstep:
         """Replaces the world's connections, in the same object, as fixtures hold on to it. All ranks call it."""
         self._world.abort()
         try:
-            fresh = _duplicate(self._control)
+            fresh = _duplicate(self._control, "world")
         except NCCLError as error:
             raise OutOfStep(f"a rank was lost between tests: {error}") from None
         _communicator.live.discard(fresh)
@@ -87,8 +90,8 @@ class Lockstep:
             self._control.abort()
 
 
-def _duplicate(communicator: Communicator) -> Communicator:
-    duplicate = communicator.split(0)
+def _duplicate(communicator: Communicator, name: str) -> Communicator:
+    duplicate = communicator.split(0, name=name)
     assert duplicate is not None
     return duplicate
 

@@ -34,7 +34,8 @@ def init() -> Communicator:
     launch = _begin()
     if launch.size == 1 or os.environ.get("NCCL_COMM_ID", "").strip():
         return _join(unique_id(), launch.rank, launch.size, launch)
-    if launch.spans_hosts:
+    # The pretend hosts of `ringlab run --nodes` are one real host.
+    if launch.spans_hosts and not {"RINGLAB_RUN", "RINGLAB_COMM_ID"} <= os.environ.keys():
         raise LaunchError(
             f"{launch} is in a job of several hosts: set NCCL_COMM_ID=HOST:PORT (rank 0's) and RINGLAB_SECRET on "
             "every rank, or use init_with_mpi or init_with_torch"

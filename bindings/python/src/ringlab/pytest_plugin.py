@@ -6,6 +6,7 @@ Without that option, or `ringlab = true` in the project's settings, it does noth
 import contextlib
 import importlib.util
 import os
+import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -13,6 +14,7 @@ import pytest
 
 import ringlab
 from ringlab import _communicator
+from ringlab._front_end import front_end
 from ringlab._lockstep import Lockstep, OutOfStep
 
 _MARKERS = {
@@ -26,6 +28,8 @@ _PATHS: dict[str, tuple[Any, Any]] = {
 }
 _OPT_OUTS = ("RINGLAB_USE_TORCH_INIT", "ROCSHMEM_USE_TORCH_INIT")
 _RUN = "ringlab-run"
+#: The kinds of finding that fail the test in which they are made.
+_FAILING_KINDS = ("deadlock:", "race:", "unfinished:")
 
 requires_torch: pytest.MarkDecorator
 requires_multi_pe: pytest.MarkDecorator
@@ -95,6 +99,8 @@ class _Run:
         #: Why no more tests can run.
         self._failure: str | None = None
         self._not_everywhere: dict[str, int] = {}
+        #: The findings that failed no test.
+        self._warnings: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -102,6 +108,7 @@ class _Run:
             launch = ringlab.detect_launch()
             self._path = _choose_path(launch)
             self._lockstep = Lockstep(_PATHS[self._path][0](), self._patience_seconds)
+            front_end().keep_going()
             self._header = f"{launch}, {self._path} init"
         except Exception as error:
             # Collection goes on, as its errors are often the cause and must be seen.
@@ -145,6 +152,8 @@ class _Run:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report: pytest.TestReport = (yield).get_result()
+        if self._lockstep is not None:
+            self._add_findings(report, item)
         if item.nodeid in self._not_everywhere:
             return
         # An error from the library may only be an echo: the result of a failure or skip on another rank.
@@ -181,8 +190,19 @@ class _Run:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for line in self._warnings:
+            terminalreporter.write_line(f"ringlab: {line}", yellow=True)
         if self._failure:
             terminalreporter.write_line(f"ringlab: {self._failure}", red=True)
+
+    def _add_findings(self, report: pytest.TestReport, item: pytest.Item) -> None:
+        if ownership := sys.modules.get("ringlab.torch_backend._ownership"):
+            ownership.report_changes()
+        findings = front_end().take_findings().decode(errors="replace").splitlines()
+        failing = [line for line in findings if line.startswith(_FAILING_KINDS)]
+        self._warnings += [f"{line} (in {item.nodeid})" for line in findings if line not in failing]
+        if failing and not report.failed:
+            _override(report, item, "failed", "\n".join(f"ringlab: {line}" for line in failing))
 
     def _meet(self, place: str, payload: Any, may_block_others: bool) -> list[Any] | None:
         if self._lockstep is None:

@@ -2,7 +2,7 @@
 //! calling thread polls it.
 
 use ringlab_base::Result;
-use ringlab_engine::{Driver, GpuBytes, Group, Launcher, Operation, Part, Progress, Registration, Spec};
+use ringlab_engine::{DataPath, Driver, GpuBytes, Group, Launcher, Operation, Part, Progress, Registration, Spec};
 use ringlab_net::Lifetime;
 
 use super::{Communicator, in_one_order};
@@ -81,6 +81,11 @@ impl Communicator {
         self.give(block_on(unsafe {
             ringlab_engine::all_reduce_with_bias(self.driver(), spec, input, output, bias, stream)
         }))
+    }
+
+    /// See [`Launcher::last_placement`]. There is none before init has succeeded.
+    pub fn last_placement(&self) -> Option<(DataPath, bool)> {
+        self.shared.launcher.get().map(Launcher::last_placement)
     }
 
     /// The device memory that the communicator holds now.

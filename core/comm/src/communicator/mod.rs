@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_control::{AbortFlag, UniqueId};
-use ringlab_engine::{Driver, Launcher, Member, Operation, Progress};
+use ringlab_engine::{Driver, Launcher, Member, Observer, Operation, Progress};
 use ringlab_roctx::{Lifecycle, Payload};
 
 pub use self::device_comm::DeviceComm;
@@ -193,6 +193,17 @@ impl Communicator {
         let copy = self.shrink(platform, &[], false)?;
         let child = copy.split(color, key)?;
         copy.destroy().map(|()| child)
+    }
+
+    /// Gives the communicator its observer. Only the first one counts.
+    pub fn set_observer(&self, observer: Arc<dyn Observer>) {
+        self.shared.observer.get_or_init(|| observer);
+        self.shared.pass_observer();
+    }
+
+    /// Has the observer called soon, by whichever thread polls the member. It never waits.
+    pub fn prompt_observer(&self) {
+        self.shared.wake();
     }
 
     /// The flag that makes this communicator's calls fail, for a signal handler or another thread to raise.

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use ringlab_base::backoff::Backoff;
 use ringlab_base::{Context, Error, Result, fork_depth};
 use ringlab_control::AbortFlag;
-use ringlab_engine::{Launcher, Member, Operation};
+use ringlab_engine::{Launcher, Member, Observer, Operation};
 
 use self::progress::Background;
 pub(crate) use self::progress::{spawn, without_panic};
@@ -31,6 +31,8 @@ pub(crate) struct Shared {
     /// What can be used while a call holds the member.
     pub(crate) launcher: OnceLock<Launcher>,
     pub(crate) unreported: UnreportedFailure,
+    /// Is given to the member, once there are both.
+    pub(crate) observer: OnceLock<Arc<dyn Observer>>,
     /// The first failure, where it can be read while a call holds the member.
     error: OnceLock<Error>,
     background: Background,
@@ -59,6 +61,7 @@ impl Shared {
             identity: OnceLock::new(),
             launcher: OnceLock::new(),
             unreported: UnreportedFailure::new(context),
+            observer: OnceLock::new(),
             error: OnceLock::new(),
             background,
             launch_thread: Mutex::new(None),
@@ -80,6 +83,14 @@ impl Shared {
         self.identity.get_or_init(|| (member.rank(), member.ranks()));
         self.launcher.get_or_init(|| Launcher::new(&member, Arc::new(on_failure)));
         *self.member.lock() = Some(member);
+        self.pass_observer();
+    }
+
+    /// Gives the member the observer, if there are both.
+    pub(crate) fn pass_observer(&self) {
+        if let Some(observer) = self.observer.get() {
+            self.member.lock().iter_mut().for_each(|member| member.set_observer(observer.clone()));
+        }
         self.wake();
     }
 

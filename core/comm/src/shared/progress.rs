@@ -102,7 +102,7 @@ impl Shared {
     }
 
     /// Has the progress thread look at everything again.
-    pub(super) fn wake(&self) {
+    pub(crate) fn wake(&self) {
         self.background.wakeup.wake();
     }
 

@@ -139,6 +139,13 @@ impl Control {
         })
     }
 
+    /// As [`Self::diagnose_departure`], but only once every message that the peer sent has had time to arrive.
+    pub fn diagnose_settled_departure(&mut self, peer: usize) -> Option<Diagnosis> {
+        let known = self.states.get(&peer)?;
+        let deadline = known.departure.as_ref()?.time + self.timeouts.grace;
+        (known.has_said_all() || has_come(&self.context, deadline)).then(|| self.diagnose_departure(peer))?
+    }
+
     /// As [`Self::diagnose_departure`], for a wait that outlives the communicator's failure. A peer may have left because
     /// of that failure, which is then the true cause.
     pub fn diagnose_departure_after_failure(&mut self, peer: usize) -> Option<Diagnosis> {

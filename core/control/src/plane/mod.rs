@@ -62,6 +62,8 @@ pub struct Control {
     interface: Interface,
     sockets: SocketSet,
     states: BTreeMap<usize, PeerState>,
+    /// What the peers' observers have sent, oldest first.
+    for_observer: VecDeque<(usize, Vec<u8>)>,
     peer_of: BTreeMap<SocketId, usize>,
     redial: Option<Duration>,
     /// How long to wait before the next dial. It doubles each time that a listener is busy.
@@ -97,6 +99,7 @@ impl Control {
             interface,
             sockets,
             states: BTreeMap::new(),
+            for_observer: VecDeque::new(),
             peer_of: BTreeMap::new(),
             redial: None,
             redial_pause: REDIAL_TIME,
@@ -212,6 +215,16 @@ impl Control {
     pub fn take(&mut self, peer: usize, is_wanted: &dyn Fn(&PeerMessage) -> bool) -> Option<PeerMessage> {
         let unread = &mut self.states.get_mut(&peer)?.unread;
         unread.remove(unread.iter().position(is_wanted)?)
+    }
+
+    /// Sends bytes to a peer's observer. They arrive in order.
+    pub fn post_for_observer(&mut self, peer: usize, bytes: Vec<u8>) {
+        self.send(peer, &Message::Observer(bytes));
+    }
+
+    /// Takes the oldest message that an observer has sent, with its peer.
+    pub fn take_for_observer(&mut self) -> Option<(usize, Vec<u8>)> {
+        self.for_observer.pop_front()
     }
 
     /// Makes sure of a socket to a peer, so that its going is noticed.
@@ -341,6 +354,7 @@ impl Control {
         let Some(&peer) = self.peer_of.get(&socket) else { return };
         match message {
             Message::Hello { .. } => self.on_hello(peer, socket),
+            Message::Observer(bytes) => self.for_observer.push_back((peer, bytes)),
             Message::Peer(message) => self.on_peer_message(peer, socket, message),
             Message::Failed(diagnosis) => drop(self.fail_by(diagnosis)),
             Message::Leave { aborted } => self.on_leave(peer, aborted),

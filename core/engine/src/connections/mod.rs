@@ -123,6 +123,15 @@ impl Connections {
         self.transports.network.name()
     }
 
+    /// How many sends to a peer have been started, and how many receives from it.
+    pub(crate) fn transfers_started(&self, peer: usize) -> (u32, u32) {
+        let key = key(peer, Channel::P2P);
+        (
+            self.send_connections[key].as_ref().map_or(0, |connection| connection.transfers.started),
+            self.recv_connections[key].as_ref().map_or(0, |connection| connection.transfers.started),
+        )
+    }
+
     /// The connection to `peer`, which starts to be made if it is new.
     #[inline]
     pub(crate) fn outgoing(&mut self, peer: usize, channel: Channel) -> &mut SendConnection {

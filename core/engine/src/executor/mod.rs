@@ -27,12 +27,23 @@ use self::transfer::Transfer;
 use crate::coll_net::CollNet;
 use crate::connections::{CallError, Connections};
 use crate::network::PeerCounter;
-use crate::operation::{Buffer, CheckedOp, Kind, Operation, stages};
+use crate::operation::{Buffer, CheckedOp, Kind, Label, Operation, stages};
 use crate::settings::Settings;
 use crate::settings::log_choice;
 use crate::signature::Signature;
 
 const STREAMED_BYTES_MIN: usize = 8 << 20;
+
+/// The part of a call that a member is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The host runs the last collective that has started.
+    Collective,
+    /// The host runs sends and receives, makes connections, or waits for its last data to leave.
+    Transfers,
+    /// The host has nothing to do until the GPU stream moves on.
+    Stream,
+}
 
 pub(crate) struct Executor {
     rank: usize,
@@ -166,6 +177,22 @@ impl Executor {
         Ok(moved)
     }
 
+    /// How many collectives have been started.
+    pub(crate) fn sequence(&self) -> u32 {
+        self.sequence
+    }
+
+    /// The label of the operation that the group is busy with, and the phase that it is in.
+    pub(crate) fn current(&self, operations: &[Operation<'_>]) -> (Label, Phase) {
+        let (operation, phase) = if self.is_in_collective {
+            (operations.get(self.op_next - 1), Phase::Collective)
+        } else {
+            let index = self.transfers.first().map(|transfer| transfer.index);
+            (index.map_or(operations.last(), |index| operations.get(index)), Phase::Transfers)
+        };
+        (operation.map(Operation::label).unwrap_or_default(), phase)
+    }
+
     /// What the group is busy with.
     pub(crate) fn current_call(&self) -> impl fmt::Display {
         fmt::from_fn(move |f| match (self.work.as_ref().filter(|_| self.is_in_collective), self.transfers.first()) {
@@ -179,12 +206,12 @@ impl Executor {
     fn start_transfers(&mut self, connections: &mut Connections) -> Result<()> {
         let (rank, stage) = (self.rank, self.stages.0);
         self.copy_overwritten_sends()?;
-        let transfers = || self.ops.iter().filter(|op| op.kind == Kind::Transfer && op.stage == stage);
+        let is_due = |op: &CheckedOp| op.kind == Kind::Transfer && op.stage == stage && op.spec.root != rank;
         transfer::copy_own_pairs(&self.ops, rank, stage);
-        for op in transfers().filter(|op| op.spec.root != rank) {
-            self.transfers.push(Transfer::start(op, connections));
+        for (index, op) in self.ops.iter().enumerate().filter(|(_, op)| is_due(op)) {
+            self.transfers.push(Transfer::start(op, index, connections));
         }
-        let moved = || transfers().filter(|op| op.spec.root != rank && !op.is_on_stream);
+        let moved = || self.ops.iter().filter(|op| is_due(op) && !op.is_on_stream);
         if self.shape.hosts() > 1 && moved().next().is_some() {
             let traffic = self.peer_counter.traffic(Collective::SendRecv, moved().map(transfer::step_of));
             connections.network().hint(traffic, None);

@@ -14,6 +14,8 @@ const CHANNEL: Channel = Channel::P2P;
 
 #[derive(Clone, Copy)]
 pub(super) struct Transfer {
+    /// The operation's position in its group.
+    pub(super) index: usize,
     is_send: bool,
     peer: usize,
     /// The sequence number in this signature is the transfer's turn on its connection.
@@ -27,7 +29,7 @@ pub(super) struct Transfer {
 impl Transfer {
     /// Takes the next turn on the operation's connection.
     #[inline]
-    pub(super) fn start(op: &CheckedOp, connections: &mut Connections) -> Self {
+    pub(super) fn start(op: &CheckedOp, index: usize, connections: &mut Connections) -> Self {
         let (is_send, peer) = (op.direction == Some(Direction::Send), op.spec.root);
         let buffer = if op.is_on_stream { op.input.at(0, 0) } else { op.input };
         let slot_bytes = connections.settings().slot_bytes;
@@ -39,7 +41,7 @@ impl Transfer {
             &mut incoming.transfers
         };
         transfers.started = transfers.started.wrapping_add(1);
-        Self { is_send, peer, signature: Signature::of(op, transfers.started), buffer, done: Some(0) }
+        Self { index, is_send, peer, signature: Signature::of(op, transfers.started), buffer, done: Some(0) }
     }
 
     pub(super) fn is_done(&self) -> bool {

@@ -145,6 +145,7 @@ impl Enqueuer {
 
     async fn enqueue_stage(&mut self, operations: &[Operation<'_>], accepted: &Accepted, stage: usize) -> Result<()> {
         let (queue, connector) = self.parts.as_mut().expect("the parts go last");
+        queue.pending.lock().last_label = operations.first().map(Operation::label).unwrap_or_default();
         let is_blocking = connector.gpu.runtime().features().launch_blocking;
         let plan = self.planner.plan(operations, &accepted.ops, stage, self.writer.staging(accepted.staging_bytes)?);
         connector.connect(queue, plan.tasks.iter().flat_map(Task::connection_ids), plan.traffic);
@@ -165,7 +166,7 @@ impl Enqueuer {
         for &(to, from, bytes) in &plan.after {
             program.copy(to, from, bytes).await?;
         }
-        if is_blocking { program.finish().await } else { program.mark().await.map(drop) }
+        if is_blocking { program.finish().await } else { program.mark().await.map(|mark| queue.note_enqueued(mark)) }
     }
 
     fn parts(&self) -> &(Arc<GpuQueue>, Connector) {

@@ -11,7 +11,8 @@ use ringlab_gpu::ConnectionId;
 
 use super::queue::{GpuQueue, HostPart, channel};
 use crate::connections::{CallError, Connections};
-use crate::executor::Executor;
+use crate::executor::{Executor, Phase};
+use crate::operation::Label;
 
 pub(crate) struct GpuProxy {
     pub(crate) queue: Arc<GpuQueue>,
@@ -79,6 +80,14 @@ impl GpuProxy {
         }
         waits.extend(self.connecting.iter().map(|id| Wait { peer: id.peer, may_lag: true }));
         Ok(self.queue.relay.progress(|peer| waits.push(Wait { peer, may_lag: true })).map_err(call_error)? || moved)
+    }
+
+    /// The label of the operation that holds the communicator up, and the phase that it is in.
+    pub(crate) fn current(&self, executor: &Executor) -> (Label, Phase) {
+        match self.parts.front().filter(|_| self.has_started) {
+            Some(part) => executor.current(&part.operations),
+            None => (self.queue.oldest_label(), Phase::Stream),
+        }
     }
 
     /// Takes what the enqueuer has left, and hands it the messages that it waits for. Says whether there was anything.

@@ -9,7 +9,7 @@ use ringlab_base::Error;
 use ringlab_control::{Channel, PeerMessage};
 use ringlab_gpu::{ConnectionId, Relay};
 
-use crate::operation::Operation;
+use crate::operation::{Label, Operation};
 
 /// Hears of a failure before the stream goes on, and so before the program can exit.
 pub(crate) type FailureHook = Arc<dyn Fn(&Error) + Send + Sync>;
@@ -43,6 +43,10 @@ pub(super) struct Pending {
     pub(super) arrived: Vec<(ConnectionId, PeerMessage)>,
     /// Why the enqueuer cannot go on.
     pub(super) failure: Option<Error>,
+    /// The label of each call that is on the stream, with the mark at which the stream has run it. The oldest is first.
+    pub(super) on_stream: VecDeque<(Label, u64)>,
+    /// The label of the last call that the enqueuer began.
+    pub(super) last_label: Label,
 }
 
 impl GpuQueue {
@@ -61,6 +65,25 @@ impl GpuQueue {
     pub(crate) fn fail(&self, error: Error) {
         self.failure_hook.get().inspect(|hook| hook(&error));
         self.relay.halt(error);
+    }
+
+    /// The label of the oldest call that the stream has not run.
+    pub(super) fn oldest_label(&self) -> Label {
+        let pending = &mut *self.pending.lock();
+        self.forget_finished(pending);
+        pending.on_stream.front().map_or(pending.last_label, |&(label, _)| label)
+    }
+
+    /// Notes that the stream has run the last call once it has reached `mark`.
+    pub(super) fn note_enqueued(&self, mark: u64) {
+        let pending = &mut *self.pending.lock();
+        pending.on_stream.push_back((pending.last_label, mark));
+        self.forget_finished(pending);
+    }
+
+    fn forget_finished(&self, pending: &mut Pending) {
+        let reached = self.relay.reached();
+        while pending.on_stream.pop_front_if(|(_, mark)| *mark <= reached).is_some() {}
     }
 
     /// Leaves something for the proxy.

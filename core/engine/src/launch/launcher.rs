@@ -33,6 +33,8 @@ pub struct Launcher {
     /// The rank's GPU, once events or a stream have been needed on it.
     gpu: OnceLock<Gpu>,
     own_stream: OnceLock<OwnedStream>,
+    /// Who was to move the last group's data, and whether some of that was in ordinary host memory.
+    last_placement: Mutex<(DataPath, bool)>,
 }
 
 /// The ways to a member's GPU path, which keep nothing of it alive.
@@ -80,6 +82,7 @@ impl Launcher {
             gpu_path: Mutex::new(None),
             gpu: OnceLock::new(),
             own_stream: OnceLock::new(),
+            last_placement: Mutex::new((DataPath::Host, false)),
         }
     }
 
@@ -124,13 +127,20 @@ impl Launcher {
                 }
             }
         }
-        Ok(match (on_host, pinned, on_gpu, streams.iter().any(|&stream| stream != 0)) {
+        let path = match (on_host, pinned, on_gpu, streams.iter().any(|&stream| stream != 0)) {
             (true, _, true, _) => return Err(invalid("the buffers mix ordinary host memory with memory of a GPU")),
             (false, _, true, _) | (false, _, false, true) => DataPath::Stream,
             (false, false, false, false) if self.gpu_path.lock().is_some() => DataPath::Stream,
             (_, false, false, false) => DataPath::Host,
             (true, _, false, true) | (_, true, false, false) => DataPath::HostAfterStream,
-        })
+        };
+        *self.last_placement.lock() = (path, on_host);
+        Ok(path)
+    }
+
+    /// What [`Self::data_path`] last gave on a GPU, and whether a buffer of that group was in ordinary host memory.
+    pub fn last_placement(&self) -> (DataPath, bool) {
+        *self.last_placement.lock()
     }
 
     /// The device memory that the communicator holds now.

@@ -128,7 +128,8 @@ impl Member {
             return Ok(true);
         }
         let (mut since, name) = (proxy.stalled_since, (!proxy.has_started).then_some(proxy.name));
-        let news = self.supervise(&mut since, name);
+        let current = proxy.current(executor);
+        let news = self.supervise(&mut since, name, current);
         self.gpu_path.iter_mut().for_each(|path| path.proxy.stalled_since = since);
         let limit = self.timeouts.timeout + self.timeouts.grace * GRACES_BEFORE_BLAMING_THE_STREAM;
         if since.is_some_and(|since| has_come(self.context(), since + limit)) {

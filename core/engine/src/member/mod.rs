@@ -4,6 +4,7 @@ mod coll_net;
 mod gpu;
 mod init;
 mod metadata;
+mod observer;
 mod resources;
 mod run;
 mod shrink;
@@ -21,6 +22,7 @@ use ringlab_control::{AbortFlag, Channel, Control, Peers, Timeouts, Wait};
 use ringlab_roctx::{Lifecycle, Payload, Range};
 use ringlab_schedule::Shape;
 
+pub use self::observer::{Activity, Observer, Started};
 use self::resources::LocalResources;
 pub use self::run::Unfinished;
 use crate::BoxFuture;
@@ -50,6 +52,7 @@ pub struct Member {
     pub(crate) executor: Executor,
     waits: Vec<Wait>,
     service_due: Duration,
+    observer: Option<Arc<dyn Observer>>,
 }
 
 impl Member {
@@ -85,6 +88,7 @@ impl Member {
             executor,
             waits: Vec::new(),
             service_due: Duration::ZERO,
+            observer: None,
         }
     }
 
@@ -110,7 +114,7 @@ impl Member {
 
     /// Answers other ranks and passes their news on, between calls.
     pub fn service(&mut self) {
-        self.control.service();
+        self.serve(Activity::Idle);
     }
 
     /// Leaves the communicator and releases everything. It waits for the calls on its stream, and else for no other rank.
@@ -202,7 +206,7 @@ impl Member {
 
     /// Says goodbye, gives that a moment to leave, and only then lets the stream go.
     async fn leave(&mut self, aborted: bool) {
-        self.control.service();
+        self.service();
         self.control.leave(aborted);
         let deadline = after(self.context(), self.timeouts.grace);
         while !self.control.is_flushed() && !has_come(self.context(), deadline) {

@@ -8,10 +8,11 @@ use ringlab_base::{Blame, Error, ErrorKind, Reason, Result, task};
 use ringlab_control::Stall;
 use ringlab_control::deadline::{after, has_come, rest};
 
-use super::Member;
+use super::{Activity, Member};
 use crate::BoxFuture;
 use crate::connections::CallError;
-use crate::operation::{Operation, name_of};
+use crate::executor::Phase;
+use crate::operation::{Label, Operation, name_of};
 
 /// How often a call that waits looks at the control plane, which costs a system call.
 const SERVICE_INTERVAL: Duration = Duration::from_millis(1);
@@ -118,11 +119,11 @@ impl Member {
             let has_moved = if moved {
                 (stalled_since, busy_passes) = (None, (busy_passes + 1) % BUSY_PASSES_MAX);
                 if busy_passes == 0 {
-                    self.control.service();
+                    self.serve(Activity::Moving);
                 }
                 true
             } else {
-                self.supervise(&mut stalled_since, None)
+                self.supervise(&mut stalled_since, None, self.executor.current(operations))
             };
             if let Err(error) = self.check() {
                 break Err(error);
@@ -144,7 +145,12 @@ impl Member {
     /// Looks after a call whose last pass moved nothing, and says whether there is news.
     ///
     /// `name` is that of the call, unless the executor knows it.
-    pub(super) fn supervise(&mut self, stalled_since: &mut Option<Duration>, name: Option<&str>) -> bool {
+    pub(super) fn supervise(
+        &mut self,
+        stalled_since: &mut Option<Duration>,
+        name: Option<&str>,
+        (label, phase): (Label, Phase),
+    ) -> bool {
         let clock = &self.seams.context().os().clock;
         let now = clock.now();
         let since = *stalled_since.get_or_insert(now);
@@ -153,10 +159,12 @@ impl Member {
             return false;
         }
         // Judge first: a peer may have sent its last data and gone between the pass and this service.
-        let current = self.executor.current_call();
-        let call = name.as_ref().map_or(&current as &dyn Display, |name| name);
-        self.control.diagnose(&Stall { since, waits: &self.waits, call });
-        let news = self.control.service();
+        {
+            let current = self.executor.current_call();
+            let call = name.as_ref().map_or(&current as &dyn Display, |name| name);
+            self.control.diagnose(&Stall { since, waits: &self.waits, call });
+        }
+        let news = self.serve(Activity::Stalled { since, label, phase });
         self.service_due = if news { now } else { now + SERVICE_INTERVAL };
         news
     }
@@ -165,7 +173,7 @@ impl Member {
     pub(super) fn service_if_due(&mut self) {
         let now = self.seams.context().os().clock.now();
         if now >= self.service_due {
-            self.control.service();
+            self.serve(Activity::Moving);
             self.service_due = now + SERVICE_INTERVAL;
         }
     }

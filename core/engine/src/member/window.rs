@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::Member;
 use super::metadata::Topic;
 use crate::BoxFuture;
+use crate::executor::Phase;
+use crate::operation::Label;
 use crate::operation::Operation;
 
 const NAME: &str = "a kernel's barrier";
@@ -65,7 +67,7 @@ impl Member {
                 }
                 self.control.set_in_call(!self.waits.is_empty());
                 if std::mem::replace(&mut progress, signals.progress()) == progress && !self.waits.is_empty() {
-                    moved |= self.supervise(&mut stalled_since, Some(NAME));
+                    moved |= self.supervise(&mut stalled_since, Some(NAME), (Label::default(), Phase::Stream));
                 } else {
                     stalled_since = None;
                 }

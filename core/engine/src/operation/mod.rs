@@ -27,7 +27,11 @@ pub struct Operation<'a> {
     form: Form<'a>,
     /// The blocks that an all-to-all-v sends, and those that it receives.
     blocks: Option<[Cow<'a, [Block]>; 2]>,
+    label: Label,
 }
+
+/// What a caller attaches to an operation, so that an observer can tell which one a rank waits in. The core does not read it.
+pub type Label = [u64; 2];
 
 /// An operation's arguments are checked once, by the first part of the engine that needs them.
 #[derive(Debug)]
@@ -111,17 +115,28 @@ impl<'a> Operation<'a> {
         Self::transfer(Direction::Recv, peer, datatype, Some(count), Buffer::raw(output))
     }
 
+    /// Attaches a label.
+    #[inline]
+    #[must_use]
+    pub fn labelled(self, label: Label) -> Self {
+        Self { label, ..self }
+    }
+
+    pub(crate) fn label(&self) -> Label {
+        self.label
+    }
+
     /// Checks the arguments now, for `rank` of `ranks`, so that a caller hears of a refusal before the operation is queued.
     #[inline]
     pub fn checked(self, rank: usize, ranks: usize) -> Result<Self> {
         let op = self.op(rank, ranks).map_err(|error| error.on_rank(rank))?;
-        Ok(Self { form: Form::Checked(op, (rank, ranks)), blocks: self.blocks })
+        Ok(Self { form: Form::Checked(op, (rank, ranks)), ..self })
     }
 
     /// As [`Self::checked`], for an operation that is only borrowed.
     pub(crate) fn borrow_checked(&self, rank: usize, ranks: usize) -> Result<Operation<'_>> {
         let blocks = self.blocks().map(|blocks| blocks.map(Cow::Borrowed));
-        Ok(Operation { form: Form::Checked(self.op(rank, ranks)?, (rank, ranks)), blocks })
+        Ok(Operation { form: Form::Checked(self.op(rank, ranks)?, (rank, ranks)), blocks, label: self.label })
     }
 
     /// The checked arguments. They are checked here unless that has been done.
@@ -143,7 +158,7 @@ impl<'a> Operation<'a> {
     /// The same call as `op`, which is a variation of what this one was checked as.
     pub(crate) fn as_op(&self, op: CheckedOp, rank: usize, ranks: usize) -> Operation<'static> {
         let blocks = self.blocks().map(|blocks| blocks.map(|blocks| blocks.to_vec().into()));
-        Operation { form: Form::Checked(CheckedOp { stage: 0, ..op }, (rank, ranks)), blocks }
+        Operation { form: Form::Checked(CheckedOp { stage: 0, ..op }, (rank, ranks)), blocks, label: self.label }
     }
 
     /// The blocks that an all-to-all-v sends, and those that it receives.
@@ -165,7 +180,7 @@ impl<'a> Operation<'a> {
     }
 
     fn new(call: Call, buffers: Buffers<'a>) -> Self {
-        Self { form: Form::Given(call, buffers), blocks: None }
+        Self { form: Form::Given(call, buffers), blocks: None, label: Label::default() }
     }
 
     fn call(&self) -> Call {

@@ -51,9 +51,9 @@ impl CommModel {
 
     /// Returns the model of the communicator that a split must give this rank.
     pub(crate) fn split(&self, match_id: Key, split: &Split, step: &Step) -> Option<Self> {
-        let color = self.rank % split.colors;
+        let color = split.color_of(self.rank);
         let mut ranks: Vec<_> =
-            (color..self.size()).step_by(split.colors).filter(|&r| step.ranks.contains(r)).collect();
+            (color..self.size()).filter(|&r| split.color_of(r) == color && step.ranks.contains(r)).collect();
         if split.reverse {
             ranks.reverse();
         }

@@ -174,7 +174,7 @@ impl<'a> Rank<'a> {
     async fn split(&self, comm: &Comm, split: &'a Split, step: &Step) -> Result<(), GaveUp> {
         let (checker, abort, rank) = (&self.world.checker, self.new_flag(), comm.model.borrow().rank);
         let match_id = checker.enter(&mut comm.model.borrow_mut(), check::Call::SPLIT);
-        let color = step.ranks.contains(rank).then_some((rank % split.colors) as u32);
+        let color = step.ranks.contains(rank).then_some(split.color_of(rank) as u32);
         let key = if split.reverse { -(rank as i32) } else { 0 };
         let child =
             self.call_core("split", async { comm.lock().await?.split(color, key, abort.clone()).await }).await?;

@@ -175,6 +175,7 @@ fn step_requirements<'a>(
         (Action::Transfer(transfer), Place::Communicator | Place::Group) => transfer_requirements(transfer, ranks),
         (_, Place::Group) => Err(Invalid::new("a group holds only collectives, sends, receives and barriers")),
         (Action::Group(steps), Place::Communicator) => requirements_of(steps, ranks, Place::Group, names.clone()),
+        (Action::Split(split), _) if split.block == Some(0) => Err(Invalid::new("`block` is at least 1")),
         (Action::Split(split), Place::Communicator) if split.colors == 0 => Err(Invalid::new("`colors` is at least 1")),
         (Action::Shrink(shrink), _) if shrink.recover && shrink.name.is_some() => Err(Invalid::new(
             "a rank ends after a shrink that recovers, so that takes no `name`; put the later work in its `steps`",

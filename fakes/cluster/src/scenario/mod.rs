@@ -110,6 +110,8 @@ pub struct Scenario {
     pub optional_faults: Vec<Fault>,
     /// Texts that some rank must log in a run without faults. They prove that the run took the intended code paths.
     pub must_log: Vec<String>,
+    /// Why the steps make sense only for this many ranks, if they do.
+    pub fixed_size: Option<String>,
     /// What ranks do before they have a communicator: idle, end, leak or set variables.
     pub before_init: Vec<Step>,
     /// What ranks do once they have a communicator.
@@ -128,6 +130,7 @@ impl Scenario {
             faults: Vec::new(),
             optional_faults: Vec::new(),
             must_log: Vec::new(),
+            fixed_size: None,
             before_init: Vec::new(),
             steps: Vec::new(),
         }

@@ -200,7 +200,7 @@ impl Generator {
         self.named.extend(name.clone());
         let step = match is_shrink {
             true => Step::new(Shrink { recover: false, steps, name }),
-            false => Step::new(Split { colors, reverse, steps, name }),
+            false => Step::new(Split { colors, block: None, reverse, steps, name }),
         };
         step.on(takers)
     }

@@ -41,6 +41,7 @@ struct RawScenario {
     environment: Option<BTreeMap<String, String>>,
     faults: Option<Vec<Text>>,
     optional_faults: Option<Vec<Text>>,
+    fixed_size: Option<String>,
     must_log: Option<Vec<String>>,
     before_init: Option<Steps>,
     steps: Option<Steps>,
@@ -75,6 +76,7 @@ struct RawStep {
     blocking: Option<bool>,
     steps: Option<Steps>,
     colors: Option<usize>,
+    block: Option<usize>,
     reverse: Option<bool>,
     time: Option<Span>,
     after: Option<Span>,
@@ -192,6 +194,7 @@ fn read(text: &str, path: &Path) -> Result<Scenario, Invalid> {
     scenario.environment = raw.environment.unwrap_or_default();
     scenario.faults = faults(raw.faults)?;
     scenario.optional_faults = faults(raw.optional_faults)?;
+    scenario.fixed_size = raw.fixed_size;
     scenario.must_log = raw.must_log.unwrap_or_default();
     scenario.before_init = steps(raw.before_init)?;
     scenario.steps = steps(raw.steps)?;
@@ -252,6 +255,7 @@ impl RawStep {
             ActionKind::Group => Action::Group(steps(Some(needed(action_kind, "steps", &mut self.steps)?))?),
             ActionKind::Split => Action::Split(Split {
                 colors: needed(action_kind, "colors", &mut self.colors)?,
+                block: self.block.take(),
                 reverse: self.reverse.take().unwrap_or_default(),
                 steps: steps(self.steps.take())?,
                 name: self.name.take(),
@@ -313,6 +317,7 @@ impl RawStep {
             ("blocking", self.blocking.is_some()),
             ("steps", self.steps.is_some()),
             ("colors", self.colors.is_some()),
+            ("block", self.block.is_some()),
             ("reverse", self.reverse.is_some()),
             ("time", self.time.is_some()),
             ("after", self.after.is_some()),

@@ -39,12 +39,17 @@ pub struct Options {
 impl Options {
     /// Applies the options to a scenario, and refuses a cluster that exceeds a limit.
     pub(super) fn apply(&self, mut scenario: Scenario) -> Result<Scenario, Invalid> {
+        let ranks = scenario.ranks();
         scenario.machine = self.machine.clone().unwrap_or(scenario.machine);
         scenario.nodes = self.nodes.unwrap_or(scenario.nodes);
         scenario.network = self.network.unwrap_or(scenario.network);
         scenario.device = self.device.unwrap_or(scenario.device);
         scenario.faults.extend(&self.faults);
         scenario.environment.extend(self.environment.clone());
+        if let Some(reason) = scenario.fixed_size.as_ref().filter(|_| scenario.ranks() != ranks) {
+            let (reason, asked) = (reason.replace(char::is_control, " "), scenario.ranks());
+            return Err(Invalid::new(format_args!("it cannot be scaled from {ranks} ranks to {asked}: {reason}")));
+        }
         scenario.check_cluster()?;
         Ok(scenario)
     }

@@ -96,6 +96,8 @@ pub enum Ending {
 pub struct Split {
     /// Rank `r` takes the colour `r % colors`.
     pub colors: usize,
+    /// If given, each run of so many ranks is split by itself.
+    pub block: Option<usize>,
     /// Whether the keys reverse the order of the ranks.
     pub reverse: bool,
     /// What each new communicator does.
@@ -133,13 +135,13 @@ impl Step {
     /// For a split or a shrink of a communicator of `ranks` ranks, returns the steps, the name and the sizes of the new
     /// communicators.
     pub(super) fn children(&self, ranks: usize) -> Option<(&[Step], Option<&str>, BTreeSet<usize>)> {
-        let (steps, name, colors) = match &self.action {
-            Action::Split(split) => (&split.steps, &split.name, split.colors.max(1)),
-            Action::Shrink(shrink) => (&shrink.steps, &shrink.name, 1),
+        let (steps, name, split) = match &self.action {
+            Action::Split(split) => (&split.steps, &split.name, Some(split)),
+            Action::Shrink(shrink) => (&shrink.steps, &shrink.name, None),
             _ => return None,
         };
-        let mut sizes = vec![0; colors.min(ranks)];
-        (0..ranks).filter(|&rank| self.ranks.contains(rank)).for_each(|rank| sizes[rank % colors] += 1);
+        let (mut sizes, color) = (vec![0; ranks], |rank| split.map_or(0, |split| split.color_of(rank)));
+        (0..ranks).filter(|&rank| self.ranks.contains(rank)).for_each(|rank| sizes[color(rank)] += 1);
         Some((steps, name.as_deref(), sizes.into_iter().filter(|&size| size > 0).collect()))
     }
 }
@@ -147,7 +149,13 @@ impl Step {
 impl Split {
     /// A split that keeps the order of the ranks.
     pub fn new(colors: usize, steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
-        Self { colors, reverse: false, steps: steps.into_iter().map(Into::into).collect(), name: None }
+        Self { colors, block: None, reverse: false, steps: steps.into_iter().map(Into::into).collect(), name: None }
+    }
+
+    /// The colour of a rank, which is the lowest rank that has it.
+    pub(crate) fn color_of(&self, rank: usize) -> usize {
+        let in_block = rank % self.block.unwrap_or(usize::MAX).max(1);
+        rank - in_block + in_block % self.colors.max(1)
     }
 
     /// Keeps the new communicators under a name.

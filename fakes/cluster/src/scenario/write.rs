@@ -28,6 +28,7 @@ impl Scenario {
             let texts: Vec<_> = faults.iter().map(Fault::to_string).collect();
             lines.extend((!texts.is_empty()).then(|| format!("{key}: {}", json!(texts))));
         }
+        lines.extend(self.fixed_size.as_ref().map(|reason| format!("fixed_size: {}", json!(reason))));
         lines.extend((!self.must_log.is_empty()).then(|| format!("must_log: {}", json!(self.must_log))));
         for (key, steps) in [("before_init", &self.before_init), ("steps", &self.steps)] {
             lines.extend((!steps.is_empty()).then(|| format!("{key}:{}", list(steps, "  "))));
@@ -67,8 +68,15 @@ fn action_keys(action: &Action, indent: &str) -> (ActionKind, Vec<String>) {
         Action::Transfer(transfer) => (ActionKind::Transfer(transfer.kind), transfer_keys(transfer)),
         Action::Group(steps) => (ActionKind::Group, vec![nested(steps)]),
         Action::Split(split) => {
-            let keys =
-                [format!("colors: {}", split.colors), format!("reverse: {}", split.reverse), nested(&split.steps)];
+            let keys = [
+                format!(
+                    "colors: {}{}",
+                    split.colors,
+                    split.block.map(|block| format!(", block: {block}")).unwrap_or_default()
+                ),
+                format!("reverse: {}", split.reverse),
+                nested(&split.steps),
+            ];
             (ActionKind::Split, named(&split.name).into_iter().chain(keys).collect())
         }
         Action::Shrink(shrink) => {

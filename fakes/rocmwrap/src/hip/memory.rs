@@ -114,6 +114,7 @@ impl HipCall<'_> {
     /// Like `hipFree`, this waits for the device.
     pub(crate) fn hipFreeAsync(&self, address: *mut c_void, stream: Handle) -> Outcome {
         self.gpu().gpu_of(self.stream(stream)?)?;
+        self.gpu().tell_of_free(self.stream(stream)?, at(address));
         self.free(address, &[Kind::Device])
     }
 

@@ -21,6 +21,11 @@ impl FakeRocm {
         stream as Handle + DEFAULT_STREAM_LAST + 1
     }
 
+    /// The stream that a handle stands for on a device.
+    pub fn stream_on(&self, device: usize, stream: Handle) -> Option<StreamId> {
+        created(stream).or_else(|| self.visible_gpus().get(device).copied().map(StreamId::Default))
+    }
+
     /// Starts or ends the capture of a stream that was created, as an application that builds a graph would.
     ///
     /// # Panics

@@ -1,5 +1,6 @@
 //! Starting the program, once or many times.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::io;
 use std::os::fd::AsFd;
@@ -12,24 +13,32 @@ use ringlab_base::os::Os;
 use ringlab_fake_dropin::Findings;
 use ringlab_fake_machine::{Fault, Lab};
 use ringlab_fake_rocmwrap::FakeRocm;
+use ringlab_findings::{SETTINGS_VARIABLE, Settings};
 use ringlab_process::Signals;
 use ringlab_run::{
-    FakeMachine, Job, Rendezvous, Report, Sinks, keep_on_loopback, nvidia_gpus, undefined_nccl_symbol, use_libraries,
+    FakeMachine, Job, Rendezvous, Report, Sinks, keep_on_loopback, nvidia_gpus, put_first, undefined_nccl_symbol,
+    use_libraries,
 };
 use ringlab_topo::{Seams, Topology};
 
 use super::Args;
+use super::faults::Library;
 use super::report::say;
 use crate::libs::Release;
 
 const NCCL: &str = "libnccl.so.2";
 const RCCL: &str = "librccl.so.1";
+const PLUGIN: &str = "libnccl-net-ringlab.so";
 
 type Ran = Result<(Report, Findings), ringlab_run::Error>;
 
 pub(super) struct Launcher<'a> {
     pub(super) args: &'a Args,
     libraries: PathBuf,
+    /// The folder with the `sitecustomize` of ringlab's Python package.
+    python_site: PathBuf,
+    /// A value for `RINGLAB_TIMEOUT`, where the user has given none.
+    pub(super) library_timeout: Cell<Option<u64>>,
     fake_machine: Option<FakeMachine>,
     rendezvous: Option<Rendezvous>,
     signals: Signals,
@@ -47,9 +56,19 @@ impl<'a> Launcher<'a> {
         };
         let fake_machine = machine.map(set_up).transpose()?;
         fake_machine.iter().flat_map(FakeMachine::gaps).for_each(say);
+        let nodes = args.nodes.map_or(1, usize::from);
         let rendezvous =
-            args.ranks.map(|ranks| rendezvous(ranks.into(), visible_gpus(fake_machine.as_ref()))).transpose()?;
-        Ok(Self { args, libraries: folders.collectives, fake_machine, rendezvous, signals })
+            args.ranks.map(|ranks| rendezvous(ranks.into(), nodes, visible_gpus(fake_machine.as_ref()))).transpose()?;
+        let (python_site, library_timeout) = (folders.root.join("python/ringlab/_site"), Cell::new(None));
+        Ok(Self {
+            args,
+            libraries: folders.collectives,
+            python_site,
+            library_timeout,
+            fake_machine,
+            rendezvous,
+            signals,
+        })
     }
 
     /// Runs the program with the user's input and output. With `spares_output`, its standard output goes to standard
@@ -59,7 +78,7 @@ impl<'a> Launcher<'a> {
         faults: &[Fault],
         spares_output: bool,
     ) -> Result<(Report, Findings), Box<dyn Error>> {
-        let mut commands = self.commands();
+        let mut commands = self.commands(faults);
         let job = if self.rendezvous.is_none() {
             let mut command = commands.remove(0);
             command.stdout(if spares_output { io::stderr().into() } else { Stdio::inherit() });
@@ -105,7 +124,7 @@ impl<'a> Launcher<'a> {
 
     /// Runs the program with no input, and its output going to `sinks`.
     pub(super) fn run_captured(&self, faults: &[Fault], sinks: Sinks<'_>, limit: Option<Duration>) -> Ran {
-        let mut commands = self.commands();
+        let mut commands = self.commands(faults);
         commands[0].stdin(Stdio::null());
         self.run(Job::ranks(commands, sinks), faults, limit)
     }
@@ -113,19 +132,40 @@ impl<'a> Launcher<'a> {
     fn run<'b>(&'b self, job: Job<'b>, faults: &[Fault], limit: Option<Duration>) -> Ran {
         let job = limit.into_iter().fold(job.grace(self.args.grace.0).passing(&self.signals), Job::time_limit);
         match &self.fake_machine {
-            Some(fake_machine) => fake_machine.audit(faults, || job.run()),
+            Some(fake_machine) => fake_machine.audit(&Library::Machine.share(faults), || job.run()),
             None => Ok((job.run()?, Findings::default())),
         }
     }
 
     /// Builds one command for each rank.
-    fn commands(&self) -> Vec<Command> {
+    fn commands(&self, faults: &[Fault]) -> Vec<Command> {
+        let args = self.args;
+        let notation = |library: Library| library.share(faults).iter().map(Fault::to_string).collect::<Vec<_>>();
+        let network_faults = notation(Library::Network);
+        let sweeps_network = args.drills.sweep && args.nodes > Some(1) && args.drills.cuts.is_empty();
+        let settings = Settings {
+            faults: notation(Library::Collectives),
+            counts: args.drills.sweep,
+            records: args.trace.is_some() || args.record.is_some(),
+            seed: args.seed,
+            node: 0,
+            cuts: args.drills.cuts.clone(),
+        };
         let command = |rank| {
             let mut command = Command::new(&self.args.program[0]);
             command.args(&self.args.program[1..]);
             use_libraries(&mut command, &self.libraries, &[NCCL, RCCL]);
             // These loaders open a path, which no preloading changes.
             command.envs(["NCCL_LIBRARY", "VLLM_NCCL_SO_PATH"].map(|name| (name, self.libraries.join(NCCL))));
+            let node = self.rendezvous.as_ref().map_or(0, |rendezvous| rendezvous.node_of(rank) as u8);
+            command.env(SETTINGS_VARIABLE, Settings { node, ..settings.clone() }.to_json());
+            command.envs(self.library_timeout.get().map(|seconds| ("RINGLAB_TIMEOUT", seconds.to_string())));
+            put_first(&mut command, "PYTHONPATH", &self.python_site);
+            if sweeps_network || !network_faults.is_empty() {
+                command
+                    .env("NCCL_NET_PLUGIN", self.libraries.join(PLUGIN))
+                    .env("RINGLAB_FAULTS", network_faults.join(","));
+            }
             self.fake_machine.iter().for_each(|fake_machine| fake_machine.configure(&mut command));
             match &self.rendezvous {
                 None => keep_on_loopback(&mut command),
@@ -140,14 +180,14 @@ impl<'a> Launcher<'a> {
     }
 }
 
-fn rendezvous(ranks: usize, gpus: usize) -> Result<Rendezvous, ringlab_run::Error> {
-    if (1..ranks).contains(&gpus) {
-        say(format_args!("{ranks} ranks share {gpus} GPU(s), so LOCAL_RANK wraps round at {gpus}"));
+fn rendezvous(ranks: usize, nodes: usize, gpus: usize) -> Result<Rendezvous, ringlab_run::Error> {
+    if (1..ranks / nodes).contains(&gpus) {
+        say(format_args!("{} ranks share {gpus} GPU(s), so LOCAL_RANK wraps round at {gpus}", ranks / nodes));
     }
     if let Some(names) = variable("NCCL_SOCKET_IFNAME").filter(|names| !["", "lo", "=lo"].contains(&names.as_str())) {
         say(format_args!("ranks use loopback only, so NCCL_SOCKET_IFNAME={names} is replaced"));
     }
-    Rendezvous::new(ranks, gpus)
+    Ok(Rendezvous::new(ranks, gpus)?.on_nodes(nodes))
 }
 
 fn visible_gpus(fake_machine: Option<&FakeMachine>) -> usize {

@@ -6,19 +6,24 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use ringlab_fake_dropin::{Findings, Use};
-use ringlab_fake_machine::{Effect, Fault, Uses};
+use ringlab_fake_dropin::Findings;
+use ringlab_fake_machine::{Call, Effect, Fault, Uses};
+use ringlab_findings::{Function, Kind};
 use ringlab_input::{Span, shell_join};
 use ringlab_run::{Report, Sinks};
 use serde::Serialize;
 use serde_json::json;
 
 use super::launcher::Launcher;
-use super::report::{describe, say};
+use super::report::{describe, say, unfired};
 use crate::libs::Release;
 
 /// Unless the user gives a limit, a case has hung after this many times the clean run, and never sooner than this.
 const HANG_LIMIT: (u32, Duration) = (10, Duration::from_secs(5));
+/// A sweep that freezes a rank gives the library a time-out of twice the clean run, and at least this, unless the user has.
+const LIBRARY_TIMEOUT_MIN: u64 = 2;
+/// A rank is killed or frozen at no more uses of one function than this, which are spread over all its uses.
+const USES_MAX: u64 = 16;
 /// How much of a run's standard error is kept.
 const TAIL_BYTES: usize = 4096;
 /// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, as a shell reports them of a program that it ran.
@@ -34,25 +39,37 @@ enum Outcome {
     Hung,
     /// The program exited with 0, although one of its calls had failed after returning.
     Unfinished,
+    /// The program used a buffer while a call owned it.
+    Raced,
     /// The program did not make the call in this run.
     Unreached,
 }
 
 impl Outcome {
-    const ALL: [Self; 6] = [Self::Coped, Self::Error, Self::Crashed, Self::Hung, Self::Unfinished, Self::Unreached];
+    const ALL: [Self; 7] =
+        [Self::Coped, Self::Error, Self::Crashed, Self::Hung, Self::Unfinished, Self::Raced, Self::Unreached];
 
-    fn of(job: &Report, findings: &Findings, fault: &Fault) -> Self {
-        // Ranks that the launcher had to end after another's failure are not to blame.
-        let mut own = job.endings.iter().filter(|ending| !ending.forced);
-        if own.any(|ending| ending.status.code().is_none_or(|code| CRASHES_IN_A_SHELL.contains(&code))) {
+    fn of(job: &Report, has_fired: bool) -> Self {
+        // Ranks that the launcher had to end after another's failure are not to blame, and nor is the fault's victim.
+        let others = job.endings.iter().filter(|ending| !ending.is_victim);
+        let has_found = |kind| job.findings.iter().any(|finding| finding.kind == kind);
+        let is_drill = job.endings.iter().any(|ending| ending.is_victim);
+        if others
+            .clone()
+            .filter(|ending| !ending.forced)
+            .any(|ending| ending.status.code().is_none_or(|code| CRASHES_IN_A_SHELL.contains(&code)))
+        {
             Self::Crashed
-        } else if job.timed_out {
+        } else if job.timed_out || has_found(Kind::Deadlock) || (is_drill && others.clone().any(|ending| ending.forced))
+        {
             Self::Hung
-        } else if findings.unfired.contains(fault) {
+        } else if has_found(Kind::Race) {
+            Self::Raced
+        } else if !has_fired {
             Self::Unreached
-        } else if job.failure.is_some() {
+        } else if others.clone().any(|ending| !ending.status.success()) {
             Self::Error
-        } else if !job.unseen.is_empty() {
+        } else if has_found(Kind::Unfinished) {
             Self::Unfinished
         } else {
             Self::Coped
@@ -66,12 +83,13 @@ impl Outcome {
             Self::Crashed => "crashed",
             Self::Hung => "hung",
             Self::Unfinished => "unfinished",
+            Self::Raced => "raced",
             Self::Unreached => "unreached",
         }
     }
 
     fn is_failure(self) -> bool {
-        matches!(self, Self::Crashed | Self::Hung | Self::Unfinished)
+        matches!(self, Self::Crashed | Self::Hung | Self::Unfinished | Self::Raced)
     }
 }
 
@@ -116,6 +134,38 @@ fn attempt(
     Ok((job, findings, String::from_utf8_lossy(tail.0.make_contiguous()).into_owned()))
 }
 
+/// A rank's uses of one call.
+struct Use {
+    rank: usize,
+    call: Call,
+    count: u64,
+}
+
+/// The uses of the fake machine's calls, and then those of NCCL's and the network's.
+fn uses(job: &Report, machine: &Findings) -> Vec<Use> {
+    let calls = super::faults::calls();
+    let named = |(rank, name, count): &(usize, String, u64)| {
+        calls.iter().find(|call| call.name() == name).map(|&call| Use { rank: *rank, call, count: *count })
+    };
+    let of_machine = machine.uses.iter().map(|used| Use { rank: used.rank, call: used.call, count: used.count });
+    of_machine.chain(job.uses.iter().filter_map(named)).collect()
+}
+
+/// A fault for each use of each operation, on the highest rank that made it. Rank 0 often serves the job's store too.
+fn drills(uses: &[Use], effect: Effect) -> Vec<Fault> {
+    let is_highest = |used: &&Use| uses.iter().all(|other| other.call != used.call || other.rank <= used.rank);
+    let faults_of = |used: &Use| {
+        let (fault, last, points) =
+            (Fault::new(used.call, effect).on_rank(used.rank), used.count - 1, used.count.min(USES_MAX));
+        (0..points).map(move |point| fault.at(Uses::Only(1 + point * last / (points - 1).max(1))))
+    };
+    uses.iter()
+        .filter(|used| Function::named(used.call.name()).is_operation())
+        .filter(is_highest)
+        .flat_map(faults_of)
+        .collect()
+}
+
 /// A fault for each call, in the order of first use. With several ranks a fault applies to the lowest rank that made
 /// the call.
 fn points(uses: &[Use], has_ranks: bool) -> Vec<Fault> {
@@ -138,33 +188,51 @@ fn command(launcher: &Launcher<'_>, faults: &[Fault], limit: Option<Duration>) -
     let mut words: Vec<OsString> = [["ringlab".into(), "run".into()].into(), args.fake.words()].concat();
     let mut option = |name: &str, value: String| words.extend([name.into(), value.into()]);
     args.ranks.iter().for_each(|ranks| option("-n", ranks.to_string()));
+    args.nodes.iter().for_each(|nodes| option("--nodes", nodes.to_string()));
+    args.seed.iter().for_each(|seed| option("--seed", seed.to_string()));
+    args.drills.cuts.iter().for_each(|cut| option("--cut", cut.to_string()));
     if args.nccl == Release::V2_28 {
         option("--nccl", "2.28".to_owned());
     }
     faults.iter().for_each(|fault| option("--fault", fault.to_string()));
     limit.iter().for_each(|&limit| option("--timeout", Span(limit).to_string()));
     words.extend(args.shared_id.then(|| "--shared-id".into()));
-    shell_join([words, vec!["--".into()], args.program.clone()].concat())
+    let variable = launcher.library_timeout.get().map(|seconds| format!("RINGLAB_TIMEOUT={seconds} "));
+    variable.unwrap_or_default() + &shell_join([words, vec!["--".into()], args.program.clone()].concat())
 }
 
 pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> crate::Outcome {
     let (start, given) = (Instant::now(), launcher.args.timeout.map(|timeout| timeout.0));
     let (job, findings, stderr) = attempt(launcher, standing, given)?;
-    let limit =
-        given.unwrap_or_else(|| Duration::from_secs((start.elapsed() * HANG_LIMIT.0).max(HANG_LIMIT.1).as_secs()));
-    let points = points(&findings.uses, launcher.args.ranks.is_some());
-    describe(&findings);
+    let (clean_time, effect, uses) = (start.elapsed(), launcher.args.drills.sweep_effect(), uses(&job, &findings));
+    let points = if effect == Effect::Error(None) {
+        points(&uses, launcher.args.ranks.is_some())
+    } else {
+        drills(&uses, effect)
+    };
+    let unfired_at_first = unfired(launcher.args, standing, &job, &findings);
+    describe(&findings, &unfired_at_first);
+    let has_found_bug = job.findings.iter().any(|finding| finding.kind.fails(false));
     let obstacle = if job.interrupt.is_some() {
         Some("the clean run was interrupted".to_owned())
-    } else if job.failure.is_some() || job.timed_out || !findings.unfired.is_empty() || !job.unseen.is_empty() {
+    } else if job.failure.is_some() || job.timed_out || !unfired_at_first.is_empty() || has_found_bug {
         let _ = io::stderr().write_all(stderr.as_bytes());
         launcher.explain_start(&job);
         Some(format!("there is no sweep, as this fails by itself: {}", command(launcher, standing, given)))
     } else {
         points
             .is_empty()
-            .then(|| "there is nothing to sweep: the program called none of the machine's libraries".into())
+            .then(|| "there is nothing to sweep: the program made no call that can be failed in this way".into())
     };
+    job.findings.iter().filter(|_| obstacle.is_none()).for_each(say);
+    let mut limit = (clean_time * HANG_LIMIT.0).max(HANG_LIMIT.1).as_secs();
+    if effect == Effect::Hang {
+        let own = std::env::var("RINGLAB_TIMEOUT").ok().and_then(|text| text.trim().parse::<f64>().ok());
+        launcher.library_timeout.set(own.is_none().then(|| (clean_time.as_secs() * 2).max(LIBRARY_TIMEOUT_MIN)));
+        limit =
+            limit.saturating_add(launcher.library_timeout.get().unwrap_or(own.unwrap_or(0.0) as u64).saturating_mul(2));
+    }
+    let limit = given.unwrap_or(Duration::from_secs(limit));
     let (mut cases, mut interrupt) = (Vec::new(), job.interrupt);
     for &point in points.iter().filter(|_| obstacle.is_none()) {
         // The swept fault goes first, because the first fault that matches a use wins.
@@ -174,14 +242,16 @@ pub(super) fn run(launcher: &Launcher<'_>, standing: &[Fault], json: bool) -> cr
         if interrupt.is_some() {
             break;
         }
-        let outcome = Outcome::of(&job, &findings, &point);
+        let outcome = Outcome::of(&job, !unfired(launcher.args, &faults, &job, &findings).contains(&point.to_string()));
         let command = command(launcher, &faults, Some(limit).filter(|_| outcome == Outcome::Hung));
         say(format_args!("{:9} {command}", outcome.name()));
         let status = job.failure.map_or(0, |failure| failure.code());
         cases.push(Case { fault: point.to_string(), outcome, status, command, stderr });
     }
     let count = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
-    let counts = Outcome::ALL.into_iter().filter(|&outcome| outcome != Outcome::Unfinished || count(outcome) > 0);
+    let counts = Outcome::ALL
+        .into_iter()
+        .filter(|&outcome| !matches!(outcome, Outcome::Unfinished | Outcome::Raced) || count(outcome) > 0);
     let counts = counts.map(|outcome| format!("{} {}", count(outcome), outcome.name())).collect::<Vec<_>>().join(", ");
     say(obstacle.clone().unwrap_or_else(|| format!("swept {} of {} calls: {counts}", cases.len(), points.len())));
     let failures: Vec<_> = cases.iter().filter(|case| case.outcome.is_failure()).collect();

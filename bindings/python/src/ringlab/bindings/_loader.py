@@ -42,6 +42,10 @@ class Library:
         setattr(self, name, function)
         return function
 
+    def function(self, name: str) -> Any:
+        """A C function that is not one of NCCL's, with no types set."""
+        return self._dll[name]
+
     def check(self, status: int, *_call: object) -> None:
         """Raises the error that `status` stands for, if any."""
         if status and status != Result.InProgress:

@@ -1,24 +1,27 @@
-"""Adapts tensor layouts, types and reductions that the communicator does not support itself."""
+"""Adapts tensor layouts, types and reductions that the library does not support itself."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
 from torch.distributed import ReduceOp
 
 from ringlab._buffers import DATA_TYPES
-from ringlab._communicator import Communicator
+from ringlab.bindings import RedOp
 
-_NATIVE_TYPES = {getattr(torch, name) for name in DATA_TYPES if hasattr(torch, name)}
-_NATIVE_OPS = {
-    ReduceOp.SUM: "sum",
-    ReduceOp.PRODUCT: "prod",
-    ReduceOp.MAX: "max",
-    ReduceOp.MIN: "min",
-    ReduceOp.AVG: "avg",
+#: The library's code for each type that it can reduce. Any other type moves as bytes.
+CODES = {getattr(torch, name): int(code) for name, code in DATA_TYPES.items() if hasattr(torch, name)}
+NATIVE_OPS = {
+    ReduceOp.SUM: int(RedOp.Sum),
+    ReduceOp.PREMUL_SUM: int(RedOp.Sum),
+    ReduceOp.PRODUCT: int(RedOp.Prod),
+    ReduceOp.MAX: int(RedOp.Max),
+    ReduceOp.MIN: int(RedOp.Min),
+    ReduceOp.AVG: int(RedOp.Avg),
 }
-_FOLDS = {
+#: How to reduce two tensors where the library cannot.
+FOLDS = {
     ReduceOp.SUM: torch.add,
+    ReduceOp.PREMUL_SUM: torch.add,
     ReduceOp.PRODUCT: torch.mul,
     ReduceOp.MAX: torch.maximum,
     ReduceOp.MIN: torch.minimum,
@@ -28,49 +31,36 @@ _FOLDS = {
 }
 
 
-def packed(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor itself if its elements lie in memory in order, else a copy in which they do."""
-    if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
-        return tensor
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+def is_packed(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's elements lie in memory in order."""
+    return not tensor.is_sparse and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def packed_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy whose elements lie in memory in order."""
+    return tensor.data.to_dense() if tensor.is_sparse else blank(tensor, tensor.shape).copy_(tensor.data)
+
+
+def blank(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """A new tensor of the same type, which any thread may write in any mode."""
+    with torch.inference_mode(False):
+        return torch.empty(shape, dtype=like.dtype, device="cpu")
 
 
 def store(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """Puts values, such as those of `packed(tensor)`, into the tensor."""
-    if values is not tensor:
-        tensor.detach().copy_(values.view(tensor.shape))
+    """Puts packed values into the tensor. As with the other backends, autograd does not see that."""
+    with torch.inference_mode(tensor.is_inference()):
+        if tensor.is_sparse:
+            tensor.detach_().copy_(values.view(tensor.shape).to_sparse(tensor.sparse_dim()))
+        else:
+            tensor.data.copy_(values.view(tensor.shape))
 
 
-def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    """The elements of all the tensors, one after another."""
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+def as_bytes(values: torch.Tensor) -> torch.Tensor:
+    """The bytes of a packed tensor."""
+    return values.data.as_strided((values.numel(),), (1,)).view(torch.uint8)
 
 
-def store_each(tensors: Sequence[torch.Tensor], values: torch.Tensor) -> None:
-    """Undoes `joined`."""
-    for tensor, part in zip(tensors, values.split([tensor.numel() for tensor in tensors]), strict=True):
-        store(tensor, part)
-
-
-def native_op(op: ReduceOp, tensor: torch.Tensor) -> str | None:
-    """The communicator's name for the reduction, if it has it for this type."""
-    return _NATIVE_OPS.get(op.op) if tensor.dtype in _NATIVE_TYPES else None
-
-
-def all_reduce(communicator: Communicator, tensor: torch.Tensor, op: ReduceOp) -> None:
-    """Reduces in place."""
-    if tensor.is_sparse:
-        dense = tensor.detach().to_dense()
-        all_reduce(communicator, dense, op)
-        tensor.detach_().copy_(dense.to_sparse(tensor.sparse_dim()))
-        return
-    values = packed(tensor)
-    if name := native_op(op, tensor):
-        communicator.all_reduce(values, op=name)
-    elif op.op in _FOLDS:
-        everyone = values.new_empty((communicator.size, *values.shape))
-        communicator.all_gather(values, everyone)
-        values = functools.reduce(_FOLDS[op.op], everyone)
-    else:
-        raise NotImplementedError(f"the ringlab backend has no {op.op.name} of {tensor.dtype}")
-    store(tensor, values)
+def scale(op: ReduceOp) -> float | torch.Tensor:
+    """The factor of a `PREMUL_SUM`."""
+    return op.__getstate__()[1]
