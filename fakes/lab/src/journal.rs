@@ -1,5 +1,6 @@
 //! The interface through which a lab reports when it serves a real process instead of simulated ones.
 
+use std::any::Any;
 use std::time::Duration;
 
 use crate::{Call, Entry, Misuse, Resource};
@@ -20,6 +21,15 @@ pub trait Journal: Send + Sync {
     fn misuse(&self, _: &Misuse) {}
     /// Records that the process has asked for something that no fake models.
     fn unmodelled(&self, _what: &str) {}
+    /// Learns the named arguments of the call that this thread is about to make.
+    fn arguments(&self, _call: &'static str, _: &[(&'static str, &dyn Any)]) {}
+    /// Holds the thread on which a `hang` fault has fired, as a call that is stuck in a driver does. If this returns,
+    /// the call fails.
+    fn hang(&self) {
+        loop {
+            std::thread::park();
+        }
+    }
     /// The time, on a clock that all processes share.
     fn now(&self) -> Duration;
 }

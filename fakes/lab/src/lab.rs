@@ -63,6 +63,17 @@ impl<M> Lab<M> {
         self.state().plan.add(fault);
     }
 
+    /// Keeps the fault at this position of the plan from firing again.
+    pub fn cancel(&self, position: usize) {
+        // Uses count from 1.
+        self.state().plan.0[position].fault.uses = crate::Uses::Only(0);
+    }
+
+    /// Starts the lab's random choices afresh.
+    pub fn restart_choices(&self, seed: u64) {
+        self.state().random.seed(seed);
+    }
+
     /// The one value of this type that the lab's fakes share, such as the network between its sockets.
     ///
     /// The value may store ranks, but never a [`Process`] or the lab: that reference cycle would leak the lab.
@@ -90,6 +101,13 @@ impl<M> Lab<M> {
     /// `None` means that nothing will ever happen again.
     pub fn next_to_run(&self) -> Option<usize> {
         self.state().next_to_run()
+    }
+
+    /// For a journal that moves its own clock: takes the first moment after `time` at which a process wants to run, and
+    /// forgets the earlier ones.
+    pub fn take_wake_after(&self, time: Duration) -> Option<Duration> {
+        let scheduler = &mut self.state().scheduler;
+        std::iter::from_fn(|| scheduler.pop()).map(|(wake, _)| wake).find(|&wake| wake > time)
     }
 
     /// How often a rank has made each call.

@@ -1,5 +1,6 @@
 //! One process of a lab, as the fakes that serve it see it.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::ops::RangeBounds;
 use std::time::Duration;
@@ -62,6 +63,13 @@ impl<M> Process<M> {
     /// without being recorded, and the lab's owner never runs the process again.
     pub fn enter(&self, call: &Call) -> Result<(), Injected> {
         State::enter(self.lab.state(), self.rank, call)
+    }
+
+    /// Shows the journal, if there is one, the arguments of a C function that this thread is about to
+    /// [enter](Self::enter).
+    pub fn show_arguments(&self, call: &'static str, arguments: &[(&'static str, &dyn Any)]) {
+        let journal = self.lab.state().journal.clone();
+        journal.inspect(|journal| journal.arguments(call, arguments));
     }
 
     /// Whether the bytes that this call is about to move must be damaged, with [`Process::flip`].

@@ -86,10 +86,10 @@ impl State {
                 let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
                 std::process::abort()
             }
-            // A hang holds only the calling thread, as a call that is stuck in a driver does.
-            Some(Effect::Hang) => loop {
-                std::thread::park();
-            },
+            Some(Effect::Hang) => {
+                journal.hang();
+                applied.result(call)
+            }
             _ => applied.result(call),
         }
     }
