@@ -8,6 +8,7 @@
 //! Every function needs each pointer to be null, which is `AMDSMI_STATUS_INVAL`, or valid for what amdsmi.h says.
 #![allow(clippy::missing_safety_doc, reason = "the module states the one contract")]
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::marker::PhantomData;
@@ -52,11 +53,19 @@ impl Drop for Bound {
     }
 }
 
+fn current() -> Option<Arc<FakeAmdSmi>> {
+    // A program may call from an exit handler, after its thread-local values are destroyed.
+    BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten().or_else(|| INSTALLED.get()?())
+}
+
+/// Shows the lab the arguments of the C function that is about to be served.
+pub(crate) fn show_arguments(call: &'static str, arguments: &[(&'static str, &dyn Any)]) {
+    current().inspect(|fake| fake.process().show_arguments(call, arguments));
+}
+
 /// Runs the body of a C function on the fake that it is meant for.
 pub fn serve(body: impl FnOnce(&FakeAmdSmi) -> Reply<()>) -> Status {
-    // A program may call from an exit handler, after its thread-local values are destroyed.
-    let bound = BOUND.try_with(|bound| bound.borrow().clone()).ok().flatten();
-    let served = || bound.or_else(|| INSTALLED.get()?()).ok_or(Status::NOT_INIT).and_then(|fake| body(&fake));
+    let served = || current().ok_or(Status::NOT_INIT).and_then(|fake| body(&fake));
     // A panic is a defect of the fake, and must not reach the caller.
     catch_unwind(AssertUnwindSafe(served)).unwrap_or(Err(INTERNAL_EXCEPTION)).err().unwrap_or(Status::SUCCESS)
 }
@@ -109,6 +118,7 @@ macro_rules! functions {
             #[doc = concat!("`", stringify!($name), "`.")]
             #[allow(unused_unsafe, reason = "some functions take no pointer")]
             pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
+                show_arguments(stringify!($name), &[$((stringify!($argument), &$argument as &dyn Any)),*]);
                 // SAFETY: the module's contract.
                 unsafe { $body }
             }

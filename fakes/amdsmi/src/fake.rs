@@ -1,5 +1,6 @@
 //! The fake behind the seam.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use parking_lot::Mutex;
 use ringlab_amdsmi::sys::{self, EnumerationInfo, FabricBuffer, Firmware, FirmwareInfo, Handle, Status, Telemetry};
 use ringlab_amdsmi::{AmdSmi, NameForm, Reply};
 use ringlab_base::pci::PciAddress;
-use ringlab_fake_machine::description::{FabricLayout, Link, LinkKind};
+use ringlab_fake_machine::description::{FabricLayout, Link, LinkKind, Sensors};
 use ringlab_fake_machine::{Call, Machine, Process, Resource};
 
 use crate::telemetry::{self, Buffer};
@@ -18,6 +19,7 @@ use crate::{calls, fabric};
 const SOCKET_BASE: usize = 0x5_0000;
 const PROCESSOR_BASE: usize = 0x7_0000;
 const INIT_AMD_CPUS: u64 = 1;
+const BUSY: Status = Status(30);
 
 /// The amd_smi of one process.
 pub struct FakeAmdSmi {
@@ -28,6 +30,8 @@ pub struct FakeAmdSmi {
     /// The flags of the `amdsmi_init` that started the library, while it is running. A later init's flags are ignored.
     flags: Mutex<Option<u64>>,
     buffers: Mutex<Vec<(Buffer, Resource)>>,
+    /// The GPUs whose sensors no longer read as the machine describes them. A failed GPU has `None`.
+    sensors: Mutex<BTreeMap<usize, Option<Sensors>>>,
 }
 
 impl FakeAmdSmi {
@@ -47,6 +51,7 @@ impl FakeAmdSmi {
             starts: Mutex::default(),
             flags: Mutex::default(),
             buffers: Mutex::default(),
+            sensors: Mutex::default(),
         }
     }
 
@@ -58,6 +63,24 @@ impl FakeAmdSmi {
     /// The process that this fake serves.
     pub fn process(&self) -> &Process {
         &self.process
+    }
+
+    /// Changes what the sensors of a GPU read, unless the GPU has failed.
+    pub fn set_sensors(&self, gpu: usize, sensors: Sensors) {
+        if let Some(own) = self.sensors.lock().entry(gpu).or_insert_with(|| Some(sensors.clone())) {
+            *own = sensors;
+        }
+    }
+
+    /// Makes every later reading of a GPU's sensors give `AMDSMI_STATUS_BUSY`. The driver answers `EBUSY` while it
+    /// resets a GPU, and the library passes that on.
+    pub fn fail_gpu(&self, gpu: usize) {
+        self.sensors.lock().insert(gpu, None);
+    }
+
+    pub(crate) fn sensors(&self, gpu: usize) -> Reply<Sensors> {
+        let changed = self.sensors.lock().get(&gpu).cloned();
+        changed.unwrap_or_else(|| Some(self.machine().gpus[gpu].sensors.clone())).ok_or(BUSY)
     }
 
     /// Answers a function that the library has and the fake does not model.

@@ -18,6 +18,15 @@ use crate::switch::{FormingGroups, ListenerId, MemberState, Switch};
 /// The first word of a listen handle. The next two are the listener's number and the rank of its process.
 const HANDLE_MAGIC: [u8; 8] = *b"fake-col";
 
+const CONTEXT: &str = "CollNet context";
+
+/// When `connect` gives a member its comm.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Joining {
+    OnceFormed,
+    AtOnce,
+}
+
 /// The fake plugin of one process. Its name is `Fake`.
 pub struct FakeCollNet(PluginEnv);
 
@@ -25,6 +34,19 @@ impl FakeCollNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
         Self(PluginEnv::new(process))
+    }
+
+    /// `init`, for a C caller. Before v11 there is no `finalize`, so the context is then no leak.
+    ///
+    /// A C caller cannot poll `connect`, so this context gives each member its comm at once. The first collective waits
+    /// for the other members instead.
+    pub fn init_from_c(&self, has_finalize: bool) -> Result<Box<dyn CollNet>> {
+        self.0.enter(&INIT)?;
+        let object = PluginObject::context(self.0.clone(), CONTEXT);
+        if !has_finalize {
+            object.keep_open();
+        }
+        Ok(Box::new(CollNetContext(object, Joining::AtOnce)))
     }
 }
 
@@ -34,7 +56,7 @@ impl Provider for FakeCollNet {
     }
 
     fn init(&self, context: &Context, _comm_id: u64) -> Result<Box<dyn CollNet>> {
-        Ok(Box::new(CollNetContext(PluginObject::context(self.0.init(context, &INIT)?, "CollNet context"))))
+        Ok(Box::new(CollNetContext(PluginObject::context(self.0.init(context, &INIT)?, CONTEXT), Joining::OnceFormed)))
     }
 }
 
@@ -56,7 +78,7 @@ fn nic<'a>(env: &'a PluginEnv, call: &Call, device: usize) -> Result<&'a Nic> {
     nics(env).nth(device).ok_or_else(|| env.misuse(call, format_args!("there is no device {device}")))
 }
 
-struct CollNetContext(PluginObject);
+struct CollNetContext(PluginObject, Joining);
 
 impl CollNet for CollNetContext {
     fn devices(&self) -> Result<usize> {
@@ -69,6 +91,8 @@ impl CollNet for CollNetContext {
         (properties.name, properties.pci_path) = (nic.name.clone(), Some(nic.pci_path().into()));
         (properties.memory, properties.force_flush) = (env.memory(), env.traits().force_flush);
         properties.speed_mbps = nic.speed_mbps.try_into().unwrap_or(i32::MAX);
+        (properties.guid, properties.port, properties.max_comms) = (device as u64, 1, 65_536);
+        properties.members = vec![device as i32];
         properties.max_coll_bytes = traits(env).operation_bytes_max;
         Ok(properties)
     }
@@ -78,7 +102,7 @@ impl CollNet for CollNetContext {
         let object = self.0.open("CollNet listen comm");
         let words = [HANDLE_MAGIC, object.number().to_le_bytes(), (object.env.process.rank() as u64).to_le_bytes()];
         handle[..size_of_val(&words)].copy_from_slice(words.as_flattened());
-        Ok(Box::new(Listener(object)))
+        Ok(Box::new(Listener(object, self.1)))
     }
 
     fn supports(&self, datatype: DataType, op: ReduceOp) -> Result<bool> {
@@ -94,7 +118,7 @@ impl CollNet for CollNetContext {
     }
 }
 
-struct Listener(PluginObject);
+struct Listener(PluginObject, Joining);
 
 impl ListenComm for Listener {
     fn connect(self: Box<Self>, handles: &[ListenHandle], rank: usize) -> Box<dyn Connect> {
@@ -105,7 +129,8 @@ impl ListenComm for Listener {
             _ => None,
         };
         let listener_ids = handles.iter().map(read).collect::<Option<_>>().unwrap_or_default();
-        Box::new(ConnectJob { listener: self.0, listener_ids, member: rank, has_begun: false, membership: None })
+        let Self(listener, joining) = *self;
+        Box::new(ConnectJob { listener, joining, listener_ids, member: rank, has_begun: false, membership: None })
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
@@ -133,6 +158,7 @@ impl Drop for Membership {
 
 struct ConnectJob {
     listener: PluginObject,
+    joining: Joining,
     /// The listener of each member. The list is empty if any handle did not come from `listen`.
     listener_ids: Vec<ListenerId>,
     member: usize,
@@ -181,16 +207,14 @@ impl Connect for ConnectJob {
                 switch.reports_loss && switch.member_states.contains(&MemberState::Gone),
             )
         };
-        match formed_at {
-            Some(time) if time <= env.process.now() => {
-                Ok(Some(Box::new(Comm::new(self.listener.open("CollNet comm"), membership))))
-            }
-            None if has_lost => Err(gone()),
-            _ => {
-                self.membership = Some(membership);
-                Ok(None)
-            }
+        if formed_at.is_none() && has_lost {
+            return Err(gone());
         }
+        if self.joining == Joining::AtOnce || formed_at.is_some_and(|time| time <= env.process.now()) {
+            return Ok(Some(Box::new(Comm::new(self.listener.open("CollNet comm"), membership))));
+        }
+        self.membership = Some(membership);
+        Ok(None)
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {

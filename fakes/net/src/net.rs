@@ -40,6 +40,22 @@ impl FakeNet {
     pub fn hints(&self) -> Attributes {
         *self.hints.lock()
     }
+
+    /// `init`, for a C caller. Before v11 there is no `finalize`, so the context is then no leak.
+    pub fn init_from_c(&self, has_finalize: bool) -> Result<Box<dyn Net>> {
+        self.env.enter(&INIT)?;
+        let context = self.context(self.env.clone());
+        if !has_finalize {
+            context.object.keep_open();
+        }
+        Ok(Box::new(context))
+    }
+
+    fn context(&self, env: PluginEnv) -> NetContext {
+        let object = PluginObject::context(env, "net context");
+        let (device_count, listeners) = (devices::nics(&object.env).len(), object.env.process.lab().shared());
+        NetContext { object, device_count, hints: self.hints.clone(), listeners }
+    }
 }
 
 impl Provider for FakeNet {
@@ -48,9 +64,7 @@ impl Provider for FakeNet {
     }
 
     fn init(&self, context: &Context, _config: &InitConfig) -> Result<Box<dyn Net>> {
-        let object = PluginObject::context(self.env.init(context, &INIT)?, "net context");
-        let (device_count, listeners) = (devices::nics(&object.env).len(), object.env.process.lab().shared());
-        Ok(Box::new(NetContext { object, device_count, hints: self.hints.clone(), listeners }))
+        Ok(Box::new(self.context(self.env.init(context, &INIT)?)))
     }
 }
 

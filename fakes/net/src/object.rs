@@ -28,6 +28,11 @@ impl PluginObject {
         Self::new(env, Arc::default(), kind)
     }
 
+    /// Takes a context out of the ledger, for a caller whose interface has no `finalize`.
+    pub fn keep_open(&self) {
+        self.env.process.release(self.resource);
+    }
+
     /// Opens another object in the same context.
     #[must_use]
     pub fn open(&self, kind: &'static str) -> Self {

@@ -75,8 +75,12 @@ macro_rules! export {
             /// As for the vendor's function of this name.
             #[allow(non_snake_case, unused_unsafe)]
             pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
-                // SAFETY: the fake's method has the same contract as this function.
-                super::on_current($unbound, $panicked, |fake| unsafe { $serve!(fake.$name($($argument),*)) })
+                super::on_current($unbound, $panicked, |fake| {
+                    let arguments = [$((stringify!($argument), &$argument as &dyn std::any::Any)),*];
+                    fake.process().show_arguments(stringify!($name), &arguments);
+                    // SAFETY: the fake's method has the same contract as this function.
+                    unsafe { $serve!(fake.$name($($argument),*)) }
+                })
             }
         )*
 

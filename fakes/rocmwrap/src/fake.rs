@@ -13,6 +13,8 @@ use ringlab_fake_machine::{Process, Resource};
 use ringlab_gpu::GpuRuntime;
 use ringlab_rocmwrap::{Rocm, Seams, hip};
 
+use crate::descriptors::Descriptors;
+use crate::physical::PhysicalMemory;
 use crate::visible;
 
 /// Stands for the reduction kernels. The fake takes any image that starts as an ELF file or an offload bundle does.
@@ -52,6 +54,9 @@ pub(crate) struct State {
     pub(crate) events: BTreeMap<hip::Handle, crate::hip::Event>,
     /// What `hipSetDeviceFlags` set, by GPU.
     pub(crate) device_flags: BTreeMap<usize, hip::c_uint>,
+    pub(crate) physical: PhysicalMemory,
+    /// Present only after [`FakeRocm::use_real_descriptors`].
+    pub(crate) descriptors: Option<Descriptors>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,6 +65,8 @@ pub(crate) struct PerThread {
     pub(crate) last_error: hip::Status,
     /// The status of the last call, whatever it was.
     pub(crate) last_status: hip::Status,
+    /// A `hipStreamCaptureMode`, which starts as the global mode.
+    pub(crate) capture_mode: hip::c_int,
 }
 
 impl State {

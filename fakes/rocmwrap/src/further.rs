@@ -22,6 +22,7 @@ macro_rules! with_further_hip_functions {
             hipGetDeviceFlags(flags: *mut c_uint);
             hipDeviceSynchronize();
             hipDeviceReset();
+            hipThreadExchangeStreamCaptureMode(mode: *mut c_int);
 
             hipMemGetInfo(free: *mut usize, total: *mut usize);
             hipMallocPitch(address: *mut *mut c_void, pitch: *mut usize, width: usize, height: usize);
@@ -37,6 +38,8 @@ macro_rules! with_further_hip_functions {
             hipMemAdvise(address: *const c_void, bytes: usize, advice: c_int, device: c_int);
             hipMemPrefetchAsync(address: *const c_void, bytes: usize, device: c_int, stream: Handle);
             hipMemPtrGetInfo(address: *mut c_void, bytes: *mut usize);
+            hipMemRetainAllocationHandle(handle: *mut Handle, address: *mut c_void);
+            hipMemGetAllocationPropertiesFromHandle(properties: *mut AllocationProperties, handle: Handle);
             hipMemExportToShareableHandle(shareable: *mut c_void, handle: Handle, kind: c_int, flags: u64);
             hipMemImportFromShareableHandle(handle: *mut Handle, shareable: *mut c_void, kind: c_int);
 

@@ -9,10 +9,12 @@
 //! The C functions include many that the core never calls, which are in [`FURTHER_CALLS`].
 
 pub mod calls;
+mod descriptors;
 pub mod exports;
 mod fake;
 mod further;
 mod hip;
+mod physical;
 mod rocr;
 mod visible;
 

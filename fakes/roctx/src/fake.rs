@@ -77,6 +77,11 @@ impl FakeRoctx {
         std::mem::take(&mut self.state.lock().records)
     }
 
+    /// The records so far, in order.
+    pub fn records(&self) -> Vec<Record> {
+        self.state.lock().records.clone()
+    }
+
     /// `roctxMarkA`.
     pub fn mark(&self, message: &CStr) {
         if self.process.enter(&MARK).is_ok() {

@@ -10,6 +10,7 @@ mod processes;
 mod sensors;
 mod topology;
 
+use std::any::Any;
 use std::ffi::{c_char, c_void};
 
 use ringlab_amdsmi::Reply;
@@ -18,7 +19,7 @@ use ringlab_fake_machine::description::Gpu;
 use ringlab_fake_machine::{CValue, Call, Machine};
 
 use crate::FakeAmdSmi;
-use crate::c::serve;
+use crate::c::{serve, show_arguments};
 
 const INSUFFICIENT_SIZE: Status = Status(41);
 /// The size of nearly every character array.
@@ -71,7 +72,7 @@ macro_rules! functions {
         card { $($card:ident($($c:ident: $c_type:ty),*);)+ }
         library { $($library:ident($($l:ident: $l_type:ty),*);)+ }
     ) => {
-        $(functions!(@define $answer(gpu: Handle, $($a: $a_type,)* to: *mut c_void) |fake, call| {
+        $(functions!(@define $answer(gpu: Handle, $($a: $a_type,)* to: *mut u8) |fake, call| {
             store(to, GpuCall::enter(fake, call, gpu)?.$answer($($a),*)?)
         });)+
         $(functions!(@define $text(gpu: Handle, to: *mut c_char, room: $size) |fake, call| {
@@ -88,6 +89,7 @@ macro_rules! functions {
     (@define $name:ident($($argument:ident: $type:ty),*) |$fake:ident, $call:ident| $body:block) => {
         unsafe extern "C" fn $name($($argument: $type),*) -> Status {
             let $call = &const { crate::calls::call(stringify!($name)) };
+            show_arguments(stringify!($name), &[$((stringify!($argument), &$argument as &dyn Any)),*]);
             serve(|$fake| unsafe { $body })
         }
     };

@@ -4,6 +4,7 @@ use ringlab_amdsmi::Reply;
 use ringlab_amdsmi::sys::Status;
 use ringlab_fake_gpu::FakeGpu;
 use ringlab_fake_machine::CValue;
+use ringlab_fake_machine::description::Sensors;
 
 use super::{GpuCall, store};
 
@@ -17,23 +18,27 @@ const BLOCK_UMC: u64 = 1;
 const MEMORY_GTT: u32 = 2;
 
 impl GpuCall<'_> {
+    fn sensors(&self) -> Reply<Sensors> {
+        self.fake.sensors(self.index)
+    }
+
     fn used(&self) -> u64 {
         FakeGpu::new(self.fake.process()).used_bytes(self.index)
     }
 
     fn megahertz(&self, clock: u32) -> Reply<u32> {
         match clock {
-            0 => Ok(self.gpu.sensors.clock_mhz),
-            4 => Ok(self.gpu.sensors.memory_clock_mhz),
+            0 => Ok(self.sensors()?.clock_mhz),
+            4 => Ok(self.sensors()?.memory_clock_mhz),
             _ => self.unmodelled("clock", clock),
         }
     }
 
     /// Returns the energy counter and the time in nanoseconds, as if the GPU had always drawn its present power.
-    fn energy(&self) -> (u64, u64) {
+    fn energy(&self) -> Reply<(u64, u64)> {
         let now = self.fake.process().now();
-        let microjoules = f64::from(self.gpu.sensors.power_w) * now.as_secs_f64() * 1e6;
-        ((microjoules / f64::from(ENERGY_RESOLUTION)) as u64, now.as_nanos() as u64)
+        let microjoules = f64::from(self.sensors()?.power_w) * now.as_secs_f64() * 1e6;
+        Ok(((microjoules / f64::from(ENERGY_RESOLUTION)) as u64, now.as_nanos() as u64))
     }
 
     pub(super) fn amdsmi_get_gpu_memory_total(&self, kind: u32) -> Reply<u64> {
@@ -51,7 +56,7 @@ impl GpuCall<'_> {
     /// The edge, the hot spot and the memory all read the same.
     pub(super) fn amdsmi_get_temp_metric(&self, sensor: u32, metric: u32) -> Reply<i64> {
         match (sensor, metric) {
-            (0..=2, 0) => Ok(self.gpu.sensors.temperature_c.into()),
+            (0..=2, 0) => Ok(self.sensors()?.temperature_c.into()),
             (0..=2, _) => self.unmodelled("metric", metric),
             _ => self.unmodelled("sensor", sensor),
         }
@@ -59,7 +64,7 @@ impl GpuCall<'_> {
 
     /// Power is in watts, but the limit is in microwatts, as the library passes on the driver's file.
     pub(super) fn amdsmi_get_power_info(&self) -> Reply<CValue> {
-        let sensors = &self.gpu.sensors;
+        let sensors = self.sensors()?;
         Ok(CValue::zeros(192)
             .with(0, u64::from(sensors.power_w))
             .with(8, [sensors.power_w; 2])
@@ -68,7 +73,7 @@ impl GpuCall<'_> {
     }
 
     pub(super) fn amdsmi_get_power_cap_info(&self, sensor: u32) -> Reply<[u64; 8]> {
-        let cap = u64::from(self.gpu.sensors.power_cap_w) * MILLION;
+        let cap = u64::from(self.sensors()?.power_cap_w) * MILLION;
         if sensor == 0 { Ok([cap, cap, 0, 0, cap, 0, 0, 0]) } else { Err(Status::NOT_SUPPORTED) }
     }
 
@@ -82,7 +87,7 @@ impl GpuCall<'_> {
         resolution: *mut f32,
         timestamp: *mut u64,
     ) -> Reply<()> {
-        let (energy, now) = self.energy();
+        let (energy, now) = self.energy()?;
         unsafe { store(count, energy).and(store(resolution, ENERGY_RESOLUTION)).and(store(timestamp, now)) }
     }
 
@@ -101,11 +106,11 @@ impl GpuCall<'_> {
     }
 
     pub(super) fn amdsmi_get_gpu_activity(&self) -> Reply<CValue> {
-        Ok(CValue::zeros(64).with(0, [self.gpu.sensors.busy_percent, 0, ABSENT.into()]))
+        Ok(CValue::zeros(64).with(0, [self.sensors()?.busy_percent, 0, ABSENT.into()]))
     }
 
     pub(super) fn amdsmi_get_gpu_busy_percent(&self) -> Reply<u32> {
-        Ok(self.gpu.sensors.busy_percent)
+        Ok(self.sensors()?.busy_percent)
     }
 
     pub(super) fn amdsmi_get_gpu_ecc_enabled(&self) -> Reply<u64> {
@@ -117,7 +122,7 @@ impl GpuCall<'_> {
     }
 
     pub(super) fn amdsmi_get_gpu_total_ecc_count(&self) -> Reply<CValue> {
-        Ok(CValue::zeros(64).with(0, [self.gpu.sensors.correctable_errors, self.gpu.sensors.uncorrectable_errors]))
+        Ok(CValue::zeros(64).with(0, [self.sensors()?.correctable_errors, self.sensors()?.uncorrectable_errors]))
     }
 
     pub(super) fn amdsmi_get_gpu_ecc_status(&self, block: u64) -> Reply<u32> {
@@ -137,11 +142,13 @@ impl GpuCall<'_> {
 
     /// The driver's table of metrics. Release 27 widens two counters in the middle of it, and appends to it.
     pub(super) fn amdsmi_get_gpu_metrics_info(&self) -> Reply<CValue> {
+        let mut gpu = self.gpu.clone();
+        gpu.sensors = self.sensors()?;
         let (table, shift) = match self.fake.is_release_27() {
-            true => (self.gpu.metrics(4736, [1, 8]).with(4728, 0usize), 8),
-            false => (self.gpu.metrics(4544, [1, 8]), 0),
+            true => (gpu.metrics(4736, [1, 8]).with(4728, 0usize), 8),
+            false => (gpu.metrics(4544, [1, 8]), 0),
         };
-        let (sensors, (energy, now)) = (&self.gpu.sensors, self.energy());
+        let (sensors, (energy, now)) = (&gpu.sensors, self.energy()?);
         let short = |value: u32| u16::try_from(value).unwrap_or(ABSENT);
         let clocks: CValue = (0..self.gpu.dies.clamp(1, 8)).map(|_| short(sensors.clock_mhz)).collect();
         // The energy and its time, the present power, and each die's clock.

@@ -100,6 +100,14 @@ impl HipCall<'_> {
         unsafe { put(flags, self.fake.state().device_flags.get(&gpu).copied().unwrap_or(0)) }
     }
 
+    /// The mode only says which calls a capture forbids on this thread.
+    pub(crate) unsafe fn hipThreadExchangeStreamCaptureMode(&self, mode: *mut c_int) -> Outcome {
+        const RELAXED: c_int = 2;
+        let mode = unsafe { mode.as_mut() }.filter(|mode| (0..=RELAXED).contains(&**mode));
+        std::mem::swap(mode.ok_or(Failure(ERROR_INVALID_VALUE))?, &mut self.fake.state().thread().capture_mode);
+        Ok(())
+    }
+
     pub(crate) fn hipDeviceSynchronize(&self) -> Outcome {
         self.gpu().synchronize_gpu(self.current()?, "synchronising a device")?;
         // Synchronising the default stream reports a fault on the device.

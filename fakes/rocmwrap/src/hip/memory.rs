@@ -57,7 +57,10 @@ impl HipCall<'_> {
         bytes: usize,
         flags: c_uint,
     ) -> Outcome {
+        let gpu = &self.machine().gpus[self.current()?];
         let kind = match flags {
+            // RCCL takes its host buffers from this memory where the host and the GPU are coherent.
+            DEVICE_MALLOC_UNCACHED if !gpu.needs_flush => Kind::CpuMapped,
             DEVICE_MALLOC_DEFAULT | DEVICE_MALLOC_UNCACHED | DEVICE_MALLOC_CONTIGUOUS => Kind::Device,
             DEVICE_MALLOC_FINEGRAINED => Kind::CpuMapped,
             MALLOC_SIGNAL_MEMORY if bytes == size_of::<u64>() => Kind::Signal,
@@ -247,6 +250,7 @@ impl HipCall<'_> {
     ) -> Outcome {
         require(kind == RANGE_HANDLE_TYPE_DMABUF && flags <= RANGE_FLAG_DMABUF_PCIE, ERROR_INVALID_VALUE)?;
         require(self.machine().software.rocr.dmabuf, ERROR_NOT_SUPPORTED)?;
-        unsafe { put_with(handle.cast(), || Ok(self.gpu().export_range(at(address), bytes)?.descriptor)) }
+        let export = || Ok(self.fake.give_dma_buf(self.gpu().export_range(at(address), bytes)?.descriptor)?);
+        unsafe { put_with(handle.cast(), export) }
     }
 }

@@ -24,6 +24,7 @@ impl HipCall<'_> {
         let (int_max, shared, coherent) = (i32::MAX as u64, Gpu::LOCAL_BYTES.into(), (!gpu.needs_flush).into());
         let threads = u64::from(gpu.waves_per_unit() * gpu.wavefront);
         let kilohertz = |megahertz: u32| u64::from(megahertz) * 1000;
+        let rdma_to_virtual_memory = software.hip.virtual_memory && software.rocr.dmabuf;
         vec![
             (0, 580, 740, INT, gpu.has_ecc().into()),                     // error correction
             (2, 600, NO, INT, 8),                                         // copy engines
@@ -73,6 +74,9 @@ impl HipCall<'_> {
             (88, 744, NO, INT, 0),                                        // memory pools
             (89, NO, NO, INT, software.hip.virtual_memory.into()),        // virtual memory
             (90, 728, NO, INT, 1),                                        // registers host memory
+            (92, NO, NO, INT, gpu.numa as u64),                           // nearest NUMA node
+            (93, NO, NO, INT, software.rocr.dmabuf.into()),               // DMA-BUF
+            (94, NO, NO, INT, rdma_to_virtual_memory.into()),             // RDMA to virtual memory
             (10_002, 1416, 376, SIZE, shared),                            // AMD's own name for 76
             (10_011, 1464, 764, INT, software.gdrcopy.into()),            // large BAR
             (10_012, 1468, 768, INT, 0),                                  // revision
@@ -93,6 +97,11 @@ impl HipCall<'_> {
         })
     }
 
+    /// The address of the register that flushes the host data path, or 0 for a GPU that needs no flush.
+    fn hdp_flush_register(&self, device: c_int) -> Outcome<usize> {
+        Ok(if self.described(device)?.needs_flush { self.fake.hdp_register(device as usize) as usize } else { 0 })
+    }
+
     fn uuid(&self, gpu: usize) -> [u8; 16] {
         format!("{:016x}", self.machine().unique_id(gpu)).into_bytes().try_into().unwrap_or_default()
     }
@@ -100,9 +109,8 @@ impl HipCall<'_> {
     pub(crate) unsafe fn hipGetDevicePropertiesR0600(&self, to: *mut DeviceProperties, device: c_int) -> Outcome {
         let index = self.physical(device)?;
         let gpu = &self.machine().gpus[index];
-        let flush = if gpu.needs_flush { self.fake.hdp_register(device as usize) as usize } else { 0 };
         let record = self.structure(gpu, size_of::<DeviceProperties>(), 1160, |row| row.1);
-        unsafe { store(to, record.with(256, self.uuid(index)).with(1432, flush)) }
+        unsafe { store(to, record.with(256, self.uuid(index)).with(1432, self.hdp_flush_register(device)?)) }
     }
 
     pub(crate) unsafe fn hipGetDevicePropertiesR0000(&self, to: *mut c_void, device: c_int) -> Outcome {
@@ -114,6 +122,11 @@ impl HipCall<'_> {
     }
 
     pub(crate) unsafe fn hipDeviceGetAttribute(&self, value: *mut c_int, attribute: c_int, device: c_int) -> Outcome {
+        const HDP_MEM_FLUSH_CNTL: c_int = 10_005;
+        if attribute == HDP_MEM_FLUSH_CNTL {
+            // HIP writes a whole pointer for this attribute.
+            return unsafe { put(value.cast(), self.hdp_flush_register(device)?) };
+        }
         let row = self.properties(self.described(device)?).into_iter().find(|row| row.0 == attribute as usize);
         let (.., answer) = row.ok_or_else(|| self.unmodelled(format_args!("attribute {attribute}")))?;
         unsafe { put(value, answer.try_into().unwrap_or(c_int::MAX)) }

@@ -1,7 +1,5 @@
 //! Virtual memory management.
 
-use std::os::fd::IntoRawFd;
-
 use ringlab_fake_gpu::{Allocation, GRANULE_BYTES, Kind};
 use ringlab_rocmwrap::hip::*;
 
@@ -50,11 +48,28 @@ impl HipCall<'_> {
     ) -> Outcome {
         let gpu = unsafe { self.locate(properties) }?;
         require(flags == 0 && (gpu.is_some() || self.machine().software.hip.host_virtual_memory), ERROR_INVALID_VALUE)?;
-        unsafe { put_with(handle, || Ok(self.gpu().create_physical(gpu, bytes)? as Handle)) }
+        let properties = unsafe { properties.read() };
+        unsafe { put_with(handle, || Ok(self.fake.add_physical(self.gpu().create_physical(gpu, bytes)?, properties))) }
     }
 
     pub(crate) fn hipMemRelease(&self, handle: Handle) -> Outcome {
-        Ok(self.gpu().release_physical(handle as u64)?)
+        Ok(self.fake.release_physical(handle)?)
+    }
+
+    /// Gives another reference to the memory that is mapped at an address. It needs a `hipMemRelease` of its own.
+    pub(crate) unsafe fn hipMemRetainAllocationHandle(&self, handle: *mut Handle, address: *mut c_void) -> Outcome {
+        let mapping = self.gpu().allocation_at(at(address));
+        let mapped = mapping.and_then(|mapping| self.fake.state().physical.mapped_at(mapping.start));
+        unsafe { put_with(handle, || Ok(self.fake.retain_physical(mapped.ok_or(Failure(ERROR_INVALID_VALUE))?)?)) }
+    }
+
+    pub(crate) unsafe fn hipMemGetAllocationPropertiesFromHandle(
+        &self,
+        properties: *mut AllocationProperties,
+        handle: Handle,
+    ) -> Outcome {
+        let known = self.fake.state().physical.properties(handle);
+        unsafe { put(properties, known.ok_or(Failure(ERROR_INVALID_VALUE))?) }
     }
 
     pub(crate) unsafe fn hipMemAddressReserve(
@@ -86,7 +101,7 @@ impl HipCall<'_> {
         flags: u64,
     ) -> Outcome {
         require((offset, flags) == (0, 0), ERROR_INVALID_VALUE)?;
-        Ok(self.gpu().map(at(address), bytes, handle as u64)?)
+        Ok(self.fake.map_physical(at(address), bytes, handle)?)
     }
 
     pub(crate) fn hipMemUnmap(&self, address: *mut c_void, bytes: usize) -> Outcome {
@@ -94,7 +109,7 @@ impl HipCall<'_> {
             return Ok(self.gpu().free(at(address), &[Kind::Virtual])?);
         }
         let mappings = self.mappings(address, bytes).ok_or(Failure(ERROR_INVALID_VALUE))?;
-        Ok(mappings.iter().try_for_each(|mapping| self.gpu().free(mapping.start, &[Kind::Virtual]))?)
+        Ok(mappings.iter().try_for_each(|mapping| self.fake.unmap_physical(mapping.start))?)
     }
 
     pub(crate) unsafe fn hipMemSetAccess(
@@ -121,7 +136,7 @@ impl HipCall<'_> {
         flags: u64,
     ) -> Outcome {
         require((kind, flags) == (HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0), ERROR_INVALID_VALUE)?;
-        unsafe { put_with(descriptor.cast(), || Ok(self.gpu().export_physical(handle as u64)?.into_raw_fd())) }
+        unsafe { put_with(descriptor.cast(), || Ok(self.fake.export_physical(handle)?)) }
     }
 
     /// Depending on their release, programs pass either the descriptor itself as `shareable`, or its address.
@@ -137,6 +152,15 @@ impl HipCall<'_> {
             number @ ..DESCRIPTOR_MAX => number as c_int,
             _ => unsafe { shareable.cast::<c_int>().read_unaligned() },
         };
-        unsafe { put_with(handle, || Ok(self.gpu().import_physical(descriptor)? as Handle)) }
+        // HIP gives imported memory the properties of the current device.
+        let location = Location { kind: LOCATION_TYPE_DEVICE, id: self.fake.state().thread().device };
+        let properties = AllocationProperties {
+            kind: ALLOCATION_TYPE_PINNED,
+            requested_handle_type: kind,
+            location,
+            win32_metadata: 0,
+            flags: [0; 4],
+        };
+        unsafe { put_with(handle, || Ok(self.fake.import_physical(descriptor, properties)?)) }
     }
 }

@@ -115,12 +115,13 @@ impl Rocr for FakeRocm {
             }
             let export = self.gpu().export_allocation(DeviceAddress::of(address), bytes);
             let export = export.map_err(|_| ERROR_INVALID_ALLOCATION)?;
-            unsafe { store(descriptor, export.descriptor).and(store(offset, export.offset)) }
+            let number = self.give_dma_buf(export.descriptor).map_err(|_| ERROR)?;
+            unsafe { store(descriptor, number).and(store(offset, export.offset)) }
         })
     }
 
     unsafe fn hsa_amd_portable_close_dmabuf(&self, descriptor: c_int) -> Status {
-        let close = || self.gpu().close_descriptor(descriptor).map_err(|_| ERROR_RESOURCE_FREE);
+        let close = || self.close_dma_buf(descriptor).map_err(|_| ERROR_RESOURCE_FREE);
         self.serve_release(&calls::hsa_amd_portable_close_dmabuf, close)
     }
 }
