@@ -16,15 +16,21 @@ enum Source {
     Forwarder { source: &'static str, to: &'static str },
     /// The functions of a list in `fakes/dropin/exports`, which jump into the fakes.
     Vendor(&'static str),
+    /// The functions of `ringlab/lab.h`, which jump into the fakes, with the shim that presents a machine's files.
+    Lab,
     /// A C file that needs only the C library.
     Plain(&'static str),
     /// A file that is copied unchanged.
     File(&'static str),
+    /// A file in which `@VERSION@` is filled in.
+    Versioned(&'static str),
     /// A symbolic link.
     Symlink(&'static str),
 }
 
 const FAKES: &str = "lib/libringlab-fakes.so";
+/// The fake libraries that `libringlab-lab.so` loads, as `-l` names them.
+const LAB_LOADS: [&str; 4] = ["amdhip64", "hsa-runtime64", "amd_smi", "roctx64"];
 
 const FILES: &[(&str, Source)] = &[
     ("lib/libnccl.so.2", Source::Package("ringlab-c")),
@@ -47,6 +53,13 @@ const FILES: &[(&str, Source)] = &[
     ("lib/libroctx64.so", Source::Symlink("libroctx64.so.4")),
     ("lib/libroctracer64.so.4", Source::Vendor("roctracer64")),
     ("lib/librocfft.so.0", Source::Vendor("rocfft")),
+    ("lib/libringlab-lab.so", Source::Lab),
+    ("include/ringlab/lab.h", Source::File("fakes/dropin/include/ringlab/lab.h")),
+    ("include/ringlab/net.h", Source::File("fakes/dropin/include/ringlab/net.h")),
+    ("include/ringlab/gtest.h", Source::File("fakes/dropin/include/ringlab/gtest.h")),
+    ("cmake/ringlab-config.cmake", Source::File("bindings/libs/package/ringlab-config.cmake")),
+    ("cmake/ringlab-config-version.cmake", Source::Versioned("bindings/libs/package/ringlab-config-version.cmake")),
+    ("pkgconfig/ringlab-lab.pc", Source::Versioned("bindings/libs/package/ringlab-lab.pc")),
     ("machine/bin/lsmod", Source::File("fakes/dropin/lsmod")),
     ("collectives/libnccl.so.2", Source::Symlink("../lib/libnccl.so.2")),
     ("collectives/libnccl.so", Source::Symlink("libnccl.so.2")),
@@ -92,6 +105,11 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
             watch(workspace.join(path));
             copy(&workspace.join(path));
         }
+        Source::Versioned(path) => {
+            watch(workspace.join(path));
+            let text = std::fs::read_to_string(workspace.join(path)).unwrap_or_else(|error| panic!("{path}: {error}"));
+            std::fs::write(&staged, text.replace("@VERSION@", &variable("CARGO_PKG_VERSION"))).unwrap();
+        }
         Source::Package(package) => {
             let library = built.join(format!("lib{}.so", package.replace('-', "_")));
             // `cargo check` links no library, and still reads the table.
@@ -103,12 +121,11 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
         Source::Forwarder { source, to } => {
             run(compiler(&workspace.join(source), &staged).args(FORWARDING).arg(out.join(to)));
         }
-        Source::Vendor(list) => {
-            let (header, script) = (out.join(format!("{list}.h")), out.join(format!("{list}.map")));
-            write_exports(&workspace.join(format!("fakes/dropin/exports/{list}.txt")), &header, &script);
-            let mut cc = compiler(&workspace.join("fakes/dropin/forwarder.c"), &staged);
-            cc.arg("-include").arg(header).args(["-Xlinker", "--version-script", "-Xlinker"]).arg(script);
-            run(cc.args(FORWARDING).arg(out.join(FAKES)));
+        Source::Vendor(list) => run(&mut forwarder(list, workspace, out, &staged)),
+        Source::Lab => {
+            let mut cc = forwarder("ringlab-lab", workspace, out, &staged);
+            cc.arg(workspace.join("fakes/dropin/shim.c")).arg("-O1").arg("-L").arg(nameless_libraries(workspace, out));
+            run(cc.args(LAB_LOADS.map(|library| format!("-l{library}"))).args(["-ldl", "-lc"]));
         }
         Source::Plain(source) => {
             run(compiler(&workspace.join(source), &staged).args(["-O1", "-Wl,--no-undefined", "-ldl"]))
@@ -122,11 +139,37 @@ fn stage(name: &str, source: &Source, workspace: &Path, built: &Path, out: &Path
 const FORWARDING: [&str; 3] =
     ["-nostdlib", "-fno-stack-protector", "-Wl,-z,now,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN"];
 
+/// The command that makes a library of the functions in a list of `fakes/dropin/exports`.
+fn forwarder(list: &str, workspace: &Path, out: &Path, library: &Path) -> Command {
+    let (header, script) = (out.join(format!("{list}.h")), out.join(format!("{list}.map")));
+    write_exports(&workspace.join(format!("fakes/dropin/exports/{list}.txt")), &header, &script);
+    let mut cc = compiler(&workspace.join("fakes/dropin/forwarder.c"), library);
+    cc.arg("-include").arg(header).args(["-Xlinker", "--version-script", "-Xlinker"]).arg(script);
+    cc.args(FORWARDING).arg(out.join(FAKES));
+    cc
+}
+
+/// A folder with an empty library for each of [`LAB_LOADS`]. They have no soname, so a library that is linked against
+/// them loads `libamd_smi.so` and not `libamd_smi.so.26`. The loader then knows each fake by both names, and gives it to
+/// any code that opens either, wherever that code would have searched.
+fn nameless_libraries(workspace: &Path, out: &Path) -> PathBuf {
+    let (folder, empty) = (out.join("nameless"), out.join("empty.so"));
+    std::fs::create_dir_all(&folder).unwrap();
+    run(linker().arg("-nostdlib").arg(workspace.join("bindings/libs/empty.c")).arg("-o").arg(&empty));
+    LAB_LOADS.iter().for_each(|name| _ = std::fs::copy(&empty, folder.join(format!("lib{name}.so"))).unwrap());
+    folder
+}
+
+fn linker() -> Command {
+    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+    cc.args(["-shared", "-fPIC", "-Wl,-z,noexecstack"]);
+    cc
+}
+
 /// The command that makes a shared library of one C file.
 fn compiler(source: &Path, library: &Path) -> Command {
     watch(source);
-    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
-    cc.args(["-shared", "-fPIC", "-Wl,-z,noexecstack"]);
+    let mut cc = linker();
     cc.arg(format!("-Wl,-soname,{}", library.file_name().unwrap().display())).arg(source).arg("-o").arg(library);
     cc
 }

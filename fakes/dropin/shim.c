@@ -1,6 +1,8 @@
 /* libringlab-shim.so, which `ringlab run --machine` preloads. It changes the answers of the C library that no mount
  * can change. Where the run has no mount namespace, it also redirects the machine's file paths into
- * RINGLAB_MACHINE_ROOT. */
+ * RINGLAB_MACHINE_ROOT.
+ *
+ * This file is also part of libringlab-lab.so, where it changes nothing until a lab sets those variables. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -44,7 +46,8 @@ int uname(struct utsname *answer) {
 /* libibverbs asks the kernel for its devices, and reads sysfs only if it gets no such socket. */
 int socket(int domain, int type, int protocol) {
   static function known;
-  if (domain == AF_NETLINK && protocol == NETLINK_RDMA) return errno = EPROTONOSUPPORT, -1;
+  if (domain == AF_NETLINK && protocol == NETLINK_RDMA && getenv("RINGLAB_MACHINE_RELEASE"))
+    return errno = EPROTONOSUPPORT, -1;
   return next(&known, "socket")(domain, type, protocol, 0, 0);
 }
 

@@ -6,12 +6,17 @@
 //!
 //! The processes of a run share a [`Folder`], which the launcher owns. The machine, the fault plan, the counts of
 //! calls, the ledgers and device memory all lie there, so they outlive a crash.
+//!
+//! A test can instead open a lab inside its own process, through the headers in `include/ringlab`.
 
+mod current;
 mod entry;
+mod fakes;
 mod findings;
 mod folder;
 mod fork;
 mod journal;
+mod lab;
 mod memory;
 mod names;
 mod session;

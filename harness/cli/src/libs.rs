@@ -15,6 +15,12 @@ pub(crate) struct Args {
     /// Print a folder without the fake ROCm instead, for use beside a real one
     #[arg(long, conflicts_with = "include")]
     collectives: bool,
+    /// Print the folder of the CMake package instead, for ringlab_DIR
+    #[arg(long, conflicts_with_all = ["include", "collectives", "nccl"])]
+    cmake: bool,
+    /// Print the folder of ringlab-lab.pc instead, for PKG_CONFIG_PATH
+    #[arg(long, conflicts_with_all = ["include", "collectives", "cmake", "nccl"])]
+    pkg_config: bool,
     /// The release of NCCL that the libraries and headers are. 2.28 comes without the fake ROCm
     #[arg(long, value_name = "RELEASE", default_value = "2.32")]
     nccl: Release,
@@ -40,14 +46,25 @@ pub(crate) struct Folders {
 }
 
 pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
-    let Folders { lib, collectives, include, .. } = unpack(args.nccl)?;
+    let Folders { root, lib, collectives, include, .. } = unpack(args.nccl)?;
+    let (cmake, pkg_config) = (root.join("cmake"), root.join("pkgconfig"));
     let line = if json {
-        let [lib, collectives, include] = [&lib, &collectives, &include].map(|folder| folder.to_string_lossy());
-        serde_json::json!({ "lib": lib, "collectives": collectives, "include": include }).to_string().into()
-    } else if args.collectives {
-        collectives.into_os_string()
+        let all = [
+            ("lib", lib),
+            ("collectives", collectives),
+            ("include", include),
+            ("cmake", cmake),
+            ("pkg_config", pkg_config),
+        ];
+        serde_json::Value::from_iter(all.map(|(key, folder)| (key, folder.display().to_string()))).to_string().into()
     } else {
-        if args.include { include } else { lib }.into_os_string()
+        let choices = [
+            (args.collectives, collectives),
+            (args.include, include),
+            (args.cmake, cmake),
+            (args.pkg_config, pkg_config),
+        ];
+        choices.into_iter().find_map(|(is_chosen, folder)| is_chosen.then_some(folder)).unwrap_or(lib).into_os_string()
     };
     std::io::stdout().write_all(&[line.as_encoded_bytes(), b"\n"].concat())?;
     Ok(ExitCode::SUCCESS)

@@ -6,6 +6,7 @@ mod exports;
 mod faults;
 mod files;
 mod hip;
+mod lab;
 mod smi;
 
 use std::ffi::OsStr;
