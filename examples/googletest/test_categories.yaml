@@ -1,0 +1,4 @@
+test_categories:
+  quick:
+    test_patterns: ["*"]
+    labels: [quick]
