@@ -34,7 +34,7 @@ Examples:
 pub(crate) struct Args {
     /// A YAML file, or collectives, abort, split, mismatch or random [default: collectives]
     scenario: Option<PathBuf>,
-    /// What each node is made of: a preset or a YAML file [default: mi300x-8]
+    /// What each node is made of: a preset, a YAML file or topology XML [default: mi300x-8]
     #[arg(long, value_name = "M")]
     machine: Option<PathBuf>,
     /// How many nodes [default: 2]

@@ -20,7 +20,7 @@ Examples:
   ROCR_VISIBLE_DEVICES=4,5 ringlab topo --sysroot copied-tree --json",
     Machine::preset_names().collect::<Vec<_>>().join(", ")))]
 pub(crate) struct Args {
-    /// Look at a fake machine, a preset or a YAML file, in place of this one
+    /// Look at a fake machine, a preset, a YAML file or topology XML, in place of this one
     #[arg(long, value_name = "M", conflicts_with = "sysroot")]
     machine: Option<OsString>,
     /// Read sys, proc, boot, usr, lib and dev under DIR, and load no vendor library

@@ -16,7 +16,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::check::{CheckError, at_most};
-use super::{GPUS_MAX, Gpu, LinkRule, Machine, NICS_MAX, Nic, VERSION};
+use super::{GPUS_MAX, Gpu, LinkRule, Machine, NICS_MAX, Nic, VERSION, xml};
 
 macro_rules! presets {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../presets/", $name, ".yaml")))),+] };
@@ -27,6 +27,8 @@ const PRESETS: &[(&str, &str)] = presets!(
     "mi300x-8",
     "mi300x-8-cpx",
     "mi300x-8-vm",
+    "mi325x-8",
+    "mi355x-8",
     "mi300a-4",
     "mi250x-8",
     "mi210-8",
@@ -42,14 +44,18 @@ impl Machine {
         PRESETS.iter().map(|&(name, _)| name)
     }
 
-    /// A preset by its name, in any letter case, or else a machine file by its path.
+    /// A preset by its name, in any letter case, or else a file by its path: a machine file, or the topology XML of
+    /// RCCL or NCCL.
     pub fn load(name_or_path: impl AsRef<OsStr>) -> Result<Self, Invalid> {
         let path = Path::new(&name_or_path);
         let text = path.to_string_lossy();
         match preset_index(&text) {
             Ok(index) => Ok(preset(index)),
             Err(unknown) if !path.exists() && !text.contains(['/', '.']) => Err(unknown),
-            Err(_) => Self::from_yaml(&read_text(path)?, &text),
+            Err(_) => match read_text(path)? {
+                file if file.trim_start().starts_with('<') => xml::read(&file, &text),
+                file => Self::from_yaml(&file, &text),
+            },
         }
     }
 

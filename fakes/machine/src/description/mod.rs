@@ -12,6 +12,7 @@ mod load;
 pub mod network;
 mod notation;
 mod software;
+mod xml;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

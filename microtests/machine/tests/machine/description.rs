@@ -35,6 +35,8 @@ fn the_presets_have_their_gpus_and_only_the_fabric_is_invented() {
         ("mi300x-8", 8, false),
         ("mi300x-8-cpx", 64, false),
         ("mi300x-8-vm", 8, false),
+        ("mi325x-8", 8, false),
+        ("mi355x-8", 8, false),
         ("mi300a-4", 4, false),
         ("mi250x-8", 8, false),
         ("mi210-8", 8, false),

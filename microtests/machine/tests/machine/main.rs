@@ -3,3 +3,4 @@
 mod description;
 mod heap_pages;
 mod lab;
+mod xml;
