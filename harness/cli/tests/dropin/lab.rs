@@ -144,3 +144,34 @@ fn the_fixture_fails_only_the_test_at_fault(#[case] test: &str, #[case] message:
         assert!(ran.out.contains(part), "{part} is not in {}", ran.out);
     }
 }
+
+fn ringlab_test(program: &Path, options: &str) -> Ran {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut command = ringlab();
+    command.args(["test", "--logs", "logs", "--binary"]).arg(program).args(options.split(' '));
+    Ran::of(command.current_dir(&scratch))
+}
+
+#[test]
+fn ringlab_test_gives_a_pins_ticket_and_names_disabled_tests() {
+    let out = ringlab_test(&require!(FIXTURE.clone()), "--filter *TailIs*").succeeded();
+    let line = |start: &str| out.lines().find(|line| line.starts_with(start)).unwrap_or_else(|| panic!("{out}"));
+    assert!(line("KNOWN BUG").ends_with(" Good.KnownBug_TailIsDropped: LAB-12: gives 2, should give 3"), "{out}");
+    assert!(line("DISABLED").ends_with(" Good.DISABLED_TailIsKept"), "{out}");
+}
+
+#[test]
+fn ringlab_test_on_a_machine_fails_only_the_test_that_leaked() {
+    let program = require!(FIXTURE.clone());
+    let ran = ringlab_test(&program, "--machine radeon --json --filter Plain.*:WithMember.*");
+    let report = ran.json();
+    assert_eq!((ran.code, &report["passed"], &report["failed"]), (Some(1), &2.into(), &1.into()), "{ran:?}");
+    let [test, reason, replay] = ["test", "reason", "replay"].map(|key| report["failures"][0][key].as_str().unwrap());
+    assert_eq!(test, "Plain.Leaks");
+    assert!(reason.starts_with("leak: ") && reason.contains("hipMalloc#1"), "{reason}");
+    let again = Ran::of(Command::new("sh").args(["-c", replay]).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")));
+    assert_eq!((again.code, again.report()), (Some(1), vec![reason]));
+
+    let refused = ringlab_test(&program, "--machine radeo");
+    assert!(refused.code == Some(2) && refused.err.contains("`radeon`"), "{refused:?}");
+}

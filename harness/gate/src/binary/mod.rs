@@ -1,5 +1,6 @@
 //! Test binaries: listing their tests, and turning their output into results.
 
+mod fake_machine;
 mod gtest;
 mod libtest;
 
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+pub(crate) use self::fake_machine::Machine;
 use crate::console;
 use crate::process::{self, Ending, RunOptions};
 use crate::stop::{Result, Stop};
@@ -38,6 +40,7 @@ pub(crate) struct Binary {
 pub(crate) struct Setup {
     pub(crate) environment: Vec<(String, Option<String>)>,
     pub(crate) arguments: Vec<String>,
+    pub(crate) machine: Option<Machine>,
 }
 
 impl Setup {
@@ -195,12 +198,13 @@ impl Binary {
         if words.len() == 1 {
             words.clear();
         }
+        words.extend(setup.machine.iter().flat_map(Machine::words).cloned());
         words.push(self.path.display().to_string());
         ringlab_input::shell_join(words.iter().chain(&setup.arguments).chain(&flags))
     }
 
     fn command(&self, setup: &Setup, flags: &[impl AsRef<std::ffi::OsStr>]) -> Command {
-        let mut command = Command::new(&self.path);
+        let mut command = setup.machine.as_ref().map_or_else(|| Command::new(&self.path), |on| on.command(&self.path));
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

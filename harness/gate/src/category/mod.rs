@@ -208,6 +208,7 @@ impl Reader {
         let setup = Setup {
             environment: self.environment(&entry.env_variables),
             arguments: data.chain(list::arguments(entry.extra_args.as_ref())?).collect(),
+            machine: None,
         };
         let (timeout, expressions) = (self.timeout(&name.value)?, HashMap::new());
         Ok(Category { name: name.value, labels, setup, timeout, include, exclude, hardware_exclude, expressions })

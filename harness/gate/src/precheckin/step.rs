@@ -49,8 +49,11 @@ impl Context {
         let entry = &check.settings;
         let timeout = entry.timeout.filter(|&seconds| seconds > 0).map(|seconds| Duration::from_secs(seconds.into()));
         let filter = entry.test_filter.as_deref();
-        let mut setup =
-            Setup { environment: self.environment(entry, extra), arguments: self.words(&entry.command_args)? };
+        let mut setup = Setup {
+            environment: self.environment(entry, extra),
+            arguments: self.words(&entry.command_args)?,
+            machine: None,
+        };
         let mut words = self.launcher(entry)?;
 
         if entry.is_pytest == Some(true) {

@@ -3,10 +3,11 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::plan::Job;
 use crate::binary::Name;
 use crate::console;
 
-/// Past this many, tests in no category are only counted on the terminal. JSON holds them all.
+/// Past this many, disabled tests and those in no category are only counted on the terminal. JSON holds them all.
 const NAMES_SHOWN_MAX: usize = 100;
 
 /// The listed tests by kind. `listed` is the total, and each test is counted under the first other field that applies.
@@ -17,6 +18,8 @@ pub(crate) struct Breakdown {
     /// GoogleTest's `DISABLED_` tests. The summary has its own key for those among the selection.
     #[serde(rename = "listed_disabled")]
     pub(crate) disabled: usize,
+    /// The `DISABLED_` tests among the selection.
+    disabled_tests: Vec<Name>,
     /// For each category, how many tests it leaves out on this hardware.
     pub(crate) left_out: IndexMap<String, usize>,
     /// The number of tests that are in some category but were not selected.
@@ -37,6 +40,12 @@ impl Breakdown {
         *self.left_out.entry(category.to_owned()).or_default() += 1;
     }
 
+    pub(crate) fn name_disabled(&mut self, jobs: &[Job]) {
+        let all = jobs.iter().flat_map(|job| job.disabled.iter().map(move |test| ((&job.binary.path, test), job)));
+        let once: IndexMap<_, _> = all.collect();
+        self.disabled_tests = once.into_iter().map(|((_, test), job)| job.binary.named(test)).collect();
+    }
+
     /// A line for each thing that does not run and that the user may have expected to.
     pub(crate) fn omissions(&self) -> String {
         let left_out = self.left_out.iter().map(|(category, &count)| {
@@ -49,7 +58,8 @@ impl Breakdown {
             self.uncategorised.iter().take(NAMES_SHOWN_MAX).map(|test| format!("NOT RUN    {test}: in no category\n"));
         let more = self.uncategorised.len().saturating_sub(NAMES_SHOWN_MAX);
         let more = (more > 0).then(|| format!("NOT RUN    {more} more in no category, which --json lists\n"));
-        left_out.chain(idle).chain(uncategorised).chain(more).collect()
+        let disabled = self.disabled_tests.iter().take(NAMES_SHOWN_MAX).map(|test| format!("DISABLED   {test}\n"));
+        disabled.chain(left_out).chain(idle).chain(uncategorised).chain(more).collect()
     }
 
     /// One line that adds up to all that was listed, unless every test was selected.

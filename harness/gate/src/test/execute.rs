@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringlab_input::Span;
 
 use super::plan::Job;
-use crate::binary::{Batch, BatchResult, Case, Verdict, WHOLE_BINARY};
+use crate::binary::{Batch, BatchResult, Case, Machine, Verdict, WHOLE_BINARY};
 use crate::process::{self, Ending, Meter, RunOptions};
 use crate::stop::Result;
 
@@ -45,7 +45,7 @@ impl<'a> Execution<'a> {
         let mut unclaimed_crash = None;
         let mut one_at_a_time = false;
         while !pending.is_empty() {
-            let tests = fitting(&pending);
+            let tests = if job.setup.machine.is_some() { &pending[..1] } else { fitting(&pending) };
             let (listing, setup, shuffle_seed) = (&job.listing, &job.setup, self.shuffle_seed);
             let batch = Batch { tests, listing, setup, shuffle_seed, one_at_a_time, run_options };
             let BatchResult { ending, cases: mut found, running, output, is_complete } =
@@ -83,9 +83,10 @@ impl<'a> Execution<'a> {
                     found
                         .push(failure(WHOLE_BINARY, format!("{ending} outside the tests, before it wrote its report")));
                 }
-                (_, []) if !ending.success() && !found.iter().any(Case::failed) => {
-                    found.push(failure(WHOLE_BINARY, format!("{ending}, though no test failed")));
-                }
+                (_, []) if !ending.success() && !found.iter().any(Case::failed) => match job.setup.machine {
+                    Some(_) => Machine::blame(&mut found[0], ending, &output),
+                    None => found.push(failure(WHOLE_BINARY, format!("{ending}, though no test failed"))),
+                },
                 (_, []) => {}
             }
 

@@ -46,6 +46,9 @@ pub struct Options {
     /// Run this GoogleTest or Rust test binary, with no need of cargo; may be repeated
     #[arg(long = "binary", value_name = "BIN")]
     binaries: Vec<PathBuf>,
+    /// Run each test in a process of its own on this fake machine, and fail it on a leak or a misuse
+    #[arg(long, value_name = "M")]
+    machine: Option<String>,
     /// Print the selected tests, one a line, and run nothing
     #[arg(long)]
     list: bool,
@@ -91,6 +94,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     let workspace = options.binaries.is_empty().then(Workspace::find).transpose()?;
     let report = workspace.as_ref().map(Report::open).transpose()?;
     let mut plan = Plan::new(&options.selection);
+    plan.machine = options.machine.as_deref().map(crate::binary::Machine::new).transpose()?;
     plan.is_listing = options.list;
     let partial = match &workspace {
         Some(workspace) => options.plan_workspace(&mut plan, workspace)?,

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use ringlab_input::{Invalid, quoted};
 
 use super::breakdown::Breakdown;
-use crate::binary::{Binary, Listed, Setup};
+use crate::binary::{Binary, Listed, Machine, Setup};
 use crate::category::{self, Category, Hardware};
 use crate::stop::{Result, Stop};
 use crate::{console, filter};
@@ -83,6 +83,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) problems: Vec<String>,
     /// Whether the tests are only to be listed, so that leaving some out hides no failure.
     pub(crate) is_listing: bool,
+    /// The fake machine on which tests are listed and run.
+    pub(crate) machine: Option<Machine>,
     partial: HashSet<PathBuf>,
     labels: BTreeSet<String>,
     names: BTreeSet<String>,
@@ -91,7 +93,7 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub(crate) fn new(selection: &'a Selection) -> Self {
         let (jobs, breakdown, problems, partial, labels, names) = Default::default();
-        Self { selection, jobs, breakdown, problems, is_listing: false, partial, labels, names }
+        Self { selection, jobs, breakdown, problems, is_listing: false, machine: None, partial, labels, names }
     }
 
     /// Adds binaries of the workspace, each under the file of its name in `folder`.
@@ -104,7 +106,7 @@ impl<'a> Plan<'a> {
                 continue;
             }
             for binary in &same_name {
-                let listing = binary.list(&Setup::default())?;
+                let listing = binary.list(&self.on_machine(&Setup::default()))?;
                 if !listing.is_empty() {
                     let tests = console::counted(listing.len(), "test");
                     self.problems.push(format!("{name} has {tests} in no category: there is no {}", path.display()));
@@ -156,7 +158,7 @@ impl<'a> Plan<'a> {
         let mut listings: IndexMap<&Setup, Vec<Listed>> = IndexMap::new();
         for setup in categories.iter().map(|category| &category.setup).chain(categories.is_empty().then_some(&plain)) {
             if !listings.contains_key(setup) {
-                listings.insert(setup, binary.list(setup)?);
+                listings.insert(setup, binary.list(&self.on_machine(setup))?);
             }
         }
         // Tiers overlap. A test runs again only under another environment or other arguments.
@@ -172,7 +174,7 @@ impl<'a> Plan<'a> {
             self.jobs.push(Job {
                 binary: binary.clone(),
                 category: category.name.clone(),
-                setup: category.setup.clone(),
+                setup: self.on_machine(&category.setup),
                 timeout: category.timeout,
                 tests: names(tests),
                 disabled: names(disabled),
@@ -180,6 +182,10 @@ impl<'a> Plan<'a> {
             });
         }
         Ok(listings.into_values().flatten().map(|test| (test.name, test.is_disabled)).collect())
+    }
+
+    fn on_machine(&self, setup: &Setup) -> Setup {
+        Setup { machine: self.machine.clone(), ..setup.clone() }
     }
 
     fn passes_filter(&self, binary: &Binary, test: &str) -> bool {
@@ -248,6 +254,7 @@ impl<'a> Plan<'a> {
             self.problems.push("no test was selected".to_owned());
         }
         self.jobs.retain(|job| job.tests.len() + job.disabled.len() > 0);
+        self.breakdown.name_disabled(&self.jobs);
         self.breakdown.hardware = self.selection.hardware.to_string();
         Planned { jobs: self.jobs, breakdown: self.breakdown, problems: self.problems }
     }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use indexmap::IndexMap;
+use ringlab_testkit::Note;
 
 use super::{NO_REASON, failed, passed};
 use crate::binary::{Case, Verdict};
@@ -75,7 +76,7 @@ impl<'a> Console<'a> {
         self.output.push(before);
         let output = self.output.take();
         let verdict = match mark {
-            PASSED => passed(&test),
+            PASSED => pin(&output).unwrap_or_else(|| passed(&test)),
             FAILED => failed(&test),
             _ => Verdict::Skipped(
                 reason_to_skip(&output).or_else(|| reason_to_skip(&self.preamble)).unwrap_or(NO_REASON.into()),
@@ -115,6 +116,13 @@ impl ConsoleResults {
             (None, _) => {}
         }
     }
+}
+
+/// The ticket and both results, as `RINGLAB_KNOWN_BUG` prints them.
+fn pin(output: &str) -> Option<Verdict> {
+    let pins: Vec<_> =
+        Note::find(output).filter_map(|note| if let Note::KnownBug(pin) = note { Some(pin) } else { None }).collect();
+    (!pins.is_empty()).then(|| Verdict::KnownBug(pins.join("; ")))
 }
 
 /// The text after `FILE:LINE: Skipped`, up to the first blank line or mark.
