@@ -46,10 +46,12 @@ enum Value {
 
 type Argument = (&'static str, Value);
 
+type Arguments = [Option<Argument>; ARGUMENTS_MAX];
+
 thread_local! {
     /// The call that this thread has shown the arguments of, and has not entered yet. It owns no memory, so that it can
     /// still be used while the thread ends.
-    static SHOWN: Cell<Option<(&'static str, [Option<Argument>; ARGUMENTS_MAX])>> = const { Cell::new(None) };
+    static SHOWN: Cell<Option<(&'static str, Arguments)>> = const { Cell::new(None) };
     static LATEST: Cell<Option<Use>> = const { Cell::new(None) };
 }
 
