@@ -1,9 +1,9 @@
 test_categories:
   quick:
     description: Category files and GoogleTest binaries.
-    test_patterns: ["categories.*", "google_test.*"]
+    test_patterns: ["categories.*", "google_test.*", "lcov.*"]
     labels: [quick, standard]
   workspaces:
     description: The gate on small workspaces, each of which has to be compiled.
-    test_patterns: ["rust_tests.*", "coverage.*", "mutants.*", "precheckin.*"]
+    test_patterns: ["rust_tests.*", "coverage.*", "mutants.*", "native_mutants.*", "precheckin.*"]
     labels: [standard]

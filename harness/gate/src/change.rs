@@ -26,6 +26,12 @@ fn revision(root: &Path, arguments: &[&str]) -> Option<String> {
     git(root, arguments).ok().map(|id| id.trim().to_owned())
 }
 
+/// The files under `root` that git tracks or would track, if it is in a repository. A submodule is one entry.
+pub(crate) fn unignored_files(root: &Path) -> Option<Vec<PathBuf>> {
+    let list = git(root, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"]).ok()?;
+    Some(list.split_terminator('\0').map(PathBuf::from).collect())
+}
+
 impl Change {
     /// The change since the work left `base`. With no base: since it left the main branch; on that branch, what is not
     /// committed; and with everything committed, the last commit.

@@ -68,3 +68,12 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 pub(crate) fn indented(text: &str) -> String {
     text.trim_matches('\n').lines().map(|line| format!("    {line}\n")).collect()
 }
+
+/// Ascending numbers of lines, written as `3, 7-9`.
+pub(crate) fn ranges(lines: &[usize]) -> String {
+    let runs = lines.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(", ")
+}

@@ -1,13 +1,16 @@
 //! `ci/floors.yaml`: the least coverage and mutation score that each unit may have.
 
+use std::path::{Path, PathBuf};
+
 use indexmap::IndexMap;
-use ringlab_input::unknown;
 use ringlab_input::yaml::{self, Spanned};
+use ringlab_input::{quoted, unknown};
 use serde::Deserialize;
 
 use crate::keys::{self, Version1};
+use crate::project::Project;
 use crate::stop::Result;
-use crate::workspace::Workspace;
+use crate::workspace::{self, Unit, Workspace};
 
 pub(crate) const PATH: &str = "ci/floors.yaml";
 /// For a workspace, or a figure, that the file does not mention.
@@ -22,6 +25,9 @@ pub(crate) struct Floors {
     default: Entry,
     #[serde(default)]
     units: IndexMap<Spanned<String>, Entry>,
+    /// For a project of source files, the path that each of `units` stands for.
+    #[serde(skip)]
+    paths: Vec<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,19 +60,62 @@ pub(crate) enum Floor<'a> {
     NeedsHardware(&'a str),
 }
 
-impl Floors {
-    pub(crate) fn read(workspace: &Workspace) -> Result<Self> {
-        let floors: Self = keys::read_if_present(&workspace.root.join(PATH))?;
-        let units = workspace.units();
-        if let Some(stray) = floors.units.keys().find(|name| units.iter().all(|unit| unit.name != name.value)) {
-            let error = unknown("unit", &stray.value, units.iter().map(|unit| unit.name));
-            return Err(yaml::invalid_at(stray, error).in_file(PATH).into());
+impl Floor<'_> {
+    pub(crate) fn mutants(&self) -> Option<f64> {
+        match *self {
+            Self::Percent { mutants, .. } => Some(mutants),
+            Self::NeedsHardware(_) => None,
         }
+    }
+}
+
+impl Floors {
+    /// The floors of a workspace's crates. Entries for the paths of its C and C++ files are let be.
+    pub(crate) fn read(workspace: &Workspace) -> Result<Self> {
+        let is_path = |name: &str| name.contains(['/', '.']) && workspace.root.join(name).exists();
+        Self::checked(&workspace.root, &workspace.units(), is_path)
+    }
+
+    /// The floors of a project whose units are source files.
+    pub(crate) fn of_project(project: &Project) -> Result<Self> {
+        let units = project.workspace.as_ref().map(Workspace::units).unwrap_or_default();
+        let mut floors = Self::checked(&project.root, &units, |name| project.root.join(name).exists())?;
+        let path_of = |name: &str| {
+            let unit = units.iter().find(|unit| unit.name == name);
+            project.relative(unit.map_or(name.as_ref(), |unit| workspace::folder(unit.core)))
+        };
+        floors.paths = floors.units.keys().map(|name| path_of(&name.value)).collect();
         Ok(floors)
     }
 
+    fn checked(root: &Path, units: &[Unit], is_path: impl Fn(&str) -> bool) -> Result<Self> {
+        let floors: Self = keys::read_if_present(&root.join(PATH))?;
+        let is_known = |name: &str| units.iter().any(|unit| unit.name == name) || is_path(name);
+        let Some(stray) = floors.units.keys().find(|name| !is_known(&name.value)) else { return Ok(floors) };
+        let cause = match units {
+            [] => format!("there is no file or folder {}", quoted(&stray.value)),
+            _ => unknown("unit", &stray.value, units.iter().map(|unit| unit.name)).to_string(),
+        };
+        Err(yaml::invalid_at(stray, cause).in_file(PATH).into())
+    }
+
     pub(crate) fn of(&self, unit: &str) -> Floor<'_> {
-        let own = self.units.iter().find(|(name, _)| name.value == unit).map_or(&self.default, |(_, entry)| entry);
+        self.resolve(self.units.iter().find(|(name, _)| name.value == unit).map(|(_, entry)| entry))
+    }
+
+    /// The floor of a source file: that of its own entry, or else of the nearest folder that has one.
+    pub(crate) fn of_file(&self, file: &Path) -> Floor<'_> {
+        let entries = self.paths.iter().zip(self.units.values()).filter(|(path, _)| file.starts_with(path));
+        self.resolve(entries.max_by_key(|(path, _)| path.components().count()).map(|(_, entry)| entry))
+    }
+
+    /// The files and folders that have entries.
+    pub(crate) fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    fn resolve<'a>(&'a self, own: Option<&'a Entry>) -> Floor<'a> {
+        let own = own.unwrap_or(&self.default);
         let percent = |own: Option<Percent>, default| own.or(default).map_or(DEFAULT_PERCENT, |percent| percent.0);
         match &own.needs_hardware {
             Some(reason) => Floor::NeedsHardware(reason),

@@ -1,9 +1,10 @@
 //! The gate: runs categories of tests, measures coverage, tests mutants, and decides whether a change may land.
 //!
-//! It judges a workspace from outside, through cargo and the test binaries, and depends on no core crate. It never
-//! counts a test that did not run as a pass, and never edits the workspace's sources.
+//! It judges a project from outside, through its build and its test binaries, and depends on no core crate. It never
+//! counts a test that did not run as a pass, and never edits the project's sources.
 
 mod binary;
+mod c_source;
 mod cargo;
 mod category;
 mod change;
@@ -18,6 +19,7 @@ mod parallel;
 mod precheckin;
 mod private_build;
 mod process;
+mod project;
 mod report;
 mod stop;
 mod test;
@@ -45,12 +47,14 @@ pub enum Command {
         after_help = "Examples:\n  ringlab precheckin\n  ringlab precheckin --base main --test-name 'format:lints'"
     )]
     Precheckin(precheckin::Options),
-    /// Measure the lines and branches of each core unit that its own microtests reach
-    #[command(after_help = "Examples:\n  ringlab coverage\n  ringlab coverage net")]
+    /// Measure the lines and branches of each unit that its own tests reach, or judge an lcov file
+    #[command(after_help = "Examples:\n  ringlab coverage\n  ringlab coverage net\n  \
+        ringlab coverage --lcov coverage.info src")]
     Coverage(coverage::Options),
-    /// Break a core unit in small ways, and check that its microtests notice
+    /// Break Rust, C or C++ code in small ways, and check that its tests notice
     #[command(after_help = "Examples:\n  ringlab mutants roctx\n  ringlab mutants net --shard 0/4\n  \
-        ringlab mutants --base main --budget 2min")]
+        ringlab mutants --base main --budget 2min\n  \
+        ringlab mutants --source src/ring.cc --build 'make -C build' --binary build/tests")]
     Mutants(mutants::Options),
 }
 

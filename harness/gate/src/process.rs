@@ -181,7 +181,7 @@ impl Excerpt {
     }
 }
 
-fn check_interrupt() -> Result<()> {
+pub(crate) fn check_interrupt() -> Result<()> {
     if ringlab_process::is_interrupted() { Err(Stop::Interrupted) } else { Ok(()) }
 }
 

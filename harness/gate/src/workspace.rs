@@ -1,7 +1,8 @@
 //! The cargo workspace round the current folder, and its units.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File, TryLockError};
+use std::path::{Component, Path, PathBuf};
 
 use cargo_metadata::{DependencyKind, Metadata, Package};
 use ringlab_input::pick;
@@ -25,6 +26,11 @@ pub(crate) struct Unit<'a> {
 }
 
 impl<'a> Unit<'a> {
+    /// What messages call the unit's tests.
+    pub(crate) fn tests_name(&self) -> String {
+        format!("the microtests of {}", self.name)
+    }
+
     pub(crate) fn required_microtests(&self) -> Result<&'a Package> {
         self.microtests
             .ok_or_else(|| Stop::Failed(format!("{0} has no microtests: there is no microtests/{0}", self.name)))
@@ -145,13 +151,39 @@ pub(crate) fn files_under(root: &Path, path: &Path) -> std::io::Result<Vec<PathB
 /// Makes `folder` exist and hold nothing.
 pub(crate) fn emptied(folder: PathBuf) -> Result<PathBuf> {
     if folder.exists() {
-        std::fs::remove_dir_all(&folder).at(&folder)?;
+        fs::remove_dir_all(&folder).at(&folder)?;
     }
-    std::fs::create_dir_all(&folder).at(&folder)?;
+    fs::create_dir_all(&folder).at(&folder)?;
     Ok(folder)
 }
 
 /// Turns arbitrary text into a safe file name.
 pub(crate) fn file_name(words: &str) -> String {
     words.chars().take(100).map(|c| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' }).collect()
+}
+
+/// An absolute path without `.` and `..`, going by its text alone.
+pub(crate) fn normalised(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(normal.pop()),
+            other => normal.push(other),
+        }
+    }
+    normal
+}
+
+/// Locks the first numbered folder in `parent` that no other run is using.
+pub(crate) fn claim(parent: &Path) -> Result<(PathBuf, File)> {
+    let mut index = 0;
+    loop {
+        let folder = parent.join(index.to_string());
+        let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock"))).at(&folder)?;
+        match lock.try_lock() {
+            Ok(()) => return Ok((folder, lock)),
+            Err(TryLockError::WouldBlock) => index += 1,
+            Err(TryLockError::Error(error)) => return Err(error).at(&folder),
+        }
+    }
 }

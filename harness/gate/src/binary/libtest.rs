@@ -1,8 +1,6 @@
 //! Rust's own test harness, through its JSON events.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::Read;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -19,12 +17,9 @@ pub(super) const INTERFERING_VARIABLES: &[&str] =
     &["RUST_TEST_NOCAPTURE", "RUST_TEST_SHUFFLE", "RUST_TEST_SHUFFLE_SEED"];
 const EVENT_START: &str = r#"{ "type": ""#;
 
-/// Whether a file holds the harness, going by the name of a variable that it reads. Constants lie near a file's start.
+/// Whether a file holds the harness, going by the name of a variable that it reads.
 pub(super) fn is_in(path: &Path) -> bool {
-    const SEARCHED_BYTES: u64 = 64 << 20;
-    let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut start));
-    read.is_ok() && start.starts_with(b"\x7fELF") && memchr::memmem::find(&start, b"RUST_TEST_NOCAPTURE").is_some()
+    super::holds_any(path, &["RUST_TEST_NOCAPTURE"])
 }
 
 pub(super) fn list(binary: &Binary, setup: &Setup) -> Result<Vec<Listed>> {

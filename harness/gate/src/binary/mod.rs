@@ -2,7 +2,10 @@
 
 mod gtest;
 mod libtest;
+mod program;
 
+use std::fs::File;
+use std::io::Read;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,6 +24,8 @@ pub(crate) const WHOLE_BINARY: &str = "(the binary)";
 pub(crate) enum Framework {
     GoogleTest,
     Libtest,
+    /// No framework: the program is one test, which passes if it exits with status 0.
+    Program,
 }
 
 #[derive(Clone, Debug)]
@@ -135,10 +140,20 @@ impl Binary {
         Ok(Self { name, path, framework, folder: None, environment: Vec::new() })
     }
 
+    /// The binary, as one test if it does not contain its framework.
+    pub(crate) fn or_plain_program(self) -> Self {
+        let has_framework = match self.framework {
+            Framework::GoogleTest => gtest::is_in(&self.path),
+            Framework::Libtest => libtest::is_in(&self.path),
+            Framework::Program => false,
+        };
+        if has_framework { self } else { Self { framework: Framework::Program, ..self } }
+    }
+
     /// A test's name as patterns see it.
     pub(crate) fn dotted(&self, test: &str) -> String {
         match self.framework {
-            Framework::GoogleTest => test.to_owned(),
+            Framework::GoogleTest | Framework::Program => test.to_owned(),
             Framework::Libtest => test.replace("::", "."),
         }
     }
@@ -153,6 +168,7 @@ impl Binary {
         match self.framework {
             Framework::GoogleTest => gtest::list(self, setup),
             Framework::Libtest => libtest::list(self, setup),
+            Framework::Program => Ok(vec![Listed { name: self.name.clone(), is_disabled: false }]),
         }
     }
 
@@ -178,6 +194,7 @@ impl Binary {
         match self.framework {
             Framework::GoogleTest => gtest::run(self, batch, on_case),
             Framework::Libtest => libtest::run(self, batch, on_case),
+            Framework::Program => program::run(self, batch, on_case),
         }
     }
 
@@ -186,6 +203,7 @@ impl Binary {
         let flags = match self.framework {
             Framework::GoogleTest => vec![gtest::filter_flag(&[test.to_owned()], listing)],
             Framework::Libtest => vec!["--exact".to_owned(), test.to_owned()],
+            Framework::Program => Vec::new(),
         };
         let mut words = vec!["env".to_owned()];
         words.extend(self.folder.iter().flat_map(|folder| ["-C".to_owned(), folder.display().to_string()]));
@@ -213,4 +231,13 @@ impl Binary {
         command.args(flags);
         command
     }
+}
+
+/// Whether a file is a compiled program that holds one of `marks`. Names and constants lie near a file's start.
+fn holds_any(path: &Path, marks: &[&str]) -> bool {
+    const SEARCHED_BYTES: u64 = 64 << 20;
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut start));
+    let holds = |mark: &&str| memchr::memmem::find(&start, mark.as_bytes()).is_some();
+    read.is_ok() && start.starts_with(b"\x7fELF") && marks.iter().any(holds)
 }

@@ -1,36 +1,129 @@
-//! Counts from an lcov tracefile.
+//! Counts from an lcov tracefile, in the format of geninfo(1).
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use ringlab_input::{Invalid, decode_text, quoted};
+
+use crate::console;
+use crate::project::Project;
+use crate::stop::{AtPath, Result};
+
+/// A tracefile of a large C++ project is far above the limit on files that people write.
+const FILE_BYTES_MAX: u64 = 1 << 30;
+const HOW_TO_MAKE_ONE: &str = "write one with `lcov --capture`, `gcovr --lcov` or `llvm-cov export -format=lcov`";
 
 /// What ran in one source file. A line or branch counts if any instantiation of it ran.
 #[derive(Default)]
-pub(super) struct Trace {
+pub(crate) struct Trace {
     pub(super) lines: BTreeMap<usize, bool>,
     pub(super) branches: BTreeMap<String, bool>,
 }
 
-pub(super) fn parse(tracefile: &str) -> BTreeMap<PathBuf, Trace> {
-    let mut traces = BTreeMap::new();
-    for section in tracefile.split("end_of_record") {
-        let records = || section.lines().filter_map(|line| line.split_once(':'));
-        let Some((_, path)) = records().find(|&(kind, _)| kind == "SF") else { continue };
-        let trace: &mut Trace = traces.entry(path.into()).or_default();
-        for (kind, fields) in records() {
-            let Some((place, count)) = fields.rsplit_once(',') else { continue };
-            let ran = count != "0" && count != "-";
-            match (kind, place.parse()) {
-                ("DA", Ok(line)) => *trace.lines.entry(line).or_default() |= ran,
-                ("BRDA", _) => *trace.branches.entry(place.to_owned()).or_default() |= ran,
-                _ => {}
+impl Trace {
+    /// Whether some of `lines` hold code, and none of them ran.
+    pub(crate) fn misses(&self, lines: RangeInclusive<usize>) -> bool {
+        let mut counted = self.lines.range(lines).peekable();
+        counted.peek().is_some() && counted.all(|(_, ran)| !ran)
+    }
+
+    fn add(&mut self, other: Self) {
+        other.lines.into_iter().for_each(|(line, ran)| *self.lines.entry(line).or_default() |= ran);
+        other.branches.into_iter().for_each(|(place, ran)| *self.branches.entry(place).or_default() |= ran);
+    }
+
+    /// Reads `LINE,COUNT[,CHECKSUM]`.
+    fn add_line(&mut self, fields: &str) -> Option<()> {
+        let mut fields = fields.split(',');
+        let (line, ran) = (fields.next()?.trim().parse().ok()?, has_run(fields.next()?)?);
+        *self.lines.entry(line).or_default() |= ran;
+        Some(())
+    }
+
+    /// Reads `LINE,BLOCK,BRANCH,TAKEN`. The branch may be an expression with commas in it.
+    fn add_branch(&mut self, fields: &str) -> Option<()> {
+        let (place, taken) = fields.rsplit_once(',').filter(|(place, _)| place.matches(',').count() >= 2)?;
+        let ran = taken.trim() != "-" && has_run(taken)?;
+        *self.branches.entry(place.to_owned()).or_default() |= ran;
+        Some(())
+    }
+}
+
+/// Counters that threads raced on can come out negative, which proves no run.
+fn has_run(count: &str) -> Option<bool> {
+    count.trim().parse::<f64>().ok().filter(|count| count.is_finite()).map(|count| count > 0.0)
+}
+
+/// Reads a user's tracefile. The paths of the project's own files are given from its root.
+pub(crate) fn read(path: &Path, project: &Project) -> Result<BTreeMap<PathBuf, Trace>> {
+    let refuse = |cause: &str| Invalid::new(cause).in_file(path.display()).into();
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)).at(path)?;
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(refuse("is too large: the limit on a tracefile's size is 1 GiB"));
+    }
+    let not_text = |error: Invalid| match bytes.contains(&0) {
+        true => Invalid::new(format!("is not text, so it is not an lcov tracefile; {HOW_TO_MAKE_ONE}")),
+        false => error,
+    };
+    let parsed = decode_text(&bytes).map_err(not_text).and_then(|text| parse(&text));
+    let mut traces = BTreeMap::<_, Trace>::new();
+    for (source, trace) in parsed.map_err(|error| error.in_file(path.display()))? {
+        // A relative path starts at the project's root or, failing that, beside the tracefile.
+        let beside = Some(path.with_file_name("").join(&source)).filter(|beside| !source.exists() && beside.exists());
+        traces.entry(project.relative(&beside.unwrap_or(source))).or_default().add(trace);
+    }
+    traces.retain(|_, trace| !trace.lines.is_empty());
+    if traces.is_empty() {
+        return Err(refuse(&format!("counts no line of any file; {HOW_TO_MAKE_ONE}")));
+    }
+    Ok(traces)
+}
+
+/// Warns if `source` was saved after `tracefile`. It is no error, as a fresh checkout makes every file new.
+pub(crate) fn warn_if_older(tracefile: &Path, source: &Path) {
+    let time = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
+    if time(tracefile).zip(time(source)).is_some_and(|(traced, saved)| traced < saved) {
+        console::warn(format!("{} is older than {}, so its lines may be off", tracefile.display(), source.display()));
+    }
+}
+
+pub(super) fn parse(tracefile: &str) -> std::result::Result<BTreeMap<PathBuf, Trace>, Invalid> {
+    let mut traces = BTreeMap::<_, Trace>::new();
+    let mut section: Option<(PathBuf, Trace)> = None;
+    let lines = (1..).zip(tracefile.lines().map(str::trim));
+    for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+        let refuse = |fault: &str| Invalid::new(format!("{} {fault}", quoted(line))).at_line(number);
+        match (line.split_once(':').unwrap_or((line, "")), &mut section) {
+            (("end_of_record", _), _) => {
+                section.take().into_iter().for_each(|(path, trace)| traces.entry(path).or_default().add(trace));
             }
+            (("SF", ""), _) => return Err(refuse("names no file")),
+            (("SF", path), None) => section = Some((path.trim().into(), Trace::default())),
+            (("SF", _), Some(_)) => return Err(refuse("comes before the last file's `end_of_record`")),
+            (("DA" | "BRDA", _), None) => return Err(refuse("belongs to no file: no `SF:` line comes before it")),
+            (("DA", fields), Some((_, trace))) => {
+                trace.add_line(fields).ok_or_else(|| refuse("is not `DA:LINE,COUNT`"))?;
+            }
+            (("BRDA", fields), Some((_, trace))) => {
+                trace.add_branch(fields).ok_or_else(|| refuse("is not `BRDA:LINE,BLOCK,BRANCH,TAKEN`"))?;
+            }
+            // Functions, totals and the like are not needed.
+            ((kind, _), _) if line.contains(':') && kind.bytes().all(|byte| byte.is_ascii_uppercase()) => {}
+            _ => return Err(refuse(&format!("is not a line of an lcov tracefile; {HOW_TO_MAKE_ONE}"))),
         }
     }
-    traces
+    match section {
+        Some((path, _)) => Err(Invalid::new(format!("is cut short: {} has no `end_of_record`", path.display()))),
+        None => Ok(traces),
+    }
 }
 
 /// The section for a file that was never compiled: all its lines unrun, but for comments, attributes and imports.
-pub(super) fn unrun_section(path: &std::path::Path, source: &str) -> String {
+pub(super) fn unrun_section(path: &Path, source: &str) -> String {
     let holds_code = |line: &str| {
         !line.trim().is_empty() && !["//", "#[", "use "].iter().any(|start| line.trim_start().starts_with(start))
     };

@@ -1,9 +1,10 @@
 //! `ringlab coverage`.
 
-mod lcov;
+mod given;
+pub(crate) mod lcov;
 mod llvm;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use ringlab_input::{read_text, write_atomically};
@@ -25,12 +26,15 @@ use llvm::Llvm;
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// The units to measure [default: all]
+    /// The units to measure; with --lcov, the files and folders to judge [default: all]
     #[arg(value_name = "UNIT")]
     units: Vec<String>,
     /// Measure only the units that the change since this revision can affect
     #[arg(long, value_name = "REV")]
     base: Option<String>,
+    /// Judge each source file of this lcov tracefile, which any compiler may have made, and run nothing
+    #[arg(long, value_name = "FILE", conflicts_with = "base")]
+    lcov: Option<PathBuf>,
 }
 
 #[derive(Default, Serialize)]
@@ -87,6 +91,9 @@ impl Counts {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Summary> {
+    if let Some(tracefile) = &options.lcov {
+        return given::run(options, tracefile);
+    }
     let workspace = Workspace::find()?;
     let floors = Floors::read(&workspace)?;
     let mut units = workspace.units_named(&options.units)?;
@@ -107,20 +114,20 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     for unit in bar.wrap_iter(units.into_iter()) {
         bar.set_message(unit.name.to_owned());
         let folder = workspace::emptied(workspace.output("coverage").join(unit.name))?;
-        let mut measured = match trace(&workspace, &report, &llvm, built.as_ref(), unit, &folder) {
+        let measured = match trace(&workspace, &report, &llvm, built.as_ref(), unit, &folder) {
             Ok(tracefile) => {
                 tracefiles += &tracefile;
-                Measured { html: Some(folder.join("html/index.html")), ..Measured::of(&workspace, unit, &tracefile) }
+                let traces = lcov::parse(&tracefile)?.into_iter();
+                let own = traces.filter(|(path, _)| path.starts_with(workspace::folder(unit.core)));
+                let own = own.map(|(path, trace)| (workspace.relative(&path).to_owned(), trace)).collect();
+                Measured { html: Some(folder.join("html/index.html")), ..Measured::of(unit.name, &own) }
             }
             Err(Stop::Failed(error)) => {
                 Measured { name: unit.name.to_owned(), error: Some(error), ..Measured::default() }
             }
             Err(other) => return Err(other),
         };
-        match floors.of(unit.name) {
-            Floor::Percent { lines, .. } => measured.floor = Some(lines),
-            Floor::NeedsHardware(reason) => measured.needs_hardware = Some(reason.to_owned()),
-        }
+        let measured = measured.held_to(floors.of(unit.name));
         report.record(unit.name, report::Part::Coverage, &measured)?;
         summary.units.push(measured);
     }
@@ -150,7 +157,7 @@ fn trace(
     }
     let (jobs, log) = (baseline::plan(&binaries, &workspace.root)?, folder.join("tests.log"));
     let runs = jobs.iter().map(|job| Run::of(job, Execution::logged_in(&log))).collect::<Result<Vec<_>>>()?;
-    baseline::judge(unit.name, &runs)?;
+    baseline::judge(&unit.tests_name(), &runs)?;
     report.record_tests(&runs, &[])?;
 
     let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain([library.with_extension("o")]).collect();
@@ -174,21 +181,21 @@ fn uncompiled(workspace: &Workspace, unit: Unit, rules: &str) -> Result<Vec<Path
 }
 
 impl Measured {
-    fn of(workspace: &Workspace, unit: Unit, tracefile: &str) -> Self {
-        let mut traces = lcov::parse(tracefile);
-        traces.retain(|path, _| path.starts_with(workspace::folder(unit.core)));
+    fn of(name: &str, traces: &BTreeMap<PathBuf, lcov::Trace>) -> Self {
         let files = traces.iter().map(|(path, trace)| MeasuredFile {
-            path: workspace.relative(path).to_owned(),
+            path: path.clone(),
             counts: Counts::of([trace].into_iter()),
-            uncovered_lines: ranges(
+            uncovered_lines: console::ranges(
                 &trace.lines.iter().filter(|&(_, ran)| !ran).map(|(&line, _)| line).collect::<Vec<_>>(),
             ),
         });
-        Self {
-            name: unit.name.to_owned(),
-            counts: Counts::of(traces.values()),
-            files: files.collect(),
-            ..Self::default()
+        Self { name: name.to_owned(), counts: Counts::of(traces.values()), files: files.collect(), ..Self::default() }
+    }
+
+    fn held_to(self, floor: Floor) -> Self {
+        match floor {
+            Floor::Percent { lines, .. } => Self { floor: Some(lines), ..self },
+            Floor::NeedsHardware(reason) => Self { needs_hardware: Some(reason.to_owned()), ..self },
         }
     }
 
@@ -216,14 +223,6 @@ impl Measured {
             verdict,
         ]
     }
-}
-
-fn ranges(lines: &[usize]) -> String {
-    let runs = lines.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(", ")
 }
 
 impl Findings for Summary {

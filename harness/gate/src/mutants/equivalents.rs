@@ -38,26 +38,28 @@ pub(super) struct Equivalent {
     pub(super) place: String,
 }
 
-/// The list's path, from the root.
-pub(super) fn path(unit: &str) -> PathBuf {
-    Path::new("microtests").join(unit).join(FILE_NAME)
+pub(super) struct Equivalents {
+    /// The list's path, from the root.
+    pub(super) path: PathBuf,
+    pub(super) entries: Vec<Equivalent>,
 }
 
-pub(super) fn read(root: &Path, unit: &str) -> Result<Vec<Equivalent>> {
-    let path = path(unit);
-    let file: File = keys::read_if_present(&root.join(&path))?;
-    let here = |entry: &Entry| entry.only_on.as_deref().is_none_or(|name| name.trim() == std::env::consts::ARCH);
-    let written = file.equivalent.into_iter().flatten().filter(here);
-    let entries = written.map(|Entry { file, mutant, line, occurrence, reason, .. }| {
-        let reason = reason.as_deref().unwrap_or_default().trim().to_owned();
-        if reason.is_empty() {
-            return Err(yaml::invalid_at(&mutant, "this entry needs a `reason`").in_file(path.display()).into());
-        }
-        let place = format!("{}: line {}", path.display(), mutant.line);
-        let [file, mutant, line] = [file, mutant.value, line].map(|text| text.trim().to_owned());
-        Ok(Equivalent { key: Key { file, mutant, line, occurrence: occurrence.unwrap_or(1) }, reason, place })
-    });
-    entries.collect()
+impl Equivalents {
+    pub(super) fn read(root: &Path, path: PathBuf) -> Result<Self> {
+        let file: File = keys::read_if_present(&root.join(&path))?;
+        let here = |entry: &Entry| entry.only_on.as_deref().is_none_or(|name| name.trim() == std::env::consts::ARCH);
+        let written = file.equivalent.into_iter().flatten().filter(here);
+        let entries = written.map(|Entry { file, mutant, line, occurrence, reason, .. }| {
+            let reason = reason.as_deref().unwrap_or_default().trim().to_owned();
+            if reason.is_empty() {
+                return Err(yaml::invalid_at(&mutant, "this entry needs a `reason`").in_file(path.display()).into());
+            }
+            let place = format!("{}: line {}", path.display(), mutant.line);
+            let [file, mutant, line] = [file, mutant.value, line].map(|text| text.trim().to_owned());
+            Ok(Equivalent { key: Key { file, mutant, line, occurrence: occurrence.unwrap_or(1) }, reason, place })
+        });
+        Ok(Self { entries: entries.collect::<Result<_>>()?, path })
+    }
 }
 
 /// The entry that would list `key`, with its reason left for the author.

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::mutant::Key;
 use super::trial::MutantResult;
+use super::{equivalents, patch};
+use crate::floors;
 use crate::stop::{AtPath, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -21,7 +23,7 @@ struct Line {
 
 pub(super) struct Journal {
     path: PathBuf,
-    /// A hash of everything that the unit's microtests are built from.
+    /// A hash of everything that the unit's tests are built from.
     fingerprint: u64,
     current: HashMap<Key, MutantResult>,
     /// The latest result of each mutant, whatever the sources were then.
@@ -29,6 +31,11 @@ pub(super) struct Journal {
 }
 
 impl Journal {
+    /// Whether an edit of this file leaves the results of mutants standing. A patch is part of its own mutant's key.
+    pub(super) fn ignores(path: &Path) -> bool {
+        path.ends_with(equivalents::FILE_NAME) || path == floors::PATH || patch::is_patch(path)
+    }
+
     /// Lines that do not parse, as after a full disk, are passed over: their mutants are tested again.
     pub(super) fn read(path: PathBuf, fingerprint: u64) -> Self {
         let text = fs::read(&path).unwrap_or_default();

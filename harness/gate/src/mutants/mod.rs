@@ -1,20 +1,19 @@
 //! `ringlab mutants`.
 //!
-//! cargo-mutants finds the mutants. They are built and tested here, because its own runner builds once for each. Here a
-//! unit is built once with all its mutants in it ([`schema`]), and each mutant is run only against the tests that reach
-//! it ([`trial`]).
+//! [`rust`] and [`native`] each find their language's mutants, and build and test them. Selection, the journal, the
+//! budget and the verdict are the same for both.
 
+mod budget;
+mod campaign;
 mod equivalents;
 mod journal;
 mod mutant;
-mod run;
-mod schema;
-mod sites;
-mod snapshot;
+mod native;
+mod patch;
+mod recorder;
+mod rust;
 mod summary;
-mod switch;
 mod trial;
-mod workspace_copy;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -23,15 +22,10 @@ use std::path::{Path, PathBuf};
 use ringlab_input::{Shard, Span};
 
 use crate::change::Change;
-use crate::floors::{Floor, Floors};
 use crate::stop::{Result, Stop};
-use crate::workspace::{Unit, Workspace};
-use crate::{cargo, console, report};
-use equivalents::Equivalent;
-use journal::Journal;
-use mutant::Mutant;
-use run::Run;
-use snapshot::Snapshot;
+use budget::Budget;
+use campaign::Campaign;
+use mutant::Kind;
 use summary::{Summary, UnitSummary};
 
 /// The options of `ringlab mutants`.
@@ -39,7 +33,7 @@ use summary::{Summary, UnitSummary};
 #[group(skip)]
 pub struct Options {
     /// The units to mutate [default: all that run without hardware]
-    #[arg(value_name = "UNIT")]
+    #[arg(value_name = "UNIT", conflicts_with = "sources")]
     units: Vec<String>,
     /// Test only part K of N, counting from 0
     #[arg(long, value_name = "K/N", default_value_t)]
@@ -50,7 +44,10 @@ pub struct Options {
     /// Mutate only this file; may be repeated
     #[arg(long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
-    /// Test only the bugs that are kept as patches in microtests/UNIT/bugs
+    /// Make only these kinds of mutant, joined by commas [default: all]
+    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',', ignore_case = true)]
+    kinds: Vec<Kind>,
+    /// Test only the bugs that are kept as patches in a bugs/ folder
     #[arg(long)]
     bugs: bool,
     /// Test only the mutants that survived last time, as after adding tests
@@ -71,93 +68,72 @@ pub struct Options {
     /// The time limit of a mutant's tests [default: five times the baseline, plus 1s of processor time or 15s in all]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
-    /// How many mutants are tested at once [default: one for each core]
+    /// How many mutants are tested at once [default: one for each core; with --source at most 4]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Print the selected mutants, one a line, and test nothing
     #[arg(long)]
     list: bool,
+    #[command(flatten)]
+    native: native::Options,
 }
 
-/// One unit's share of a run.
-struct Campaign<'a> {
-    unit: Unit<'a>,
-    mutants: Vec<Mutant>,
-    /// The positions in `mutants` of the selected mutants.
-    selected: Vec<usize>,
-    equivalents: Vec<Equivalent>,
-    journal: Journal,
-    folder: PathBuf,
+/// Builds and tests the mutants of one language, and keeps their report.
+trait Runner {
+    /// Tests the campaign's pending mutants, for as long as its part of the budget lasts.
+    fn test(&mut self, campaign: &mut Campaign, budget: &mut Budget) -> Result<()>;
+
+    /// Stores all that is known of a unit's mutants.
+    fn record(&self, unit: &str, known: &UnitSummary) -> Result<()>;
+
+    /// Writes the report, and gives its path.
+    fn render(&self) -> Result<PathBuf>;
 }
 
 pub(crate) fn run(options: &Options) -> Result<Summary> {
-    let workspace = Workspace::find()?;
-    let floors = Floors::read(&workspace)?;
-    let change = options.base.as_deref().map(|base| Change::since(&workspace.root, Some(base))).transpose()?;
-    let units = options.units(&workspace, &floors, change.as_ref())?;
-    if units.is_empty() && change.is_some() {
-        return Ok(Summary::default());
-    }
-    cargo::require_plugin("mutants")?;
-    let (report, snapshot) = (report::Report::open(&workspace)?, Snapshot::take(&workspace.root)?);
-    let mut campaigns =
-        units.into_iter().map(|unit| Campaign::new(&workspace, &snapshot, unit)).collect::<Result<Vec<_>>>()?;
-    options.select(&workspace, &mut campaigns, change.as_ref())?;
-
-    let mut summary = Summary::default();
-    if options.list {
-        summary.mutants =
-            Some(campaigns.iter().flat_map(Campaign::selection).map(|mutant| mutant.name.clone()).collect());
-        return Ok(summary);
-    }
-    if options.budget.is_some() {
-        let mut random = fastrand::Rng::with_seed(options.seed);
-        random.shuffle(&mut campaigns);
-        campaigns.iter_mut().for_each(|campaign| random.shuffle(&mut campaign.selected));
-    }
-    let busy = campaigns.iter().filter(|campaign| campaign.pending().next().is_some()).count();
-    let mut run = Run::new(options, &workspace, &snapshot, busy);
-    for mut campaign in campaigns {
-        summary.resumed += campaign.selection().filter(|mutant| campaign.journal.result(&mutant.key).is_some()).count();
-        let failure = match run.test(&mut campaign) {
-            Ok(()) => None,
-            Err(Stop::Failed(why)) => Some(why),
-            Err(other) => return Err(other),
-        };
-        let floor = match floors.of(campaign.unit.name) {
-            Floor::Percent { mutants, .. } => Some(mutants),
-            Floor::NeedsHardware(_) => None,
-        };
-        // The report holds all that is known of these sources, so shards and samples add up there.
-        let known = campaign.judge(campaign.mutants.iter(), floor, &failure);
-        report.record(campaign.unit.name, report::Part::Mutants, &known)?;
-        let complete = change.is_none() && campaign.selected.len() == campaign.mutants.len();
-        summary.add(campaign.judge(campaign.selection(), floor.filter(|_| complete), &failure));
-    }
-    summary.report = Some(report.render()?);
-    Ok(summary)
+    if options.native.is_used()? { native::run(options) } else { rust::run(options) }
 }
 
 impl Options {
-    fn units<'a>(&self, workspace: &'a Workspace, floors: &Floors, change: Option<&Change>) -> Result<Vec<Unit<'a>>> {
-        let mut units = workspace.units_named(&self.units)?;
-        units.retain(|unit| {
-            let own = |path: &String| {
-                ["core", "microtests"].iter().any(|top| Path::new(path).starts_with(Path::new(top).join(unit.name)))
+    /// Selects among the mutants of `campaigns`, whose paths start at `root`, and lists or tests them.
+    fn conduct(
+        &self,
+        root: &Path,
+        mut campaigns: Vec<Campaign>,
+        change: Option<&Change>,
+        mut runner: impl Runner,
+    ) -> Result<Summary> {
+        self.select(root, &mut campaigns, change)?;
+        let mut summary = Summary::default();
+        if self.list {
+            summary.mutants =
+                Some(campaigns.iter().flat_map(Campaign::selection).map(|mutant| mutant.name.clone()).collect());
+            return Ok(summary);
+        }
+        if self.budget.is_some() {
+            let mut random = fastrand::Rng::with_seed(self.seed);
+            random.shuffle(&mut campaigns);
+            campaigns.iter_mut().for_each(|campaign| random.shuffle(&mut campaign.selected));
+        }
+        let busy = campaigns.iter().filter(|campaign| !campaign.pending().is_empty()).count();
+        let mut budget = Budget::new(self.budget.map(|budget| budget.0), busy);
+        for mut campaign in campaigns {
+            summary.resumed += campaign.resumed();
+            let outcome = if campaign.pending().is_empty() { Ok(()) } else { runner.test(&mut campaign, &mut budget) };
+            let failure = match outcome {
+                Ok(()) => None,
+                Err(Stop::Failed(why)) => Some(why),
+                Err(other) => return Err(other),
             };
-            change.is_none_or(|change| change.paths.iter().any(own))
-        });
-        units.retain(|unit| match floors.of(unit.name) {
-            Floor::NeedsHardware(reason) if self.units.is_empty() => {
-                console::say(format!("{} is not mutated: {reason}", unit.name));
-                false
-            }
-            _ => true,
-        });
-        Ok(units)
+            // The report holds all that is known of these sources, so shards and samples add up there.
+            runner.record(&campaign.name, &campaign.judge_all(&failure))?;
+            summary.add(campaign.judge_selection(change.is_some(), &failure));
+        }
+        summary.report = Some(runner.render()?);
+        Ok(summary)
     }
 
-    fn select(&self, workspace: &Workspace, campaigns: &mut [Campaign], change: Option<&Change>) -> Result<()> {
+    fn select(&self, root: &Path, campaigns: &mut [Campaign], change: Option<&Change>) -> Result<()> {
         let files = self.files.iter().map(std::path::absolute).collect::<std::io::Result<Vec<_>>>()?;
         let mut changed_lines = HashMap::new();
         let mut position = 0..;
@@ -169,8 +145,10 @@ impl Options {
                 }
                 let changed =
                     changed_lines.get(file).is_none_or(|ranges| ranges.iter().any(|lines| mutant.overlaps(lines)));
+                let is_of_kind = self.kinds.is_empty() || mutant.kind().is_some_and(|kind| self.kinds.contains(&kind));
                 let wanted = (mutant.is_bug() || (changed && !self.bugs))
-                    && (files.is_empty() || files.contains(&workspace.root.join(file)))
+                    && is_of_kind
+                    && (files.is_empty() || files.contains(&root.join(file)))
                     && (!self.survivors || journal.last_survived(&mutant.key));
                 if wanted && position.next().is_some_and(|position| self.shard.holds(position)) {
                     selected.push(index);
@@ -185,48 +163,5 @@ impl Options {
             return Err(Stop::Failed("no mutant was selected".to_owned()));
         }
         Ok(())
-    }
-}
-
-impl<'a> Campaign<'a> {
-    fn new(workspace: &Workspace, snapshot: &Snapshot, unit: Unit<'a>) -> Result<Self> {
-        let mut mutants = mutant::bugs(workspace, unit)?;
-        mutants.extend(mutant::generated(workspace, unit, snapshot)?);
-        let folder = workspace.output("mutants").join(unit.name);
-        // The list of equivalent mutants and the bug patches do not affect the results of other mutants.
-        let ignored = |path: &Path| path.ends_with(equivalents::FILE_NAME) || mutant::is_patch(path);
-        let fingerprint = snapshot.fingerprint(&workspace.inputs(unit), ignored);
-        let journal = Journal::read(folder.join("journal.jsonl"), fingerprint);
-        let equivalents = equivalents::read(&workspace.root, unit.name)?;
-        Ok(Self { unit, mutants, selected: Vec::new(), equivalents, journal, folder })
-    }
-
-    fn selection(&self) -> impl Iterator<Item = &Mutant> {
-        self.selected.iter().map(|&index| &self.mutants[index])
-    }
-
-    /// The selected mutants that have no result in the journal.
-    fn pending(&self) -> impl Iterator<Item = usize> {
-        self.selected.iter().copied().filter(|&index| self.journal.result(&self.mutants[index].key).is_none())
-    }
-
-    fn judge<'m>(
-        &self,
-        mutants: impl Iterator<Item = &'m Mutant>,
-        floor: Option<f64>,
-        failure: &Option<String>,
-    ) -> UnitSummary {
-        let mut summary = UnitSummary::new(self.unit.name);
-        summary.problems.extend(failure.clone());
-        let stale = self.equivalents.iter().filter(|entry| self.mutants.iter().all(|mutant| mutant.key != entry.key));
-        summary.problems.extend(stale.map(|entry| format!("{}: this entry matches no mutant any more", entry.place)));
-        for mutant in mutants {
-            summary.count(
-                mutant,
-                self.journal.result(&mutant.key),
-                self.equivalents.iter().find(|entry| entry.key == mutant.key),
-            );
-        }
-        summary.conclude(floor, self.mutants.iter().filter(|mutant| !mutant.is_bug()).count())
     }
 }

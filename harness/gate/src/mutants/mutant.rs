@@ -1,17 +1,13 @@
-//! The changes to try: cargo-mutants' own, and bugs that are kept as patches.
+//! A change to try: an edit of one place in a source file, or a bug that is kept as a patch.
 
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use ringlab_input::read_text;
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::Snapshot;
-use crate::stop::{AtPath, Result, Stop};
-use crate::workspace::{self, Unit, Workspace};
-use crate::{cargo, process};
+/// The lines that a diff shows on each side of an edit.
+const CONTEXT_LINES: usize = 3;
+const EXCERPT_CHARS_MAX: usize = 48;
 
 /// Names a mutant without its line number, so the name outlives edits elsewhere in the file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,10 +29,32 @@ pub(super) struct Mutant {
 }
 
 pub(super) struct Edit {
+    pub(super) kind: Kind,
     pub(super) genre: Genre,
     pub(super) bytes: Range<usize>,
-    lines: RangeInclusive<usize>,
+    pub(super) lines: RangeInclusive<usize>,
     pub(super) replacement: String,
+}
+
+/// What an edit does, in any language.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Kind {
+    /// Replace a function's body with a value
+    Value,
+    /// Replace or delete an operator; in Rust also a match arm, its guard or a field
+    Operator,
+    /// Delete a statement
+    Statement,
+    /// Swallow an error
+    Error,
+    /// Drop an early return, break or continue
+    Return,
+    /// Swap two neighbouring effects
+    Order,
+    /// Swap two arguments of one type
+    Arguments,
+    /// Move a bound by one
+    Bound,
 }
 
 /// What an edit replaces, in cargo-mutants' words.
@@ -60,91 +78,93 @@ impl Edit {
     }
 }
 
-#[derive(Deserialize)]
-struct Span {
-    start: Place,
-    end: Place,
-}
-
-/// A position in a source file. Line and column count from 1, and the column counts characters.
-#[derive(Deserialize)]
-struct Place {
-    line: usize,
-    column: usize,
-}
-
-impl Place {
-    fn offset(&self, source: &str) -> usize {
-        let line_start: usize = source.split_inclusive('\n').take(self.line - 1).map(str::len).sum();
-        line_start + source[line_start..].chars().take(self.column - 1).map(char::len_utf8).sum::<usize>()
-    }
-}
-
-/// Every mutant of the unit's core crate. No configuration file is read, so none can exclude anything.
-pub(super) fn generated(workspace: &Workspace, unit: Unit, snapshot: &Snapshot) -> Result<Vec<Mutant>> {
-    #[derive(Deserialize)]
-    struct Listed {
-        name: String,
-        file: String,
-        diff: String,
-        genre: Genre,
-        span: Span,
-        replacement: String,
-    }
-
-    let mut list = cargo::command(&workspace.root);
-    list.args(["mutants", "--list", "--json", "--no-config", "--no-shuffle", "--package", &unit.core.name]);
-    let listed: Vec<Listed> = serde_json::from_str(&process::stdout_of(&mut list)?)?;
-    let mut seen = HashMap::new();
-    let mutants = listed.into_iter().map(|Listed { name, file, diff, genre, span, replacement }| {
-        let source = snapshot.text(&file);
-        if source.is_empty() {
-            return Err(Stop::unusable(format!("{file} is not a file of this workspace")));
-        }
-        let (bytes, lines) = (span.start.offset(source)..span.end.offset(source), span.start.line..=span.end.line);
-        let edit = Edit { genre, bytes, lines, replacement };
-        let line = source.lines().nth(span.start.line - 1).unwrap_or_default().trim().to_owned();
-        let mutant = name.split_once(": ").map_or(&*name, |(_, change)| change).to_owned();
-        let count =
-            seen.entry((file.clone(), mutant.clone(), line.clone())).and_modify(|count| *count += 1).or_insert(1);
-        Ok(Mutant { name, key: Key { file, mutant, line, occurrence: *count }, diff, edit: Some(edit) })
-    });
-    mutants.collect()
-}
-
-/// The patches in the `bugs` folder of the unit's microtests. Each puts back a bug that somebody once had.
-pub(super) fn bugs(workspace: &Workspace, unit: Unit) -> Result<Vec<Mutant>> {
-    let Some(microtests) = unit.microtests else { return Ok(Vec::new()) };
-    let folder = workspace.relative(workspace::folder(microtests)).join("bugs");
-    let files = workspace::files_under(&workspace.root, &folder).at(&folder)?;
-    let bug = |path: &PathBuf| {
-        let (name, diff) = (path.display().to_string(), read_text(workspace.root.join(path))?);
-        // An edited patch is another mutant.
-        let key = Key { file: name.clone(), mutant: diff.clone(), line: String::new(), occurrence: 1 };
-        Ok(Mutant { name, key, diff, edit: None })
-    };
-    files.iter().filter(|path| is_patch(path)).map(bug).collect()
-}
-
-pub(super) fn is_patch(path: &Path) -> bool {
-    path.extension().is_some_and(|kind| kind == "patch") && path.parent().is_some_and(|folder| folder.ends_with("bugs"))
-}
-
 impl Mutant {
     pub(super) fn is_bug(&self) -> bool {
         self.edit.is_none()
     }
 
+    pub(super) fn kind(&self) -> Option<Kind> {
+        self.edit.as_ref().map(|edit| edit.kind)
+    }
+
     pub(super) fn overlaps(&self, lines: &RangeInclusive<usize>) -> bool {
         self.edit.as_ref().is_some_and(|edit| edit.lines.start() <= lines.end() && lines.start() <= edit.lines.end())
     }
+}
 
-    /// Applies a bug's patch to `tree`, a copy of the workspace, and says whether it fitted.
-    pub(super) fn patch(&self, tree: &Path) -> Result<bool> {
-        let mut git = Command::new("git");
-        // Within a repository, git takes paths from its root and passes over those outside this folder.
-        git.current_dir(tree).env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree)).env_remove("GIT_DIR");
-        git.args(["apply", "--", &self.key.file]);
-        Ok(process::run_for_excerpt(git, process::RunOptions::default())?.0.success())
+/// Hands out keys, and counts those that agree.
+#[derive(Default)]
+pub(super) struct Keys(HashMap<[String; 3], usize>);
+
+impl Keys {
+    pub(super) fn next(&mut self, file: &str, mutant: &str, line: &str) -> Key {
+        let parts = [file, mutant, line.trim()].map(str::to_owned);
+        let occurrence = *self.0.entry(parts.clone()).and_modify(|count| *count += 1).or_insert(1);
+        let [file, mutant, line] = parts;
+        Key { file, mutant, line, occurrence }
     }
+}
+
+/// Turns edits of one source file into mutants, each with its name, key and diff.
+pub(super) struct Maker<'a> {
+    file: &'a str,
+    source: &'a str,
+    /// Where each line starts, and then where the last one ends.
+    line_starts: Vec<usize>,
+    keys: Keys,
+}
+
+impl<'a> Maker<'a> {
+    pub(super) fn new(file: &'a str, source: &'a str) -> Self {
+        let ends = source.split_inclusive('\n').scan(0, |end, line| {
+            *end += line.len();
+            Some(*end)
+        });
+        Self { file, source, line_starts: [0].into_iter().chain(ends).collect(), keys: Keys::default() }
+    }
+
+    /// The mutant that puts `replacement` in the place of `bytes`, which are not empty.
+    pub(super) fn make(&mut self, kind: Kind, description: &str, bytes: Range<usize>, replacement: String) -> Mutant {
+        let line_of = |offset| self.line_starts.partition_point(|&start| start <= offset);
+        let (first, last) = (line_of(bytes.start), line_of(bytes.end - 1));
+        let column = self.source[self.line_starts[first - 1]..bytes.start].chars().count() + 1;
+        let name = format!("{}:{first}:{column}: {description}", self.file);
+        let key = self.keys.next(self.file, description, self.lines(first - 1..first));
+        let edit = Edit { kind, genre: Genre::Other, bytes, lines: first..=last, replacement };
+        Mutant { name, key, diff: self.diff(description, &edit), edit: Some(edit) }
+    }
+
+    /// The text of some lines, counted from 0.
+    fn lines(&self, lines: Range<usize>) -> &'a str {
+        &self.source[self.line_starts[lines.start]..self.line_starts[lines.end]]
+    }
+
+    fn diff(&self, description: &str, edit: &Edit) -> String {
+        let (start, end) = (edit.lines.start() - 1, *edit.lines.end());
+        let (from, to) = (start.saturating_sub(CONTEXT_LINES), (end + CONTEXT_LINES).min(self.line_starts.len() - 1));
+        let head = &self.source[self.line_starts[start]..edit.bytes.start];
+        let new = [head, &edit.replacement, &self.source[edit.bytes.end..self.line_starts[end]]].concat();
+        let new = if new.trim().is_empty() { "" } else { &new };
+        let parts =
+            [(' ', self.lines(from..start)), ('-', self.lines(start..end)), ('+', new), (' ', self.lines(end..to))];
+        let lines = parts.iter().flat_map(|(mark, text)| text.lines().map(move |line| format!("{mark}{line}\n")));
+        let (first, old_count) = (from + 1, to - from);
+        let new_count = old_count - (end - start) + new.lines().count();
+        let hunk = format!("@@ -{first},{old_count} +{first},{new_count} @@");
+        format!("--- {}\n+++ {description}\n{hunk}\n{}", self.file, lines.collect::<String>())
+    }
+}
+
+/// The start of some code, on one line and between backticks, for a mutant's name.
+pub(super) fn excerpt(code: &str) -> String {
+    let line = code.trim_end_matches(';').split_whitespace().collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(EXCERPT_CHARS_MAX) {
+        Some((cut, _)) => format!("`{}...`", &line[..cut]),
+        None => format!("`{line}`"),
+    }
+}
+
+/// The text of `source` from the start of `first` to the end of `second`, with the two in each other's places.
+pub(super) fn swapped(source: &str, first: &Range<usize>, second: &Range<usize>) -> String {
+    [&source[second.clone()], &source[first.end..second.start], &source[first.clone()]].concat()
 }

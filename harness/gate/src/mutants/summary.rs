@@ -17,22 +17,24 @@ pub(super) struct Counts {
     equivalent: usize,
     timeouts: usize,
     unviable: usize,
+    /// The number of mutants on lines that no test reaches, going by the given coverage. They are not built.
+    unreached: usize,
     /// The number of mutants that were selected but not tested.
     left: usize,
 }
 
 impl Counts {
-    /// Caught mutants among the viable ones. Equivalent mutants count against it, and time-outs neither way.
+    /// Caught mutants among the viable ones. Equivalent and unreached mutants count against it, and time-outs neither way.
     fn score(&self) -> Option<f64> {
-        console::percent(self.caught, self.caught + self.missed + self.equivalent)
+        console::percent(self.caught, self.caught + self.missed + self.equivalent + self.unreached)
     }
 
     fn tested(&self) -> usize {
         self.all().iter().sum::<usize>() - self.left
     }
 
-    fn all(&self) -> [usize; 6] {
-        [self.caught, self.missed, self.equivalent, self.timeouts, self.unviable, self.left]
+    fn all(&self) -> [usize; 7] {
+        [self.caught, self.missed, self.equivalent, self.timeouts, self.unviable, self.unreached, self.left]
     }
 }
 
@@ -66,13 +68,31 @@ pub(super) struct UnitSummary {
     floor: Option<f64>,
     survivors: Vec<Survivor>,
     timed_out: Vec<String>,
+    not_reached: Vec<String>,
     bugs: Vec<Bug>,
     pub(super) problems: Vec<String>,
+    /// The list of equivalent mutants.
+    #[serde(skip)]
+    list: PathBuf,
 }
 
 impl UnitSummary {
-    pub(super) fn new(unit: &str) -> Self {
-        Self { name: unit.to_owned(), ..Self::default() }
+    pub(super) fn new(unit: &str, list: PathBuf) -> Self {
+        Self { name: unit.to_owned(), list, ..Self::default() }
+    }
+
+    pub(super) fn count_unreached(&mut self, mutant: &Mutant) {
+        self.counts.unreached += 1;
+        self.score_percent = self.counts.score();
+        self.not_reached.push(mutant.name.clone());
+    }
+
+    /// Makes unreached mutants a problem, for a run that no floor judges.
+    pub(super) fn refuse_unreached(&mut self) {
+        if self.counts.unreached > 0 {
+            let mutants = console::counted(self.counts.unreached, "mutant");
+            self.problems.push(format!("no test reaches the changed lines of {mutants} of {}", self.name));
+        }
     }
 
     pub(super) fn count(&mut self, mutant: &Mutant, result: Option<&MutantResult>, listed: Option<&Equivalent>) {
@@ -122,24 +142,20 @@ impl UnitSummary {
     }
 
     /// Adds the problems that the totals show. `floor` is given if all of the unit's mutants were selected.
-    pub(super) fn conclude(mut self, floor: Option<f64>, unit_mutants: usize) -> Self {
+    pub(super) fn conclude(mut self, tests_name: &str, floor: Option<f64>, unit_mutants: usize) -> Self {
         (self.unit_mutants, self.is_selection) = (unit_mutants, self.counts.tested() < unit_mutants);
         if self.counts.missed > 0 {
             self.problems.push(format!("{} of {} survived", console::counted(self.counts.missed, "mutant"), self.name));
         }
         self.floor = floor.filter(|_| self.counts.left == 0);
         let score = self.score_percent.unwrap_or(0.0);
-        if let Some(floor) = self.floor.filter(|&floor| score < floor) {
-            self.problems.push(format!(
-                "the microtests of {} catch {score:.2}% of mutants, below the floor of {floor}%",
-                self.name
-            ));
+        if let Some(floor) = self.floor.filter(|&floor| score < floor && unit_mutants > 0) {
+            self.problems.push(format!("{tests_name} catch {score:.2}% of mutants, below the floor of {floor}%"));
         }
         self
     }
 
     fn details(&self) -> String {
-        let list = equivalents::path(&self.name);
         let missed = self.survivors.iter().filter(|survivor| survivor.reason.is_none()).map(|survivor| {
             let changed = survivor.diff.lines().skip(2).filter(|line| line.starts_with(['-', '+']));
             let (diff, entry) =
@@ -147,10 +163,11 @@ impl UnitSummary {
             format!(
                 "MISSED {}\n{diff}  Add a test that catches it. If none can, say why in {}:\n{entry}\n",
                 survivor.name,
-                list.display()
+                self.list.display()
             )
         });
         let timed_out = self.timed_out.iter().map(|name| format!("TIMEOUT {name}\n"));
+        let not_reached = self.not_reached.iter().map(|name| format!("NOT REACHED {name}\n"));
         let bugs = self
             .bugs
             .iter()
@@ -159,20 +176,20 @@ impl UnitSummary {
             let (name, tested, all) = (&self.name, self.counts.tested(), self.unit_mutants);
             format!("the score of {name} is of a selection, {tested} of its {all} mutants, and not the unit's\n")
         });
-        missed.chain(timed_out).chain(bugs).chain(selection).collect()
+        missed.chain(timed_out).chain(not_reached).chain(bugs).chain(selection).collect()
     }
 
     fn row(&self) -> [String; 9] {
-        let [caught, missed, equivalent, timeouts, unviable, left] = self.counts.all().map(|count| count.to_string());
+        let Counts { caught, missed, equivalent, timeouts, unviable, unreached, left } = self.counts;
         let verdict = if self.problems.is_empty() { "ok" } else { "FAIL" }.to_owned();
         [
             self.name.clone(),
-            caught,
-            missed,
-            equivalent,
-            timeouts,
-            unviable,
-            left,
+            caught.to_string(),
+            if unreached > 0 { format!("{missed} + {unreached} not reached") } else { missed.to_string() },
+            equivalent.to_string(),
+            timeouts.to_string(),
+            unviable.to_string(),
+            left.to_string(),
             show_percent(self.score_percent)
                 + if self.is_selection && self.score_percent.is_some() { " of a selection" } else { "" },
             verdict,
@@ -195,8 +212,8 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(super) fn add(&mut self, unit: UnitSummary) {
-        let Counts { caught, missed, equivalent, timeouts, unviable, left } = &mut self.counts;
-        [caught, missed, equivalent, timeouts, unviable, left]
+        let Counts { caught, missed, equivalent, timeouts, unviable, unreached, left } = &mut self.counts;
+        [caught, missed, equivalent, timeouts, unviable, unreached, left]
             .into_iter()
             .zip(unit.counts.all())
             .for_each(|(sum, more)| *sum += more);
@@ -217,11 +234,12 @@ impl Findings for Summary {
         let details: String = self.units.iter().map(UnitSummary::details).collect();
         let header = ["unit", "caught", "missed", "equivalent", "timeouts", "unviable", "left", "score", ""];
         let table = console::table(header, self.units.iter().map(UnitSummary::row));
-        let Counts { caught, missed, equivalent, timeouts, unviable, left } = self.counts;
+        let Counts { caught, missed, equivalent, timeouts, unviable, unreached, left } = self.counts;
+        let unreached = if unreached > 0 { format!(", {unreached} not reached") } else { String::new() };
         let resumed = if self.resumed > 0 { format!(" ({} from earlier runs)", self.resumed) } else { String::new() };
         format!(
             "{details}{table}report: {}\n{caught} caught, {missed} missed, {equivalent} equivalent, {timeouts} timed out, \
-             {unviable} unviable{resumed}; {left} left untested\n",
+             {unviable} unviable{resumed}{unreached}; {left} left untested\n",
             report.display()
         )
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::switch;
+use super::rust::switch;
 use crate::binary::Case;
 use crate::process::Meter;
 use crate::stop::{AtPath, Result};
@@ -17,6 +17,7 @@ use crate::test::plan::Job;
 use crate::test::summary::Run;
 use crate::{parallel, workspace};
 
+pub(super) const BUILD_TIME_MAX: Duration = Duration::from_secs(1800);
 /// A mutant that allocates without end must fail its tests, not the machine. The baseline has the same limit.
 const MEMORY_BYTES_MAX: u64 = 4 << 30;
 /// Tests time out at this many times their baseline, plus a margin.
@@ -28,6 +29,13 @@ const CLOCK_MARGIN: Duration = Duration::from_secs(15);
 const COST_MIN: Duration = Duration::from_millis(2);
 /// Tests up to this cost are ordered by category. The first category usually runs on fakes, where a hang fails at once.
 const CHEAP: Duration = Duration::from_millis(100);
+
+/// The result of building one mutant by itself.
+pub(super) enum Build {
+    Done,
+    Unviable(String),
+    TimedOut,
+}
 
 /// The result of testing a mutant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,7 +80,7 @@ struct Measured {
 impl Baseline {
     /// Runs `jobs`, which were built with switches numbered below `mutants`, keeping their logs in `folder`.
     pub(super) fn measure(
-        unit: &str,
+        tests_name: &str,
         jobs: Vec<Job>,
         mutants: usize,
         workers: usize,
@@ -95,7 +103,7 @@ impl Baseline {
             Ok((run, test))
         })?;
         let (runs, mut tests): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        baseline::judge(unit, &runs)?;
+        baseline::judge(tests_name, &runs)?;
         tests.sort_by_key(|test| (test.processor_time.max(CHEAP), test.job, test.processor_time, test.time));
         Ok(Self { jobs, tests, timeout })
     }

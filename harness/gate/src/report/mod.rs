@@ -1,9 +1,10 @@
 //! One self-contained HTML page with the latest results of every command, unit by unit.
 
+mod project;
 mod sources;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use minijinja::value::Serde;
@@ -11,6 +12,7 @@ use ringlab_input::write_atomically;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(crate) use self::project::{Inputs, ProjectReport};
 use self::sources::Sources;
 use crate::binary::Binary;
 use crate::stop::Result;
@@ -23,6 +25,16 @@ pub(crate) enum Part {
     Tests,
     Coverage,
     Mutants,
+}
+
+impl Part {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Tests => "tests",
+            Self::Coverage => "coverage",
+            Self::Mutants => "mutants",
+        }
+    }
 }
 
 /// Results from a ringlab that wrote another version are left out of the page.
@@ -41,14 +53,10 @@ impl<'a> Report<'a> {
     }
 
     pub(crate) fn record(&self, name: &str, part: Part, result: &impl Serialize) -> Result<()> {
-        let seconds = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-        let time = chrono::DateTime::from_timestamp_secs(seconds.try_into()?).map(|time| time.to_string());
-        let sources = self.sources.fingerprint(name);
-        let recorded = json!({ "version": VERSION, "time": time, "sources": sources, "result": result });
-        Ok(write_atomically(self.path(name, part), recorded.to_string())?)
+        write_record(&self.path(name, part), json!({ "sources": self.sources.fingerprint(name), "result": result }))
     }
 
-    /// Files the runs under their unit if they are its microtests, and otherwise under their binary. `partial` are the
+    /// Files the runs under their unit if they are its own tests, and otherwise under their binary. `partial` are the
     /// binaries of which some tests, or all, were left out.
     pub(crate) fn record_tests(&self, runs: &[Run], partial: &[Binary]) -> Result<()> {
         let units = self.workspace.units();
@@ -56,16 +64,7 @@ impl<'a> Report<'a> {
             let unit = units.iter().find(|unit| unit.microtests.map(workspace::folder) == binary.folder.as_deref());
             unit.map_or(binary.name.as_str(), |unit| unit.name).to_owned()
         };
-        let mut by_owner: BTreeMap<String, Vec<&Run>> = BTreeMap::new();
-        runs.iter().for_each(|run| by_owner.entry(owner_of(&run.job.binary)).or_default().push(run));
-        by_owner.into_iter().try_for_each(|(owner, runs)| {
-            let categories: indexmap::IndexSet<_> = runs.iter().map(|run| &run.job.category).collect();
-            let repeats = runs.iter().map(|run| run.round + 1).max();
-            let filtered = partial.iter().any(|binary| owner_of(binary) == owner);
-            let result =
-                json!({ "categories": categories, "repeats": repeats, "filtered": filtered, "tally": Tally::of(runs) });
-            self.record(&owner, Part::Tests, &result)
-        })
+        test_results(runs, partial, owner_of).try_for_each(|(owner, result)| self.record(&owner, Part::Tests, &result))
     }
 
     /// Writes the page, and gives its path.
@@ -77,31 +76,58 @@ impl<'a> Report<'a> {
 
         let section = |name: &&str| {
             let [tests, coverage, mutants] = [Part::Tests, Part::Coverage, Part::Mutants].map(|part| {
-                let bytes = std::fs::read(self.path(name, part)).ok()?;
-                let mut recorded =
-                    serde_json::from_slice::<Value>(&bytes).ok().filter(|it| it["version"] == VERSION)?;
+                let mut recorded = read_record(&self.path(name, part))?;
                 recorded["stale"] = (recorded["sources"] != now.fingerprint(name)).into();
                 Some(recorded)
             });
             json!({ "name": name, "tests": tests, "coverage": coverage, "mutants": mutants })
         };
-        let others: Vec<_> = others.iter().map(section).filter(|section| !section["tests"].is_null()).collect();
-        let context = json!({ "units": units.iter().map(section).collect::<Vec<_>>(), "others": others });
-
-        // The template's name turns on the escaping of every value.
-        let page =
-            minijinja::Environment::new().render_named_str("page.html", include_str!("page.html"), Serde(context))?;
-        let path = workspace.output("report.html");
-        write_atomically(&path, page)?;
-        Ok(path)
+        let others = others.iter().map(section).filter(|section| !section["tests"].is_null()).collect();
+        write_page(&workspace.output(""), units.iter().map(section).collect(), others)
     }
 
     fn path(&self, name: &str, part: Part) -> PathBuf {
-        let part = match part {
-            Part::Tests => "tests",
-            Part::Coverage => "coverage",
-            Part::Mutants => "mutants",
-        };
-        self.workspace.output("results").join(format!("{}.{part}.json", workspace::file_name(name)))
+        self.workspace.output("results").join(format!("{}.{}.json", workspace::file_name(name), part.key()))
     }
+}
+
+/// What is recorded of each owner's runs.
+fn test_results(
+    runs: &[Run],
+    partial: &[Binary],
+    owner_of: impl Fn(&Binary) -> String,
+) -> impl Iterator<Item = (String, Value)> {
+    let mut by_owner: BTreeMap<String, Vec<&Run>> = BTreeMap::new();
+    runs.iter().for_each(|run| by_owner.entry(owner_of(&run.job.binary)).or_default().push(run));
+    by_owner.into_iter().map(move |(owner, runs)| {
+        let categories: indexmap::IndexSet<_> = runs.iter().map(|run| &run.job.category).collect();
+        let repeats = runs.iter().map(|run| run.round + 1).max();
+        let filtered = partial.iter().any(|binary| owner_of(binary) == owner);
+        (owner, json!({ "categories": categories, "repeats": repeats, "filtered": filtered, "tally": Tally::of(runs) }))
+    })
+}
+
+/// Stores `recorded`, with the version and the time.
+fn write_record(path: &Path, mut recorded: Value) -> Result<()> {
+    let seconds = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
+    recorded["time"] = chrono::DateTime::from_timestamp_secs(seconds.try_into()?).map(|time| time.to_string()).into();
+    recorded["version"] = VERSION.into();
+    Ok(write_atomically(path, recorded.to_string())?)
+}
+
+fn read_record(path: &Path) -> Option<Value> {
+    serde_json::from_slice::<Value>(&std::fs::read(path).ok()?).ok().filter(|recorded| recorded["version"] == VERSION)
+}
+
+/// Writes the page in `output`: these sections of a workspace, and those of source files and prebuilt binaries.
+fn write_page(output: &Path, mut units: Vec<Value>, mut others: Vec<Value>) -> Result<PathBuf> {
+    for section in project::sections(output) {
+        if section["tests"].is_null() { &mut units } else { &mut others }.push(section);
+    }
+    let context = Serde(json!({ "units": units, "others": others }));
+    // The template's name turns on the escaping of every value.
+    let page = minijinja::Environment::new().render_named_str("page.html", include_str!("page.html"), context)?;
+    let path = output.join("report.html");
+    write_atomically(&path, page)?;
+    Ok(path)
 }

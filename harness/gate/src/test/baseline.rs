@@ -16,15 +16,15 @@ pub(crate) fn plan(binaries: &[Binary], root: &Path) -> Result<Vec<Job>> {
     plan.into_jobs()
 }
 
-/// Demands that `runs` ran some test and failed none.
-pub(crate) fn judge(unit: &str, runs: &[Run]) -> Result<()> {
+/// Demands that `runs` ran some test and failed none. `tests` names them, as in "the microtests of net".
+pub(crate) fn judge(tests: &str, runs: &[Run]) -> Result<()> {
     let tally = Tally::of(runs);
     if tally.failed > 0 {
         console::say(tally.failures_text());
-        return Err(Stop::Failed(format!("the microtests of {unit} fail: {}", tally.counts())));
+        return Err(Stop::Failed(format!("{tests} fail: {}", tally.counts())));
     }
     if tally.passed + tally.known_bugs == 0 {
-        return Err(Stop::Failed(format!("the microtests of {unit} run no test: {}", tally.counts())));
+        return Err(Stop::Failed(format!("{tests} run no test: {}", tally.counts())));
     }
     Ok(())
 }

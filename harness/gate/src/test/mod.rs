@@ -18,9 +18,9 @@ use indicatif::ProgressBar;
 use ringlab_input::{Invalid, Span, pick, quoted, write_atomically};
 
 use crate::binary::{Binary, Case, Name, WHOLE_BINARY};
-use crate::category::Category;
-use crate::report::Report;
-use crate::stop::{AtPath, Result};
+use crate::project::Project;
+use crate::report::{ProjectReport, Report};
+use crate::stop::{AtPath, Result, Stop};
 use crate::workspace::{self, Workspace};
 use crate::{Findings, cargo, console, parallel};
 use execute::Execution;
@@ -94,7 +94,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     plan.is_listing = options.list;
     let partial = match &workspace {
         Some(workspace) => options.plan_workspace(&mut plan, workspace)?,
-        None => options.plan_prebuilt(&mut plan).map(|()| Vec::new())?,
+        None => options.plan_prebuilt(&mut plan)?,
     };
     let Planned { mut jobs, breakdown, problems: plan_problems } = plan.finish();
     let disabled = jobs.iter().map(|job| job.disabled.len()).sum();
@@ -115,23 +115,38 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     summary.tally = Tally::of(&runs);
     temporary.disable_cleanup(logs.is_none() && summary.tally.failed > 0);
 
-    let saved = options.write_junit(&runs, &summary).and_then(|()| {
-        report.map_or(Ok(()), |report| report.record_tests(&runs, &partial).and_then(|()| report.render().map(drop)))
+    let saved = options.write_junit(&runs, &summary).and_then(|()| match report {
+        Some(report) => report.record_tests(&runs, &partial).and_then(|()| report.render()).map(Some),
+        None => report_prebuilt(&runs, &partial),
     });
     // The tests' results are worth seeing even if a report cannot be written.
-    saved.inspect_err(|_| console::say(summary.text())).map(|()| summary)
+    saved.inspect_err(|_| console::say(summary.text())).map(|report| Summary { report, ..summary })
+}
+
+/// Updates the report in the current folder. Installed tests run from read-only folders, so a failure is a warning.
+fn report_prebuilt(runs: &[Run], partial: &[Binary]) -> Result<Option<PathBuf>> {
+    if runs.is_empty() {
+        return Ok(None);
+    }
+    let written = Project::here().and_then(|project| {
+        let report = ProjectReport::open(&project)?;
+        report.record_tests(runs, partial).and_then(|()| report.render())
+    });
+    match written {
+        Err(Stop::Unusable(why)) => {
+            console::warn(format!("the HTML report is not updated: {why}"));
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
 }
 
 impl Options {
-    fn plan_prebuilt(&self, plan: &mut Plan) -> Result<()> {
+    /// Plans the tests of the named binaries, and gives those of which some tests will not run.
+    fn plan_prebuilt(&self, plan: &mut Plan) -> Result<Vec<Binary>> {
         let binaries = self.binaries.iter().map(|path| Binary::prebuilt(path)).collect::<Result<Vec<_>>>()?;
-        match &self.categories {
-            Some(folder) if folder.is_dir() => binaries.chunks(1).try_for_each(|binary| {
-                plan.add_from_file(binary, &plan::file_for(&binary[0].name, folder), CategoryPolicy::Partial)
-            }),
-            Some(file) => plan.add_from_file(&binaries, file, CategoryPolicy::Partial),
-            None => plan.add(&binaries, &[Category::of_filter("all", "*", None)], None, CategoryPolicy::Filter),
-        }
+        plan.add_prebuilt(&binaries, self.categories.as_deref())?;
+        Ok(binaries.into_iter().filter(|binary| plan.leaves_out(binary)).collect())
     }
 
     /// Plans the workspace's tests, and gives the binaries that were built but of which some tests will not run.

@@ -31,6 +31,11 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// Whether no option is given.
+    pub(crate) fn is_everything(&self) -> bool {
+        !self.is_narrow() && self.hardware.to_string().is_empty()
+    }
+
     /// Whether an option asks for less than everything that the categories hold.
     fn is_narrow(&self) -> bool {
         !self.labels.is_empty() || !self.names.is_empty() || self.filter.is_some()
@@ -115,6 +120,17 @@ impl<'a> Plan<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Adds binaries that the user named. `categories` is one file for all, or a folder with a file for each.
+    pub(crate) fn add_prebuilt(&mut self, binaries: &[Binary], categories: Option<&Path>) -> Result<()> {
+        match categories {
+            Some(folder) if folder.is_dir() => binaries.chunks(1).try_for_each(|binary| {
+                self.add_from_file(binary, &file_for(&binary[0].name, folder), CategoryPolicy::Partial)
+            }),
+            Some(file) => self.add_from_file(binaries, file, CategoryPolicy::Partial),
+            None => self.add(binaries, &[Category::of_filter("all", "*", None)], None, CategoryPolicy::Filter),
+        }
     }
 
     pub(crate) fn add_from_file(&mut self, binaries: &[Binary], path: &Path, policy: CategoryPolicy) -> Result<()> {

@@ -173,6 +173,7 @@ pub(crate) struct Summary {
     pub(crate) breakdown: Breakdown,
     pub(crate) seed: Option<u32>,
     pub(crate) seconds: f64,
+    pub(crate) report: Option<PathBuf>,
     /// The selection, if it was only listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) tests: Option<Vec<Name>>,
@@ -199,6 +200,7 @@ impl Findings for Summary {
         let seed = self.seed.map(|seed| format!(", shuffled with --seed {seed}")).unwrap_or_default();
         let (reasons, failures, counts) = (self.tally.reasons_text(), self.tally.failures_text(), self.tally.counts());
         let (omissions, sum) = (self.breakdown.omissions(), self.breakdown.sum());
-        format!("{reasons}{omissions}{failures}\n{sum}{counts}{disabled} in {:.1} s{seed}\n", self.seconds)
+        let report = self.report.as_ref().map(|path| format!("report: {}\n", path.display())).unwrap_or_default();
+        format!("{reasons}{omissions}{failures}\n{report}{sum}{counts}{disabled} in {:.1} s{seed}\n", self.seconds)
     }
 }

@@ -1,27 +1,18 @@
 //! Running somebody's GoogleTest binary.
 
 use std::process::Stdio;
-use std::time::{Duration, Instant};
 
 use ringlab_testkit::require;
 use rstest::rstest;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::sandbox::{Ran, Sandbox, each, suite};
+use crate::sandbox::{Ran, Sandbox, each, eventually, suite};
 
 fn run(sandbox: &Sandbox, suite: &str, options: &str, variable: &str) -> Ran {
     let mut command = sandbox.command(&format!("test --binary '{suite}' {options}"));
     // No cargo can be found, and what a shell may have left behind must change nothing.
     command.env("CARGO", "/no/cargo").env("GTEST_FILTER", "-*").env("GTEST_TOTAL_SHARDS", "2").env_remove("NCCL_DEBUG");
     Ran::of(command.env(variable, "1"))
-}
-
-fn eventually(what: &str, holds: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(50), "never saw {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 fn expect_the_grandchild_to_end(sandbox: &Sandbox) {
@@ -198,4 +189,11 @@ fn what_a_program_prints_or_calls_its_tests_changes_no_result() {
     sorted("").exits(1).says("Orphan.Passes is in no category");
     sorted("--label quick").exits(0);
     sorted("--label quick --gpu-arch gfx1100").exits(0).says("gfx1100");
+}
+
+#[test]
+fn a_report_that_cannot_be_written_does_not_fail_the_tests() {
+    let sandbox = Sandbox::new();
+    let ran = run(sandbox.write("target", "a file"), &require!(suite()), "--json --filter Tree.*", "UNUSED");
+    assert!(ran.exits(0).says("the HTML report is not updated").json()["report"].is_null());
 }

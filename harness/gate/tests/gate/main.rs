@@ -3,7 +3,9 @@
 mod categories;
 mod coverage;
 mod google_test;
+mod lcov;
 mod mutants;
+mod native_mutants;
 mod precheckin;
 mod rust_tests;
 mod sandbox;

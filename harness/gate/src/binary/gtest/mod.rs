@@ -34,6 +34,11 @@ pub(super) const INTERFERING_VARIABLES: &[&str] = &[
 const NO_REASON: &str = "skipped, with no reason given";
 const SUITE_FAILED: &str = "its suite's SetUpTestSuite or TearDownTestSuite failed";
 
+/// Whether a file holds GoogleTest, or is linked against it.
+pub(super) fn is_in(path: &Path) -> bool {
+    super::holds_any(path, &["GTEST_SHARD_INDEX", "libgtest", "libgmock"])
+}
+
 /// Every test of the binary. A program that writes no list has none.
 pub(super) fn list(binary: &Binary, setup: &Setup) -> Result<Vec<Listed>> {
     let scratch = tempfile::tempdir()?;

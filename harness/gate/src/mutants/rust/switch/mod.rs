@@ -13,9 +13,9 @@ use crate::stop::{AtPath, Result};
 const SOURCE: &str = include_str!("linked.rs");
 pub(super) const CRATE: &str = "ringlab_switch";
 /// Holds the number of the mutant that is on.
-pub(super) const ACTIVE: &str = "RINGLAB_MUTANT";
+pub(in crate::mutants) const ACTIVE: &str = "RINGLAB_MUTANT";
 /// Names a file with a byte for each mutant, which is set when a test reaches the mutant's switch.
-pub(super) const REACHED: &str = "RINGLAB_MUTANTS_REACHED";
+pub(in crate::mutants) const REACHED: &str = "RINGLAB_MUTANTS_REACHED";
 
 /// Builds the crate under `parent` with the compiler of the workspace at `root`, and gives the flags that offer it.
 pub(super) fn build(root: &Path, parent: &Path) -> Result<String> {

@@ -10,10 +10,10 @@ use std::ops::Range;
 
 use cargo_metadata::diagnostic::{Diagnostic, DiagnosticSpan};
 
-use super::mutant::{Edit, Mutant};
 use super::sites::{self, Form, Site};
 use super::snapshot::Snapshot;
 use super::switch::CRATE;
+use crate::mutants::mutant::{Edit, Mutant};
 
 /// The mutants that share one build. A mutant's number is its position in the unit's list.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, ReturnType, Signature, Type};
 
-use super::mutant::Genre;
+use crate::mutants::mutant::Genre;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Site {

@@ -1,33 +1,25 @@
 //! A copy of the workspace in which mutants are built. It lasts from run to run, so its build cache is reused.
 
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
 use cargo_metadata::Package;
 
-use super::mutant::Mutant;
 use super::schema::Schema;
 use super::snapshot::Snapshot;
 use super::switch;
 use crate::cargo::{self, Built};
 use crate::console;
+use crate::mutants::mutant::Mutant;
+use crate::mutants::patch;
+use crate::mutants::trial::{BUILD_TIME_MAX, Build};
 use crate::private_build::PrivateBuild;
 use crate::process::{self, Ending, RunOptions};
-use crate::stop::{AtPath, Result, Stop};
+use crate::stop::{Result, Stop};
 use crate::test::baseline;
 use crate::test::plan::Job;
 use crate::workspace::{self, Unit, Workspace};
-
-const BUILD_TIME_MAX: Duration = Duration::from_secs(1800);
-
-/// The result of building one mutant by itself.
-pub(super) enum SingleBuild {
-    Built,
-    Unviable(String),
-    TimedOut,
-}
 
 pub(super) struct WorkspaceCopy<'a> {
     snapshot: &'a Snapshot,
@@ -43,7 +35,7 @@ impl<'a> WorkspaceCopy<'a> {
     /// Takes the first copy that no other run is using.
     pub(super) fn open(workspace: &Workspace, snapshot: &'a Snapshot, unit: Unit<'a>) -> Result<Self> {
         let microtests = unit.required_microtests()?;
-        let (folder, _lock) = claim(&workspace.output("mutants-build"))?;
+        let (folder, _lock) = workspace::claim(&workspace.output("mutants-build"))?;
         // A mutant leaves much unused, which is no fault even where warnings are denied.
         let script = format!(r#"exec "$@" -Awarnings -Cdebuginfo=0 {}"#, switch::build(&workspace.root, &folder)?);
         let build = PrivateBuild::new(workspace, folder.join("target"), &script)?;
@@ -72,7 +64,7 @@ impl<'a> WorkspaceCopy<'a> {
     /// Builds the tests again, in the same place, with `mutant` compiled in unconditionally.
     ///
     /// Where possible the mutant is applied on top of the `schema` that was built, which needs the least recompilation.
-    pub(super) fn build_alone(&self, mutant: &Mutant, schema: &mut Schema) -> Result<SingleBuild> {
+    pub(super) fn build_alone(&self, mutant: &Mutant, schema: &mut Schema) -> Result<Build> {
         let file = &mutant.key.file;
         if let Some(edit) = &mutant.edit {
             let written = schema.write(self.snapshot);
@@ -84,15 +76,15 @@ impl<'a> WorkspaceCopy<'a> {
             files.restore(&self.tree)?;
         } else {
             self.snapshot.restore(&self.tree)?;
-            if !mutant.patch(&self.tree)? {
-                return Ok(SingleBuild::Unviable("the patch does not apply".to_owned()));
+            if !patch::apply(mutant, &self.tree)? {
+                return Ok(Build::Unviable("the patch does not apply".to_owned()));
             }
         }
         let Built { ending, rejections, errors, .. } = cargo::build(self.command(), build_options(), |_| {})?;
         match ending {
-            ending if ending.success() => Ok(SingleBuild::Built),
-            Ending::TimedOut => Ok(SingleBuild::TimedOut),
-            _ if !rejections.is_empty() => Ok(SingleBuild::Unviable(errors)),
+            ending if ending.success() => Ok(Build::Done),
+            Ending::TimedOut => Ok(Build::TimedOut),
+            _ if !rejections.is_empty() => Ok(Build::Unviable(errors)),
             ending => Err(Stop::unusable(format!("cargo {ending} through no fault of {}:\n{errors}", mutant.name))),
         }
     }
@@ -114,17 +106,4 @@ impl<'a> WorkspaceCopy<'a> {
 
 fn build_options() -> RunOptions<'static> {
     RunOptions { deadline: process::deadline(Some(BUILD_TIME_MAX)), ..RunOptions::default() }
-}
-
-fn claim(parent: &Path) -> Result<(PathBuf, File)> {
-    let mut index = 0;
-    loop {
-        let folder = parent.join(index.to_string());
-        let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock"))).at(&folder)?;
-        match lock.try_lock() {
-            Ok(()) => return Ok((folder, lock)),
-            Err(TryLockError::WouldBlock) => index += 1,
-            Err(TryLockError::Error(error)) => return Err(error).at(&folder),
-        }
-    }
 }
