@@ -8,9 +8,9 @@ use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
 use cargo_metadata::{Artifact, Message, Package, Target};
 
 use crate::binary::{Binary, Framework};
-use crate::console;
 use crate::process::{self, Ending, Excerpt, RunOptions};
 use crate::stop::{Result, Stop};
+use crate::{console, workspace};
 
 fn program() -> PathBuf {
     std::env::var_os("CARGO").map_or("cargo".into(), PathBuf::from)
@@ -55,9 +55,13 @@ pub(crate) fn test_build(root: &Path, packages: &[&Package]) -> Command {
         build.arg("--workspace");
         build.args(targets().filter(|target| target.is_test()).map(|target| format!("--test={}", target.name)));
     } else {
-        build.args(packages.iter().map(|package| format!("--package={}@{}", package.name, package.version)));
+        build.args(packages.iter().copied().map(package_flag));
     }
     build
+}
+
+pub(crate) fn package_flag(package: &Package) -> String {
+    format!("--package={}@{}", package.name, package.version)
 }
 
 pub(crate) struct Built {
@@ -107,9 +111,16 @@ impl Built {
 
     /// What the compiler names its files for the library in `package_folder`, less their extensions.
     pub(crate) fn library_stem(&self, package_folder: &Path) -> Option<PathBuf> {
-        let mut files = self.artifacts_in(package_folder).flat_map(|built| &built.filenames);
+        let libraries = self.artifacts_in(package_folder).filter(|built| !built.profile.test);
+        let mut files = libraries.flat_map(|built| &built.filenames);
         let metadata = files.find(|file| file.extension() == Some("rmeta"))?;
         Some(metadata.with_file_name(metadata.file_stem()?.strip_prefix("lib")?).into())
+    }
+
+    /// The programs and test binaries that were built from the libraries and programs in `package_folder`.
+    pub(crate) fn products_in(&self, package_folder: &Path) -> Vec<PathBuf> {
+        let products = self.artifacts_in(package_folder).filter(|built| workspace::is_product(&built.target));
+        products.filter_map(|built| Some(built.executable.clone()?.into())).collect()
     }
 
     /// The test binaries of the package named `package`, by name, set up as `cargo test` would run them under `root`.

@@ -82,7 +82,7 @@ impl Floors {
         let mut floors = Self::checked(&project.root, &units, |name| project.root.join(name).exists())?;
         let path_of = |name: &str| {
             let unit = units.iter().find(|unit| unit.name == name);
-            project.relative(unit.map_or(name.as_ref(), |unit| workspace::folder(unit.core)))
+            project.relative(unit.map_or(name.as_ref(), |unit| workspace::folder(unit.code)))
         };
         floors.paths = floors.units.keys().map(|name| path_of(&name.value)).collect();
         Ok(floors)

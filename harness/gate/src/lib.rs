@@ -12,6 +12,7 @@ mod console;
 mod coverage;
 mod filter;
 mod floors;
+mod init;
 mod keys;
 mod list;
 mod mutants;
@@ -23,6 +24,7 @@ mod project;
 mod report;
 mod stop;
 mod test;
+mod test_code;
 mod usage;
 mod workspace;
 
@@ -56,6 +58,9 @@ pub enum Command {
         ringlab mutants --base main --budget 2min\n  \
         ringlab mutants --source src/ring.cc --build 'make -C build' --binary build/tests")]
     Mutants(mutants::Options),
+    /// Write a starting configuration for precheckin into a cargo workspace. No file is overwritten
+    #[command(after_help = "Examples:\n  ringlab init\n  ringlab init --no-measure")]
+    Init(init::Options),
 }
 
 /// Runs `command` and prints its result, as one JSON object if `json` is set.
@@ -70,6 +75,7 @@ pub fn run(command: Command, json: bool) -> Result<ExitCode, Box<dyn Error>> {
         Command::Precheckin(options) => conclude(precheckin::run(&options), json),
         Command::Coverage(options) => conclude(coverage::run(&options), json),
         Command::Mutants(options) => conclude(mutants::run(&options), json),
+        Command::Init(options) => conclude(init::run(&options), json),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Component, Path, PathBuf};
 
-use cargo_metadata::{DependencyKind, Metadata, Package};
+use cargo_metadata::{DependencyKind, Metadata, Package, Target};
 use ringlab_input::pick;
 
 use crate::change::Change;
@@ -17,24 +17,33 @@ pub(crate) struct Workspace {
     pub(crate) packages: Vec<Package>,
 }
 
-/// A crate in `core/`, and the crate of the same name in `microtests/`.
+/// A crate whose tests the gate judges.
 #[derive(Clone, Copy)]
 pub(crate) struct Unit<'a> {
     pub(crate) name: &'a str,
-    pub(crate) core: &'a Package,
-    pub(crate) microtests: Option<&'a Package>,
+    pub(crate) code: &'a Package,
+    /// The package that holds the unit's tests: its microtests in a paired workspace, and otherwise its own.
+    pub(crate) tests: Option<&'a Package>,
 }
 
 impl<'a> Unit<'a> {
-    /// What messages call the unit's tests.
-    pub(crate) fn tests_name(&self) -> String {
-        format!("the microtests of {}", self.name)
+    pub(crate) fn holds_its_tests(&self) -> bool {
+        self.tests.is_some_and(|tests| tests.id == self.code.id)
     }
 
-    pub(crate) fn required_microtests(&self) -> Result<&'a Package> {
-        self.microtests
-            .ok_or_else(|| Stop::Failed(format!("{0} has no microtests: there is no microtests/{0}", self.name)))
+    /// What messages call the unit's tests.
+    pub(crate) fn tests_name(&self) -> String {
+        format!("the {} of {}", if self.holds_its_tests() { "tests" } else { "microtests" }, self.name)
     }
+
+    pub(crate) fn required_tests(&self) -> Result<&'a Package> {
+        self.tests.ok_or_else(|| Stop::Failed(format!("{0} has no microtests: there is no microtests/{0}", self.name)))
+    }
+}
+
+/// Whether a target is a library or a program, as opposed to a test, an example, a benchmark or a build script.
+pub(crate) fn is_product(target: &Target) -> bool {
+    !(target.is_test() || target.is_example() || target.is_bench() || target.is_custom_build())
 }
 
 pub(crate) fn folder(package: &Package) -> &Path {
@@ -43,9 +52,8 @@ pub(crate) fn folder(package: &Package) -> &Path {
 
 impl Workspace {
     pub(crate) fn find() -> Result<Self> {
-        let needs_one = |cause: &dyn std::fmt::Display| {
-            Stop::unusable(format!("this command needs a cargo workspace, such as a checkout of ringlab: {cause}"))
-        };
+        let needs_one =
+            |cause: &dyn std::fmt::Display| Stop::unusable(format!("this command needs a cargo workspace: {cause}"));
         let here = std::env::current_dir()?;
         if !here.ancestors().any(|folder| folder.join("Cargo.toml").is_file()) {
             return Err(needs_one(&format!("there is no Cargo.toml in {} or above it", here.display())));
@@ -75,20 +83,50 @@ impl Workspace {
         inside.filter_map(|package| Some((folder(package).file_name()?.to_str()?, package)))
     }
 
-    /// Every unit, by name.
+    /// Whether the crates in `core/` are the units, each with its tests in the crate of its name in `microtests/`.
+    fn is_paired(&self) -> bool {
+        ["core", "microtests"].into_iter().all(|top| self.packages_under(top).next().is_some())
+    }
+
+    /// A folder that holds every unit's code.
+    pub(crate) fn units_folder(&self) -> PathBuf {
+        if self.is_paired() { self.root.join("core") } else { self.root.clone() }
+    }
+
+    /// Whether every test must be in a category. An ordinary workspace opts in with its first category file.
+    pub(crate) fn uses_categories(&self) -> bool {
+        let mut files = self.root.join("categories").read_dir().into_iter().flatten().flatten();
+        self.is_paired() || files.any(|file| file.path().extension().is_some_and(|kind| kind == "yaml"))
+    }
+
+    /// Every unit, by name. Unless the workspace is paired, each package with a library or a program is one.
     pub(crate) fn units(&self) -> Vec<Unit<'_>> {
-        let microtests = |name| self.package_in(&self.root.join("microtests").join(name));
-        let cores = self.packages_under("core");
-        let mut units: Vec<_> = cores.map(|(name, core)| Unit { name, core, microtests: microtests(name) }).collect();
+        let mut units: Vec<_> = if self.is_paired() {
+            let microtests = |name| self.package_in(&self.root.join("microtests").join(name));
+            self.packages_under("core").map(|(name, code)| Unit { name, code, tests: microtests(name) }).collect()
+        } else {
+            let products = self.packages.iter().filter(|package| package.targets.iter().any(is_product));
+            products.map(|code| Unit { name: &code.name, code, tests: Some(code) }).collect()
+        };
         units.sort_by_key(|unit| unit.name);
         units
+    }
+
+    /// The package that a file belongs to: the innermost whose folder holds it.
+    pub(crate) fn owner_of(&self, file: &Path) -> Option<&Package> {
+        let file = self.root.join(file);
+        let holders = self.packages.iter().filter(|package| file.starts_with(folder(package)));
+        holders.max_by_key(|package| folder(package).components().count())
     }
 
     /// The units that `names` pick, or all if there are no names.
     pub(crate) fn units_named(&self, names: &[String]) -> Result<Vec<Unit<'_>>> {
         let mut units = self.units();
         if units.is_empty() {
-            return Err(Stop::unusable(format!("{} has no units: no crate lies in core/", self.root.display())));
+            return Err(Stop::unusable(format!(
+                "{} has no units: no package has a library or a program",
+                self.root.display()
+            )));
         }
         let choices = || units.iter().map(|unit| (unit.name, unit.name));
         let picked = names.iter().map(|name| Ok(pick("unit", name, choices())?)).collect::<Result<Vec<_>>>()?;
@@ -96,13 +134,13 @@ impl Workspace {
         Ok(units)
     }
 
-    /// The files and folders, relative to the root, that can alter what a unit's microtests do.
+    /// The files and folders, relative to the root, that can alter what a unit's tests do.
     pub(crate) fn inputs(&self, unit: Unit) -> BTreeSet<PathBuf> {
         let mut inputs = BTreeSet::from(["Cargo.toml", "Cargo.lock", ".cargo"].map(PathBuf::from));
-        let targets = unit.microtests.iter().flat_map(|package| &package.targets);
+        let targets = unit.tests.iter().flat_map(|package| &package.targets);
         inputs.extend(targets.map(|target| format!("categories/{}.yaml", target.name).into()));
         // Development dependencies count only for the package whose tests run.
-        let mut pending: Vec<_> = [(unit.core, false)].into_iter().chain(unit.microtests.map(|p| (p, true))).collect();
+        let mut pending: Vec<_> = [(unit.code, false)].into_iter().chain(unit.tests.map(|p| (p, true))).collect();
         while let Some((package, tested)) = pending.pop() {
             if inputs.insert(self.relative(folder(package)).to_owned()) {
                 let used = package.dependencies.iter().filter(|on| tested || on.kind != DependencyKind::Development);
@@ -113,7 +151,7 @@ impl Workspace {
         inputs
     }
 
-    /// Whether `change` can alter what the unit's microtests do.
+    /// Whether `change` can alter what the unit's tests do.
     pub(crate) fn touches(&self, change: &Change, unit: Unit) -> bool {
         let inputs = self.inputs(unit);
         change.paths.iter().any(|path| inputs.iter().any(|input| Path::new(path).starts_with(input)))
@@ -131,7 +169,10 @@ pub(crate) fn files_under(root: &Path, path: &Path) -> std::io::Result<Vec<PathB
     while let Some(path) = pending.pop() {
         let full = root.join(&path);
         let Ok(metadata) = full.symlink_metadata() else { continue };
-        let foreign = [".git", "target", "node_modules", "__pycache__"].iter().any(|name| path.ends_with(name))
+        // Elsewhere, `target` may be a module's folder.
+        let is_output = path.ends_with("target") && full.with_file_name("Cargo.toml").exists();
+        let foreign = is_output
+            || [".git", "node_modules", "__pycache__"].iter().any(|name| path.ends_with(name))
             || ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"].iter().any(|mark| full.join(mark).exists());
         if foreign {
             continue;

@@ -57,8 +57,8 @@ fn add_unrun_files(project: &Project, path: &Path, traces: &mut BTreeMap<PathBuf
     for file in workspace::files_under(&project.root, path).at(path)? {
         let file = project.relative(&file);
         if c_source::is_compiled_alone(&file) && file.is_file() && !traces.contains_key(&file) {
-            let lines: BTreeMap<_, _> = CSource::read(&file)?.statement_lines().map(|line| (line, false)).collect();
-            traces.extend((!lines.is_empty()).then(|| (file, Trace { lines, ..Trace::default() })));
+            let trace = Trace::unrun(CSource::read(&file)?.statement_lines());
+            traces.extend((!trace.lines.is_empty()).then_some((file, trace)));
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! Counts from an lcov tracefile, in the format of geninfo(1).
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::ops::RangeInclusive;
@@ -16,45 +17,60 @@ use crate::stop::{AtPath, Result};
 const FILE_BYTES_MAX: u64 = 1 << 30;
 const HOW_TO_MAKE_ONE: &str = "write one with `lcov --capture`, `gcovr --lcov` or `llvm-cov export -format=lcov`";
 
-/// What ran in one source file. A line or branch counts if any instantiation of it ran.
+/// How often each line and branch of one source file ran, over all their instantiations.
 #[derive(Default)]
 pub(crate) struct Trace {
-    pub(super) lines: BTreeMap<usize, bool>,
-    pub(super) branches: BTreeMap<String, bool>,
+    pub(super) lines: BTreeMap<usize, u64>,
+    /// By `LINE,BLOCK,BRANCH`.
+    pub(super) branches: BTreeMap<String, u64>,
 }
 
 impl Trace {
+    /// The trace of a file in which none of `lines` ran.
+    pub(super) fn unrun(lines: impl Iterator<Item = usize>) -> Self {
+        Self { lines: lines.map(|line| (line, 0)).collect(), ..Self::default() }
+    }
+
     /// Whether some of `lines` hold code, and none of them ran.
     pub(crate) fn misses(&self, lines: RangeInclusive<usize>) -> bool {
         let mut counted = self.lines.range(lines).peekable();
-        counted.peek().is_some() && counted.all(|(_, ran)| !ran)
+        counted.peek().is_some() && counted.all(|(_, &count)| count == 0)
+    }
+
+    /// Keeps the lines that `is_wanted` picks, with their branches.
+    pub(super) fn retain(&mut self, is_wanted: impl Fn(usize) -> bool) {
+        self.lines.retain(|&line, _| is_wanted(line));
+        self.branches.retain(|place, _| place.split(',').next().and_then(|it| it.parse().ok()).is_none_or(&is_wanted));
     }
 
     fn add(&mut self, other: Self) {
-        other.lines.into_iter().for_each(|(line, ran)| *self.lines.entry(line).or_default() |= ran);
-        other.branches.into_iter().for_each(|(place, ran)| *self.branches.entry(place).or_default() |= ran);
+        other.lines.into_iter().for_each(|(line, count)| add_count(&mut self.lines, line, count));
+        other.branches.into_iter().for_each(|(place, count)| add_count(&mut self.branches, place, count));
     }
 
     /// Reads `LINE,COUNT[,CHECKSUM]`.
     fn add_line(&mut self, fields: &str) -> Option<()> {
         let mut fields = fields.split(',');
-        let (line, ran) = (fields.next()?.trim().parse().ok()?, has_run(fields.next()?)?);
-        *self.lines.entry(line).or_default() |= ran;
+        add_count(&mut self.lines, fields.next()?.trim().parse().ok()?, count(fields.next()?)?);
         Some(())
     }
 
     /// Reads `LINE,BLOCK,BRANCH,TAKEN`. The branch may be an expression with commas in it.
     fn add_branch(&mut self, fields: &str) -> Option<()> {
         let (place, taken) = fields.rsplit_once(',').filter(|(place, _)| place.matches(',').count() >= 2)?;
-        let ran = taken.trim() != "-" && has_run(taken)?;
-        *self.branches.entry(place.to_owned()).or_default() |= ran;
+        add_count(&mut self.branches, place.to_owned(), if taken.trim() == "-" { 0 } else { count(taken)? });
         Some(())
     }
 }
 
-/// Counters that threads raced on can come out negative, which proves no run.
-fn has_run(count: &str) -> Option<bool> {
-    count.trim().parse::<f64>().ok().filter(|count| count.is_finite()).map(|count| count > 0.0)
+fn add_count<K: Ord>(counts: &mut BTreeMap<K, u64>, place: K, more: u64) {
+    let count = counts.entry(place).or_default();
+    *count = count.saturating_add(more);
+}
+
+/// Counters that threads raced on can come out negative, which proves no run and reads as 0.
+fn count(text: &str) -> Option<u64> {
+    text.trim().parse::<f64>().ok().filter(|count| count.is_finite()).map(|count| count as u64)
 }
 
 /// Reads a user's tracefile. The paths of the project's own files are given from its root.
@@ -122,12 +138,16 @@ pub(super) fn parse(tracefile: &str) -> std::result::Result<BTreeMap<PathBuf, Tr
     }
 }
 
-/// The section for a file that was never compiled: all its lines unrun, but for comments, attributes and imports.
-pub(super) fn unrun_section(path: &Path, source: &str) -> String {
-    let holds_code = |line: &str| {
-        !line.trim().is_empty() && !["//", "#[", "use "].iter().any(|start| line.trim_start().starts_with(start))
+/// The tracefile that holds `traces`.
+pub(super) fn write(traces: &BTreeMap<PathBuf, Trace>) -> String {
+    fn records<K: Display>(counts: &BTreeMap<K, u64>, [record, found, hit]: [&str; 3]) -> String {
+        let records: String = counts.iter().map(|(place, count)| format!("{record}:{place},{count}\n")).collect();
+        format!("{records}{found}:{}\n{hit}:{}\n", counts.len(), counts.values().filter(|&&count| count > 0).count())
+    }
+    let section = |(path, trace): (&PathBuf, &Trace)| {
+        let (branches, lines) =
+            (records(&trace.branches, ["BRDA", "BRF", "BRH"]), records(&trace.lines, ["DA", "LF", "LH"]));
+        format!("SF:{}\n{branches}{lines}end_of_record\n", path.display())
     };
-    let lines: Vec<_> =
-        (1..).zip(source.lines()).filter(|(_, line)| holds_code(line)).map(|(n, _)| format!("DA:{n},0\n")).collect();
-    format!("SF:{}\n{}LF:{}\nLH:0\nend_of_record\n", path.display(), lines.concat(), lines.len())
+    traces.iter().map(section).collect()
 }

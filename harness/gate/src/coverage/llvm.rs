@@ -39,17 +39,17 @@ impl<'a> Llvm<'a> {
         Ok(Self { workspace, tools: vec![find("LLVM_COV", "llvm-cov")?, find("LLVM_PROFDATA", "llvm-profdata")?] })
     }
 
-    /// Builds the microtests. Each core crate also leaves an object file, which holds every function, including those
-    /// that the linker drops from the microtests as uncalled.
-    pub(super) fn build(&self, microtests: &[&Package]) -> Result<Built> {
+    /// Builds the tests. Each unit also leaves an object file, which holds every function, including those that the
+    /// linker drops from the tests as uncalled.
+    pub(super) fn build(&self, tested: &[&Package]) -> Result<Built> {
         // Counting branches is an unstable feature of the compiler.
         let script = r#"case $CARGO_MANIFEST_DIR/$CARGO_CRATE_NAME in
 */build_script_build) exec "$@" ;;
 CORE/*) set -- "$@" --emit=obj -Ccodegen-units=1 ;;
 esac
 RUSTC_BOOTSTRAP=1 exec "$@" -Cinstrument-coverage -Zcoverage-options=branch -Cdebuginfo=0 -Copt-level=0"#;
-        let script = script.replace("CORE", &shell_join([self.workspace.root.join("core")]));
-        let mut build = cargo::test_build(&self.workspace.root, microtests);
+        let script = script.replace("CORE", &shell_join([self.workspace.units_folder()]));
+        let mut build = cargo::test_build(&self.workspace.root, tested);
         PrivateBuild::new(self.workspace, self.workspace.output("coverage-build"), &script)?.apply(&mut build);
         // Macros run instrumented too, and their profiles are of no interest.
         build.env("LLVM_PROFILE_FILE", "/dev/null");
@@ -66,14 +66,18 @@ RUSTC_BOOTSTRAP=1 exec "$@" -Cinstrument-coverage -Zcoverage-options=branch -Cde
                 .and_then(|_| fs::set_permissions(&copy, Permissions::from_mode(0o755)))
                 .at(object)?;
         }
-        let others = self.workspace.packages.iter().filter(|package| package.id != unit.core.id);
-        let others = others.map(workspace::folder).filter(|other| !workspace::folder(unit.core).starts_with(other));
+        let others = self.workspace.packages.iter().filter(|package| package.id != unit.code.id);
+        let others = others.map(workspace::folder).filter(|other| !workspace::folder(unit.code).starts_with(other));
         let ignored: Vec<_> = others.map(|other| format!("^{}/", escape_regex(&other.to_string_lossy()))).collect();
         let report = || {
             let mut command = cargo::command(&self.workspace.root);
             let folders = ["CARGO_TARGET_DIR", "CARGO_LLVM_COV_TARGET_DIR", "CARGO_LLVM_COV_BUILD_DIR"];
             command.envs(self.tools.iter().cloned()).envs(folders.map(|name| (name, scratch)));
-            command.args(["llvm-cov", "report", "--ignore-filename-regex", &ignored.join("|")]);
+            // Without the names, the tool reports on the root package alone, where there is one.
+            command
+                .args(["llvm-cov", "report"])
+                .args(unit.tests.into_iter().chain([unit.code]).map(|it| format!("--package={}", it.name)));
+            command.args((!ignored.is_empty()).then(|| format!("--ignore-filename-regex={}", ignored.join("|"))));
             command
         };
         process::stdout_of(report().args(["--html", "--output-dir"]).arg(folder))?;

@@ -3,11 +3,12 @@
 mod given;
 pub(crate) mod lcov;
 mod llvm;
+mod own_code;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ringlab_input::{read_text, write_atomically};
+use ringlab_input::write_atomically;
 use serde::Serialize;
 
 use crate::cargo::Built;
@@ -21,9 +22,10 @@ use crate::test::summary::Run;
 use crate::workspace::{self, Unit, Workspace};
 use crate::{Findings, report};
 use llvm::Llvm;
+use own_code::OwnCode;
 
 /// The options of `ringlab coverage`.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Options {
     /// The units to measure; with --lcov, the files and folders to judge [default: all]
@@ -81,7 +83,7 @@ impl Counts {
         let lines = traces.clone().flat_map(|trace| trace.lines.values());
         let branches = traces.flat_map(|trace| trace.branches.values());
         let (lines_covered, branches_covered) =
-            (lines.clone().filter(|&&ran| ran).count(), branches.clone().filter(|&&ran| ran).count());
+            (lines.clone().filter(|&&count| count > 0).count(), branches.clone().filter(|&&count| count > 0).count());
         let (lines, branches) = (lines.count(), branches.count());
         // Where no line was measured, nothing is shown to be covered.
         let lines_percent = console::percent(lines_covered, lines).unwrap_or(0.0);
@@ -106,8 +108,8 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
         return Ok(Summary::default());
     }
     let (llvm, report) = (Llvm::find(&workspace)?, report::Report::open(&workspace)?);
-    let microtests: Vec<_> = units.iter().filter_map(|unit| unit.microtests).collect();
-    let built = (!microtests.is_empty()).then(|| llvm.build(&microtests)).transpose()?;
+    let tested: Vec<_> = units.iter().filter_map(|unit| unit.tests).collect();
+    let built = (!tested.is_empty()).then(|| llvm.build(&tested)).transpose()?;
 
     let bar = console::progress("coverage", units.len());
     let (mut summary, mut tracefiles) = (Summary::default(), String::new());
@@ -115,12 +117,13 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
         bar.set_message(unit.name.to_owned());
         let folder = workspace::emptied(workspace.output("coverage").join(unit.name))?;
         let measured = match trace(&workspace, &report, &llvm, built.as_ref(), unit, &folder) {
-            Ok(tracefile) => {
+            Ok(traces) => {
+                let tracefile = lcov::write(&traces);
+                write_atomically(folder.join("lcov.info"), &tracefile)?;
                 tracefiles += &tracefile;
-                let traces = lcov::parse(&tracefile)?.into_iter();
-                let own = traces.filter(|(path, _)| path.starts_with(workspace::folder(unit.core)));
-                let own = own.map(|(path, trace)| (workspace.relative(&path).to_owned(), trace)).collect();
-                Measured { html: Some(folder.join("html/index.html")), ..Measured::of(unit.name, &own) }
+                let traces = traces.into_iter().map(|(path, trace)| (workspace.relative(&path).to_owned(), trace));
+                let html = Some(folder.join("html/index.html")).filter(|page| page.exists());
+                Measured { html, ..Measured::of(unit.name, &traces.collect()) }
             }
             Err(Stop::Failed(error)) => {
                 Measured { name: unit.name.to_owned(), error: Some(error), ..Measured::default() }
@@ -136,7 +139,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     Ok(Summary { lcov: Some(lcov), report: Some(report.render()?), ..summary })
 }
 
-/// Runs every category of the unit's own microtests, loopback included, and gives the tracefile.
+/// Runs all of the unit's own tests, loopback included, and gives what ran of its code.
 fn trace(
     workspace: &Workspace,
     report: &report::Report,
@@ -144,40 +147,42 @@ fn trace(
     built: Option<&Built>,
     unit: Unit,
     folder: &Path,
-) -> Result<String> {
-    let (microtests, built) = (unit.required_microtests()?, built.expect("all microtests were built"));
-    let unused = || Stop::Failed(format!("the microtests of {} do not depend on it", unit.name));
-    let library = built.library_stem(workspace::folder(unit.core)).ok_or_else(unused)?;
+) -> Result<BTreeMap<PathBuf, lcov::Trace>> {
+    let (tests, built) = (unit.required_tests()?, built.expect("all tests were built"));
+    let library = built.library_stem(workspace::folder(unit.code));
+    if library.is_none() && !unit.holds_its_tests() {
+        return Err(Stop::Failed(format!("{} do not depend on it", unit.tests_name())));
+    }
     let scratch = tempfile::tempdir_in(folder).at(folder)?;
-    let mut binaries = built.tests_of(microtests, &workspace.root, workspace::folder(microtests));
+    let mut binaries = built.tests_of(tests, &workspace.root, workspace::folder(tests));
     for binary in &mut binaries {
         binary
             .environment
             .push(("LLVM_PROFILE_FILE".to_owned(), format!("{}/%p-%m.profraw", scratch.path().display())));
     }
-    let (jobs, log) = (baseline::plan(&binaries, &workspace.root)?, folder.join("tests.log"));
+    let (jobs, log) = (baseline::plan(workspace, &binaries, &workspace.root)?, folder.join("tests.log"));
+    let own_code = OwnCode::read(workspace, unit)?;
+    if jobs.is_empty() {
+        console::say(format!("{} has no tests", unit.name));
+        return Ok(own_code.traces(BTreeMap::new(), &[]));
+    }
     let runs = jobs.iter().map(|job| Run::of(job, Execution::logged_in(&log))).collect::<Result<Vec<_>>>()?;
     baseline::judge(&unit.tests_name(), &runs)?;
     report.record_tests(&runs, &[])?;
 
-    let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain([library.with_extension("o")]).collect();
-    let mut tracefile = llvm.report(unit, &objects, scratch.path(), folder)?;
-    for path in uncompiled(workspace, unit, &read_text(library.with_extension("d"))?)? {
-        tracefile += &lcov::unrun_section(&path, &read_text(&path)?);
-    }
-    write_atomically(folder.join("lcov.info"), &tracefile)?;
-    Ok(tracefile)
+    let mut products =
+        if unit.holds_its_tests() { built.products_in(workspace::folder(unit.code)) } else { Vec::new() };
+    products.extend(library.map(|stem| stem.with_extension("o")));
+    let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain(products.iter().cloned()).collect();
+    let traces = lcov::parse(&llvm.report(unit, &objects, scratch.path(), folder)?)?;
+    Ok(own_code.traces(traces, &products))
 }
 
-/// The unit's source files that the compiler never read, going by the `rules` of its dependency file.
-fn uncompiled(workspace: &Workspace, unit: Unit, rules: &str) -> Result<Vec<PathBuf>> {
-    let sources = rules.lines().filter_map(|rule| rule.strip_suffix(':'));
-    let read: BTreeSet<_> =
-        sources.filter_map(|source| workspace.root.join(source.replace("\\ ", " ")).canonicalize().ok()).collect();
-    let core = workspace::folder(unit.core);
-    let files = workspace::files_under(core, "src".as_ref()).at(core)?.into_iter().map(|path| core.join(path));
-    let rust = files.filter(|path| path.extension().is_some_and(|kind| kind == "rs"));
-    Ok(rust.filter(|path| path.canonicalize().is_ok_and(|path| !read.contains(&path))).collect())
+impl Summary {
+    /// The share of each unit's lines that ran, or why it is unknown.
+    pub(crate) fn lines_percents(&self) -> impl Iterator<Item = (&str, std::result::Result<f64, &str>)> {
+        self.units.iter().map(|unit| (&*unit.name, unit.error.as_deref().map_or(Ok(unit.counts.lines_percent), Err)))
+    }
 }
 
 impl Measured {
@@ -186,7 +191,7 @@ impl Measured {
             path: path.clone(),
             counts: Counts::of([trace].into_iter()),
             uncovered_lines: console::ranges(
-                &trace.lines.iter().filter(|&(_, ran)| !ran).map(|(&line, _)| line).collect::<Vec<_>>(),
+                &trace.lines.iter().filter(|&(_, &count)| count == 0).map(|(&line, _)| line).collect::<Vec<_>>(),
             ),
         });
         Self { name: name.to_owned(), counts: Counts::of(traces.values()), files: files.collect(), ..Self::default() }

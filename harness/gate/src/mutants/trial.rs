@@ -17,6 +17,8 @@ use crate::test::plan::Job;
 use crate::test::summary::Run;
 use crate::{parallel, workspace};
 
+/// The category of programs that were kept from the baseline's build. They hold the switches, and no later mutant.
+pub(super) const KEPT: &str = "(kept programs)";
 pub(super) const BUILD_TIME_MAX: Duration = Duration::from_secs(1800);
 /// A mutant that allocates without end must fail its tests, not the machine. The baseline has the same limit.
 const MEMORY_BYTES_MAX: u64 = 4 << 30;
@@ -112,7 +114,10 @@ impl Baseline {
     ///
     /// It stops at the first failure. `suspect` goes first, and then the cheapest tests, in batches of growing cost.
     pub(super) fn try_mutant(&self, number: Option<usize>, suspect: Option<&str>, log: &Path) -> Result<MutantResult> {
-        let tests = self.tests.iter().filter(|test| number.is_none_or(|number| test.reached[number] != 0));
+        let tests = self.tests.iter().filter(|test| match number {
+            Some(number) => test.reached[number] != 0,
+            None => self.jobs[test.job].category != KEPT,
+        });
         let (first, rest): (Vec<_>, Vec<_>) =
             tests.partition(|test| suspect == Some(&self.jobs[test.job].binary.dotted(&test.name)));
         let mut batches: Vec<_> = first.chunks(1).collect();

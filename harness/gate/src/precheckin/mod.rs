@@ -1,7 +1,7 @@
 //! `ringlab precheckin`.
 
 mod config;
-mod rules;
+pub(crate) mod rules;
 mod step;
 mod variables;
 
@@ -18,6 +18,8 @@ use config::{Check, Environment};
 use rules::{Decision, Rules};
 use step::{Attempt, Context};
 use variables::Variables;
+
+pub(crate) const PATH: &str = "ci/precheckin.json";
 
 /// The options of `ringlab precheckin`.
 #[derive(Debug, clap::Args)]
@@ -83,7 +85,10 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     // A configuration given with `--config` needs no cargo workspace.
     let workspace = if options.config.is_some() { Workspace::find().ok() } else { Some(Workspace::find()?) };
     let root = workspace.as_ref().map_or_else(std::env::current_dir, |workspace| Ok(workspace.root.clone()))?;
-    let (paths, mut checks) = config::read(&options.config.clone().unwrap_or_else(|| root.join("ci/precheckin.json")))?;
+    if options.config.is_none() && !root.join(PATH).exists() {
+        return Err(Stop::unusable(format!("{} has no {PATH}; `ringlab init` writes one", root.display())));
+    }
+    let (paths, mut checks) = config::read(&options.config.clone().unwrap_or_else(|| root.join(PATH)))?;
     checks.retain(|check| {
         filter::selects(&options.suite_name, &check.suite) && filter::selects(&options.test_name, &check.name)
     });

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::filter;
 use crate::keys::{self, Version1};
 
-const PATH: &str = "ci/change_rules.yaml";
+pub(crate) const PATH: &str = "ci/change_rules.yaml";
 
 /// The first rule that matches a path decides it. A path that none matches needs a GPU run.
 #[derive(Default, Deserialize)]

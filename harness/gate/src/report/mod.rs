@@ -61,7 +61,7 @@ impl<'a> Report<'a> {
     pub(crate) fn record_tests(&self, runs: &[Run], partial: &[Binary]) -> Result<()> {
         let units = self.workspace.units();
         let owner_of = |binary: &Binary| {
-            let unit = units.iter().find(|unit| unit.microtests.map(workspace::folder) == binary.folder.as_deref());
+            let unit = units.iter().find(|unit| unit.tests.map(workspace::folder) == binary.folder.as_deref());
             unit.map_or(binary.name.as_str(), |unit| unit.name).to_owned()
         };
         test_results(runs, partial, owner_of).try_for_each(|(owner, result)| self.record(&owner, Part::Tests, &result))

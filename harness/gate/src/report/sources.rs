@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::floors;
 use crate::stop::{AtPath, Result};
 use crate::workspace::{self, Workspace, files_under};
 
@@ -24,20 +25,21 @@ impl<'a> Sources<'a> {
         {
             let mut hasher = DefaultHasher::new();
             for file in files_under(&workspace.root, &input).at(&input)? {
-                (std::fs::read(workspace.root.join(&file)).ok(), file).hash(&mut hasher);
+                // The lock file is left out, because Cargo writes it during a run. The manifests are counted.
+                if file != Path::new("Cargo.lock") && file != Path::new(floors::PATH) {
+                    (std::fs::read(workspace.root.join(&file)).ok(), file).hash(&mut hasher);
+                }
             }
             inputs.insert(input, hasher.finish());
         }
         Ok(Self { workspace, inputs })
     }
 
-    /// A hash of all that a unit's microtests depend on. For any other binary, the hash covers every input.
+    /// A hash of all that a unit's tests depend on. For any other binary, the hash covers every input.
     pub(super) fn fingerprint(&self, name: &str) -> String {
         let own =
             self.workspace.units().into_iter().find(|unit| unit.name == name).map(|unit| self.workspace.inputs(unit));
-        // The lock file is left out, because Cargo writes it during a run. The manifests that determine it are counted.
-        let counts =
-            |input: &PathBuf| !input.ends_with("Cargo.lock") && own.as_ref().is_none_or(|own| own.contains(input));
+        let counts = |input: &PathBuf| own.as_ref().is_none_or(|own| own.contains(input));
         let mut hasher = DefaultHasher::new();
         self.inputs.iter().filter(|(input, _)| counts(input)).for_each(|input| input.hash(&mut hasher));
         format!("{:016x}", hasher.finish())

@@ -1,4 +1,4 @@
-//! A unit's microtests on its real code, which must pass before its coverage or its mutants mean anything.
+//! A unit's tests on its real code, which must pass before its coverage or its mutants mean anything.
 
 use std::path::Path;
 
@@ -7,13 +7,20 @@ use super::summary::{Run, Tally};
 use crate::binary::Binary;
 use crate::console;
 use crate::stop::{Result, Stop};
+use crate::workspace::Workspace;
 
-/// Every category of a unit's `binaries`, whose files lie under `root`.
-pub(crate) fn plan(binaries: &[Binary], root: &Path) -> Result<Vec<Job>> {
+/// Every test of a unit's `binaries`. Any category files lie under `root`, which may be a copy of the workspace.
+///
+/// There is no job only for a unit that has no test, in a workspace without categories.
+pub(crate) fn plan(workspace: &Workspace, binaries: &[Binary], root: &Path) -> Result<Vec<Job>> {
     let everything = Selection::default();
     let mut plan = Plan::new(&everything);
-    plan.add_from_folder(binaries, &root.join("categories"))?;
-    plan.into_jobs()
+    if workspace.uses_categories() {
+        plan.add_from_folder(binaries, &root.join("categories"))?;
+        return plan.into_jobs();
+    }
+    plan.add_uncategorised(binaries)?;
+    Ok(plan.finish().jobs)
 }
 
 /// Demands that `runs` ran some test and failed none. `tests` names them, as in "the microtests of net".

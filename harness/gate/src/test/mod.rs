@@ -161,11 +161,15 @@ impl Options {
                 .iter()
                 .flat_map(|p| p.targets.iter().filter(|t| t.test).map(move |t| (t.name.as_str(), p)))
         };
-        let by_unit = || workspace.packages_under("microtests");
+        let units = workspace.units();
+        let by_unit = || {
+            let own = units.iter().filter(|unit| unit.holds_its_tests()).map(|unit| (unit.name, unit.code));
+            workspace.packages_under("microtests").chain(own)
+        };
         let choices: indexmap::IndexMap<&str, &Package> = by_binary().chain(by_unit()).collect();
 
         // A lone file is for the binary that it is named after, or failing that for all of them.
-        let lone_file = categories.exists() && !categories.is_dir();
+        let lone_file = self.categories.is_some() && !categories.is_dir();
         let named_binary = categories
             .file_stem()
             .and_then(|stem| stem.to_str())
@@ -182,8 +186,10 @@ impl Options {
             let own = built.tests_of(package, &workspace.root, workspace::folder(package));
             let asked: Vec<_> =
                 picked.iter().filter(|(_, owner)| owner.id == package.id).map(|&(name, _)| name).collect();
-            // The name of a package's folder stands for all of its binaries, even if one of them has that name too.
-            let is_unit = |name: &&str| !self.units.is_empty() && workspace::folder(package).ends_with(name);
+            // The name of a package or its folder stands for all of its binaries, even if one of them has that name too.
+            let is_unit = |name: &&str| {
+                !self.units.is_empty() && (workspace::folder(package).ends_with(name) || package.name == *name)
+            };
             let whole = picked.is_empty() || asked.iter().any(is_unit);
             for binary in own {
                 if whole || asked.contains(&binary.name.as_str()) { &mut binaries } else { &mut others }.push(binary);
@@ -191,6 +197,8 @@ impl Options {
         }
         if lone_file {
             plan.add_from_file(&binaries, &categories, CategoryPolicy::Partial)?;
+        } else if self.categories.is_none() && !workspace.uses_categories() {
+            plan.add_uncategorised(&binaries)?;
         } else {
             if picked.is_empty() && categories.is_dir() {
                 plan.problems.extend(orphans(&categories, &binaries)?);

@@ -122,6 +122,19 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
+    /// Adds binaries of a workspace that has no category files. One with a harness of its own counts as one test.
+    pub(crate) fn add_uncategorised(&mut self, binaries: &[Binary]) -> Result<()> {
+        let all = [Category::of_filter("all", "*", None)];
+        self.names.insert(all[0].name.clone());
+        let wanted: Vec<_> = all.iter().filter(|category| self.selection.wants(category)).collect();
+        for binary in binaries.iter().cloned().map(Binary::or_plain_program) {
+            let first_job = self.jobs.len();
+            let listed = self.add_binary(&binary, &wanted)?;
+            self.classify_unplanned(&binary, &listed, first_job, &all, CategoryPolicy::Filter);
+        }
+        Ok(())
+    }
+
     /// Adds binaries that the user named. `categories` is one file for all, or a folder with a file for each.
     pub(crate) fn add_prebuilt(&mut self, binaries: &[Binary], categories: Option<&Path>) -> Result<()> {
         match categories {

@@ -6,6 +6,7 @@ mod google_test;
 mod lcov;
 mod mutants;
 mod native_mutants;
+mod ordinary;
 mod precheckin;
 mod rust_tests;
 mod sandbox;

@@ -78,7 +78,7 @@ fn every_test_has_a_category_and_every_category_file_a_binary() {
 
 #[test]
 fn commands_that_need_a_workspace_say_so() {
-    for command in ["test", "coverage", "mutants", "precheckin"] {
+    for command in ["test", "coverage", "mutants", "precheckin", "init"] {
         Sandbox::new().ringlab(command).exits(2).says("this command needs a cargo workspace");
     }
 }

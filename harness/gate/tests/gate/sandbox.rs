@@ -30,9 +30,14 @@ impl Sandbox {
 
     /// A workspace with one well-tested unit, `ring`.
     pub(crate) fn workspace() -> Self {
+        Self::of_files(include_str!("data/workspace.txt"))
+    }
+
+    /// The files in `listing`, each of which starts at a line `=== PATH`.
+    pub(crate) fn of_files(listing: &str) -> Self {
         let sandbox = Self::new();
         let testkit = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../harness/testkit");
-        for file in include_str!("data/workspace.txt").split("=== ").skip(1) {
+        for file in listing.split("=== ").skip(1) {
             let (path, text) = file.split_once('\n').unwrap();
             sandbox.write(path, &text.replace("TESTKIT", testkit.to_str().unwrap()));
         }

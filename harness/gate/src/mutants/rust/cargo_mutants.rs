@@ -41,7 +41,7 @@ pub(super) fn list(workspace: &Workspace, unit: Unit, snapshot: &Snapshot) -> Re
     }
 
     let mut list = cargo::command(&workspace.root);
-    list.args(["mutants", "--list", "--json", "--no-config", "--no-shuffle", "--package", &unit.core.name]);
+    list.args(["mutants", "--list", "--json", "--no-config", "--no-shuffle", "--package", &unit.code.name]);
     let listed: Vec<Listed> = serde_json::from_str(&process::stdout_of(&mut list)?)?;
     let mut keys = Keys::default();
     let mutants = listed.into_iter().map(|Listed { name, file, diff, genre, span, replacement }| {

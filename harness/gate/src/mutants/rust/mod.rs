@@ -5,6 +5,7 @@
 //! it.
 
 mod cargo_mutants;
+mod doctests;
 mod schema;
 mod sites;
 mod snapshot;
@@ -12,6 +13,8 @@ pub(super) mod switch;
 mod workspace_copy;
 
 use std::path::{Path, PathBuf};
+
+use cargo_metadata::Target;
 
 use super::budget::Budget;
 use super::campaign::Campaign;
@@ -25,7 +28,7 @@ use crate::change::Change;
 use crate::floors::{Floor, Floors};
 use crate::report::{Part, Report};
 use crate::stop::{Result, Stop};
-use crate::workspace::{Unit, Workspace};
+use crate::workspace::{self, Unit, Workspace};
 use crate::{cargo, console, parallel};
 use schema::Schema;
 use snapshot::Snapshot;
@@ -63,7 +66,8 @@ fn units<'a>(
     let mut units = workspace.units_named(&options.units)?;
     units.retain(|unit| {
         let own = |path: &String| {
-            ["core", "microtests"].iter().any(|top| Path::new(path).starts_with(Path::new(top).join(unit.name)))
+            let owner = workspace.owner_of(path.as_ref());
+            owner.is_some_and(|owner| [Some(unit.code), unit.tests].into_iter().flatten().any(|it| it.id == owner.id))
         };
         change.is_none_or(|change| change.paths.iter().any(own))
     });
@@ -78,7 +82,10 @@ fn units<'a>(
 }
 
 fn campaign(workspace: &Workspace, snapshot: &Snapshot, unit: Unit, floors: &Floors) -> Result<Campaign> {
-    let tests_folder = Path::new("microtests").join(unit.name);
+    let tests_folder = match unit.tests {
+        Some(tests) => workspace.relative(workspace::folder(tests)).to_owned(),
+        None => Path::new("microtests").join(unit.name),
+    };
     let mut mutants = patch::read_all(&workspace.root, &tests_folder)?;
     mutants.extend(cargo_mutants::list(workspace, unit, snapshot)?);
     let folder = workspace.output("mutants").join(unit.name);
@@ -104,12 +111,15 @@ impl Runner for Run<'_> {
         let (pending, recorder) = (campaign.pending(), Recorder::new(campaign));
         let (mutants, workers) = (recorder.mutants, parallel::workers(jobs));
         let workspace_copy = WorkspaceCopy::open(self.workspace, &self.snapshot, unit)?;
-        let (together, alone) = if one_by_one { (&[][..], &pending[..]) } else { (&pending[..], &[][..]) };
+        // A procedural macro runs in the compiler, where no test could turn its switches on.
+        let is_macro = unit.code.targets.iter().any(Target::is_proc_macro);
+        let (together, alone) = if one_by_one || is_macro { (&[][..], &pending[..]) } else { (&pending[..], &[][..]) };
         let mut schema = Schema::new(&self.snapshot, together.iter().map(|&number| (number, &mutants[number])));
         schema.separate.extend(alone);
         let (timeout, logs) = (timeout.map(|limit| limit.0), workspace_copy.baseline_folder(unit.name));
         let measure = |schema: &mut Schema| {
-            let jobs = workspace_copy.build_schema(schema)?;
+            let mut jobs = workspace_copy.build_schema(schema)?;
+            jobs.extend(workspace_copy.keep_doctests()?);
             Baseline::measure(&unit.tests_name(), jobs, mutants.len(), workers, timeout, &logs)
         };
         let baseline = match measure(&mut schema) {
@@ -141,7 +151,10 @@ impl Runner for Run<'_> {
         separate.sort_by_key(|&number| mutants[number].is_bug());
         for number in separate.into_iter().take_while(|_| in_time()) {
             recorder.record(number, |log| match workspace_copy.build_alone(&mutants[number], &mut schema)? {
-                Build::Done => try_mutant(number, None, log),
+                Build::Done => match try_mutant(number, None, log)? {
+                    MutantResult::Survived => workspace_copy.try_doctests(log, timeout),
+                    result => Ok(result),
+                },
                 Build::Unviable(why) => log_unviable(log, &why),
                 Build::TimedOut => Ok(MutantResult::TimedOut),
             })?;

@@ -262,8 +262,8 @@ impl Writer<'_> {
             }
             Form::OpaqueBody => {
                 for &(number, code) in mutants {
-                    self.switch("if ", number).arm(&format!(" {{ ::{CRATE}::Either::Mutated("), number, code, ") } ");
-                    self.text += &format!("else {{ ::{CRATE}::Either::Real({{ ");
+                    self.switch("if ", number).arm(&format!(" {{ {CRATE}::Either::Mutated("), number, code, ") } ");
+                    self.text += &format!("else {{ {CRATE}::Either::Real({{ ");
                 }
                 self.copy(site.bytes.clone(), inner);
                 self.text += &" }) }".repeat(mutants.len());
@@ -297,7 +297,7 @@ impl Writer<'_> {
 
     fn switch(&mut self, before: &str, number: usize) -> &mut Self {
         let start = self.text.len();
-        self.text += &format!("{before}::{CRATE}::on({number})");
+        self.text += &format!("{before}{CRATE}::on({number})");
         self.layout.switches.push((start..self.text.len(), number));
         self
     }

@@ -8,6 +8,7 @@ use syn::visit::{self, Visit};
 use syn::{Block, Expr, ReturnType, Signature, Type};
 
 use crate::mutants::mutant::Genre;
+use crate::test_code;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Site {
@@ -35,7 +36,7 @@ pub(super) enum Form {
 /// The site of each edit that has one, by its genre and first byte. Constants have none.
 pub(super) fn find(source: &str) -> HashMap<(Genre, usize), Site> {
     let mut finder = Finder::default();
-    if let Ok(file) = syn::parse_str(&source.replace('\u{feff}', "   ")) {
+    if let Some(file) = test_code::parse(source) {
         finder.visit_file(&file);
     }
     finder.sites

@@ -6,9 +6,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
 
 use crate::stop::{AtPath, Result};
-use crate::workspace::files_under;
+use crate::workspace::{files_under, normalised};
 
 #[derive(Clone)]
 pub(super) struct Snapshot(BTreeMap<PathBuf, File>);
@@ -30,6 +33,29 @@ impl File {
         }
     }
 
+    /// The file at `path`, with the paths that leave `root` made absolute, so that they hold in a copy too.
+    fn anchored(self, root: &Path, path: &Path) -> Self {
+        static OUTWARD: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"(\bpath\s*=\s*)["']([^"']*\.\.[^"']*)["']"#).expect("the expression is valid")
+        });
+        let outside = |written: &Path| {
+            Some(normalised(&root.join(path).with_file_name("").join(written))).filter(|full| !full.starts_with(root))
+        };
+        match self {
+            Self::Symlink(target) => Self::Symlink(outside(&target).unwrap_or(target)),
+            Self::Plain { bytes, executable } if path.ends_with("Cargo.toml") => {
+                let text = String::from_utf8_lossy(&bytes);
+                let anchored = OUTWARD.replace_all(&text, |found: &Captures| match outside(found[2].as_ref()) {
+                    // JSON's strings are TOML's too.
+                    Some(full) => format!("{}{}", &found[1], serde_json::Value::from(full.to_string_lossy())),
+                    None => found[0].to_owned(),
+                });
+                Self::Plain { bytes: anchored.into_owned().into_bytes(), executable }
+            }
+            plain => plain,
+        }
+    }
+
     fn write(&self, path: &Path) -> io::Result<()> {
         path.parent().map(fs::create_dir_all).transpose()?;
         match self {
@@ -44,7 +70,9 @@ impl File {
 
 impl Snapshot {
     pub(super) fn take(root: &Path) -> Result<Self> {
-        let read = |path: PathBuf| File::read(&root.join(&path)).at(&path).map(|file| (path, file));
+        let read = |path: PathBuf| {
+            File::read(&root.join(&path)).at(&path).map(|file| (path.clone(), file.anchored(root, &path)))
+        };
         files_under(root, "".as_ref()).at(root)?.into_iter().map(read).collect::<Result<_>>().map(Self)
     }
 
@@ -73,7 +101,9 @@ impl Snapshot {
     pub(super) fn restore(&self, tree: &Path) -> Result<()> {
         for path in files_under(tree, "".as_ref()).at(tree)? {
             let copy = tree.join(&path);
-            if self.0.get(&path) != Some(&File::read(&copy).at(&copy)?) {
+            // Cargo writes a lock file where there is none, and would have to resolve again without it.
+            let is_cargos = path == Path::new("Cargo.lock") && !self.0.contains_key(&path);
+            if !is_cargos && self.0.get(&path) != Some(&File::read(&copy).at(&copy)?) {
                 fs::remove_file(&copy).at(&copy)?;
                 // Cargo takes a folder that is left empty for a broken member of the workspace.
                 let _ = copy.ancestors().skip(1).take_while(|&folder| folder != tree).try_for_each(fs::remove_dir);

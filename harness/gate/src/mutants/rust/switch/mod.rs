@@ -4,8 +4,6 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ringlab_input::shell_join;
-
 use crate::private_build::hash;
 use crate::process;
 use crate::stop::{AtPath, Result};
@@ -18,7 +16,7 @@ pub(in crate::mutants) const ACTIVE: &str = "RINGLAB_MUTANT";
 pub(in crate::mutants) const REACHED: &str = "RINGLAB_MUTANTS_REACHED";
 
 /// Builds the crate under `parent` with the compiler of the workspace at `root`, and gives the flags that offer it.
-pub(super) fn build(root: &Path, parent: &Path) -> Result<String> {
+pub(super) fn build(root: &Path, parent: &Path) -> Result<Vec<String>> {
     let rustc = || {
         let mut command = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
         command.current_dir(root);
@@ -33,5 +31,5 @@ pub(super) fn build(root: &Path, parent: &Path) -> Result<String> {
         build.args(["--edition=2024", "--crate-type=rlib", "-O", "-Ccodegen-units=1"]).env("RUSTC_BOOTSTRAP", CRATE);
         process::stdout_of(build.args(["--crate-name", CRATE, "-o"]).arg(&library).arg(&source))?;
     }
-    Ok(shell_join([format!("--extern={CRATE}={}", library.display()), format!("-Ldependency={}", folder.display())]))
+    Ok(vec![format!("--extern={CRATE}={}", library.display()), format!("-Ldependency={}", folder.display())])
 }
