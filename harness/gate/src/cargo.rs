@@ -96,7 +96,7 @@ pub(crate) fn build(command: Command, run_options: RunOptions, on_crate: impl Fn
 /// Runs a [`test_build`] that must succeed, showing what it is doing.
 pub(crate) fn build_or_fail(command: Command) -> Result<Built> {
     let spinner = console::spinner();
-    let built = build(command, RunOptions::default(), |doing| spinner.set_message(doing.to_owned()))?;
+    let built = build(command, RunOptions::default(), |doing| console::show_step(&spinner, doing))?;
     if !built.ending.success() {
         console::say(&built.errors);
         return Err(Stop::Failed("the tests do not build".to_owned()));

@@ -40,6 +40,11 @@ pub(crate) fn spinner() -> ProgressBar {
     BARS.add(ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear))
 }
 
+/// Shows a step of long work beside `spinner` or, where no terminal draws that, as a line.
+pub(crate) fn show_step(spinner: &ProgressBar, step: &str) {
+    if spinner.is_hidden() { say(step) } else { spinner.set_message(step.to_owned()) }
+}
+
 /// A table whose first and last columns are text and whose others are numbers.
 pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();

@@ -22,6 +22,7 @@ fn is_ignored() {}
 fn skips_and_pins_are_counted_apart_until_the_bug_is_fixed() {
     let sandbox = Sandbox::workspace();
     let ran = sandbox.append(MICROTESTS, ODD_TESTS).ringlab("test --json --shuffle").exits(0);
+    let ran = ran.says("Compiling toy-ring");
     assert_eq!(ran.tally(), [2, 0, 2, 1]);
     let found = ran.json();
     let mut reasons = each(&found["skips"], "reason");

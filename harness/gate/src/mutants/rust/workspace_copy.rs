@@ -63,7 +63,7 @@ impl<'a> WorkspaceCopy<'a> {
             if schema.is_empty() {
                 break cargo::build_or_fail(self.command())?;
             }
-            let built = cargo::build(self.command(), build_options(), |doing| spinner.set_message(doing.to_owned()))?;
+            let built = cargo::build(self.command(), build_options(), |doing| console::show_step(&spinner, doing))?;
             if built.ending.success() {
                 break built;
             }
