@@ -1,12 +1,14 @@
 //! `ringlab coverage`.
 
-mod lcov;
+mod given;
+pub(crate) mod lcov;
 mod llvm;
+mod own_code;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ringlab_input::{read_text, write_atomically};
+use ringlab_input::write_atomically;
 use serde::Serialize;
 
 use crate::cargo::Built;
@@ -20,17 +22,21 @@ use crate::test::summary::Run;
 use crate::workspace::{self, Unit, Workspace};
 use crate::{Findings, report};
 use llvm::Llvm;
+use own_code::OwnCode;
 
 /// The options of `ringlab coverage`.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// The units to measure [default: all]
+    /// The units to measure; with --lcov, the files and folders to judge [default: all]
     #[arg(value_name = "UNIT")]
     units: Vec<String>,
     /// Measure only the units that the change since this revision can affect
     #[arg(long, value_name = "REV")]
     base: Option<String>,
+    /// Judge each source file of this lcov tracefile, which any compiler may have made, and run nothing
+    #[arg(long, value_name = "FILE", conflicts_with = "base")]
+    lcov: Option<PathBuf>,
 }
 
 #[derive(Default, Serialize)]
@@ -77,7 +83,7 @@ impl Counts {
         let lines = traces.clone().flat_map(|trace| trace.lines.values());
         let branches = traces.flat_map(|trace| trace.branches.values());
         let (lines_covered, branches_covered) =
-            (lines.clone().filter(|&&ran| ran).count(), branches.clone().filter(|&&ran| ran).count());
+            (lines.clone().filter(|&&count| count > 0).count(), branches.clone().filter(|&&count| count > 0).count());
         let (lines, branches) = (lines.count(), branches.count());
         // Where no line was measured, nothing is shown to be covered.
         let lines_percent = console::percent(lines_covered, lines).unwrap_or(0.0);
@@ -87,6 +93,9 @@ impl Counts {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Summary> {
+    if let Some(tracefile) = &options.lcov {
+        return given::run(options, tracefile);
+    }
     let workspace = Workspace::find()?;
     let floors = Floors::read(&workspace)?;
     let mut units = workspace.units_named(&options.units)?;
@@ -99,28 +108,29 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
         return Ok(Summary::default());
     }
     let (llvm, report) = (Llvm::find(&workspace)?, report::Report::open(&workspace)?);
-    let microtests: Vec<_> = units.iter().filter_map(|unit| unit.microtests).collect();
-    let built = (!microtests.is_empty()).then(|| llvm.build(&microtests)).transpose()?;
+    let tested: Vec<_> = units.iter().filter_map(|unit| unit.tests).collect();
+    let built = (!tested.is_empty()).then(|| llvm.build(&tested)).transpose()?;
 
     let bar = console::progress("coverage", units.len());
     let (mut summary, mut tracefiles) = (Summary::default(), String::new());
     for unit in bar.wrap_iter(units.into_iter()) {
         bar.set_message(unit.name.to_owned());
         let folder = workspace::emptied(workspace.output("coverage").join(unit.name))?;
-        let mut measured = match trace(&workspace, &report, &llvm, built.as_ref(), unit, &folder) {
-            Ok(tracefile) => {
+        let measured = match trace(&workspace, &report, &llvm, built.as_ref(), unit, &folder) {
+            Ok(traces) => {
+                let tracefile = lcov::write(&traces);
+                write_atomically(folder.join("lcov.info"), &tracefile)?;
                 tracefiles += &tracefile;
-                Measured { html: Some(folder.join("html/index.html")), ..Measured::of(&workspace, unit, &tracefile) }
+                let traces = traces.into_iter().map(|(path, trace)| (workspace.relative(&path).to_owned(), trace));
+                let html = Some(folder.join("html/index.html")).filter(|page| page.exists());
+                Measured { html, ..Measured::of(unit.name, &traces.collect()) }
             }
             Err(Stop::Failed(error)) => {
                 Measured { name: unit.name.to_owned(), error: Some(error), ..Measured::default() }
             }
             Err(other) => return Err(other),
         };
-        match floors.of(unit.name) {
-            Floor::Percent { lines, .. } => measured.floor = Some(lines),
-            Floor::NeedsHardware(reason) => measured.needs_hardware = Some(reason.to_owned()),
-        }
+        let measured = measured.held_to(floors.of(unit.name));
         report.record(unit.name, report::Part::Coverage, &measured)?;
         summary.units.push(measured);
     }
@@ -129,7 +139,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     Ok(Summary { lcov: Some(lcov), report: Some(report.render()?), ..summary })
 }
 
-/// Runs every category of the unit's own microtests, loopback included, and gives the tracefile.
+/// Runs all of the unit's own tests, loopback included, and gives what ran of its code.
 fn trace(
     workspace: &Workspace,
     report: &report::Report,
@@ -137,58 +147,60 @@ fn trace(
     built: Option<&Built>,
     unit: Unit,
     folder: &Path,
-) -> Result<String> {
-    let (microtests, built) = (unit.required_microtests()?, built.expect("all microtests were built"));
-    let unused = || Stop::Failed(format!("the microtests of {} do not depend on it", unit.name));
-    let library = built.library_stem(workspace::folder(unit.core)).ok_or_else(unused)?;
+) -> Result<BTreeMap<PathBuf, lcov::Trace>> {
+    let (tests, built) = (unit.required_tests()?, built.expect("all tests were built"));
+    let library = built.library_stem(workspace::folder(unit.code));
+    if library.is_none() && !unit.holds_its_tests() {
+        return Err(Stop::Failed(format!("{} do not depend on it", unit.tests_name())));
+    }
     let scratch = tempfile::tempdir_in(folder).at(folder)?;
-    let mut binaries = built.tests_of(microtests, &workspace.root, workspace::folder(microtests));
+    let mut binaries = built.tests_of(tests, &workspace.root, workspace::folder(tests));
     for binary in &mut binaries {
         binary
             .environment
             .push(("LLVM_PROFILE_FILE".to_owned(), format!("{}/%p-%m.profraw", scratch.path().display())));
     }
-    let (jobs, log) = (baseline::plan(&binaries, &workspace.root)?, folder.join("tests.log"));
+    let (jobs, log) = (baseline::plan(workspace, &binaries, &workspace.root)?, folder.join("tests.log"));
+    let own_code = OwnCode::read(workspace, unit)?;
+    if jobs.is_empty() {
+        console::say(format!("{} has no tests", unit.name));
+        return Ok(own_code.traces(BTreeMap::new(), &[]));
+    }
     let runs = jobs.iter().map(|job| Run::of(job, Execution::logged_in(&log))).collect::<Result<Vec<_>>>()?;
-    baseline::judge(unit.name, &runs)?;
+    baseline::judge(&unit.tests_name(), &runs)?;
     report.record_tests(&runs, &[])?;
 
-    let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain([library.with_extension("o")]).collect();
-    let mut tracefile = llvm.report(unit, &objects, scratch.path(), folder)?;
-    for path in uncompiled(workspace, unit, &read_text(library.with_extension("d"))?)? {
-        tracefile += &lcov::unrun_section(&path, &read_text(&path)?);
-    }
-    write_atomically(folder.join("lcov.info"), &tracefile)?;
-    Ok(tracefile)
+    let mut products =
+        if unit.holds_its_tests() { built.products_in(workspace::folder(unit.code)) } else { Vec::new() };
+    products.extend(library.map(|stem| stem.with_extension("o")));
+    let objects: Vec<_> = binaries.into_iter().map(|binary| binary.path).chain(products.iter().cloned()).collect();
+    let traces = lcov::parse(&llvm.report(unit, &objects, scratch.path(), folder)?)?;
+    Ok(own_code.traces(traces, &products))
 }
 
-/// The unit's source files that the compiler never read, going by the `rules` of its dependency file.
-fn uncompiled(workspace: &Workspace, unit: Unit, rules: &str) -> Result<Vec<PathBuf>> {
-    let sources = rules.lines().filter_map(|rule| rule.strip_suffix(':'));
-    let read: BTreeSet<_> =
-        sources.filter_map(|source| workspace.root.join(source.replace("\\ ", " ")).canonicalize().ok()).collect();
-    let core = workspace::folder(unit.core);
-    let files = workspace::files_under(core, "src".as_ref()).at(core)?.into_iter().map(|path| core.join(path));
-    let rust = files.filter(|path| path.extension().is_some_and(|kind| kind == "rs"));
-    Ok(rust.filter(|path| path.canonicalize().is_ok_and(|path| !read.contains(&path))).collect())
+impl Summary {
+    /// The share of each unit's lines that ran, or why it is unknown.
+    pub(crate) fn lines_percents(&self) -> impl Iterator<Item = (&str, std::result::Result<f64, &str>)> {
+        self.units.iter().map(|unit| (&*unit.name, unit.error.as_deref().map_or(Ok(unit.counts.lines_percent), Err)))
+    }
 }
 
 impl Measured {
-    fn of(workspace: &Workspace, unit: Unit, tracefile: &str) -> Self {
-        let mut traces = lcov::parse(tracefile);
-        traces.retain(|path, _| path.starts_with(workspace::folder(unit.core)));
+    fn of(name: &str, traces: &BTreeMap<PathBuf, lcov::Trace>) -> Self {
         let files = traces.iter().map(|(path, trace)| MeasuredFile {
-            path: workspace.relative(path).to_owned(),
+            path: path.clone(),
             counts: Counts::of([trace].into_iter()),
-            uncovered_lines: ranges(
-                &trace.lines.iter().filter(|&(_, ran)| !ran).map(|(&line, _)| line).collect::<Vec<_>>(),
+            uncovered_lines: console::ranges(
+                &trace.lines.iter().filter(|&(_, &count)| count == 0).map(|(&line, _)| line).collect::<Vec<_>>(),
             ),
         });
-        Self {
-            name: unit.name.to_owned(),
-            counts: Counts::of(traces.values()),
-            files: files.collect(),
-            ..Self::default()
+        Self { name: name.to_owned(), counts: Counts::of(traces.values()), files: files.collect(), ..Self::default() }
+    }
+
+    fn held_to(self, floor: Floor) -> Self {
+        match floor {
+            Floor::Percent { lines, .. } => Self { floor: Some(lines), ..self },
+            Floor::NeedsHardware(reason) => Self { needs_hardware: Some(reason.to_owned()), ..self },
         }
     }
 
@@ -216,14 +228,6 @@ impl Measured {
             verdict,
         ]
     }
-}
-
-fn ranges(lines: &[usize]) -> String {
-    let runs = lines.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(", ")
 }
 
 impl Findings for Summary {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::switch;
+use super::rust::switch;
 use crate::binary::Case;
 use crate::process::Meter;
 use crate::stop::{AtPath, Result};
@@ -17,6 +17,9 @@ use crate::test::plan::Job;
 use crate::test::summary::Run;
 use crate::{parallel, workspace};
 
+/// The category of programs that were kept from the baseline's build. They hold the switches, and no later mutant.
+pub(super) const KEPT: &str = "(kept programs)";
+pub(super) const BUILD_TIME_MAX: Duration = Duration::from_secs(1800);
 /// A mutant that allocates without end must fail its tests, not the machine. The baseline has the same limit.
 const MEMORY_BYTES_MAX: u64 = 4 << 30;
 /// Tests time out at this many times their baseline, plus a margin.
@@ -28,6 +31,13 @@ const CLOCK_MARGIN: Duration = Duration::from_secs(15);
 const COST_MIN: Duration = Duration::from_millis(2);
 /// Tests up to this cost are ordered by category. The first category usually runs on fakes, where a hang fails at once.
 const CHEAP: Duration = Duration::from_millis(100);
+
+/// The result of building one mutant by itself.
+pub(super) enum Build {
+    Done,
+    Unviable(String),
+    TimedOut,
+}
 
 /// The result of testing a mutant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,7 +82,7 @@ struct Measured {
 impl Baseline {
     /// Runs `jobs`, which were built with switches numbered below `mutants`, keeping their logs in `folder`.
     pub(super) fn measure(
-        unit: &str,
+        tests_name: &str,
         jobs: Vec<Job>,
         mutants: usize,
         workers: usize,
@@ -95,7 +105,7 @@ impl Baseline {
             Ok((run, test))
         })?;
         let (runs, mut tests): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        baseline::judge(unit, &runs)?;
+        baseline::judge(tests_name, &runs)?;
         tests.sort_by_key(|test| (test.processor_time.max(CHEAP), test.job, test.processor_time, test.time));
         Ok(Self { jobs, tests, timeout })
     }
@@ -104,7 +114,10 @@ impl Baseline {
     ///
     /// It stops at the first failure. `suspect` goes first, and then the cheapest tests, in batches of growing cost.
     pub(super) fn try_mutant(&self, number: Option<usize>, suspect: Option<&str>, log: &Path) -> Result<MutantResult> {
-        let tests = self.tests.iter().filter(|test| number.is_none_or(|number| test.reached[number] != 0));
+        let tests = self.tests.iter().filter(|test| match number {
+            Some(number) => test.reached[number] != 0,
+            None => self.jobs[test.job].category != KEPT,
+        });
         let (first, rest): (Vec<_>, Vec<_>) =
             tests.partition(|test| suspect == Some(&self.jobs[test.job].binary.dotted(&test.name)));
         let mut batches: Vec<_> = first.chunks(1).collect();

@@ -18,9 +18,9 @@ use indicatif::ProgressBar;
 use ringlab_input::{Invalid, Span, pick, quoted, write_atomically};
 
 use crate::binary::{Binary, Case, Name, WHOLE_BINARY};
-use crate::category::Category;
-use crate::report::Report;
-use crate::stop::{AtPath, Result};
+use crate::project::Project;
+use crate::report::{ProjectReport, Report};
+use crate::stop::{AtPath, Result, Stop};
 use crate::workspace::{self, Workspace};
 use crate::{Findings, cargo, console, parallel};
 use execute::Execution;
@@ -98,7 +98,7 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     plan.is_listing = options.list;
     let partial = match &workspace {
         Some(workspace) => options.plan_workspace(&mut plan, workspace)?,
-        None => options.plan_prebuilt(&mut plan).map(|()| Vec::new())?,
+        None => options.plan_prebuilt(&mut plan)?,
     };
     let Planned { mut jobs, breakdown, problems: plan_problems } = plan.finish();
     let disabled = jobs.iter().map(|job| job.disabled.len()).sum();
@@ -119,23 +119,38 @@ pub(crate) fn run(options: &Options) -> Result<Summary> {
     summary.tally = Tally::of(&runs);
     temporary.disable_cleanup(logs.is_none() && summary.tally.failed > 0);
 
-    let saved = options.write_junit(&runs, &summary).and_then(|()| {
-        report.map_or(Ok(()), |report| report.record_tests(&runs, &partial).and_then(|()| report.render().map(drop)))
+    let saved = options.write_junit(&runs, &summary).and_then(|()| match report {
+        Some(report) => report.record_tests(&runs, &partial).and_then(|()| report.render()).map(Some),
+        None => report_prebuilt(&runs, &partial),
     });
     // The tests' results are worth seeing even if a report cannot be written.
-    saved.inspect_err(|_| console::say(summary.text())).map(|()| summary)
+    saved.inspect_err(|_| console::say(summary.text())).map(|report| Summary { report, ..summary })
+}
+
+/// Updates the report in the current folder. Installed tests run from read-only folders, so a failure is a warning.
+fn report_prebuilt(runs: &[Run], partial: &[Binary]) -> Result<Option<PathBuf>> {
+    if runs.is_empty() {
+        return Ok(None);
+    }
+    let written = Project::here().and_then(|project| {
+        let report = ProjectReport::open(&project)?;
+        report.record_tests(runs, partial).and_then(|()| report.render())
+    });
+    match written {
+        Err(Stop::Unusable(why)) => {
+            console::warn(format!("the HTML report is not updated: {why}"));
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
 }
 
 impl Options {
-    fn plan_prebuilt(&self, plan: &mut Plan) -> Result<()> {
+    /// Plans the tests of the named binaries, and gives those of which some tests will not run.
+    fn plan_prebuilt(&self, plan: &mut Plan) -> Result<Vec<Binary>> {
         let binaries = self.binaries.iter().map(|path| Binary::prebuilt(path)).collect::<Result<Vec<_>>>()?;
-        match &self.categories {
-            Some(folder) if folder.is_dir() => binaries.chunks(1).try_for_each(|binary| {
-                plan.add_from_file(binary, &plan::file_for(&binary[0].name, folder), CategoryPolicy::Partial)
-            }),
-            Some(file) => plan.add_from_file(&binaries, file, CategoryPolicy::Partial),
-            None => plan.add(&binaries, &[Category::of_filter("all", "*", None)], None, CategoryPolicy::Filter),
-        }
+        plan.add_prebuilt(&binaries, self.categories.as_deref())?;
+        Ok(binaries.into_iter().filter(|binary| plan.leaves_out(binary)).collect())
     }
 
     /// Plans the workspace's tests, and gives the binaries that were built but of which some tests will not run.
@@ -150,11 +165,15 @@ impl Options {
                 .iter()
                 .flat_map(|p| p.targets.iter().filter(|t| t.test).map(move |t| (t.name.as_str(), p)))
         };
-        let by_unit = || workspace.packages_under("microtests");
+        let units = workspace.units();
+        let by_unit = || {
+            let own = units.iter().filter(|unit| unit.holds_its_tests()).map(|unit| (unit.name, unit.code));
+            workspace.packages_under("microtests").chain(own)
+        };
         let choices: indexmap::IndexMap<&str, &Package> = by_binary().chain(by_unit()).collect();
 
         // A lone file is for the binary that it is named after, or failing that for all of them.
-        let lone_file = categories.exists() && !categories.is_dir();
+        let lone_file = self.categories.is_some() && !categories.is_dir();
         let named_binary = categories
             .file_stem()
             .and_then(|stem| stem.to_str())
@@ -171,8 +190,10 @@ impl Options {
             let own = built.tests_of(package, &workspace.root, workspace::folder(package));
             let asked: Vec<_> =
                 picked.iter().filter(|(_, owner)| owner.id == package.id).map(|&(name, _)| name).collect();
-            // The name of a package's folder stands for all of its binaries, even if one of them has that name too.
-            let is_unit = |name: &&str| !self.units.is_empty() && workspace::folder(package).ends_with(name);
+            // The name of a package or its folder stands for all of its binaries, even if one of them has that name too.
+            let is_unit = |name: &&str| {
+                !self.units.is_empty() && (workspace::folder(package).ends_with(name) || package.name == *name)
+            };
             let whole = picked.is_empty() || asked.iter().any(is_unit);
             for binary in own {
                 if whole || asked.contains(&binary.name.as_str()) { &mut binaries } else { &mut others }.push(binary);
@@ -180,6 +201,8 @@ impl Options {
         }
         if lone_file {
             plan.add_from_file(&binaries, &categories, CategoryPolicy::Partial)?;
+        } else if self.categories.is_none() && !workspace.uses_categories() {
+            plan.add_uncategorised(&binaries)?;
         } else {
             if picked.is_empty() && categories.is_dir() {
                 plan.problems.extend(orphans(&categories, &binaries)?);

@@ -3,7 +3,10 @@
 mod categories;
 mod coverage;
 mod google_test;
+mod lcov;
 mod mutants;
+mod native_mutants;
+mod ordinary;
 mod precheckin;
 mod rust_tests;
 mod sandbox;

@@ -22,6 +22,7 @@ fn is_ignored() {}
 fn skips_and_pins_are_counted_apart_until_the_bug_is_fixed() {
     let sandbox = Sandbox::workspace();
     let ran = sandbox.append(MICROTESTS, ODD_TESTS).ringlab("test --json --shuffle").exits(0);
+    let ran = ran.says("Compiling toy-ring");
     assert_eq!(ran.tally(), [2, 0, 2, 1]);
     let found = ran.json();
     let mut reasons = each(&found["skips"], "reason");
@@ -78,7 +79,7 @@ fn every_test_has_a_category_and_every_category_file_a_binary() {
 
 #[test]
 fn commands_that_need_a_workspace_say_so() {
-    for command in ["test", "coverage", "mutants", "precheckin"] {
+    for command in ["test", "coverage", "mutants", "precheckin", "init"] {
         Sandbox::new().ringlab(command).exits(2).says("this command needs a cargo workspace");
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use ringlab_testkit::{Missing, need};
 use serde_json::Value;
@@ -29,9 +30,14 @@ impl Sandbox {
 
     /// A workspace with one well-tested unit, `ring`.
     pub(crate) fn workspace() -> Self {
+        Self::of_files(include_str!("data/workspace.txt"))
+    }
+
+    /// The files in `listing`, each of which starts at a line `=== PATH`.
+    pub(crate) fn of_files(listing: &str) -> Self {
         let sandbox = Self::new();
         let testkit = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../harness/testkit");
-        for file in include_str!("data/workspace.txt").split("=== ").skip(1) {
+        for file in listing.split("=== ").skip(1) {
             let (path, text) = file.split_once('\n').unwrap();
             sandbox.write(path, &text.replace("TESTKIT", testkit.to_str().unwrap()));
         }
@@ -168,6 +174,14 @@ impl Ran {
 /// The value under `key` in each item of `list`.
 pub(crate) fn each<'a>(list: &'a Value, key: &str) -> Vec<&'a str> {
     list.as_array().unwrap().iter().map(|item| item[key].as_str().unwrap()).collect()
+}
+
+pub(crate) fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(50), "never saw {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 pub(crate) fn git() -> Result<PathBuf, Missing> {

@@ -10,10 +10,10 @@ use std::ops::Range;
 
 use cargo_metadata::diagnostic::{Diagnostic, DiagnosticSpan};
 
-use super::mutant::{Edit, Mutant};
 use super::sites::{self, Form, Site};
 use super::snapshot::Snapshot;
 use super::switch::CRATE;
+use crate::mutants::mutant::{Edit, Mutant};
 
 /// The mutants that share one build. A mutant's number is its position in the unit's list.
 #[derive(Default)]
@@ -262,8 +262,8 @@ impl Writer<'_> {
             }
             Form::OpaqueBody => {
                 for &(number, code) in mutants {
-                    self.switch("if ", number).arm(&format!(" {{ ::{CRATE}::Either::Mutated("), number, code, ") } ");
-                    self.text += &format!("else {{ ::{CRATE}::Either::Real({{ ");
+                    self.switch("if ", number).arm(&format!(" {{ {CRATE}::Either::Mutated("), number, code, ") } ");
+                    self.text += &format!("else {{ {CRATE}::Either::Real({{ ");
                 }
                 self.copy(site.bytes.clone(), inner);
                 self.text += &" }) }".repeat(mutants.len());
@@ -297,7 +297,7 @@ impl Writer<'_> {
 
     fn switch(&mut self, before: &str, number: usize) -> &mut Self {
         let start = self.text.len();
-        self.text += &format!("{before}::{CRATE}::on({number})");
+        self.text += &format!("{before}{CRATE}::on({number})");
         self.layout.switches.push((start..self.text.len(), number));
         self
     }

@@ -4,8 +4,6 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ringlab_input::shell_join;
-
 use crate::private_build::hash;
 use crate::process;
 use crate::stop::{AtPath, Result};
@@ -13,12 +11,12 @@ use crate::stop::{AtPath, Result};
 const SOURCE: &str = include_str!("linked.rs");
 pub(super) const CRATE: &str = "ringlab_switch";
 /// Holds the number of the mutant that is on.
-pub(super) const ACTIVE: &str = "RINGLAB_MUTANT";
+pub(in crate::mutants) const ACTIVE: &str = "RINGLAB_MUTANT";
 /// Names a file with a byte for each mutant, which is set when a test reaches the mutant's switch.
-pub(super) const REACHED: &str = "RINGLAB_MUTANTS_REACHED";
+pub(in crate::mutants) const REACHED: &str = "RINGLAB_MUTANTS_REACHED";
 
 /// Builds the crate under `parent` with the compiler of the workspace at `root`, and gives the flags that offer it.
-pub(super) fn build(root: &Path, parent: &Path) -> Result<String> {
+pub(super) fn build(root: &Path, parent: &Path) -> Result<Vec<String>> {
     let rustc = || {
         let mut command = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
         command.current_dir(root);
@@ -33,5 +31,5 @@ pub(super) fn build(root: &Path, parent: &Path) -> Result<String> {
         build.args(["--edition=2024", "--crate-type=rlib", "-O", "-Ccodegen-units=1"]).env("RUSTC_BOOTSTRAP", CRATE);
         process::stdout_of(build.args(["--crate-name", CRATE, "-o"]).arg(&library).arg(&source))?;
     }
-    Ok(shell_join([format!("--extern={CRATE}={}", library.display()), format!("-Ldependency={}", folder.display())]))
+    Ok(vec![format!("--extern={CRATE}={}", library.display()), format!("-Ldependency={}", folder.display())])
 }
