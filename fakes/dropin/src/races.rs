@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use ringlab_findings::{GpuEvent, GpuStream};
 
-use crate::session;
+use crate::current;
 
 /// See [`ringlab_fake_gpu::observe`].
 #[unsafe(no_mangle)]
@@ -15,6 +15,6 @@ extern "C" fn ringlab_fakes_observe(observer: extern "C" fn(&GpuEvent)) {
 /// Describes the stream that has this handle on this device, and says whether there is one.
 #[unsafe(no_mangle)]
 extern "C" fn ringlab_fakes_stream(handle: usize, device: c_int, stream: &mut GpuStream) -> bool {
-    let found = session::rocm().and_then(|rocm| rocm.gpu().describe(rocm.stream_on(device as usize, handle)?));
+    let found = current::rocm().and_then(|rocm| rocm.gpu().describe(rocm.stream_on(device as usize, handle)?));
     found.map(|found| *stream = found).is_some()
 }

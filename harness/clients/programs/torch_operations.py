@@ -171,11 +171,9 @@ def test_messages_match_by_tag_and_then_by_order(group):
 
 
 def test_a_receive_of_another_length_is_an_error(group):
-    if RANK == 0:
-        dist.isend(torch.ones(3), 1, group)
-    if RANK == 1:
+    if RANK < 2:
         with pytest.raises(dist.DistBackendError, match="12 bytes were sent, but the receiving tensor holds 16"):
-            dist.recv(torch.ones(4), 0, group)
+            dist.recv(torch.ones(4), 0, group) if RANK else dist.send(torch.ones(3), 1, group)
 
 
 def test_a_receive_that_nobody_answers_times_out_and_does_not_block_the_end(group):

@@ -79,7 +79,14 @@ impl Notices {
         match notice {
             Notice::Finding(finding) => self.find(finding),
             Notice::KeepsGoing => self.keeps_going = true,
-            Notice::Mismatch { cause, blamed, waiter } => self.gather(Event::Mismatch(cause), waiter, blamed),
+            Notice::Mismatch { cause, blamed, waiter } => {
+                // Both neighbours of a rank that is at fault see it, and each says so in its own words.
+                let same = self.gathering.iter().find_map(|(event, known)| match event {
+                    Event::Mismatch(cause) if blamed.iter().any(|rank| known.others.contains(rank)) => Some(cause),
+                    _ => None,
+                });
+                self.gather(Event::Mismatch(same.cloned().unwrap_or(cause)), waiter, blamed);
+            }
             Notice::Stall { comm, waiter, awaited } => self.gather(Event::Stall(comm), waiter, awaited),
             Notice::TimedOut => self.has_timed_out = true,
             Notice::Fired(fault) => _ = self.fired.insert(fault),

@@ -181,7 +181,9 @@ impl Call {
         if !continues_a_run && thread.process.order_budget.load(Relaxed) > 0 && comm.orders(transfer) {
             order::log(thread, comm, place, transfer, nth);
         }
-        thread.remember(place, comm.id, nth);
+        if !comm.is_ringlabs {
+            thread.remember(place, comm.id, nth);
+        }
         comm.last.set(place.label());
         if let Some(seed) = thread.process.settings.seed {
             delay(seed ^ comm.job_rank().unwrap_or(0).rotate_right(16) as u64, thread.calls.load(Relaxed));

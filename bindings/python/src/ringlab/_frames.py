@@ -37,13 +37,15 @@ def _owner(file: str) -> _Owner:
     package = file.rpartition("-packages/")[2].partition("/")[0] if "-packages/" in file else None
     if file.startswith((os.path.dirname(__file__) + "/", "<frozen ", "<eval_with_key")) or "/torchinductor_" in file:
         return _Owner.FRAMEWORK
+    if file.endswith("/ringlab/_site/sitecustomize.py"):
+        return _Owner.FRAMEWORK
     if package is not None:
         return _Owner.FRAMEWORK if package == "torch" else _Owner.PACKAGE
     return _Owner.FRAMEWORK if file.startswith(sysconfig.get_path("stdlib") + "/") else _Owner.USER
 
 
 def program_frame(frame: FrameType | None) -> FrameType | None:
-    """The innermost frame of the user's own code, or else of a package's. A thread with neither works for the main one."""
+    """The innermost frame of the user's code, or else of a package's. A thread with neither serves the main one."""
     return _innermost(frame) or _innermost(sys._current_frames().get(threading.main_thread().ident or 0))
 
 

@@ -16,7 +16,6 @@ from ringlab.bindings._loader import ringlab_library
 #: The kinds of finding that this package reports, as the library numbers them.
 RACE, UNFINISHED, MISUSE = range(3)
 
-_Hook = ctypes.CFUNCTYPE(c_uint64, c_int)
 _NATIVE, _HARMLESS = 0, 1
 #: The library never frees a site, so a program that makes code as it runs gets no more than this many.
 _SITES_MAX = 100_000
@@ -42,13 +41,13 @@ _sites: dict[object, int] = {}
 
 @functools.cache
 def front_end() -> Any:
-    """The functions, under their names without `ringlab_`. From the first call on, the library can ask about threads."""
+    """The functions, under their names without `ringlab_`. From now on, the library can ask about threads."""
     functions = type("FrontEnd", (), {})()
     for name, (result, *arguments) in _PROTOTYPES.items():
         function = ringlab_library().function(f"ringlab_{name}")
         function.restype, function.argtypes = result, arguments
         setattr(functions, name, function)
-    functions.set_hook(ctypes.cast(_describe_thread, c_void_p))
+    functions.set_hook(ctypes.cast(_HOOK, c_void_p))
     atexit.register(functions.set_hook, None)
     return functions
 
@@ -86,7 +85,6 @@ def quiet() -> Iterator[None]:
         front_end().set_quiet(was_quiet)
 
 
-@_Hook
 def _describe_thread(native_id: int) -> int:
     if native_id == 0:
         caller = sys._getframe().f_back
@@ -95,3 +93,6 @@ def _describe_thread(native_id: int) -> int:
     if frame is None:
         return _NATIVE
     return _HARMLESS if _frames.only_serves_others(frame) else site_at(_frames.program_frame(frame), None)
+
+
+_HOOK = ctypes.CFUNCTYPE(c_uint64, c_int)(_describe_thread)

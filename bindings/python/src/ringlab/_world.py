@@ -125,7 +125,7 @@ def _begin() -> Launch:
 
 def _join(comm_id: bytes, rank: int, size: int, launch: Launch) -> Communicator:
     global _world
-    _world = Communicator(comm_id, rank, size, local_rank=launch.local_rank)
+    _world = Communicator(comm_id, rank, size, local_rank=launch.local_rank, name="world")
     return _world
 
 

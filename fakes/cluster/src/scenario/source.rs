@@ -63,6 +63,7 @@ impl Options {
 /// Where scenarios come from. Some built-in ones differ from seed to seed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "a command has one, and users build `Fixed` themselves")]
 pub enum Source {
     /// A built-in scenario.
     BuiltIn(BuiltIn),

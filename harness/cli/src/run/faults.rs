@@ -117,7 +117,8 @@ impl Args {
 }
 
 pub(super) fn list(json: bool) -> crate::Outcome {
-    let names: Vec<_> = calls().iter().map(|call| call.name()).collect();
+    let mut names: Vec<_> = calls().iter().map(|call| call.name()).collect();
+    names.sort_unstable();
     crate::print(if json { serde_json::json!({ "calls": names }).to_string() } else { names.join("\n") });
     Ok(ExitCode::SUCCESS)
 }

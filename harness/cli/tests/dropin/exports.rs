@@ -52,19 +52,28 @@ fn a_library_has_its_vendors_names_and_versions(
 #[test]
 fn every_call_that_can_be_failed_is_exported() {
     let mut exported = BTreeSet::new();
-    for file in ["libamd_smi.so", "libamdhip64.so", "libhsa-runtime64.so", "libroctx64.so", "libroctracer64.so.4"] {
+    for file in [
+        "libamd_smi.so",
+        "libamdhip64.so",
+        "libhsa-runtime64.so",
+        "libroctx64.so",
+        "libroctracer64.so.4",
+        "libnccl.so.2",
+    ] {
         exported.extend(require!(functions(file)).iter().map(|name| name.split('@').next().unwrap().to_owned()));
     }
     let listed = Ran::of(ringlab().args(["run", "--list"])).succeeded();
-    assert_eq!(listed.lines().filter(|name| !exported.contains(*name)).collect::<Vec<_>>(), [""; 0]);
+    let is_missing = |name: &&str| !exported.contains(*name) && !name.starts_with("net.");
+    assert_eq!(listed.lines().filter(is_missing).collect::<Vec<_>>(), ["barrier"]);
     assert!(listed.lines().is_sorted_by(|a, b| a < b) && listed.lines().count() > 1000);
     // AMD's Python package binds 184 as it is imported, and its newer bindings know 245.
     assert!(exported.iter().filter(|name| name.starts_with("amdsmi_")).count() >= 248);
 }
 
 #[test]
-fn the_fakes_export_only_what_the_forwarders_call() {
-    assert!(require!(functions("libringlab-fakes.so")).iter().eq(["ringlab_fakes_bind", "ringlab_fakes_refuse"]));
+fn the_fakes_export_only_what_ringlabs_own_libraries_call() {
+    let expected = ["bind", "observe", "refuse", "stream"].map(|name| format!("ringlab_fakes_{name}"));
+    assert!(require!(functions("libringlab-fakes.so")).into_iter().eq(expected));
 }
 
 #[test]

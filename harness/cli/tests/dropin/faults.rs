@@ -71,13 +71,13 @@ fn the_report_lists_what_went_wrong_and_fails_only_a_strict_run() {
 
 #[rstest]
 #[case("--machine mi300x-8 --fault hipMaloc=error", "hipMalloc")]
-#[case("--machine mi300x-8 --fault net.isend=error", "only `ringlab sim` can fail net.isend")]
+#[case("--fault gdrcopy.read=error", "only `ringlab sim` can fail")]
 #[case("--machine mi300x-8 --fault hipFree=corrupt", "moves no buffer")]
 #[case("--machine mi300x-8 -n 2 --fault hipFree@2=error", "no rank 2 among 2")]
 #[case("--machine mi300x-8 --amd-smi 24", "26")]
 #[case("--machine mi300x-9", "mi300x-8")]
 #[case("--fault hipFree=error", "--machine")]
-#[case("--sweep", "--machine")]
+#[case("--sweep --sweep-effect crash", "-n with 2 or more")]
 fn bad_usage_is_refused_before_the_program_starts(#[case] options: &str, #[case] text: &str) {
     let ran = Ran::of(ringlab().arg("run").args(options.split(' ')).args(["--", "echo", "started"]));
     assert!(ran.code == Some(2) && ran.out.is_empty() && ran.err.contains(text), "{ran:?}");

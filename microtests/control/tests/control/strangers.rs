@@ -66,7 +66,7 @@ fn visit<T>(stranger: impl AsyncFn(&Rank) -> T) -> (T, Duration) {
 fn a_port_scan_does_no_harm() {
     let ((), time) = visit(async |rank| {
         for length in 0..8 {
-            say(rank, knock(rank).as_mut(), &b"ringlab\x02"[..length]).await;
+            say(rank, knock(rank).as_mut(), &b"ringlab\x03"[..length]).await;
         }
     });
     assert!(time < SECOND);
@@ -75,8 +75,8 @@ fn a_port_scan_does_no_harm() {
 #[rstest]
 #[case::http(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(), false)]
 #[case::another_version([&b"ringlab\x01"[..], &[0; 16]].concat(), false)]
-#[case::a_wrong_proof([&b"ringlab\x02"[..], &[0; 48]].concat(), false)]
-#[case::an_unfinished_proof([&b"ringlab\x02"[..], &[0; 47]].concat(), true)]
+#[case::a_wrong_proof([&b"ringlab\x03"[..], &[0; 48]].concat(), false)]
+#[case::an_unfinished_proof([&b"ringlab\x03"[..], &[0; 47]].concat(), true)]
 fn a_stranger_is_dropped_as_soon_as_it_is_known_for_one(#[case] bytes: Vec<u8>, #[case] stays: bool) {
     let (open, _) = visit(async |rank| {
         let mut stream = knock(rank);
@@ -92,7 +92,7 @@ fn the_roots_answer_to_one_greeting_is_never_the_same_twice() {
     let (answers, _) = visit(async |rank| {
         let ask = async || {
             let (mut stream, mut answer, mut length) = (knock(rank), [0; 48], 0);
-            say(rank, stream.as_mut(), &[&b"ringlab\x02"[..], &[0; 16]].concat()).await;
+            say(rank, stream.as_mut(), &[&b"ringlab\x03"[..], &[0; 16]].concat()).await;
             while length < answer.len() {
                 sleep(&rank.process, MOMENT).await;
                 length += stream.recv(&mut answer[length..]).unwrap();

@@ -80,8 +80,12 @@ fn the_exports_are_the_header_s_functions_under_three_names() {
     let headers = [include_str!("../../../include/nccl.h"), include_str!("../../../include/nccl_device.h")];
     let declarations = headers.iter().flat_map(|text| text.lines()).filter(|line| line.starts_with("RINGLAB_API("));
     let names = declarations.map(|line| line.split(',').nth(1).unwrap().trim());
-    let declared = names.flat_map(|name| ["", "p", "ringlab_"].map(|prefix| format!("{prefix}{name}"))).collect();
-    assert_eq!(exported, declared);
+    let declared = names.flat_map(|name| ["", "p", "ringlab_"].map(|prefix| format!("{prefix}{name}")));
+    // The Python package has a few functions of its own.
+    let table = include_str!("../../../../python/src/ringlab/_front_end.py").lines();
+    let for_python =
+        table.filter_map(|line| Some(format!("ringlab_{}", line.strip_prefix("    \"")?.split_once("\": (")?.0)));
+    assert_eq!(exported, declared.chain(for_python).collect());
 }
 
 #[rstest]

@@ -1,7 +1,7 @@
 """What `ringlab run` adds to every Python that it starts, by putting this folder on `PYTHONPATH`.
 
-It offers the ringlab package to a program that lacks it. And where there is no GPU, it has ringlab's torch backend serve
-`backend="nccl"`. Nothing is imported before the program needs it.
+It offers the ringlab package to a program that lacks it. And where there is no GPU, it has ringlab's torch backend
+serve `backend="nccl"`. Nothing is imported before the program needs it.
 """
 
 import os

@@ -101,13 +101,7 @@ class _Methods:
 
     def allreduce(self, tensors: Tensors | torch.Tensor, opts: Any = None) -> dist.Work:
         tensors, op = _listed(tensors), _reduction(opts)
-        return self._run(
-            "all_reduce",
-            opts,
-            tensors,
-            tensors,
-            lambda call: [_collectives.all_reduce(call, tensor, op) for tensor in tensors],
-        )
+        return self._run("all_reduce", opts, tensors, tensors, _each(_collectives.all_reduce, tensors, last=op))
 
     allreduce_coalesced = allreduce_sparse = allreduce
 
@@ -123,13 +117,7 @@ class _Methods:
 
     def broadcast(self, tensors: Tensors | torch.Tensor, opts: Any = 0) -> dist.Work:
         tensors, root = _listed(tensors), getattr(opts, "rootRank", opts)
-        return self._run(
-            "broadcast",
-            opts,
-            tensors,
-            tensors,
-            lambda call: [_collectives.broadcast(call, tensor, root) for tensor in tensors],
-        )
+        return self._run("broadcast", opts, tensors, tensors, _each(_collectives.broadcast, tensors, last=root))
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> dist.Work:
         results = [part for parts in outputs for part in parts]
@@ -145,14 +133,14 @@ class _Methods:
         return self._run("all_gather", opts, inputs, outputs, _each(_collectives.all_gather_single, outputs, inputs))
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any = None) -> dist.Work:
-        body = _each(functools.partial(_collectives.reduce_scatter, op=_reduction(opts)), outputs, inputs)
+        body = _each(_collectives.reduce_scatter, outputs, inputs, last=_reduction(opts))
         return self._run("reduce_scatter", opts, inputs[0], outputs, body)
 
     def reduce_scatter_single(self, output: torch.Tensor, tensor: torch.Tensor, opts: Any = None) -> dist.Work:
         return self.reduce_scatter_single_coalesced([output], [tensor], opts)
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> dist.Work:
-        body = _each(functools.partial(_collectives.reduce_scatter_single, op=_reduction(opts)), outputs, inputs)
+        body = _each(_collectives.reduce_scatter_single, outputs, inputs, last=_reduction(opts))
         return self._run("reduce_scatter", opts, inputs, outputs, body)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> dist.Work:
@@ -212,8 +200,15 @@ class _Methods:
         return self._run(name, None, tensors, tensors, body, is_transfer=True)
 
 
-def _each(collective: Callable[..., None], outputs: Sequence[Any], inputs: Sequence[Any]) -> Callable[[Call], object]:
-    return lambda call: [collective(call, *pair) for pair in zip(outputs, inputs, strict=True)]
+def _each(collective: Callable[..., None], *lists: Sequence[Any], last: object = None) -> Callable[[Call], None]:
+    """Makes one collective for each position of the lists. `last` is the last argument of all, if they have one."""
+    rest = () if last is None else (last,)
+
+    def body(call: Call) -> None:
+        for arguments in zip(*lists, strict=True):
+            collective(call, *arguments, *rest)
+
+    return body
 
 
 class BackendRinglab(_Methods, Backend):

@@ -22,7 +22,8 @@ _BYTES = int(DataType.Uint8)
 class Call:
     """Gives the library packed buffers for the program's tensors, and puts the results into those tensors in the end.
 
-    A call that the program waits for at once uses packed tensors as they are. Any other works on copies, and claims the tensors.
+    A call that the program waits for at once uses packed tensors as they are. Any other works on copies, and claims
+    the tensors.
     """
 
     def __init__(self, group: Group, name: str, *, is_async: bool, is_transfer: bool = False) -> None:
@@ -111,7 +112,7 @@ class Call:
         return other.group is self.group and not (other.is_transfer or self.is_transfer)
 
     def _follow(self, tensor: torch.Tensor, *, is_output: bool) -> Claim | None:
-        """Checks a use of a tensor that earlier calls own. Gives the one whose result this call is to read, if there is one."""
+        """Checks a use of a tensor that earlier calls own. Gives the one whose result this call is to read, if any."""
         if not is_packed(tensor):
             self.group.misuse(self.name, "takes only dense, contiguous tensors")
         for claim in reversed(_ownership.claims_on(tensor)):
@@ -128,7 +129,7 @@ class Call:
         return None
 
     def run(self, kind: int, source: Any, target: Any, count: Any, op: int = 0, root: int = 0, shape: int = 0) -> None:
-        """Runs a collective, or queues it. `count` is in elements, or is an all-to-all's array of counts and offsets."""
+        """Runs a collective, or queues it. `count` is in elements, or is an all-to-all's counts and offsets."""
         group, some = self.group, target if source is None else source
         code = _BYTES if some is None else CODES.get(some.dtype, -1)
         if code < 0:
@@ -254,7 +255,8 @@ def _deliver_finished(group: Group, last: Call | None, failure: BackendError | N
     """Delivers a call that has ended, after those before it that have. With no call, that is all that have ended."""
     races = []
     with _ownership.lock:
-        for call in [] if last is not None and last.is_delivered else list(group.pending):
+        pending: list[Call] = [] if last is not None and last.is_delivered else list(group.pending)
+        for call in pending:
             if call is last:
                 races.append(call._deliver(failure))
                 break

@@ -52,7 +52,7 @@ def _reduce_everywhere(call: Call, terms: torch.Tensor, op: ReduceOp) -> Callabl
     if terms.dtype in CODES and op.op in NATIVE_OPS:
         total = blank(terms, terms.shape)
         call.run(_ALL_REDUCE, terms, total, terms.numel(), NATIVE_OPS[op.op])
-        return total.detach
+        return lambda: total
     is_bitwise = op.op not in NATIVE_OPS
     if op.op not in FOLDS or (is_bitwise and (terms.is_floating_point() or terms.is_complex())):
         raise NotImplementedError(f"the ringlab backend has no {op.op.name} of {terms.dtype}")

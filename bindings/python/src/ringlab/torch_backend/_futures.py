@@ -1,4 +1,4 @@
-"""Completes the futures of calls, on one thread and in the order of asking, so that all ranks run their callbacks in one order."""
+"""Completes futures on one thread and in the order of asking, so that all ranks run their callbacks in one order."""
 
 import collections
 import functools
@@ -75,7 +75,8 @@ def future_of(call: Call, result: list[torch.Tensor], *, is_for_python: bool) ->
 
 
 def await_callbacks(group: object) -> None:
-    """Lets callbacks make their collectives before the program's next one, as they do on NCCL, where they run at once."""
-    if _completer.cache_info().currsize and threading.current_thread() is not (completer := _completer()):
-        if done := completer.callbacks_done.pop(group, None):
-            done.wait(_CALLBACK_SECONDS)
+    """Lets callbacks make their collectives before the program's next one, as on NCCL, where they run at once."""
+    if not _completer.cache_info().currsize or threading.current_thread() is _completer():
+        return
+    if done := _completer().callbacks_done.pop(group, None):
+        done.wait(_CALLBACK_SECONDS)

@@ -20,6 +20,9 @@ from ringlab.torch_backend import _ownership
 #: A thread waits in the library for this long at a time, so that Python can run signal handlers between.
 _SLICE_SECONDS = 0.1
 
+#: How long rank 0 keeps the store for ranks that may still be making groups.
+_LINGER_SECONDS, _LINGER_POLL_SECONDS = 5.0, 0.002
+
 #: The groups that have not ended.
 _live: "list[Group]" = []
 
@@ -63,6 +66,7 @@ class Group:
         if self.rank == 0:
             store.delete_key("id")
         _live.append(self)
+        self._store = None if options.global_ranks_in_group else store
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.timeout = _timeout_seconds(timeout)
@@ -110,11 +114,27 @@ class Group:
         _live.remove(self)
         with quiet():
             self._communicator.close()
+        if self._store is not None and not self.has_raised:
+            with contextlib.suppress(dist.DistError):
+                self._leave_store(self._store)
+        self._store = None
+
+    def _leave_store(self, store: dist.Store) -> None:
+        """Without torchrun, rank 0 serves the store, and would take it from the groups that it is not in."""
+        keys = [f"left/{rank}" for rank in range(1, self.size)]
+        if self.rank != 0:
+            store.set(keys[self.rank - 1], "")
+            return
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while not store.check(keys) and time.monotonic() < deadline:
+            time.sleep(_LINGER_POLL_SECONDS)
+        for key in keys:
+            store.delete_key(key)
 
     def abort(self) -> None:
         if self in _live:
             _live.remove(self)
-            self.has_raised = True
+            self.has_raised, self._store = True, None
             with quiet():
                 self._communicator.abort()
             for call in list(self.pending):

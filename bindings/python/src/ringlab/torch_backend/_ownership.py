@@ -1,7 +1,8 @@
 """Finds races: uses of a tensor while an asynchronous call owns it.
 
-The call works on copies, and the program's tensor gets the result only when the program has a right to it. A write meanwhile
-shows in the tensor's version or its bytes. A use of the very object that the user passed is caught where it happens.
+The call works on copies, and the program's tensor gets the result only when the program has a right to it. A write
+meanwhile shows in the tensor's version or its bytes. A use of the very object that the user passed is caught where it
+happens.
 """
 
 import contextlib
