@@ -1,5 +1,6 @@
 """Each `torch.distributed` call on the ringlab backend, against Gloo or a known result. It needs three ranks."""
 
+import json
 import os
 import time
 from datetime import timedelta
@@ -198,3 +199,70 @@ def test_the_groups_timeout_bounds_a_wait_and_the_absent_rank_is_named(monkeypat
         assert time.monotonic() - start < 30
     dist.barrier()
     dist.destroy_process_group(brief)
+
+
+def test_a_receive_from_any_rank_says_who_sent(group):
+    if RANK != 0:
+        dist.send(torch.tensor(RANK), 0, group)
+        return
+    received = torch.tensor(0)
+    assert sorted((dist.recv(received, group=group), received.item()) for _ in range(2)) == [(1, 1), (2, 2)]
+
+
+def test_a_sum_can_scale_its_terms(group):
+    dist.all_reduce(tensor := torch.full((3,), RANK + 1.0), dist._make_nccl_premul_sum(0.5), group)
+    assert tensor.tolist() == [3.0] * 3
+
+
+def test_a_monitored_barrier_names_the_rank_that_does_not_come(group):
+    dist.monitored_barrier(group, timedelta(seconds=60))
+    if RANK != 1:
+        with pytest.raises(dist.DistBackendError, match="rank 0" if RANK else "Rank 1 failed to pass monitoredBarrier"):
+            dist.monitored_barrier(group, timedelta(seconds=0.5))
+
+
+def test_an_output_holds_poison_until_the_wait(group):
+    output = torch.zeros(SIZE)
+    view = output.numpy()
+    work = dist.all_gather_into_tensor(output, torch.ones(1), group, async_op=True)
+    ringlab.world().barrier()
+    assert all(value != value for value in view)
+    work.wait()
+    assert view.tolist() == [1.0] * SIZE
+
+
+def test_a_wait_for_a_later_call_delivers_the_earlier_ones(group):
+    dist.all_reduce(first := torch.ones(1), group=group, async_op=True)
+    dist.all_reduce(torch.ones(1), group=group, async_op=True).wait()
+    assert first.item() == SIZE
+
+
+def test_the_profiler_and_the_flight_recorder_see_a_call(group):
+    with torch.profiler.profile() as profile:
+        dist.all_reduce(torch.ones(17, 3), group=group, async_op=True).wait()
+    assert [event.name for event in profile.events() if event.name.startswith("ringlab:")] == ["ringlab:all_reduce"]
+    entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json(backend="ringlab"))["entries"]
+    assert [entry["state"] for entry in entries if entry["input_sizes"] == [[17, 3]]] == ["completed"]
+
+
+def test_the_backend_serves_cpu_tensors_beside_another():
+    mixed = dist.new_group(backend="cpu:ringlab,cuda:gloo")
+    dist.all_reduce(tensor := torch.ones(1), group=mixed)
+    assert (tensor.item(), mixed._get_backend(torch.device("cpu")).name()) == (SIZE, "ringlab")
+    ringlab.world().barrier()
+    dist.destroy_process_group(mixed)
+
+
+def test_detailed_debugging_refuses_shapes_that_differ():
+    level = dist.get_debug_level()
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    try:
+        checked = dist.new_group(backend="ringlab")
+    finally:
+        dist.set_debug_level(level)
+    dist.all_reduce(tensor := torch.ones(2, 3), group=checked)
+    assert tensor.sum() == 6 * SIZE
+    with pytest.raises(RuntimeError, match="mismatch between collectives"):
+        dist.all_reduce(torch.ones((2, 3) if RANK else (3, 2)), group=checked)
+    ringlab.world().barrier()
+    dist.destroy_process_group(checked)

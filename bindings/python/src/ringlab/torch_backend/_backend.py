@@ -44,7 +44,7 @@ class _Methods:
     supports_splitting = False
 
     def _start(self, options: Any) -> None:
-        self._group, self._monitored_barriers = Group(options), 0
+        self._group, self._collectives, self._monitored_barriers = Group(options), 0, 0
         # The next group of this name must not read this one's id from the store, which rank 0 has deleted by now.
         _transfers.follow_rank_0(self._group)
 
@@ -69,6 +69,7 @@ class _Methods:
         limit = _limit(opts) if name == "barrier" else None
         if not is_transfer:
             await_callbacks(self._group)
+            self._collectives += 1
         with unguarded():
             call = Call(
                 self._group, name, is_async=getattr(opts, "asyncOp", True) or limit is not None, is_transfer=is_transfer
@@ -79,6 +80,9 @@ class _Methods:
 
     def getBackendName(self) -> str:
         return "ringlab"
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._collectives
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._group.set_timeout(timeout)

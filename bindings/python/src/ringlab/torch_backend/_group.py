@@ -74,7 +74,11 @@ class Group:
 
     def error(self, status: int) -> BackendError:
         """The error of the library's last call on this thread."""
-        return BackendError(status, self._communicator._library.last_error(0))
+        text = self._communicator._library.last_error(0)
+        is_groups_own = "RINGLAB_TIMEOUT" not in os.environ
+        return BackendError(
+            status, text.replace("RINGLAB_TIMEOUT=", "the group's timeout of ") if is_groups_own else text
+        )
 
     def check(self, status: int) -> None:
         if status:

@@ -1,11 +1,14 @@
 """Sends and receives, and the barriers that are made of them."""
 
+import contextlib
 import ctypes
+import functools
 import time
 
 import torch
 
 from ringlab._front_end import quiet
+from ringlab.bindings import Result
 from ringlab.torch_backend._call import Call
 from ringlab.torch_backend._group import BackendError, Group
 
@@ -27,10 +30,14 @@ def transfer(call: Call, tensor: torch.Tensor, peer: int, tag: int, *, is_send: 
     call.track(ticket.value)
 
 
-def _signal(group: Group, name: str, peer: int, number: int, *, is_send: bool) -> Call:
+def _signal(
+    group: Group, name: str, peer: int, number: int, *, is_send: bool, flag: torch.Tensor | None = None
+) -> Call:
     call = Call(group, name, is_async=True, is_transfer=True)
     with quiet():
-        transfer(call, torch.empty(0, device="cpu"), peer, _OWN_TAGS - number, is_send=is_send)
+        payload = torch.empty(0, device="cpu") if flag is None else flag
+        transfer(call, payload, peer, _OWN_TAGS - number, is_send=is_send)
+        call.end()
     return call
 
 
@@ -42,30 +49,38 @@ def follow_rank_0(group: Group) -> None:
 
 
 def monitored_barrier(group: Group, number: int, seconds: float, *, waits_for_all: bool) -> None:
-    """A barrier in which rank 0 names the ranks that do not come in time. `number` counts these barriers from 1."""
-    name = "monitored_barrier"
+    """A barrier in which rank 0 names the ranks that do not come in time. `number` counts these barriers from 1.
+
+    The errors have Gloo's words, as programs look for those.
+    """
+    signal = functools.partial(_signal, group, "monitored_barrier", number=number)
     if group.rank != 0:
+        text = f"Rank {group.rank} successfully reached monitoredBarrier, but received errors while waiting for "
+        text += "send/recv from rank 0"
+        has_passed = torch.tensor(False, device="cpu")
         try:
-            for call in [_signal(group, name, 0, number, is_send=is_send) for is_send in (True, False)]:
+            for call in [signal(0, is_send=True), signal(0, is_send=False, flag=has_passed)]:
                 call.wait()
         except BackendError as error:
-            text = (
-                f"Rank {group.rank} successfully reached monitoredBarrier, but received errors while waiting for rank 0"
-            )
             raise BackendError(error.status, f"{text}: {error}") from None
+        if not has_passed:
+            raise BackendError(Result.RemoteError, f"{text}, whose error names the ranks that did not come")
         return
-    deadline, late = time.monotonic() + seconds, []
-    for peer, call in [(peer, _signal(group, name, peer, number, is_send=False)) for peer in range(1, group.size)]:
+    deadline, late, peers = time.monotonic() + seconds, [], range(1, group.size)
+    for peer, call in [(peer, signal(peer, is_send=False)) for peer in peers]:
         try:
             call.wait(max(deadline - time.monotonic(), _LIMIT_MIN_SECONDS))
-        except BackendError as error:
-            late.append((peer, error))
-            if not waits_for_all:
-                break
+        except BackendError:
+            late.append(peer)
+    for peer in peers:
+        with contextlib.suppress(BackendError):
+            answer = signal(peer, is_send=True, flag=torch.tensor(not late, device="cpu"))
+            if peer not in late:
+                answer.wait()
     if late:
-        ranks = f"Rank{'s' * waits_for_all} {', '.join(str(peer) for peer, _ in late)}"
-        raise BackendError(
-            late[0][1].status, f"[Rank 0]: {ranks} failed to pass monitoredBarrier in {seconds * 1000:.0f} ms"
+        group.has_raised = True
+        ranks = f"Ranks {', '.join(map(str, late))}" if waits_for_all else f"Rank {late[0]}"
+        what = (
+            f"{ranks} failed to pass monitoredBarrier in" if seconds else "Rank 0 timed out in monitoredBarrier after"
         )
-    for call in [_signal(group, name, peer, number, is_send=True) for peer in range(1, group.size)]:
-        call.wait()
+        raise BackendError(Result.RemoteError, f"[Rank 0]: {what} {seconds * 1000:.0f} ms")
