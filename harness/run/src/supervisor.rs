@@ -112,8 +112,9 @@ impl Supervisor {
             self.read(rank);
             // A failure has been reported already, and says more.
             let is_survivor = |ending: &Ending| !ending.is_victim && ending.rank == rank && ending.status.success();
-            let has_failed =
-                self.report.timed_out || self.report.endings.iter().any(|it| !it.is_victim && !it.status.success());
+            let has_failed = self.report.timed_out
+                || self.notices.must_end_job()
+                || self.report.endings.iter().any(|it| !it.is_victim && !it.status.success());
             if !has_failed && self.report.endings.iter().any(is_survivor) {
                 for (_, error) in std::mem::take(&mut self.status_sockets[rank].unseen) {
                     let text =

@@ -89,7 +89,9 @@ impl<T: Clone> Order<T> {
         let unordered: Vec<_> = self.accesses.iter().filter(|(_, step)| !clock.covers(*step)).collect();
         let race =
             |later: &Access<T>| Some([unordered.iter().rfind(|it| it.0.conflicts(later))?.0.clone(), later.clone()]);
-        let races = accesses.iter().filter_map(race).collect();
+        let mut races: Vec<_> = accesses.iter().filter_map(race).collect();
+        // A call in place reads and writes the same memory.
+        races.dedup_by(|[_, one], [_, other]| one.range == other.range);
 
         let step = *clock.0.entry(first).and_modify(|steps| *steps += 1).or_insert(1);
         self.streams.extend(streams.iter().map(|&stream| (stream, clock.clone())));

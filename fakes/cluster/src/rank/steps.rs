@@ -72,7 +72,8 @@ impl<'a> Rank<'a> {
         let comm = current.and_then(|current| self.comm_of(step, current));
         let rank =
             comm.as_ref().map(|comm| comm.model.borrow().rank).or(current.is_none().then(|| self.process.rank()));
-        let takes = rank.is_some_and(|rank| step.ranks.contains(rank) || matches!(step.action, Action::Split(_)));
+        let takes =
+            rank.is_some_and(|rank| step.is_for(rank, self.process.rank()) || matches!(step.action, Action::Split(_)));
         for _ in (0..step.repeat).filter(|_| takes) {
             self.run_step(comm.as_ref(), step).await?;
             self.halt_if_stopped().await;
@@ -118,7 +119,8 @@ impl<'a> Rank<'a> {
     fn grouped(&self, steps: &'a [Step], current: &Rc<Comm>) -> Vec<(&'a Transfer, Rc<Comm>)> {
         let mut own = Vec::new();
         for step in steps {
-            let comm = self.comm_of(step, current).filter(|comm| step.ranks.contains(comm.model.borrow().rank));
+            let comm =
+                self.comm_of(step, current).filter(|comm| step.is_for(comm.model.borrow().rank, self.process.rank()));
             if let (Action::Transfer(transfer), Some(comm)) = (&step.action, comm) {
                 own.extend((0..step.repeat).map(|_| (transfer, comm.clone())));
             }

@@ -63,6 +63,13 @@ impl Scenario {
         }
         let splits = count_splits(&self.steps, 0)?;
         require(splits <= SPLITS_MAX, || format!("{splits} splits are too many: the limit is {SPLITS_MAX}"))?;
+        for (_, period) in
+            self.steps.iter().filter_map(|step| step.job_ranks.as_ref()).filter(|(_, period)| *period > 0)
+        {
+            require(ranks.is_multiple_of(*period), || {
+                format!("the steps are for a multiple of {period} ranks, not {ranks}")
+            })?;
+        }
         requirements_of(&self.before_init, ranks, Place::BeforeInit, NamedCommSizes::new())?;
         requirements_of(&self.steps, ranks, Place::Communicator, NamedCommSizes::new())
     }
@@ -166,6 +173,9 @@ fn step_requirements<'a>(
     names: &NamedCommSizes<'a>,
 ) -> Result<Requirements, Invalid> {
     exists(step.ranks.highest(), ranks)?;
+    if let Some((job_ranks, period)) = &step.job_ranks {
+        require(job_ranks.highest() < *period, || format!("`job_ranks` must lie below the `period` of {period}"))?;
+    }
     require(step.repeat > 0, || "`repeat` is at least 1".to_owned())?;
     require(step.blocking || place != Place::Group, || "`blocking` belongs to the group, not to its steps".to_owned())?;
     match (&step.action, place) {

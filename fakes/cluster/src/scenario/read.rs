@@ -55,6 +55,8 @@ struct RawStep {
     #[serde(rename = "do", deserialize_with = "yaml::parsed")]
     action_kind: ActionKind,
     ranks: Option<Ranks>,
+    job_ranks: Option<Ranks>,
+    period: Option<usize>,
     repeat: Option<u64>,
     bytes: Option<Size>,
     count: Option<u64>,
@@ -245,7 +247,12 @@ impl RawStep {
             return Err(Invalid::new(format_args!("`{}` takes no `{key}`", self.action_kind.name())));
         }
         let (ranks, repeat) = (self.ranks.unwrap_or_default(), self.repeat.unwrap_or(1));
-        Ok(Step { action, ranks, repeat, comm: self.comm, blocking, line: Some(line) })
+        let job_ranks = match (self.job_ranks, self.period) {
+            (None, None) => None,
+            (Some(ranks), Some(period)) if is_call || action == Action::Wait => Some((ranks, period)),
+            _ => return Err(Invalid::new("`job_ranks` and `period` go together, on a call, a group or a wait")),
+        };
+        Ok(Step { action, ranks, job_ranks, repeat, comm: self.comm, blocking, line: Some(line) })
     }
 
     fn take_action(&mut self) -> Result<Action, Invalid> {

@@ -13,6 +13,8 @@ pub struct Step {
     pub action: Action,
     /// The ranks that take the step, numbered within the current communicator. The others skip it.
     pub ranks: Ranks,
+    /// If given, only those take the step whose rank in the whole job, modulo the number, is one of these.
+    pub job_ranks: Option<(Ranks, usize)>,
     /// How many times in a row the step is taken.
     pub repeat: u64,
     /// The named communicator to use instead of the current one. Ranks that are not its members skip the step.
@@ -26,7 +28,14 @@ pub struct Step {
 impl Step {
     /// A step that every rank takes once.
     pub fn new(action: impl Into<Action>) -> Self {
-        Self { action: action.into(), ranks: Ranks::default(), repeat: 1, comm: None, blocking: true, line: None }
+        let (action, ranks) = (action.into(), Ranks::default());
+        Self { action, ranks, job_ranks: None, repeat: 1, comm: None, blocking: true, line: None }
+    }
+
+    /// Whether the step is for the rank that has these numbers in the step's communicator and in the job.
+    pub(crate) fn is_for(&self, rank: usize, job_rank: usize) -> bool {
+        self.ranks.contains(rank)
+            && self.job_ranks.as_ref().is_none_or(|(ranks, period)| ranks.contains(job_rank % period))
     }
 
     /// Restricts the step to some ranks.

@@ -47,6 +47,9 @@ fn list(steps: &[Step], indent: &str) -> String {
     let item = |step: &Step| {
         let (action_kind, mut keys) = action_keys(&step.action, indent);
         keys.splice(..0, (step.repeat != 1).then(|| format!("repeat: {}", step.repeat)));
+        let of_job =
+            |(ranks, period): &(Ranks, usize)| [format!("job_ranks: \"{ranks}\""), format!("period: {period}")];
+        keys.splice(..0, step.job_ranks.iter().flat_map(of_job));
         keys.splice(..0, (step.ranks != Ranks::default()).then(|| format!("ranks: \"{}\"", step.ranks)));
         keys.splice(..0, (!step.blocking).then(|| "blocking: false".to_owned()));
         keys.splice(..0, step.comm.iter().map(|name| format!("comm: {}", json!(name))));

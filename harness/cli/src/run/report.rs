@@ -97,7 +97,7 @@ pub(super) fn describe(machine: &Findings, unfired: &[String]) {
     machine.unmodelled.iter().for_each(|what| say(format_args!("not modelled: {what}")));
     for fault in unfired {
         let hint = if fault.starts_with("net.") {
-            "; ranks use the network only between hosts, which --nodes gives"
+            "; a rank uses the network only to reach another of the --nodes"
         } else {
             ""
         };

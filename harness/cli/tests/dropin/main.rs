@@ -2,9 +2,11 @@
 
 mod collectives;
 mod contracts;
+mod drills;
 mod exports;
 mod faults;
 mod files;
+mod findings;
 mod hip;
 mod lab;
 mod smi;
@@ -71,11 +73,15 @@ fn on(options: &str, program: impl AsRef<OsStr>) -> Command {
 
 /// Builds one of `programs/` against the drop-in libraries.
 fn compile(name: &str, library: &str) -> PathBuf {
+    compile_as(name, name, library)
+}
+
+fn compile_as(name: &str, source: &str, library: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let (program, draft) =
         (folder.join(format!("dropin-{name}")), folder.join(format!("dropin-{name}-{}", std::process::id())));
     let mut cc = Command::new("cc");
-    cc.arg(format!("{}/tests/dropin/programs/{name}.c", env!("CARGO_MANIFEST_DIR")));
+    cc.arg(format!("{}/tests/dropin/programs/{source}.c", env!("CARGO_MANIFEST_DIR")));
     Ran::of(
         cc.args(["-Wall", "-Werror", "-pthread", "-L"])
             .arg(&*LIBS)

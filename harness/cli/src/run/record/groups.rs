@@ -26,10 +26,6 @@ pub(super) struct Family {
     pub(super) name: Option<String>,
     /// The step, unless it is that communicator.
     pub(super) step: Option<Value>,
-    /// The ranks of each.
-    pub(super) siblings: Vec<Vec<usize>>,
-    /// Whether they grow with the job. If not, there get to be more of them.
-    pub(super) grows: bool,
 }
 
 pub(super) struct Groups {
@@ -65,29 +61,21 @@ impl Groups {
                 name = format!("{name}-{}", groups.families.len());
             }
             let next = groups.families.len();
-            let (family, step, siblings) = match pattern(&members, ranks).filter(|_| scales || is_whole) {
+            let (family, step) = match pattern(&members, ranks).filter(|_| scales || is_whole) {
                 Some((block, colors)) => {
                     let mut step = json!({"do": "split", "name": name, "colors": colors});
                     step.as_object_mut()
                         .into_iter()
                         .filter(|_| block < ranks)
                         .for_each(|it| _ = it.insert("block".into(), block.into()));
-                    let firsts = (0..ranks).filter(|rank| rank % block < colors);
-                    let siblings =
-                        firsts.map(|first| (first..).step_by(colors).take(members.len()).collect()).collect();
-                    (*by_pattern.entry((block, colors, is_tagged, copy)).or_insert(next), step, siblings)
+                    (*by_pattern.entry((block, colors, is_tagged, copy)).or_insert(next), step)
                 }
                 None if scales => return Err(format!("no regular split gives its group of {}", name_ranks(members))),
-                None => (next, json!({"do": "shrink", "name": name, "ranks": members}), vec![members.clone()]),
+                None => (next, json!({"do": "shrink", "name": name, "ranks": members})),
             };
             if family == next {
-                let (is_world, grows) = (is_whole && copy == 0, step["do"] == "split" && step.get("block").is_none());
-                groups.families.push(Family {
-                    name: (!is_world).then_some(name),
-                    step: (!is_world).then_some(step),
-                    siblings,
-                    grows,
-                });
+                let is_world = is_whole && !is_tagged && comm.number == recording.comms[0].number;
+                groups.families.push(Family { name: (!is_world).then_some(name), step: (!is_world).then_some(step) });
             }
             groups
                 .by_key

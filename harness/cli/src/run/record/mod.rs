@@ -1,7 +1,7 @@
 //! `--record`: a job's calls as a scenario.
 //!
-//! Each rank's calls become a list of steps, and the lists are merged into one. If the job's groups are regular and its ranks
-//! all do the same, the scenario says nothing of their number. Otherwise it lists ranks, and has a `fixed_size`.
+//! Each rank's calls become a list of steps, and the lists are merged into one. In a larger job, each further run of as
+//! many ranks does the same again. That needs groups that a split can make; with any other the scenario has a `fixed_size`.
 
 mod groups;
 
@@ -71,8 +71,7 @@ fn steps(recording: &Recording, ranks: usize, scales: bool, keeps_waits: bool) -
     let mut lines: Vec<(Value, &str, u64)> =
         groups.families.iter().filter_map(|it| Some((it.step.clone()?, "", 1))).collect();
     while let Some((step, site, takers)) = take_next(&mut rows) {
-        let value = write(&step, &takers, &groups, scales)
-            .ok_or_else(|| format!("its ranks do not all do the same at {site}"))?;
+        let value = write(&step, &takers, &groups, ranks);
         match lines.last_mut() {
             Some((last, last_site, repeat)) if *last == value && *last_site == site => *repeat += 1,
             _ => lines.push((value, site, 1)),
@@ -158,28 +157,23 @@ fn take_next<'a>(rows: &mut [(usize, VecDeque<Line<'a>>)]) -> Option<(Step, &'a 
     Some((step, site, takers))
 }
 
-/// A step for these ranks. With `scales`, there is none if it would be wrong for more ranks.
-fn write(step: &Step, takers: &BTreeSet<usize>, groups: &Groups, scales: bool) -> Option<Value> {
-    let Step::Run(operations, blocks) = step else { return Some(json!({"do": "wait", "ranks": takers})) };
+/// A step for some of the job's `ranks`.
+fn write(step: &Step, takers: &BTreeSet<usize>, groups: &Groups, ranks: usize) -> Value {
     let write_one = |Operation { family, keys }: &Operation| {
-        let (family, mut keys) = (&groups.families[*family], keys.clone());
-        let taking =
-            |members: &Vec<usize>| (0..members.len()).filter(|&at| takers.contains(&members[at])).collect::<Vec<_>>();
-        let own = taking(&family.siblings[0]);
-        let is_all = own.len() == family.siblings[0].len();
-        family.name.iter().for_each(|name| keys["comm"] = name.as_str().into());
-        if !is_all {
-            keys["ranks"] = own.clone().into();
-        }
-        (!scales || (family.siblings.iter().all(|members| taking(members) == own) && (is_all || !family.grows)))
-            .then_some(keys)
+        let mut keys = keys.clone();
+        groups.families[*family].name.iter().for_each(|name| keys["comm"] = name.as_str().into());
+        keys
     };
-    let mut value = match &operations[..] {
-        [only] => write_one(only)?,
-        several => json!({"do": "group", "steps": several.iter().map(write_one).collect::<Option<Vec<_>>>()?}),
+    let mut value = match step {
+        Step::Wait => json!({"do": "wait"}),
+        Step::Run(operations, _) if operations.len() == 1 => write_one(&operations[0]),
+        Step::Run(operations, _) => json!({"do": "group", "steps": Vec::from_iter(operations.iter().map(write_one))}),
     };
-    if !blocks {
+    if takers.len() < ranks {
+        (value["job_ranks"], value["period"]) = (json!(takers), ranks.into());
+    }
+    if matches!(step, Step::Run(_, false)) {
         value["blocking"] = false.into();
     }
-    Some(value)
+    value
 }
