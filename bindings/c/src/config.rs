@@ -49,7 +49,7 @@ const TUNING: [(&str, c_uint, RangeInclusive<c_int>); 9] = [
     ("graphUsageMode", 22900, 0..=2),
     ("numRmaCtx", 22900, 0..=c_int::MAX),
     ("maxP2pPeers", 23000, 1..=c_int::MAX),
-    ("graphStreamOrdering", 23100, 0..=1),
+    ("graphStreamOrdering", 23005, 0..=1),
 ];
 
 impl Config {

@@ -1,7 +1,6 @@
 """Correct programs in each of PyTorch's styles of parallelism. Each must give what it gives on Gloo, and no finding."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -152,7 +151,7 @@ PROGRAMS: list[Callable[[Group], torch.Tensor]] = [
 
 dist.init_process_group("ringlab")
 gloo = dist.new_group(backend="gloo")
-for program in [program for program in PROGRAMS if program.__name__ in sys.argv[1:] or not sys.argv[1:]]:
+for program in PROGRAMS:
     ours, gloos = program(dist.group.WORLD), program(gloo)
     torch.testing.assert_close(ours, gloos, rtol=1e-3, atol=1e-4, msg=f"{program.__name__}: {{}}".format)
 dist.destroy_process_group()

@@ -10,7 +10,7 @@ use ringlab_base::{Error, Reason};
 use super::Control;
 use crate::deadline::{after, has_come};
 use crate::diagnosis::Diagnosis;
-use crate::socket::{Close, REDIAL_TIME, SocketId};
+use crate::socket::{Close, END_OF_STREAM, REDIAL_TIME, SocketId};
 
 /// A process that is just dying may still take one connection, and then drop it.
 const PROBES_MAX: u8 = 3;
@@ -38,6 +38,13 @@ enum How {
     },
     /// Another program answers at the peer's address.
     Replaced,
+}
+
+impl Departure {
+    /// Whether the socket ended with an error, so that the peer's last words may be lost.
+    fn is_abrupt(&self) -> bool {
+        matches!(&self.how, How::Lost { end, .. } | How::Dead { end, .. } if end != END_OF_STREAM)
+    }
 }
 
 impl Control {
@@ -103,6 +110,10 @@ impl Control {
     /// What to say of a peer that has gone. There is nothing to say while it is here, or while a probe is under way.
     pub fn diagnose_departure(&mut self, peer: usize) -> Option<Diagnosis> {
         let (name, own) = (self.peers.name(peer), self.peers.own_name());
+        // A rank whose sockets break towards several peers may be the one at fault, and has then missed their goodbyes.
+        let is_broken = |known: &super::PeerState| known.departure.as_ref().is_some_and(Departure::is_abrupt);
+        let may_be_deaf =
+            is_broken(self.states.get(&peer)?) && self.states.values().filter(|it| is_broken(it)).count() > 1;
         let known = self.states.get_mut(&peer)?;
         let departure = known.departure.as_mut()?;
         if known.other_failure.is_some() {
@@ -119,7 +130,7 @@ impl Control {
             How::Replaced => {
                 Diagnosis::new(Reason::Died, &[name], format!("{name} is gone: a stranger answers at its address"))
             }
-            How::Dead { end, took_probe: false } if known.said_hello && known.sockets.is_empty() => {
+            How::Dead { end, took_probe: false } if known.said_hello && known.sockets.is_empty() && !may_be_deaf => {
                 Diagnosis::new(Reason::Died, &[name], format!("{died}: {end}"))
             }
             // A firewall refuses just as a dead process does.

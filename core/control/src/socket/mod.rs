@@ -15,7 +15,7 @@ use ringlab_base::os::{Address, Listener, Watch};
 use ringlab_base::{Context, Error, Result};
 
 pub(crate) use self::handshake::Credentials;
-pub(crate) use self::stream::{Close, Frame, Socket};
+pub(crate) use self::stream::{Close, END_OF_STREAM, Frame, Socket};
 use crate::message::Message;
 
 /// How long to leave a listener with a full backlog alone.

@@ -13,6 +13,9 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 const MESSAGE_BYTES_MAX: usize = 16_777_216;
 const READ_BYTES: usize = 4096;
 
+/// What [`Close::Closed`] says if all that the other side sent has been read.
+pub(crate) const END_OF_STREAM: &str = "its connection closed";
+
 /// Why a socket is over.
 #[derive(Debug)]
 pub(crate) enum Close {
@@ -164,7 +167,7 @@ impl Socket {
         let end = loop {
             let wanted = self.handshake.as_ref().map_or(READ_BYTES, |stage| stage.bytes_expected() - self.inbox.len());
             match self.stream.recv(&mut buffer[..wanted]) {
-                Ok(0) => break Some(Close::Closed("its connection closed".to_owned())),
+                Ok(0) => break Some(Close::Closed(END_OF_STREAM.to_owned())),
                 Ok(count) => self.inbox.extend_from_slice(&buffer[..count]),
                 Err(error) => break Close::of(error),
             }

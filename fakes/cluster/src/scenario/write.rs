@@ -72,15 +72,12 @@ fn action_keys(action: &Action, indent: &str) -> (ActionKind, Vec<String>) {
         Action::Group(steps) => (ActionKind::Group, vec![nested(steps)]),
         Action::Split(split) => {
             let keys = [
-                format!(
-                    "colors: {}{}",
-                    split.colors,
-                    split.block.map(|block| format!(", block: {block}")).unwrap_or_default()
-                ),
-                format!("reverse: {}", split.reverse),
-                nested(&split.steps),
+                Some(format!("colors: {}", split.colors)),
+                split.block.map(|block| format!("block: {block}")),
+                Some(format!("reverse: {}", split.reverse)),
+                Some(nested(&split.steps)),
             ];
-            (ActionKind::Split, named(&split.name).into_iter().chain(keys).collect())
+            (ActionKind::Split, named(&split.name).into_iter().chain(keys.into_iter().flatten()).collect())
         }
         Action::Shrink(shrink) => {
             let keys = [format!("recover: {}", shrink.recover), nested(&shrink.steps)];

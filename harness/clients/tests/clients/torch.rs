@@ -59,3 +59,32 @@ fn the_newest_pytorch_finds_every_function_that_it_needs_in_ringlabs_library() {
     let output = lab.succeed(lab.run(1).env("LD_BIND_NOW", "1").arg(python).args(["-c", script]));
     assert!(output.contains("True True"), "{output}");
 }
+
+#[test]
+fn correct_programs_in_each_style_of_parallelism_give_no_finding_that_fails() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    let mut command = lab.ringlab();
+    lab.all_ranks_are_right(
+        2,
+        command.args(["run", "-n", "2", "--strict", "--"]).arg(python).arg(program("torch_parallelism.py")),
+    );
+}
+
+#[test]
+fn each_planted_bug_is_found_at_its_lines() {
+    let (python, lab, path) = (require!(torch()), require!(Lab::new()), program("torch_bugs.py"));
+    let (code, output) = lab.outcome(lab.run(2).env("CUDA_VISIBLE_DEVICES", "").arg(python).arg(&path));
+    assert_eq!((code, output.matches("is served by ringlab").count()), (Some(1), 1), "{output}");
+    let source = std::fs::read_to_string(path).unwrap();
+    let marks = (1..).zip(source.lines()).filter_map(|(number, line)| Some((number, line.split_once("  # ")?.1)));
+    let is_found = |&(number, kind): &(u32, &str)| {
+        let mut findings = output.lines().filter(|line| line.starts_with(&format!("ringlab: {kind}: ")));
+        findings.any(|line| line.split([' ', ',']).any(|word| word.ends_with(&format!("torch_bugs.py:{number}"))))
+    };
+    let (found, missed): (Vec<_>, Vec<_>) = marks.partition(is_found);
+    assert_eq!((found.len(), missed), (16, Vec::new()), "{output}");
+    assert!(
+        output.contains("on group \"tp\" waits for rank 1") && output.contains("on group \"dp\" and waits"),
+        "{output}"
+    );
+}

@@ -21,6 +21,7 @@ steps:
   - {do: reduce, repeat: 2, bytes: 64K, type: float16, op: premulsum, root: 50%, in_place: true, inexact: true}
   - do: split
     colors: 2
+    block: 6
     reverse: true
     steps:
       - do: group
@@ -40,7 +41,7 @@ steps:
       - {do: all-reduce, count: 1, type: int32, op: sum, bias: true}
   - {do: all-gather, comm: "rest", blocking: false, count: 1, type: int32, stream: 2, send_output: true, via_world: true}
   - {do: all-gather, count: 1, type: int32, receive_input: true}
-  - {do: wait}
+  - {do: wait, job_ranks: "0,2", period: 3}
   - {do: idle, time: 20us}
   - {do: leak}
 "#;
@@ -195,4 +196,15 @@ fn the_estimate_of_what_is_mapped_is_a_little_above_the_peak(#[case] text: &str,
     let scenario = Scenario::from_yaml(&format!("version: 1\n{text}"), "job.yaml").unwrap();
     let estimate_mib = scenario.address_bytes().unwrap() >> 20;
     assert!((peak_mib..2 * peak_mib).contains(&estimate_mib), "{estimate_mib}");
+}
+
+#[rstest]
+#[case("do: barrier, job_ranks: 0", "`job_ranks` and `period` go together")]
+#[case("do: leak, job_ranks: 0, period: 2", "on a call, a group or a wait")]
+#[case("do: barrier, job_ranks: 2, period: 2", "must lie below the `period` of 2")]
+#[case("do: barrier, job_ranks: 0, period: 0", "must lie below the `period` of 0")]
+#[case("do: barrier, job_ranks: 0, period: 3", "for a multiple of 3 ranks, not 16")]
+fn a_period_must_fit_its_ranks_and_the_cluster(#[case] step: &str, #[case] text: &str) {
+    let refusal = refusal(&format!("version: 1\nsteps: [{{{step}}}]"));
+    assert!(refusal.contains(text), "{refusal}");
 }

@@ -210,3 +210,26 @@ fn a_revoked_communicator_can_still_be_split() {
     });
     assert_eq!(sums, [[2]; 2]);
 }
+
+#[test]
+fn the_first_observer_is_called_when_it_is_set_and_whenever_it_is_prompted() {
+    struct Sender(std::sync::mpsc::Sender<usize>);
+    impl ringlab_engine::Observer for Sender {
+        fn observe(&self, member: &mut ringlab_comm::polled::Member, _: ringlab_engine::Activity) {
+            let _ = self.0.send(member.rank());
+        }
+    }
+    let ([communicator], (sender, calls)) = (communicators(&platform(&[])), std::sync::mpsc::channel());
+    let (second, never) = std::sync::mpsc::channel();
+    communicator.set_observer(Arc::new(Sender(sender)));
+    assert_eq!(calls.try_recv(), Ok(0));
+    communicator.set_observer(Arc::new(Sender(second)));
+    for _ in 0..3 {
+        calls.try_iter().for_each(drop);
+        communicator.prompt_observer();
+        assert_eq!(calls.recv_timeout(std::time::Duration::from_secs(60)), Ok(0));
+    }
+    assert_eq!(communicator.last_placement(), Some((ringlab_comm::DataPath::Host, false)));
+    communicator.destroy().unwrap();
+    assert!(never.try_recv().is_err());
+}

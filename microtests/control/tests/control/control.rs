@@ -180,3 +180,17 @@ fn init_returns_only_once_the_connection_from_the_previous_rank_stands() {
         assert_eq!(closed, [1; 3]);
     }
 }
+
+#[test]
+fn messages_for_an_observer_arrive_in_order_with_their_sender() {
+    let taken = Cluster::new(&[0, 0, 1]).succeed(async |rank, member| {
+        if rank.rank == 2 {
+            [vec![1], vec![], vec![3; 70_000]]
+                .into_iter()
+                .for_each(|bytes| member.control().post_for_observer(0, bytes));
+        }
+        rank.idle(member, SECOND).await;
+        Ok(Vec::from_iter(std::iter::from_fn(|| member.control().take_for_observer())))
+    });
+    assert_eq!(taken, [vec![(2, vec![1]), (2, vec![]), (2, vec![3; 70_000])], vec![], vec![]]);
+}

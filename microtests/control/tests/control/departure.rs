@@ -157,3 +157,26 @@ fn the_default_timeout_is_ten_minutes_with_a_grace_of_one_second() {
     let Timeouts { timeout, grace } = Timeouts::default();
     assert_eq!((timeout, grace), (Duration::from_secs(600), SECOND));
 }
+
+#[test]
+fn a_departure_is_settled_only_once_the_peer_has_gone() {
+    let seen = Cluster::new(&[0, 0]).run(async |rank| {
+        let (mut member, mut seen) = (rank.init().await.unwrap(), Vec::new());
+        if rank.rank == 1 {
+            rank.idle(&mut member, 2 * SECOND).await;
+            member.control().post_for_observer(0, vec![9]);
+        } else {
+            for span in [SECOND, SECOND + GRACE / 2] {
+                rank.idle(&mut member, span).await;
+                let control = member.control();
+                seen.push((
+                    control.diagnose_settled_departure(1).map(|it| blame(&it.error()).0),
+                    control.take_for_observer(),
+                ));
+            }
+        }
+        member.destroy().await.unwrap();
+        seen
+    });
+    assert_eq!(seen[0], [(None, None), (Some(Reason::Left), Some((1, vec![9])))]);
+}

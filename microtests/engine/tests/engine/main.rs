@@ -7,6 +7,7 @@ mod collectives;
 mod device;
 mod groups;
 mod hints;
+mod observer;
 mod pace;
 mod placement;
 mod platform;

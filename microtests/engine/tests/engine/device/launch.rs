@@ -122,6 +122,8 @@ fn the_memory_and_the_stream_decide_who_moves_the_data(
         let places = [input, output].map(|kind| kind.map(|kind| (gpu.allocate(0, 4, kind).unwrap(), kind)));
         let [input, output] = [0, 1].map(|side| places[side].map_or(host[side].as_mut_ptr(), |(at, _)| at.as_ptr()));
         assert_eq!(own.launcher.data_path(&[sum(input, output, 4)], &[0, stream]).ok(), expected);
+        let is_pageable = places.iter().any(Option::is_none);
+        assert_eq!(own.launcher.last_placement(), expected.map_or((DataPath::Host, false), |path| (path, is_pageable)));
         places.into_iter().flatten().for_each(|(at, kind)| gpu.free(at, &[kind]).unwrap());
     });
 }

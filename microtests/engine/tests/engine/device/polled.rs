@@ -235,3 +235,25 @@ fn a_registration_that_cannot_be_closed_says_so() {
     });
     assert!(results.into_iter().all(|error| error.unwrap().cause().contains("net.deregMr")));
 }
+
+#[test]
+fn an_observer_is_shown_the_oldest_call_that_the_stream_has_not_run() {
+    let results = work(&cluster(&[0, 0], ""), async |rank, member| {
+        let gpu = FakeGpu::new(&rank.process);
+        let start = gpu.allocate(0, 2 * HALF, Kind::Device).unwrap();
+        let log = crate::observer::Log::of(member);
+        for label in [[1, 1], [2, 2], [3, 3]] {
+            if rank.rank == 1 {
+                rank.idle(member, TIMEOUT / 10).await;
+            }
+            let call = all_reduce(COUNT)(start.as_ptr(), (start + HALF).as_ptr()).remove(0).labelled(label);
+            unsafe { member.enqueue(&[call], 0).await }?;
+        }
+        member.run(&[Operation::barrier().labelled([4, 4])]).await?;
+        gpu.free(start, &[Kind::Device]).unwrap();
+        Ok(log.stalls())
+    });
+    let mut labels: Vec<_> = results[0].as_ref().unwrap().iter().map(|(label, ..)| *label).collect();
+    labels.dedup();
+    assert!(labels.starts_with(&[[1, 1], [2, 2]]) && labels.is_sorted(), "{labels:?}");
+}
