@@ -8,6 +8,7 @@ import sysconfig
 import threading
 from types import FrameType
 
+_PACKAGE = os.path.dirname(__file__) + "/"
 #: The files whose public functions are what a user calls.
 _API_FILES = ("torch/distributed/distributed_c10d.py", "ringlab/_communicator.py")
 #: The files that lie between a user's line and the library, when the user makes the call directly.
@@ -35,7 +36,7 @@ class _Owner(enum.Enum):
 @functools.cache
 def _owner(file: str) -> _Owner:
     package = file.rpartition("-packages/")[2].partition("/")[0] if "-packages/" in file else None
-    if file.startswith((os.path.dirname(__file__) + "/", "<frozen ", "<eval_with_key")) or "/torchinductor_" in file:
+    if file.startswith((_PACKAGE, "<frozen ", "<eval_with_key")) or "/torchinductor_" in file:
         return _Owner.FRAMEWORK
     if file.endswith("/ringlab/_site/sitecustomize.py"):
         return _Owner.FRAMEWORK
@@ -64,10 +65,17 @@ def _innermost(frame: FrameType | None) -> FrameType | None:
 def is_direct(frame: FrameType | None) -> bool:
     """Whether the user's own code has called the API, and no library such as DistributedDataParallel has."""
     while frame is not None and _owner(file := frame.f_code.co_filename) is not _Owner.USER:
-        if not file.endswith(_WRAPPER_FILES) and not file.startswith(os.path.dirname(__file__)):
+        if not file.endswith(_WRAPPER_FILES) and not file.startswith(_PACKAGE):
             return False
         frame = frame.f_back
     return True
+
+
+def is_from_reducer(frame: FrameType | None) -> bool:
+    """Whether torch's native code has called ringlab in a backward pass, as DDP's reducer does."""
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "_engine_run_backward"
 
 
 def called_name(frame: FrameType | None) -> str | None:

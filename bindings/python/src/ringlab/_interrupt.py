@@ -10,21 +10,16 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 _T = TypeVar("_T")
 
 
-@dataclass(slots=True)
-class _Wait:
-    abort: Callable[[], None]
-    interrupts: int = 0
-
-
 class _Watcher:
     def __init__(self) -> None:
-        self.wait: _Wait | None = None
+        #: Ends the main thread's current call, if it is in one.
+        self.abort: Callable[[], None] | None = None
+        self.interrupts = 0
         #: The previous wake-up descriptor, such as an event loop's. Each signal is forwarded to it.
         self.displaced = -1
         self.read_fd, self.write_fd = os.pipe()
@@ -37,11 +32,11 @@ class _Watcher:
             if self.displaced not in (-1, self.write_fd):
                 with contextlib.suppress(OSError):
                     os.write(self.displaced, numbers)
-            if (wait := self.wait) is not None:
-                wait.interrupts += numbers.count(signal.SIGINT)
+            if (abort := self.abort) is not None:
+                self.interrupts += numbers.count(signal.SIGINT)
                 # A handler of the program's own may mean to stop gracefully, so it takes a second Ctrl-C.
-                if wait.interrupts >= (1 if signal.getsignal(signal.SIGINT) is signal.default_int_handler else 2):
-                    wait.abort()
+                if self.interrupts >= (1 if signal.getsignal(signal.SIGINT) is signal.default_int_handler else 2):
+                    abort()
 
 
 _watcher: _Watcher | None = None
@@ -63,10 +58,10 @@ def abortable(abort: Callable[[], None], function: Callable[..., _T], *arguments
     watcher = _watcher = _watcher or _Watcher()
     displaced = watcher.displaced = signal.set_wakeup_fd(watcher.write_fd)
     try:
-        watcher.wait = _Wait(abort)
+        watcher.interrupts, watcher.abort = 0, abort
         return function(*arguments)
     finally:
-        watcher.wait = None
+        watcher.abort = None
         signal.set_wakeup_fd(displaced)
 
 

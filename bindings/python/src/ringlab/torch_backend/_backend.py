@@ -222,6 +222,15 @@ class BackendRinglab(_Methods, Backend):
         Backend.__init__(self, options.group_rank, options.group_size)
         self._start(options)
 
+    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work | None:
+        """As on NCCL, a call that blocks may give no work."""
+        if not getattr(opts, "asyncOp", True) and len(tensors) == 1 and not torch.autograd._profiler_enabled():
+            await_callbacks(self._group)
+            if _collectives.all_reduce_in_place(self._group, tensors[0], opts.reduceOp):
+                self._collectives += 1
+                return None
+        return super().allreduce(tensors, opts)
+
 
 class ProcessGroupRinglab(_Methods, dist.ProcessGroup):
     """A whole process group, for releases of torch that take no backend written in Python."""

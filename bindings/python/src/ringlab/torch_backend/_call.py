@@ -28,7 +28,8 @@ class Call:
 
     def __init__(self, group: Group, name: str, *, is_async: bool, is_transfer: bool = False) -> None:
         self.group, self.name, self.is_async, self.is_transfer = group, name, is_async, is_transfer
-        self._is_late = is_async and group.has_checks
+        # The reducer's buckets are its own, and are too large to copy for nothing.
+        self._is_late = is_async and group.has_checks and not _frames.is_from_reducer(sys._getframe())
         frame = _frames.program_frame(sys._getframe(2))
         self.site = site_at(frame, name)
         #: The steps that put the results into the program's tensors.

@@ -3,19 +3,25 @@
 import ctypes
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 
 import torch
 from torch.distributed import ReduceOp
 
-from ringlab._front_end import site_of_shape
+from ringlab._frames import program_frame
+from ringlab._front_end import site_at, site_of_shape
+from ringlab._interrupt import abortable
 from ringlab.torch_backend._call import Call
-from ringlab.torch_backend._tensors import CODES, FOLDS, NATIVE_OPS, blank, scale
+from ringlab.torch_backend._group import Group
+from ringlab.torch_backend._ownership import has_claims
+from ringlab.torch_backend._tensors import CODES, FOLDS, NATIVE_OPS, blank, is_packed, scale
 
 Tensors = Sequence[torch.Tensor]
 
 #: The collectives, as the library numbers them.
 BARRIER, _ALL_REDUCE, _REDUCE, _BROADCAST, _ALL_GATHER, _REDUCE_SCATTER, _GATHER, _SCATTER, _ALL_TO_ALL = range(9)
+_PREMUL_SUM = ReduceOp.PREMUL_SUM
 
 
 def _shape(call: Call, tensor: torch.Tensor) -> int:
@@ -44,7 +50,7 @@ def _premultiplied(op: ReduceOp, values: torch.Tensor) -> torch.Tensor:
 
 
 def _terms(call: Call, tensor: torch.Tensor, op: ReduceOp) -> torch.Tensor:
-    return _premultiplied(op, call.ready(tensor)) if op.op == ReduceOp.PREMUL_SUM else call.source(tensor)
+    return _premultiplied(op, call.ready(tensor)) if op.op == _PREMUL_SUM else call.source(tensor)
 
 
 def _reduce_everywhere(call: Call, terms: torch.Tensor, op: ReduceOp) -> Callable[[], torch.Tensor]:
@@ -70,6 +76,25 @@ def all_reduce(call: Call, tensor: torch.Tensor, op: ReduceOp) -> None:
         call.run(_ALL_REDUCE, terms, call.target(tensor), terms.numel(), code, 0, shape)
     else:
         call.assign(tensor, _reduce_everywhere(call, terms, op))
+
+
+def all_reduce_in_place(group: Group, tensor: torch.Tensor, op: ReduceOp) -> bool:
+    """The fast path of a blocking all-reduce while no other call is under way. Says whether it has served the call."""
+    code, datatype = NATIVE_OPS.get(kind := op.op), CODES.get(tensor.dtype)
+    if (
+        group.pending
+        or has_claims()
+        or code is None
+        or datatype is None
+        or kind == _PREMUL_SUM
+        or not is_packed(tensor)
+    ):
+        return False
+    site, address = site_at(program_frame(sys._getframe(2)), "all_reduce"), tensor.data_ptr()
+    shape = site_of_shape(tensor.shape) if group.has_checks else 0
+    arguments = (group.handle, _ALL_REDUCE, address, address, tensor.numel(), datatype, code, 0, site, shape, None)
+    group.check(abortable(group.abort, group.library.collective, *arguments))
+    return True
 
 
 def reduce(call: Call, tensor: torch.Tensor, op: ReduceOp, root: int) -> None:
@@ -110,7 +135,7 @@ def reduce_scatter(call: Call, output: torch.Tensor, inputs: Tensors, op: Reduce
     terms, counts = call.joined(_per_rank(call, inputs)), [tensor.numel() for tensor in inputs]
     if terms.dtype != output.dtype or counts[call.group.rank] != output.numel():
         raise ValueError(f"{call.name}: the output does not have the size and the type of this rank's input")
-    _reduce_scatter(call, output, _premultiplied(op, terms) if op.op == ReduceOp.PREMUL_SUM else terms, counts, op)
+    _reduce_scatter(call, output, _premultiplied(op, terms) if op.op == _PREMUL_SUM else terms, counts, op)
 
 
 def _reduce_scatter(call: Call, output: torch.Tensor, terms: torch.Tensor, counts: list[int], op: ReduceOp) -> None:

@@ -18,14 +18,14 @@ _HELD_FUTURES, _HOLD_SECONDS = 2, 0.05
 _CALLBACK_SECONDS = 1.0
 
 _held: collections.Counter[int] = collections.Counter()
+#: For each group, an event that is set once its last future that may have callbacks in Python has run them.
+_callbacks_done: dict[object, threading.Event] = {}
 
 
 class _Completer(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="torch-futures", daemon=True)
         self.jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        #: For each group, an event that is set once its last future that may have callbacks in Python has run them.
-        self.callbacks_done: dict[object, threading.Event] = {}
         self.start()
 
     def run(self) -> None:
@@ -69,14 +69,12 @@ def future_of(call: Call, result: list[torch.Tensor], *, is_for_python: bool) ->
         complete()
     else:
         if is_for_python:
-            completer.callbacks_done[call.group] = done
+            _callbacks_done[call.group] = done
         completer.jobs.put(complete)
     return future
 
 
 def await_callbacks(group: object) -> None:
     """Lets callbacks make their collectives before the program's next one, as on NCCL, where they run at once."""
-    if not _completer.cache_info().currsize or threading.current_thread() is _completer():
-        return
-    if done := _completer().callbacks_done.pop(group, None):
-        done.wait(_CALLBACK_SECONDS)
+    if group in _callbacks_done and threading.current_thread() is not _completer():
+        _callbacks_done.pop(group).wait(_CALLBACK_SECONDS)

@@ -124,6 +124,10 @@ def can_be_claimed(tensor: torch.Tensor) -> bool:
     return not tensor.is_sparse and tensor.numel() > 0
 
 
+def has_claims() -> bool:
+    return bool(_claims)
+
+
 def claims_on(tensor: torch.Tensor) -> list[Claim]:
     """The claims on any element of a tensor, the oldest first."""
     if not _claims or not can_be_claimed(tensor):

@@ -10,6 +10,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from ringlab import _frames
 from ringlab.torch_backend._call import Call
 from ringlab.torch_backend._futures import future_of
 
@@ -96,8 +97,7 @@ class Pending(dist.Work):
 
     def get_future(self) -> torch.futures.Future:
         if self._future is None:
-            caller = sys._getframe().f_back
-            is_for_python = caller is not None and caller.f_code.co_name != "_engine_run_backward"
+            is_for_python = not _frames.is_from_reducer(sys._getframe())
             self._future = future_of(self._call, self._tensors, is_for_python=is_for_python)
         return self._future
 
