@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::Directory;
 use crate::log::{Level, Logger, Subsystem};
 use crate::os::Os;
 use crate::params::{self, Param, Setting, Sources};
@@ -21,17 +22,28 @@ struct Shared {
     sources: Sources,
     log: Logger,
     integers: Mutex<BTreeMap<&'static str, i64>>,
+    directory: Directory,
 }
 
 impl Context {
     /// Reads the configuration files and opens the log.
     pub fn new(os: Os) -> Self {
+        Self::with_directory(os, Directory::default())
+    }
+
+    /// As [`Self::new`], for one of several contexts in one address space.
+    pub fn with_directory(os: Os, directory: Directory) -> Self {
         let sources = Sources::load(&os);
         let log = Logger::new(&os, &sources);
         for warning in sources.warnings() {
             log.warn(warning);
         }
-        Self(Arc::new(Shared { os, sources, log, integers: Mutex::default() }))
+        Self(Arc::new(Shared { os, sources, log, integers: Mutex::default(), directory }))
+    }
+
+    /// What the process's ranks share.
+    pub fn directory(&self) -> &Directory {
+        &self.0.directory
     }
 
     /// The operating system.

@@ -6,6 +6,7 @@ pub mod backoff;
 mod blame;
 pub mod bytes;
 mod context;
+mod directory;
 mod error;
 pub mod interface;
 pub mod log;
@@ -18,5 +19,6 @@ pub mod timeout;
 
 pub use blame::{Blame, Reason};
 pub use context::Context;
+pub use directory::Directory;
 pub use error::{Error, ErrorKind, Result};
 pub use real::fork_depth;

@@ -24,7 +24,7 @@ pub use diagnosis::Diagnosis;
 pub use endpoint::Endpoint;
 pub use id::{Rendezvous, UniqueId};
 pub use message::{Channel, ConnectInfo, GpuSlots, Invitation, PeerMessage};
-pub use peers::{PeerInfo, Peers, RankName, launched_rank};
+pub use peers::{PeerInfo, PeerTable, Peers, RankName, launched_rank};
 pub use plane::{Control, Stall, Wait};
 pub use process::{ProcessComms, Stalled};
 pub use secret::{Secret, random};

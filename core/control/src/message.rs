@@ -94,8 +94,8 @@ impl PeerMessage {
 pub(crate) enum Message {
     /// To the root. A rank that could not get ready still says who it is, so that nobody waits for it.
     Join { rank: usize, ranks: usize, entry: Result<JoinInfo, Diagnosis> },
-    /// From the root, once all have joined.
-    Peers { infos: Vec<PeerInfo>, salt: [u8; 16], root_rank: Option<usize> },
+    /// From the root, once all have joined. There is no list for a rank that has the root's own table.
+    Peers { infos: Option<Vec<PeerInfo>>, salt: [u8; 16], root_rank: Option<usize> },
     /// To the root: this rank's part of the ring stands.
     Ready,
     /// From the root: the whole ring stands.
@@ -145,6 +145,8 @@ pub(crate) struct JoinInfo {
     pub(crate) terms: Vec<String>,
     /// The rank's number in the job, if it has one. It counts only if no other rank has the same, as threads would.
     pub(crate) job_rank: Option<usize>,
+    /// The salt of the root whose table this rank can read in its own process.
+    pub(crate) shared_table: Option<[u8; 16]>,
 }
 
 /// One rank of a [`Message::WaitChain`], with the call that it waits in.

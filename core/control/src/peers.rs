@@ -1,8 +1,11 @@
 //! Who the ranks of a communicator are.
 
+use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use ringlab_base::Context;
 use ringlab_base::os::Address;
@@ -28,12 +31,42 @@ pub struct PeerInfo {
     pub gpu: Option<u64>,
 }
 
+/// Every rank's [`PeerInfo`]. The ranks in the root's process share one.
+pub struct PeerTable {
+    infos: Vec<PeerInfo>,
+    is_whole_job: bool,
+    derived: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+impl PeerTable {
+    pub(crate) fn new(infos: Vec<PeerInfo>) -> Arc<Self> {
+        let is_whole_job = infos.iter().enumerate().all(|(rank, info)| info.job_rank == rank);
+        Arc::new(Self { infos, is_whole_job, derived: OnceLock::new() })
+    }
+
+    /// What the engine works out from the table, which is done once for all who share it.
+    ///
+    /// # Panics
+    /// If an earlier call gave another type.
+    pub fn derived<T: Any + Send + Sync>(&self, derive: impl FnOnce(&[PeerInfo]) -> T) -> &T {
+        self.derived.get_or_init(|| Box::new(derive(self))).downcast_ref().expect("a table has one derived type")
+    }
+}
+
+impl Deref for PeerTable {
+    type Target = [PeerInfo];
+
+    fn deref(&self) -> &[PeerInfo] {
+        &self.infos
+    }
+}
+
 /// All ranks of a communicator, and which is this one.
 pub struct Peers {
     /// This rank.
     pub rank: usize,
     /// By rank.
-    pub infos: Vec<PeerInfo>,
+    pub infos: Arc<PeerTable>,
     /// What a rank's [`PeerInfo::job_rank`] is, as in "rank 9 of the job".
     numbering: &'static str,
 }
@@ -71,14 +104,13 @@ impl fmt::Display for RankName {
 
 impl Peers {
     /// The ranks that a root has listed.
-    pub fn new(rank: usize, infos: Vec<PeerInfo>) -> Self {
-        let is_whole_job = infos.iter().enumerate().all(|(rank, info)| info.job_rank == rank);
-        Self { rank, infos, numbering: if is_whole_job { "before the split" } else { OF_THE_JOB } }
+    pub(crate) fn new(rank: usize, infos: Arc<PeerTable>) -> Self {
+        Self { rank, numbering: if infos.is_whole_job { "before the split" } else { OF_THE_JOB }, infos }
     }
 
     /// The ranks of a communicator that is split from this one.
     pub fn child(&self, rank: usize, infos: Vec<PeerInfo>) -> Self {
-        Self { rank, infos, numbering: self.numbering }
+        Self { rank, infos: PeerTable::new(infos), numbering: self.numbering }
     }
 
     /// This rank's own entry.

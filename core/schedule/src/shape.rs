@@ -1,20 +1,21 @@
 //! Which ranks share a host, and the ring and the tree that follow from it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The ranks of a communicator, grouped by host.
 ///
 /// Hosts are numbered in the order of their lowest ranks. The ring visits them in that order, and each host's ranks in
 /// rising order. The tree has the same form at two levels, member `i` hanging from member `i / 2`: over the ranks of
-/// each host, and over the hosts' lowest ranks. Its top is rank 0.
+/// each host, and over the hosts' lowest ranks. Its top is rank 0. Clones share their tables.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
     /// The ranks in ring order.
-    ring: Vec<usize>,
+    ring: Arc<[usize]>,
     /// The location of each rank, indexed by rank.
-    locations: Vec<RankLocation>,
+    locations: Arc<[RankLocation]>,
     /// The ring position at which each host starts, and then the number of ranks.
-    host_starts: Vec<usize>,
+    host_starts: Arc<[usize]>,
     host_ranks_max: usize,
 }
 
@@ -38,21 +39,17 @@ impl Shape {
         let mut hosts: Vec<_> = members.into_values().collect();
         hosts.sort_unstable();
 
-        let mut shape = Self {
-            ring: Vec::with_capacity(host_of_rank.len()),
-            locations: vec![RankLocation { host: 0, position: 0 }; host_of_rank.len()],
-            host_starts: vec![0],
-            host_ranks_max: 0,
-        };
+        let (mut ring, mut host_starts) = (Vec::with_capacity(host_of_rank.len()), vec![0]);
+        let mut locations = vec![RankLocation { host: 0, position: 0 }; host_of_rank.len()];
         for (host, ranks) in hosts.iter().enumerate() {
             for &rank in ranks {
-                shape.locations[rank] = RankLocation { host, position: shape.ring.len() };
-                shape.ring.push(rank);
+                locations[rank] = RankLocation { host, position: ring.len() };
+                ring.push(rank);
             }
-            shape.host_starts.push(shape.ring.len());
-            shape.host_ranks_max = shape.host_ranks_max.max(ranks.len());
+            host_starts.push(ring.len());
         }
-        shape
+        let host_ranks_max = hosts.iter().map(Vec::len).max().unwrap_or_default();
+        Self { ring: ring.into(), locations: locations.into(), host_starts: host_starts.into(), host_ranks_max }
     }
 
     /// The number of ranks.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use ringlab_fake_machine::{Effect, Fault, Uses};
@@ -12,8 +13,10 @@ use crate::check::Key;
 use crate::{Options, Outcome, Report, Scenario, Simulation, Source, calls};
 
 /// The most seeds in one campaign.
-const SEEDS_MAX: u64 = 100_000_000;
-/// Failures beyond this many are counted and not kept.
+pub const SEEDS_MAX: u64 = 100_000_000;
+/// A campaign that may stop early looks at the time and its failures after this many seeds for each thread.
+const BATCH_SEEDS: u64 = 16;
+/// Failures beyond this many are counted and not kept, unless their symptom is new.
 const FAILURES_MAX: usize = 1000;
 
 /// A run that failed.
@@ -26,7 +29,7 @@ pub struct Failure {
     pub report: Report,
 }
 
-/// The results of a campaign. They do not depend on the number of cores.
+/// The results of a campaign. Unless it stops early, they do not depend on the number of cores.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summary {
@@ -36,6 +39,10 @@ pub struct Summary {
     pub points: u64,
     /// The first thousand failures, by seed and then by point.
     pub failures: Vec<Failure>,
+    /// How many runs failed with each [`Report::symptom`].
+    pub symptoms: BTreeMap<String, u64>,
+    /// How many runs took each of the [`paths`](crate::paths) that any took.
+    pub paths: BTreeMap<String, u64>,
     /// The report of the first seed's run without a sweep fault.
     pub first: Option<Report>,
     /// The trace hashes of all runs, combined. For a single run, this is that run's hash.
@@ -61,15 +68,24 @@ impl Summary {
     fn of_run(mut report: Report, fault: Option<Fault>) -> Self {
         let (outcomes, trace_hash) = (BTreeMap::from([(report.outcome, 1)]), report.trace_hash);
         (report.calls, report.log) = Default::default();
+        let paths = std::mem::take(&mut report.paths).into_iter().map(|path| (path, 1)).collect();
+        let symptoms = (!report.outcome.is_ok()).then(|| (report.symptom(), 1)).into_iter().collect();
         let failures = (!report.outcome.is_ok()).then_some(Failure { fault, report }).into_iter().collect();
-        Self { outcomes, points: fault.is_some().into(), failures, first: None, trace_hash }
+        Self { outcomes, points: fault.is_some().into(), failures, symptoms, paths, first: None, trace_hash }
     }
 
     fn and(mut self, later: Self) -> Self {
-        later.outcomes.into_iter().for_each(|(outcome, runs)| *self.outcomes.entry(outcome).or_default() += runs);
+        fn add<K: Ord>(counts: &mut BTreeMap<K, u64>, more: BTreeMap<K, u64>) {
+            more.into_iter().for_each(|(key, runs)| *counts.entry(key).or_default() += runs);
+        }
+        let is_new = |failure: &Failure| !self.symptoms.contains_key(&failure.report.symptom());
+        let room = FAILURES_MAX.saturating_sub(self.failures.len());
+        let kept = later.failures.into_iter().enumerate().filter(|(index, failure)| *index < room || is_new(failure));
+        self.failures.extend(kept.map(|(_, failure)| failure));
+        add(&mut self.outcomes, later.outcomes);
+        add(&mut self.symptoms, later.symptoms);
+        add(&mut self.paths, later.paths);
         self.points += later.points;
-        self.failures.extend(later.failures);
-        self.failures.truncate(FAILURES_MAX);
         self.first = self.first.or(later.first);
         self.trace_hash = self.trace_hash.wrapping_add(later.trace_hash);
         self
@@ -84,6 +100,8 @@ pub struct Campaign<'a> {
     seeds: u64,
     shard: Shard,
     sweep: Option<Effect>,
+    duration: Option<Duration>,
+    fails_fast: bool,
     observer: Option<&'a (dyn Fn(u64, u64) + Sync)>,
     done: AtomicU64,
     total: AtomicU64,
@@ -100,6 +118,8 @@ impl<'a> Campaign<'a> {
             seeds: 1,
             shard,
             sweep: None,
+            duration: None,
+            fails_fast: false,
             observer: None,
             done,
             total,
@@ -110,6 +130,18 @@ impl<'a> Campaign<'a> {
     #[must_use]
     pub fn seeds(self, first: u64, count: u64) -> Self {
         Self { first_seed: first, seeds: count, ..self }
+    }
+
+    /// Starts no more seeds once this time has passed.
+    #[must_use]
+    pub fn for_at_most(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
+    /// Starts no more seeds soon after a failure.
+    #[must_use]
+    pub fn failing_fast(self) -> Self {
+        Self { fails_fast: true, ..self }
     }
 
     /// Runs only a share of the seeds or, in a sweep, of each seed's points.
@@ -142,8 +174,20 @@ impl<'a> Campaign<'a> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads()?).build();
         let pool = pool.map_err(|error| Invalid::new(format_args!("cannot start threads: {error}")))?;
         let seed = |index: u64| self.first_seed.wrapping_add(shard.index() + index * shard.count());
-        let runs = (0..count as usize).into_par_iter().with_max_len(1).map(|index| self.run_seed(seed(index as u64)));
-        pool.install(|| runs.try_reduce(Summary::default, |earlier, later| Ok(earlier.and(later))))
+        let may_stop = self.duration.is_some() || self.fails_fast;
+        let batch = if may_stop { BATCH_SEEDS * pool.current_num_threads() as u64 } else { count.max(1) };
+        let (start, mut summary) = (Instant::now(), Summary::default());
+        let is_in_time = |&index: &usize| index == 0 || self.duration.is_none_or(|duration| start.elapsed() < duration);
+        for first in (0..count as usize).step_by(batch as usize).take_while(is_in_time) {
+            let indices = (first..count.min(first as u64 + batch) as usize).into_par_iter().with_max_len(1);
+            let runs = indices.filter(is_in_time).map(|index| self.run_seed(seed(index as u64)));
+            summary = summary
+                .and(pool.install(|| runs.try_reduce(Summary::default, |earlier, later| Ok(earlier.and(later))))?);
+            if self.fails_fast && !summary.failures.is_empty() {
+                break;
+            }
+        }
+        Ok(summary)
     }
 
     fn threads(&self) -> Result<usize, Invalid> {

@@ -16,6 +16,8 @@
 
 mod campaign;
 mod check;
+mod minimize;
+mod paths;
 mod perfetto;
 mod platform;
 mod rank;
@@ -23,7 +25,9 @@ mod report;
 mod scenario;
 mod simulation;
 
-pub use campaign::{Campaign, Failure, Summary};
+pub use campaign::{Campaign, Failure, SEEDS_MAX, Summary};
+pub use minimize::Minimized;
+pub use paths::paths;
 pub use platform::{calls, parse_fault};
 pub use report::{Outcome, RankError, Report, Wait};
 pub use ringlab_fake_machine::{Effect, Fault, Machine};

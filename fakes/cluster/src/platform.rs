@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use ringlab_base::{Context, Directory};
 use ringlab_comm::Platform;
 use ringlab_fake_amdsmi::FakeAmdSmi;
 use ringlab_fake_base::FakeOs;
@@ -51,9 +52,19 @@ pub(crate) fn boot(scenario: &Scenario, files: &[(&str, String)], process: &Proc
     os
 }
 
+/// In a larger cluster all ranks read the root's table of peers, as threads of its process would. Sending it to each would take
+/// the square of the ranks.
+pub(crate) const SEPARATE_RANKS_MAX: usize = 256;
+
 /// Builds a rank's platform. The rank uses the GPU whose index is its local rank on the node.
 pub(crate) fn assemble(scenario: &Scenario, os: &FakeOs) -> Platform {
-    let (process, context) = (os.process(), os.context());
+    let process = os.process();
+    let directory = if scenario.ranks() > SEPARATE_RANKS_MAX {
+        Directory::clone(&process.lab().shared())
+    } else {
+        Directory::default()
+    };
+    let context = Context::with_directory(os.os(), directory);
     let rocm = FakeRocm::new(process, &*context.os().environment);
     let ranges = Ranges::new(&context, || Ok(Arc::new(FakeRoctx::new(process))));
     let mut platform = Platform::new(context).with_ranges(ranges).with_gpu_runtime(move |context| rocm.start(context));

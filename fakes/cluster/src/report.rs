@@ -1,6 +1,6 @@
 //! The report of one run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -75,6 +75,8 @@ pub struct Wait {
     pub activity: String,
     /// The world ranks that had not made the matching call.
     pub absent: Vec<usize>,
+    /// Whether the rank waits in calls that all their ranks have made.
+    pub(crate) is_matched: bool,
 }
 
 /// The results of one run.
@@ -97,6 +99,8 @@ pub struct Report {
     pub errors: Vec<RankError>,
     /// What each rank was waiting for when the run got stuck, or when the first wait timed out.
     pub waits: Vec<Wait>,
+    /// The [`paths`](crate::paths) that some rank took.
+    pub paths: BTreeSet<String>,
     /// A hash of every seam call, with its time and rank, and of the order in which ranks ran.
     pub trace_hash: u64,
     /// How long the run took in virtual time.
@@ -113,4 +117,18 @@ pub struct Report {
     pub log: String,
     /// The timeline in the JSON that Perfetto opens, if it was asked for.
     pub trace: Option<String>,
+}
+
+impl Report {
+    /// What failures that have one cause are likely to share: the outcome, and the first finding without its ranks and numbers.
+    pub fn symptom(&self) -> String {
+        let finding = self.findings.first().map_or("", String::as_str);
+        // What follows a call's arguments says what was wrong with its data.
+        let finding =
+            if self.outcome == Outcome::WrongData { finding.rsplit(": ").next().unwrap_or(finding) } else { finding };
+        let is_general =
+            |word: &&str| !word.contains(|c: char| c.is_ascii_digit()) && !matches!(*word, "rank" | "ranks");
+        let finding = finding.split(", nor ").next().unwrap_or(finding);
+        format!("{}: {}", self.outcome, finding.split_whitespace().filter(is_general).collect::<Vec<_>>().join(" "))
+    }
 }

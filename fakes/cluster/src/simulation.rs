@@ -1,6 +1,7 @@
 //! One run of one scenario under one seed.
 
 use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -102,6 +103,9 @@ impl<'a> Simulation<'a> {
         judge(&world.checker, scenario, cut_short, &mut report);
         (report.trace_hash, report.time) = (lab.trace_hash(), lab.now());
         report.calls = (0..ranks).map(|rank| lab.calls(rank)).collect();
+        report.paths.extend(
+            BTreeSet::from_iter(report.calls.iter().flat_map(BTreeMap::keys)).into_iter().map(|&call| call.to_owned()),
+        );
         report.trace = timeline.map(|timeline| timeline.render(scenario, &world.checker.take_spans()));
         // Dropping the state that a panic left behind may panic again. A second panic adds no information.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(executor)));

@@ -3,22 +3,24 @@
 mod host;
 mod json;
 mod replay;
+mod smallest;
 mod text;
 
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use ringlab_fake_cluster::{
-    Campaign, Collective, Device, Effect, Fault, Machine, Network, Options, Scenario, Simulation, Source, Summary,
-    parse_fault,
+    Campaign, Collective, Device, Effect, Failure, Fault, Machine, Network, Options, SEEDS_MAX, Scenario, Simulation,
+    Source, Summary, parse_fault,
 };
-use ringlab_input::{Invalid, Shard, Size, pick, unknown, write_atomically};
+use ringlab_input::{Invalid, Shard, Size, Span, pick, unknown, write_atomically};
 
 use replay::Replay;
+use smallest::Smallest;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,6 +51,12 @@ pub(crate) struct Args {
     /// Run this many seeds, from --seed on, on every core
     #[arg(long, value_name = "K")]
     seeds: Option<NonZeroU64>,
+    /// Run seeds, from --seed on, for this long
+    #[arg(long, value_name = "DURATION")]
+    duration: Option<Span>,
+    /// Stop soon after the first failure
+    #[arg(long)]
+    fail_fast: bool,
     /// Run only part K (from 0) of N of the seeds, or of a sweep's points
     #[arg(long, value_name = "K/N")]
     shard: Option<Shard>,
@@ -76,6 +84,9 @@ pub(crate) struct Args {
     /// Write the scenario as a file (that of the first failure, if there are many runs)
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+    /// After a failure, write the smallest scenario that fails in the same way
+    #[arg(long, value_name = "FILE")]
+    minimize: Option<PathBuf>,
     /// Name the built-in scenarios and every call that can be failed
     #[arg(long)]
     list: bool,
@@ -96,7 +107,10 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     }
     let source = args.scenario.as_ref().map_or(Ok(Source::BuiltIn(Default::default())), Source::load)?;
     let options = args.options()?;
-    let is_single = args.seeds.is_none_or(|seeds| seeds.get() == 1) && args.shard.is_none() && !args.sweep;
+    let is_single = args.seeds.is_none_or(|seeds| seeds.get() == 1)
+        && args.shard.is_none()
+        && args.duration.is_none()
+        && !args.sweep;
     let summary = if is_single {
         run_one(
             &args,
@@ -108,7 +122,11 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
         run_many(&args, &source, &options)?
     };
     let replay = Replay::new(&args, &options);
-    crate::print(if json { json::summary(&args, &summary, &replay) } else { text::summary(&args, &summary, &replay) });
+    let first = summary.failures.first().filter(|_| !is_single || args.minimize.is_some());
+    let smallest =
+        first.map(|failure| Smallest::of(&args, &scenario_of(&source, &options, failure)?, failure)).transpose()?;
+    let render = if json { json::summary } else { text::summary };
+    crate::print(render(&args, &summary, &replay, smallest.as_ref()));
     Ok(if summary.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -131,7 +149,7 @@ impl Args {
 
 fn run_one(args: &Args, scenario: &Scenario, seed: u64, show_log: bool) -> Result<Summary, Invalid> {
     if let Some(path) = &args.save {
-        save(args, scenario, path)?;
+        write_atomically(path, to_yaml(args, scenario)?)?;
     }
     let bar = progress_bar("{spinner} {elapsed}: the ranks have ended {pos} calls in {msg} of virtual time");
     let observer = |calls, time: Duration| {
@@ -151,36 +169,49 @@ fn run_one(args: &Args, scenario: &Scenario, seed: u64, show_log: bool) -> Resul
 }
 
 fn run_many(args: &Args, source: &Source, options: &Options) -> Result<Summary, Invalid> {
-    let bar = progress_bar("{bar:30} {pos}/{len} runs in {elapsed}, {eta} to go");
+    let bar = progress_bar(match args.duration {
+        Some(_) => "{spinner} {pos} runs in {elapsed}",
+        None => "{bar:30} {pos}/{len} runs in {elapsed}, {eta} to go",
+    });
     let observer = |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     };
     let campaign = Campaign::new(source.clone(), options.clone())
-        .seeds(args.seed, args.seeds.map_or(1, NonZeroU64::get))
+        .seeds(args.seed, args.seeds.map_or(if args.duration.is_some() { SEEDS_MAX } else { 1 }, NonZeroU64::get))
         .shard(args.shard.unwrap_or_default())
         .observed_by(&observer);
+    let campaign = args.duration.into_iter().fold(campaign, |campaign, duration| campaign.for_at_most(duration.0));
+    let campaign = if args.fail_fast { campaign.failing_fast() } else { campaign };
     let effect = args.sweep_effect.unwrap_or(Effect::Error(None));
     let summary = if args.sweep { campaign.sweep(effect) } else { campaign }.run();
     bar.finish_and_clear();
     let summary = summary?;
     if args.trace.is_some() || args.save.is_some() {
-        let (seed, point) =
-            summary.failures.first().map_or((args.seed, None), |first| (first.report.seed, first.fault));
-        let mut scenario = source.scenario(options, seed)?;
-        scenario.faults.extend(point);
-        run_one(args, &scenario, seed, false)?;
+        match summary.failures.first() {
+            Some(first) => run_one(args, &scenario_of(source, options, first)?, first.report.seed, false)?,
+            None => run_one(args, &source.scenario(options, args.seed)?, args.seed, false)?,
+        };
     }
     Ok(summary)
 }
 
-fn save(args: &Args, scenario: &Scenario, path: &Path) -> Result<(), Invalid> {
+fn scenario_of(source: &Source, options: &Options, failure: &Failure) -> Result<Scenario, Invalid> {
+    let mut scenario = source.scenario(options, failure.report.seed)?;
+    scenario.faults.extend(failure.fault);
+    Ok(scenario)
+}
+
+/// The text of a scenario's file.
+fn to_yaml(args: &Args, scenario: &Scenario) -> Result<String, Invalid> {
     let machine = match args.machine.as_ref().and_then(|file| file.canonicalize().ok()) {
         Some(file) => file.to_string_lossy().into_owned(),
         None if Machine::preset_names().any(|name| name == scenario.machine.name) => scenario.machine.name.clone(),
-        None => return Err(Invalid::new("--save must name the machine's file, so give that with --machine too")),
+        None => {
+            return Err(Invalid::new("a scenario file must name the machine's file, so give that with --machine too"));
+        }
     };
-    write_atomically(path, scenario.to_yaml(&machine))
+    Ok(scenario.to_yaml(&machine))
 }
 
 /// Makes a progress bar, which is drawn on standard error, and only if that is a terminal.

@@ -7,11 +7,12 @@ use std::time::Duration;
 use ringlab_base::os::Address;
 use ringlab_base::{Context, Error, Reason, Result, task};
 
+use super::root::SharedTable;
 use crate::abort::AbortFlag;
 use crate::deadline::{after, has_come, rest};
 use crate::diagnosis::Diagnosis;
 use crate::message::{JoinInfo, Message};
-use crate::peers::{PeerInfo, Peers, RankName};
+use crate::peers::{PeerInfo, PeerTable, Peers, RankName};
 use crate::secret::Secret;
 use crate::settings::{SECRET, Timeouts};
 use crate::socket::{Close, Credentials, REDIAL_TIME, SocketId, SocketSet};
@@ -101,8 +102,11 @@ impl RootConnection {
     ) -> Result<Joined, InitFailure> {
         let (RootAddress { own: name, ranks, .. }, process_id) =
             (self.root, self.context.os().environment.process_id());
+        let shared = self.context.directory().get::<SharedTable>(self.root.secret.public_number());
+        let shared_table = shared.as_ref().map(|shared| shared.salt);
+        let table_of = |infos: Option<_>| infos.map(PeerTable::new).or_else(|| shared.as_ref()?.table.get().cloned());
         let (entry, failure) = match own.map_err(|error| InitFailure::own(name, error)) {
-            Ok((info, terms)) => (Ok(JoinInfo { info, process_id, terms, job_rank }), None),
+            Ok((info, terms)) => (Ok(JoinInfo { info, process_id, terms, job_rank, shared_table }), None),
             Err(failure) => (Err(failure.diagnosis.clone()), Some(failure)),
         };
         let span = if entry.is_ok() { self.timeouts.retry_time(&self.context) } else { self.timeouts.grace * 2 };
@@ -111,7 +115,9 @@ impl RootConnection {
         let failure = match failure.or(reached.err()) {
             Some(failure) => failure,
             None => match self.next(self.deadline(2 + self.graces_of_root())).await {
-                Ok(Message::Peers { infos, salt, root_rank }) if infos.len() == ranks => {
+                Ok(Message::Peers { ref infos, salt, root_rank })
+                    if let Some(infos) = table_of(infos.clone()).filter(|table| table.len() == ranks) =>
+                {
                     let (peers, root_rank) = (Peers::new(name.rank, infos), root_rank.filter(|&root| root < ranks));
                     (self.root.own, self.root.root_rank) = (peers.own_name(), root_rank.map(|root| peers.name(root)));
                     return Ok(Joined { peers, salt, root_rank, timeouts: self.timeouts });

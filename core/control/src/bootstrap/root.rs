@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_lite::future::or;
@@ -16,7 +17,7 @@ use crate::diagnosis::Diagnosis;
 use crate::endpoint::{best_interface, listen_on};
 use crate::id::{Rendezvous, UniqueId};
 use crate::message::{JoinInfo, Message};
-use crate::peers::{PeerInfo, RankName, host_identity};
+use crate::peers::{PeerInfo, PeerTable, RankName, host_identity};
 use crate::secret::{Secret, random};
 use crate::settings::Timeouts;
 use crate::socket::{Close, Credentials, Frame, SocketId, SocketSet};
@@ -48,7 +49,7 @@ pub struct Root {
     context: Context,
     timeouts: Timeouts,
     sockets: SocketSet,
-    salt: [u8; 16],
+    shared: Arc<SharedTable>,
     /// The first rank to join, and how many ranks it said that there are.
     size: Option<(usize, usize)>,
     joined: BTreeMap<usize, JoinedRank>,
@@ -61,6 +62,13 @@ pub struct Root {
     deadline: Duration,
     /// Whether to stay after a failure until every rank has come and heard of it.
     waits_for_latecomers: bool,
+}
+
+/// Where the ranks in the root's process find its table. It is in the directory under the secret's public number.
+pub(super) struct SharedTable {
+    /// Tells this root from others with the same secret.
+    pub(super) salt: [u8; 16],
+    pub(super) table: OnceLock<Arc<PeerTable>>,
 }
 
 struct JoinedRank {
@@ -78,12 +86,14 @@ enum Stage {
 
 impl Root {
     fn new(context: &Context, secret: Secret) -> Result<Self> {
-        let timeouts = Timeouts::read(context)?;
+        let (timeouts, credentials) = (Timeouts::read(context)?, Credentials::new(context, secret)?);
+        let shared = Arc::new(SharedTable { salt: random(context)?, table: OnceLock::new() });
+        context.directory().insert(secret.public_number(), &shared);
         Ok(Self {
             context: context.clone(),
             timeouts,
-            sockets: SocketSet::new(context, Credentials::new(context, secret)?),
-            salt: random(context)?,
+            sockets: SocketSet::new(context, credentials),
+            shared,
             size: None,
             joined: BTreeMap::new(),
             rank_of: BTreeMap::new(),
@@ -269,9 +279,15 @@ impl Root {
         let name = self.rank_names();
         let info =
             |(&rank, joined): (&usize, &JoinedRank)| PeerInfo { job_rank: name(rank).job_rank, ..joined.entry.info };
-        let infos = self.joined.iter().map(info).collect();
+        let (infos, salt) = (self.joined.iter().map(info).collect(), self.shared.salt);
         drop(name);
-        self.broadcast(&Message::Peers { infos, salt: self.salt, root_rank });
+        let table = self.shared.table.get_or_init(|| PeerTable::new(infos));
+        let [brief, whole] =
+            [None, Some(table.to_vec())].map(|infos| Frame::new(&Message::Peers { infos, salt, root_rank }, None));
+        for joined in self.joined.values() {
+            let frame = if joined.entry.shared_table == Some(salt) { &brief } else { &whole };
+            self.sockets.socket(joined.socket).into_iter().for_each(|socket| socket.send_frame(frame.copy()));
+        }
         self.stage = Stage::Connecting;
         // The ranks' own liveness check knows better who is at fault, so it gets time to finish.
         self.deadline = after(&self.context, self.timeouts.timeout + self.timeouts.grace * 4);

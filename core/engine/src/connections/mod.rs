@@ -4,6 +4,7 @@
 
 mod recv;
 mod send;
+mod table;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use ringlab_fifo::Region;
 pub(crate) use recv::RecvConnection;
 pub(crate) use send::SendConnection;
 
+use self::table::Table;
 use crate::network::Network;
 use crate::settings::Settings;
 use crate::signature::Disagreement;
@@ -74,8 +76,8 @@ impl Transports {
 
 pub(crate) struct Connections {
     /// By [`key`]. Declared before the transports, so that they close before the network does.
-    send_connections: Vec<Option<Box<SendConnection>>>,
-    recv_connections: Vec<Option<Box<RecvConnection>>>,
+    send_connections: Table<SendConnection>,
+    recv_connections: Table<RecvConnection>,
     /// The keys of the connections that need polling: all but the finished ones in shared memory.
     polled_sends: Vec<usize>,
     polled_recvs: Vec<usize>,
@@ -99,8 +101,8 @@ fn start_connection<T>(polled: &mut Vec<usize>, peer: usize, channel: Channel, n
 impl Connections {
     pub(crate) fn new(context: &Context, settings: Settings, network: Network, ranks: usize) -> Self {
         Self {
-            send_connections: std::iter::repeat_with(|| None).take(ranks * 2).collect(),
-            recv_connections: std::iter::repeat_with(|| None).take(ranks * 2).collect(),
+            send_connections: Table::new(ranks * 2),
+            recv_connections: Table::new(ranks * 2),
             polled_sends: Vec::new(),
             polled_recvs: Vec::new(),
             transports: Transports { context: context.clone(), settings, network },
@@ -216,8 +218,8 @@ impl Connections {
 
     /// Releases everything, whatever fails, and gives the first failure.
     pub(crate) fn close(self) -> Result<()> {
-        let send_connections = self.send_connections.into_iter().flatten().map(|outgoing| outgoing.close());
-        let recv_connections = self.recv_connections.into_iter().flatten().map(|incoming| incoming.close());
+        let send_connections = self.send_connections.into_values().map(|outgoing| outgoing.close());
+        let recv_connections = self.recv_connections.into_values().map(|incoming| incoming.close());
         send_connections.chain(recv_connections).fold(Ok(()), Result::and).and(self.transports.network.close())
     }
 }

@@ -62,7 +62,7 @@ impl Member {
     pub(super) fn settle(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let peers = &self.control.peers;
-            if let Some(peer) = peers.peer_on_own_gpu().filter(|_| !self.context().enabled(&MULTI_RANK_GPU)) {
+            if let Some(peer) = (!self.context().enabled(&MULTI_RANK_GPU)).then(|| peers.peer_on_own_gpu()).flatten() {
                 let (names, setting) = ([peers.name(peer), peers.own_name()], MULTI_RANK_GPU.name());
                 let cause = format!("{} and {} are on one GPU, and {setting} is 0", names[0], names[1]);
                 return Err(self.control.fail_by(Diagnosis::new(Reason::Mismatch, &names, cause)));

@@ -66,7 +66,8 @@ impl Member {
         colocated: Arc<ColocatedRanks>,
     ) -> Self {
         let (context, rank, ranks) = (seams.context(), peers.rank, peers.infos.len());
-        let shape = Shape::new(&peers.infos.iter().map(|info| info.host).collect::<Vec<_>>());
+        let shape =
+            peers.infos.derived(|infos| Shape::new(&Vec::from_iter(infos.iter().map(|info| info.host)))).clone();
         let mut connections = Connections::new(context, resources.settings, resources.network, ranks);
         let mut control = Control::new(context, &seams.process, timeouts, peers, resources.endpoint);
         if ranks > 1 {

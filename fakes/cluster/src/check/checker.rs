@@ -11,7 +11,7 @@ use ringlab_fake_machine::{Lab, Status};
 use super::buffer::{Difference, first_difference};
 use super::reduction::Expected;
 use super::{Call, CommModel, Key};
-use crate::{Kind, Wait};
+use crate::{Kind, Wait, paths};
 
 /// The matching calls of several ranks: one collective, or a send with its receive.
 pub(super) struct MatchedCall {
@@ -73,6 +73,7 @@ pub(super) struct Observations {
     pub(super) wrong_data: Vec<String>,
     /// What each rank was waiting for when the first wait timed out.
     pub(super) waits: Vec<Wait>,
+    pub(super) paths: BTreeSet<String>,
     pub(super) calls_checked: u64,
     pub(super) bytes_checked: u64,
     spans: Option<Vec<Span>>,
@@ -201,7 +202,9 @@ impl Checker {
             self.observations.borrow_mut().waits = waits;
         }
         let observed = ObservedError { error, time: self.lab.process(rank).now() };
-        let record = &mut self.observations.borrow_mut().ranks[rank];
+        let Observations { ranks, paths, .. } = &mut *self.observations.borrow_mut();
+        let record = &mut ranks[rank];
+        paths.extend(paths::of_error(&observed.error, record.activity.map_or("", |(name, _)| name)));
         record.recovery.as_mut().map_or(&mut record.first_error, |(_, later)| later).get_or_insert(observed);
     }
 
@@ -229,7 +232,8 @@ impl Checker {
             let matched_calls =
                 record.calls.iter().filter_map(|(match_id, _)| observations.matched_calls.get(match_id));
             let absent: BTreeSet<_> = matched_calls.flat_map(MatchedCall::absent).collect();
-            Some(Wait { rank, activity: record.describe(), absent: absent.into_iter().collect() })
+            let is_matched = absent.is_empty() && !record.calls.is_empty();
+            Some(Wait { rank, activity: record.describe(), absent: absent.into_iter().collect(), is_matched })
         };
         observations.ranks.iter().enumerate().filter_map(wait).collect()
     }

@@ -71,6 +71,7 @@ pub(crate) fn judge(checker: &Checker, scenario: &Scenario, cut_short: Option<(O
     let clean = if all_done { Outcome::Correct } else { Outcome::CleanError };
     report.outcome = findings.first().map_or(clean, |&(outcome, _)| outcome);
     report.findings = findings.into_iter().map(|(_, text)| text).collect();
+    report.paths = observations.paths.clone();
     report.causes = causes.descriptions();
     (report.calls_checked, report.bytes_checked) = (observations.calls_checked, observations.bytes_checked);
 }

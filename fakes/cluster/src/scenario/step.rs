@@ -141,6 +141,24 @@ impl Shrink {
 }
 
 impl Step {
+    /// The steps that this one holds, if it is of a kind that holds any.
+    pub(crate) fn nested(&self) -> Option<&[Step]> {
+        match &self.action {
+            Action::Group(steps) => Some(steps),
+            _ => self.children(0).map(|(steps, ..)| steps),
+        }
+    }
+
+    /// As [`Self::nested`].
+    pub(crate) fn nested_mut(&mut self) -> Option<&mut Vec<Step>> {
+        match &mut self.action {
+            Action::Group(steps) | Action::Split(Split { steps, .. }) | Action::Shrink(Shrink { steps, .. }) => {
+                Some(steps)
+            }
+            _ => None,
+        }
+    }
+
     /// For a split or a shrink of a communicator of `ranks` ranks, returns the steps, the name and the sizes of the new
     /// communicators.
     pub(super) fn children(&self, ranks: usize) -> Option<(&[Step], Option<&str>, BTreeSet<usize>)> {

@@ -1,9 +1,9 @@
 //! The result as one JSON object.
 
-use ringlab_fake_cluster::{BuiltIn, Failure, Report, Summary, calls};
+use ringlab_fake_cluster::{BuiltIn, Failure, Report, Summary, calls, paths};
 use serde_json::{Map, Value, json};
 
-use super::{Args, Replay};
+use super::{Args, Replay, Smallest};
 
 pub(super) fn list() -> String {
     let scenarios = BuiltIn::ALL.map(|one| json!({"name": one.name(), "summary": one.summary()}));
@@ -15,13 +15,13 @@ pub(super) fn list() -> String {
 }
 
 /// The keys of a single run describe the first failure, or else the first run.
-pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay) -> String {
+pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay, smallest: Option<&Smallest>) -> String {
     let failure = summary.failures.first();
     let shown = failure.map(|failure| &failure.report).or(summary.first.as_ref());
     let describe = |failure: &Failure| {
         let Report { seed, outcome, findings, .. } = &failure.report;
         let fault = failure.fault.map(|fault| fault.to_string());
-        json!({"seed": seed, "fault": fault, "outcome": outcome.name(), "findings": findings, "replay": replay.of(failure)})
+        json!({"seed": seed, "fault": fault, "outcome": outcome.name(), "findings": findings, "symptom": failure.report.symptom(), "replay": replay.of(failure)})
     };
     let failures: Vec<_> = summary.failures.iter().map(describe).collect();
     let outcomes: Map<_, _> =
@@ -47,9 +47,17 @@ pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay) -> String
         "replay": failure.map(|failure| replay.of(failure)),
         "outcomes": outcomes,
         "failures": failures,
+        "symptoms": summary.symptoms,
+        "minimized": smallest.map(minimized),
+        "paths": Map::from_iter(paths().into_iter().map(|path| (path.clone(), json!(summary.paths.get(&path).unwrap_or(&0))))),
         "sweep": {"points": summary.points, "failures": if args.sweep { &failures[..] } else { &[] }},
     });
     format!("{object:#}")
+}
+
+fn minimized(Smallest { minimized, text, replay }: &Smallest) -> Value {
+    let Report { ranks, seed, .. } = minimized.report;
+    json!({"ranks": ranks, "steps": minimized.steps(), "seed": seed, "scenario": text, "replay": replay})
 }
 
 fn errors(report: &Report) -> Vec<Value> {

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use indicatif::HumanBytes;
-use ringlab_fake_cluster::{BuiltIn, Failure, Ranks, Report, Summary, calls};
+use ringlab_fake_cluster::{BuiltIn, Ranks, Report, Summary, calls, paths};
 
-use super::{Args, Replay};
+use super::{Args, Replay, Smallest};
 
 /// A list shows no more lines than this. `--json` has them all.
 const LINES_MAX: usize = 8;
+const PATHS_MAX: usize = 12;
+/// A path is rare if fewer than one run in so many takes it.
+const RARE_ODDS: u64 = 100;
 
 pub(super) fn list() -> String {
     let mut lines = vec!["Scenarios:".to_owned()];
@@ -23,7 +26,7 @@ pub(super) fn list() -> String {
     lines.join("\n")
 }
 
-pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay) -> String {
+pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay, smallest: Option<&Smallest>) -> String {
     let mut lines = match (&summary.first, summary.failures.first()) {
         (None, _) => {
             return format!(
@@ -36,9 +39,21 @@ pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay) -> String
         (Some(_), None) => Vec::new(),
     };
     lines.extend(summary.failures.first().map(|failure| format!("replay: {}", replay.of(failure))));
-    let other = |failure: &Failure| format!("{}: {}", failure.report.outcome, replay.of(failure));
-    section(&mut lines, "other failures", summary.failures.iter().skip(1).map(other).collect());
+    if let Some(Smallest { minimized, text, replay }) = smallest {
+        let (ranks, steps) = (several(minimized.report.ranks, "rank"), several(minimized.steps(), "step"));
+        lines.push(format!("the smallest scenario that was found to fail in this way has {ranks} and {steps}:"));
+        lines.extend(text.iter().flat_map(|text| text.lines()).map(|line| format!("  {line}")));
+        lines.extend(
+            text.as_ref().map(|_| {
+                format!("{}: {replay}", if args.minimize.is_some() { "replay" } else { "save it, and replay" })
+            }),
+        );
+    }
     if summary.runs() > 1 {
+        section(&mut lines, "failures, by symptom", by_symptom(summary, replay));
+        if args.scenario.as_ref().is_some_and(|name| name.as_os_str().eq_ignore_ascii_case(BuiltIn::Random.name())) {
+            lines.extend(rare_paths(summary));
+        }
         let verdict = if summary.is_ok() { "ok" } else { "FAILED" };
         let points =
             if args.sweep { format!(", {} of them points of the sweep", summary.points) } else { String::new() };
@@ -47,6 +62,32 @@ pub(super) fn summary(args: &Args, summary: &Summary, replay: &Replay) -> String
         lines.push(format!("  trace hash {:016x}", summary.trace_hash));
     }
     lines.join("\n")
+}
+
+/// Each symptom once, with its first run.
+fn by_symptom(summary: &Summary, replay: &Replay) -> Vec<String> {
+    let mut unnamed = summary.symptoms.clone();
+    let firsts =
+        summary.failures.iter().filter_map(|failure| Some((unnamed.remove_entry(&failure.report.symptom())?, failure)));
+    firsts
+        .map(|((symptom, runs), first)| format!("{symptom} ({}): {}", several(runs as usize, "run"), replay.of(first)))
+        .collect()
+}
+
+fn rare_paths(summary: &Summary) -> Vec<String> {
+    let runs_of = |path: &String| summary.paths.get(path).copied().unwrap_or(0);
+    let (mut rare, never): (Vec<_>, Vec<_>) = paths()
+        .into_iter()
+        .filter(|path| runs_of(path) * RARE_ODDS < summary.runs())
+        .partition(|path| runs_of(path) > 0);
+    rare.sort_by_key(runs_of);
+    let rare = rare.iter().map(|path| format!("{path} ({})", runs_of(path))).collect();
+    let line = |(title, paths): (&str, Vec<String>)| {
+        let more =
+            paths.len().checked_sub(PATHS_MAX + 1).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
+        (!paths.is_empty()).then(|| format!("{title}: {}{more}", paths[..paths.len().min(PATHS_MAX)].join(", ")))
+    };
+    [("rarely reached", rare), ("never reached", never)].into_iter().filter_map(line).collect()
 }
 
 fn run(report: &Report) -> Vec<String> {
