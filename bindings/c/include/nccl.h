@@ -121,7 +121,8 @@ typedef enum {
   ncclScalarHostImmediate = 1 /* Read when the operator is created. */
 } ncclScalarResidence_t;
 
-/* Start from NCCL_CONFIG_INITIALIZER. ringlab acts on blocking, netName, trafficClass and collnetEnable only. */
+/* Start from NCCL_CONFIG_INITIALIZER. ringlab acts on blocking, netName, trafficClass, collnetEnable, numRmaCtx
+ * and numRmaSig only. */
 typedef struct ncclConfig_v23100 {
   size_t size;
   unsigned int magic, version;
@@ -308,6 +309,7 @@ RINGLAB_API(ncclResult_t, ncclMemAlloc, (void** memory, size_t bytes))
 RINGLAB_API(ncclResult_t, ncclMemFree, (void* memory))
 RINGLAB_API(ncclResult_t, ncclCommRegister, (const ncclComm_t comm, void* memory, size_t bytes, void** handle))
 RINGLAB_API(ncclResult_t, ncclCommDeregister, (const ncclComm_t comm, void* handle))
+/* Every rank calls it. In a group, `window` is filled in at the end. */
 RINGLAB_API(ncclResult_t, ncclCommWindowRegister,
             (ncclComm_t comm, void* memory, size_t bytes, ncclWindow_t* window, int flags))
 RINGLAB_API(ncclResult_t, ncclCommWindowDeregister, (ncclComm_t comm, ncclWindow_t window))
@@ -381,16 +383,20 @@ RINGLAB_API(void, ncclParamDumpAll, (void))
 /* It accepts NCCL_ENCRYPTION_MODE_NONE only. */
 RINGLAB_API(ncclResult_t, ncclSetEncryption, (const ncclEncryptionConfig_t* config))
 
-/* Each fails, saying that it is not supported. */
+/* One rank makes the id. Ranks of `comm` give the rank -1, and those that join give a null `comm` and the id. */
 RINGLAB_API(ncclResult_t, ncclCommGetUniqueId, (ncclComm_t comm, ncclUniqueId* id))
 RINGLAB_API(ncclResult_t, ncclCommGrow,
             (ncclComm_t comm, int ranks, const ncclUniqueId* id, int rank, ncclComm_t* made, ncclConfig_t* config))
+
+/* A signal arrives after all earlier puts to its peer, and a wait uses signals up. A put's source lies in a window too. */
 RINGLAB_API(ncclResult_t, ncclPutSignal,
             (const void* input, size_t count, ncclDataType_t type, int peer, ncclWindow_t window, size_t offset,
              int signal, int context, unsigned int flags, ncclComm_t comm, void* stream))
 RINGLAB_API(ncclResult_t, ncclSignal,
             (int peer, int signal, int context, unsigned int flags, ncclComm_t comm, void* stream))
 RINGLAB_API(ncclResult_t, ncclWaitSignal, (int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm, void* stream))
+
+/* It fails, saying that it is not supported. */
 RINGLAB_API(ncclResult_t, mscclRunAlgo,
             (const void* input, const size_t inputCounts[], const size_t inputOffsets[], void* output,
              const size_t outputCounts[], const size_t outputOffsets[], size_t count, ncclDataType_t type, int root,

@@ -36,10 +36,10 @@ typedef struct ncclCommProperties {
 #define NCCL_COMM_PROPERTIES_INITIALIZER \
   {sizeof(ncclCommProperties_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0}, 0, 0, 0, 0}
 
-/* It reports every feature as absent. */
+/* It reports one-sided calls, and every other feature as absent. */
 RINGLAB_API(ncclResult_t, ncclCommQueryProperties, (ncclComm_t comm, ncclCommProperties_t* properties))
 
-/* A rank reaches the memory of no other, so each is a team by itself. */
+/* An LSA team is a run of ranks of one host, which reach each other's windows. */
 RINGLAB_API(ncclTeam_t, ncclTeamWorld, (ncclComm_t comm))
 RINGLAB_API(ncclTeam_t, ncclTeamLsa, (ncclComm_t comm))
 RINGLAB_API(ncclTeam_t, ncclTeamRail, (ncclComm_t comm))
@@ -49,10 +49,12 @@ RINGLAB_API(int, ncclTeamRankToWorld, (ncclComm_t comm, ncclTeam_t team, int ran
 RINGLAB_API(int, ncclTeamRankToLsa, (ncclComm_t comm, ncclTeam_t team, int rank))
 RINGLAB_API(int, ncclLLA2ACalcSlots, (int elements, int elementBytes))
 
-/* Each fails, saying that it is not supported. */
+/* Each gives null for memory that is not mapped here. There is no multicast memory. */
 RINGLAB_API(ncclResult_t, ncclGetLsaDevicePointer, (ncclWindow_t window, size_t offset, int lsaRank, void** pointer))
 RINGLAB_API(ncclResult_t, ncclGetPeerDevicePointer, (ncclWindow_t window, size_t offset, int peer, void** pointer))
 RINGLAB_API(ncclResult_t, ncclGetLsaMultimemDevicePointer, (ncclWindow_t window, size_t offset, void** pointer))
+
+/* Each fails, saying that it is not supported. */
 RINGLAB_API(ncclResult_t, ncclGetMultimemDevicePointer,
             (ncclWindow_t window, size_t offset, ncclMultimemHandle_t multimem, void** pointer))
 RINGLAB_API(ncclResult_t, ncclGetMultimemDeviceLeInfo,

@@ -14,6 +14,11 @@ use crate::{PLATFORM, gpu, memory_reserve};
 /// `NCCL_VERSION_CODE`.
 pub const VERSION: c_int = 23207;
 const TRAFFIC_CLASS_SINCE: c_uint = 22600;
+/// The place of `numRmaCtx` in [`TUNING`], and the release that brought `numRmaSig`.
+const RMA_CONTEXTS: usize = 6;
+const RMA_SIGNALS_SINCE: c_uint = 23100;
+/// Each signal of each context has a counter for each rank.
+const RMA_SIGNALS_MAX: usize = 4096;
 const UNSET: c_int = c_int::MIN;
 
 /// The start of `ncclConfig_t`, as far as ringlab reads it. A caller's may be shorter or longer.
@@ -37,9 +42,11 @@ pub struct Config {
     collnet_enable: c_int,
     /// From `CTAPolicy` to `graphStreamOrdering`.
     tuning: [c_int; TUNING.len()],
+    launch_order_implicit: c_int,
+    rma_signals: c_int,
 }
 
-/// The fields that ringlab has no use for, each with the release that brought it and the values that NCCL takes.
+/// The fields that only tune NCCL, each with the release that brought it and the values that NCCL takes.
 const TUNING: [(&str, c_uint, RangeInclusive<c_int>); 9] = [
     ("CTAPolicy", 22700, 0..=3),
     ("shrinkShare", 22700, 0..=1),
@@ -89,6 +96,8 @@ impl Default for Config {
             comm_name: std::ptr::null(),
             collnet_enable: UNSET,
             tuning: [UNSET; TUNING.len()],
+            launch_order_implicit: UNSET,
+            rma_signals: UNSET,
         }
     }
 }
@@ -100,6 +109,9 @@ pub(crate) struct Options {
     pub(crate) gpu: Option<Gpu>,
     /// What the program calls the communicator.
     pub(crate) name: Option<String>,
+    /// `numRmaCtx` and `numRmaSig`.
+    pub(crate) rma_contexts: usize,
+    pub(crate) rma_signals: usize,
     net_name: Option<String>,
     traffic_class: Option<c_int>,
     uses_coll_net: bool,
@@ -131,7 +143,13 @@ impl Options {
         let (name, net_name) = unsafe { (text(config.comm_name), text(config.net_name)) };
         let traffic_class = Some(config.traffic_class).filter(|&class| class >= 0);
         let uses_coll_net = config.collnet_enable == 1;
-        Ok(Self { blocking, gpu: gpu::current()?, name, net_name, traffic_class, uses_coll_net })
+        let count = |value: c_int, since| usize::try_from(value).ok().filter(|_| config.version >= since).unwrap_or(1);
+        let rma_contexts = count(config.tuning[RMA_CONTEXTS], TUNING[RMA_CONTEXTS].1).max(1);
+        let rma_signals = count(config.rma_signals, RMA_SIGNALS_SINCE).max(1);
+        if rma_contexts * rma_signals > RMA_SIGNALS_MAX {
+            return Err(invalid(format_args!("numRmaCtx times numRmaSig can be at most {RMA_SIGNALS_MAX}")));
+        }
+        Ok(Self { blocking, gpu: gpu::current()?, name, rma_contexts, rma_signals, net_name, traffic_class, uses_coll_net })
     }
 
     /// The options of a split or a shrink, which stays on its parent's GPU.

@@ -1,18 +1,20 @@
 //! A thread's group: the calls between the outermost `ncclGroupStart` and its `ncclGroupEnd`.
 //!
-//! Operations wait in the engine's group until the end. Init and split start at once, in the background, and the end waits for them.
+//! Operations wait in the engine's group until the end. Init, split, shrink and grow start at once, in the background, and the end waits for them.
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use ringlab_comm::{Communicator, Error, Operation, Progress, Result};
+use ringlab_comm::{Communicator, Error, Operation, Progress, Result, rma};
 use ringlab_monitor::Call;
 
 use crate::arguments::misuse;
+use crate::bias::{self, GroupedBias};
 use crate::comm::{Comm, State};
 use crate::handle::Handle;
 use crate::misuse::check_group;
+use crate::window::{self, NewWindow};
 
 /// What an open group has put off. It holds handles and not communicators, so that it keeps none from being destroyed.
 #[derive(Default)]
@@ -22,9 +24,14 @@ pub(crate) struct Group {
     refusal: Option<Error>,
     /// The operations, under the numbers of their handles.
     pub(crate) operations: ringlab_comm::Group,
+    /// The biases of some of those.
+    pub(crate) biases: Vec<GroupedBias>,
+    pub(crate) windows: Vec<NewWindow>,
+    /// The one-sided calls, with their communicators.
+    pub(crate) one_sided: Vec<(Handle, rma::Call)>,
     /// Communicators that are being made.
     pub(crate) started: Vec<Handle>,
-    /// Communicators that are being split.
+    /// Communicators that have work in the background, such as a split, which the end waits for.
     pub(crate) parents: Vec<Handle>,
     /// Communicators that have been suspended or resumed, and still have to meet their peers.
     pub(crate) suspended_or_resumed: Vec<Handle>,
@@ -58,6 +65,17 @@ pub(crate) fn member<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
+/// Adds a call to the open group. If there is none, the call is a group of its own.
+pub(crate) fn add(call: impl FnOnce(&mut Group)) -> Result<Progress> {
+    if is_open() {
+        with_open(call);
+        return Ok(Progress::Idle);
+    }
+    let mut group = Group::default();
+    call(&mut group);
+    group.finish()
+}
+
 pub(crate) fn start() {
     let spare = || SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
     if !is_open() {
@@ -89,9 +107,13 @@ impl Group {
                 started.for_each(|comm| comm.core.abort());
                 Err(refusal)
             }
-            None => self.run(),
+            None if self.biases.is_empty() && self.windows.is_empty() && self.one_sided.is_empty() => self.run(),
+            None => self.run_with_others(),
         };
         self.operations.clear();
+        self.biases.clear();
+        self.windows.clear();
+        self.one_sided.clear();
         for handle in self.started.drain(..).chain(self.parents.drain(..)) {
             result = both(result, handle.comm().and_then(|comm| comm.settle()));
         }
@@ -104,6 +126,22 @@ impl Group {
             result = both(result, handle.retire().and_then(Comm::destroy).map(|()| Progress::Idle));
         }
         result
+    }
+
+    /// Starts the windows and the one-sided calls, runs the operations beside them, and adds the biases.
+    #[cold]
+    #[allow(clippy::undocumented_unsafe_blocks, reason = "each call's caller vouched for its stream and buffers")]
+    fn run_with_others(&mut self) -> Result<Progress> {
+        let biases = unsafe { bias::read_all(std::mem::take(&mut self.biases), &self.operations) }?;
+        self.parents.extend(self.windows.iter().map(|window| window.comm).chain(self.one_sided.iter().map(|call| call.0)));
+        self.parents.dedup();
+        unsafe { window::start_all(std::mem::take(&mut self.windows)) }?;
+        for (handle, call) in self.one_sided.drain(..) {
+            let comm = handle.comm()?;
+            unsafe { comm.core.start_one_sided(|| window::settings(&comm, None), call) }?;
+        }
+        let progress = if self.operations.keys().next().is_some() { self.run()? } else { Progress::Idle };
+        unsafe { bias::add_all(biases, progress) }.map(|()| progress)
     }
 
     #[allow(clippy::undocumented_unsafe_blocks, reason = "each operation's caller vouched for its stream and buffers")]

@@ -6,6 +6,7 @@
 mod api;
 mod arguments;
 mod background;
+mod bias;
 mod boundary;
 mod call_log;
 mod coll_config;
@@ -19,6 +20,7 @@ mod misuse;
 mod params;
 mod reduction;
 mod request;
+mod window;
 
 use std::sync::LazyLock;
 

@@ -24,6 +24,12 @@ pub enum PeerMessage {
     ShrinkInvitation(Invitation),
     /// The shrink whose invitation had this salt has failed, so nobody who comes late must take that invitation.
     ShrinkFailed([u8; 16]),
+    /// The shared memory of the sender's part of a new window. It travels as a descriptor beside the message.
+    WindowSegment(#[serde(skip)] Option<Box<dyn Segment>>),
+    /// The sender has one-sided messages, for which the receiver is to make a connection.
+    WantsConnection,
+    /// The state of a rank whose one-sided wait may be part of a deadlock.
+    Blocked(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 /// Which of the connections from one rank to another is meant. Each has slots of its own, so none holds another up.
@@ -83,7 +89,7 @@ impl PeerMessage {
     /// The place for the segment, in a message that has one.
     pub(crate) fn segment(&mut self) -> Option<&mut Option<Box<dyn Segment>>> {
         match self {
-            Self::ConnectInfo(_, ConnectInfo::Shm { segment, .. }) => Some(segment),
+            Self::ConnectInfo(_, ConnectInfo::Shm { segment, .. }) | Self::WindowSegment(segment) => Some(segment),
             _ => None,
         }
     }

@@ -115,7 +115,11 @@ impl FakeSegment {
     }
 }
 
-impl Segment for FakeSegment {}
+impl Segment for FakeSegment {
+    fn duplicate(&self) -> io::Result<Box<dyn Segment>> {
+        Ok(Box::new(Self::new(&self.handle.process, self.pages.clone())))
+    }
+}
 
 /// The memory behind a segment that `process` holds.
 pub(crate) fn pages_of(process: &Process, segment: &dyn Segment) -> io::Result<Arc<Pages>> {

@@ -16,7 +16,7 @@ macro_rules! functions {
 }
 
 /// First come the operations, then the other calls that wait for ranks of a communicator, then those that make one.
-/// NCCL has no barrier, so PyTorch's has its own name.
+/// NCCL has no barrier, so PyTorch's has its own name. All calls of `ringlab.shmem` count as `rocshmem`.
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Call] = functions! {
     barrier
@@ -25,13 +25,13 @@ pub const FUNCTIONS: &[Call] = functions! {
     ncclReduceScatterConfig ncclBroadcastConfig ncclAllGatherConfig ncclAlltoAllConfig ncclGatherConfig
     ncclScatterConfig ncclSend ncclRecv
 
-    ncclGroupEnd ncclCommSplit ncclCommFinalize ncclCommDestroy ncclCommSuspend ncclCommResume ncclDevCommCreate
-    ncclDevCommDestroy
+    ncclGroupEnd ncclCommSplit ncclCommFinalize ncclCommDestroy ncclCommSuspend ncclCommResume ncclCommWindowRegister
+    ncclPutSignal ncclSignal ncclWaitSignal rocshmem ncclDevCommCreate ncclDevCommDestroy
 
-    ncclCommInitRank ncclCommInitRankConfig ncclCommInitRankScalable ncclCommInitAll ncclCommShrink
+    ncclCommInitRank ncclCommInitRankConfig ncclCommInitRankScalable ncclCommInitAll ncclCommGrow ncclCommShrink
 
     ncclGetUniqueId ncclGroupStart ncclCommAbort ncclCommRevoke ncclCommGetAsyncError ncclCommCount ncclCommUserRank
-    ncclCommCuDevice ncclCommMemStats ncclCommRegister ncclCommDeregister ncclCommWindowRegister
+    ncclCommCuDevice ncclCommMemStats ncclCommRegister ncclCommDeregister ncclCommGetUniqueId
     ncclCommWindowDeregister ncclMemAlloc ncclMemFree ncclRedOpCreatePreMulSum ncclRedOpDestroy
 };
 

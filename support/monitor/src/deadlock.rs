@@ -145,6 +145,7 @@ impl Search {
         let threads = tasks::all_blocked(self.process);
         let mut state = State { can_go_on: threads.is_none() || threads != self.threads, members: Vec::new() };
         self.threads = threads;
+        state.can_go_on |= crate::one_sided::is_any_waiting();
         for comm in comms {
             let sight = comm.sight();
             let waits = lasting_waits(comm, sight.as_ref());

@@ -6,7 +6,8 @@ use std::ptr::{null, null_mut};
 use ringlab_comm::{Block, Collective, Progress, Result, Spec};
 use ringlab_monitor::Call;
 
-use crate::arguments::{array, misuse, natural};
+use crate::arguments::{array, natural, non_null};
+use crate::bias::GroupedBias;
 use crate::boundary::export;
 use crate::comm::Comm;
 use crate::handle::Handle;
@@ -117,9 +118,6 @@ export! {
         group::member(|| {
             let (handle, comm) = (comm, comm.comm()?);
             comm.check_open()?;
-            if group::is_open() || !comm.options.blocking {
-                return Err(misuse("a bias is not supported in a group or on a non-blocking communicator"));
-            }
             let spec = Spec::new(Collective::AllReduce, count, comm.datatype(code)?);
             // SAFETY: the caller vouches for the stream and the buffers.
             unsafe {
@@ -127,10 +125,21 @@ export! {
                 let place = Place { input, output, stream };
                 call_log::operation(handle, &comm, place, &Request::Collective(spec));
                 place.check_stream(&comm)?;
-                Request::Collective(spec).announce(&comm, place);
+                let label = Request::Collective(spec).announce(&comm, place).label();
                 // The call waits for its stream, so it cannot race with later work.
                 Call::current().forget_buffers(&comm.watched);
-                comm.core.all_reduce_with_bias(spec, input.cast(), output.cast(), bias.cast(), stream.expose_provenance())
+                let stream = stream.expose_provenance();
+                if comm.options.blocking && !group::is_open() {
+                    return comm.core.all_reduce_with_bias(spec, input.cast(), output.cast(), bias.cast(), stream).map(|()| Progress::Idle);
+                }
+                let operation = comm.check(place.operation(&comm, Request::Collective(spec))?.labelled(label))?;
+                (count > 0).then(|| non_null("the bias", bias)).transpose()?;
+                let mut pushed = Ok(());
+                let progress = group::add(|group| {
+                    pushed = group.operations.push(handle.0, comm.options.blocking, operation, stream);
+                    group.biases.extend(pushed.is_ok().then_some(GroupedBias { comm: handle, spec, place, bias: bias.cast() }));
+                });
+                pushed.and(progress)
             }
         })
     }

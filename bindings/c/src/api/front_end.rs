@@ -52,7 +52,7 @@ fn conclude(call: Call, comm: &Comm, result: Result<Status>) -> Status {
 
 /// Runs the body of a call that the program has made, and that counts as one of `function`.
 #[inline]
-fn program_call(
+pub(super) fn program_call(
     handle: Handle,
     function: Function,
     site: Site,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ringlab_comm::{Communicator, Progress, RANKS_MAX, Result, UniqueId};
 use ringlab_monitor::{Call, Origin, Watched};
 
-use crate::arguments::{Out, array, invalid, misuse, natural};
+use crate::arguments::{Out, array, invalid, natural};
 use crate::boundary::export;
 use crate::comm::{Comm, State};
 use crate::config::{Config, Options};
@@ -81,14 +81,14 @@ export! {
             // NCCL takes any other negative number for a colour.
             let color = (color != NO_COLOR).then_some(color.cast_unsigned());
             let core = match parent.options.blocking && !group::is_open() {
-                _ if parent.state() == State::Revoked => {
-                    check_shrink(&parent)?;
-                    parent.core.split_revoked(&parent.options.platform(), color, key)?
+                waits if parent.state() == State::Revoked => {
+                    let child = parent.core.start_split_revoked(&parent.options.platform(), color, key)?;
+                    child.map(|child| if waits { child.when_made_by(&parent.core) } else { Ok(child) }).transpose()?
                 }
                 true => parent.core.split(color, key)?,
                 false => parent.core.start_split(color, key)?,
             };
-            group::with_open(|group| group.parents.push(comm));
+            group::with_open(|group| group.parents.extend((parent.state() != State::Revoked).then_some(comm)));
             core.into_iter().for_each(|core| drop(publish(&out, core, options.clone(), parent.device, Some(&parent))));
             Ok(if parent.options.blocking || group::is_open() { Progress::Idle } else { parent.usage.give(Progress::InProgress) })
         })
@@ -111,10 +111,42 @@ export! {
             if flags & !SHRINK_ABORT != 0 {
                 return Err(invalid(format_args!("{flags:#x} holds unknown shrink flags")));
             }
-            check_shrink(&parent)?;
-            let core = parent.core.shrink(&options.platform(), &excluded, flags == SHRINK_ABORT)?;
-            publish(&out, core, options, parent.device, Some(&parent));
-            Ok(())
+            parent.check_parent()?;
+            let core = parent.core.start_shrink(&options.platform(), &excluded, flags == SHRINK_ABORT)?;
+            publish_child(&out, core, options, &parent)
+        })
+    }
+
+    /// Makes the id with which new ranks join in one grow of this communicator.
+    fn ncclCommGetUniqueId(comm: Handle, id: *mut Id) {
+        // SAFETY: the caller vouches for the pointer.
+        let (comm, out) = (comm.comm()?, unsafe { Out::new("the id", id)? });
+        comm.check_parent()?;
+        comm.core.grow_id().map(|id| out.set(Id(comm.grow_id.lock().insert(id).to_bytes())))
+    }
+
+    /// Makes a larger communicator. The ranks of `comm` keep their numbers, and new ranks pass none.
+    fn ncclCommGrow(comm: Handle, ranks: c_int, id: *const Id, rank: c_int, child: *mut Handle, config: *const Config) {
+        group::member(|| {
+            // SAFETY: the caller vouches for the pointers.
+            let (out, id) = unsafe { (new_handle(child)?, id.as_ref().copied()) };
+            if comm == Handle::NULL {
+                let id = id.ok_or_else(|| invalid("a rank that joins needs the id from ncclCommGetUniqueId"))?;
+                // SAFETY: the caller vouches for the pointer.
+                return join(&out, id, rank, ranks, unsafe { Options::read(config)? });
+            }
+            let (parent, ranks) = (comm.comm()?, natural("the number of ranks", ranks)?);
+            if rank != -1 {
+                return Err(invalid(format_args!("a rank that is in the communicator already must give the rank -1, not {rank}")));
+            }
+            parent.check_parent()?;
+            // SAFETY: the caller vouches for the pointer.
+            let (options, mut made) = (unsafe { parent.options.for_child(config)? }, parent.grow_id.lock());
+            let id = id.map(|id| UniqueId::from_bytes(id.0)).or(*made);
+            let core = parent.core.start_grow(&options.platform(), ranks, id, parent.state() == State::Revoked)?;
+            *made = None;
+            drop(made);
+            publish_child(&out, core, options, &parent)
         })
     }
 }
@@ -128,9 +160,12 @@ unsafe fn new_handle(place: *mut Handle) -> Result<Out<Handle>> {
     unsafe { Out::new("the place for the communicator", place) }.inspect(|out| out.set(Handle::NULL))
 }
 
-fn check_shrink(parent: &Comm) -> Result<()> {
-    parent.check_parent()?;
-    if group::is_open() { Err(misuse("shrinking is not supported in a group")) } else { Ok(()) }
+/// Hands over a communicator that its parent has started to make, once it is made if the caller waits for that.
+fn publish_child(out: &Out<Handle>, core: Communicator, options: Options, parent: &Comm) -> Result<Progress> {
+    let (waits, deferred) = (parent.options.blocking && !group::is_open(), group::is_open());
+    let core = if waits { core.when_made_by(&parent.core)? } else { core };
+    let child = publish(out, core, options, parent.device, Some(parent));
+    Ok(if waits || deferred { Progress::Idle } else { child.usage.give(Progress::InProgress) })
 }
 
 /// An id's maker serves it until it has been used. So the rank of its number uses it up, in a communicator of one.

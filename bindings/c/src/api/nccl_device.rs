@@ -27,7 +27,8 @@ pub struct Properties {
     devices: [c_int; 2],
     device_api_multimem_and_gin: [u8; 8],
     lsa_teams: c_int,
-    rma_and_railed_gin: [u8; 8],
+    has_host_rma: u8,
+    railed_gin: [u8; 7],
     hash: u64,
     later_features: [u64; 11],
 }
@@ -38,10 +39,11 @@ export! {
         let (comm, place) = (comm.comm()?, non_null("the place for the properties", properties)?);
         let ((rank, ranks), hash) = (comm.identity()?, comm.core.number().unwrap_or_default());
         let (rank, ranks, devices) = (rank as c_int, ranks as c_int, [comm.device; 2]);
+        let lsa_teams = ranks / comm.core.lsa_size().unwrap_or(1) as c_int;
         // SAFETY: zeros are a valid structure, and no more is read or written than the caller's size.
         unsafe {
             let preamble = versioned(place, std::mem::zeroed(), "NCCL_COMM_PROPERTIES_INITIALIZER")?.preamble;
-            let answer = Properties { preamble, rank, ranks, devices, lsa_teams: ranks, hash, ..std::mem::zeroed() };
+            let answer = Properties { preamble, rank, ranks, devices, lsa_teams, has_host_rma: 1, hash, ..std::mem::zeroed() };
             let bytes = preamble.size.min(size_of::<Properties>());
             std::ptr::copy_nonoverlapping((&raw const answer).cast::<u8>(), place.as_ptr().cast(), bytes);
         }
@@ -53,22 +55,23 @@ export! {
         world(comm)
     }
 
-    /// The ranks whose memory this one's kernels reach: itself.
+    /// The neighbouring ranks that reach each other's windows.
     fn ncclTeamLsa(comm: Handle) -> Team {
-        alone(comm)
+        lsa(comm)
     }
 
-    /// One rank of each such team: all.
+    /// One rank of each such team.
     fn ncclTeamRail(comm: Handle) -> Team {
-        world(comm)
+        let (Team { ranks, rank, .. }, stride) = (world(comm), lsa(comm).ranks.max(1));
+        Team { ranks: ranks / stride, rank: rank / stride, stride }
     }
 
-    /// As [`ncclTeamLsa()`].
+    /// This rank alone.
     fn ncclTeamCft(comm: Handle, _mode: c_int) -> Team {
         alone(comm)
     }
 
-    /// As [`ncclTeamLsa()`].
+    /// This rank alone.
     fn ncclTeamCftMultimem(comm: Handle) -> Team {
         alone(comm)
     }
@@ -80,7 +83,7 @@ export! {
 
     /// A team's rank, as [`ncclTeamLsa()`] numbers it.
     fn ncclTeamRankToLsa(comm: Handle, team: Team, rank: c_int) -> c_int {
-        team.translate(rank, alone(comm))
+        team.translate(rank, lsa(comm))
     }
 
     /// The 8-byte slots that so many elements take.
@@ -101,9 +104,6 @@ macro_rules! refused {
 }
 
 refused! {
-    ncclGetLsaDevicePointer(_window: Handle, _offset: usize, _rank: c_int, _pointer: Any);
-    ncclGetPeerDevicePointer(_window: Handle, _offset: usize, _peer: c_int, _pointer: Any);
-    ncclGetLsaMultimemDevicePointer(_window: Handle, _offset: usize, _pointer: Any);
     ncclGetMultimemDevicePointer(_window: Handle, _offset: usize, _multimem: Any, _pointer: Any);
     ncclGetMultimemDeviceLeInfo(_window: Handle, _offset: usize, _id: Any, _id_offset: Any);
     ncclGetPeerDeviceLeInfo(_window: Handle, _offset: usize, _peer: c_int, _id: Any, _id_offset: Any);
@@ -128,6 +128,11 @@ impl Team {
 fn world(comm: Handle) -> Team {
     let identity = comm.comm().ok().and_then(|comm| comm.core.identity());
     identity.map(|(rank, ranks)| Team { ranks: ranks as c_int, rank: rank as c_int, stride: 1 }).unwrap_or_default()
+}
+
+fn lsa(comm: Handle) -> Team {
+    let size = comm.comm().ok().and_then(|comm| comm.core.lsa_size()).unwrap_or(0) as c_int;
+    Team { ranks: size, rank: world(comm).rank.checked_rem(size).unwrap_or(0), stride: 1 }
 }
 
 fn alone(comm: Handle) -> Team {

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use ringlab_comm::{Error, Lifetime, ReduceOp, Result, Scalar, WIN_ENABLE};
-use ringlab_gpu::{DeviceAddress, Placement, Residence};
+use ringlab_comm::rma::SharedMemory;
+use ringlab_comm::{Error, ReduceOp, Result, Scalar};
+use ringlab_gpu::{DeviceAddress, Placement};
 use ringlab_monitor::Call;
 
 use crate::arguments::{Out, array, invalid, non_null};
 use crate::boundary::export;
-use crate::comm::{Comm, Factor, Operator, Registrations};
+use crate::comm::{Comm, Factor, Operator};
 use crate::handle::Handle;
 use crate::{PLATFORM, gpu};
 
@@ -19,12 +21,17 @@ const SCALAR_ON_DEVICE: c_int = 0;
 const SCALAR_IMMEDIATE: c_int = 1;
 /// A GPU runtime hands out smaller allocations from within one page, at less than a window's alignment.
 const GPU_PAGE_BYTES: usize = 2_097_152;
-/// `NCCL_WIN_REQUIRED_ALIGNMENT`.
-const WINDOW_ALIGNMENT: usize = 4096;
-/// Every `NCCL_WIN_` flag.
-const WINDOW_FLAGS: c_int = 0xf;
+const HOST_PAGE_BYTES: usize = 4096;
+/// Shared memory holds a file descriptor, so only so many allocations are shared. The others' windows are only slower.
+const SHARED_MAX: usize = 64;
 
-static ALLOCATIONS: Mutex<BTreeMap<usize, Box<dyn Send>>> = Mutex::new(BTreeMap::new());
+enum Allocation {
+    /// Host memory that the peers map if it becomes a window.
+    Shared(Arc<SharedMemory>),
+    Other { _owner: Box<dyn Send> },
+}
+
+static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
 /// Counted over all communicators, so that one's reduction is refused by another.
 static OPERATORS_CREATED: AtomicU32 = AtomicU32::new(0);
 
@@ -44,7 +51,7 @@ export! {
 
     /// Frees what `ncclMemAlloc` gave.
     fn ncclMemFree(memory: *mut c_void) {
-        if !memory.is_null() && Handle::any_comm(|comm| is_registered(comm, memory.addr())) {
+        if !memory.is_null() && Handle::find_comm(|comm| is_registered(comm, memory.addr()).then_some(())).is_some() {
             Call::current().misuse(None, "the buffer is still registered, and NCCL needs it to be deregistered first");
         }
         // Freeing may wait for the GPU, so it comes after the lock has gone.
@@ -56,38 +63,28 @@ export! {
     /// Lets the network use a GPU buffer in place. Results do not depend on it.
     fn ncclCommRegister(comm: Handle, memory: *mut c_void, bytes: usize, handle: *mut Handle) {
         // SAFETY: the caller vouches for the pointer.
-        unsafe { register(&*comm.comm()?, |comm| &comm.registrations, memory, bytes, handle) }
+        let (comm, out) = (comm.comm()?, unsafe { Out::new("the place for the handle", handle)? });
+        out.set(Handle::NULL);
+        comm.check_ready();
+        if bytes > 0 {
+            let address = DeviceAddress::of(non_null("the buffer", memory)?.as_ptr());
+            // SAFETY: the caller keeps the buffer until it has been deregistered, and the calls that use it have run.
+            let (registration, handle) = (unsafe { comm.register_with_network(address, bytes) }?, Handle::fresh());
+            comm.registrations.lock().insert(handle, (memory.addr(), registration));
+            out.set(handle);
+        }
+        Ok(())
     }
 
     /// Forgets a buffer.
     fn ncclCommDeregister(comm: Handle, handle: Handle) {
-        deregister(&*comm.comm()?, |comm| &comm.registrations, handle)
-    }
-
-    /// As [`ncclCommRegister()`].
-    fn ncclCommWindowRegister(comm: Handle, memory: *mut c_void, bytes: usize, window: *mut Handle, flags: c_int) {
-        if flags & !WINDOW_FLAGS != 0 {
-            return Err(invalid(format_args!("{flags:#x} holds unknown window flags")));
+        let comm = comm.comm()?;
+        let found = comm.registrations.lock().remove(&handle);
+        match found {
+            Some((_, registration)) => comm.deregister_from_network(registration),
+            None if handle == Handle::NULL => Ok(()),
+            None => Err(invalid("the handle is not registered with this communicator")),
         }
-        if !memory.addr().is_multiple_of(WINDOW_ALIGNMENT) {
-            Call::current().misuse(None, format_args!("NCCL refuses a window that is not aligned to {WINDOW_ALIGNMENT} bytes"));
-        }
-        let bytes = if PLATFORM.context().enabled(&WIN_ENABLE) { bytes } else { 0 };
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { register(&*comm.comm()?, |comm| &comm.windows, memory, bytes, window) }
-    }
-
-    /// Forgets a window.
-    fn ncclCommWindowDeregister(comm: Handle, window: Handle) {
-        deregister(&*comm.comm()?, |comm| &comm.windows, window)
-    }
-
-    /// Gives the buffer behind a window.
-    fn ncclWinGetUserPtr(comm: Handle, window: Handle, memory: *mut *mut c_void) {
-        // SAFETY: the caller vouches for the pointer.
-        let (comm, out) = (comm.comm()?, unsafe { Out::new("the place for the address", memory)? });
-        let address = comm.windows.lock().get(&window).map(|(address, _)| *address);
-        address.map(|address| out.set(std::ptr::with_exposed_provenance_mut(address))).ok_or_else(unregistered)
     }
 
     /// Creates a sum in which this rank first multiplies its input by `scalar`.
@@ -117,62 +114,37 @@ export! {
     }
 }
 
-fn allocate(bytes: usize) -> Result<(*mut c_void, Box<dyn Send>)> {
+/// The shared memory of `ncclMemAlloc` that a window starts in, if it starts in any.
+pub(super) fn shared_memory_at(address: DeviceAddress, bytes: usize) -> Result<Option<Arc<SharedMemory>>> {
+    let all = ALLOCATIONS.lock();
+    match all.range(..=address.0 as usize).next_back() {
+        Some((_, Allocation::Shared(memory))) if memory.addresses().contains(&address.0) => {
+            let fits = bytes as u64 <= memory.addresses().end - address.0;
+            let why = || invalid(format_args!("the window of {bytes} bytes passes the end of its allocation"));
+            fits.then(|| Some(memory.clone())).ok_or_else(why)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn allocate(bytes: usize) -> Result<(*mut c_void, Allocation)> {
     if let Some(gpu) = gpu::current()? {
         let memory =
             gpu.allocate(bytes.checked_next_multiple_of(GPU_PAGE_BYTES).unwrap_or(bytes), Placement::Ordinary)?;
-        return Ok((memory.address().as_ptr(), Box::new(memory)));
+        return Ok((memory.address().as_ptr(), Allocation::Other { _owner: Box::new(memory) }));
     }
+    // The system gives shared memory of any size, and refuses only private memory that it could never back.
     let mapping = PLATFORM.context().os().memory.allocate(bytes);
     let mapping = mapping.map_err(|error| Error::system(format_args!("allocating {bytes} bytes"), error))?;
-    Ok((mapping.bytes().as_ptr().cast(), Box::new(mapping)))
-}
-
-/// # Safety
-/// As for [`Out::new`]. The buffer lives until it has been deregistered, and the calls that use it have run.
-unsafe fn register(
-    comm: &Comm,
-    list: fn(&Comm) -> &Registrations,
-    memory: *mut c_void,
-    bytes: usize,
-    place: *mut Handle,
-) -> Result<()> {
-    // SAFETY: the caller vouches for it.
-    let out = unsafe { Out::new("the place for the handle", place)? };
-    out.set(Handle::NULL);
-    comm.check_ready();
-    if bytes > 0 {
-        let address = DeviceAddress::of(non_null("the buffer", memory)?.as_ptr());
-        let registration = match &comm.options.gpu {
-            // SAFETY: the caller vouches for the buffer.
-            Some(gpu) if gpu.runtime().residence(address)? == Residence::Device(gpu.index()) => unsafe {
-                comm.core.register(address.as_ptr(), bytes, Lifetime::Local)?
-            },
-            _ => None,
-        };
-        let handle = Handle::fresh();
-        list(comm).lock().insert(handle, (memory.expose_provenance(), registration));
-        out.set(handle);
-    }
-    Ok(())
+    let shared = ALLOCATIONS.lock().values().filter(|it| matches!(it, Allocation::Shared(_))).count();
+    let whole_pages = bytes.next_multiple_of(HOST_PAGE_BYTES);
+    Ok(match (shared < SHARED_MAX).then(|| SharedMemory::new(PLATFORM.context(), whole_pages)) {
+        Some(Ok(memory)) => (DeviceAddress(memory.addresses().start).as_ptr(), Allocation::Shared(Arc::new(memory))),
+        _ => (mapping.bytes().as_ptr().cast(), Allocation::Other { _owner: Box::new(mapping) }),
+    })
 }
 
 fn is_registered(comm: &Comm, address: usize) -> bool {
-    [&comm.registrations, &comm.windows].iter().any(|list| list.lock().values().any(|(its, _)| *its == address))
-}
-
-fn deregister(comm: &Comm, list: fn(&Comm) -> &Registrations, handle: Handle) -> Result<()> {
-    let found = list(comm).lock().remove(&handle);
-    match found {
-        // PyTorch deregisters before it aborts a communicator that has failed, and stops at an error.
-        Some((_, Some(registration))) => {
-            registration.close().or_else(|error| comm.status().map_or(Ok(()), |_| Err(error)))
-        }
-        None if handle != Handle::NULL => Err(unregistered()),
-        _ => Ok(()),
-    }
-}
-
-fn unregistered() -> Error {
-    invalid("the handle is not registered with this communicator")
+    comm.registrations.lock().values().any(|(its, _)| *its == address)
+        || comm.windows.lock().values().any(|window| window.addresses.start == address)
 }

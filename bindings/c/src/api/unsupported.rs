@@ -1,13 +1,11 @@
 //! The calls that are exported so that programs load. None pretends to have done what it has not.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use ringlab_comm::Result;
 
-use super::Id;
 use crate::arguments::{Preamble, invalid, misuse, non_null, versioned};
 use crate::boundary::export;
-use crate::config::Config;
 use crate::handle::Handle;
 use crate::request::Stream;
 use crate::{PLATFORM, group};
@@ -29,36 +27,6 @@ export! {
             1 => Err(misuse("encryption is not supported: ringlab's sockets carry plain data")),
             other => Err(invalid(format_args!("{other} is no mode of encryption"))),
         }
-    }
-
-    /// Refuses.
-    fn ncclCommGetUniqueId(_comm: Handle, _id: *mut Id) {
-        refuse("growing a communicator")
-    }
-
-    /// Refuses, and leaves a null communicator.
-    fn ncclCommGrow(_comm: Handle, _ranks: c_int, _id: *const Id, _rank: c_int, made: *mut Handle, _config: *const Config) {
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { made.as_mut() }.into_iter().for_each(|made| *made = Handle::NULL);
-        refuse("growing a communicator")
-    }
-
-    /// Refuses.
-    fn ncclPutSignal(
-        _input: *const c_void, _count: usize, _code: c_int, _peer: c_int, _window: Handle, _offset: usize,
-        _signal: c_int, _context: c_int, _flags: c_uint, _comm: Handle, _stream: Stream,
-    ) {
-        refuse("one-sided communication")
-    }
-
-    /// Refuses.
-    fn ncclSignal(_peer: c_int, _signal: c_int, _context: c_int, _flags: c_uint, _comm: Handle, _stream: Stream) {
-        refuse("one-sided communication")
-    }
-
-    /// Refuses.
-    fn ncclWaitSignal(_count: c_int, _signals: *mut c_void, _comm: Handle, _stream: Stream) {
-        refuse("one-sided communication")
     }
 
     /// Does nothing, as in RCCL.

@@ -1,5 +1,6 @@
 //! What a `ncclComm_t` stands for.
 
+mod memory;
 mod table;
 
 use std::collections::BTreeMap;
@@ -9,15 +10,17 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ringlab_comm::{Communicator, DataType, DeviceComm, Operation, Progress, Registration, Result, Scalar};
+use ringlab_comm::{Communicator, DataType, DeviceComm, Operation, Progress, Registration, Result, Scalar, UniqueId};
 use ringlab_monitor::{Call, Watched};
 
+pub(crate) use self::memory::SymmetricHeap;
 use crate::arguments::{datatype, invalid, misuse};
 use crate::background::Background;
 use crate::config::Options;
 use crate::handle::Handle;
 use crate::memory_reserve;
 use crate::misuse::Usage;
+use crate::window::Windows;
 
 /// How often a destroy looks whether other threads' calls have returned.
 const DESTROY_POLL: Duration = Duration::from_micros(200);
@@ -59,7 +62,11 @@ pub(crate) struct Comm {
     pub(crate) device: c_int,
     pub(crate) operators: Mutex<BTreeMap<c_int, Operator>>,
     pub(crate) registrations: Registrations,
-    pub(crate) windows: Registrations,
+    pub(crate) windows: Windows,
+    /// The symmetric heap, if the communicator is that of `ringlab.shmem`.
+    pub(crate) heap: Mutex<Option<SymmetricHeap>>,
+    /// The id from `ncclCommGetUniqueId` that no grow has used yet.
+    pub(crate) grow_id: Mutex<Option<UniqueId>>,
     pub(crate) device_comms: Mutex<Vec<DeviceComm>>,
     pub(crate) failure_logged: AtomicBool,
     /// How many calls have been logged.
@@ -81,7 +88,9 @@ impl Comm {
             device,
             operators: Mutex::default(),
             registrations: Mutex::default(),
-            windows: Mutex::default(),
+            windows: Arc::default(),
+            heap: Mutex::default(),
+            grow_id: Mutex::default(),
             device_comms: Mutex::default(),
             failure_logged: AtomicBool::new(false),
             op_count: AtomicU64::new(0),
@@ -174,7 +183,7 @@ impl Comm {
     /// Waits for the work in the background if this communicator blocks.
     pub(crate) fn settle(&self) -> Result<Progress> {
         if self.options.blocking {
-            self.core.wait().map(|()| Progress::Idle)
+            self.core.wait_one_sided().map(|()| Progress::Idle)
         } else {
             self.core.status().map(|progress| self.usage.give(progress))
         }
@@ -211,7 +220,8 @@ impl Comm {
 
     /// The network must forget the buffers before it closes.
     fn deregister_all(&self) {
-        [&self.registrations, &self.windows].into_iter().for_each(|live| live.lock().clear());
+        self.registrations.lock().clear();
+        self.windows.lock().clear();
     }
 
     /// Destroys the communicator once every other thread's call on it has returned.

@@ -25,9 +25,9 @@ impl Handle {
         handle
     }
 
-    /// Whether `holds` is true of any live communicator.
-    pub(crate) fn any_comm(holds: impl Fn(&Comm) -> bool) -> bool {
-        SHARDS.iter().any(|shard| shard.0.lock().values().any(|comm| holds(comm)))
+    /// A live communicator of which `find` gives something, with that.
+    pub(crate) fn find_comm<T>(find: impl Fn(&Comm) -> Option<T>) -> Option<(Arc<Comm>, T)> {
+        SHARDS.iter().find_map(|shard| shard.0.lock().values().find_map(|comm| find(comm).map(|found| (comm.clone(), found))))
     }
 
     #[inline]

@@ -16,7 +16,10 @@ pub trait Memory: Send + Sync {
 }
 
 /// A handle to shared memory, which only the implementation that made it understands. Dropping it closes it.
-pub trait Segment: Any + Send + Sync {}
+pub trait Segment: Any + Send + Sync {
+    /// Another handle to the same memory.
+    fn duplicate(&self) -> io::Result<Box<dyn Segment>>;
+}
 
 /// Mapped memory. Dropping the last reference unmaps it.
 ///

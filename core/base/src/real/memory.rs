@@ -34,7 +34,11 @@ impl Memory for HostMemory {
     }
 }
 
-impl Segment for OwnedFd {}
+impl Segment for OwnedFd {
+    fn duplicate(&self) -> io::Result<Box<dyn Segment>> {
+        Ok(Box::new(self.try_clone()?))
+    }
+}
 
 pub(super) fn descriptor_of(segment: &dyn Segment) -> io::Result<&OwnedFd> {
     (segment as &dyn Any)

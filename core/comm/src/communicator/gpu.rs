@@ -2,7 +2,7 @@
 //! calling thread polls it.
 
 use ringlab_base::Result;
-use ringlab_engine::{DataPath, Driver, GpuBytes, Group, Launcher, Operation, Part, Progress, Registration, Spec};
+use ringlab_engine::{Bias, DataPath, Driver, GpuBytes, Group, Launcher, Operation, Part, Progress, Registration, Spec};
 use ringlab_net::Lifetime;
 
 use super::{Communicator, in_one_order};
@@ -81,6 +81,33 @@ impl Communicator {
         self.give(block_on(unsafe {
             ringlab_engine::all_reduce_with_bias(self.driver(), spec, input, output, bias, stream)
         }))
+    }
+
+    /// Reads the bias of an all-reduce that is to run in a group or in the background.
+    ///
+    /// # Safety
+    /// As for [`Bias::read`].
+    pub unsafe fn read_bias(&self, spec: Spec, output: *mut u8, bias: *const u8, stream: usize) -> Result<Bias> {
+        // SAFETY: the contracts are the same.
+        self.give(self.launcher().and_then(|it| block_on(unsafe { Bias::read(it, spec, output, bias, stream) })))
+    }
+
+    /// Adds a bias to the result of its all-reduce, which has been launched or started. Unless it `waits`, it does so in the
+    /// background.
+    ///
+    /// # Safety
+    /// The output and the stream are valid until that has been done.
+    pub unsafe fn add_bias(&self, bias: Bias, waits: bool) -> Result<()> {
+        if waits {
+            self.shared.wait();
+        }
+        // SAFETY: the contracts are the same.
+        self.give(unsafe { if waits { self.shared.add_bias(bias) } else { self.shared.submit_bias(bias) } })
+    }
+
+    /// See [`Launcher::lsa_size`]. It is unknown until init has succeeded.
+    pub fn lsa_size(&self) -> Option<usize> {
+        self.shared.launcher.get().map(Launcher::lsa_size)
     }
 
     /// See [`Launcher::last_placement`]. There is none before init has succeeded.

@@ -1,7 +1,9 @@
 //! [`Communicator`]: making, using and ending one.
 
 mod device_comm;
+mod elastic;
 mod gpu;
+mod one_sided;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -98,7 +100,8 @@ impl Communicator {
     ///
     /// After an error the buffers of background operations may stay in use for a moment; [`Self::wait`] outlasts that.
     pub fn status(&self) -> Result<Progress> {
-        let progress = if self.shared.is_busy() { Progress::InProgress } else { Progress::Idle };
+        let is_busy = self.shared.is_busy() || self.shared.one_sided.get().is_some_and(|it| it.core.has_host_calls());
+        let progress = if is_busy { Progress::InProgress } else { Progress::Idle };
         self.give(self.shared.check().map(|()| progress))
     }
 
@@ -159,24 +162,6 @@ impl Communicator {
         Ok(child)
     }
 
-    /// Makes a communicator of all ranks but some, which do not call and may be dead. This one may have failed.
-    ///
-    /// Every rank that stays calls it, with the same list. Work that is under way is waited for, unless `ends_work` is
-    /// set: then this communicator fails, as after an abort.
-    pub fn shrink(&self, platform: &Platform, excluded: &[usize], ends_work: bool) -> Result<Self> {
-        self.shared.check_process()?;
-        self.identity().map(|(rank, ranks)| Member::staying(rank, ranks, excluded)).transpose()?;
-        if ends_work {
-            self.end_work();
-        }
-        self.shared.wait();
-        let (child, platform) =
-            (Self::empty(platform.context(), &platform.communicators)?, platform.on_current_device());
-        let made = block_on(self.shared.lock()?.shrink(&platform, excluded, child.abort_flag()));
-        child.shared.install(made?);
-        Ok(child)
-    }
-
     /// Ends the work that is under way, and waits until the buffers are free. Ranks that wait for this one fail.
     ///
     /// Afterwards the caller may only shrink, destroy or abort it.
@@ -184,15 +169,9 @@ impl Communicator {
         self.shared.check_process()?;
         self.end_work();
         self.shared.wait();
+        self.shared.one_sided.get().inspect(|served| block_on(served.core.revoke()));
         self.shared.lock().iter_mut().for_each(|member| member.revoke());
         Ok(())
-    }
-
-    /// As [`Self::split`], after [`Self::revoke`]. This communicator carries no more data, so a copy of it carries the split.
-    pub fn split_revoked(&self, platform: &Platform, color: Option<u32>, key: i32) -> Result<Option<Self>> {
-        let copy = self.shrink(platform, &[], false)?;
-        let child = copy.split(color, key)?;
-        copy.destroy().map(|()| child)
     }
 
     /// Gives the communicator its observer. Only the first one counts.
@@ -224,13 +203,18 @@ impl Communicator {
     /// If calls failed after they had returned, and no call has given that error since, this one does.
     pub fn destroy(self) -> Result<()> {
         self.shared.check_process()?;
-        let released = self.stop().map_or(Ok(()), |member| block_on(member.destroy()));
+        let member = self.stop();
+        let closed = self.shared.one_sided.get().map_or(Ok(()), |served| served.close(false));
+        let released = member.map_or(Ok(()), |member| block_on(member.destroy())).and(closed);
         self.shared.unreported.remaining().map_or(released, Err)
     }
 
     fn release(&self) {
         self.shared.abort.raise();
-        self.stop().into_iter().for_each(|member| block_on(member.abort()));
+        let member = self.stop();
+        // Freeing waits for the whole GPU, so the streams that wait for one-sided calls go on first.
+        let _ = self.shared.one_sided.get().map(|served| served.close(true));
+        member.into_iter().for_each(|member| block_on(member.abort()));
     }
 
     /// Makes any work that is under way fail. An idle communicator stays sound, so as not to fail ranks that lag.
@@ -241,6 +225,7 @@ impl Communicator {
         if self.shared.is_busy()
             || self.shared.member.try_lock_for(IDLE_TIME).is_none()
             || self.shared.launcher.get().is_some_and(Launcher::is_relaying)
+            || self.shared.one_sided.get().is_some_and(|served| served.core.has_calls())
         {
             self.shared.abort.raise();
         }

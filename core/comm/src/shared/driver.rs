@@ -1,7 +1,7 @@
 //! The engine's [`Driver`], with real threads.
 
 use ringlab_base::{Error, ErrorKind, Result};
-use ringlab_engine::{DataPath, Driver, Launcher, MemberGuard, Operation, Part};
+use ringlab_engine::{Bias, DataPath, Driver, Launcher, MemberGuard, Operation, Part};
 
 use super::{Shared, spawn, without_panic};
 use crate::sync::JoinHandle;
@@ -56,20 +56,57 @@ impl Driver for Shared {
             // SAFETY: the contracts are the same.
             return unsafe { self.launch(&operations, stream) };
         }
-        // The progress thread must stay out of the GPU runtime, so this takes another.
-        let shared = self.own.upgrade().expect("a caller holds the communicator");
+        // SAFETY: the contracts are the same.
+        self.spawn_launch(&mut thread, move |shared| unsafe { shared.launch(&operations, stream) })
+    }
+}
+
+impl Shared {
+    /// Waits until the last group that was launched in the background is on its stream.
+    pub(crate) fn join_launch(&self) {
+        // The result of the launch has been noted.
+        let _ = self.launch_thread.lock().take().map(JoinHandle::join);
+    }
+
+    /// Adds a bias in the background, after the work that is there already.
+    ///
+    /// # Safety
+    /// As for [`Bias::add`], once that work has ended.
+    pub(crate) unsafe fn submit_bias(&self, bias: Bias) -> Result<()> {
+        let launcher = self.launcher.get().expect("a bias has been read through the launcher");
+        // SAFETY: the contracts are the same.
+        let add = |shared: &Self| unsafe { shared.add_bias(bias) };
+        if launcher.last_placement().0 == DataPath::Host {
+            self.queue_job(Box::new(add));
+            return Ok(());
+        }
+        self.spawn_launch(&mut self.launch_thread.lock(), add)
+    }
+
+    /// # Safety
+    /// As for [`Bias::add`].
+    pub(crate) unsafe fn add_bias(&self, bias: Bias) -> Result<()> {
+        self.check()?;
+        // SAFETY: the contracts are the same.
+        self.launcher.get().map_or(Ok(()), |launcher| block_on(unsafe { bias.add(launcher) })).and_then(|()| self.check())
+    }
+
+    /// Runs work that uses the GPU runtime, which the progress thread must stay out of, after the last such work.
+    fn spawn_launch(
+        &self,
+        thread: &mut Option<JoinHandle<()>>,
+        work: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let (shared, last) = (self.own.upgrade().expect("a caller holds the communicator"), thread.take());
         let launch = move || {
-            // SAFETY: the contracts are the same.
-            let launched = without_panic(|| unsafe { shared.launch(&operations, stream) });
-            shared.end_job(launched.inspect_err(|error| shared.fail_unreported(error)));
+            let _ = last.map(JoinHandle::join);
+            shared.end_job(without_panic(|| work(&shared)).inspect_err(|error| shared.fail_unreported(error)));
         };
         self.begin_job();
         *thread = Some(spawn("ringlab-launch", launch).inspect_err(|_| self.end_job(Ok(())))?);
         Ok(())
     }
-}
 
-impl Shared {
     /// Runs a group on the calling thread, on whichever memory its buffers are.
     ///
     /// # Safety

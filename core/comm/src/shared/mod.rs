@@ -1,6 +1,7 @@
 //! What a communicator's callers and its progress thread have in common.
 
 mod driver;
+mod one_sided;
 mod progress;
 
 use std::ops::{Deref, DerefMut};
@@ -11,6 +12,8 @@ use ringlab_base::{Context, Error, Result, fork_depth};
 use ringlab_control::AbortFlag;
 use ringlab_engine::{Launcher, Member, Observer, Operation};
 
+pub use self::one_sided::OneSidedSettings;
+pub(crate) use self::one_sided::Served;
 use self::progress::Background;
 pub(crate) use self::progress::{spawn, without_panic};
 use crate::sync::{JoinHandle, Mutex, MutexGuard};
@@ -33,6 +36,8 @@ pub(crate) struct Shared {
     pub(crate) unreported: UnreportedFailure,
     /// Is given to the member, once there are both.
     pub(crate) observer: OnceLock<Arc<dyn Observer>>,
+    /// Is there from the first window or one-sided call on.
+    pub(crate) one_sided: OnceLock<Arc<Served>>,
     /// The first failure, where it can be read while a call holds the member.
     error: OnceLock<Error>,
     background: Background,
@@ -62,6 +67,7 @@ impl Shared {
             launcher: OnceLock::new(),
             unreported: UnreportedFailure::new(context),
             observer: OnceLock::new(),
+            one_sided: OnceLock::new(),
             error: OnceLock::new(),
             background,
             launch_thread: Mutex::new(None),

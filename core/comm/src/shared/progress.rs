@@ -124,6 +124,13 @@ impl Shared {
         }
     }
 
+    /// Lets the calls that are on streams end, one way or the other. Only the progress thread calls this.
+    pub(crate) fn finish_calls(&self) {
+        self.relay();
+        // A failure has reached the communicator by another way.
+        let _ = self.one_sided.get().map(|served| block_on(served.core.drain(true)));
+    }
+
     /// Serves enqueued calls until there are none, and says whether there were any.
     fn relay(&self) -> bool {
         let Some(launcher) = self.launcher.get().filter(|launcher| launcher.is_relaying()) else { return false };

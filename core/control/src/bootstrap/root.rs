@@ -35,10 +35,7 @@ pub fn unique_id(context: &Context) -> Result<(UniqueId, Option<Root>)> {
         if let Some(rendezvous) = Rendezvous::from_settings(context)? {
             return Ok((rendezvous.id(), None));
         }
-        let secret = random(context)?;
-        let mut root = Root::new(context, Secret(secret))?;
-        let address = listen_on(&mut root.sockets, &best_interface(context, None)?)?;
-        Ok((Rendezvous { address, secret, prearranged: false }.id(), Some(root)))
+        Root::with_fresh_id(context, None).map(|(id, root)| (id, Some(root)))
     };
     make().inspect_err(|error: &ringlab_base::Error| context.log().error(format_args!("making a unique id: {error}")))
 }
@@ -114,6 +111,18 @@ impl Root {
         let mut root = Self { waits_for_latecomers: false, job_ranks, ..Self::new(context, secret)? };
         root.deadline = after(context, root.timeouts.timeout);
         listen_on(&mut root.sockets, &best_interface(context, Some(own))?).map(|address| (root, address))
+    }
+
+    /// The id of a grow, and its root on the interface that has `own`. `NCCL_COMM_ID` has no part in it.
+    pub fn for_grow(context: &Context, own: IpAddr) -> Result<(UniqueId, Self)> {
+        Self::with_fresh_id(context, Some(own))
+    }
+
+    fn with_fresh_id(context: &Context, own: Option<IpAddr>) -> Result<(UniqueId, Self)> {
+        let secret = random(context)?;
+        let mut root = Self::new(context, Secret(secret))?;
+        let address = listen_on(&mut root.sockets, &best_interface(context, own)?)?;
+        Ok((Rendezvous { address, secret, prearranged: false }.id(), root))
     }
 
     /// As [`Self::serve`], until the flag is raised. `why_gone` is asked about each rank that has not joined, and a

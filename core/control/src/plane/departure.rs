@@ -100,6 +100,11 @@ impl Control {
         self.states.iter().find_map(is_back).into_iter().for_each(|diagnosis| drop(self.fail_by(diagnosis)));
     }
 
+    /// Whether a peer has left, or its socket has ended.
+    pub fn has_departed(&self, peer: usize) -> bool {
+        self.states.get(&peer).is_some_and(|known| known.departure.is_some())
+    }
+
     /// What to say of a peer that has gone. There is nothing to say while it is here, or while a probe is under way.
     pub fn diagnose_departure(&mut self, peer: usize) -> Option<Diagnosis> {
         let (name, own) = (self.peers.name(peer), self.peers.own_name());

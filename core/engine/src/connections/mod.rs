@@ -201,6 +201,18 @@ impl Connections {
         Ok(moved)
     }
 
+    /// Whether a message that has been sent has yet to leave this host.
+    pub(crate) fn is_sending(&self) -> bool {
+        self.polled_sends.iter().filter_map(|&key| self.send_connections[key].as_ref()).any(|it| it.is_busy())
+    }
+
+    /// Closes both connections of a channel with a peer, whatever they hold.
+    pub(crate) fn forget(&mut self, peer: usize, channel: Channel) {
+        let gone = key(peer, channel);
+        (self.send_connections[gone], self.recv_connections[gone]) = (None, None);
+        [&mut self.polled_sends, &mut self.polled_recvs].into_iter().for_each(|keys| keys.retain(|&key| key != gone));
+    }
+
     /// Whether an end waits for word from the other, which comes over the control plane.
     pub(crate) fn is_connecting(&self) -> bool {
         self.polled_sends

@@ -85,6 +85,12 @@ impl Group {
         ops.any(|op| stages::writes(op, addresses))
     }
 
+    /// How many of the operations that have been [checked](Operation::checked) read or write any of these addresses.
+    pub fn users(&self, addresses: &Range<usize>) -> usize {
+        let ops = self.used().iter().flat_map(|batch| &batch.operations).filter_map(Operation::checked_op);
+        ops.filter(|op| stages::touches(op, addresses)).count()
+    }
+
     /// Runs the operations, with a driver for each of [`Self::keys`]. The group must be cleared afterwards.
     ///
     /// All communicators run at once, except that a call waits for an earlier one whose buffer it uses. A communicator

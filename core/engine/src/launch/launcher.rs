@@ -27,6 +27,7 @@ pub struct Launcher {
     pub(crate) rank: usize,
     pub(crate) ranks: usize,
     number: u64,
+    lsa_size: usize,
     colocated: Arc<ColocatedRanks>,
     failure_hook: FailureHook,
     gpu_path: Mutex<Option<GpuHandles>>,
@@ -77,6 +78,7 @@ impl Launcher {
             rank: member.rank(),
             ranks: member.ranks(),
             number: member.number(),
+            lsa_size: member.lsa_size(),
             colocated: member.colocated.clone(),
             failure_hook,
             gpu_path: Mutex::new(None),
@@ -95,6 +97,11 @@ impl Launcher {
     /// See [`Member::number`].
     pub fn number(&self) -> u64 {
         self.number
+    }
+
+    /// How many neighbouring ranks can reach each other's windows. It divides the number of ranks.
+    pub fn lsa_size(&self) -> usize {
+        self.lsa_size
     }
 
     /// Whether calls are on a stream, so that the driver must poll [`Member::relay`].

@@ -14,7 +14,7 @@ use std::task::Poll;
 use ringlab_base::{Result, task};
 use smallvec::SmallVec;
 
-pub use self::bias::all_reduce_with_bias;
+pub use self::bias::{Bias, all_reduce_with_bias};
 pub use self::driver::{Driver, MemberGuard};
 pub use self::launcher::{DataPath, GpuBytes, Launcher};
 pub use self::stream::copy_in_stream_order;

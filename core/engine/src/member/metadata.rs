@@ -1,10 +1,11 @@
-//! The all-gather with which ranks tell each other what a split, CollNet or a window needs.
+//! The all-gather with which ranks tell each other what a split, a grow, CollNet or a window needs.
 //!
 //! It travels as data, which nothing else checks, and a wrong address or handle would send a rank astray. So each rank
 //! signs its part.
 
+use futures_lite::future::or;
 use ringlab_base::{Reason, Result};
-use ringlab_control::Diagnosis;
+use ringlab_control::{AbortFlag, Diagnosis};
 use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 use serde::Serialize;
@@ -21,6 +22,7 @@ const SIGNED_BYTES: usize = BODY_BYTES + 32;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Topic {
     Split,
+    Grow,
     CollNet,
     Window,
 }
@@ -30,6 +32,7 @@ impl Topic {
     fn phrase(self) -> &'static str {
         match self {
             Self::Split => "asked of the split",
+            Self::Grow => "asked of the grow",
             Self::CollNet => "said of CollNet",
             Self::Window => "said of its window",
         }
@@ -37,6 +40,24 @@ impl Topic {
 }
 
 impl Member {
+    /// As [`Self::all_gather_metadata`], on behalf of a new communicator with this flag.
+    pub(super) async fn all_gather_for_child<T: Serialize + DeserializeOwned>(
+        &mut self,
+        topic: Topic,
+        own: &T,
+        child_abort: &AbortFlag,
+    ) -> Result<Vec<T>> {
+        let parent_abort = self.abort.clone();
+        // To give up on the child in the middle of this is to give up on one of the parent's collectives.
+        let pass_on_abort = std::future::poll_fn(|_| {
+            if child_abort.is_raised() {
+                parent_abort.raise();
+            }
+            std::task::Poll::Pending
+        });
+        or(pass_on_abort, self.all_gather_metadata(topic, own)).await
+    }
+
     /// Gives every rank's `own`, in rank order. A part that has not come through whole fails the communicator.
     pub(super) async fn all_gather_metadata<T: Serialize + DeserializeOwned>(
         &mut self,

@@ -2,9 +2,11 @@
 
 mod coll_net;
 mod gpu;
+mod grow;
 mod init;
 mod metadata;
 mod observer;
+pub(crate) mod one_sided;
 mod resources;
 mod run;
 mod shrink;

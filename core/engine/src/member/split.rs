@@ -42,7 +42,7 @@ impl Member {
             color.map(|color| self.prepare_child(color)).transpose().map_err(|error| self.control.fail(error))?;
         let request =
             resources.as_ref().zip(color).map(|(resources, color)| SplitInfo { color, key, info: resources.info });
-        let requests = self.exchange(&request, &abort).await?;
+        let requests = self.all_gather_for_child(Topic::Split, &request, &abort).await?;
         let Some((resources, color)) = resources.zip(color) else {
             return self.run_unreported(&[Operation::barrier()]).await.map(|()| None);
         };
@@ -75,23 +75,6 @@ impl Member {
         let salt = [&self.splits.to_le_bytes()[..], &color.to_le_bytes()].concat();
         let (secret, own) = (self.control.secret().derive(&salt), self.control.peers.own());
         LocalResources::prepare(&self.seams, secret, own.address.ip(), own.job_rank)
-    }
-
-    /// Every rank's request, in rank order.
-    async fn exchange(
-        &mut self,
-        request: &Option<SplitInfo>,
-        child_abort: &AbortFlag,
-    ) -> Result<Vec<Option<SplitInfo>>> {
-        let parent_abort = self.abort.clone();
-        // To give up on the child in the middle of this is to give up on one of the parent's collectives.
-        let pass_on_abort = std::future::poll_fn(|_| {
-            if child_abort.is_raised() {
-                parent_abort.raise();
-            }
-            std::task::Poll::Pending
-        });
-        or(pass_on_abort, self.all_gather_metadata(Topic::Split, request)).await
     }
 
     fn peers_of(&self, color: u32, requests: Vec<Option<SplitInfo>>) -> Peers {

@@ -35,6 +35,11 @@ fn local_ranks(peers: &Peers) -> usize {
 }
 
 impl Member {
+    /// The size of NCCL's LSA teams: the runs of ranks that reach each other's windows.
+    pub(crate) fn lsa_size(&self) -> usize {
+        local_ranks(&self.control.peers)
+    }
+
     /// Makes the window of a device communicator. Every rank calls it.
     pub fn open_window(&mut self, needs: Needs) -> BoxFuture<'_, Result<Window>> {
         Box::pin(async move {

@@ -65,6 +65,11 @@ pub(crate) fn writes(op: &CheckedOp, addresses: &Range<usize>) -> bool {
     overlap(&Footprint::of(op).writes, addresses)
 }
 
+/// Whether an operation reads or writes any of these addresses.
+pub(crate) fn touches(op: &CheckedOp, addresses: &Range<usize>) -> bool {
+    writes(op, addresses) || overlap(&Footprint::of(op).reads, addresses)
+}
+
 /// A test for the sends of a group whose input a receive of their stage writes.
 pub(crate) fn overwritten_sends(ops: &[CheckedOp]) -> impl Fn(&CheckedOp) -> bool {
     let receives = || ops.iter().filter(|op| op.direction == Some(Direction::Recv));

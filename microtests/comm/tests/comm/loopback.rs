@@ -203,7 +203,7 @@ fn a_revoked_communicator_can_still_be_split() {
     assert!(parents[0].number().is_some() && parents[0].number() == parents[1].number());
     let sums = on_threads::<_, 2>(|rank| {
         parents[rank].revoke().unwrap();
-        let (child, mut data) = (parents[rank].split_revoked(&platform, Some(0), 0).unwrap().unwrap(), [1]);
+        let (child, mut data) = (parents[rank].start_split_revoked(&platform, Some(0), 0).unwrap().unwrap(), [1]);
         assert_ne!(child.number(), parents[rank].number());
         child.run(&sum(&mut data)).unwrap();
         child.destroy().map(|()| data).unwrap()
