@@ -4,8 +4,8 @@
 >>> comm.all_reduce(gradients)
 >>> ringlab.finalize()
 
-`ringlab.bindings` is the C API itself, `ringlab.torch_backend` a `torch.distributed` backend, and
-`pytest --ringlab` runs one test suite on every rank.
+`ringlab.bindings` is the C API itself, `ringlab.torch_backend` a `torch.distributed` backend, `ringlab.shmem`
+rocshmem4py's API, and `pytest --ringlab` runs one test suite on every rank.
 """
 
 from ringlab._communicator import Communicator, unique_id

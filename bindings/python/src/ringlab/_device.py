@@ -6,9 +6,19 @@ import os
 
 def select(local_rank: int) -> int | None:
     """Makes the local rank's GPU current on this thread, wrapping round their number. Gives its index, if any."""
+    index = _select_hip(open_hip(), local_rank)
+    return _select_cuda(open_cuda(), local_rank) if index is None else index
+
+
+def open_hip() -> ctypes.CDLL | None:
+    """HIP's library, if it is installed."""
     root = os.environ.get("ROCM_PATH") or "/opt/rocm"
-    index = _select_hip(_open("libamdhip64.so", os.path.join(root, "lib", "libamdhip64.so")), local_rank)
-    return _select_cuda(_open("libcuda.so.1"), local_rank) if index is None else index
+    return _open("libamdhip64.so", os.path.join(root, "lib", "libamdhip64.so"))
+
+
+def open_cuda() -> ctypes.CDLL | None:
+    """The CUDA driver's library, if it is installed."""
+    return _open("libcuda.so.1")
 
 
 def _open(*names: str) -> ctypes.CDLL | None:

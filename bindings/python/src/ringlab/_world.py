@@ -32,16 +32,21 @@ def world() -> Communicator:
 def init() -> Communicator:
     """Joins the launcher's other ranks with no other package. Across hosts it needs `NCCL_COMM_ID=HOST:PORT`."""
     launch = _begin()
+    with shared_id(launch) as comm_id:
+        return _join(comm_id, launch.rank, launch.size, launch)
+
+
+def shared_id(launch: Launch) -> contextlib.AbstractContextManager[bytes]:
+    """Gives all of the launcher's ranks one new id, with which they join inside the block."""
     if launch.size == 1 or os.environ.get("NCCL_COMM_ID", "").strip():
-        return _join(unique_id(), launch.rank, launch.size, launch)
+        return contextlib.nullcontext(unique_id())
     # The pretend hosts of `ringlab run --nodes` are one real host.
     if launch.spans_hosts and not {"RINGLAB_RUN", "RINGLAB_COMM_ID"} <= os.environ.keys():
         raise LaunchError(
             f"{launch} is in a job of several hosts: set NCCL_COMM_ID=HOST:PORT (rank 0's) and RINGLAB_SECRET on "
             "every rank, or use init_with_mpi or init_with_torch"
         )
-    with local_broadcast(launch, unique_id) as comm_id:
-        return _join(comm_id, launch.rank, launch.size, launch)
+    return local_broadcast(launch, unique_id)
 
 
 def init_with_mpi(mpi_comm: Any = None) -> Communicator:
@@ -58,7 +63,7 @@ def init_with_mpi(mpi_comm: Any = None) -> Communicator:
             f"the MPI communicator has {size} ranks, but this process is {launch}; "
             "it must span the job, and mpi4py must use the MPI library of the launcher"
         )
-    return _join(_share_id(rank, mpi_comm.bcast), rank, size, launch)
+    return _join(share_id(rank, mpi_comm.bcast), rank, size, launch)
 
 
 def init_with_torch(group: Any = None, backend: str | None = None, init_method: str | None = None) -> Communicator:
@@ -72,8 +77,15 @@ def init_with_torch(group: Any = None, backend: str | None = None, init_method: 
     global _owns_torch_group
     launch = _begin()
     if not dist.is_initialized():
-        _start_torch(launch, backend, init_method)
+        start_torch(launch, backend, init_method)
         _owns_torch_group = True
+    return _join(*share_id_with_torch(group), launch)
+
+
+def share_id_with_torch(group: Any) -> tuple[bytes, int, int]:
+    """Gives all ranks of a `torch.distributed` group one new id, with each one's rank and their number."""
+    import torch.distributed as dist
+
     rank, size = dist.get_rank(group), dist.get_world_size(group)
     if rank < 0:
         raise ValueError("this process is not in the group")
@@ -83,7 +95,7 @@ def init_with_torch(group: Any = None, backend: str | None = None, init_method: 
         dist.broadcast_object_list(box, src=0 if group is None else dist.get_global_rank(group, 0), group=group)
         return box[0]
 
-    return _join(_share_id(rank, broadcast), rank, size, launch)
+    return share_id(rank, broadcast), rank, size
 
 
 def finalize() -> None:
@@ -129,7 +141,7 @@ def _join(comm_id: bytes, rank: int, size: int, launch: Launch) -> Communicator:
     return _world
 
 
-def _share_id(rank: int, broadcast: Callable[[object], object]) -> bytes:
+def share_id(rank: int, broadcast: Callable[[object], object]) -> bytes:
     """Gives all ranks rank 0's new id, or its failure to make one, so that none is left waiting."""
     try:
         made = unique_id() if rank == 0 else None
@@ -142,7 +154,8 @@ def _share_id(rank: int, broadcast: Callable[[object], object]) -> bytes:
     return shared
 
 
-def _start_torch(launch: Launch, backend: str | None, init_method: str | None) -> None:
+def start_torch(launch: Launch, backend: str | None, init_method: str | None) -> None:
+    """Makes torch's default group, under any launcher."""
     import torch
     import torch.distributed as dist
 

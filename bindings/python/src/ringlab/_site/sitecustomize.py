@@ -1,7 +1,7 @@
 """What `ringlab run` adds to every Python that it starts, by putting this folder on `PYTHONPATH`.
 
-It offers the ringlab package to a program that lacks it. And where there is no GPU, it has ringlab's torch backend
-serve `backend="nccl"`. Nothing is imported before the program needs it.
+It offers the ringlab package to a program that lacks it, and `ringlab.shmem` as `rocshmem4py`. And where there is no
+GPU, it has ringlab's torch backend serve `backend="nccl"`. Nothing is imported before the program needs it.
 """
 
 import os
@@ -46,6 +46,17 @@ class _TorchFinder:
         return spec
 
 
+class _ShmemFinder:
+    """Hands over to `ringlab.shmem.offer` when rocshmem4py is first imported."""
+
+    def find_spec(self, name: str, path: "Sequence[str] | None", target: object = None) -> "ModuleSpec | None":
+        if name not in ("rocshmem4py", "_rocshmem4py"):
+            return None
+        from ringlab.shmem.offer import FINDER
+
+        return FINDER.find_spec(name, path)
+
+
 def _patch(c10d: "Any") -> None:
     make_group, report = c10d._new_process_group_helper, sys.excepthook
 
@@ -79,5 +90,5 @@ def _run_hidden_module() -> None:
 sys.path[:] = [folder for folder in sys.path if not folder.endswith(os.path.join("ringlab", "_site"))]
 if sys.hexversion >= 0x030A0000:
     sys.path.append(os.path.dirname(os.path.dirname(_HERE)))
-    sys.meta_path.insert(0, _TorchFinder())
+    sys.meta_path[:0] = [_TorchFinder(), _ShmemFinder()]
 _run_hidden_module()

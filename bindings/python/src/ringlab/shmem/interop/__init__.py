@@ -1,0 +1,1 @@
+"""Symmetric memory in other libraries' types."""
