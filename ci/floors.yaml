@@ -5,5 +5,6 @@ units:
   amdsmi: {lines: 99, mutants: 99}
   coll_net: {lines: 99, mutants: 99}
   net: {lines: 99, mutants: 99}
+  rma: {lines: 99, mutants: 95}
   rocmwrap: {lines: 99, mutants: 99}
   roctx: {lines: 99, mutants: 99}

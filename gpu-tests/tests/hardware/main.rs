@@ -10,6 +10,7 @@ mod contract;
 mod device;
 mod faults;
 mod features;
+mod one_sided;
 mod order;
 mod real_nccl;
 mod rocm;

@@ -149,14 +149,20 @@ pub fn private_memory_is_zeroed_and_aligned(subject: &dyn Subject) {
 pub fn mappings_of_a_segment_share_bytes_and_outlive_it(subject: &dyn Subject) {
     let memory = &subject.os().memory;
     let segment = memory.create_segment(3).unwrap();
-    let (first, second) = (memory.map(&*segment).unwrap(), memory.map(&*segment).unwrap());
+    let (first, duplicate) = (memory.map(&*segment).unwrap(), segment.duplicate().unwrap());
     drop(segment);
+    let second = memory.map(&*duplicate).unwrap();
+    drop(duplicate);
     set_first_byte(&*first, 7);
     drop(first);
     assert_eq!(contents(&*second), [7, 0, 0]);
 
     struct Foreign;
-    impl ringlab_base::os::Segment for Foreign {}
+    impl ringlab_base::os::Segment for Foreign {
+        fn duplicate(&self) -> std::io::Result<Box<dyn ringlab_base::os::Segment>> {
+            Ok(Box::new(Self))
+        }
+    }
     assert_eq!(kind(memory.map(&Foreign)), ErrorKind::InvalidInput);
 }
 

@@ -262,14 +262,15 @@ static void rccl_s_additions_give_right_results(void) {
 
 static void memory_and_registrations_are_tracked(void) {
   void *memory, *handle;
-  ncclWindow_t window;
+  ncclWindow_t window, other;
   OK(ncclCommInitAll(comms, 2, NULL));
   CHECK(!ncclMemAlloc(&memory, 0) && !memory && !ncclMemFree(NULL));
   FAILS(ncclMemAlloc(&memory, (size_t)1 << 62), ncclSystemError, "allocating");
   CHECK(!ncclMemAlloc(&memory, 5000) && (size_t)memory % NCCL_WIN_REQUIRED_ALIGNMENT == 0);
   memset(memory, 1, 5000);
   OK(ncclCommRegister(comms[0], memory, 5000, &handle));
-  OK(ncclCommWindowRegister(comms[0], memory, 5000, &window, NCCL_WIN_COLL_SYMMETRIC));
+  GROUP(2, ncclCommWindowRegister(comms[r], memory, 5000, r ? &other : &window, NCCL_WIN_COLL_SYMMETRIC));
+  OK(ncclCommWindowDeregister(comms[1], other));
   REFUSED(ncclCommDeregister(comms[1], handle), "not registered");
   REFUSED(ncclCommDeregister(comms[0], window), "not registered");
   CHECK(!ncclCommDeregister(comms[0], handle) && !ncclCommWindowDeregister(comms[0], window));
@@ -293,7 +294,6 @@ static void what_cannot_be_honoured_says_so(void) {
   number = 1;
   OK(ncclGroupStart());
   OK(ncclBroadcast(&number, data, 1, ncclInt, 0, comm, NULL));
-  FAILS(ncclAllReduceWithBias(data, data, 1, ncclInt, ncclSum, comm, NULL, data), ncclInvalidUsage, "not supported");
   FAILS(ncclGroupSimulateEnd(&info), ncclInvalidUsage, "not supported");
   FAILS(ncclGroupEnd(), ncclInvalidUsage, "no group");
   CHECK(data[0] == 0);

@@ -92,15 +92,10 @@ static void parameters_are_read_by_name_and_by_type(void) {
   EACH(number) CHECK(!is(keys[r], "RINGLAB_SECRET") && !ncclParamBind(&size, keys[r]));
 }
 
-static void growing_and_one_sided_calls_refuse(void) {
-  ncclComm_t comm = alone(NULL, ncclSuccess), grown = comm;
+static void encryption_is_refused(void) {
+  ncclComm_t comm = alone(NULL, ncclSuccess);
   ncclEncryptionConfig_t encryption = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
-  FAILS(ncclCommGetUniqueId(comm, &id), ncclInvalidUsage, "not supported");
-  FAILS(ncclCommGrow(comm, 2, NULL, -1, &grown, NULL), ncclInvalidUsage, "not supported");
-  FAILS(ncclSignal(0, 0, 0, 0, comm, NULL), ncclInvalidUsage, "not supported");
-  FAILS(ncclWaitSignal(0, NULL, comm, NULL), ncclInvalidUsage, "not supported");
-  FAILS(ncclPutSignal(data, 1, ncclInt, 0, NULL, 0, 0, 0, 0, comm, NULL), ncclInvalidUsage, "not supported");
-  CHECK(!grown && !ncclSetEncryption(&encryption));
+  OK(ncclSetEncryption(&encryption));
   encryption.mode = NCCL_ENCRYPTION_MODE_PSK, encryption.psk = "key";
   FAILS(ncclSetEncryption(&encryption), ncclInvalidUsage, "not supported");
   work_together(&comm, 1);
@@ -241,7 +236,7 @@ int main(int argc, char** argv) {
   CASE(revoking_ends_a_wait_and_leaves_a_parent_for_shrink);
   CASE(a_suspended_communicator_takes_no_call_until_it_resumes);
   CASE(parameters_are_read_by_name_and_by_type);
-  CASE(growing_and_one_sided_calls_refuse);
+  CASE(encryption_is_refused);
   CASE(calls_in_a_group_may_depend_on_each_other);
   CASE(a_scalar_is_read_after_the_call_that_writes_it);
   CASE(a_forked_child_cannot_disturb_its_parent_s_communicators);

@@ -80,7 +80,8 @@ pub(crate) struct Call {
     pub(super) op: Op,
     pub(super) root: usize,
     pub(super) peer: Option<usize>,
-    is_split: bool,
+    /// The name of a call that has no buffers, but for a barrier.
+    name: Option<&'static str>,
 }
 
 impl Call {
@@ -91,9 +92,14 @@ impl Call {
         op: Op::Sum,
         root: 0,
         peer: None,
-        is_split: false,
+        name: None,
     };
-    pub(crate) const SPLIT: Self = Self { is_split: true, ..Self::BARRIER };
+    pub(crate) const SPLIT: Self = Self::named("split");
+
+    /// A call that, like a barrier, ends on no rank before all have made it.
+    pub(crate) const fn named(name: &'static str) -> Self {
+        Self { name: Some(name), ..Self::BARRIER }
+    }
 
     pub(super) fn new(transfer: &Transfer, model: &CommModel) -> Self {
         let (kind, other) = (transfer.kind, transfer.peer.seen_from(model.rank, model.size()));
@@ -107,7 +113,7 @@ impl Call {
             op: if kind.reduces() { transfer.op } else { Op::Sum },
             root: if kind.has_root() { other } else { 0 },
             peer: kind.has_peer().then_some(other),
-            is_split: false,
+            name: None,
         }
     }
 
@@ -133,7 +139,7 @@ impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, count, datatype, .. } = *self;
         match kind {
-            Kind::Barrier => f.write_str(if self.is_split { "split" } else { "barrier" })?,
+            Kind::Barrier => f.write_str(self.name.unwrap_or("barrier"))?,
             _ if kind.reduces() => write!(f, "{kind} ({}) of {count} {datatype}", self.op.name())?,
             _ => write!(f, "{kind} of {count} {datatype}")?,
         }

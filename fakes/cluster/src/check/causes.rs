@@ -8,7 +8,7 @@ use ringlab_base::{Blame, ErrorKind, Reason, timeout};
 use ringlab_fake_machine::{Effect, Fault, Lab, Status};
 
 use super::checker::{MatchedCall, Observations, ObservedError, is_timeout};
-use crate::{Action, Outcome, Ranks, Scenario};
+use crate::{Action, Outcome, Ranks, Scenario, Step};
 
 pub(super) struct Causes<'a> {
     lab: &'a Lab,
@@ -23,6 +23,8 @@ pub(super) struct Causes<'a> {
     is_corrupted: bool,
     /// Whether ranks were given different settings and the run's first error rejects a setting.
     settings_clash: bool,
+    /// In a scenario with a grow, when each rank that has had an error gave up. Those who wait for it in init cannot know why.
+    gave_up: BTreeMap<usize, Duration>,
     mismatches: Vec<&'a MatchedCall>,
     timeout: Duration,
 }
@@ -41,6 +43,9 @@ impl<'a> Causes<'a> {
             starved: BTreeSet::new(),
             is_corrupted: false,
             settings_clash: settings_differ && first.is_some_and(|first| first.error.kind() == ErrorKind::InvalidUsage),
+            gave_up: (observations.ranks.iter().enumerate().filter(|_| has_grow(&scenario.steps)))
+                .filter_map(|(rank, record)| Some((rank, record.first_error.as_ref()?.time)))
+                .collect(),
             mismatches: observations.matched_calls.values().filter(|matched| matched.by_arguments.len() > 1).collect(),
             timeout: shortest_timeout(scenario),
         };
@@ -124,8 +129,9 @@ impl<'a> Causes<'a> {
         };
         let named = blamed(blame);
         let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
+        let gave_up = |rank: &usize| error.operation() == Some("init") && self.gave_up.get(rank).is_some_and(|its| its < time);
         let is_affected =
-            |rank: &usize| self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash;
+            |rank: &usize| gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash;
         // A rank that ends before it reaches the bootstrap root can only be reported as absent. A single failed call is
         // no excuse, because the rank must still report that failure.
         let never_joined = |rank: &usize| {
@@ -142,7 +148,7 @@ impl<'a> Causes<'a> {
                 };
                 self.mismatches.iter().any(has_both) || self.settings_clash || named.iter().any(has_own_fault)
             }
-            Reason::Frozen | Reason::Absent => all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank)),
+            Reason::Frozen | Reason::Absent => all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank) || gave_up(rank)),
             _ => all(&is_late),
         }
     }
@@ -162,6 +168,10 @@ impl<'a> Causes<'a> {
         }));
         causes
     }
+}
+
+fn has_grow(steps: &[Step]) -> bool {
+    steps.iter().any(|step| matches!(step.action, Action::Grow(_)) || step.children(0).is_some_and(|(steps, ..)| has_grow(steps)))
 }
 
 /// The ranks that an error blames. The bootstrap root counts as rank 0, which makes the unique id.

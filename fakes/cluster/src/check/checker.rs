@@ -70,6 +70,8 @@ pub(super) struct RankRecord {
 pub(super) struct Observations {
     pub(super) ranks: Vec<RankRecord>,
     pub(super) matched_calls: BTreeMap<Key, MatchedCall>,
+    /// For each word that atomics add to, the values that they have fetched, each with its addend.
+    pub(super) fetches: BTreeMap<Key, BTreeSet<(u64, u64)>>,
     pub(super) wrong_data: Vec<String>,
     /// What each rank was waiting for when the first wait timed out.
     pub(super) waits: Vec<Wait>,

@@ -11,9 +11,11 @@ mod key;
 mod reduction;
 mod task;
 mod verdict;
+mod window;
 
 pub(crate) use call::{Call, CommModel};
 pub(crate) use checker::{Checker, Span};
 pub(crate) use key::Key;
 pub(crate) use task::{Request, Task};
 pub(crate) use verdict::judge;
+pub(crate) use window::WindowTask;

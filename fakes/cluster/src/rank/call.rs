@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use ringlab_base::{Result, task};
 use ringlab_comm::{Lifetime, Registration};
-use ringlab_engine::{Driver, Group, all_reduce_with_bias};
+use ringlab_engine::{Bias, Buffers, Operation, Driver, Group, all_reduce_with_bias};
 use ringlab_fake_base::FakeOs;
 
 use super::comm::Comm;
@@ -18,6 +18,8 @@ pub(super) struct Call {
     parts: Vec<Part>,
     /// Every communicator that the call uses. The group refers to each by its index in this list.
     comms: Vec<Rc<Comm>>,
+    /// The biases that have yet to be added, each with the index of its communicator.
+    biases: Vec<(usize, Bias)>,
     /// This field comes before `gpu_resources`, so that registrations are dropped before their memory.
     registrations: Vec<Registration>,
     gpu_resources: Option<GpuResources>,
@@ -50,7 +52,7 @@ impl Call {
         }
         let lifetimes = [(Device::Registered, Lifetime::Local), (Device::Graph, Lifetime::Graph)];
         let lifetime = lifetimes.into_iter().find(|(device, _)| *device == scenario.device).map(|(_, it)| it);
-        let mut group = Group::default();
+        let (mut group, is_alone) = (Group::default(), blocks && self.parts.len() == 1);
         for Part { task, stream, comms } in &mut self.parts {
             let [own, neighbour_comm] = comms.map(|position| &*self.comms[position]);
             let mut places = Vec::new();
@@ -71,6 +73,12 @@ impl Call {
                 let (position, comm, operation) = match request {
                     Request::Own(operation) => (comms[0], own, operation),
                     Request::NeighbourTransfer(operation) => (comms[1], neighbour_comm, operation),
+                    Request::Biased(spec, [input, output, bias]) if !is_alone => {
+                        // SAFETY: a call is dropped only once its work has ended.
+                        self.biases.push((comms[0], unsafe { Bias::read(&own.launcher, spec, output, bias, stream) }.await?));
+                        // SAFETY: as above.
+                        (comms[0], own, Operation::collective(spec, unsafe { Buffers::raw(input, output) }))
+                    }
                     Request::Biased(spec, [input, output, bias]) => {
                         drop(own.lock().await);
                         // SAFETY: a call is dropped only once its work has ended.
@@ -91,6 +99,10 @@ impl Call {
         for comm in &self.comms {
             comm.wait().await;
             comm.check()?;
+        }
+        for (comm, bias) in std::mem::take(&mut self.biases) {
+            // SAFETY: the all-reduce has been launched, and the call owns its output and its stream.
+            unsafe { bias.add(&self.comms[comm].launcher) }.await?;
         }
         let Some(gpu_resources) = &self.gpu_resources else { return Ok(()) };
         gpu_resources.download().await?;

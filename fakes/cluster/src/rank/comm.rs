@@ -64,6 +64,11 @@ impl Comm {
         }
     }
 
+    /// Fails the communicator, unless a call holds it.
+    pub(super) fn fail(&self, error: &Error) {
+        self.try_lock().into_iter().flatten().for_each(|mut member| member.fail(error.clone()));
+    }
+
     /// Makes any work that is under way fail.
     pub(super) fn abort_work(&self) {
         if !self.is_idle() || self.launcher.is_relaying() {
@@ -101,7 +106,7 @@ impl Comm {
             let parts = [Part { driver: self, operations: &group.0, streams: &[group.1] }];
             // SAFETY: the caller of `submit` guaranteed that the group's stream and buffers are valid.
             if let Err(error) = unsafe { ringlab_engine::launch(&parts) }.await {
-                self.try_lock().into_iter().flatten().for_each(|mut member| member.fail(error.clone()));
+                self.fail(&error);
                 self.error.get_or_init(|| error);
             }
             self.submitted.borrow_mut().pop_front();

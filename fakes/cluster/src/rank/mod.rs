@@ -3,6 +3,8 @@
 mod call;
 mod comm;
 mod device;
+mod grow;
+mod one_sided;
 mod steps;
 
 use std::cell::{Cell, OnceCell, RefCell};

@@ -96,7 +96,16 @@ impl<'a> Rank<'a> {
             (Action::Group(steps), Some(comm)) => self.call(self.grouped(steps, comm), step.blocking).await?,
             (Action::Split(split), Some(comm)) => self.split(comm, split, step).await?,
             (Action::Shrink(shrink), Some(comm)) => self.shrink(comm, shrink, step, false).await?,
-            (Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_), None) => {
+            (Action::Grow(grow), Some(comm)) => {
+                self.wait().await?;
+                self.grow(comm, grow).await?;
+            }
+            (Action::OneSided(one_sided), Some(comm)) => {
+                // Freeing the window's memory would wait for the streams of other calls.
+                self.wait().await?;
+                self.one_sided(comm, one_sided).await?;
+            }
+            (Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Grow(_) | Action::OneSided(_), None) => {
                 unreachable!("the scenario is checked")
             }
             (Action::Wait, _) => self.wait().await?,
@@ -216,7 +225,7 @@ impl<'a> Rank<'a> {
     }
 
     /// Checks the rank and size of a communicator from a split or a shrink, and runs steps on that communicator.
-    async fn check_and_run_child(
+    pub(super) async fn check_and_run_child(
         &self,
         call: &str,
         child: Option<Member>,

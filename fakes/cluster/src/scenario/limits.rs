@@ -6,7 +6,7 @@ use ringlab_input::{Invalid, Size, Span, quoted, unknown};
 use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 
-use super::{Action, Kind, Op, Peer, Scenario, Step, Transfer};
+use super::{Action, Kind, OneSided, Op, Peer, Ranks, Scenario, Step, Transfer};
 
 /// The most nodes in a scenario.
 pub const NODES_MAX: usize = 8192;
@@ -179,12 +179,16 @@ fn step_requirements<'a>(
     require(step.repeat > 0, || "`repeat` is at least 1".to_owned())?;
     require(step.blocking || place != Place::Group, || "`blocking` belongs to the group, not to its steps".to_owned())?;
     match (&step.action, place) {
-        (Action::Transfer(transfer), _) if transfer.bias && (place == Place::Group || !step.blocking) => {
-            Err(Invalid::new("a call with a `bias` blocks, and is in no group"))
-        }
         (Action::Transfer(transfer), Place::Communicator | Place::Group) => transfer_requirements(transfer, ranks),
         (_, Place::Group) => Err(Invalid::new("a group holds only collectives, sends, receives and barriers")),
         (Action::Group(steps), Place::Communicator) => requirements_of(steps, ranks, Place::Group, names.clone()),
+        (Action::Grow(_) | Action::OneSided(_), _) if step.ranks != Ranks::default() => {
+            Err(Invalid::new("every rank takes this step, so it takes no `ranks`"))
+        }
+        (Action::Grow(grow), Place::Communicator) if !(1..ranks).contains(&grow.joiners) => {
+            Err(Invalid::new(format_args!("`joiners` is at least 1, and less than the communicator's {ranks} ranks")))
+        }
+        (Action::OneSided(step), Place::Communicator) => window_requirements(step, ranks),
         (Action::Split(split), _) if split.block == Some(0) => Err(Invalid::new("`block` is at least 1")),
         (Action::Split(split), Place::Communicator) if split.colors == 0 => Err(Invalid::new("`colors` is at least 1")),
         (Action::Shrink(shrink), _) if shrink.recover && shrink.name.is_some() => Err(Invalid::new(
@@ -194,7 +198,7 @@ fn step_requirements<'a>(
             on_each(&sizes, |size| requirements_of(steps, size, Place::Communicator, names.clone()))
         }
         (
-            Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Wait,
+            Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Grow(_) | Action::OneSided(_) | Action::Wait,
             Place::BeforeInit,
         ) => Err(Invalid::new("this needs a communicator, so it belongs in `steps`, not in `before_init`")),
         (Action::Set(_), Place::Communicator) => Err(Invalid::new("`set` belongs in `before_init`")),
@@ -203,6 +207,18 @@ fn step_requirements<'a>(
         }
         _ => Ok(Requirements::default()),
     }
+}
+
+fn window_requirements(step: &OneSided, ranks: usize) -> Result<Requirements, Invalid> {
+    if let Peer::Rank(peer) = step.peer {
+        exists(peer, ranks)?;
+    }
+    let has_one_writer = !step.access.is_put() || matches!(step.peer, Peer::Offset(_));
+    require(has_one_writer, || "each rank puts to another, so the `peer` is self, next, previous, self+N or self-N".to_owned())?;
+    require(step.bytes <= BYTES_MAX, || format!("the buffer is too large: the limit is {}", Size(BYTES_MAX)))?;
+    // The window holds the bytes twice, and the checker has three copies of it. A barrier connects every pair of ranks.
+    let buffer_bytes = 8 * step.bytes;
+    Ok(Requirements { buffer_bytes, moved_bytes: buffer_bytes, peers: ranks as u64, ..Requirements::default() })
 }
 
 fn transfer_requirements(transfer: &Transfer, ranks: usize) -> Result<Requirements, Invalid> {

@@ -11,12 +11,13 @@ use ringlab_input::Invalid;
 use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 
-use super::{Action, Device, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer};
+use super::{Access, Grow, OneSided, Action, Device, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer};
 use crate::{Report, Simulation, calls};
 
 const BYTES_MAX: u64 = 512 << 10;
 /// No call is larger than this many FIFO buffers. A larger call would only wrap round the FIFO more often.
 const WRAPS_MAX: u64 = 16;
+const WINDOW_RANKS_MAX: usize = 12;
 const SPLIT_DEPTH_MAX: usize = 2;
 
 pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid> {
@@ -28,6 +29,11 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
     let bytes_max = buffer_bytes.map_or(BYTES_MAX, |bytes| BYTES_MAX.min(bytes.saturating_mul(WRAPS_MAX)));
     generator.bytes_max = options.bytes.unwrap_or(bytes_max);
     scenario.steps = generator.steps(0, scenario.ranks());
+    if options.collective.is_none() {
+        // These have numbers of their own, so that the rest of a seed's scenario does not depend on them.
+        let random = Rng::with_seed(seed.rotate_left(32) ^ 1);
+        Generator { random, named: Vec::new(), ..generator }.windows_and_grows(&mut scenario);
+    }
     if generator.one_in(4) {
         scenario
             .before_init
@@ -183,6 +189,29 @@ impl Generator {
         };
         let call = if depth == 0 { self.on_some_communicator(call) } else { call };
         if self.one_in(5) { call.non_blocking() } else { call }
+    }
+
+    /// Adds one-sided steps and a grow to some scenarios, and leaves some biases to the background.
+    fn windows_and_grows(&mut self, scenario: &mut Scenario) {
+        for step in &mut scenario.steps {
+            step.blocking &= !matches!(step.action, Action::Transfer(Transfer { bias: true, .. })) || self.one_in(2);
+        }
+        // A barrier on a window connects every pair of ranks.
+        let windows = if scenario.ranks() <= WINDOW_RANKS_MAX && self.one_in(4) { self.random.u8(1..=2) } else { 0 };
+        for _ in 0..windows {
+            let mut step = OneSided::new(self.pick(&Access::ALL));
+            step.bytes = if step.access == Access::Atomic { step.bytes } else { self.spread(0..=self.bytes_max) };
+            step.peer = match !step.access.is_put() && self.one_in(2) {
+                true => Peer::Share(self.random.u8(..=100)),
+                false => Peer::Offset(self.random.i32(-3..=3)),
+            };
+            (step.late, step.private, step.on_stream) = (self.one_in(3), self.one_in(3), self.one_in(2));
+            self.insert(scenario, [Step::new(Action::OneSided(step))]);
+        }
+        if scenario.ranks() > 1 && self.one_in(10) {
+            let grow = Grow { joiners: self.random.usize(1..scenario.ranks()), steps: self.steps(2, scenario.ranks()) };
+            self.insert(scenario, [Step::new(Action::Grow(grow))]);
+        }
     }
 
     fn on_some_communicator(&mut self, step: Step) -> Step {

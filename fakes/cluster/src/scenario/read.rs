@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Action, Amount, Ending, Kind, NODES_DEFAULT, Op, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer, VERSION,
+    Access, Grow, OneSided, Action, Amount, Ending, Kind, NODES_DEFAULT, Op, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer, VERSION,
 };
 use crate::parse_fault;
 
@@ -75,6 +75,10 @@ struct RawStep {
     via_world: Option<bool>,
     name: Option<String>,
     recover: Option<bool>,
+    joiners: Option<usize>,
+    late: Option<bool>,
+    private: Option<bool>,
+    on_stream: Option<bool>,
     blocking: Option<bool>,
     steps: Option<Steps>,
     colors: Option<usize>,
@@ -91,6 +95,8 @@ pub(super) enum ActionKind {
     Group,
     Split,
     Shrink,
+    Grow,
+    OneSided(Access),
     Wait,
     Idle,
     End(Ending),
@@ -105,6 +111,8 @@ impl ActionKind {
             Self::Group => "group",
             Self::Split => "split",
             Self::Shrink => "shrink",
+            Self::Grow => "grow",
+            Self::OneSided(access) => access.name(),
             Self::Wait => "wait",
             Self::Idle => "idle",
             Self::End(Ending::Abort) => "abort",
@@ -121,12 +129,13 @@ impl FromStr for ActionKind {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let endings = [Ending::Abort, Ending::Crash, Ending::Hang].map(Self::End);
-        let others = [Self::Group, Self::Split, Self::Shrink, Self::Wait, Self::Idle, Self::Leak, Self::Set];
+        let others = [Self::Group, Self::Split, Self::Shrink, Self::Grow, Self::Wait, Self::Idle, Self::Leak, Self::Set];
         pick(
             "action",
             text,
             Kind::all()
                 .map(Self::Transfer)
+                .chain(Access::ALL.map(Self::OneSided))
                 .chain(others)
                 .chain(endings)
                 .map(|action_kind| (action_kind.name(), action_kind)),
@@ -272,12 +281,26 @@ impl RawStep {
                 steps: steps(self.steps.take())?,
                 name: self.name.take(),
             }),
+            ActionKind::Grow => Action::Grow(Grow { joiners: self.joiners.take().unwrap_or(1), steps: steps(self.steps.take())? }),
+            ActionKind::OneSided(access) => Action::OneSided(self.take_one_sided(access)),
             ActionKind::Wait => Action::Wait,
             ActionKind::Idle => Action::Idle(needed(action_kind, "time", &mut self.time)?.0),
             ActionKind::End(ending) => Action::End(ending, self.after.take().map(|span| span.0)),
             ActionKind::Leak => Action::Leak,
             ActionKind::Set => Action::Set(needed(action_kind, "environment", &mut self.environment)?),
         })
+    }
+
+    fn take_one_sided(&mut self, access: Access) -> OneSided {
+        let usual = OneSided::new(access);
+        OneSided {
+            access,
+            bytes: self.bytes.take_if(|_| access != Access::Atomic).map_or(usual.bytes, |Size(bytes)| bytes),
+            peer: self.peer.take().unwrap_or(usual.peer),
+            late: self.late.take().unwrap_or_default(),
+            private: self.private.take().unwrap_or_default(),
+            on_stream: self.on_stream.take().unwrap_or_default(),
+        }
     }
 
     fn take_transfer(&mut self, kind: Kind) -> Result<Transfer, Invalid> {
@@ -321,6 +344,10 @@ impl RawStep {
             ("via_world", self.via_world.is_some()),
             ("name", self.name.is_some()),
             ("recover", self.recover.is_some()),
+            ("joiners", self.joiners.is_some()),
+            ("late", self.late.is_some()),
+            ("private", self.private.is_some()),
+            ("on_stream", self.on_stream.is_some()),
             ("blocking", self.blocking.is_some()),
             ("steps", self.steps.is_some()),
             ("colors", self.colors.is_some()),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Ranks, Transfer};
+use super::{OneSided, Ranks, Transfer};
 
 /// One line of the program that every rank follows.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +75,10 @@ pub enum Action {
     Split(Split),
     /// Steps on a new communicator of the step's ranks. The others make no call.
     Shrink(Shrink),
+    /// Steps on a communicator that some ranks have left and joined again.
+    Grow(Grow),
+    /// An access of every rank to a new window.
+    OneSided(OneSided),
     /// Waits for the non-blocking calls, and checks their results. The same happens after a communicator's last step.
     Wait,
     /// Makes no call for this long.
@@ -127,6 +131,17 @@ pub struct Shrink {
     pub name: Option<String>,
 }
 
+/// A shrink that leaves out the last ranks, and a grow in which they join again. The grown communicator ends like those of
+/// a [`Split`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Grow {
+    /// How many ranks leave and join.
+    pub joiners: usize,
+    /// What the grown communicator does.
+    pub steps: Vec<Step>,
+}
+
 impl Shrink {
     /// A shrink of a communicator that has not failed.
     pub fn new(steps: impl IntoIterator<Item = impl Into<Step>>) -> Self {
@@ -141,12 +156,13 @@ impl Shrink {
 }
 
 impl Step {
-    /// For a split or a shrink of a communicator of `ranks` ranks, returns the steps, the name and the sizes of the new
+    /// For a split, a shrink or a grow of a communicator of `ranks` ranks, returns the steps, the name and the sizes of the new
     /// communicators.
-    pub(super) fn children(&self, ranks: usize) -> Option<(&[Step], Option<&str>, BTreeSet<usize>)> {
+    pub(crate) fn children(&self, ranks: usize) -> Option<(&[Step], Option<&str>, BTreeSet<usize>)> {
         let (steps, name, split) = match &self.action {
             Action::Split(split) => (&split.steps, &split.name, Some(split)),
             Action::Shrink(shrink) => (&shrink.steps, &shrink.name, None),
+            Action::Grow(grow) => (&grow.steps, &None, None),
             _ => return None,
         };
         let (mut sizes, color) = (vec![0; ranks], |rank| split.map_or(0, |split| split.color_of(rank)));

@@ -8,7 +8,7 @@ use ringlab_input::{Size, Span};
 use serde_json::json;
 
 use super::read::ActionKind;
-use super::{Action, Amount, Kind, Ranks, Scenario, Step, Transfer, VERSION};
+use super::{Access, Action, Amount, Kind, Ranks, Scenario, Step, Transfer, VERSION};
 
 impl Scenario {
     /// Returns the text of a file that reads back as this scenario. `machine` names the preset or file of its machine.
@@ -55,7 +55,7 @@ fn list(steps: &[Step], indent: &str) -> String {
         keys.splice(..0, step.comm.iter().map(|name| format!("comm: {}", json!(name))));
         keys.insert(0, format!("do: {}", action_kind.name()));
         match action_kind {
-            ActionKind::Group | ActionKind::Split | ActionKind::Shrink => {
+            ActionKind::Group | ActionKind::Split | ActionKind::Shrink | ActionKind::Grow => {
                 format!("\n{indent}- {}", keys.join(&format!("\n{indent}  ")))
             }
             _ => format!("\n{indent}- {{{}}}", keys.join(", ")),
@@ -82,6 +82,17 @@ fn action_keys(action: &Action, indent: &str) -> (ActionKind, Vec<String>) {
         Action::Shrink(shrink) => {
             let keys = [format!("recover: {}", shrink.recover), nested(&shrink.steps)];
             (ActionKind::Shrink, named(&shrink.name).into_iter().chain(keys).collect())
+        }
+        Action::Grow(grow) => (ActionKind::Grow, vec![format!("joiners: {}", grow.joiners), nested(&grow.steps)]),
+        Action::OneSided(step) => {
+            let keys = [
+                (step.access != Access::Atomic, format!("bytes: {}", Size(step.bytes))),
+                (true, format!("peer: {}", step.peer)),
+                (step.late, "late: true".to_owned()),
+                (step.private, "private: true".to_owned()),
+                (step.on_stream, "on_stream: true".to_owned()),
+            ];
+            (ActionKind::OneSided(step.access), keys.into_iter().filter_map(|(applies, key)| applies.then_some(key)).collect())
         }
         Action::Wait => (ActionKind::Wait, Vec::new()),
         Action::Idle(time) => (ActionKind::Idle, vec![format!("time: {}", Span(*time))]),

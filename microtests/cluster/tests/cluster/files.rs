@@ -113,7 +113,7 @@ fn a_bad_step_is_refused_with_its_line_and_cause() {
         "do: shrink, recover: true, name: rest",
         "do: barrier, comm: rest",
         "do: gather, bias: true",
-        "do: all-reduce, bias: true, blocking: false",
+        "do: put, peer: 0",
         "do: gather, via_world: true",
     ];
     let refusals = steps.map(|step| refusal(&format!("version: 1\nsteps:\n  - {{do: barrier}}\n  - {{{step}}}")));
@@ -140,7 +140,7 @@ fn a_bad_step_is_refused_with_its_line_and_cause() {
     job.yaml: line 4: a rank ends after a shrink that recovers, so that takes no `name`; put the later work in its `steps`
     job.yaml: line 4: unknown communicator `rest` (there are none)
     job.yaml: line 4: a `bias` is for an all-reduce that sums integers, without `receive_input` or `send_output`
-    job.yaml: line 4: a call with a `bias` blocks, and is in no group
+    job.yaml: line 4: each rank puts to another, so the `peer` is self, next, previous, self+N or self-N
     job.yaml: line 4: `via_world` needs one of `receive_input` and `send_output`: a group cannot put another communicator's transfers both before and after a collective
     ");
 }

@@ -25,7 +25,7 @@ cases! {
     revoking_ends_a_wait_and_leaves_a_parent_for_shrink
     a_suspended_communicator_takes_no_call_until_it_resumes
     parameters_are_read_by_name_and_by_type
-    growing_and_one_sided_calls_refuse
+    encryption_is_refused
     calls_in_a_group_may_depend_on_each_other
     a_scalar_is_read_after_the_call_that_writes_it
     a_forked_child_cannot_disturb_its_parent_s_communicators

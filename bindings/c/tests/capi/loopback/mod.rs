@@ -1,6 +1,7 @@
 mod calls;
 mod field_reports;
 mod namespaces;
+mod one_sided;
 mod soak;
 
 use std::path::{Path, PathBuf};

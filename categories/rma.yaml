@@ -1,0 +1,5 @@
+test_categories:
+  quick:
+    description: Host-only microtests of rma.
+    test_patterns: ["*"]
+    labels: [quick, standard, microtest]

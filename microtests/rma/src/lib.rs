@@ -1,0 +1,1 @@
+//! Microtests of the rma unit. They are in `tests/`.

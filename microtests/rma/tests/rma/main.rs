@@ -1,0 +1,12 @@
+//! Microtests of `ringlab-rma`.
+
+mod atomics;
+mod deadlocks;
+mod delays;
+mod job;
+mod races;
+mod sharing;
+mod shmem;
+mod streams;
+mod transfers;
+mod waits;
