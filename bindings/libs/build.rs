@@ -40,6 +40,7 @@ const FILES: &[(&str, Source)] = &[
     ("lib/libnccl-net-ringlab.so", Source::Package("ringlab-plugin")),
     ("lib/librccl-net-ringlab.so", Source::Symlink("libnccl-net-ringlab.so")),
     (FAKES, Source::Package("ringlab-fake-dropin")),
+    ("gpus/libringlab-gpus.so", Source::Package("ringlab-virtual-gpus")),
     ("lib/libringlab-shim.so", Source::Plain("fakes/dropin/shim.c")),
     ("lib/libamd_smi.so.26", Source::Vendor("amd_smi")),
     ("lib/libamd_smi.so.27", Source::Symlink("libamd_smi.so.26")),

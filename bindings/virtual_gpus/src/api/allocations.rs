@@ -1,0 +1,88 @@
+//! Allocating and freeing, by any caller. The runtime's own allocations come here too, through the driver.
+
+use std::sync::Arc;
+
+use super::current::device_of_stream;
+use super::locations::{Location, PROPERTIES_LOCATION, with_properties};
+use crate::call::Call;
+use crate::hook::hooks;
+use crate::ledger::{self, Charge, Range};
+use crate::real::Outcome;
+use crate::{contexts, devices};
+
+hooks! {
+    3, for_all: true;
+    Driver: cuMemAlloc_v2 => |call| in_context(call, call.arguments[1]);
+    // Managed memory may be larger than the device.
+    Driver: cuMemAllocManaged => |call| in_context(call, 0);
+    Driver: cuMemAllocPitch_v2 => pitched;
+    Driver: cuMemAllocAsync cuMemAllocAsync_ptsz => on_stream::<2>;
+    Driver: cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz => on_stream::<3>;
+    Driver: cuMemFree_v2 cuMemFreeAsync cuMemFreeAsync_ptsz => |call| free(call, 1);
+    Driver: cuMemGetInfo_v2 => info;
+
+    Driver: cuMemCreate => create;
+    Driver: cuMemRelease => |call| {
+        ledger::remove_handle(call.arguments[0]);
+        call.forward()
+    };
+    Driver: cuMemMap => map;
+    Driver: cuMemUnmap => |call| free(call, call.arguments[1]);
+}
+
+/// Makes a call that writes an address through its first argument, and takes a size as its second.
+fn allocate(call: &Call, context: usize, charge: Arc<Charge>) -> Outcome {
+    call.forward()?;
+    call.read(0, 0).map(|start| ledger::add(start, Range { bytes: call.arguments[1], context, charge }))
+}
+
+fn in_context(call: &Call, charged_bytes: usize) -> Outcome {
+    let context = contexts::current()?;
+    allocate(call, context, Charge::new(contexts::device_of(context)?, charged_bytes)?)
+}
+
+fn on_stream<const POSITION: usize>(call: &mut Call) -> Outcome {
+    allocate(call, 0, Charge::new(device_of_stream(call.arguments[POSITION])?, call.arguments[1])?)
+}
+
+fn pitched(call: &mut Call) -> Outcome {
+    let ([_, _, width, height, ..], context) = (call.arguments, contexts::current()?);
+    let charge = Charge::new(contexts::device_of(context)?, width.saturating_mul(height))?;
+    call.forward()?;
+    let bytes = call.read::<usize>(1, 0)? * height;
+    call.read(0, 0).map(|start| ledger::add(start, Range { bytes, context, charge }))
+}
+
+fn free(call: &Call, bytes: usize) -> Outcome {
+    ledger::free(call.arguments[0]..call.arguments[0].saturating_add(bytes), || call.forward())
+}
+
+fn info(call: &mut Call) -> Outcome {
+    let (places, mut answers) = (call.arguments, [0usize; 2]);
+    call.arguments[..2].copy_from_slice(&answers.each_mut().map(|it| std::ptr::from_mut(it).expose_provenance()));
+    call.forward()?;
+    let (free, total) = ledger::free_and_total(&contexts::current_device()?.identity, answers[0], answers[1]);
+    call.arguments = places;
+    // Either pointer may be null.
+    let _ = (call.write(0, 0, free), call.write(1, 0, total));
+    Ok(())
+}
+
+fn create(call: &mut Call) -> Outcome {
+    let location: Location = call.read(2, PROPERTIES_LOCATION)?;
+    let Some(id) = location.device() else { return call.forward() };
+    let device = match call.sees_real {
+        true => contexts::current_device().ok().filter(|it| it.real == id).map_or_else(|| devices::first_on(id), Ok),
+        false => devices::numbered(id),
+    };
+    let charge = Charge::new(device?, call.arguments[1])?;
+    if call.sees_real { call.forward() } else { with_properties::<2>(call) }?;
+    call.read(0, 0).map(|handle| ledger::add_handle(handle, charge))
+}
+
+fn map(call: &mut Call) -> Outcome {
+    call.forward()?;
+    let [start, bytes, _, handle, ..] = call.arguments;
+    ledger::charge_of(handle).into_iter().for_each(|charge| ledger::add(start, Range { bytes, context: 0, charge }));
+    Ok(())
+}

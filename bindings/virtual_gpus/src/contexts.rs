@@ -1,0 +1,213 @@
+//! Which device a context belongs to, and each device's primary context.
+//!
+//! The first device of a GPU has the GPU's real primary context, since that is where a runtime puts a thread that has
+//! chosen no device. Every other device has an ordinary context that stands for its primary one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+
+use crate::devices::{self, Device};
+use crate::layout::DEVICES_MAX;
+use crate::ledger;
+use crate::real::{
+    INVALID_CONTEXT, INVALID_DEVICE, Outcome, PEER_ACCESS_ALREADY_ENABLED, PEER_ACCESS_NOT_ENABLED, ask, real,
+};
+
+/// A `CUcontext`, or 0 for none.
+pub(crate) type Context = usize;
+
+/// The contexts that were made or retained for a device. Any other belongs to the first device of its GPU.
+static OWNERS: RwLock<BTreeMap<Context, &'static Device>> = RwLock::new(BTreeMap::new());
+static PRIMARIES: [Mutex<Primary>; DEVICES_MAX] =
+    [const { Mutex::new(Primary { context: 0, references: 0, flags: 0 }) }; _];
+/// Each device's primary context, once the runtime holds a reference to it.
+static OF_RUNTIME: [AtomicUsize; DEVICES_MAX] = [const { AtomicUsize::new(0) }; _];
+/// Each context with those whose memory it has been given access to.
+static PEERS: Mutex<BTreeSet<(Context, Context)>> = Mutex::new(BTreeSet::new());
+
+/// The primary context of a device that is not the first of its GPU.
+struct Primary {
+    context: Context,
+    references: usize,
+    flags: u32,
+}
+
+fn primary(device: &Device) -> MutexGuard<'static, Primary> {
+    PRIMARIES[device.ordinal as usize].lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn peers() -> MutexGuard<'static, BTreeSet<(Context, Context)>> {
+    PEERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn add(context: Context, device: &'static Device) {
+    OWNERS.write().unwrap_or_else(PoisonError::into_inner).insert(context, device);
+}
+
+/// Forgets a context that has been destroyed or reset, with its memory.
+pub(crate) fn remove(context: Context) {
+    OWNERS.write().unwrap_or_else(PoisonError::into_inner).remove(&context);
+    peers().retain(|&(user, owner)| user != context && owner != context);
+    ledger::remove_context(context);
+}
+
+pub(crate) fn known_owner(context: Context) -> Option<&'static Device> {
+    OWNERS.read().unwrap_or_else(PoisonError::into_inner).get(&context).copied()
+}
+
+pub(crate) fn current() -> Outcome<Context> {
+    // SAFETY: the answer is a handle.
+    unsafe { ask!(Context, Driver::cuCtxGetCurrent()) }
+}
+
+pub(crate) fn device_of(context: Context) -> Outcome<&'static Device> {
+    if let Some(device) = known_owner(context) {
+        return Ok(device);
+    }
+    // SAFETY: the driver checks the handle, and the answer is a device.
+    let real = within(context, || unsafe { ask!(c_int, Driver::cuCtxGetDevice()) })?;
+    devices::first_on(real)
+}
+
+/// The thread's device. To the runtime, a thread with no context is on the first.
+pub(crate) fn current_device() -> Outcome<&'static Device> {
+    match current()? {
+        0 => devices::numbered(0),
+        context => device_of(context),
+    }
+}
+
+/// Runs `work` with a context current.
+fn within<T>(context: Context, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    if current()? == context {
+        return work();
+    }
+    // SAFETY: the driver checks the handle, and the answer is a handle.
+    unsafe {
+        real!(Driver::cuCtxPushCurrent_v2(context))?;
+        let outcome = work();
+        ask!(Context, Driver::cuCtxPopCurrent_v2()).and(outcome)
+    }
+}
+
+pub(crate) fn retain(device: &'static Device) -> Outcome<Context> {
+    if device.is_first {
+        // SAFETY: the answer is a handle.
+        let retained = unsafe { ask!(Context, Driver::cuDevicePrimaryCtxRetain(device.real)) };
+        return retained.inspect(|&context| add(context, device));
+    }
+    let mut primary = primary(device);
+    if primary.context == 0 {
+        // SAFETY: both answers are handles. A new context is pushed on the thread's stack.
+        primary.context = unsafe {
+            ask!(Context, Driver::cuCtxCreate_v2(primary.flags, device.real))?;
+            ask!(Context, Driver::cuCtxPopCurrent_v2())?
+        };
+        add(primary.context, device);
+    }
+    primary.references += 1;
+    Ok(primary.context)
+}
+
+/// Gives up a reference. Only a real primary context ends with its last one: the handle of any other would not stay
+/// valid, as that of a primary context must.
+pub(crate) fn release(device: &Device) -> Outcome {
+    if device.is_first {
+        // SAFETY: the function takes a device.
+        return unsafe { real!(Driver::cuDevicePrimaryCtxRelease_v2(device.real)) };
+    }
+    let mut primary = primary(device);
+    primary.references = primary.references.checked_sub(1).ok_or(INVALID_CONTEXT)?;
+    Ok(())
+}
+
+/// The device's primary context, to which the runtime keeps one reference.
+pub(crate) fn of_runtime(device: &'static Device) -> Outcome<Context> {
+    let held = &OF_RUNTIME[device.ordinal as usize];
+    if held.load(Ordering::Acquire) == 0 && held.swap(retain(device)?, Ordering::AcqRel) != 0 {
+        release(device)?;
+    }
+    Ok(held.load(Ordering::Acquire))
+}
+
+pub(crate) fn make_current(device: &'static Device) -> Outcome {
+    let context = of_runtime(device)?;
+    // SAFETY: the context is live.
+    unsafe { real!(Driver::cuCtxSetCurrent(context)) }
+}
+
+/// The flags of a device's primary context, and whether it is active.
+pub(crate) fn state(device: &Device) -> Outcome<(u32, bool)> {
+    if device.is_first {
+        let (mut flags, mut active) = (0u32, 0 as c_int);
+        // SAFETY: the answers have the right types.
+        unsafe { real!(Driver::cuDevicePrimaryCtxGetState(device.real, &raw mut flags, &raw mut active)) }?;
+        return Ok((flags, active != 0));
+    }
+    let primary = primary(device);
+    Ok((primary.flags, primary.references > 0))
+}
+
+pub(crate) fn set_flags(device: &Device, flags: u32) -> Outcome {
+    if device.is_first {
+        // SAFETY: the function takes a device and flags.
+        return unsafe { real!(Driver::cuDevicePrimaryCtxSetFlags_v2(device.real, flags)) };
+    }
+    let mut primary = primary(device);
+    if primary.context != 0 {
+        // SAFETY: the function takes flags.
+        within(primary.context, || unsafe { real!(Driver::cuCtxSetFlags(flags)) })?;
+    }
+    primary.flags = flags;
+    Ok(())
+}
+
+/// Destroys all that a device's primary context holds. `reset_real` does that for a real primary context.
+///
+/// Any other gets a new handle, so the result is false, and nothing happens, while anyone but the runtime holds it.
+pub(crate) fn reset(device: &'static Device, reset_real: impl FnOnce() -> Outcome) -> Outcome<bool> {
+    let held = &OF_RUNTIME[device.ordinal as usize];
+    if device.is_first {
+        let context = of_runtime(device)?;
+        reset_real()?;
+        held.store(0, Ordering::Release);
+        remove(context);
+        return Ok(true);
+    }
+    let mut primary = primary(device);
+    if primary.references > usize::from(held.load(Ordering::Acquire) != 0) {
+        return Ok(false);
+    }
+    let (context, was_current) = (primary.context, current()? == primary.context);
+    if context != 0 {
+        // SAFETY: the context is live, and only the runtime has its handle.
+        unsafe { real!(Driver::cuCtxDestroy_v2(context)) }?;
+        held.store(0, Ordering::Release);
+        *primary = Primary { context: 0, references: 0, flags: 0 };
+        drop(primary);
+        remove(context);
+        was_current.then(|| make_current(device)).transpose()?;
+    }
+    Ok(true)
+}
+
+/// Gives the current context access to the memory of `owner`, or takes it away.
+///
+/// Contexts of one GPU can always use each other's memory, so for them only the record changes.
+pub(crate) fn set_peer_access(owner: Context, is_on: bool) -> Outcome {
+    let pair = (current()?, owner);
+    let (own, peer) = (device_of(pair.0)?, device_of(owner)?);
+    if own.ordinal == peer.ordinal {
+        return Err(INVALID_DEVICE);
+    }
+    match (own.real == peer.real, is_on) {
+        (true, true) => peers().insert(pair).then_some(()).ok_or(PEER_ACCESS_ALREADY_ENABLED),
+        (true, false) => peers().remove(&pair).then_some(()).ok_or(PEER_ACCESS_NOT_ENABLED),
+        // SAFETY: the context is live.
+        (false, true) => unsafe { real!(Driver::cuCtxEnablePeerAccess(owner, 0)) },
+        // SAFETY: as above.
+        (false, false) => unsafe { real!(Driver::cuCtxDisablePeerAccess(owner)) },
+    }
+}
