@@ -7,13 +7,13 @@ test_categories:
     env_variables: [RUST_TEST_THREADS=2]
   fake:
     description: Those that need no vendor's software, as stream programs on the fake HIP, less the largest.
-    test_patterns: ["contract.*", "collectives.*", "faults.*", "features.*", "order.*", "rocm.*"]
+    test_patterns: ["contract.*", "collectives.*", "faults.*", "features.*", "graphs.*", "order.*", "rocm.*"]
     exclude: ["*.buffers_of_several_slots*", "*.ranks_4_8.*", "*.ranks_3_4.mode_2_*"]
     labels: [gpu-fake]
     env_variables: [RINGLAB_GPU_MACHINE=mi300x-8, RINGLAB_GPU_MODE=stream]
   fake_staged:
     description: Some of them staged through the host, which is HIP's default.
-    test_patterns: ["collectives.*.ranks_2_2.*", "faults.*_killed_*", "faults.*_disagree_*", "features.*"]
+    test_patterns: ["collectives.*.ranks_2_2.*", "faults.*_killed_*", "faults.*_disagree_*", "features.*", "graphs.launches_*"]
     labels: [gpu-fake]
     env_variables: [RINGLAB_GPU_MACHINE=mi300x-8]
 execution_settings:

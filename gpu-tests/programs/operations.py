@@ -63,16 +63,13 @@ def check_all(count: int) -> None:
     expect(results[1], data.sum(0))
 
 
-def check_capture_is_refused() -> None:
-    data = torch.ones(8, device=DEVICE)
-    try:
-        with torch.cuda.graph(torch.cuda.CUDAGraph()):
-            dist.all_reduce(data)
-    except RuntimeError as error:
-        said = f"{error} {error.__context__}"
-        assert "is being captured" in said, said
-    else:
-        raise SystemExit("a call was captured")
+def check_capture() -> None:
+    data, graph = torch.ones(8, device=DEVICE), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(data)
+    for _ in range(2):
+        graph.replay()
+    expect(data, torch.full_like(data, SIZE**2))
 
 
 HALF = [dist.new_group(list(range(first, SIZE, 2))) for first in (0, 1)][RANK % 2]
@@ -82,6 +79,6 @@ names: list[str | None] = [None] * SIZE
 dist.all_gather_object(names, f"rank {RANK}")
 assert names == [f"rank {rank}" for rank in range(SIZE)]
 dist.barrier()
-check_capture_is_refused()
+check_capture()
 print("every operation is right")
 dist.destroy_process_group()

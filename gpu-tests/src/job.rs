@@ -38,6 +38,7 @@ pub struct Job {
     files: Vec<(&'static str, &'static str)>,
     part: &'static str,
     under_mpirun: bool,
+    virtual_gpus: Option<usize>,
 }
 
 /// The result and the output of a job.
@@ -76,6 +77,7 @@ impl Job {
             files: Vec::new(),
             part: "",
             under_mpirun,
+            virtual_gpus: None,
         };
         job.set("NCCL_SOCKET_IFNAME", "lo").set("RINGLAB_TIMEOUT", SECONDS / 2)
     }
@@ -106,6 +108,12 @@ impl Job {
     #[must_use]
     pub fn on_one_gpu(self) -> Self {
         self.set(PIN, 1)
+    }
+
+    /// Shows the job the real GPUs as so many.
+    #[must_use]
+    pub fn on_virtual_gpus(self, count: usize) -> Self {
+        Self { virtual_gpus: Some(count), ..self }
     }
 
     /// Chooses the launcher, overriding `RINGLAB_GPU_LAUNCHER`.
@@ -159,7 +167,8 @@ impl Job {
     /// Runs a program that uses the first GPU that it sees.
     pub fn run_program(&self, words: Vec<OsString>) -> Result<Logs, Missing> {
         let is_spread = self.mode == RankMode::Processes && !self.variables.contains_key(PIN);
-        if is_spread { self.clone().set(PIN, TestMachine::get()?.gpus).launch(words) } else { self.launch(words) }
+        let gpus = self.virtual_gpus.unwrap_or(TestMachine::get()?.gpus);
+        if is_spread { self.clone().set(PIN, gpus).launch(words) } else { self.launch(words) }
     }
 
     /// Whether this process is one of a job's ranks, and so has no prerequisites left to check.
@@ -197,6 +206,7 @@ impl Job {
         let mut command = test_machine.launcher();
         // On a fake machine, a leak or a misuse fails the job too.
         command.args(["--grace", "20s"]).args(test_machine.machine.as_ref().map(|_| "--strict"));
+        command.args(self.virtual_gpus.map(|count| format!("--gpus={count}")));
         if self.under_mpirun {
             command.arg("--").arg(need::program("mpirun", "apt-get install openmpi-bin")?);
             command.args(MPIRUN_FLAGS.split(' '));

@@ -6,6 +6,7 @@ use ringlab_base::Result;
 use ringlab_base::os::Libraries;
 use ringlab_gpu::IpcHandle;
 use ringlab_gpu::binding::{open_first, seam_and_binding};
+use ringlab_gpu::host_node::HostFunction;
 
 /// The driver's file. The toolkit's `libcuda.so` is a stub for the linker.
 const LIBRARY_NAME: &str = "libcuda.so.1";
@@ -14,7 +15,7 @@ const MARK: &str = "cuStreamWaitValue64_v2";
 
 /// `CUresult`.
 pub type Status = c_int;
-/// `CUcontext`, `CUstream`, `CUevent`, `CUmodule` or `CUfunction`.
+/// `CUcontext`, `CUstream`, `CUevent`, `CUmodule`, `CUfunction`, a graph or a user object.
 pub type Handle = usize;
 /// `CUdeviceptr`.
 pub type Address = u64;
@@ -46,6 +47,7 @@ constants!(c_int:
     CU_MEMORYTYPE_DEVICE = 2,
     CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
     CU_STREAM_CAPTURE_STATUS_NONE = 0,
+    CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
 );
 constants!(c_uint:
     CU_MEMHOSTALLOC_PORTABLE = 1,
@@ -53,6 +55,10 @@ constants!(c_uint:
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
     CU_STREAM_NON_BLOCKING = 1,
     CU_EVENT_DISABLE_TIMING = 2,
+    CU_EVENT_RECORD_EXTERNAL = 1,
+    CU_EVENT_WAIT_EXTERNAL = 1,
+    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+    CU_GRAPH_USER_OBJECT_MOVE = 1,
     CU_STREAM_WAIT_VALUE_GEQ = 0,
     CU_STREAM_WRITE_VALUE_DEFAULT = 0,
 );
@@ -110,6 +116,23 @@ seam_and_binding! {
     cuEventQuery(event: Handle);
     cuMemcpyAsync(to: Address, from: Address, bytes: usize, stream: Handle);
     cuMemsetD8Async(to: Address, byte: u8, bytes: usize, stream: Handle);
+
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
+    cuStreamBeginCapture_v2(stream: Handle, mode: c_int);
+    cuStreamEndCapture(stream: Handle, graph: *mut Handle);
+    cuStreamGetCaptureInfo_v2(
+        stream: Handle, status: *mut c_int, id: *mut u64, graph: *mut Handle,
+        dependencies: *mut *const Handle, count: *mut usize
+    );
+    cuEventRecordWithFlags(event: Handle, stream: Handle, flags: c_uint);
+    cuLaunchHostFunc(stream: Handle, function: HostFunction, data: *mut c_void);
+    cuUserObjectCreate(object: *mut Handle, data: *mut c_void, destroy: HostFunction, references: c_uint, flags: c_uint);
+    cuUserObjectRelease(object: Handle, count: c_uint);
+    cuGraphRetainUserObject(graph: Handle, object: Handle, count: c_uint, flags: c_uint);
+    cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
+    cuGraphLaunch(executable: Handle, stream: Handle);
+    cuGraphDestroy(graph: Handle);
+    cuGraphExecDestroy(executable: Handle);
 
     cuModuleLoadData(module: *mut Handle, image: *const c_void);
     cuModuleUnload(module: Handle);

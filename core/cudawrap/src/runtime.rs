@@ -3,11 +3,13 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
 
 use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_gpu::host_node::{self, HostNode};
 use ringlab_gpu::kernel::{self, Reduction};
 use ringlab_gpu::{
-    DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime, IpcHandle,
+    CaptureMode, GraphHandle, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime, IpcHandle,
     KernelsHandle, Placement, Residence, Stream, WordHandle,
 };
 use ringlab_reduce::DataType;
@@ -28,6 +30,16 @@ fn text(ask: impl FnOnce(*mut c_char, c_int) -> Result<()>) -> Result<String> {
 
 fn lacking<T>(what: &str) -> Result<T> {
     Err(Error::new(ErrorKind::Device, format_args!("CUDA has no {what}")))
+}
+
+impl Cuda {
+    /// The id and the graph of a stream's capture. The stream's context is current.
+    unsafe fn capture(&self, stream: Stream) -> Result<(u64, Handle)> {
+        let (mut status, mut id, mut graph) = (0, 0, 0);
+        // SAFETY: the caller vouches for the stream, and the dependencies may be left out.
+        unsafe { call!(self, cuStreamGetCaptureInfo_v2(stream.raw, &mut status, &mut id, &mut graph, null_mut(), null_mut())) }?;
+        if status == CU_STREAM_CAPTURE_STATUS_ACTIVE { Ok((id, graph)) } else { lacking("valid capture on the stream") }
+    }
 }
 
 #[allow(
@@ -301,6 +313,63 @@ impl GpuRuntime for Cuda {
         let (blocks, threads, mut only) = (reduction.grid_blocks(), kernel::BLOCK_THREADS, (&raw mut argument).cast());
         self.on(stream.device, || unsafe {
             call!(self, cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw, &mut only, null_mut()))
+        })
+    }
+
+    fn exchange_capture_mode(&self, device: DeviceIndex, mut mode: CaptureMode) -> Result<CaptureMode> {
+        self.on(device, || unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode.0)) }).map(|()| mode)
+    }
+
+    unsafe fn begin_capture(&self, stream: Stream) -> Result<()> {
+        self.on(stream.device, || unsafe { call!(self, cuStreamBeginCapture_v2(stream.raw, CaptureMode::GLOBAL.0)) })
+    }
+
+    unsafe fn end_capture(&self, stream: Stream) -> Result<GraphHandle> {
+        self.on(stream.device, || unsafe {
+            let mut graph = 0;
+            call!(self, cuStreamEndCapture(stream.raw, &mut graph))?;
+            let executable = get!(self, cuGraphInstantiateWithFlags(graph, 0));
+            self.driver.cuGraphDestroy(graph);
+            executable.map(|raw| GraphHandle { device: stream.device, raw })
+        })
+    }
+
+    unsafe fn launch_graph(&self, stream: Stream, graph: GraphHandle) -> Result<()> {
+        self.on(stream.device, || unsafe { call!(self, cuGraphLaunch(graph.raw, stream.raw)) })
+    }
+
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {
+        self.on(graph.device, || unsafe { call!(self, cuGraphExecDestroy(graph.raw)) })
+    }
+
+    unsafe fn capture_id(&self, stream: Stream) -> Result<u64> {
+        self.on(stream.device, || unsafe { self.capture(stream) }).map(|(id, _)| id)
+    }
+
+    unsafe fn capture_record(&self, stream: Stream, event: EventHandle) -> Result<()> {
+        self.on(stream.device, || unsafe {
+            call!(self, cuEventRecordWithFlags(event.raw, stream.raw, CU_EVENT_RECORD_EXTERNAL))
+        })
+    }
+
+    unsafe fn capture_wait_event(&self, stream: Stream, event: EventHandle) -> Result<()> {
+        self.on(stream.device, || unsafe { call!(self, cuStreamWaitEvent(stream.raw, event.raw, CU_EVENT_WAIT_EXTERNAL)) })
+    }
+
+    unsafe fn capture_host_node(&self, stream: Stream, node: Arc<dyn HostNode>, word: DeviceAddress) -> Result<()> {
+        let has_words = self.attribute(self.device(stream.device)?.handle, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)?;
+        self.on(stream.device, || unsafe {
+            let ((_, graph), node) = (self.capture(stream)?, host_node::into_raw(node));
+            let object = get!(self, cuUserObjectCreate(node, Some(host_node::release), 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
+                .inspect_err(|_| host_node::release(node))?;
+            call!(self, cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE))
+                .inspect_err(|_| _ = self.driver.cuUserObjectRelease(object, 1))?;
+            if has_words == 0 {
+                return call!(self, cuLaunchHostFunc(stream.raw, Some(host_node::begin_and_wait), node));
+            }
+            // One thread runs all host functions, so one that blocked would hold up the process's other ranks.
+            call!(self, cuLaunchHostFunc(stream.raw, Some(host_node::begin), node))?;
+            call!(self, cuStreamWaitValue64_v2(stream.raw, word.0, 1, CU_STREAM_WAIT_VALUE_GEQ))
         })
     }
 }

@@ -66,6 +66,15 @@ pub struct EventHandle {
     pub raw: usize,
 }
 
+/// A graph that can be launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GraphHandle {
+    /// The device whose stream was captured.
+    pub device: DeviceIndex,
+    /// The `hipGraphExec_t` or `CUgraphExec`.
+    pub raw: usize,
+}
+
 /// The reduction kernels, loaded on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KernelsHandle {

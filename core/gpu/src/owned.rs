@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 use ringlab_base::{Context, Result};
 
 use crate::{
-    DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, IpcHandle, KernelsHandle,
+    CaptureMode, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, GraphHandle, IpcHandle, KernelsHandle,
     Placement, ProcessResources, Stream, WordHandle,
 };
 
@@ -126,6 +126,14 @@ impl Gpu {
     /// Loads the reduction kernels.
     pub fn load_kernels(&self) -> Result<Kernels> {
         Ok(Kernels { handle: self.runtime().load_kernels(self.index())?, gpu: self.clone() })
+    }
+
+    /// Runs `work`, which may allocate, load and query although some stream is being captured.
+    pub fn relaxed<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let own = self.runtime().exchange_capture_mode(self.index(), CaptureMode::RELAXED)?;
+        let outcome = work();
+        self.warn_if_failed(self.runtime().exchange_capture_mode(self.index(), own).map(drop));
+        outcome
     }
 
     /// Makes a call that waits for the device, as soon as no stream program could hold it up.
@@ -320,6 +328,15 @@ impl OwnedStream {
         unsafe { self.gpu.runtime().is_idle(self.stream) }
     }
 
+    /// Makes a graph of what `work` puts on the stream.
+    pub fn capture(&self, work: impl FnOnce()) -> Result<Graph> {
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { self.gpu.runtime().begin_capture(self.stream) }?;
+        work();
+        // SAFETY: as above.
+        Ok(Graph { handle: unsafe { self.gpu.runtime().end_capture(self.stream) }?, gpu: self.gpu.clone() })
+    }
+
     /// Blocks until the stream has run all its work.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
@@ -357,6 +374,30 @@ impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is ours.
         self.gpu.warn_if_failed(unsafe { self.gpu.runtime().destroy_event(self.handle) });
+    }
+}
+
+/// A graph of our own.
+pub struct Graph {
+    gpu: Gpu,
+    handle: GraphHandle,
+}
+
+impl Graph {
+    /// Puts the graph's work on a stream.
+    ///
+    /// # Safety
+    /// All that the captured work uses lives until the stream has run it.
+    pub unsafe fn launch(&self, stream: &OwnedStream) -> Result<()> {
+        // SAFETY: the graph and the stream are live, and the caller vouches for the rest.
+        unsafe { self.gpu.runtime().launch_graph(stream.stream, self.handle) }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours.
+        self.gpu.warn_if_failed(unsafe { self.gpu.runtime().destroy_graph(self.handle) });
     }
 }
 

@@ -42,6 +42,18 @@ pub struct SlotAccess {
     pub settle: Option<Mark>,
 }
 
+/// Whose memory a sending port's slots are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SlotOwner {
+    /// The sender's.
+    Own,
+    /// The peer's, whose stream reads them, so that an abort cannot stop it from doing so.
+    Peer,
+    /// The same, on another device of this process. A kernel fills such slots: CUDA may put a copy between two contexts
+    /// behind the work of both, and the peer's is waiting for the copy.
+    PeerInProcess,
+}
+
 /// Slots that a stream fills or empties, with the private words that pace it, and the relay behind them.
 ///
 /// Only [`Self::plan`] and dropping may call the GPU runtime. A port is dropped only when no stream uses it.
@@ -63,10 +75,9 @@ pub trait Port: Send {
     fn awaits_peer(&self) -> bool {
         !self.is_idle()
     }
-    /// Whether the peer's stream reads the same slots that this rank's stream fills, so that an abort cannot stop the
-    /// peer from reading them.
-    fn shares_slots(&self) -> bool {
-        false
+    /// Whose memory the slots are, that this rank's stream fills.
+    fn slot_owner(&self) -> SlotOwner {
+        SlotOwner::Own
     }
     /// Stops relaying for good, and only then releases the stream from every wait, planned or not, by host writes.
     fn abort(&mut self);

@@ -51,7 +51,7 @@ impl ProcessResources {
 
     fn is_running(&self) -> bool {
         let relays: Vec<_> = self.relays.lock().iter().filter_map(Weak::upgrade).collect();
-        !relays.iter().all(|relay| relay.is_drained())
+        relays.iter().any(|relay| relay.is_in_use())
     }
 
     pub(crate) fn watch(&self, relay: &Arc<Relay>) {

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use ringlab_base::{Error, Result};
 
 use crate::kernel::RELEASED;
-use crate::{ConnectionId, DeviceAddress, Gpu, Mode, Port, SlotAccess, Word};
+use crate::{ConnectionId, DeviceAddress, Gpu, LaunchOrder, Mode, Port, Replays, SlotAccess, SlotOwner, Word};
 
 /// A number that only grows. Where streams cannot use words, the calling thread stands in for its stream.
 pub(crate) enum Counter {
@@ -43,7 +43,7 @@ struct SharedPort {
     is_busy: AtomicBool,
 }
 
-/// One communicator's ports, and the two words that pace its calls. No method but dropping calls the GPU runtime.
+/// One communicator's ports, and the two words that pace its calls. No method but [`Self::is_in_use`] and dropping calls the GPU runtime.
 pub struct Relay {
     /// The counter in which the stream writes how many commands it has run.
     pub(crate) reached: Counter,
@@ -54,13 +54,15 @@ pub struct Relay {
     /// The ports, in the order of [`ConnectionId`], which puts the sending ports first.
     ports: RwLock<BTreeMap<ConnectionId, SharedPort>>,
     failure: OnceLock<Error>,
+    /// The graphs' replays and the order of their launches, once a call has been captured.
+    pub(crate) graphs: RwLock<Option<(Arc<Replays>, Arc<LaunchOrder>)>>,
 }
 
 impl Relay {
     pub(crate) fn new(gpu: &Gpu, mode: Mode) -> Result<Arc<Self>> {
         let (reached, released) = (Counter::new(gpu, mode)?, Counter::new(gpu, mode)?);
-        let (enqueued, ports, failure) = Default::default();
-        Ok(Arc::new(Self { reached, released, enqueued, ports, failure }))
+        let (enqueued, ports, failure, graphs) = Default::default();
+        Ok(Arc::new(Self { reached, released, enqueued, ports, failure, graphs }))
     }
 
     /// The last mark that the stream has passed.
@@ -73,9 +75,24 @@ impl Relay {
         self.reached() >= self.enqueued.load(Acquire)
     }
 
-    /// Whether the stream has run all its work, and every port has moved all its messages.
+    /// Whether a stream or a graph that has been launched may still use something of this communicator's.
+    ///
+    /// Once a call has been captured this asks the runtime, so it is not for a thread that relays.
+    pub fn is_in_use(&self) -> bool {
+        let order = self.graphs.read().as_ref().map(|(_, order)| order.clone());
+        !self.is_drained() || order.is_some_and(|order| !order.is_idle().unwrap_or(false))
+    }
+
+    /// Whether the stream has run all its work, every port has moved all its messages, and no replay is held.
     pub fn is_idle(&self) -> bool {
-        self.is_drained() && !self.ports.read().values().any(|shared| shared.is_busy.load(Acquire))
+        self.is_drained()
+            && !self.ports.read().values().any(|shared| shared.is_busy.load(Acquire))
+            && self.replays().is_none_or(|replays| replays.held().is_none())
+    }
+
+    /// The replays of the communicator's graphs, once a call has been captured.
+    pub fn replays(&self) -> Option<Arc<Replays>> {
+        self.graphs.read().as_ref().map(|(replays, _)| replays.clone())
     }
 
     /// Records that the host has done its part of the first `calls` calls. Call it only from the thread that would call
@@ -119,6 +136,7 @@ impl Relay {
         self.failure.get_or_init(|| error);
         self.ports.read().values().for_each(|shared| shared.port.lock().abort());
         self.released.store(RELEASED);
+        self.replays().inspect(|replays| replays.halt());
     }
 
     /// Returns the error with which the relay was halted, if any.
@@ -126,14 +144,14 @@ impl Relay {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Plans a message on a connection that has its port. Also returns whether the peer's stream reads the slot.
+    /// Plans a message on a connection that has its port. Also returns whose memory the slot is.
     pub(crate) fn plan(
         &self,
         connection: ConnectionId,
         tag: [u64; 2],
         bytes: usize,
         user: Option<DeviceAddress>,
-    ) -> Result<(SlotAccess, bool)> {
+    ) -> Result<(SlotAccess, SlotOwner)> {
         let ports = self.ports.read();
         let shared = &ports[&connection];
         let mut port = shared.port.lock();
@@ -141,6 +159,6 @@ impl Relay {
         self.check()?;
         let access = port.plan(tag, bytes, user)?;
         shared.is_busy.store(true, Release);
-        Ok((access, port.shares_slots()))
+        Ok((access, port.slot_owner()))
     }
 }

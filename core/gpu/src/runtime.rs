@@ -1,11 +1,13 @@
 //! The seam that HIP and CUDA both implement.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use ringlab_base::Result;
 
+use crate::host_node::HostNode;
 use crate::kernel::Reduction;
-use crate::{DeviceAddress, DeviceIndex, EventHandle, IpcHandle, KernelsHandle, Stream, WordHandle};
+use crate::{DeviceAddress, DeviceIndex, EventHandle, GraphHandle, IpcHandle, KernelsHandle, Stream, WordHandle};
 
 /// The features that hold for every device of a runtime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,6 +94,17 @@ pub struct Export {
     pub descriptor: i32,
     /// The offset of the exported range in the DMA-BUF.
     pub offset: u64,
+}
+
+/// A thread's `hipStreamCaptureMode` or `CUstreamCaptureMode`, which says which of its calls a capture forbids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CaptureMode(pub i32);
+
+impl CaptureMode {
+    /// The strictest mode, and the default: no thread may allocate, free or query during a capture.
+    pub const GLOBAL: Self = Self(0);
+    /// The thread may do all that.
+    pub const RELAXED: Self = Self(2);
 }
 
 /// A GPU vendor's runtime.
@@ -193,6 +206,27 @@ pub trait GpuRuntime: Send + Sync {
     unsafe fn unload_kernels(&self, kernels: &KernelsHandle) -> Result<()>;
     /// Runs the reduction kernel.
     unsafe fn reduce(&self, stream: Stream, kernels: &KernelsHandle, reduction: &Reduction) -> Result<()>;
+
+    /// Sets the calling thread's mode, and gives the one that it had.
+    fn exchange_capture_mode(&self, device: DeviceIndex, mode: CaptureMode) -> Result<CaptureMode>;
+    /// Starts to capture a stream that was created, in the global mode. Copies, fills, kernels and events can be captured.
+    unsafe fn begin_capture(&self, stream: Stream) -> Result<()>;
+    /// Ends the capture that began on a stream, also if it gives an error.
+    unsafe fn end_capture(&self, stream: Stream) -> Result<GraphHandle>;
+    /// Puts a graph's work on a stream.
+    unsafe fn launch_graph(&self, stream: Stream, graph: GraphHandle) -> Result<()>;
+    /// Destroys a graph. Its launches still run.
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()>;
+    /// A number that the streams of one capture share, and no other capture has. Having no valid capture is an error.
+    unsafe fn capture_id(&self, stream: Stream) -> Result<u64>;
+    /// Has each launch of a stream's capture do [`Self::record`] at this point, as if it were called at the launch.
+    unsafe fn capture_record(&self, stream: Stream, event: EventHandle) -> Result<()>;
+    /// The same for [`Self::wait_event`].
+    unsafe fn capture_wait_event(&self, stream: Stream, event: EventHandle) -> Result<()>;
+    /// Has each launch of a stream's capture begin `node` at this point, and wait until it is done. `word` is a pinned
+    /// `u64` that the node keeps at 0 from its beginning until it is done, and then at 1. The runtime drops the node some
+    /// time after the graph has been destroyed and its launches have run.
+    unsafe fn capture_host_node(&self, stream: Stream, node: Arc<dyn HostNode>, word: DeviceAddress) -> Result<()>;
 }
 
 impl DeviceInfo {

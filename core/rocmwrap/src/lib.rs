@@ -6,6 +6,7 @@
 mod calls;
 mod cumem;
 mod dmabuf;
+mod graph;
 pub mod hip;
 pub mod kernel;
 mod params;

@@ -2,16 +2,19 @@
 
 use std::ffi::{CString, c_int, c_uint, c_void};
 use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
 
 use ringlab_base::{Error, ErrorKind, Result};
+use ringlab_gpu::host_node::HostNode;
 use ringlab_gpu::kernel::{self, Reduction};
 use ringlab_gpu::{
-    DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime, IpcHandle,
+    CaptureMode, GraphHandle, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime, IpcHandle,
     KernelsHandle, Placement, Residence, Stream, WordHandle,
 };
 use ringlab_reduce::DataType;
 
 use crate::calls::{self, hip_call, hip_get, hip_succeeded, ordinal, unsigned};
+use crate::graph::Capture;
 use crate::hip::{self, PointerAttributes};
 use crate::{Rocm, dmabuf};
 
@@ -331,5 +334,46 @@ impl GpuRuntime for Rocm {
                 hipModuleLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw, parameters, null_mut())
             )
         })
+    }
+
+    fn exchange_capture_mode(&self, _: DeviceIndex, mut mode: CaptureMode) -> Result<CaptureMode> {
+        unsafe { hip_call!(self.hip, hipThreadExchangeStreamCaptureMode(&mut mode.0)) }.map(|()| mode)
+    }
+
+    unsafe fn begin_capture(&self, stream: Stream) -> Result<()> {
+        unsafe { hip_call!(self.hip, hipStreamBeginCapture(stream.raw, CaptureMode::GLOBAL.0)) }
+    }
+
+    unsafe fn end_capture(&self, stream: Stream) -> Result<GraphHandle> {
+        let mut graph = 0;
+        unsafe { hip_call!(self.hip, hipStreamEndCapture(stream.raw, &mut graph)) }?;
+        let executable = self.on(stream.device, || unsafe { hip_get!(self.hip, hipGraphInstantiateWithFlags(graph, 0)) });
+        // The executable graph is returned even if this fails, or it would leak.
+        let _ = unsafe { hip_call!(self.hip, hipGraphDestroy(graph)) };
+        executable.map(|raw| GraphHandle { device: stream.device, raw })
+    }
+
+    unsafe fn launch_graph(&self, stream: Stream, graph: GraphHandle) -> Result<()> {
+        self.on_stream(stream, || unsafe { hip_call!(self.hip, hipGraphLaunch(graph.raw, stream.raw)) })
+    }
+
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {
+        unsafe { hip_call!(self.hip, hipGraphExecDestroy(graph.raw)) }
+    }
+
+    unsafe fn capture_id(&self, stream: Stream) -> Result<u64> {
+        self.on_stream(stream, || unsafe { Capture::of(&*self.hip, stream) }.map(|capture| capture.id))
+    }
+
+    unsafe fn capture_record(&self, stream: Stream, event: EventHandle) -> Result<()> {
+        self.on_stream(stream, || unsafe { Capture::of(&*self.hip, stream) }?.add_record(event))
+    }
+
+    unsafe fn capture_wait_event(&self, stream: Stream, event: EventHandle) -> Result<()> {
+        self.on_stream(stream, || unsafe { Capture::of(&*self.hip, stream) }?.add_wait(event))
+    }
+
+    unsafe fn capture_host_node(&self, stream: Stream, node: Arc<dyn HostNode>, _: DeviceAddress) -> Result<()> {
+        self.on_stream(stream, || unsafe { Capture::of(&*self.hip, stream) }?.add_host_node(node))
     }
 }

@@ -197,7 +197,7 @@ impl FakeGpu {
                 let value = damaged(launch.value(), corrupt);
                 launch.targets.iter().for_each(|target| target.write(&value));
             }
-            Command::WaitFor(_) | Command::WaitBits { .. } | Command::WaitFlag(_) => {}
+            Command::WaitFor(_) | Command::WaitBits { .. } | Command::WaitUntil(_) => {}
         }
     }
 }
@@ -213,7 +213,7 @@ fn cost(state: &ProcessState, command: &Command) -> Option<usize> {
         Command::Copy { to, .. } | Command::Fill(to, _) => Some(to.bytes),
         Command::Reduce { launch, .. } => Some(launch.targets[0].bytes),
         Command::WriteWord(..) | Command::Call(_) => Some(0),
-        Command::WaitFlag(flag) => flag.load(Acquire).then_some(0),
+        Command::WaitUntil(is_over) => is_over().then_some(0),
         Command::WaitBits { word, mask, comparison, value } => {
             let bits = mask & word.load();
             let is_met = match comparison {

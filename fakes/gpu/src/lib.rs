@@ -6,14 +6,17 @@
 //! - Device memory holds true data, and costs nothing until it is touched. Its addresses fault on the host, are never
 //!   used twice, and mean nothing in another process.
 //! - A stream runs its work in order, later, at a pace that the lab's seed decides. See [`FakeGpu::drive`].
+//! - A stream can be captured into a graph, whose branches run side by side at each launch.
 //! - Where the machine says so, what a NIC writes stays invisible to the GPU until it is flushed.
 //!
 //! The model leaves out caches, time slices between processes, and every kernel but ringlab's own.
 
 mod block;
+mod capture;
 mod dma;
 mod driver;
 mod engine;
+mod graph;
 mod kernel;
 mod memory;
 mod observer;

@@ -19,10 +19,11 @@ pub(crate) fn tell(event: GpuEvent) {
 }
 
 impl FakeGpu {
-    /// A stream as the observer knows it, unless the process has no such stream.
+    /// A stream as the observer knows it, unless the process has no such stream or it is being captured.
     pub fn describe(&self, stream: StreamId) -> Option<GpuStream> {
         match stream {
             StreamId::Default(gpu) => Some(GpuStream { gpu, number: 0, is_blocking: false }),
+            _ if self.capture_of(stream).is_some() => None,
             StreamId::Created(serial) => self.state().queues.get(&stream).map(|queue| GpuStream {
                 gpu: queue.gpu,
                 number: serial + 1,

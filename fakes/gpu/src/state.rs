@@ -29,8 +29,16 @@ pub enum Refusal {
     OutOfMemory,
     /// The machine does not support the request.
     Unsupported,
-    /// The stream is being captured.
+    /// A capture does not allow the request.
     Capturing,
+    /// The stream is being captured already, or is not the one on which a capture began.
+    NotCapturing,
+    /// The capture has seen a request that it does not allow.
+    CaptureInvalidated,
+    /// A capture has work on a stream for which its first stream has not waited.
+    CaptureUnjoined,
+    /// A captured stream was to wait for work outside its capture.
+    CaptureIsolation,
     /// Work on the GPU has failed, and nothing more will run there.
     Faulted,
     /// The call would block for ever.
@@ -67,6 +75,8 @@ pub(crate) struct ProcessState {
     pub(crate) peers: BTreeSet<(usize, usize)>,
     pub(crate) queues: BTreeMap<crate::StreamId, Queue>,
     pub(crate) events: BTreeMap<u64, (Option<Position>, Resource)>,
+    pub(crate) graphs: BTreeMap<u64, (crate::graph::Graph, Resource)>,
+    pub(crate) captures: BTreeMap<u64, crate::capture::Capture>,
     pub(crate) faulted: BTreeSet<usize>,
     /// The thread that runs the streams in real time, if one does.
     pub(crate) engine: Option<std::thread::Thread>,

@@ -2,17 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ringlab_fake_machine::Resource;
 use ringlab_findings::{GpuEvent, Use};
 use ringlab_gpu::DeviceAddress;
 
+use crate::capture::Node;
 use crate::memory::is_device_address;
 use crate::observer::tell;
 use crate::state::{DriverResult, ProcessState};
-use crate::work::{Command, Work, check};
+use crate::work::{Command, Work, check, host_function};
 use crate::{FakeGpu, Refusal};
 
 /// How many commands a stream holds before its caller blocks. A real stream holds about 340 sequences of a wait, a
@@ -39,13 +39,16 @@ pub(crate) struct Queue {
     /// When the first command ends, once it has started.
     pub(crate) due: Option<Duration>,
     pub(crate) is_blocking: bool,
-    is_capturing: bool,
     /// The stream's ledger entry. A created stream without one has been destroyed.
     resource: Option<Resource>,
 }
 
 impl Queue {
-    fn end(&self) -> u64 {
+    pub(crate) fn on(gpu: usize) -> Self {
+        Self { gpu, ..Self::default() }
+    }
+
+    pub(crate) fn end(&self) -> u64 {
         self.run_count + self.commands.len() as u64
     }
 }
@@ -94,16 +97,6 @@ impl FakeGpu {
         Ok(self.queue(&mut self.state(), stream)?.gpu)
     }
 
-    /// Starts or ends the capture of a stream. Graphs are not modelled, so the stream accepts no work during a capture.
-    pub fn set_capturing(&self, stream: StreamId, is_capturing: bool) -> DriverResult<()> {
-        self.queue(&mut self.state(), stream).map(|queue| queue.is_capturing = is_capturing)
-    }
-
-    /// Whether a stream is being captured.
-    pub fn is_capturing(&self, stream: StreamId) -> DriverResult<bool> {
-        Ok(self.queue(&mut self.state(), stream)?.is_capturing)
-    }
-
     /// How much more work a stream takes before its caller blocks.
     pub fn room_in(&self, stream: StreamId) -> usize {
         QUEUE_DEPTH.saturating_sub(self.state().queues.get(&stream).map_or(0, |queue| queue.commands.len()))
@@ -115,6 +108,9 @@ impl FakeGpu {
         let command = check(&self.state(), gpu, work);
         let command =
             command.map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("gave a stream {what}")))?;
+        if self.capture_of(stream).is_some() {
+            return self.capture(stream, Node::Work(work));
+        }
         self.tell_of_work(stream, work);
         self.push(stream, command)
     }
@@ -125,16 +121,14 @@ impl FakeGpu {
     }
 
     /// Enqueues a call of `function`, which runs on its own thread while the stream waits. This needs an
-    /// [`Engine`](crate::Engine).
-    pub fn call_host(&self, stream: StreamId, function: impl FnOnce() + Send + 'static) -> DriverResult<()> {
+    /// [`Engine`](crate::Engine), unless the stream is being captured: in virtual time a graph's function must be quick.
+    pub fn call_host(&self, stream: StreamId, function: impl Fn() + Send + Sync + 'static) -> DriverResult<()> {
+        if self.capture_of(stream).is_some() {
+            return self.capture(stream, Node::Host(Arc::new(function)));
+        }
         self.state().engine.as_ref().ok_or(Refusal::Unsupported)?;
-        let has_returned = Arc::new(AtomicBool::new(false));
-        let wait = Command::WaitFlag(has_returned.clone());
-        let run = move || {
-            function();
-            has_returned.store(true, std::sync::atomic::Ordering::Release);
-        };
-        self.note(stream, || drop(std::thread::Builder::new().name("host-function".to_owned()).spawn(run)))?;
+        let [start, wait] = host_function(function);
+        self.push(stream, start)?;
         self.tell_of(stream, GpuEvent::StreamDone);
         self.push(stream, wait)
     }
@@ -154,6 +148,10 @@ impl FakeGpu {
         let is_pageable = |address| !is_device_address(address) && self.allocation_at(address).is_none();
         if !is_pageable(to) && !is_pageable(from) {
             return self.enqueue(stream, Work::Copy { to, from, bytes, corrupt });
+        }
+        if self.capture_of(stream).is_some() {
+            self.process.unmodelled("a captured copy of pageable memory");
+            return Err(Refusal::Unsupported);
         }
         self.tell_of_access(stream, if is_pageable(to) { Use::HostRead } else { Use::CopyFrom }, from, bytes);
         self.tell_of_access(stream, Use::CopyTo, to, bytes);
@@ -227,6 +225,10 @@ impl FakeGpu {
 
     /// Records an event after all the work that is now in a stream.
     pub fn record(&self, stream: StreamId, event: u64) -> DriverResult<()> {
+        self.position_of(event)?;
+        if let Some(captured) = self.record_in_capture(stream, event) {
+            return captured;
+        }
         self.tell_of(stream, |stream| GpuEvent::Record(stream, event));
         let state = &mut *self.state();
         let end = self.wait_implicitly(state, stream)?.end();
@@ -236,6 +238,9 @@ impl FakeGpu {
     /// Whether the work before an event's latest recording has run.
     pub fn has_happened(&self, event: u64) -> DriverResult<bool> {
         self.advance();
+        if self.state().is_captured(event) {
+            return Err(self.misuse(Refusal::Capturing, "asked about an event that was recorded in a capture"));
+        }
         let Some(position) = self.position_of(event)? else { return Ok(true) };
         let state = self.state();
         let has_faulted = state.queues.get(&position.0).is_some_and(|queue| state.faulted.contains(&queue.gpu));
@@ -257,6 +262,10 @@ impl FakeGpu {
 
     /// Makes a stream's later work wait for the work before the event's latest recording.
     pub fn wait_event(&self, stream: StreamId, event: u64) -> DriverResult<()> {
+        self.gpu_of(stream)?;
+        if let Some(captured) = self.wait_in_capture(stream, event) {
+            return captured;
+        }
         self.tell_of(stream, |stream| GpuEvent::WaitEvent(stream, event));
         self.position_of(event)?.map_or(Ok(()), |position| self.push(stream, Command::WaitFor(position)))
     }
@@ -271,7 +280,7 @@ impl FakeGpu {
         }
     }
 
-    fn position_of(&self, event: u64) -> DriverResult<Option<Position>> {
+    pub(crate) fn position_of(&self, event: u64) -> DriverResult<Option<Position>> {
         self.state().events.get(&event).map(|event| event.0).ok_or_else(|| self.no_such("an event"))
     }
 
@@ -285,7 +294,7 @@ impl FakeGpu {
     }
 
     /// Has a stream wait for the streams that it synchronises with implicitly, and wakes the engine for its next work.
-    fn wait_implicitly<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
+    pub(crate) fn wait_implicitly<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
         self.usable_queue(state, stream)?;
         let waits = state.implied_by(stream);
         state.engine.iter().for_each(std::thread::Thread::unpark);
@@ -297,7 +306,7 @@ impl FakeGpu {
     fn queue<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
         match stream {
             StreamId::Default(gpu) => {
-                Ok(state.queues.entry(stream).or_insert_with(|| Queue { gpu, ..Queue::default() }))
+                Ok(state.queues.entry(stream).or_insert_with(|| Queue::on(gpu)))
             }
             StreamId::Created(_) => state
                 .queues
@@ -308,14 +317,15 @@ impl FakeGpu {
     }
 
     fn usable_queue<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
-        let &mut Queue { gpu, is_capturing, .. } = self.queue(state, stream)?;
-        if is_capturing {
-            return Err(self.misuse(Refusal::Capturing, "used a stream that is being captured"));
+        let gpu = self.queue(state, stream)?.gpu;
+        if let Some(graph) = state.capture_of(stream) {
+            state.invalidate(graph);
+            return Err(self.misuse(Refusal::Capturing, "made a call that the capture of its stream does not allow"));
         }
         if state.faulted.contains(&gpu) { Err(Refusal::Faulted) } else { self.queue(state, stream) }
     }
 
-    fn no_such(&self, what: &str) -> Refusal {
+    pub(crate) fn no_such(&self, what: &str) -> Refusal {
         self.misuse(Refusal::InvalidHandle, format_args!("used {what} that it does not have"))
     }
 }

@@ -1,7 +1,7 @@
 //! What a stream can be given to do, and the checks that it passes first.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringlab_gpu::DeviceAddress;
 use ringlab_gpu::kernel::Arguments;
@@ -61,7 +61,19 @@ pub(crate) enum Command {
     WaitFor(Position),
     /// A host function, which runs while the streams are locked.
     Call(Box<dyn FnOnce() + Send>),
-    WaitFlag(Arc<AtomicBool>),
+    WaitUntil(Arc<dyn Fn() -> bool + Send + Sync>),
+}
+
+/// The commands that run `function` on a thread of its own, and wait until it has returned.
+pub(crate) fn host_function(function: impl FnOnce() + Send + 'static) -> [Command; 2] {
+    let has_returned = Arc::new(AtomicBool::new(false));
+    let seen = has_returned.clone();
+    let run = move || {
+        function();
+        has_returned.store(true, Ordering::Release);
+    };
+    let start = || drop(std::thread::Builder::new().name("host-function".to_owned()).spawn(run));
+    [Command::Call(Box::new(start)), Command::WaitUntil(Arc::new(move || seen.load(Ordering::Acquire)))]
 }
 
 /// Checks the addresses of some work, and turns it into a command. The error says what is wrong with the work.

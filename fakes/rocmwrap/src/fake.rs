@@ -54,6 +54,7 @@ pub(crate) struct State {
     pub(crate) events: BTreeMap<hip::Handle, crate::hip::Event>,
     /// What `hipSetDeviceFlags` set, by GPU.
     pub(crate) device_flags: BTreeMap<usize, hip::c_uint>,
+    pub(crate) graphs: crate::hip::Graphs,
     pub(crate) physical: PhysicalMemory,
     /// Present only after [`FakeRocm::use_real_descriptors`].
     pub(crate) descriptors: Option<Descriptors>,

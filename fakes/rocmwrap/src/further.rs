@@ -22,7 +22,6 @@ macro_rules! with_further_hip_functions {
             hipGetDeviceFlags(flags: *mut c_uint);
             hipDeviceSynchronize();
             hipDeviceReset();
-            hipThreadExchangeStreamCaptureMode(mode: *mut c_int);
 
             hipMemGetInfo(free: *mut usize, total: *mut usize);
             hipMallocPitch(address: *mut *mut c_void, pitch: *mut usize, width: usize, height: usize);
@@ -80,10 +79,12 @@ macro_rules! with_further_hip_functions {
             hipStreamGetCaptureInfo(stream: Handle, status: *mut c_int, id: *mut u64);
             hipStreamWaitValue32(stream: Handle, word: *mut c_void, value: u32, flags: c_uint, mask: u32);
             hipStreamWriteValue32(stream: Handle, word: *mut c_void, value: u32, flags: c_uint);
-            hipLaunchHostFunc(stream: Handle, function: Option<unsafe extern "C" fn(*mut c_void)>, data: *mut c_void);
             hipStreamAddCallback(
                 stream: Handle, function: Option<unsafe extern "C" fn(Handle, Status, *mut c_void)>,
                 data: *mut c_void, flags: c_uint
+            );
+            hipGraphInstantiate(
+                executable: *mut Handle, graph: Handle, failed: *mut Handle, log: *mut c_char, log_bytes: usize
             );
             hipEventCreate(event: *mut Handle);
             hipEventRecordWithFlags(event: Handle, stream: Handle, flags: c_uint);

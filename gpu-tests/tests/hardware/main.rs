@@ -10,10 +10,12 @@ mod contract;
 mod device;
 mod faults;
 mod features;
+mod graphs;
 mod order;
 mod real_nccl;
 mod rocm;
 mod torch;
+mod virtual_gpus;
 
 use ringlab_comm::{Collective, DataType, ReduceOp, Scalar, Spec};
 

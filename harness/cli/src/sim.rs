@@ -58,7 +58,7 @@ pub(crate) struct Args {
     /// A rank's largest buffer [default: 128K]
     #[arg(long, value_name = "B")]
     bytes: Option<Size>,
-    /// Where the buffers lie: host, gpu, gpu-registered or gpu-graph
+    /// Where the buffers lie: host, gpu, gpu-registered, gpu-graph or gpu-graph-registered
     #[arg(long)]
     device: Option<Device>,
     /// CALL[@RANK][#N[+]]=EFFECT, where EFFECT is error[:STATUS], delay:DURATION, hang, crash or corrupt

@@ -1,7 +1,7 @@
 //! The variables that a started program finds.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Error;
@@ -92,11 +92,16 @@ pub fn keep_on_loopback(command: &mut Command) {
 /// Only preloading overrides a program's own search path, such as PyTorch's. The user's preloads stay in front, so that
 /// a profiler still sees every call.
 pub fn use_libraries(command: &mut Command, folder: &Path, libraries: &[&str]) {
-    let preloads = libraries.iter().map(|name| Some(folder.join(name).into()));
-    set_list(command, "LD_PRELOAD", [value(command, "LD_PRELOAD")].into_iter().chain(preloads));
+    preload(command, libraries.iter().map(|name| folder.join(name)));
     put_first(command, "LD_LIBRARY_PATH", folder);
     // AddressSanitizer refuses to start behind any preloaded library.
     set_list(command, "ASAN_OPTIONS", [Some("verify_asan_link_order=0".into()), value(command, "ASAN_OPTIONS")]);
+}
+
+/// Adds libraries behind those that a command preloads.
+pub(crate) fn preload(command: &mut Command, libraries: impl IntoIterator<Item = PathBuf>) {
+    let preloads = libraries.into_iter().map(|library| Some(library.into()));
+    set_list(command, "LD_PRELOAD", [value(command, "LD_PRELOAD")].into_iter().chain(preloads));
 }
 
 /// Puts a folder first in a variable that lists folders.

@@ -71,6 +71,8 @@ pub struct Report {
     pub left_running: Vec<(i32, String)>,
     /// The first NCCL function that the dynamic loader could not find, going by the ranks' labelled output.
     pub undefined_symbol: Option<String>,
+    /// Whether a rank has asked CUDA for a device that is not there, going by the same output.
+    pub lacks_device: bool,
 }
 
 impl Ending {
@@ -168,7 +170,7 @@ impl<'a> Job<'a> {
             let relayed = output.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             let passed_on = self.later_output.map_or(Ok(()), |output| pass_on(relayed.still_open, &output));
             let (output_error, undefined_symbol) = (relayed.error.or(passed_on.err()), relayed.undefined_symbol);
-            Ok(Report { output_error, undefined_symbol, ..report })
+            Ok(Report { output_error, undefined_symbol, lacks_device: relayed.lacks_device, ..report })
         })
     }
 }

@@ -15,6 +15,7 @@ mod output;
 mod port;
 mod status_socket;
 mod supervisor;
+mod virtual_gpus;
 
 pub use environment::{Rendezvous, keep_on_loopback, put_first, set_default, use_libraries};
 pub use fake_machine::{FakeMachine, Presentation};
@@ -22,6 +23,7 @@ pub use gpus::nvidia_gpus;
 pub use job::{Ending, Job, Report};
 pub use notices::{Recorded, Recording};
 pub use output::{Sinks, undefined_nccl_symbol};
+pub use virtual_gpus::{NoGpu, VirtualGpus};
 
 /// Why a job could not be run.
 #[derive(Debug, thiserror::Error)]

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use ringlab_process::wait_for;
 
+/// What CUDA says of a device number that is too high.
+const NO_SUCH_DEVICE: &[u8] = b"invalid device ordinal";
 /// A longer line is written in parts, and is broken only if another rank writes meanwhile.
 const LINE_BYTES_MAX: usize = 4 << 20;
 /// On a terminal, a prompt or a progress bar is shown after this long without its line's end.
@@ -88,6 +90,7 @@ pub(crate) struct Relayed {
     /// The first error in writing.
     pub(crate) error: Option<io::Error>,
     pub(crate) undefined_symbol: Option<String>,
+    pub(crate) lacks_device: bool,
     /// Pipes that a descendant of some rank still holds.
     pub(crate) still_open: Vec<(Stream, io::PipeReader)>,
 }
@@ -112,6 +115,7 @@ pub(crate) fn relay(mut sources: Vec<Source>, notes: Source, sinks: Sinks<'_>) -
             if matches!(source.stream, Stream::Err) && relayed.undefined_symbol.is_none() {
                 relayed.undefined_symbol = undefined_nccl_symbol(&source.held[..count]);
             }
+            relayed.lacks_device |= memchr::memmem::find(&source.held[..count], NO_SUCH_DEVICE).is_some();
             if let Err(error) = writer.write(index, source, count) {
                 // The pipe is closed, so that the rank learns of the error as it would without a launcher: its next
                 // write fails.

@@ -150,6 +150,7 @@ impl Search {
             let waits = lasting_waits(comm, sight.as_ref());
             let is_lasting = waits.iter().any(|wait| wait.kind != WaitKind::Tagged);
             state.can_go_on |= !is_lasting && sight.as_ref().is_none_or(|sight| sight.activity != Activity::Idle);
+            state.can_go_on |= sight.as_ref().is_some_and(|sight| sight.has_graphs);
             match self.member(comm, sight, waits) {
                 Some(member) => state.members.push(member),
                 None => state.can_go_on = true,

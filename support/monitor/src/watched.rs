@@ -96,6 +96,8 @@ pub(crate) struct Sight {
     pub(crate) awaited: BTreeSet<usize>,
     /// Is there only if the monitor has asked for it.
     pub(crate) started: Option<Started>,
+    /// Whether a graph may make calls that no thread is in.
+    pub(crate) has_graphs: bool,
 }
 
 impl Identity {
@@ -344,7 +346,8 @@ impl Observer for Watched {
         let since = sight.as_ref().filter(|sight| sight.activity == activity).map_or(time, |sight| sight.since);
         let is_stalled = matches!(activity, Activity::Stalled { .. });
         let awaited = if is_stalled && since != time { member.awaited().collect() } else { BTreeSet::new() };
-        *sight = Some(Sight { time, activity, since, awaited, started: wants_counts.then(|| member.started()) });
+        let (started, has_graphs) = (wants_counts.then(|| member.started()), member.has_graphs());
+        *sight = Some(Sight { time, activity, since, awaited, started, has_graphs });
     }
 }
 

@@ -111,7 +111,7 @@ impl Communicator {
     /// Runs a group of operations, after any that are in the background.
     pub fn run(&self, operations: &[Operation<'_>]) -> Result<()> {
         self.shared.wait();
-        self.give(self.shared.run(operations))
+        self.give(self.shared.await_replays().and_then(|()| self.shared.run(operations)))
     }
 
     /// Runs one group on each of several communicators, all at once, so that no order among them can deadlock.
@@ -127,7 +127,8 @@ impl Communicator {
     /// Queues a group of operations for the communicator's own thread. Any error, a refused argument too, fails the
     /// communicator, as nobody is there to try again.
     pub fn submit(&self, operations: Vec<Operation<'static>>) {
-        self.shared.queue_run(operations, |_, _| Ok(()));
+        let awaited = self.shared.await_replays();
+        self.shared.queue_run(operations, |_, _| awaited);
     }
 
     /// Makes one communicator for each colour, whose ranks are ordered by key and then by their rank here.
@@ -145,6 +146,7 @@ impl Communicator {
     /// Starts a split in the background. Both communicators are in progress until it has ended.
     pub fn start_split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
         self.shared.check_process()?;
+        self.shared.await_replays()?;
         let child = color.map(|_| Self::empty(&self.shared.context, &self.shared.registry)).transpose()?;
         let pending = child.as_ref().map(|child| child.shared.clone());
         pending.iter().for_each(|pending| pending.begin_split());
@@ -170,6 +172,8 @@ impl Communicator {
             self.end_work();
         }
         self.shared.wait();
+        // An error means that the replays have been given up.
+        let _ = self.shared.await_replays();
         let (child, platform) =
             (Self::empty(platform.context(), &platform.communicators)?, platform.on_current_device());
         let made = block_on(self.shared.lock()?.shrink(&platform, excluded, child.abort_flag()));
@@ -224,6 +228,9 @@ impl Communicator {
     /// If calls failed after they had returned, and no call has given that error since, this one does.
     pub fn destroy(self) -> Result<()> {
         self.shared.check_process()?;
+        self.shared.wait();
+        // After an error the replays are given up, as the GPU path closes.
+        let _ = self.shared.await_replays();
         let released = self.stop().map_or(Ok(()), |member| block_on(member.destroy()));
         self.shared.unreported.remaining().map_or(released, Err)
     }
@@ -240,7 +247,7 @@ impl Communicator {
         self.shared.unreported.dismiss();
         if self.shared.is_busy()
             || self.shared.member.try_lock_for(IDLE_TIME).is_none()
-            || self.shared.launcher.get().is_some_and(Launcher::is_relaying)
+            || self.shared.launcher.get().is_some_and(|launcher| launcher.is_relaying() || launcher.has_replays())
         {
             self.shared.abort.raise();
         }

@@ -48,6 +48,7 @@ impl Driver for Shared {
             return Ok(());
         };
         if launcher.data_path(&operations, &[stream])? == DataPath::Host {
+            self.await_replays()?;
             self.queue_run(operations, |_, _| Ok(()));
             return Ok(());
         }

@@ -81,7 +81,8 @@ impl Shared {
         let own = self.own.clone();
         let on_failure = move |error: &Error| own.upgrade().into_iter().for_each(|own| own.fail_unreported(error));
         self.identity.get_or_init(|| (member.rank(), member.ranks()));
-        self.launcher.get_or_init(|| Launcher::new(&member, Arc::new(on_failure)));
+        let launcher = self.launcher.get_or_init(|| Launcher::new(&member, Arc::new(on_failure)));
+        launcher.wake_replays_with(self.waker());
         *self.member.lock() = Some(member);
         self.pass_observer();
     }
@@ -112,6 +113,15 @@ impl Shared {
         match self.member.lock() {
             member if member.is_some() => Ok(Locked { member, shared: self }),
             _ => Err(self.error.get().cloned().unwrap_or_else(AbortFlag::error)),
+        }
+    }
+
+    /// Waits for the calls of graphs that have been launched. The progress thread must not, as it serves them.
+    #[inline]
+    pub(crate) fn await_replays(&self) -> Result<()> {
+        match self.launcher.get().filter(|launcher| !self.is_inherited() && launcher.has_replays()) {
+            Some(launcher) => out_of_line(|| crate::wait::block_on(launcher.await_replays())),
+            None => Ok(()),
         }
     }
 

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ pub(super) struct Background {
     outstanding: AtomicUsize,
     queue: Mutex<Queue>,
     job_ended: Condvar,
-    wakeup: Wakeup,
+    wakeup: Arc<Wakeup>,
 }
 
 #[derive(Default)]
@@ -34,7 +35,7 @@ struct Queue {
 
 impl Background {
     pub(super) fn new() -> Result<Self> {
-        let wakeup = Wakeup::new().map_err(|error| Error::system("making a socket pair", error))?;
+        let wakeup = Wakeup::new().map(Arc::new).map_err(|error| Error::system("making a socket pair", error))?;
         Ok(Self { outstanding: AtomicUsize::new(0), queue: Mutex::default(), job_ended: Condvar::new(), wakeup })
     }
 }
@@ -104,6 +105,12 @@ impl Shared {
     /// Has the progress thread look at everything again.
     pub(crate) fn wake(&self) {
         self.background.wakeup.wake();
+    }
+
+    /// Does [`Self::wake`], for a graph that may outlive the communicator and must keep nothing of it.
+    pub(super) fn waker(&self) -> Arc<dyn Fn() + Send + Sync> {
+        let wakeup = Arc::downgrade(&self.background.wakeup);
+        Arc::new(move || wakeup.upgrade().into_iter().for_each(|wakeup| wakeup.wake()))
     }
 
     /// The body of the progress thread.

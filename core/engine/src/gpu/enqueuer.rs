@@ -7,12 +7,12 @@ use ringlab_base::log::Subsystem;
 use ringlab_base::pci::PciAddress;
 use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_control::Peers;
-use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, Mode, Settings, Stream, StreamWriter, Task};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, Mode, Settings, Stream, StreamWriter, Task, Wake};
 use ringlab_net::Lifetime;
 
 use super::connector::Connector;
 use super::plan::Planner;
-use super::queue::{GpuQueue, HostPart};
+use super::queue::{GpuQueue, HostPart, Origin};
 use crate::coll_net::Registration;
 use crate::connections::Connections;
 use crate::executor::Executor;
@@ -23,7 +23,9 @@ pub(crate) struct Enqueuer {
     /// Taken only when the enqueuer is dropped.
     parts: Option<(Arc<GpuQueue>, Connector)>,
     planner: Planner,
-    writer: StreamWriter,
+    pub(crate) writer: StreamWriter,
+    /// Has the proxy polled when a replay begins.
+    pub(crate) wake: Wake,
 }
 
 /// A group whose arguments have been accepted. The proxy is busy from now on, until this is dropped.
@@ -61,8 +63,11 @@ impl Enqueuer {
             .info(Subsystem::Init, format_args!("rank {rank} uses {vendor} {index} ({name}); calls run {way}"));
 
         let transport = connections.network().for_gpu(seams, &gpu);
-        let writer = StreamWriter::new(&gpu, &resources, settings)?;
-        coll_net.iter().try_for_each(|coll_net| coll_net.serve(writer.relay(), &gpu, &settings))?;
+        // The first call may be a captured one.
+        let writer = gpu.relaxed(|| {
+            let writer = StreamWriter::new(&gpu, &resources, settings)?;
+            coll_net.iter().try_for_each(|coll_net| coll_net.serve(writer.relay(), &gpu, &settings)).map(|()| writer)
+        })?;
         let maps_peers = (0..shape.ranks()).map(|peer| shares_memory[peer] && may_map(seams, peers, peer)).collect();
         let connector = Connector::new(gpu, settings, transport, resources, rank, shares_memory, maps_peers);
         let (shape, algorithms) = (shape.clone(), connections.settings().algorithms);
@@ -75,10 +80,11 @@ impl Enqueuer {
             settings,
             p2p_slot_bytes,
             coll_net,
+            is_captured: false,
             collectives: 0,
             transfers,
         };
-        Ok(Self { parts: Some((GpuQueue::new(writer.relay()), connector)), planner, writer })
+        Ok(Self { parts: Some((GpuQueue::new(writer.relay()), connector)), planner, writer, wake: Arc::new(|| ()) })
     }
 
     pub(crate) fn queue(&self) -> &Arc<GpuQueue> {
@@ -109,16 +115,12 @@ impl Enqueuer {
     ///
     /// # Safety
     /// As for `Member::enqueue`.
-    pub(crate) unsafe fn accept(&self, operations: &[Operation<'_>], stream: usize) -> Result<Accepted> {
+    pub(crate) unsafe fn accept(&mut self, operations: &[Operation<'_>], stream: usize) -> Result<Accepted> {
         let (queue, gpu) = (self.queue().clone(), self.gpu());
         queue.relay.check()?;
-        let (ops, staging_bytes) = self.planner.check(operations)?;
         // SAFETY: the caller vouches for the stream.
-        if unsafe { gpu.runtime().is_capturing(Stream { device: gpu.index(), raw: stream }) }? {
-            let cause =
-                "the stream is being captured, and a call cannot be replayed from a graph; make it outside the capture";
-            return Err(Error::new(ErrorKind::InvalidUsage, cause));
-        }
+        self.planner.is_captured = unsafe { gpu.runtime().is_capturing(Stream { device: gpu.index(), raw: stream }) }?;
+        let (ops, staging_bytes) = self.planner.check(operations)?;
         queue.is_enqueuing.store(true, Ordering::Release);
         Ok(Accepted { queue, ops, staging_bytes, stream, has_ended: false })
     }
@@ -138,9 +140,22 @@ impl Enqueuer {
 
     async fn enqueue_stages(&mut self, operations: &[Operation<'_>], accepted: &Accepted) -> Result<()> {
         for stage in 0..=accepted.ops.iter().map(|op| op.stage).max().unwrap_or(0) {
-            self.enqueue_stage(operations, accepted, stage).await?;
+            match self.planner.is_captured {
+                true => self.capture_stage(operations, accepted, stage)?,
+                false => self.enqueue_stage(operations, accepted, stage).await?,
+            }
         }
         Ok(())
+    }
+
+    /// Capturing needs no peer. The ranks agree about the call at each replay.
+    fn capture_stage(&mut self, operations: &[Operation<'_>], accepted: &Accepted, stage: usize) -> Result<()> {
+        let graphs = self.writer.open_graphs(&self.wake)?;
+        let plan = self.planner.plan(operations, &accepted.ops, stage, graphs.staging(accepted.staging_bytes)?);
+        let part =
+            HostPart { name: name_of(operations), operations: Arc::new(plan.on_host.into()), starts_at: 0, origin: Origin::Graph };
+        // SAFETY: the caller of `accept` vouched for the stream and the buffers, and the rest is the writer's own memory.
+        unsafe { graphs.capture(accepted.stream, &plan.before, Arc::new(part), &plan.after) }
     }
 
     async fn enqueue_stage(&mut self, operations: &[Operation<'_>], accepted: &Accepted, stage: usize) -> Result<()> {
@@ -152,13 +167,14 @@ impl Enqueuer {
         let while_waiting = &mut || connector.poll(queue);
         // SAFETY: the caller of `accept` vouched for the stream and the buffers, and the rest is the writer's own memory.
         let mut program = unsafe { self.writer.begin(accepted.stream, while_waiting) };
+        let origin = if program.follow_replays().await? { Origin::BetweenGraphs } else { Origin::BeforeGraphs };
         for &(to, from, bytes) in &plan.before {
             program.copy(to, from, bytes).await?;
         }
         // Even an operation with no input must wait its turn for the staging memory.
-        let starts_at = if plan.before.is_empty() { 0 } else { program.mark().await? };
+        let starts_at = if plan.before.is_empty() && origin == Origin::BeforeGraphs { 0 } else { program.mark().await? };
         queue.post(|pending| {
-            pending.parts.push_back(HostPart { name: name_of(operations), operations: plan.on_host, starts_at })
+            pending.parts.push_back(HostPart { name: name_of(operations), operations: Arc::new(plan.on_host.into()), starts_at, origin })
         });
         task::moved().await;
         program.run(plan.tasks).await?;
@@ -166,6 +182,7 @@ impl Enqueuer {
         for &(to, from, bytes) in &plan.after {
             program.copy(to, from, bytes).await?;
         }
+        program.hold_replays()?;
         if is_blocking { program.finish().await } else { program.mark().await.map(|mark| queue.note_enqueued(mark)) }
     }
 

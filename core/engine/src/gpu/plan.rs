@@ -1,6 +1,6 @@
 //! Dividing a group between the stream and the host.
 //!
-//! Small operations, and all in the staged mode, are *hosted*: the host runs them on copies of their buffers. The others
+//! Small operations, and all that are staged or captured, are *hosted*: the host runs them on copies of their buffers. The others
 //! are tasks for the stream, and the host only makes sure that the ranks agree about them. Every rank draws the line
 //! from the arguments that all must agree on.
 
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use ringlab_base::log::{Level, Subsystem};
 use ringlab_base::{Context, Result};
 use ringlab_fifo::Protocol;
-use ringlab_gpu::{DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order, stream_algorithm};
+use ringlab_gpu::{Copy, DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order, stream_algorithm};
 use ringlab_net::Traffic;
 use ringlab_schedule::{Block, Request, Schedule, Shape};
 
@@ -23,9 +23,6 @@ use crate::signature::Signature;
 
 /// Copies start at multiples of this, which suits every type and the copy engines.
 const COPY_ALIGN: usize = 256;
-
-/// A copy on the stream: to, from, and how many bytes.
-pub(super) type Copy = (DeviceAddress, DeviceAddress, usize);
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -46,6 +43,8 @@ pub(super) struct Planner {
     /// For each rank, the size of the slots of sends and receives, where that is not the usual one.
     pub(super) p2p_slot_bytes: Vec<Option<usize>>,
     pub(super) coll_net: Option<CollNet>,
+    /// Whether the group that is being planned is captured into a graph.
+    pub(super) is_captured: bool,
     /// How many collectives have been tasks.
     pub(super) collectives: u32,
     /// How many transfers have been tasks, by peer and by whether they send.
@@ -157,7 +156,7 @@ impl Planner {
         let bytes =
             counts.into_iter().map(|count| count.unwrap_or(usize::MAX).saturating_mul(spec.datatype.size_bytes()));
         match op.kind {
-            _ if self.settings.mode == Mode::Staged => true,
+            _ if self.settings.mode == Mode::Staged || self.is_captured => true,
             Kind::Barrier | Kind::Split => true,
             // No rank knows the counts of the others.
             Kind::AllToAllV => false,

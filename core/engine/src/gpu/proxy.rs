@@ -9,7 +9,7 @@ use ringlab_base::Error;
 use ringlab_control::{Control, PeerMessage, Wait};
 use ringlab_gpu::ConnectionId;
 
-use super::queue::{GpuQueue, HostPart, channel};
+use super::queue::{GpuQueue, HostPart, Origin, channel};
 use crate::connections::{CallError, Connections};
 use crate::executor::{Executor, Phase};
 use crate::operation::Label;
@@ -19,7 +19,7 @@ pub(crate) struct GpuProxy {
     parts: VecDeque<HostPart>,
     /// Whether the executor is working on the first part.
     pub(crate) has_started: bool,
-    /// How many parts the host has done.
+    /// How many parts the host has done, not counting replays.
     finished: u64,
     /// What the stream had reached at the last pass.
     reached: u64,
@@ -64,18 +64,27 @@ impl GpuProxy {
         waits.clear();
         let reached = self.queue.relay.reached();
         let mut moved = std::mem::replace(&mut self.reached, reached) != reached;
+        // The replay is looked for first, so that every call that was made before its launch is seen too.
+        let replay = self.queue.relay.replays().filter(|_| !self.has_started).and_then(|replays| replays.held());
         moved |= self.exchange_pending(control)?;
+        if let Some(plan) = replay.filter(|_| self.parts.front().is_none_or(|it| it.origin == Origin::BetweenGraphs)) {
+            self.parts.push_front(plan.downcast_ref::<HostPart>().expect("a plan is a host part").clone());
+        }
         if let Some(part) = self.parts.front().filter(|part| part.starts_at <= reached) {
             if !std::mem::replace(&mut self.has_started, true) {
                 self.name = part.name;
-                executor.start(&part.operations, connections).map_err(CallError::Own)?;
+                executor.start(&part.operations.lock(), connections).map_err(CallError::Own)?;
             }
-            moved |= executor.advance(&part.operations, connections, waits)?;
+            moved |= executor.advance(&part.operations.lock(), connections, waits)?;
             moved |= connections.progress(control, waits)?;
             if executor.is_done() && waits.is_empty() {
-                self.parts.pop_front();
-                (self.has_started, self.finished, moved) = (false, self.finished + 1, true);
-                self.queue.relay.release(self.finished);
+                (self.has_started, moved) = (false, true);
+                if self.parts.pop_front().is_some_and(|part| part.origin == Origin::Graph) {
+                    self.queue.relay.replays().inspect(|replays| replays.release());
+                } else {
+                    self.finished += 1;
+                    self.queue.relay.release(self.finished);
+                }
             }
         }
         waits.extend(self.connecting.iter().map(|id| Wait { peer: id.peer, may_lag: true }));
@@ -85,7 +94,7 @@ impl GpuProxy {
     /// The label of the operation that holds the communicator up, and the phase that it is in.
     pub(crate) fn current(&self, executor: &Executor) -> (Label, Phase) {
         match self.parts.front().filter(|_| self.has_started) {
-            Some(part) => executor.current(&part.operations),
+            Some(part) => executor.current(&part.operations.lock()),
             None => (self.queue.oldest_label(), Phase::Stream),
         }
     }

@@ -15,11 +15,25 @@ use crate::operation::{Label, Operation};
 pub(crate) type FailureHook = Arc<dyn Fn(&Error) + Send + Sync>;
 
 /// The host's part of one call.
+#[derive(Clone)]
 pub(super) struct HostPart {
     pub(super) name: &'static str,
-    pub(super) operations: Vec<Operation<'static>>,
+    /// Every replay of a captured call has the same operations.
+    pub(super) operations: Arc<Mutex<Vec<Operation<'static>>>>,
     /// The stream's mark at which the operations' inputs are in place.
     pub(super) starts_at: u64,
+    pub(super) origin: Origin,
+}
+
+/// How a call came to be on its stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// It was made before the communicator's first capture, and so comes before every replay.
+    BeforeGraphs,
+    /// It was made later. Its stream reaches `starts_at` only after the replays that were launched before it.
+    BetweenGraphs,
+    /// It is a replay.
+    Graph,
 }
 
 pub(crate) struct GpuQueue {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use ringlab_base::{Error, Result};
 use ringlab_control::AbortFlag;
-use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, OwnedStream, Residence, Stream};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, LaunchOrder, OwnedStream, Residence, Stream, Wake};
 use ringlab_net::Lifetime;
 
 use super::driver::{Driver, lock};
@@ -29,6 +29,9 @@ pub struct Launcher {
     number: u64,
     colocated: Arc<ColocatedRanks>,
     failure_hook: FailureHook,
+    pub(super) wake: OnceLock<Wake>,
+    /// The order of launches, once a call has been captured.
+    pub(super) order: OnceLock<Weak<LaunchOrder>>,
     gpu_path: Mutex<Option<GpuHandles>>,
     /// The rank's GPU, once events or a stream have been needed on it.
     gpu: OnceLock<Gpu>,
@@ -79,6 +82,8 @@ impl Launcher {
             number: member.number(),
             colocated: member.colocated.clone(),
             failure_hook,
+            wake: OnceLock::new(),
+            order: OnceLock::new(),
             gpu_path: Mutex::new(None),
             gpu: OnceLock::new(),
             own_stream: OnceLock::new(),
@@ -155,10 +160,15 @@ impl Launcher {
     /// Frees what calls on GPU buffers use, until the next such call.
     pub fn release_gpu_memory<'a>(&'a self, driver: &'a dyn Driver) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
+            self.await_replays().await?;
             let mut member = lock(driver).await?;
-            let released = self.gpu_path.lock().take_if(|path| !path.is_permanent);
-            if released.is_some() {
-                member.close_gpu_path().await;
+            let Some(released) = self.gpu_path.lock().take_if(|path| !path.is_permanent) else { return Ok(()) };
+            let graphs = released.enqueuer.upgrade().and_then(|enqueuer| enqueuer.lock().writer.replace_graphs(None));
+            member.close_gpu_path().await;
+            drop(member);
+            // Graphs hold no device memory, and can be launched again with no call before.
+            if graphs.is_some() {
+                self.enqueuer(driver).await?.lock().writer.replace_graphs(graphs);
             }
             Ok(())
         })
@@ -201,7 +211,9 @@ impl Launcher {
         let accepted =
             unsafe { enqueuer.accept(operations, stream) }.map_err(|error| self.report(operations, error))?;
         driver.start_relaying();
-        enqueuer.enqueue(operations, accepted).await
+        let enqueued = enqueuer.enqueue(operations, accepted).await;
+        enqueuer.writer.graphs().map(|graphs| self.order.get_or_init(|| Arc::downgrade(graphs.order())));
+        enqueued
     }
 
     /// Whether another rank may be putting work on this stream, from a thread of its own.
@@ -235,6 +247,7 @@ impl Launcher {
         let mut member = lock(driver).await?;
         let enqueuer = member.enqueuer()?;
         let queue = enqueuer.lock().queue().clone();
+        self.wake.get().inspect(|&wake| enqueuer.lock().wake = wake.clone());
         queue.failure_hook.get_or_init(|| self.failure_hook.clone());
         let (gpu, is_permanent) = (enqueuer.lock().gpu().clone(), member.executor.coll_net().is_some());
         *self.gpu_path.lock() =

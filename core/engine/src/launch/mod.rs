@@ -5,6 +5,7 @@
 
 mod bias;
 mod driver;
+mod graphs;
 mod launcher;
 mod stream;
 
@@ -108,6 +109,10 @@ impl<'a> Launch<'a> {
 
     /// Has the stream that the part runs on wait for its other streams.
     unsafe fn follow_streams(&self) -> Result<()> {
+        if let Some((launcher, _)) = self.other_streams().next().filter(|_| self.part.streams.len() > 1) {
+            // SAFETY: the caller vouches for the streams.
+            unsafe { launcher.check_one_capture(self.part.streams) }.map_err(|it| launcher.report(&self.checked, it))?;
+        }
         self.other_streams().try_for_each(|(launcher, other)| {
             // SAFETY: the caller vouches for the streams.
             unsafe { launcher.follow(self.stream, other) }.map_err(|error| launcher.report(&self.checked, error))
@@ -124,7 +129,7 @@ impl<'a> Launch<'a> {
             (Some(launcher), DataPath::HostAfterStream) => {
                 for &stream in streams {
                     // SAFETY: the caller vouches for the stream.
-                    unsafe { launcher.await_stream(stream) }
+                    unsafe { launcher.await_uncaptured(stream) }
                         .await
                         .map_err(|error| launcher.report(&self.checked, error))?;
                 }
@@ -152,6 +157,9 @@ impl<'a> Launch<'a> {
 }
 
 async fn run_on_host(driver: &dyn Driver, operations: &[Operation<'_>]) -> Result<()> {
+    if let Some(launcher) = driver.launcher() {
+        launcher.await_replays().await?;
+    }
     let mut member = driver::lock(driver).await?;
     let unfinished = member.start_run(operations, None);
     task::moved().await;

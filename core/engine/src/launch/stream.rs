@@ -21,6 +21,20 @@ impl Launcher {
         }
     }
 
+    /// As [`Self::await_stream`], for a call on ordinary host memory, which no graph can make.
+    ///
+    /// # Safety
+    /// As there.
+    pub(super) async unsafe fn await_uncaptured(&self, stream: usize) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        if unsafe { self.seams.gpu_runtime()?.is_capturing(self.stream(stream)) }? {
+            let cause = "the stream is being captured, and a graph cannot use buffers in ordinary host memory";
+            return Err(Error::new(ErrorKind::InvalidUsage, cause));
+        }
+        // SAFETY: as above.
+        unsafe { self.await_stream(stream) }.await
+    }
+
     /// Waits until a stream has run all its work, or the communicator is aborted.
     ///
     /// # Safety
@@ -64,7 +78,7 @@ pub unsafe fn copy_in_stream_order<'a>(
                 Ok(())
             };
             if runtime.is_capturing(stream)? {
-                let cause = "the stream is being captured, and a call cannot be replayed from a graph";
+                let cause = "the stream is being captured, and a graph cannot replay a call with a bias or with a scalar in GPU memory";
                 return Err(Error::new(ErrorKind::InvalidUsage, cause));
             }
             // A copy of ordinary host memory would wait inside the driver, where it may hold up other threads.

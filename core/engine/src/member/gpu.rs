@@ -27,6 +27,8 @@ impl Member {
     /// has not exchanged GPU data before, and while the stream is far behind. In the staged mode it ends when the
     /// operations have run. After an error the stream goes on, and the outputs hold garbage.
     ///
+    /// A stream that is being captured gets the group as nodes of its graph. Each replay runs only while `relay` is polled.
+    ///
     /// # Safety
     /// `stream` is 0 or a stream of the rank's device. The buffers are memory that the device can use, and the rules of
     /// `Buffers::raw` hold for them, in the stream's order, until the stream has run the group.
@@ -75,6 +77,11 @@ impl Member {
         registered.map_err(|error| self.report("register", error))
     }
 
+    /// Whether a call has been captured, so that a graph may make calls which no thread is in.
+    pub fn has_graphs(&self) -> bool {
+        self.gpu_path.as_ref().is_some_and(|path| path.proxy.queue.relay.replays().is_some())
+    }
+
     /// The calling thread's side of the GPU path, which is opened if it is new.
     pub(crate) fn enqueuer(&mut self) -> Result<Arc<Mutex<Enqueuer>>> {
         self.check()?;
@@ -92,7 +99,7 @@ impl Member {
         let Some(path) = self.gpu_path.take() else { return };
         let (relay, deadline) = (&path.proxy.queue.relay, after(self.context(), self.timeouts.grace));
         relay.halt(AbortFlag::error().on_rank(self.rank()));
-        while !relay.is_drained() && !has_come(self.context(), deadline) {
+        while relay.is_in_use() && !has_come(self.context(), deadline) {
             task::pause().await;
         }
     }

@@ -25,7 +25,7 @@ use self::end::End;
 use self::recv::Receiver;
 use self::send::Sender;
 use crate::share::{self, Key, ok_or_warn};
-use crate::{DeviceAddress, DeviceMemory, Gpu, IpcHandle, Placement, Port, ProcessResources, Settings};
+use crate::{DeviceAddress, DeviceMemory, Gpu, IpcHandle, Placement, Port, ProcessResources, Settings, SlotOwner};
 
 /// The most payload in one message of the FIFO.
 const PIECE_BYTES: usize = 65_536;
@@ -125,7 +125,12 @@ pub fn connect(
     let slots = mapped.map_or_else(|| Slots::pinned(gpu, &arena), Ok)?;
     let end = End::new(gpu, region, arena, slots)?;
     end.region.store(choice_offset(), if end.slots.is_shared { SHARED_SLOTS } else { OWN_SLOTS }, Release);
-    Ok(Box::new(Sender::new(end)))
+    let owner = match info.name.and_then(|name| resources.find(name)) {
+        _ if !end.slots.is_shared => SlotOwner::Own,
+        Some((device, _)) if device != gpu.index() => SlotOwner::PeerInProcess,
+        _ => SlotOwner::Peer,
+    };
+    Ok(Box::new(Sender::new(end, owner)))
 }
 
 impl PendingReceiver {

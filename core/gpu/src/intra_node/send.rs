@@ -7,16 +7,17 @@ use ringlab_fifo::{Memory, Producer, Protocol, Tag};
 
 use super::end::End;
 use super::layout;
-use crate::{DeviceAddress, Port, SlotAccess};
+use crate::{DeviceAddress, Port, SlotAccess, SlotOwner};
 
 pub(super) struct Sender {
     end: End,
     producer: Producer,
+    owner: SlotOwner,
 }
 
 impl Sender {
-    pub(super) fn new(end: End) -> Self {
-        Self { producer: Producer::new(end.region.clone(), layout()), end }
+    pub(super) fn new(end: End, owner: SlotOwner) -> Self {
+        Self { producer: Producer::new(end.region.clone(), layout()), end, owner }
     }
 
     /// Shared slots are free once the peer has read them, and private ones once they have gone into the FIFO.
@@ -83,8 +84,8 @@ impl Port for Sender {
         self.end.queue.front().is_some_and(|first| self.has_filled() || first.after > self.end.signal.load())
     }
 
-    fn shares_slots(&self) -> bool {
-        self.end.slots.is_shared
+    fn slot_owner(&self) -> SlotOwner {
+        self.owner
     }
 
     fn abort(&mut self) {

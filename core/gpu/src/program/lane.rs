@@ -9,7 +9,7 @@ use ringlab_reduce::{DataType, ReduceOp};
 use ringlab_schedule::{Place, Step};
 
 use crate::kernel::Reduction;
-use crate::{ConnectionId, DeviceAddress, Mark, Relay, SlotAccess};
+use crate::{ConnectionId, DeviceAddress, Mark, Relay, SlotAccess, SlotOwner};
 
 /// How many messages every port allows in flight.
 const DEPTH: usize = 2;
@@ -67,6 +67,8 @@ impl Task {
 pub(super) struct ChunkStep {
     pub(super) accesses: [Option<SlotAccess>; 2],
     pub(super) reduction: Reduction,
+    /// Whether a kernel must do the step even if it only moves data.
+    pub(super) needs_kernel: bool,
 }
 
 impl ChunkStep {
@@ -146,12 +148,14 @@ impl Lane {
             store,
             send: sent.map(|(access, _)| access.address),
             guard: sent
-                .filter(|(_, is_shared)| *is_shared)
+                .filter(|(_, owner)| *owner != SlotOwner::Own)
                 .and_then(|(access, _)| access.waits[0])
                 .map(|wait| wait.word.address),
         };
         self.chunks.next();
-        Ok(Some(self.next.insert(ChunkStep { accesses: [received, sent.map(|(access, _)| access)], reduction })))
+        let needs_kernel = reduction.guard.is_some() || sent.is_some_and(|(_, owner)| owner == SlotOwner::PeerInProcess);
+        let accesses = [received, sent.map(|(access, _)| access)];
+        Ok(Some(self.next.insert(ChunkStep { accesses, reduction, needs_kernel })))
     }
 
     fn peek(&mut self) -> Option<(Step, usize)> {

@@ -5,6 +5,7 @@
 
 mod lane;
 mod order;
+mod staging;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,11 +16,12 @@ use ringlab_base::{Error, ErrorKind, Result, task};
 use ringlab_reduce::{DataType, ReduceOp};
 
 use self::lane::{ChunkStep, Lane, lanes};
+pub(crate) use self::staging::Staging;
 use crate::kernel::Reduction;
 use crate::relay::Counter;
 use crate::{
-    DeviceAddress, DeviceMemory, Gpu, GpuRuntime, Kernels, Mark, Mode, PinnedMemory, Placement, ProcessResources,
-    Relay, Settings, Stream,
+    DeviceAddress, DeviceMemory, Gpu, GpuRuntime, GraphWriter, Kernels, Mark, Mode, Placement, ProcessResources,
+    Relay, Settings, Stream, Wake,
 };
 
 /// A stream's queue is bounded, and a caller that blocks in the driver can neither serve another rank nor be aborted.
@@ -27,8 +29,6 @@ use crate::{
 pub const WINDOW_COMMANDS: u64 = 700;
 /// How often the stream says how far it has come.
 const MARK_COMMANDS: u64 = 100;
-/// Pinning memory is slow, so the first allocation is enough for the small calls that follow.
-const STAGING_BYTES_MIN: usize = 1_048_576;
 
 /// The calling thread's side of one communicator's GPU path. Dropping it is an abort.
 pub struct StreamWriter {
@@ -47,8 +47,8 @@ struct StreamResources {
     relay: Arc<Relay>,
     kernels: Option<Arc<Kernels>>,
     scratch: Option<DeviceMemory>,
-    /// The staging buffers. The last one is current, and earlier calls may still use the others.
-    staging: Vec<PinnedMemory>,
+    staging: Staging,
+    graphs: Option<GraphWriter>,
     kept: Vec<Box<dyn Send>>,
 }
 
@@ -58,8 +58,8 @@ impl StreamWriter {
         let kernels = (settings.mode == Mode::Stream).then(|| resources.kernels(gpu)).transpose()?;
         let relay = Relay::new(gpu, settings.mode)?;
         resources.watch(&relay);
-        let owned =
-            Some(Box::new(StreamResources { relay, kernels, scratch: None, staging: Vec::new(), kept: Vec::new() }));
+        let (scratch, staging, graphs, kept) = Default::default();
+        let owned = Some(Box::new(StreamResources { relay, kernels, scratch, staging, graphs, kept }));
         Ok(Self { gpu: gpu.clone(), settings, resources: resources.clone(), calls: 0, marked: 0, owned })
     }
 
@@ -75,17 +75,36 @@ impl StreamWriter {
 
     /// Pinned memory for the next call's copies. Calls run one after another, so all of them use the same memory.
     pub fn staging(&mut self, bytes: usize) -> Result<DeviceAddress> {
-        let last = self.owned().staging.last();
-        if let Some(memory) = last.filter(|memory| memory.bytes().len() >= bytes) {
-            return Ok(memory.address());
+        if let Some(address) = self.owned().staging.current(bytes) {
+            return Ok(address);
         }
         if self.relay().is_drained() {
             let outgrown = std::mem::take(&mut self.owned_mut().staging);
             self.resources.dispose(Box::new(outgrown));
         }
-        let memory =
-            self.gpu.allocate_pinned(bytes.checked_next_power_of_two().unwrap_or(bytes).max(STAGING_BYTES_MIN))?;
-        Ok(self.owned_mut().staging.push_mut(memory).address())
+        let gpu = self.gpu.clone();
+        self.owned_mut().staging.grow(&gpu, bytes)
+    }
+
+    /// The writer of captured calls, if there has been one.
+    pub fn graphs(&self) -> Option<&GraphWriter> {
+        self.owned().graphs.as_ref()
+    }
+
+    /// The writer of captured calls, which is made if it is new.
+    pub fn open_graphs(&mut self, wake: &Wake) -> Result<&mut GraphWriter> {
+        if self.graphs().is_none() {
+            self.replace_graphs(Some(GraphWriter::new(&self.gpu, wake.clone())?));
+        }
+        Ok(self.owned_mut().graphs.as_mut().expect("it has just been made"))
+    }
+
+    /// Gives this writer another's graphs, or none, and gives back its own. No replay may be under way.
+    pub fn replace_graphs(&mut self, graphs: Option<GraphWriter>) -> Option<GraphWriter> {
+        *self.relay().graphs.write() = graphs.as_ref().map(|it| (it.replays.clone(), it.order.clone()));
+        // A halt that came just now has not found them.
+        self.relay().check().err().into_iter().for_each(|error| self.relay().halt(error));
+        std::mem::replace(&mut self.owned_mut().graphs, graphs)
     }
 
     /// Starts a call. `while_waiting` is called whenever the program has to wait, and says whether anything moved.
@@ -137,6 +156,19 @@ impl Program<'_> {
     pub async fn copy(&mut self, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
         self.make_room().await?;
         self.copy_now(to, from, bytes)
+    }
+
+    /// Holds the stream until the replays that have been launched have ended. Says whether there can be any.
+    pub async fn follow_replays(&mut self) -> Result<bool> {
+        let Some(event) = self.writer.graphs().map(|graphs| graphs.order.event()) else { return Ok(false) };
+        self.make_room().await?;
+        self.command(|runtime, stream| unsafe { runtime.wait_event(stream, event) }).map(|()| true)
+    }
+
+    /// Holds the replays that are launched from now on until the stream has run everything so far.
+    pub fn hold_replays(&self) -> Result<()> {
+        let event = self.writer.graphs().map(|graphs| graphs.order.event());
+        event.map_or(Ok(()), |event| unsafe { self.writer.gpu.runtime().record(self.stream, event) })
     }
 
     /// Gives a value that [`Relay::reached`] attains when the stream has run everything so far.
@@ -250,13 +282,13 @@ impl Program<'_> {
             .flatten()
             .filter_map(|access| access.announce)
             .try_for_each(|mark| self.write(mark))?;
-        let Some(ChunkStep { accesses, reduction }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
+        let Some(ChunkStep { accesses, reduction, needs_kernel }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
             return Ok(planned.is_some());
         };
         let accesses = accesses.into_iter().flatten();
         accesses.clone().flat_map(|access| access.waits).flatten().try_for_each(|mark| self.wait(mark))?;
         if reduction.count > 0 {
-            self.compute(reduction)?;
+            self.compute(reduction, needs_kernel)?;
         }
         for access in accesses {
             self.write(access.done)?;
@@ -268,11 +300,11 @@ impl Program<'_> {
         Ok(true)
     }
 
-    fn compute(&mut self, mut reduction: Reduction) -> Result<()> {
-        let Reduction { received, local, store, send, guard, .. } = reduction;
+    fn compute(&mut self, mut reduction: Reduction, needs_kernel: bool) -> Result<()> {
+        let Reduction { received, local, store, send, .. } = reduction;
         let bytes = reduction.count * reduction.datatype.size_bytes();
         if let (Some(from), 0) = (received.xor(local), reduction.arguments().flags) {
-            if guard.is_none() {
+            if !needs_kernel {
                 return [store, send].into_iter().flatten().try_for_each(|to| self.copy_now(to, from, bytes));
             }
             // Buffers that are only moved may have any alignment.

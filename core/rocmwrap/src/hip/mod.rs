@@ -7,6 +7,7 @@ pub use std::ffi::{c_char, c_int, c_uint, c_void};
 use ringlab_base::Result;
 use ringlab_base::os::Libraries;
 pub use ringlab_gpu::IpcHandle;
+pub use ringlab_gpu::host_node::HostFunction;
 pub use types::*;
 
 use ringlab_gpu::binding::{open_first, seam_and_binding};
@@ -76,6 +77,31 @@ macro_rules! with_hip_functions {
             hipStreamWaitValue64(stream: Handle, word: *mut c_void, value: u64, flags: c_uint, mask: u64);
             hipStreamWriteValue64(stream: Handle, word: *mut c_void, value: u64, flags: c_uint);
 
+            hipThreadExchangeStreamCaptureMode(mode: *mut c_int);
+            hipStreamBeginCapture(stream: Handle, mode: c_int);
+            hipStreamEndCapture(stream: Handle, graph: *mut Handle);
+            hipStreamGetCaptureInfo_v2(
+                stream: Handle, status: *mut c_int, id: *mut u64, graph: *mut Handle,
+                dependencies: *mut *const Handle, count: *mut usize
+            );
+            hipStreamUpdateCaptureDependencies(stream: Handle, dependencies: *mut Handle, count: usize, flags: c_uint);
+            hipGraphAddEventRecordNode(
+                node: *mut Handle, graph: Handle, dependencies: *const Handle, count: usize, event: Handle
+            );
+            hipGraphAddEventWaitNode(
+                node: *mut Handle, graph: Handle, dependencies: *const Handle, count: usize, event: Handle
+            );
+            hipLaunchHostFunc(stream: Handle, function: HostFunction, data: *mut c_void);
+            hipUserObjectCreate(
+                object: *mut Handle, data: *mut c_void, destroy: HostFunction, references: c_uint, flags: c_uint
+            );
+            hipUserObjectRelease(object: Handle, count: c_uint);
+            hipGraphRetainUserObject(graph: Handle, object: Handle, count: c_uint, flags: c_uint);
+            hipGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
+            hipGraphLaunch(executable: Handle, stream: Handle);
+            hipGraphDestroy(graph: Handle);
+            hipGraphExecDestroy(executable: Handle);
+
             hipModuleLoadData(module: *mut Handle, image: *const c_void);
             hipModuleUnload(module: Handle);
             hipModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
@@ -98,6 +124,12 @@ with_hip_functions!(seam_and_binding! {
             unsafe { mapped.read_volatile() };
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             SUCCESS
+        }
+
+        /// `hipLaunchHostFunc` with a function that blocks until a [raw](ringlab_gpu::host_node::into_raw) node is done.
+        unsafe fn launch_host_node(&self, stream: Handle, node: *mut c_void) -> Status {
+            // SAFETY: the caller vouches for the stream, and the node lives as long as the stream's graph.
+            unsafe { self.hipLaunchHostFunc(stream, Some(ringlab_gpu::host_node::begin_and_wait), node) }
         }
     },
     /// The real library.

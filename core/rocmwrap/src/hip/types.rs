@@ -21,12 +21,16 @@ pub const ERROR_INVALID_CONTEXT: Status = 201;
 pub const ERROR_SYMBOL_NOT_FOUND: Status = 302;
 pub const ERROR_INVALID_HANDLE: Status = 400;
 pub const ERROR_NOT_FOUND: Status = 500;
+pub const ERROR_ILLEGAL_STATE: Status = 401;
 pub const ERROR_NOT_READY: Status = 600;
 pub const ERROR_ILLEGAL_ADDRESS: Status = 700;
 pub const ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 pub const ERROR_LAUNCH_FAILURE: Status = 719;
 pub const ERROR_NOT_SUPPORTED: Status = 801;
 pub const ERROR_STREAM_CAPTURE_UNSUPPORTED: Status = 900;
+pub const ERROR_STREAM_CAPTURE_INVALIDATED: Status = 901;
+pub const ERROR_STREAM_CAPTURE_UNJOINED: Status = 904;
+pub const ERROR_STREAM_CAPTURE_ISOLATION: Status = 905;
 pub const ERROR_STREAM_CAPTURE_IMPLICIT: Status = 906;
 pub const ERROR_UNKNOWN: Status = 999;
 
@@ -53,6 +57,7 @@ pub const STATUSES: &[(&str, Status)] = &[
     ("hipErrorInvalidHandle", ERROR_INVALID_HANDLE),
     ("hipErrorIllegalState", 401),
     ("hipErrorNotFound", ERROR_NOT_FOUND),
+    ("hipErrorIllegalState", ERROR_ILLEGAL_STATE),
     ("hipErrorNotReady", ERROR_NOT_READY),
     ("hipErrorIllegalAddress", ERROR_ILLEGAL_ADDRESS),
     ("hipErrorLaunchOutOfResources", 701),
@@ -62,6 +67,9 @@ pub const STATUSES: &[(&str, Status)] = &[
     ("hipErrorLaunchFailure", ERROR_LAUNCH_FAILURE),
     ("hipErrorNotSupported", ERROR_NOT_SUPPORTED),
     ("hipErrorStreamCaptureUnsupported", ERROR_STREAM_CAPTURE_UNSUPPORTED),
+    ("hipErrorStreamCaptureInvalidated", ERROR_STREAM_CAPTURE_INVALIDATED),
+    ("hipErrorStreamCaptureUnjoined", ERROR_STREAM_CAPTURE_UNJOINED),
+    ("hipErrorStreamCaptureIsolation", ERROR_STREAM_CAPTURE_ISOLATION),
     ("hipErrorStreamCaptureImplicit", ERROR_STREAM_CAPTURE_IMPLICIT),
     ("hipErrorUnknown", ERROR_UNKNOWN),
 ];
@@ -100,6 +108,10 @@ pub const STREAM_NON_BLOCKING: c_uint = 1;
 pub const STREAM_WAIT_VALUE_GTE: c_uint = 0;
 pub const CAPTURE_STATUS_NONE: c_int = 0;
 pub const CAPTURE_STATUS_ACTIVE: c_int = 1;
+pub const CAPTURE_MODE_RELAXED: c_int = 2;
+pub const SET_CAPTURE_DEPENDENCIES: c_uint = 1;
+pub const USER_OBJECT_NO_DESTRUCTOR_SYNC: c_uint = 1;
+pub const GRAPH_USER_OBJECT_MOVE: c_uint = 1;
 pub const EVENT_DISABLE_TIMING: c_uint = 2;
 pub const MEMCPY_DEFAULT: c_int = 4;
 

@@ -1,7 +1,7 @@
 version: 1
 description: Buffers that are registered for a graph are sent and received in place.
 gpus: 1
-device: gpu-graph
+device: gpu-graph-registered
 environment:
   NCCL_DEBUG: INFO
   NCCL_DEBUG_SUBSYS: NET

@@ -48,10 +48,12 @@ impl Call {
             self.comms.iter().try_for_each(|comm| comm.launcher.seams().gpu_runtime().map(drop))?;
             self.gpu_resources = Some(GpuResources::new(os, os.process().rank() % scenario.machine.gpu_count())?);
         }
-        let lifetimes = [(Device::Registered, Lifetime::Local), (Device::Graph, Lifetime::Graph)];
+        let lifetimes = [(Device::Registered, Lifetime::Local), (Device::Graph, Lifetime::Graph), (Device::GraphRegistered, Lifetime::Graph)];
         let lifetime = lifetimes.into_iter().find(|(device, _)| *device == scenario.device).map(|(_, it)| it);
-        let mut group = Group::default();
+        let (mut group, is_captured) = (Group::default(), scenario.device == Device::Graph);
         for Part { task, stream, comms } in &mut self.parts {
+            // A graph is launched on one stream.
+            *stream = if is_captured { 0 } else { *stream };
             let [own, neighbour_comm] = comms.map(|position| &*self.comms[position]);
             let mut places = Vec::new();
             for whole in task.buffers() {
@@ -78,12 +80,16 @@ impl Call {
                     }
                 };
                 let (rank, ranks) = (comm.model.borrow().rank, comm.model.borrow().size());
-                group.push(position, blocks, operation.checked(rank, ranks)?, stream)?;
+                group.push(position, blocks || is_captured, operation.checked(rank, ranks)?, stream)?;
             }
         }
         let drivers: Vec<_> = group.keys().map(|position| &*self.comms[position] as &dyn Driver).collect();
         // SAFETY: a call is dropped only once its work has ended.
-        unsafe { group.run(&drivers) }.await.map(drop)
+        let run = async { unsafe { group.run(&drivers) }.await.map(drop) };
+        match self.gpu_resources.as_mut().filter(|_| is_captured) {
+            Some(gpu_resources) => gpu_resources.capture_and_launch(0, run).await,
+            None => run.await,
+        }
     }
 
     /// Waits until the results are in the host buffers that the checker reads.
@@ -111,7 +117,7 @@ impl Call {
 
     /// Whether the core may still be using the buffers, although the call has failed.
     pub(super) fn may_use_buffers(&self) -> bool {
-        self.comms.iter().any(|comm| !comm.is_idle() || comm.launcher.is_relaying())
+        self.comms.iter().any(|comm| comm.has_work())
     }
 
     /// Deregisters the buffers, as soon as no work is using them.

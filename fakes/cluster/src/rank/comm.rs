@@ -56,6 +56,8 @@ impl Comm {
 
     /// Waits for the background work to end, and then locks the member.
     pub(super) async fn lock(&self) -> Result<MemberGuard<'_>> {
+        // An error means that the replays have been given up.
+        let _ = self.launcher.await_replays().await;
         loop {
             match self.try_lock()?.filter(|_| self.is_idle()) {
                 Some(member) => return Ok(member),
@@ -64,9 +66,14 @@ impl Comm {
         }
     }
 
+    /// Whether calls that have returned may still be under way.
+    pub(super) fn has_work(&self) -> bool {
+        !self.is_idle() || self.launcher.is_relaying() || self.launcher.has_replays()
+    }
+
     /// Makes any work that is under way fail.
     pub(super) fn abort_work(&self) {
-        if !self.is_idle() || self.launcher.is_relaying() {
+        if self.has_work() {
             self.abort.raise();
         }
     }

@@ -62,6 +62,15 @@ impl GpuResources {
         self.copy(stream, device, pinned, bytes).map(|()| device.as_ptr())
     }
 
+    /// Captures what `work` puts on a stream, launches it, and destroys the graph at once.
+    pub(super) async fn capture_and_launch(&mut self, stream: u8, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let stream = StreamId::Created(self.stream(stream));
+        self.gpu.begin_capture(stream).map_err(failed)?;
+        let (worked, captured) = (work.await, self.gpu.end_capture(stream).map_err(failed));
+        let launched = worked.and_then(|()| self.gpu.launch_graph(captured.clone()?, stream).map_err(failed));
+        launched.and(captured.and_then(|graph| self.gpu.destroy_graph(graph).map_err(failed)))
+    }
+
     /// Copies every buffer back from the GPU, and waits for the copies to finish.
     pub(super) async fn download(&self) -> Result<()> {
         for &DeviceBuffer { device, pinned, bytes, stream } in &self.device_buffers {

@@ -67,17 +67,19 @@ pub enum Device {
     Gpu,
     /// In GPU memory that is registered for the duration of each call.
     Registered,
-    /// In GPU memory that is registered as it would be for a graph.
+    /// In GPU memory. Each call is captured into a graph, which is then launched.
     Graph,
+    /// In GPU memory that is registered as NCCL registers the buffers of a graph.
+    GraphRegistered,
 }
 
 impl Device {
     /// Every variant.
-    pub const ALL: [Self; 4] = [Self::Host, Self::Gpu, Self::Registered, Self::Graph];
+    pub const ALL: [Self; 5] = [Self::Host, Self::Gpu, Self::Registered, Self::Graph, Self::GraphRegistered];
 
     /// The variant's name in a scenario file.
     pub fn name(self) -> &'static str {
-        ["host", "gpu", "gpu-registered", "gpu-graph"][self as usize]
+        ["host", "gpu", "gpu-registered", "gpu-graph", "gpu-graph-registered"][self as usize]
     }
 }
 

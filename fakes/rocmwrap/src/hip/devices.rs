@@ -102,8 +102,7 @@ impl HipCall<'_> {
 
     /// The mode only says which calls a capture forbids on this thread.
     pub(crate) unsafe fn hipThreadExchangeStreamCaptureMode(&self, mode: *mut c_int) -> Outcome {
-        const RELAXED: c_int = 2;
-        let mode = unsafe { mode.as_mut() }.filter(|mode| (0..=RELAXED).contains(&**mode));
+        let mode = unsafe { mode.as_mut() }.filter(|mode| (0..=CAPTURE_MODE_RELAXED).contains(&**mode));
         std::mem::swap(mode.ok_or(Failure(ERROR_INVALID_VALUE))?, &mut self.fake.state().thread().capture_mode);
         Ok(())
     }

@@ -43,10 +43,10 @@ impl HipCall<'_> {
 
     pub(crate) fn hipEventRecord(&self, event: Handle, stream: Handle) -> Outcome {
         let stream = self.stream(stream)?;
-        let (gpu, is_capturing) = (self.gpu().gpu_of(stream)?, self.gpu().is_capturing(stream)?);
+        let (gpu, is_capturing) = (self.gpu().gpu_of(stream)?, self.gpu().capture_of(stream).is_some());
         let mut state = self.fake.state();
         require(is_capturing || state.events.get(&event).is_none_or(|event| event.gpu == gpu), ERROR_INVALID_HANDLE)?;
-        let timed = state.events.get_mut(&event).filter(|event| event.is_timed);
+        let timed = state.events.get_mut(&event).filter(|event| event.is_timed && !is_capturing);
         let stamp = timed.map(|event| event.stamp.insert(Stamp::default()).clone());
         drop(state);
         if let Some(stamp) = stamp {
@@ -55,10 +55,13 @@ impl HipCall<'_> {
         Ok(self.gpu().record(stream, event as u64)?)
     }
 
-    /// The only valid flag concerns graphs, and is ignored.
+    /// The only valid flag is `hipEventRecordExternal`, which matters in a capture.
     pub(crate) fn hipEventRecordWithFlags(&self, event: Handle, stream: Handle, flags: c_uint) -> Outcome {
         require(flags <= 1, ERROR_INVALID_VALUE)?;
-        self.hipEventRecord(event, stream)
+        match self.stream(stream)? {
+            own if flags == 1 && self.gpu().capture_of(own).is_some() => Ok(self.gpu().capture_event(own, event as u64, true)?),
+            _ => self.hipEventRecord(event, stream),
+        }
     }
 
     pub(crate) fn hipEventQuery(&self, event: Handle) -> Outcome {

@@ -7,6 +7,7 @@ mod copies;
 mod devices;
 pub(crate) mod errors;
 mod events;
+mod graphs;
 mod memory;
 mod modules;
 mod properties;
@@ -20,10 +21,14 @@ use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
 pub(crate) use self::events::Event;
+pub(crate) use self::graphs::Graphs;
 use crate::{FakeRocm, calls};
 
 /// The functions that release a resource. They release it even when a fault makes them fail.
-const RELEASES: [Call; 12] = [
+const RELEASES: [Call; 15] = [
+    calls::hipGraphDestroy,
+    calls::hipGraphExecDestroy,
+    calls::hipUserObjectRelease,
     calls::hipFreeAsync,
     calls::hipFreeHost,
     calls::hipHostUnregister,
@@ -52,6 +57,10 @@ impl From<Refusal> for Failure {
             Refusal::OutOfMemory => ERROR_OUT_OF_MEMORY,
             Refusal::Unsupported => ERROR_NOT_SUPPORTED,
             Refusal::Capturing => ERROR_STREAM_CAPTURE_UNSUPPORTED,
+            Refusal::NotCapturing => ERROR_ILLEGAL_STATE,
+            Refusal::CaptureInvalidated => ERROR_STREAM_CAPTURE_INVALIDATED,
+            Refusal::CaptureUnjoined => ERROR_STREAM_CAPTURE_UNJOINED,
+            Refusal::CaptureIsolation => ERROR_STREAM_CAPTURE_ISOLATION,
             Refusal::Faulted => ERROR_ILLEGAL_ADDRESS,
             _ => ERROR_UNKNOWN,
         })
@@ -76,7 +85,7 @@ impl FakeRocm {
     pub(crate) fn serve(&self, call: &Call, body: impl FnOnce(&HipCall<'_>) -> Outcome) -> Status {
         let hip_call = HipCall { fake: self, call };
         let outcome = match self.process().enter(call) {
-            Ok(()) => body(&hip_call),
+            Ok(()) => hip_call.check_captures().and_then(|()| body(&hip_call)),
             Err(injected) => {
                 if RELEASES.iter().any(|release| release.name() == call.name()) {
                     let _ = body(&hip_call);
@@ -175,6 +184,11 @@ macro_rules! implement {
 
             unsafe fn read_mapped(&self, mapped: *const u8) -> Status {
                 self.serve(&calls::read_mapped, |hip_call| Ok(hip_call.gpu().flush_by_read(DeviceAddress::of(mapped))?))
+            }
+
+            /// A function that blocks cannot run in virtual time, so the node is polled.
+            unsafe fn launch_host_node(&self, stream: Handle, node: *mut c_void) -> Status {
+                self.serve(&calls::hipLaunchHostFunc, |hip_call| unsafe { hip_call.launch_host_node(stream, node) })
             }
 
             $(

@@ -25,15 +25,6 @@ impl FakeRocm {
     pub fn stream_on(&self, device: usize, stream: Handle) -> Option<StreamId> {
         created(stream).or_else(|| self.visible_gpus().get(device).copied().map(StreamId::Default))
     }
-
-    /// Starts or ends the capture of a stream that was created, as an application that builds a graph would.
-    ///
-    /// # Panics
-    /// If the process has no such stream.
-    pub fn set_capturing(&self, stream: Handle, is_capturing: bool) {
-        let set = created(stream).map(|stream| self.gpu().set_capturing(stream, is_capturing));
-        assert_eq!(set, Some(Ok(())), "only a created stream can be captured");
-    }
 }
 
 impl HipCall<'_> {
@@ -105,24 +96,14 @@ impl HipCall<'_> {
         Ok(self.gpu().synchronize(self.stream(stream)?)?)
     }
 
-    pub(crate) unsafe fn hipStreamIsCapturing(&self, stream: Handle, status: *mut c_int) -> Outcome {
-        if stream == 0 {
-            let streams = self.fake.state().streams.clone();
-            let mut blocking =
-                streams.iter().filter(|(_, (flags, _))| *flags == 0).filter_map(|(&own, _)| created(own));
-            require(!blocking.any(|own| self.gpu().is_capturing(own) == Ok(true)), ERROR_STREAM_CAPTURE_IMPLICIT)?;
-        }
-        let is_capturing = self.gpu().is_capturing(self.stream(stream)?)?;
-        unsafe { put(status, if is_capturing { CAPTURE_STATUS_ACTIVE } else { CAPTURE_STATUS_NONE }) }
-    }
-
     pub(crate) fn hipStreamWaitEvent(&self, stream: Handle, event: Handle, flags: c_uint) -> Outcome {
-        require(flags == 0, ERROR_INVALID_VALUE)?;
-        Ok(self.gpu().wait_event(self.stream(stream)?, event as u64)?)
-    }
-
-    pub(crate) unsafe fn hipStreamGetCaptureInfo(&self, stream: Handle, status: *mut c_int, _: *mut u64) -> Outcome {
-        unsafe { self.hipStreamIsCapturing(stream, status) }
+        let stream = self.stream(stream)?;
+        match flags {
+            0 => Ok(self.gpu().wait_event(stream, event as u64)?),
+            // `hipEventWaitExternal`.
+            1 if self.gpu().capture_of(stream).is_some() => Ok(self.gpu().capture_event(stream, event as u64, false)?),
+            _ => Err(Failure(ERROR_INVALID_VALUE)),
+        }
     }
 
     fn wait_value(

@@ -16,7 +16,7 @@ use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_findings::{SETTINGS_VARIABLE, Settings};
 use ringlab_process::Signals;
 use ringlab_run::{
-    FakeMachine, Job, Rendezvous, Report, Sinks, keep_on_loopback, nvidia_gpus, put_first, undefined_nccl_symbol,
+    FakeMachine, Job, Rendezvous, Report, Sinks, VirtualGpus, keep_on_loopback, nvidia_gpus, put_first, undefined_nccl_symbol,
     use_libraries,
 };
 use ringlab_topo::{Seams, Topology};
@@ -40,6 +40,7 @@ pub(super) struct Launcher<'a> {
     /// A value for `RINGLAB_TIMEOUT`, where the user has given none.
     pub(super) library_timeout: Cell<Option<u64>>,
     fake_machine: Option<FakeMachine>,
+    virtual_gpus: Option<VirtualGpus>,
     rendezvous: Option<Rendezvous>,
     signals: Signals,
 }
@@ -57,8 +58,9 @@ impl<'a> Launcher<'a> {
         let fake_machine = machine.map(set_up).transpose()?;
         fake_machine.iter().flat_map(FakeMachine::gaps).for_each(say);
         let nodes = args.nodes.map_or(1, usize::from);
-        let rendezvous =
-            args.ranks.map(|ranks| rendezvous(ranks.into(), nodes, visible_gpus(fake_machine.as_ref()))).transpose()?;
+        let virtual_gpus = args.gpus.map(|count| VirtualGpus::new(count.into(), &folders.root)).transpose()?;
+        let gpus = || args.gpus.map_or_else(|| visible_gpus(fake_machine.as_ref()), usize::from);
+        let rendezvous = args.ranks.map(|ranks| rendezvous(ranks.into(), nodes, gpus())).transpose()?;
         let (python_site, library_timeout) = (folders.root.join("python/ringlab/_site"), Cell::new(None));
         Ok(Self {
             args,
@@ -66,6 +68,7 @@ impl<'a> Launcher<'a> {
             python_site,
             library_timeout,
             fake_machine,
+            virtual_gpus,
             rendezvous,
             signals,
         })
@@ -98,11 +101,14 @@ impl<'a> Launcher<'a> {
         Ok(self.run(job.sparing_descendants(output?), faults, self.args.timeout.map(|timeout| timeout.0))?)
     }
 
-    /// Prints a hint if the program failed because the chosen NCCL release lacks a function.
+    /// Prints a hint if the program failed for want of a GPU, or because the chosen NCCL release lacks a function.
     pub(super) fn explain_start(&self, job: &Report) {
         /// What the dynamic loader exits with.
         const NOT_LOADED: u8 = 127;
         let Some(failure) = job.failure else { return };
+        if job.lacks_device && self.args.gpus.is_none() && self.fake_machine.is_none() {
+            say("the program asked for a GPU that is not there: `ringlab run --gpus N` shows the real NVIDIA GPUs as N");
+        }
         let ask_the_loader = || {
             let mut ldd = Command::new("sh");
             ldd.args(["-c", r#"ldd -r "$(command -v "$0")" 2>&1"#]).arg(&self.args.program[0]);
@@ -167,6 +173,7 @@ impl<'a> Launcher<'a> {
                     .env("RINGLAB_FAULTS", network_faults.join(","));
             }
             self.fake_machine.iter().for_each(|fake_machine| fake_machine.configure(&mut command));
+            self.virtual_gpus.iter().for_each(|virtual_gpus| virtual_gpus.configure(&mut command));
             match &self.rendezvous {
                 None => keep_on_loopback(&mut command),
                 Some(rendezvous) => {

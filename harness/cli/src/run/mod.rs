@@ -18,6 +18,7 @@ use self::launcher::Launcher;
 use crate::libs::Release;
 
 const RANKS_MAX: i64 = 1024;
+const GPUS_MAX: i64 = 64;
 
 /// Run a program on ringlab's collective library, and on a fake machine
 #[derive(clap::Args)]
@@ -26,6 +27,7 @@ Presets: {}
 
 Examples:
   ringlab run -n 4 -- python train.py
+  ringlab run --gpus 4 -- torchrun --nproc-per-node 4 train.py
   ringlab run -n 2 --shared-id -- ./all_reduce
   ringlab run -n 4 --fault 'ncclAllReduce@1#5=crash' -- python train.py
   ringlab run -n 4 --nodes 2 --record job.yaml -- python train.py
@@ -40,6 +42,9 @@ pub(crate) struct Args {
     /// Spread the ranks over this many pretend hosts, which use the network between them
     #[arg(long, value_name = "K", requires = "ranks", value_parser = clap::value_parser!(u8).range(1..))]
     nodes: Option<u8>,
+    /// Show the real NVIDIA GPUs as this many devices
+    #[arg(long, value_name = "N", conflicts_with = "machine", value_parser = clap::value_parser!(u8).range(1..=GPUS_MAX))]
+    gpus: Option<u8>,
     /// Set NCCL_COMM_ID, so that every rank gets the same id from ncclGetUniqueId
     #[arg(long, requires = "ranks")]
     shared_id: bool,

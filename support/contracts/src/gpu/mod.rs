@@ -4,6 +4,7 @@
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "a fixture keeps all its resources until its stream is idle")]
 
+mod graph;
 mod kernel;
 
 use ringlab_gpu::kernel::Reduction;
@@ -13,6 +14,7 @@ use ringlab_gpu::{
 };
 use ringlab_reduce::{DataType, ReduceOp};
 
+use self::graph::*;
 use self::kernel::*;
 
 /// `Ok` if a check ran, or else what the device lacked.
@@ -39,6 +41,11 @@ macro_rules! with_gpu_checks {
             a_stream_takes_a_window_of_work_while_it_waits,
             an_event_orders_two_streams,
             the_default_stream_works_too,
+            captured_work_runs_at_each_launch_and_not_before,
+            a_capture_forbids_allocating_unless_the_thread_is_relaxed,
+            a_capture_with_a_loose_branch_makes_no_graph,
+            a_launch_waits_for_an_event_and_records_one,
+            a_host_node_holds_each_launch_and_goes_with_its_graph,
             the_kernel_matches_the_host_for_every_type_and_operator,
             the_kernel_matches_the_host_on_any_bits,
             the_kernel_takes_any_operands_at_any_alignment,

@@ -22,6 +22,9 @@ _HINT = (
     'ringlab: there is no GPU here. backend="nccl" still works, on CPU tensors, so choose the device as in '
     '`device = "cuda" if torch.cuda.is_available() else "cpu"`'
 )
+#: What PyTorch and Lightning say when a program asks for more GPUs than there are.
+_TOO_FEW_GPUS = ("invalid device ordinal", "Invalid device id", "But your machine only has")
+_GPUS_HINT = "ringlab: the program asked for a GPU that is not there: `ringlab run --gpus N` shows the real NVIDIA GPUs as N"
 
 
 class _TorchFinder:
@@ -60,6 +63,8 @@ def _patch(c10d: "Any") -> None:
         report(kind, error, trace)
         if any(text in str(error) for text in _NO_GPU) and not sys.modules["torch"].cuda.is_available():
             print(_HINT, file=sys.stderr)
+        elif any(text in str(error) for text in _TOO_FEW_GPUS) and "RINGLAB_VIRTUAL_GPUS" not in os.environ:
+            print(_GPUS_HINT, file=sys.stderr)
 
     c10d._new_process_group_helper, sys.excepthook = make_served_group, report_with_hint
 
