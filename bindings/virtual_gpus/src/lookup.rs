@@ -42,7 +42,9 @@ unsafe extern "C" fn look_up(handle: *mut c_void, name: *const c_char) -> usize 
         _ if is_loaded => hook.entry as usize,
         // A program that probes for CUDA must not find this library in its place.
         // SAFETY: as above.
-        found if modules::is_in_same_module(found, hook.entry as usize) => unsafe { real::dlsym()(libc::RTLD_NEXT, name) },
+        found if modules::is_in_same_module(found, hook.entry as usize) => unsafe {
+            real::dlsym()(libc::RTLD_NEXT, name)
+        },
         found => found,
     }
 }

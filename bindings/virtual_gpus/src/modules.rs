@@ -25,7 +25,8 @@ impl Module {
     /// The name of the module's file.
     pub(crate) fn name(&self) -> String {
         let path = self.path.to_string_lossy();
-        if path == PROGRAM.to_string_lossy() { "the program" } else { path.rsplit('/').next().unwrap_or_default() }.into()
+        if path == PROGRAM.to_string_lossy() { "the program" } else { path.rsplit('/').next().unwrap_or_default() }
+            .into()
     }
 
     pub(crate) fn is_vendors(&self) -> bool {
@@ -51,9 +52,11 @@ pub(crate) fn loaded() -> Vec<Module> {
     let mut modules = Vec::new();
     each(|info| {
         // SAFETY: the loader gives a name, and that many program headers.
-        let (name, headers) =
-            unsafe { (CStr::from_ptr(info.dlpi_name), std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into())) };
-        let (bias, segments) = (info.dlpi_addr as usize, headers.iter().filter(|header| header.p_type == libc::PT_LOAD));
+        let (name, headers) = unsafe {
+            (CStr::from_ptr(info.dlpi_name), std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()))
+        };
+        let (bias, segments) =
+            (info.dlpi_addr as usize, headers.iter().filter(|header| header.p_type == libc::PT_LOAD));
         let start = segments.clone().map(|segment| segment.p_vaddr).min().unwrap_or(0) as usize;
         let end = segments.map(|segment| segment.p_vaddr + segment.p_memsz).max().unwrap_or(0) as usize;
         let path = if name.is_empty() { PROGRAM } else { name }.into();

@@ -127,7 +127,8 @@ pub(crate) fn dlsym() -> Dlsym {
     for version in [c"GLIBC_2.34", c"GLIBC_2.2.5", c"GLIBC_2.17"] {
         if ADDRESS.load(Relaxed) == 0 {
             // SAFETY: both names are C strings.
-            ADDRESS.store(unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) }.addr(), Relaxed);
+            ADDRESS
+                .store(unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) }.addr(), Relaxed);
         }
     }
     // SAFETY: the address is 0 or that of `dlsym`.

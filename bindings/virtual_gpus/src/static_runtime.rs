@@ -75,7 +75,9 @@ fn hook_module(module: &Module) -> Option<()> {
     functions.first()?;
     // SAFETY: the addresses are those of the runtime's functions, and nobody is just entering one of a new module.
     let failure = unsafe { redirect(module, &functions, flags) }.err();
-    failure.map(|why| say(format!("the static CUDA runtime of {} cannot be hooked: {why}", module.name()))).xor(Some(()))
+    failure
+        .map(|why| say(format!("the static CUDA runtime of {} cannot be hooked: {why}", module.name())))
+        .xor(Some(()))
 }
 
 unsafe fn redirect(module: &Module, functions: &[(&Hook, usize)], flags: usize) -> Result<(), String> {

@@ -9,8 +9,8 @@ use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_gpu::host_node::{self, HostNode};
 use ringlab_gpu::kernel::{self, Reduction};
 use ringlab_gpu::{
-    CaptureMode, GraphHandle, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime, IpcHandle,
-    KernelsHandle, Placement, Residence, Stream, WordHandle,
+    CaptureMode, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime,
+    GraphHandle, IpcHandle, KernelsHandle, Placement, Residence, Stream, WordHandle,
 };
 use ringlab_reduce::DataType;
 
@@ -37,7 +37,9 @@ impl Cuda {
     unsafe fn capture(&self, stream: Stream) -> Result<(u64, Handle)> {
         let (mut status, mut id, mut graph) = (0, 0, 0);
         // SAFETY: the caller vouches for the stream, and the dependencies may be left out.
-        unsafe { call!(self, cuStreamGetCaptureInfo_v2(stream.raw, &mut status, &mut id, &mut graph, null_mut(), null_mut())) }?;
+        unsafe {
+            call!(self, cuStreamGetCaptureInfo_v2(stream.raw, &mut status, &mut id, &mut graph, null_mut(), null_mut()))
+        }?;
         if status == CU_STREAM_CAPTURE_STATUS_ACTIVE { Ok((id, graph)) } else { lacking("valid capture on the stream") }
     }
 }
@@ -353,15 +355,19 @@ impl GpuRuntime for Cuda {
     }
 
     unsafe fn capture_wait_event(&self, stream: Stream, event: EventHandle) -> Result<()> {
-        self.on(stream.device, || unsafe { call!(self, cuStreamWaitEvent(stream.raw, event.raw, CU_EVENT_WAIT_EXTERNAL)) })
+        self.on(stream.device, || unsafe {
+            call!(self, cuStreamWaitEvent(stream.raw, event.raw, CU_EVENT_WAIT_EXTERNAL))
+        })
     }
 
     unsafe fn capture_host_node(&self, stream: Stream, node: Arc<dyn HostNode>, word: DeviceAddress) -> Result<()> {
-        let has_words = self.attribute(self.device(stream.device)?.handle, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)?;
+        let has_words =
+            self.attribute(self.device(stream.device)?.handle, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)?;
         self.on(stream.device, || unsafe {
             let ((_, graph), node) = (self.capture(stream)?, host_node::into_raw(node));
-            let object = get!(self, cuUserObjectCreate(node, Some(host_node::release), 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
-                .inspect_err(|_| host_node::release(node))?;
+            let object =
+                get!(self, cuUserObjectCreate(node, Some(host_node::release), 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
+                    .inspect_err(|_| host_node::release(node))?;
             call!(self, cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE))
                 .inspect_err(|_| _ = self.driver.cuUserObjectRelease(object, 1))?;
             if has_words == 0 {

@@ -14,8 +14,8 @@ use std::sync::{Arc, Weak};
 use ringlab_base::{Context, Result};
 
 use crate::{
-    CaptureMode, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, GraphHandle, IpcHandle, KernelsHandle,
-    Placement, ProcessResources, Stream, WordHandle,
+    CaptureMode, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, GpuRuntime, GraphHandle,
+    IpcHandle, KernelsHandle, Placement, ProcessResources, Stream, WordHandle,
 };
 
 /// One device of a runtime. Clones are the same device.

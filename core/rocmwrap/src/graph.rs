@@ -29,7 +29,10 @@ impl<'a> Capture<'a> {
     pub(crate) unsafe fn of(hip: &'a dyn Hip, Stream { raw: stream, .. }: Stream) -> Result<Self> {
         let (mut status, mut id, mut graph, mut dependencies, mut count) = (0, 0, 0, std::ptr::null(), 0);
         unsafe {
-            hip_call!(hip, hipStreamGetCaptureInfo_v2(stream, &mut status, &mut id, &mut graph, &mut dependencies, &mut count))
+            hip_call!(
+                hip,
+                hipStreamGetCaptureInfo_v2(stream, &mut status, &mut id, &mut graph, &mut dependencies, &mut count)
+            )
         }?;
         match status {
             hip::CAPTURE_STATUS_ACTIVE => Ok(Self { hip, stream, id, graph, dependencies, count }),

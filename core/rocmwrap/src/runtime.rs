@@ -8,8 +8,8 @@ use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_gpu::host_node::HostNode;
 use ringlab_gpu::kernel::{self, Reduction};
 use ringlab_gpu::{
-    CaptureMode, GraphHandle, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime, IpcHandle,
-    KernelsHandle, Placement, Residence, Stream, WordHandle,
+    CaptureMode, DeviceAddress, DeviceIndex, DeviceInfo, EventHandle, Export, Exporter, Features, GpuRuntime,
+    GraphHandle, IpcHandle, KernelsHandle, Placement, Residence, Stream, WordHandle,
 };
 use ringlab_reduce::DataType;
 
@@ -347,7 +347,8 @@ impl GpuRuntime for Rocm {
     unsafe fn end_capture(&self, stream: Stream) -> Result<GraphHandle> {
         let mut graph = 0;
         unsafe { hip_call!(self.hip, hipStreamEndCapture(stream.raw, &mut graph)) }?;
-        let executable = self.on(stream.device, || unsafe { hip_get!(self.hip, hipGraphInstantiateWithFlags(graph, 0)) });
+        let executable =
+            self.on(stream.device, || unsafe { hip_get!(self.hip, hipGraphInstantiateWithFlags(graph, 0)) });
         // The executable graph is returned even if this fails, or it would leak.
         let _ = unsafe { hip_call!(self.hip, hipGraphDestroy(graph)) };
         executable.map(|raw| GraphHandle { device: stream.device, raw })

@@ -158,7 +158,9 @@ impl FakeGpu {
             (Some(_), None) if state.events.get(&event).is_some_and(|event| event.0.is_none()) => Some(Ok(())),
             _ => {
                 own.into_iter().for_each(|own| state.invalidate(own));
-                Some(Err(self.misuse(Refusal::CaptureIsolation, "had a captured stream wait for work outside its capture")))
+                Some(Err(
+                    self.misuse(Refusal::CaptureIsolation, "had a captured stream wait for work outside its capture")
+                ))
             }
         }
     }

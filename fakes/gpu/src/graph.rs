@@ -53,7 +53,8 @@ impl FakeGpu {
         let mut state = self.state();
         let commands = graph.nodes.iter().map(|(_, node)| commands_of(&state, gpu, node));
         let commands = commands.collect::<Result<Vec<_>, _>>();
-        let commands = commands.map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("launched a graph with {what}")))?;
+        let commands = commands
+            .map_err(|what| self.misuse(Refusal::InvalidValue, format_args!("launched a graph with {what}")))?;
         self.wait_implicitly(&mut state, stream)?;
         let (mut branches, mut ends) = (BTreeMap::from([(graph.origin, stream)]), Vec::<Position>::new());
         for ((captured_on, node), mut commands) in graph.nodes.iter().zip(commands) {

@@ -294,7 +294,11 @@ impl FakeGpu {
     }
 
     /// Has a stream wait for the streams that it synchronises with implicitly, and wakes the engine for its next work.
-    pub(crate) fn wait_implicitly<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
+    pub(crate) fn wait_implicitly<'a>(
+        &self,
+        state: &'a mut ProcessState,
+        stream: StreamId,
+    ) -> DriverResult<&'a mut Queue> {
         self.usable_queue(state, stream)?;
         let waits = state.implied_by(stream);
         state.engine.iter().for_each(std::thread::Thread::unpark);
@@ -305,9 +309,7 @@ impl FakeGpu {
 
     fn queue<'a>(&self, state: &'a mut ProcessState, stream: StreamId) -> DriverResult<&'a mut Queue> {
         match stream {
-            StreamId::Default(gpu) => {
-                Ok(state.queues.entry(stream).or_insert_with(|| Queue::on(gpu)))
-            }
+            StreamId::Default(gpu) => Ok(state.queues.entry(stream).or_insert_with(|| Queue::on(gpu))),
             StreamId::Created(_) => state
                 .queues
                 .get_mut(&stream)

@@ -28,7 +28,8 @@ fn replay(rank: &mut Rank, graph: &Graph, spec: Spec) {
 #[case::two_hosts(Job::new(2).on_hosts_of(1))]
 fn every_collective_replays_between_plain_calls_and_other_graphs(#[case] job: Job) {
     require!(job.run(|rank| {
-        let calls = Collective::ALL.into_iter().flat_map(|it| [SMALL, LARGE / 2].map(|n| Spec::new(it, n, DataType::I32)));
+        let calls =
+            Collective::ALL.into_iter().flat_map(|it| [SMALL, LARGE / 2].map(|n| Spec::new(it, n, DataType::I32)));
         // A capture forbids other threads to allocate, so all ranks capture first.
         let graphs: Vec<_> = calls.map(|spec| (spec, capture(rank, spec))).collect();
         rank.info.barrier("captured");
@@ -61,7 +62,8 @@ fn launches_on_several_streams_run_in_their_order_with_no_wait_between() {
 fn a_group_on_two_streams_is_captured_with_registered_buffers() {
     require!(Job::new(2).on_hosts_of(1).run(|rank| {
         let (gpu, swap) = (rank.info.gpu.clone(), Spec::new(Collective::SendRecv, LARGE, DataType::I32));
-        let (other, event, spare) = (gpu.create_stream().unwrap(), gpu.create_event().unwrap(), GpuBuffer::new(&gpu, 64).unwrap());
+        let (other, event, spare) =
+            (gpu.create_stream().unwrap(), gpu.create_event().unwrap(), GpuBuffer::new(&gpu, 64).unwrap());
         let (own, mut handle) = (rank.stream.stream(), 0usize);
         unsafe { nccl!(ncclCommRegister(rank.comm, rank.input.address(), LARGE * 4, &raw mut handle)) }.unwrap();
         let group = || unsafe {
@@ -71,7 +73,10 @@ fn a_group_on_two_streams_is_captured_with_registered_buffers() {
             nccl!(ncclGroupEnd())
         };
         let follow = |stream, first| unsafe {
-            gpu.runtime().record(first, event.handle()).and_then(|()| gpu.runtime().wait_event(stream, event.handle())).unwrap()
+            gpu.runtime()
+                .record(first, event.handle())
+                .and_then(|()| gpu.runtime().wait_event(stream, event.handle()))
+                .unwrap()
         };
         let graph = rank.stream.capture(|| {
             let refusal = group().unwrap_err();

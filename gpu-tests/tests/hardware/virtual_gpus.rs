@@ -31,7 +31,12 @@ fn devices_behave_as_real_ones_with_a_runtime_that_is(#[values("static", "shared
 #[case::data_parallel("torch", 1, "", "data_parallel")]
 #[case::lightning("lightning", 1, "", "lightning")]
 #[case::jax("jax", 1, "", "psum")]
-fn a_program_gets_the_right_result(#[case] module: &str, #[case] ranks: usize, #[case] launcher: &str, #[case] name: &str) {
+fn a_program_gets_the_right_result(
+    #[case] module: &str,
+    #[case] ranks: usize,
+    #[case] launcher: &str,
+    #[case] name: &str,
+) {
     require!(TestMachine::nvidia());
     let (python, _) = require!(python_with(module, &format!("pip install {module}")));
     let job = Job::new(ranks).on_virtual_gpus(GPUS).set("XLA_PYTHON_CLIENT_PREALLOCATE", "false");

@@ -50,7 +50,8 @@ fn real_gpus() -> Result<Vec<String>, String> {
     let call = |name: &CStr, answer: *mut (), device: c_int| {
         type Function = unsafe extern "C" fn(*mut (), c_int) -> c_int;
         // SAFETY: each function below takes these arguments or the first alone, and `cuInit` reads null as no flags.
-        let function = unsafe { std::mem::transmute::<*mut libc::c_void, Option<Function>>(libc::dlsym(driver, name.as_ptr())) };
+        let function =
+            unsafe { std::mem::transmute::<*mut libc::c_void, Option<Function>>(libc::dlsym(driver, name.as_ptr())) };
         // SAFETY: as above, and each answer has the type that its function writes.
         match function.map(|function| unsafe { function(answer, device) }) {
             Some(0) => Ok(()),
@@ -64,7 +65,8 @@ fn real_gpus() -> Result<Vec<String>, String> {
     call(c"cuDeviceGetCount", (&raw mut count).cast(), 0)?;
     let uuid = |device| {
         let mut bytes = [0u8; 16];
-        call(c"cuDeviceGetUuid", (&raw mut bytes).cast(), device).map(|()| format!("{:032x}", u128::from_be_bytes(bytes)))
+        call(c"cuDeviceGetUuid", (&raw mut bytes).cast(), device)
+            .map(|()| format!("{:032x}", u128::from_be_bytes(bytes)))
     };
     (0..count.max(1)).map(uuid).collect()
 }

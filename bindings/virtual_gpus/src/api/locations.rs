@@ -135,7 +135,8 @@ fn set_access<const POSITION: usize>(call: &mut Call) -> Outcome {
     for index in 0..call.arguments[POSITION + 1] {
         let Access { location: given, flags } = call.read(POSITION, index * size_of::<Access>())?;
         let location = given.on_gpu(call)?;
-        if flags == 0 && given.device().is_some_and(|id| devices::numbered(id).is_ok_and(|it| it.identity.is_shared())) {
+        if flags == 0 && given.device().is_some_and(|id| devices::numbered(id).is_ok_and(|it| it.identity.is_shared()))
+        {
             return call.refuse("taking access from one device would take it from all that share its GPU");
         }
         match accesses.iter_mut().find(|access| access.location == location) {

@@ -152,8 +152,12 @@ impl Enqueuer {
     fn capture_stage(&mut self, operations: &[Operation<'_>], accepted: &Accepted, stage: usize) -> Result<()> {
         let graphs = self.writer.open_graphs(&self.wake)?;
         let plan = self.planner.plan(operations, &accepted.ops, stage, graphs.staging(accepted.staging_bytes)?);
-        let part =
-            HostPart { name: name_of(operations), operations: Arc::new(plan.on_host.into()), starts_at: 0, origin: Origin::Graph };
+        let part = HostPart {
+            name: name_of(operations),
+            operations: Arc::new(plan.on_host.into()),
+            starts_at: 0,
+            origin: Origin::Graph,
+        };
         // SAFETY: the caller of `accept` vouched for the stream and the buffers, and the rest is the writer's own memory.
         unsafe { graphs.capture(accepted.stream, &plan.before, Arc::new(part), &plan.after) }
     }
@@ -172,9 +176,15 @@ impl Enqueuer {
             program.copy(to, from, bytes).await?;
         }
         // Even an operation with no input must wait its turn for the staging memory.
-        let starts_at = if plan.before.is_empty() && origin == Origin::BeforeGraphs { 0 } else { program.mark().await? };
+        let starts_at =
+            if plan.before.is_empty() && origin == Origin::BeforeGraphs { 0 } else { program.mark().await? };
         queue.post(|pending| {
-            pending.parts.push_back(HostPart { name: name_of(operations), operations: Arc::new(plan.on_host.into()), starts_at, origin })
+            pending.parts.push_back(HostPart {
+                name: name_of(operations),
+                operations: Arc::new(plan.on_host.into()),
+                starts_at,
+                origin,
+            })
         });
         task::moved().await;
         program.run(plan.tasks).await?;

@@ -111,7 +111,8 @@ impl<'a> Launch<'a> {
     unsafe fn follow_streams(&self) -> Result<()> {
         if let Some((launcher, _)) = self.other_streams().next().filter(|_| self.part.streams.len() > 1) {
             // SAFETY: the caller vouches for the streams.
-            unsafe { launcher.check_one_capture(self.part.streams) }.map_err(|it| launcher.report(&self.checked, it))?;
+            unsafe { launcher.check_one_capture(self.part.streams) }
+                .map_err(|it| launcher.report(&self.checked, it))?;
         }
         self.other_streams().try_for_each(|(launcher, other)| {
             // SAFETY: the caller vouches for the streams.

@@ -153,7 +153,8 @@ impl Lane {
                 .map(|wait| wait.word.address),
         };
         self.chunks.next();
-        let needs_kernel = reduction.guard.is_some() || sent.is_some_and(|(_, owner)| owner == SlotOwner::PeerInProcess);
+        let needs_kernel =
+            reduction.guard.is_some() || sent.is_some_and(|(_, owner)| owner == SlotOwner::PeerInProcess);
         let accesses = [received, sent.map(|(access, _)| access)];
         Ok(Some(self.next.insert(ChunkStep { accesses, reduction, needs_kernel })))
     }

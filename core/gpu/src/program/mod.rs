@@ -20,8 +20,8 @@ pub(crate) use self::staging::Staging;
 use crate::kernel::Reduction;
 use crate::relay::Counter;
 use crate::{
-    DeviceAddress, DeviceMemory, Gpu, GpuRuntime, GraphWriter, Kernels, Mark, Mode, Placement, ProcessResources,
-    Relay, Settings, Stream, Wake,
+    DeviceAddress, DeviceMemory, Gpu, GpuRuntime, GraphWriter, Kernels, Mark, Mode, Placement, ProcessResources, Relay,
+    Settings, Stream, Wake,
 };
 
 /// A stream's queue is bounded, and a caller that blocks in the driver can neither serve another rank nor be aborted.
@@ -282,7 +282,9 @@ impl Program<'_> {
             .flatten()
             .filter_map(|access| access.announce)
             .try_for_each(|mark| self.write(mark))?;
-        let Some(ChunkStep { accesses, reduction, needs_kernel }) = lane.next.take_if(|next| may_block || next.is_ready()) else {
+        let Some(ChunkStep { accesses, reduction, needs_kernel }) =
+            lane.next.take_if(|next| may_block || next.is_ready())
+        else {
             return Ok(planned.is_some());
         };
         let accesses = accesses.into_iter().flatten();

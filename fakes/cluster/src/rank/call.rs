@@ -48,7 +48,11 @@ impl Call {
             self.comms.iter().try_for_each(|comm| comm.launcher.seams().gpu_runtime().map(drop))?;
             self.gpu_resources = Some(GpuResources::new(os, os.process().rank() % scenario.machine.gpu_count())?);
         }
-        let lifetimes = [(Device::Registered, Lifetime::Local), (Device::Graph, Lifetime::Graph), (Device::GraphRegistered, Lifetime::Graph)];
+        let lifetimes = [
+            (Device::Registered, Lifetime::Local),
+            (Device::Graph, Lifetime::Graph),
+            (Device::GraphRegistered, Lifetime::Graph),
+        ];
         let lifetime = lifetimes.into_iter().find(|(device, _)| *device == scenario.device).map(|(_, it)| it);
         let (mut group, is_captured) = (Group::default(), scenario.device == Device::Graph);
         for Part { task, stream, comms } in &mut self.parts {

@@ -63,7 +63,11 @@ impl GpuResources {
     }
 
     /// Captures what `work` puts on a stream, launches it, and destroys the graph at once.
-    pub(super) async fn capture_and_launch(&mut self, stream: u8, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(super) async fn capture_and_launch(
+        &mut self,
+        stream: u8,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let stream = StreamId::Created(self.stream(stream));
         self.gpu.begin_capture(stream).map_err(failed)?;
         let (worked, captured) = (work.await, self.gpu.end_capture(stream).map_err(failed));

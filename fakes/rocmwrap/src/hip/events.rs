@@ -59,7 +59,9 @@ impl HipCall<'_> {
     pub(crate) fn hipEventRecordWithFlags(&self, event: Handle, stream: Handle, flags: c_uint) -> Outcome {
         require(flags <= 1, ERROR_INVALID_VALUE)?;
         match self.stream(stream)? {
-            own if flags == 1 && self.gpu().capture_of(own).is_some() => Ok(self.gpu().capture_event(own, event as u64, true)?),
+            own if flags == 1 && self.gpu().capture_of(own).is_some() => {
+                Ok(self.gpu().capture_event(own, event as u64, true)?)
+            }
             _ => self.hipEventRecord(event, stream),
         }
     }

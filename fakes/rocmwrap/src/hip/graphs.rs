@@ -75,7 +75,8 @@ impl HipCall<'_> {
             _ if thread == own => mode != CAPTURE_MODE_RELAXED,
             _ => own_mode == CAPTURE_MODE_GLOBAL && mode == CAPTURE_MODE_GLOBAL,
         };
-        let broken: Vec<u64> = state.graphs.captures.iter().filter(|(_, it)| forbids(it)).map(|(&graph, _)| graph).collect();
+        let broken: Vec<u64> =
+            state.graphs.captures.iter().filter(|(_, it)| forbids(it)).map(|(&graph, _)| graph).collect();
         drop(state);
         broken.iter().for_each(|&graph| self.gpu().invalidate(graph));
         require(broken.is_empty(), ERROR_STREAM_CAPTURE_UNSUPPORTED)
@@ -129,16 +130,28 @@ impl HipCall<'_> {
         let last: *const Handle = &**self.fake.state().graphs.dependencies.entry(stream).or_insert(Box::new(stream));
         // Every answer but the status may be left out.
         let _ = unsafe { (put(id, own), put(graph, handle_of(own)), put(dependencies, last), put(count, 1)) };
-        unsafe { put(status, if self.gpu().is_invalidated(own) { CAPTURE_STATUS_INVALIDATED } else { CAPTURE_STATUS_ACTIVE }) }
+        unsafe {
+            put(status, if self.gpu().is_invalidated(own) { CAPTURE_STATUS_INVALIDATED } else { CAPTURE_STATUS_ACTIVE })
+        }
     }
 
     /// The node goes straight to the end of the capture whose dependency it is given.
-    unsafe fn add_event_node(&self, node: *mut Handle, at: (Handle, *const Handle, usize), event: Handle, records: bool) -> Outcome {
+    unsafe fn add_event_node(
+        &self,
+        node: *mut Handle,
+        at: (Handle, *const Handle, usize),
+        event: Handle,
+        records: bool,
+    ) -> Outcome {
         let (graph, dependencies, count) = at;
         let last = (count == 1).then(|| unsafe { dependencies.as_ref() }).flatten().copied();
-        let is_its_graph = |&last: &Handle| self.stream(last).is_ok_and(|it| self.gpu().capture_of(it) == Some(graph_of(graph)));
-        let last = last.filter(is_its_graph).ok_or_else(|| self.unmodelled("other dependencies than a capture's last"))?;
-        unsafe { put_with(node, || Ok(self.gpu().capture_event(self.stream(last)?, event as u64, records).map(|()| last)?)) }
+        let is_its_graph =
+            |&last: &Handle| self.stream(last).is_ok_and(|it| self.gpu().capture_of(it) == Some(graph_of(graph)));
+        let last =
+            last.filter(is_its_graph).ok_or_else(|| self.unmodelled("other dependencies than a capture's last"))?;
+        unsafe {
+            put_with(node, || Ok(self.gpu().capture_event(self.stream(last)?, event as u64, records).map(|()| last)?))
+        }
     }
 
     pub(crate) unsafe fn hipGraphAddEventRecordNode(
@@ -181,7 +194,12 @@ impl HipCall<'_> {
         Ok(self.gpu().capture_polled(self.stream(stream)?, move || node.begin(), move || other.is_done())?)
     }
 
-    pub(crate) unsafe fn hipGraphInstantiateWithFlags(&self, executable: *mut Handle, graph: Handle, _: u64) -> Outcome {
+    pub(crate) unsafe fn hipGraphInstantiateWithFlags(
+        &self,
+        executable: *mut Handle,
+        graph: Handle,
+        _: u64,
+    ) -> Outcome {
         unsafe { put_with(executable, || Ok(handle_of(self.gpu().instantiate(graph_of(graph))?))) }
     }
 
@@ -245,7 +263,13 @@ impl HipCall<'_> {
         require(count != 0, ERROR_INVALID_VALUE).and_then(|()| self.take_references(object, count)).map(drop)
     }
 
-    pub(crate) fn hipGraphRetainUserObject(&self, graph: Handle, object: Handle, count: c_uint, flags: c_uint) -> Outcome {
+    pub(crate) fn hipGraphRetainUserObject(
+        &self,
+        graph: Handle,
+        object: Handle,
+        count: c_uint,
+        flags: c_uint,
+    ) -> Outcome {
         require(count != 0 && flags <= GRAPH_USER_OBJECT_MOVE, ERROR_INVALID_VALUE)?;
         self.gpu().keep_in_graph(graph_of(graph), self.take_references(object, 0)?)?;
         self.take_references(object, count * flags).map(drop)

@@ -101,7 +101,9 @@ impl HipCall<'_> {
         match flags {
             0 => Ok(self.gpu().wait_event(stream, event as u64)?),
             // `hipEventWaitExternal`.
-            1 if self.gpu().capture_of(stream).is_some() => Ok(self.gpu().capture_event(stream, event as u64, false)?),
+            1 if self.gpu().capture_of(stream).is_some() => {
+                Ok(self.gpu().capture_event(stream, event as u64, false)?)
+            }
             _ => Err(Failure(ERROR_INVALID_VALUE)),
         }
     }

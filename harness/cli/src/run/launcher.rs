@@ -16,8 +16,8 @@ use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_findings::{SETTINGS_VARIABLE, Settings};
 use ringlab_process::Signals;
 use ringlab_run::{
-    FakeMachine, Job, Rendezvous, Report, Sinks, VirtualGpus, keep_on_loopback, nvidia_gpus, put_first, undefined_nccl_symbol,
-    use_libraries,
+    FakeMachine, Job, Rendezvous, Report, Sinks, VirtualGpus, keep_on_loopback, nvidia_gpus, put_first,
+    undefined_nccl_symbol, use_libraries,
 };
 use ringlab_topo::{Seams, Topology};
 
@@ -107,7 +107,9 @@ impl<'a> Launcher<'a> {
         const NOT_LOADED: u8 = 127;
         let Some(failure) = job.failure else { return };
         if job.lacks_device && self.args.gpus.is_none() && self.fake_machine.is_none() {
-            say("the program asked for a GPU that is not there: `ringlab run --gpus N` shows the real NVIDIA GPUs as N");
+            say(
+                "the program asked for a GPU that is not there: `ringlab run --gpus N` shows the real NVIDIA GPUs as N",
+            );
         }
         let ask_the_loader = || {
             let mut ldd = Command::new("sh");

@@ -189,6 +189,7 @@ fn command(launcher: &Launcher<'_>, faults: &[Fault], limit: Option<Duration>) -
     let mut option = |name: &str, value: String| words.extend([name.into(), value.into()]);
     args.ranks.iter().for_each(|ranks| option("-n", ranks.to_string()));
     args.nodes.iter().for_each(|nodes| option("--nodes", nodes.to_string()));
+    args.gpus.iter().for_each(|gpus| option("--gpus", gpus.to_string()));
     args.seed.iter().for_each(|seed| option("--seed", seed.to_string()));
     args.drills.cuts.iter().for_each(|cut| option("--cut", cut.to_string()));
     if args.nccl == Release::V2_28 {
