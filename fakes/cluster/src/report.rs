@@ -79,6 +79,9 @@ pub struct Wait {
     pub(crate) is_matched: bool,
 }
 
+/// What a rank began to do, and how often it had made each seam call by then.
+pub(crate) type Activity = (&'static str, BTreeMap<&'static str, u64>);
+
 /// The results of one run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -115,6 +118,8 @@ pub struct Report {
     pub calls: Vec<BTreeMap<&'static str, u64>>,
     /// What the ranks wrote to standard error, in order, each line after its virtual time.
     pub log: String,
+    /// The activities of one rank, if they were asked for.
+    pub(crate) activities: Vec<Activity>,
     /// The timeline in the JSON that Perfetto opens, if it was asked for.
     pub trace: Option<String>,
 }

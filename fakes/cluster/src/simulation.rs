@@ -33,6 +33,7 @@ pub struct Simulation<'a> {
     scenario: &'a Scenario,
     seed: u64,
     trace: bool,
+    logged_rank: Option<usize>,
     program: Option<Box<Program<'a>>>,
     observer: Option<&'a dyn Fn(u64, Duration)>,
 }
@@ -40,13 +41,18 @@ pub struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     /// A run that has not started.
     pub fn new(scenario: &'a Scenario, seed: u64) -> Self {
-        Self { scenario, seed, trace: false, program: None, observer: None }
+        Self { scenario, seed, trace: false, logged_rank: None, program: None, observer: None }
     }
 
     /// Also records [`Report::trace`].
     #[must_use]
     pub fn with_trace(self) -> Self {
         Self { trace: true, ..self }
+    }
+
+    /// Also records the activities of one rank.
+    pub(crate) fn logging(self, rank: usize) -> Self {
+        Self { logged_rank: Some(rank), ..self }
     }
 
     /// Has each rank run the caller's own code on its communicator, after the scenario's steps.
@@ -82,6 +88,7 @@ impl<'a> Simulation<'a> {
         let boot = |rank| platform::boot(scenario, &files, &lab.spawn(rank / scenario.machine.gpu_count()));
         let systems: Vec<_> = (0..ranks).map(boot).collect();
         let world = World::new(scenario, self.program.as_deref(), Checker::new(&lab, ranks, self.trace), seed);
+        self.logged_rank.into_iter().for_each(|rank| world.checker.log_activities(rank));
         let mut run = Run {
             lab: &lab,
             executor: Executor::new(&lab),

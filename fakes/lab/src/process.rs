@@ -135,6 +135,19 @@ impl<M> Process<M> {
         self.lab.state().scheduler.set_alarm(self.rank, time);
     }
 
+    /// Holds up all that this process's node sends to other nodes or is sent by them, from now on and for this long.
+    pub fn cut_link(&self, span: Duration) {
+        let until = self.now() + span;
+        self.lab.state().cuts.entry(self.node).and_modify(|end| *end = until.max(*end)).or_insert(until);
+    }
+
+    /// When something arrives at a rank that would have arrived at `time` if no link had been cut.
+    pub fn past_cuts(&self, rank: usize, time: Duration) -> Duration {
+        let state = self.lab.state();
+        let nodes = Some([self.node, state.processes[rank].node]).filter(|[own, other]| own != other);
+        nodes.iter().flatten().filter_map(|node| state.cuts.get(node).copied()).fold(time, Duration::max)
+    }
+
     /// A number that the lab's seed decides.
     pub fn random(&self, range: impl RangeBounds<u64>) -> u64 {
         self.lab.state().random.u64(range)

@@ -1,6 +1,7 @@
 //! The mutable state of a lab. It does not depend on the machine's type, so it is compiled only once.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ pub(crate) struct State {
     pub(crate) ledger: Ledger,
     pub(crate) trace: Trace,
     pub(crate) plan: Plan,
+    /// For each node whose link to the network has been cut, the time at which it comes back.
+    pub(crate) cuts: BTreeMap<usize, Duration>,
     pub(crate) processes: Vec<ProcessState>,
     /// The journal, which is present only if the lab serves a real process.
     pub(crate) journal: Option<Arc<dyn Journal>>,
@@ -60,6 +63,7 @@ impl State {
             ledger: Ledger::new(journal.clone()),
             trace: Trace::new(),
             plan: Plan::default(),
+            cuts: BTreeMap::new(),
             processes: Vec::new(),
             journal,
         }

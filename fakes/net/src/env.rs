@@ -79,7 +79,7 @@ impl PluginEnv {
         let longest = Duration::from_micros(self.traits().latency_us_max.into());
         let longest =
             if self.process.one_in(LATENCY_TAIL_FACTOR.into()) { longest } else { longest / LATENCY_TAIL_FACTOR };
-        let time = self.process.soon(longest / LATENCY_TAIL_FACTOR, longest);
+        let time = self.process.past_cuts(rank, self.process.soon(longest / LATENCY_TAIL_FACTOR, longest));
         self.process.lab().wake(rank, time);
         time
     }

@@ -10,11 +10,13 @@ mod contract;
 mod device;
 mod faults;
 mod features;
+mod graphs;
 mod one_sided;
 mod order;
 mod real_nccl;
 mod rocm;
 mod torch;
+mod virtual_gpus;
 
 use ringlab_comm::{Collective, DataType, ReduceOp, Scalar, Spec};
 

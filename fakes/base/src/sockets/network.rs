@@ -149,7 +149,7 @@ impl Network {
             port.backlog_waiters.insert(process.rank());
             return Err(errno(libc::EAGAIN));
         }
-        let (owner, arrival) = (port.rank, path.arrival(process));
+        let (owner, arrival) = (port.rank, process.past_cuts(port.rank, path.arrival(process)));
         // A delayed process's clock runs ahead, and its connection must not hold up those that come before it.
         let position = port.waiting.partition_point(|&(.., connect_time)| connect_time <= process.now());
         let arrival = port.waiting.range(..position).next_back().map_or(arrival, |&(last, ..)| last.max(arrival));
@@ -254,7 +254,10 @@ impl Network {
             }
             Socket::Connected(end) if let Some(peer) = end.peer => {
                 let peer = self.end(peer);
-                let time = peer.incoming.after_last(end.path.arrival(process)).max(peer.established);
+                let time = peer
+                    .incoming
+                    .after_last(process.past_cuts(peer.rank, end.path.arrival(process)))
+                    .max(peer.established);
                 (peer.peer, peer.hangup) = (None, Some(time));
                 peer.error = (reset || !end.incoming.is_empty()).then_some(libc::ECONNRESET);
                 process.lab().wake(peer.rank, time);

@@ -59,7 +59,7 @@ impl FakeStream {
             Process::flip(&mut bytes);
         }
         let peer = network.end(peer);
-        let arrival = peer.incoming.after_last(peer.path.arrival(process));
+        let arrival = peer.incoming.after_last(process.past_cuts(peer.rank, peer.path.arrival(process)));
         peer.incoming.push(&bytes, segment, arrival);
         process.lab().wake(peer.rank, arrival);
         Ok(count)

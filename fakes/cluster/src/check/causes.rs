@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ringlab_base::{Blame, ErrorKind, Reason, timeout};
 use ringlab_fake_machine::{Effect, Fault, Lab, Status};
+use ringlab_input::Span;
 
 use super::checker::{MatchedCall, Observations, ObservedError, is_timeout};
 use crate::{Action, Outcome, Ranks, Scenario, Step};
@@ -16,7 +17,7 @@ pub(super) struct Causes<'a> {
     pub(super) gone: BTreeSet<usize>,
     /// How many calls were made to fail on each rank that had any.
     failed_calls: BTreeMap<usize, u64>,
-    /// The ranks that were delayed. The set is empty unless the delays add up to at least the time-out.
+    /// The ranks that were delayed or cut off. The set is empty unless the delays add up to at least the time-out.
     late: BTreeSet<usize>,
     /// The ranks on which one fault returned "try again" more than once, so that they may never make progress.
     starved: BTreeSet<usize>,
@@ -26,6 +27,7 @@ pub(super) struct Causes<'a> {
     /// In a scenario with a grow, when each rank that has had an error gave up. Those who wait for it in init cannot know why.
     gave_up: BTreeMap<usize, Duration>,
     mismatches: Vec<&'a MatchedCall>,
+    cuts: &'a [(usize, Duration)],
     timeout: Duration,
 }
 
@@ -47,9 +49,14 @@ impl<'a> Causes<'a> {
                 .filter_map(|(rank, record)| Some((rank, record.first_error.as_ref()?.time)))
                 .collect(),
             mismatches: observations.matched_calls.values().filter(|matched| matched.by_arguments.len() > 1).collect(),
+            cuts: &observations.cuts,
             timeout: shortest_timeout(scenario),
         };
         let mut delays = Duration::ZERO;
+        for &(node, span) in causes.cuts {
+            delays = delays.saturating_add(span);
+            causes.late.extend((0..observations.ranks.len()).filter(|&rank| lab.process(rank).node() == node));
+        }
         for (fault, rank, times) in lab.fire_counts() {
             match fault.effect {
                 Effect::Error(_) => {
@@ -76,7 +83,8 @@ impl<'a> Causes<'a> {
         if self.explains(rank, observed) {
             return None;
         }
-        let is_undisturbed = self.lab.fired().is_empty() && self.gone.is_empty() && !self.has_mismatch();
+        let is_undisturbed =
+            self.lab.fired().is_empty() && self.gone.is_empty() && !self.has_mismatch() && self.cuts.is_empty();
         let (outcome, what) = if is_timeout(&observed.error) {
             (Outcome::Hang, "a wait timed out")
         } else {
@@ -129,9 +137,11 @@ impl<'a> Causes<'a> {
         };
         let named = blamed(blame);
         let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
-        let gave_up = |rank: &usize| error.operation() == Some("init") && self.gave_up.get(rank).is_some_and(|its| its < time);
-        let is_affected =
-            |rank: &usize| gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash;
+        let gave_up =
+            |rank: &usize| error.operation() == Some("init") && self.gave_up.get(rank).is_some_and(|its| its < time);
+        let is_affected = |rank: &usize| {
+            gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash
+        };
         // A rank that ends before it reaches the bootstrap root can only be reported as absent. A single failed call is
         // no excuse, because the rank must still report that failure.
         let never_joined = |rank: &usize| {
@@ -148,13 +158,18 @@ impl<'a> Causes<'a> {
                 };
                 self.mismatches.iter().any(has_both) || self.settings_clash || named.iter().any(has_own_fault)
             }
-            Reason::Frozen | Reason::Absent => all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank) || gave_up(rank)),
+            Reason::Frozen | Reason::Absent => {
+                all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank) || gave_up(rank))
+            }
             _ => all(&is_late),
         }
     }
 
     pub(super) fn descriptions(&self) -> Vec<String> {
         let mut causes: Vec<_> = self.lab.fired().iter().map(|fault| format!("the fault {fault} fired")).collect();
+        causes.extend(
+            self.cuts.iter().map(|&(node, span)| format!("the link of node {node} was cut for {}", Span(span))),
+        );
         for (status, verb) in [(Status::Crashed, "crashed"), (Status::Hung, "froze"), (Status::Running, "aborted")] {
             let ranks: Vec<_> =
                 self.gone.iter().copied().filter(|&rank| self.lab.process(rank).status() == status).collect();
@@ -171,7 +186,9 @@ impl<'a> Causes<'a> {
 }
 
 fn has_grow(steps: &[Step]) -> bool {
-    steps.iter().any(|step| matches!(step.action, Action::Grow(_)) || step.children(0).is_some_and(|(steps, ..)| has_grow(steps)))
+    steps.iter().any(|step| {
+        matches!(step.action, Action::Grow(_)) || step.children(0).is_some_and(|(steps, ..)| has_grow(steps))
+    })
 }
 
 /// The ranks that an error blames. The bootstrap root counts as rank 0, which makes the unique id.

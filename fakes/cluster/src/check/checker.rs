@@ -6,11 +6,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringlab_base::{Error, ErrorKind};
-use ringlab_fake_machine::{Lab, Status};
+use ringlab_fake_machine::{Lab, Process, Status};
 
 use super::buffer::{Difference, first_difference};
 use super::reduction::Expected;
 use super::{Call, CommModel, Key};
+use crate::report::Activity;
 use crate::{Kind, Wait, paths};
 
 /// The matching calls of several ranks: one collective, or a send with its receive.
@@ -76,6 +77,10 @@ pub(super) struct Observations {
     /// What each rank was waiting for when the first wait timed out.
     pub(super) waits: Vec<Wait>,
     pub(super) paths: BTreeSet<String>,
+    /// Each node whose link was cut, and for how long.
+    pub(super) cuts: Vec<(usize, Duration)>,
+    /// The rank whose activities are logged, and the log.
+    pub(super) activities: Option<(usize, Vec<Activity>)>,
     pub(super) calls_checked: u64,
     pub(super) bytes_checked: u64,
     spans: Option<Vec<Span>>,
@@ -102,7 +107,22 @@ impl Checker {
     /// Records that a rank begins an activity. The calls that the rank has entered since its last activity ended belong
     /// to the new activity.
     pub(crate) fn begin(&self, rank: usize, activity: &'static str) {
-        self.observations.borrow_mut().ranks[rank].activity = Some((activity, self.lab.process(rank).now()));
+        let observations = &mut *self.observations.borrow_mut();
+        observations.ranks[rank].activity = Some((activity, self.lab.process(rank).now()));
+        if let Some((_, log)) = observations.activities.as_mut().filter(|(logged, _)| *logged == rank) {
+            log.push((activity, self.lab.calls(rank)));
+        }
+    }
+
+    /// Has [`Report::activities`](crate::Report) log the activities of a rank.
+    pub(crate) fn log_activities(&self, rank: usize) {
+        self.observations.borrow_mut().activities = Some((rank, Vec::new()));
+    }
+
+    /// Cuts the link of a process's node, and records that.
+    pub(crate) fn cut_link(&self, process: &Process, span: Duration) {
+        process.cut_link(span);
+        self.observations.borrow_mut().cuts.push((process.node(), span));
     }
 
     pub(crate) fn end(&self, rank: usize) {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use ringlab_base::{Result, task};
 use ringlab_comm::{Lifetime, Registration};
-use ringlab_engine::{Bias, Buffers, Operation, Driver, Group, all_reduce_with_bias};
+use ringlab_engine::{Bias, Buffers, Driver, Group, Operation, all_reduce_with_bias};
 use ringlab_fake_base::FakeOs;
 
 use super::comm::Comm;
@@ -50,10 +50,17 @@ impl Call {
             self.comms.iter().try_for_each(|comm| comm.launcher.seams().gpu_runtime().map(drop))?;
             self.gpu_resources = Some(GpuResources::new(os, os.process().rank() % scenario.machine.gpu_count())?);
         }
-        let lifetimes = [(Device::Registered, Lifetime::Local), (Device::Graph, Lifetime::Graph)];
+        let lifetimes = [
+            (Device::Registered, Lifetime::Local),
+            (Device::Graph, Lifetime::Graph),
+            (Device::GraphRegistered, Lifetime::Graph),
+        ];
         let lifetime = lifetimes.into_iter().find(|(device, _)| *device == scenario.device).map(|(_, it)| it);
         let (mut group, is_alone) = (Group::default(), blocks && self.parts.len() == 1);
+        let is_captured = scenario.device == Device::Graph;
         for Part { task, stream, comms } in &mut self.parts {
+            // A graph is launched on one stream.
+            *stream = if is_captured { 0 } else { *stream };
             let [own, neighbour_comm] = comms.map(|position| &*self.comms[position]);
             let mut places = Vec::new();
             for whole in task.buffers() {
@@ -75,7 +82,8 @@ impl Call {
                     Request::NeighbourTransfer(operation) => (comms[1], neighbour_comm, operation),
                     Request::Biased(spec, [input, output, bias]) if !is_alone => {
                         // SAFETY: a call is dropped only once its work has ended.
-                        self.biases.push((comms[0], unsafe { Bias::read(&own.launcher, spec, output, bias, stream) }.await?));
+                        self.biases
+                            .push((comms[0], unsafe { Bias::read(&own.launcher, spec, output, bias, stream) }.await?));
                         // SAFETY: as above.
                         (comms[0], own, Operation::collective(spec, unsafe { Buffers::raw(input, output) }))
                     }
@@ -86,12 +94,16 @@ impl Call {
                     }
                 };
                 let (rank, ranks) = (comm.model.borrow().rank, comm.model.borrow().size());
-                group.push(position, blocks, operation.checked(rank, ranks)?, stream)?;
+                group.push(position, blocks || is_captured, operation.checked(rank, ranks)?, stream)?;
             }
         }
         let drivers: Vec<_> = group.keys().map(|position| &*self.comms[position] as &dyn Driver).collect();
         // SAFETY: a call is dropped only once its work has ended.
-        unsafe { group.run(&drivers) }.await.map(drop)
+        let run = async { unsafe { group.run(&drivers) }.await.map(drop) };
+        match self.gpu_resources.as_mut().filter(|_| is_captured) {
+            Some(gpu_resources) => gpu_resources.capture_and_launch(0, run).await,
+            None => run.await,
+        }
     }
 
     /// Waits until the results are in the host buffers that the checker reads.
@@ -123,7 +135,7 @@ impl Call {
 
     /// Whether the core may still be using the buffers, although the call has failed.
     pub(super) fn may_use_buffers(&self) -> bool {
-        self.comms.iter().any(|comm| !comm.is_idle() || comm.launcher.is_relaying())
+        self.comms.iter().any(|comm| comm.has_work())
     }
 
     /// Deregisters the buffers, as soon as no work is using them.

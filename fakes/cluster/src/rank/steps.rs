@@ -105,10 +105,19 @@ impl<'a> Rank<'a> {
                 self.wait().await?;
                 self.one_sided(comm, one_sided).await?;
             }
-            (Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Grow(_) | Action::OneSided(_), None) => {
+            (
+                Action::Transfer(_)
+                | Action::Group(_)
+                | Action::Split(_)
+                | Action::Shrink(_)
+                | Action::Grow(_)
+                | Action::OneSided(_),
+                None,
+            ) => {
                 unreachable!("the scenario is checked")
             }
             (Action::Wait, _) => self.wait().await?,
+            (Action::Cut(time), _) => self.world.checker.cut_link(&self.process, *time),
             (Action::Idle(time), _) => self.track_activity("idle", sleep(&self.process, *time)).await,
             (Action::End(ending, None), _) => self.end(*ending),
             (Action::End(ending, Some(after)), _) => {

@@ -13,7 +13,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Access, Grow, OneSided, Action, Amount, Ending, Kind, NODES_DEFAULT, Op, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer, VERSION,
+    Access, Action, Amount, Ending, Grow, Kind, NODES_DEFAULT, OneSided, Op, Peer, Ranks, Scenario, Shrink, Split,
+    Step, Transfer, VERSION,
 };
 use crate::parse_fault;
 
@@ -99,6 +100,7 @@ pub(super) enum ActionKind {
     OneSided(Access),
     Wait,
     Idle,
+    Cut,
     End(Ending),
     Leak,
     Set,
@@ -115,6 +117,7 @@ impl ActionKind {
             Self::OneSided(access) => access.name(),
             Self::Wait => "wait",
             Self::Idle => "idle",
+            Self::Cut => "cut",
             Self::End(Ending::Abort) => "abort",
             Self::End(Ending::Crash) => "crash",
             Self::End(Ending::Hang) => "hang",
@@ -129,7 +132,17 @@ impl FromStr for ActionKind {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let endings = [Ending::Abort, Ending::Crash, Ending::Hang].map(Self::End);
-        let others = [Self::Group, Self::Split, Self::Shrink, Self::Grow, Self::Wait, Self::Idle, Self::Leak, Self::Set];
+        let others = [
+            Self::Group,
+            Self::Split,
+            Self::Shrink,
+            Self::Grow,
+            Self::Wait,
+            Self::Idle,
+            Self::Cut,
+            Self::Leak,
+            Self::Set,
+        ];
         pick(
             "action",
             text,
@@ -281,10 +294,13 @@ impl RawStep {
                 steps: steps(self.steps.take())?,
                 name: self.name.take(),
             }),
-            ActionKind::Grow => Action::Grow(Grow { joiners: self.joiners.take().unwrap_or(1), steps: steps(self.steps.take())? }),
+            ActionKind::Grow => {
+                Action::Grow(Grow { joiners: self.joiners.take().unwrap_or(1), steps: steps(self.steps.take())? })
+            }
             ActionKind::OneSided(access) => Action::OneSided(self.take_one_sided(access)),
             ActionKind::Wait => Action::Wait,
             ActionKind::Idle => Action::Idle(needed(action_kind, "time", &mut self.time)?.0),
+            ActionKind::Cut => Action::Cut(needed(action_kind, "time", &mut self.time)?.0),
             ActionKind::End(ending) => Action::End(ending, self.after.take().map(|span| span.0)),
             ActionKind::Leak => Action::Leak,
             ActionKind::Set => Action::Set(needed(action_kind, "environment", &mut self.environment)?),

@@ -83,6 +83,8 @@ pub enum Action {
     Wait,
     /// Makes no call for this long.
     Idle(Duration),
+    /// Holds up all traffic between the rank's node and the others for this long. The rank goes on with its steps.
+    Cut(Duration),
     /// Ends the rank, either at once or after this delay. During the delay the rank continues with its steps.
     End(Ending, Option<Duration>),
     /// Maps a page and never unmaps it.
@@ -167,9 +169,10 @@ impl Step {
     /// As [`Self::nested`].
     pub(crate) fn nested_mut(&mut self) -> Option<&mut Vec<Step>> {
         match &mut self.action {
-            Action::Group(steps) | Action::Split(Split { steps, .. }) | Action::Shrink(Shrink { steps, .. }) | Action::Grow(Grow { steps, .. }) => {
-                Some(steps)
-            }
+            Action::Group(steps)
+            | Action::Split(Split { steps, .. })
+            | Action::Shrink(Shrink { steps, .. })
+            | Action::Grow(Grow { steps, .. }) => Some(steps),
             _ => None,
         }
     }

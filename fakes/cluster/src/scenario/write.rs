@@ -92,9 +92,13 @@ fn action_keys(action: &Action, indent: &str) -> (ActionKind, Vec<String>) {
                 (step.private, "private: true".to_owned()),
                 (step.on_stream, "on_stream: true".to_owned()),
             ];
-            (ActionKind::OneSided(step.access), keys.into_iter().filter_map(|(applies, key)| applies.then_some(key)).collect())
+            (
+                ActionKind::OneSided(step.access),
+                keys.into_iter().filter_map(|(applies, key)| applies.then_some(key)).collect(),
+            )
         }
         Action::Wait => (ActionKind::Wait, Vec::new()),
+        Action::Cut(time) => (ActionKind::Cut, vec![format!("time: {}", Span(*time))]),
         Action::Idle(time) => (ActionKind::Idle, vec![format!("time: {}", Span(*time))]),
         Action::End(ending, after) => {
             (ActionKind::End(*ending), after.iter().map(|&time| format!("after: {}", Span(time))).collect())
