@@ -82,9 +82,19 @@ fn buffers(place: request::Place, request: &Request, (rank, ranks): (usize, usiz
             let (collective, is_root) = (spec.collective, rank == spec.root);
             let counts = [Collective::input_count, Collective::output_count]
                 .map(|of| of(collective, spec.count, ranks, is_root));
-            // The root of a broadcast in place has its result already.
-            let is_unchanged = collective == Collective::Broadcast && is_root && place.input == place.output;
-            (spec.datatype, whole(counts[0]), whole(counts[1].filter(|_| !is_unchanged)))
+            // In place, a rank's own block is where it belongs already, and is not written.
+            let (input, output, count) = (place.input.addr(), place.output.addr(), spec.count);
+            let own_bytes = rank.saturating_mul(count).saturating_mul(spec.datatype.size_bytes());
+            let outputs = match (collective, counts[1]) {
+                (Collective::Broadcast, _) if is_root && input == output => Vec::new(),
+                (Collective::Scatter, _) if is_root && output.wrapping_sub(input) == own_bytes => Vec::new(),
+                (Collective::AllGather | Collective::Gather, Some(all)) if input.wrapping_sub(output) == own_bytes => {
+                    let after = count.saturating_mul(rank + 1);
+                    vec![(0, after - count), (after, all.saturating_sub(after))]
+                }
+                (_, all) => whole(all),
+            };
+            (spec.datatype, whole(counts[0]), outputs)
         }
         Request::AllToAllV { datatype, ref send, ref recv } => (datatype, blocks(send), blocks(recv)),
         Request::Send { datatype, count, .. } => (datatype, whole(Some(count)), Vec::new()),

@@ -30,6 +30,7 @@ impl Request {
         };
         let (call, is_blocking) = (Call::current(), comm.options.blocking);
         let at = call.operation(&comm.watched, transfer, !is_blocking || comm.options.gpu.is_some());
+        transfer.inspect(|&transfer| comm.watched.count_in_totals(at, transfer));
         call.keep(call.record(&comm.watched, || self.describe(is_blocking)));
         comm.usage.check_buffers(&comm.watched, (at, comm.device), comm.core.identity(), place, self);
         at

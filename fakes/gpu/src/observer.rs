@@ -38,6 +38,11 @@ impl FakeGpu {
         allocation.inspect(|found| self.tell_of_access(stream, Use::Free, found.start, found.bytes));
     }
 
+    /// Tells the observer that the host may learn, by looking at memory, when a stream has run all that it holds now.
+    pub fn tell_of_signal(&self, stream: StreamId) {
+        self.tell_of(stream, GpuEvent::StreamDone);
+    }
+
     pub(crate) fn tell_of(&self, stream: StreamId, event: impl FnOnce(GpuStream) -> GpuEvent) {
         OBSERVER.get().and_then(|_| self.describe(stream)).map(event).into_iter().for_each(tell);
     }
@@ -54,7 +59,7 @@ impl FakeGpu {
             }
             Work::Fill { to, bytes, .. } => self.tell_of_access(stream, Use::Fill, to, bytes),
             Work::WaitWord { .. } | Work::WaitBits { .. } => self.tell_of(stream, GpuEvent::WaitWord),
-            Work::WriteWord { .. } => self.tell_of(stream, GpuEvent::StreamDone),
+            Work::WriteWord { .. } => self.tell_of_signal(stream),
             Work::Reduce { .. } => {}
         }
     }

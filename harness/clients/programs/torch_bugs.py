@@ -46,6 +46,32 @@ def read_of_a_future() -> None:
     future.wait()
 
 
+def optimizer_before_the_wait() -> None:
+    weights = torch.nn.Parameter(torch.zeros(4))
+    weights.grad, optimizer = torch.ones(4), torch.optim.SGD([weights], lr=1, foreach=True)
+    work = dist.all_reduce(weights.grad, async_op=True)  # race
+    optimizer.step()  # race
+    work.wait()
+
+
+def read_of_a_later_view() -> None:
+    work = dist.all_reduce(totals := torch.ones(4), async_op=True)  # race
+    first = totals.detach().view(2, 2)[0]
+    print(first.shape, torch.zeros_like(first), first.new_ones(1))
+    print(first.tolist())  # race
+    work.wait()
+
+
+def transfers_outside_a_batch() -> None:
+    received, sent = torch.ones(4), torch.ones(4)
+    for work in dist.batch_isend_irecv(
+        [dist.P2POp(dist.irecv, received, 1 - RANK), dist.P2POp(dist.isend, sent, 1 - RANK)]
+    ):
+        work.wait()
+    for work in [dist.irecv(received, 1 - RANK), dist.isend(sent, 1 - RANK)]:  # misuse
+        work.wait()
+
+
 def types_that_differ() -> None:
     if RANK == 0:
         dist.send(torch.ones(4, dtype=torch.bfloat16), 1)  # mismatch
@@ -58,6 +84,8 @@ def shapes_that_differ() -> None:
 
 
 def what_nccl_refuses() -> None:
+    dist.all_reduce(torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last))
+    dist.all_to_all_single(tokens := torch.ones(2), tokens)  # misuse
     dist.all_reduce(torch.ones(4, 4)[:, 0])  # misuse
     dist.all_reduce(torch.ones(4, dtype=torch.int32), dist.ReduceOp.BAND)  # misuse
 
@@ -76,6 +104,9 @@ for bug in [
     reuse_of_a_send_buffer,
     result_of_another_group,
     read_of_a_future,
+    optimizer_before_the_wait,
+    read_of_a_later_view,
+    transfers_outside_a_batch,
     types_that_differ,
     shapes_that_differ,
     what_nccl_refuses,

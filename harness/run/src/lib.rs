@@ -15,6 +15,7 @@ mod output;
 mod port;
 mod status_socket;
 mod supervisor;
+mod totals;
 mod virtual_gpus;
 
 pub use environment::{Rendezvous, keep_on_loopback, put_first, set_default, use_libraries};

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use ringlab_findings::{Call, Comm, Finding, Kind, Notice, Step, Waiter, name_ranks};
+use ringlab_findings::{Call, Comm, Finding, Kind, Notice, Step, Totals, Waiter, name_ranks};
 
-use crate::{Report, order};
+use crate::{Report, order, totals};
 
 /// How long the other ranks have to report the same mismatch or stall.
 const GATHER_TIME: Duration = Duration::from_millis(400);
@@ -63,6 +63,8 @@ pub(crate) struct Notices {
     /// The operations of each thread, by the launcher's rank, the thread, and the rank that it acted as.
     rows: BTreeMap<(usize, u32, usize), Vec<Step>>,
     steps: usize,
+    /// By communicator and rank.
+    totals: BTreeMap<u64, BTreeMap<usize, Totals>>,
     fired: BTreeSet<String>,
     uses: Vec<(usize, String, u64)>,
     recording: Recording,
@@ -100,6 +102,7 @@ impl Notices {
                     .into_iter()
                     .for_each(|step| self.rows.entry((rank, thread, step.waiter.rank)).or_default().push(step));
             }
+            Notice::Totals(totals) => _ = self.totals.entry(totals.comm).or_default().insert(totals.rank, totals),
             Notice::Comm(comm) if self.recording.comms.iter().all(|known| known.number != comm.number) => {
                 self.recording.comms.push(comm);
             }
@@ -122,6 +125,11 @@ impl Notices {
         if self.findings.len() < FINDINGS_MAX && !self.findings.contains(&finding) || !self.has(finding.kind) {
             self.findings.push(finding);
         }
+    }
+
+    /// Finds the operations that were never matched, once all ranks have succeeded.
+    pub(crate) fn compare_totals(&mut self) {
+        std::mem::take(&mut self.totals).values().flat_map(totals::unmatched).for_each(|finding| self.find(finding));
     }
 
     fn has(&self, kind: Kind) -> bool {

@@ -123,6 +123,9 @@ impl Supervisor {
                 }
             }
         }
+        if !self.report.timed_out && self.report.endings.iter().all(|ending| ending.status.success()) {
+            self.notices.compare_totals();
+        }
         self.show_findings(true);
         for (kind, count) in self.shown.iter().filter(|(_, count)| **count > SHOWN_MAX) {
             self.say(format_args!("{kind}: and {} more, which --json lists", count - SHOWN_MAX));

@@ -14,7 +14,7 @@ use std::fmt;
 pub use faults::real_process;
 pub use functions::{FUNCTIONS, Function};
 pub use gpu_event::{GpuEvent, GpuStream, Use};
-pub use notice::{Call, Comm, LAUNCHER_VARIABLE, Notice, Step, Waiter, answer_address, has_launcher};
+pub use notice::{Call, Comm, LAUNCHER_VARIABLE, Notice, Step, Totals, Waiter, answer_address, has_launcher};
 use serde::{Deserialize, Serialize};
 pub use settings::{Cut, SETTINGS_VARIABLE, Settings};
 

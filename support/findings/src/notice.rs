@@ -56,6 +56,8 @@ pub enum Notice {
     Used(String, u64),
     /// Operations that a thread has made one after another, without those whose order tells nothing.
     Order(u32, Vec<Step>),
+    /// A rank has destroyed a communicator that never failed, or exits with it.
+    Totals(Totals),
     /// A communicator has been made.
     Comm(Comm),
     /// An operation has begun.
@@ -80,6 +82,23 @@ pub struct Waiter {
     pub rank: usize,
     /// The call.
     pub place: String,
+}
+
+/// All that one rank has started on one communicator. Ranks are numbered as in the job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Totals {
+    /// The number of the communicator.
+    pub comm: u64,
+    /// The rank.
+    pub rank: usize,
+    /// How many collectives it has called.
+    pub collectives: u64,
+    /// Peers, each with the receives from it and the sends to it.
+    pub transfers: Vec<(usize, [u64; 2])>,
+    /// The place of its last operation, if that may still be under way.
+    pub last: Option<String>,
+    /// The place of its last send.
+    pub last_send: Option<String>,
 }
 
 /// An operation in a [`Notice::Order`].

@@ -132,9 +132,18 @@ impl Call {
     pub fn end(self, has_failed: bool) {
         self.0.is_in_call.store(false, Relaxed);
         self.0.is_blocked.store(false, Relaxed);
+        if has_failed {
+            self.void_totals();
+        }
         if self.0.has_records.load(Relaxed) && self.0.open_group().is_none() {
             self.end_records(has_failed);
         }
+    }
+
+    /// A call that fails may or may not have been counted, and so may the rest of its group.
+    #[cold]
+    fn void_totals(self) {
+        self.0.process.live_comms().iter().for_each(|comm| comm.void_totals());
     }
 
     #[cold]

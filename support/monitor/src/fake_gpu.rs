@@ -78,6 +78,11 @@ impl Call {
         };
         // SAFETY: the function takes any handle and device.
         if unsafe { find(handle, device, &mut stream) } {
+            let mut own = stream;
+            // SAFETY: as above.
+            if unsafe { find(0, device, &mut own) } && own.gpu != stream.gpu {
+                self.misuse(Some(comm), "the stream belongs to another GPU than the communicator, which NCCL refuses");
+            }
             let access = |Buffer { range, is_output }| Access {
                 range,
                 is_write: is_output,

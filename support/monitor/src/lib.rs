@@ -13,13 +13,14 @@ mod one_sided;
 mod order;
 mod process;
 mod python;
-pub mod races;
+mod races;
 mod requests;
 mod shapes;
 mod site;
 mod tasks;
 mod thread;
-pub mod waits;
+mod totals;
+mod waits;
 mod watched;
 mod watcher;
 

@@ -4,6 +4,7 @@
 //! travel over the control plane. A send ends when a receive has taken it, as on Gloo.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use ringlab_base::{Blame, Error, ErrorKind, Reason, Result};
@@ -26,12 +27,14 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Ticket(pub u64);
 
 /// What a send holds, or a receive has room for.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Contents {
     /// The size.
     pub bytes: usize,
     /// The name of the elements' type.
     pub datatype: String,
+    /// Its number among the rank's transfers with that peer, if NCCL would run those one after another.
+    pub turn: Option<NonZeroU64>,
 }
 
 /// All of a send but its bytes.
@@ -132,14 +135,13 @@ impl Watched {
         place: Place,
         peer: usize,
         tag: i64,
-        datatype: String,
+        contents: Contents,
         data: &[u8],
         record: Option<Record>,
     ) -> Ticket {
         let mut requests = self.requests.lock();
         let ticket = requests.add(place, RequestKind::Send { peer }, record);
-        let (contents, site) = (Contents { bytes: data.len(), datatype }, place.site.to_string());
-        let envelope = Envelope { ticket: ticket.0, tag, contents, site };
+        let envelope = Envelope { ticket: ticket.0, tag, contents, site: place.site.to_string() };
         if self.rank() == Some(peer) {
             self.arrive(&mut requests, peer, envelope, data.to_vec());
         } else {
@@ -278,20 +280,30 @@ impl Watched {
         let RequestKind::Recv { contents: room, .. } = &request.kind else { return };
         let (sent, ranks) = (&envelope.contents, [identity.job_ranks[from], identity.job_rank()]);
         let difference = match sent {
-            _ if sent == room => None,
+            _ if (sent.bytes, &sent.datatype) == (room.bytes, &room.datatype) => None,
             _ if sent.datatype != room.datatype => {
                 Some(format!("{} was sent, but the receiving tensor holds {}", sent.datatype, room.datatype))
             }
             _ => Some(format!("{} bytes were sent, but the receiving tensor holds {}", sent.bytes, room.bytes)),
         };
-        let refusal = difference.map(|difference| {
-            let (title, [sender, receiver]) = (self.title(), ranks);
-            let sides = format!(
-                "rank {sender} sends at {}, and rank {receiver} receives at {}",
-                envelope.site, request.place.site
-            );
-            format!("ranks disagree about a send on {title}: {difference}; {sides}")
-        });
+        let describe = |what: &str, how: &str| {
+            let ([sender, receiver], sites) = (ranks, (&envelope.site, request.place.site));
+            format!(
+                "{what} on {}: {how}; rank {sender} sends at {}, and rank {receiver} receives at {}",
+                self.title(),
+                sites.0,
+                sites.1
+            )
+        };
+        if sent.turn.zip(room.turn).is_some_and(|(one, other)| one != other) {
+            let how = "the nccl backend runs them one after another and can deadlock, so use batch_isend_irecv";
+            report(Finding::new(
+                Kind::Misuse,
+                ranks,
+                describe("two ranks' sends and receives are in different orders", how),
+            ));
+        }
+        let refusal = difference.map(|difference| describe("ranks disagree about a send", &difference));
         refusal.iter().for_each(|cause| report(Finding::new(Kind::Mismatch, ranks, cause)));
         let refuse = |cause: &String| Err(Error::new(ErrorKind::InvalidUsage, cause));
         request.finish(refusal.as_ref().map_or(Ok((from, data)), refuse));

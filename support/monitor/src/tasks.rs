@@ -54,6 +54,17 @@ fn wait_of(thread: i32, all: &[i32]) -> Wait {
     }
 }
 
+/// Whether `alarm` or `setitimer` will send a signal, whose handler may wake a thread.
+fn has_alarm() -> bool {
+    // SAFETY: the record is plain data, and the call only fills it.
+    let timer = unsafe {
+        let mut timer: libc::itimerval = std::mem::zeroed();
+        libc::syscall(libc::SYS_getitimer, libc::ITIMER_REAL, &raw mut timer);
+        timer
+    };
+    (timer.it_value.tv_sec, timer.it_value.tv_usec) != (0, 0)
+}
+
 /// Describes the threads if none of them can make a call before another rank does something. If two looks give the same
 /// text, no thread has run between them.
 pub(crate) fn all_blocked(process: &Process) -> Option<String> {
@@ -70,7 +81,7 @@ pub(crate) fn all_blocked(process: &Process) -> Option<String> {
         }
     }
     let roles = if others.is_empty() { None } else { python::roles(others.iter().map(|other| other.0).collect()) };
-    let (mut is_one_parked, mut can_one_wake) = (false, false);
+    let (mut is_one_parked, mut can_one_wake) = (false, has_alarm());
     for (position, &(id, is_drivers, wait)) in others.iter().enumerate() {
         let role = roles.as_ref().map(|roles| roles[position]);
         match wait {

@@ -153,6 +153,16 @@ impl Thread {
         Some(self.group.place()).filter(|place| place.site.0 != 0)
     }
 
+    /// Reports the open group, if there is one, as the thread or its process ends.
+    pub(crate) fn report_open_group(&self) {
+        if let Some(start) = self.open_group() {
+            let (rank, site) = (self.rank(), start.site);
+            let text = "and never closed it, so none of its calls ran: each ncclGroupStart needs its ncclGroupEnd";
+            report(Finding::new(Kind::Unfinished, [rank], format_args!("rank {rank} opened a group at {site} {text}")));
+            self.process.live_comms().iter().for_each(|comm| comm.void_totals());
+        }
+    }
+
     /// The rank that the thread last acted as.
     pub(crate) fn rank(&self) -> usize {
         self.last_comm().and_then(|comm| comm.job_rank()).unwrap_or_else(rank)
@@ -170,11 +180,7 @@ struct End;
 impl Drop for End {
     fn drop(&mut self) {
         let Some(thread) = OWN.take().filter(|thread| thread.process.fork_depth == fork_depth()) else { return };
-        if let Some(start) = thread.open_group() {
-            let (rank, site) = (thread.rank(), start.site);
-            let text = "and never closed it, so none of its calls ran: each ncclGroupStart needs its ncclGroupEnd";
-            report(Finding::new(Kind::Unfinished, [rank], format_args!("rank {rank} opened a group at {site} {text}")));
-        }
+        thread.report_open_group();
         std::mem::take(&mut *thread.local.lock()).order.flush(thread);
         thread.group.set(Label::default());
         thread.id.store(0, Relaxed);

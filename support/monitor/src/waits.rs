@@ -9,65 +9,65 @@ const SHOWN_MAX: usize = 12;
 
 /// What a process with a lasting wait tells the others.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
+pub(crate) struct Report {
     /// The id of the process.
-    pub process: u64,
+    pub(crate) process: u64,
     /// Grows each time that the process has looked at itself again, whether or not it found another state.
-    pub version: u64,
+    pub(crate) version: u64,
     /// What the process found.
-    pub state: State,
+    pub(crate) state: State,
     /// The deadlock, with its ranks, once the process is certain of one.
-    pub verdict: Option<(Vec<usize>, String)>,
+    pub(crate) verdict: Option<(Vec<usize>, String)>,
 }
 
 /// What a process is waiting for, and what it has done.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct State {
+pub(crate) struct State {
     /// Whether a thread may make another call, or a call may end, without the help of another rank.
-    pub can_go_on: bool,
+    pub(crate) can_go_on: bool,
     /// The process's ranks. It may have several of one communicator.
-    pub members: Vec<Member>,
+    pub(crate) members: Vec<Member>,
 }
 
 /// One rank of one communicator.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Member {
+pub(crate) struct Member {
     /// The number of the communicator.
-    pub comm: u64,
+    pub(crate) comm: u64,
     /// The rank there.
-    pub rank: usize,
+    pub(crate) rank: usize,
     /// The rank in the job.
-    pub job_rank: usize,
+    pub(crate) job_rank: usize,
     /// How many collectives it has started.
-    pub collectives: u32,
+    pub(crate) collectives: u32,
     /// For each peer, how many sends and receives it has started.
-    pub transfers: Vec<(usize, u32, u32)>,
+    pub(crate) transfers: Vec<(usize, u32, u32)>,
     /// For each peer, how many messages of tagged transfers it has sent and received.
-    pub messages: Vec<(usize, u64, u64)>,
+    pub(crate) messages: Vec<(usize, u64, u64)>,
     /// Its calls that have not moved for a while.
-    pub waits: Vec<Wait>,
+    pub(crate) waits: Vec<Wait>,
 }
 
 /// A call that has not moved for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Wait {
+pub(crate) struct Wait {
     /// What kind of work the call is at.
-    pub kind: WaitKind,
+    pub(crate) kind: WaitKind,
     /// The peers without which it cannot move.
-    pub peers: Vec<usize>,
+    pub(crate) peers: Vec<usize>,
     /// The call's line, name and communicator.
-    pub place: String,
+    pub(crate) place: String,
     /// Orders the process's calls that do not block.
-    pub turn: u64,
+    pub(crate) turn: u64,
     /// Tells this wait from an earlier one at the same place.
-    pub since: u64,
+    pub(crate) since: u64,
     /// Whether no data can be on its way and no stream can be busy, so that only a call of a peer can end the wait.
-    pub is_exact: bool,
+    pub(crate) is_exact: bool,
 }
 
 /// What kind of work a call is at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum WaitKind {
+pub(crate) enum WaitKind {
     /// The member's last collective. No later operation of the member starts before it has ended.
     Collective,
     /// NCCL's sends and receives. No later operation of the member starts before they have ended.
@@ -80,19 +80,19 @@ pub enum WaitKind {
 
 /// Ranks that wait for each other.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cycle {
+pub(crate) struct Cycle {
     /// The ranks, as the job numbers them.
-    pub ranks: Vec<usize>,
+    pub(crate) ranks: Vec<usize>,
     /// Who waits for whom, and where.
-    pub text: String,
+    pub(crate) text: String,
     /// Whether nothing can end the wait that the search began at.
-    pub is_certain: bool,
+    pub(crate) is_certain: bool,
     /// The processes whose reports the result rests on.
-    pub processes: BTreeSet<u64>,
+    pub(crate) processes: BTreeSet<u64>,
 }
 
 /// A wait: its process, the position of its member there, and its position in the member.
-pub type WaitId = (u64, usize, usize);
+pub(crate) type WaitId = (u64, usize, usize);
 
 /// A wait, with the rank that it needs and the waits that hold that rank up.
 struct Edge {
@@ -104,7 +104,7 @@ struct Edge {
 }
 
 /// The reports, as a graph of waits.
-pub struct Graph<'a> {
+pub(crate) struct Graph<'a> {
     reports: &'a BTreeMap<u64, Report>,
     /// The process and the position of each member, by its communicator and rank.
     members: BTreeMap<(u64, usize), (u64, usize)>,
@@ -144,7 +144,7 @@ impl Member {
 
 impl<'a> Graph<'a> {
     /// The graph of these reports, which are filed under their processes.
-    pub fn new(reports: &'a BTreeMap<u64, Report>) -> Self {
+    pub(crate) fn new(reports: &'a BTreeMap<u64, Report>) -> Self {
         let of = |(&process, report): (&u64, &'a Report)| {
             let members = report.state.members.iter().enumerate();
             members.map(move |(position, member)| ((member.comm, member.rank), (process, position)))
@@ -153,7 +153,7 @@ impl<'a> Graph<'a> {
     }
 
     /// The waits of a process, the one that was called first in front.
-    pub fn waits_of(&self, process: u64) -> Vec<WaitId> {
+    pub(crate) fn waits_of(&self, process: u64) -> Vec<WaitId> {
         let members = self.reports[&process].state.members.iter().enumerate();
         let mut all: Vec<_> =
             members.flat_map(|(at, member)| (0..member.waits.len()).map(move |wait| (process, at, wait))).collect();
@@ -163,7 +163,7 @@ impl<'a> Graph<'a> {
     }
 
     /// The member that has a wait.
-    pub fn member(&self, (process, member, _): WaitId) -> &'a Member {
+    pub(crate) fn member(&self, (process, member, _): WaitId) -> &'a Member {
         &self.reports[&process].state.members[member]
     }
 
@@ -172,7 +172,7 @@ impl<'a> Graph<'a> {
     }
 
     /// A cycle that a wait depends on, if there is one.
-    pub fn cycle(&self, start: WaitId) -> Option<Cycle> {
+    pub(crate) fn cycle(&self, start: WaitId) -> Option<Cycle> {
         let mut closure = self.closure(start);
         closure.edges.sort_by_key(|edge| (self.member(edge.from).job_rank, edge.from, edge.awaited));
         let mut leaving = BTreeMap::<_, Vec<_>>::new();

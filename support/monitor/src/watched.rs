@@ -17,6 +17,7 @@ use crate::process::{Process, checks};
 use crate::requests::Requests;
 use crate::shapes::Shapes;
 use crate::thread::{AtomicLabel, Thread};
+use crate::totals::{self, Totals};
 use crate::{Place, Site, Transfer, watcher};
 
 /// A member that has not been seen for this long is busy.
@@ -47,7 +48,8 @@ pub struct Watched {
     /// Has the observer called soon.
     prompt: OnceLock<Box<dyn Fn() + Send + Sync>>,
     has_ended: AtomicBool,
-    has_used_gpu: AtomicBool,
+    pub(crate) has_used_gpu: AtomicBool,
+    pub(crate) totals: Totals,
     /// Whether the communicator's failure has been reported.
     pub(crate) has_announced: AtomicBool,
     /// The last operation.
@@ -121,6 +123,7 @@ impl Watched {
             prompt,
             has_ended,
             has_used_gpu: AtomicBool::new(false),
+            totals: Totals::default(),
             has_announced,
             last,
             collectives,
@@ -135,6 +138,7 @@ impl Watched {
         });
         process.comms.lock().push(Arc::downgrade(&watched));
         watcher::start(process);
+        totals::report_at_exit();
         watched
     }
 
@@ -151,6 +155,7 @@ impl Watched {
     /// Notes that the communicator has been destroyed or aborted.
     pub fn end(&self) {
         self.has_ended.store(true, Relaxed);
+        self.send_totals();
         self.note_loss(None, AbortFlag::error());
     }
 
@@ -347,6 +352,9 @@ impl Observer for Watched {
         let is_stalled = matches!(activity, Activity::Stalled { .. });
         let awaited = if is_stalled && since != time { member.awaited().collect() } else { BTreeSet::new() };
         let (started, has_graphs) = (wants_counts.then(|| member.started()), member.has_graphs());
+        if has_graphs || member.control().check().is_err() {
+            self.void_totals();
+        }
         *sight = Some(Sight { time, activity, since, awaited, started, has_graphs });
     }
 }

@@ -207,6 +207,7 @@ unsafe extern "C" fn ringlab_transfer(
     datatype: *const c_char,
     peer: c_int,
     tag: i64,
+    turn: Option<std::num::NonZeroU64>,
     site: Site,
     ticket: &mut Ticket,
 ) -> Status {
@@ -230,10 +231,11 @@ unsafe extern "C" fn ringlab_transfer(
         };
         // SAFETY: it is a C string.
         let (record, datatype) = (call.record(watched, describe), unsafe { text(datatype) }.unwrap_or_default());
+        let contents = Contents { bytes, datatype, turn };
         *ticket = match peer.filter(|_| is_send) {
             // SAFETY: the caller vouches for the data.
-            Some(peer) => watched.send(at, peer, tag, datatype, unsafe { array("the data", data, bytes) }?, record),
-            None => watched.recv(at, peer, tag, Contents { bytes, datatype }, record),
+            Some(peer) => watched.send(at, peer, tag, contents, unsafe { array("the data", data, bytes) }?, record),
+            None => watched.recv(at, peer, tag, contents, record),
         };
         Ok(())
     })

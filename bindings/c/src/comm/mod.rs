@@ -198,6 +198,7 @@ impl Comm {
 
     pub(crate) fn revoke(&self) -> Result<()> {
         self.end_as(State::Revoked)?;
+        self.watched.void_totals();
         self.device_comms.lock().iter().for_each(DeviceComm::interrupt);
         self.watched.note_drained();
         self.core.revoke()
@@ -214,6 +215,7 @@ impl Comm {
         // Freeing waits for the whole GPU, so every kernel and stream is released before anything is freed.
         device_comms.iter().for_each(DeviceComm::interrupt);
         self.deregister_all();
+        self.watched.void_totals();
         self.core.abort();
         leave(&self.watched);
     }
@@ -235,6 +237,9 @@ impl Comm {
                     comm.deregister_all();
                     let destroyed =
                         comm.core.destroy().inspect_err(|error| Call::current().failed(Some(&comm.watched), error));
+                    if destroyed.is_err() {
+                        comm.watched.void_totals();
+                    }
                     leave(&comm.watched);
                     return destroyed;
                 }

@@ -15,13 +15,13 @@ _API_FILES = ("torch/distributed/distributed_c10d.py", "ringlab/_communicator.py
 _WRAPPER_FILES = (*_API_FILES, "torch/distributed/c10d_logger.py", "torch/overrides.py")
 #: The file and the function in which a thread makes no call, and wakes no thread that waits in one.
 _SERVANTS = {
-    ("threading.py", "join"),
-    ("threading.py", "_shutdown"),
-    ("_monitor.py", "run"),
-    ("queues.py", "_feed"),
-    ("pin_memory.py", "_pin_memory_loop"),
-    ("_interrupt.py", "_watch"),
-    ("_futures.py", "_take_next"),
+    ("/threading.py", "join"),
+    ("/threading.py", "_shutdown"),
+    ("/tqdm/_monitor.py", "run"),
+    ("/multiprocessing/queues.py", "_feed"),
+    ("/_utils/pin_memory.py", "_pin_memory_loop"),
+    ("/ringlab/_interrupt.py", "_watch"),
+    ("/torch_backend/_futures.py", "_take_next"),
 }
 
 
@@ -111,8 +111,11 @@ def frame_of_thread(native_id: int) -> FrameType | None:
 
 def only_serves_others(frame: FrameType | None) -> bool:
     """Whether a thread with this innermost frame will make no call unless another thread does something."""
-    while frame is not None and _owner(file := frame.f_code.co_filename) is not _Owner.USER:
-        if (os.path.basename(file), frame.f_code.co_name) in _SERVANTS:
-            return frame.f_code.co_name != "join" or frame.f_locals.get("timeout") is None
+    while frame is not None:
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        if any(function == its_function and file.endswith(end) for end, its_function in _SERVANTS):
+            return function != "join" or frame.f_locals.get("timeout") is None
+        if _owner(file) is _Owner.USER:
+            break
         frame = frame.f_back
     return False

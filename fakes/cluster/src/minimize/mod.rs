@@ -71,7 +71,7 @@ impl Minimized {
 
     fn attempt(&self, smaller: &Scenario, number: u64) -> Option<Self> {
         let (mut scenario, mut random) = (smaller.clone(), Rng::with_seed(number));
-        for fault in scenario.faults.iter_mut().chain(&mut scenario.optional_faults).filter(|_| number % 4 != 0) {
+        for fault in scenario.faults.iter_mut().chain(&mut scenario.optional_faults).filter(|_| !number.is_multiple_of(4)) {
             if let Uses::Only(nth) | Uses::From(nth) = &mut fault.uses {
                 *nth = random.u64(1..=(*nth).max(1));
             }

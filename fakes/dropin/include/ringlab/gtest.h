@@ -11,6 +11,7 @@
 #include <sstream>
 #include <string>
 #include <utility>
+#include <utility>
 #include <vector>
 
 namespace ringlab {
@@ -147,10 +148,15 @@ class LabTest : public testing::Test {
 // The round that RINGLAB_SWEEP is in.
 class Sweep {
  public:
-  Sweep(Lab &lab, const char *file, int line) : lab_(lab), file_(file), line_(line) {}
+  Sweep(Lab &lab, const char *file, int line) : lab_(lab), file_(file), line_(line) {
+    isNested_ = std::exchange(isRunning(), true);
+    if (isNested_) ADD_FAILURE_AT(file, line) << "ringlab: a sweep cannot run inside another";
+  }
   Sweep(const Sweep &) = delete;
   Sweep &operator=(const Sweep &) = delete;
   ~Sweep() {
+    if (isNested_) return;
+    isRunning() = false;
     trace_.reset();
     const int count = ringlab_lab_sweep_end(lab_.get());
     if (count < 0) detail::fail();
@@ -164,7 +170,7 @@ class Sweep {
 
   bool next() {
     trace_.reset();
-    const char *fault = ringlab_lab_sweep_next(lab_.get());
+    const char *fault = isNested_ ? nullptr : ringlab_lab_sweep_next(lab_.get());
     if (!fault) return false;
     fault_ = fault;
     firedBefore_ = lab_.fired();
@@ -173,9 +179,15 @@ class Sweep {
   }
 
  private:
+  static bool &isRunning() {
+    static bool value = false;
+    return value;
+  }
+
   Lab &lab_;
   const char *file_;
   int line_;
+  bool isNested_;
   std::string fault_;
   uint64_t firedBefore_ = 0;
   std::optional<testing::ScopedTrace> trace_;

@@ -49,7 +49,9 @@ impl OpenLab {
     pub(super) fn end_sweep(&self) -> Vec<String> {
         let Some(mut sweep) = self.sweep.lock().take() else { return Vec::new() };
         self.end_round(&mut sweep);
-        sweep.findings
+        let left =
+            sweep.faults_left.front().map(|next| format!("unfired: the sweep was left before its round with {next}"));
+        sweep.findings.into_iter().chain(left).collect()
     }
 
     fn end_round(&self, sweep: &mut Sweep) {

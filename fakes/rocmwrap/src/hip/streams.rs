@@ -155,7 +155,9 @@ impl HipCall<'_> {
 
     pub(crate) fn hipStreamWriteValue32(&self, stream: Handle, word: *mut c_void, value: u32, _: c_uint) -> Outcome {
         require(self.machine().software.hip.stream_memory_ops, ERROR_NOT_SUPPORTED)?;
-        self.hipMemsetD32Async(word, value.cast_signed(), 1, stream)
+        self.hipMemsetD32Async(word, value.cast_signed(), 1, stream)?;
+        self.gpu().tell_of_signal(self.stream(stream)?);
+        Ok(())
     }
 
     pub(crate) unsafe fn hipLaunchHostFunc(

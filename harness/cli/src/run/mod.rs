@@ -86,6 +86,9 @@ pub(crate) fn run(args: Args, json: bool) -> crate::Outcome {
     if let Some((ranks, nodes)) = args.ranks.zip(args.nodes).filter(|&(ranks, nodes)| ranks % u16::from(nodes) != 0) {
         return Err(format!("{ranks} ranks do not divide among {nodes} hosts").into());
     }
+    if args.trace.is_some() && args.trace == args.record {
+        return Err("--trace and --record name the same file".into());
+    }
     [&args.trace, &args.record].into_iter().flatten().try_for_each(|path| check_writable(path))?;
     let launcher = Launcher::new(&args)?;
     if args.drills.sweep {

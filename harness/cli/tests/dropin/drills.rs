@@ -26,6 +26,7 @@ fn a_fault_strikes_where_it_is_aimed(#[case] options: &str, #[case] status: i32,
 #[case("-n 4 --nodes 2 --cut 0-2", "the 2 hosts are 0 to 1")]
 #[case("-n 4 --nodes 2 --cut 1-1", "write two hosts")]
 #[case("-n 4 --nodes 2 --cut 0-1 --fault net.isend=error", "do not go with --cut")]
+#[case("-n 4 --record same --trace same", "name the same file")]
 #[case("-n 4 --record /no/such/folder/job.yaml", "cannot write /no/such/folder/job.yaml")]
 fn a_drill_that_makes_no_sense_is_refused(#[case] options: &str, #[case] text: &str) {
     let ran = Ran::of(&mut command(options, "steps mended"));

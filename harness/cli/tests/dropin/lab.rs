@@ -131,6 +131,8 @@ fn the_fixture_passes_what_is_clean() {
 #[case("BadMachine.BodyDoesNotRun", "mi300x-9")]
 #[case("Bad.LeakOnAnErrorPath", "was never released (with hipMalloc#2=error)")]
 #[case("Bad.IgnoredError", ": with hipFree#1=error")]
+#[case("Bad.SweepLeftEarly", "the sweep was left before its round with hipFree#1=error")]
+#[case("Bad.NestedSweep", "a sweep cannot run inside another")]
 #[case("Bad.KnownBug_Fixed", "LAB-1 is fixed: the result is now 3. Promote this pin")]
 #[case("Bad.KnownBug_Changed", "LAB-1 has changed: got 4, but today's result is 2 and the right one 3")]
 #[case("Bad.KnownBug_NoTicket", "a pin needs a ticket")]

@@ -1,5 +1,6 @@
 //! PyTorch: its launcher, its init, and the `ringlab` backend with Gloo as the judge.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use ringlab_clients::{Lab, program, python};
@@ -77,12 +78,14 @@ fn each_planted_bug_is_found_at_its_lines() {
     assert_eq!((code, output.matches("is served by ringlab").count()), (Some(1), 1), "{output}");
     let source = std::fs::read_to_string(path).unwrap();
     let marks = (1..).zip(source.lines()).filter_map(|(number, line)| Some((number, line.split_once("  # ")?.1)));
-    let is_found = |&(number, kind): &(u32, &str)| {
-        let mut findings = output.lines().filter(|line| line.starts_with(&format!("ringlab: {kind}: ")));
-        findings.any(|line| line.split([' ', ',']).any(|word| word.ends_with(&format!("torch_bugs.py:{number}"))))
+    let findings = output.lines().filter_map(|line| line.strip_prefix("ringlab: ")?.split_once(": "));
+    let lines_of = |(kind, text): (&'_ str, &'_ str)| {
+        let numbers =
+            text.split([' ', ',']).filter_map(|word| word.split_once("torch_bugs.py:")?.1.parse::<u32>().ok());
+        Vec::from_iter(numbers.map(|number| (number, kind.to_owned())))
     };
-    let (found, missed): (Vec<_>, Vec<_>) = marks.partition(is_found);
-    assert_eq!((found.len(), missed), (16, Vec::new()), "{output}");
+    let found = BTreeSet::from_iter(findings.filter(|(kind, _)| *kind != "stall").flat_map(lines_of));
+    assert_eq!(found, marks.map(|(number, kind)| (number, kind.to_owned())).collect(), "{output}");
     assert!(
         output.contains("on group \"tp\" waits for rank 1") && output.contains("on group \"dp\" and waits"),
         "{output}"

@@ -14,7 +14,7 @@ from ringlab.bindings import DataType, Result
 from ringlab.torch_backend import _ownership
 from ringlab.torch_backend._group import BackendError, Group
 from ringlab.torch_backend._ownership import Claim, RaceError
-from ringlab.torch_backend._tensors import CODES, blank, is_packed, packed_copy, store
+from ringlab.torch_backend._tensors import CODES, blank, is_channels_last, is_packed, packed_copy, store
 
 _BYTES = int(DataType.Uint8)
 
@@ -114,7 +114,7 @@ class Call:
 
     def _follow(self, tensor: torch.Tensor, *, is_output: bool) -> Claim | None:
         """Checks a use of a tensor that earlier calls own. Gives the one whose result this call is to read, if any."""
-        if not is_packed(tensor):
+        if not is_packed(tensor) and not is_channels_last(tensor):
             self.group.misuse(self.name, "takes only dense, contiguous tensors")
         for claim in reversed(_ownership.claims_on(tensor)):
             if not (is_output or claim.is_output) or claim.is_reported:

@@ -170,6 +170,8 @@ def all_to_all_single(
     call: Call, output: torch.Tensor, tensor: torch.Tensor, output_rows: Sequence[int], input_rows: Sequence[int]
 ) -> None:
     counts = _counts(call, tensor, input_rows), _counts(call, output, output_rows)
+    if output.data_ptr() == tensor.data_ptr() and tensor.numel():
+        call.group.misuse(call.name, "has no all-to-all in place")
     source, target = call.source(tensor), call.target(output)
     is_in_place = source.untyped_storage().data_ptr() == target.untyped_storage().data_ptr()
     _exchange(call, source.data.clone() if is_in_place else source, target, *counts)

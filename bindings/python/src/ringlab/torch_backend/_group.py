@@ -1,6 +1,7 @@
 """One process group's communicator, and its calls that have not been waited for."""
 
 import atexit
+import collections
 import contextlib
 import os
 import sys
@@ -50,6 +51,8 @@ class Group:
         self.has_checks = self.library.checks()
         #: The calls whose results have not been delivered, the oldest first.
         self.pending: list[Any] = []
+        #: How many sends and receives there have been with each peer.
+        self.transfers: collections.Counter[int] = collections.Counter()
         #: Whether the program has been given an error of this group.
         self.has_raised = False
         #: The first failure of a call that did not block.

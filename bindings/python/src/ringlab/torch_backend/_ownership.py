@@ -7,22 +7,27 @@ happens.
 
 import contextlib
 import ctypes
+import itertools
 import math
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ringlab import _frames
 from ringlab._front_end import RACE, encoded, front_end
 from ringlab.torch_backend._tensors import is_packed, packed_copy
 
-#: The functions that read a tensor's values, and give no tensor.
-_READERS = {"item", "tolist", "equal", "allclose", "is_nonzero", "__bool__", "__float__", "__int__", "__format__"}
+#: The functions that read a tensor's values through no operator.
+_READERS = {"tolist", "__repr__", "__reduce_ex__", "__deepcopy__", "tensor"}
 _POISON_BYTE = 0x55
+#: A subclass that has another, such as `DTensor`, has no memory of its own.
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = (ctypes.c_size_t,) * 3
@@ -45,22 +50,23 @@ class Claim:
         #: Where the call's result lies until it is delivered, if that is in one piece.
         self.result: torch.Tensor | None = None
         self._tensor, self._storage = tensor.detach(), tensor.untyped_storage().data_ptr()
-        self._guarded: torch.Tensor | None = None
+        self._guarded: dict[int, torch.Tensor] = {}
         self.is_reported = False
         self._remember(copy)
         _claims.setdefault(self._storage, []).append(self)
 
     def guard(self, tensor: torch.Tensor) -> None:
-        """Catches each use of this very object."""
+        """Catches each use of this very object, and of the views that are made of it."""
         if type(tensor) in (torch.Tensor, _Guarded):
-            tensor.__class__, self._guarded = _Guarded, tensor
+            tensor.__class__, self._guarded[id(tensor)] = _Guarded, tensor
 
     def release(self) -> None:
         others = [claim for claim in _claims.pop(self._storage, ()) if claim is not self]
         if others:
             _claims[self._storage] = others
-        if self._guarded is not None and all(claim._guarded is not self._guarded for claim in others):
-            self._guarded.__class__ = torch.Tensor
+        for key, tensor in self._guarded.items():
+            if all(key not in claim._guarded for claim in others):
+                tensor.__class__ = torch.Tensor
 
     def covers(self, tensor: torch.Tensor) -> bool:
         """Whether the tensor is the claimed one, or a packed part of it."""
@@ -121,7 +127,7 @@ def _extent(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 def can_be_claimed(tensor: torch.Tensor) -> bool:
-    return not tensor.is_sparse and tensor.numel() > 0
+    return type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH and tensor.layout == torch.strided and tensor.numel() > 0
 
 
 def has_claims() -> bool:
@@ -177,29 +183,57 @@ class _Guarded(torch.Tensor):
         name, named = getattr(function, "__name__", ""), named or {}
         with unguarded():
             tensors = [leaf for leaf in tree_leaves((arguments, named)) if type(leaf) is cls]
-            before = [(tensor, tensor.shape, None if tensor.is_inference() else tensor._version) for tensor in tensors]
+            if name in _READERS:
+                _check_uses((tensor, False) for tensor in tensors)
+            # The backend judges the arguments of its own calls.
+            is_collective = (getattr(function, "__module__", None) or "").startswith("torch.distributed")
+            with contextlib.nullcontext() if is_collective else _OperatorWatch():
+                result = function(*arguments, **named)
             with lock:
-                claims = [list(claims_on(tensor)) for tensor in tensors]
-            result = function(*arguments, **named)
-            for (tensor, shape, version), own in zip(before, claims, strict=True):
-                is_first = bool(arguments) and arguments[0] is tensor
-                is_target = result is tensor or (is_first and name == "__setitem__")
-                is_written = is_target and version is not None and version != tensor._version
-                is_written &= shape == tensor.shape and name not in ("t_", "transpose_")
-                is_read = _reads(name, tensor, result, is_first=is_first)
-                for claim in own:
-                    if not claim.is_reported and (is_written or (is_read and claim.is_output)):
-                        line = _frames.line_of(_frames.program_frame(sys._getframe()))
-                        raise claim.race("wrote to" if is_written else "read", line)
+                for view in [leaf for leaf in tree_leaves(result) if type(leaf) is torch.Tensor]:
+                    for claim in claims_on(view):
+                        claim.guard(view)
             return result
 
 
-def _reads(name: str, tensor: torch.Tensor, result: Any, *, is_first: bool) -> bool:
-    """Whether a function that was given the tensor has used its values, and not only its type or its shape."""
-    if not isinstance(result, torch.Tensor):
-        return name in _READERS
-    is_for_layout = name.endswith("_like") or name.startswith(("new", "__get__"))
-    is_for_layout |= not is_first and (name == "to" or name.endswith(("_as", "_as_")))
-    if is_for_layout or type(result) is not torch.Tensor or result.layout != torch.strided:
+class _OperatorWatch(TorchDispatchMode):
+    """Sees the operators that a function comes down to. Their schemas say what they write, and what they only view."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Else the first use would import the compiler."""
         return False
-    return bool(result.untyped_storage().data_ptr() != tensor.untyped_storage().data_ptr())
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        schema, named = operator._schema, named or {}
+        name = schema.name.removeprefix("aten::")
+        is_for_layout = name.endswith("_like") or name.startswith(
+            ("new_", "sym_", "is_", "_has_", "record_stream", "c10d::")
+        )
+        if not (is_for_layout or torch.Tag.inplace_view in operator.tags or _is_called_by_backend()):
+            given = dict(zip((argument.name for argument in schema.arguments), arguments, strict=False)) | named
+            _check_uses(
+                (leaf, argument.alias_info is not None)
+                for argument in schema.arguments
+                if argument.alias_info is None or argument.alias_info.is_write
+                for leaf in tree_leaves(given.get(argument.name))
+                if isinstance(leaf, torch.Tensor)
+            )
+        return operator(*arguments, **named)
+
+
+def _is_called_by_backend() -> bool:
+    """Whether a function that was given a guarded tensor has led to the backend's own work, as a backward pass can."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    inner = itertools.takewhile(lambda frame: frame.f_code.co_name != "__torch_function__", frames)
+    return any(frame.f_code.co_filename.endswith("/torch_backend/_call.py") for frame in inner)
+
+
+def _check_uses(uses: Iterable[tuple[torch.Tensor, bool]]) -> None:
+    """Raises the first race among some tensors, each with whether it is written."""
+    with lock:
+        for tensor, is_written in uses:
+            for claim in claims_on(tensor):
+                if not claim.is_reported and (is_written or claim.is_output):
+                    line = _frames.line_of(_frames.program_frame(sys._getframe()))
+                    raise claim.race("wrote to" if is_written else "read", line)

@@ -36,6 +36,12 @@ def is_packed(tensor: torch.Tensor) -> bool:
     return not tensor.is_sparse and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
+def is_channels_last(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is dense in a layout for images, which the nccl backend takes too."""
+    layouts = (torch.channels_last, torch.channels_last_3d)
+    return not tensor.is_sparse and any(tensor.is_contiguous(memory_format=layout) for layout in layouts)
+
+
 def packed_copy(tensor: torch.Tensor) -> torch.Tensor:
     """A copy whose elements lie in memory in order."""
     return tensor.data.to_dense() if tensor.is_sparse else blank(tensor, tensor.shape).copy_(tensor.data)

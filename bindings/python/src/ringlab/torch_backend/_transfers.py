@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import functools
+import sys
 import time
 
 import torch
 
+from ringlab import _frames
 from ringlab._front_end import quiet
 from ringlab.bindings import Result
 from ringlab.torch_backend._call import Call
@@ -25,9 +27,27 @@ def transfer(call: Call, tensor: torch.Tensor, peer: int, tag: int, *, is_send: 
     else:
         values = call.landing = call.target(tensor)
     datatype = str(tensor.dtype).removeprefix("torch.").encode()
-    arguments = (is_send, values.data_ptr(), values.nbytes, datatype, peer, tag, call.site, ticket)
+    arguments = (
+        is_send,
+        values.data_ptr(),
+        values.nbytes,
+        datatype,
+        peer,
+        tag,
+        _turn(group, peer, tag),
+        call.site,
+        ticket,
+    )
     group.check(group.library.transfer(group.handle, *arguments))
     call.track(ticket.value)
+
+
+def _turn(group: Group, peer: int, tag: int) -> int:
+    """A transfer's number among those with its peer, or 0 if their order does not matter."""
+    if not (group.stands_for_nccl and group.has_checks) or tag <= _OWN_TAGS or peer < 0:
+        return 0
+    group.transfers[peer] += 1
+    return 0 if _frames.called_name(sys._getframe()) == "batch_isend_irecv" else group.transfers[peer]
 
 
 def _signal(

@@ -58,7 +58,7 @@ static ncclComm_t split_without_blocking(void) {
 }
 
 static void *sum(void *comm) {
-    OK(ncclAllReduce(in, out, COUNT, ncclInt32, ncclSum, comm, stream)); /* opposite: order: late: read: stuck: */
+    OK(ncclAllReduce(in, out, COUNT, ncclInt32, ncclSum, comm, stream)); /* opposite: order: read: stuck: lonely: */
     return NULL;
 }
 
@@ -182,6 +182,41 @@ static void upload(void) {
     OK(ncclAllReduce(in, in, COUNT, ncclInt32, ncclSum, world, stream)); /* upload: */
 }
 
+static void lost_send(void) {
+    for (int i = 0; i < 2; i++) {
+        if (rank == 0) OK(ncclSend(in, 1, ncclInt32, 1, world, stream)); /* lost_send: */
+        if (rank == 1 && (mended || i == 0)) OK(ncclRecv(out, 1, ncclInt32, 0, world, stream));
+    }
+    sum(world);
+}
+
+static void lonely(void) {
+    ncclComm_t comm = split_without_blocking();
+    if (rank == 0 || mended) sum(comm);
+    if (mended) settle(comm);
+    usleep(500000 * rank);
+    exit(0);
+}
+
+static void other_stream_of(void) {
+    void *elsewhere;
+    hipSetDevice(mended ? rank : 5), hipStreamCreateWithFlags(&elsewhere, 1), hipSetDevice(rank);
+    OK(ncclAllReduce(in, out, COUNT, ncclInt32, ncclSum, world, elsewhere)); /* other_stream_of: */
+    hipStreamSynchronize(elsewhere);
+}
+
+static void buried(void) {
+    void *other = buffer();
+    sum(world);
+    for (int i = 0; i < 1100; i++) hipMemsetAsync(other, 0, 4, other_stream);
+    hipMemsetAsync(out, 0, 4, mended ? stream : other_stream); /* buried: */
+}
+
+static void own_block(void) {
+    OK(ncclAllGather((char *)out + rank * BYTES, out, COUNT, ncclInt32, world, stream)); /* own_block: */
+    hipMemcpyAsync(in, (char *)out + (mended ? rank : peer) * BYTES, BYTES, 3, other_stream); /* own_block: */
+}
+
 static void stuck(void) {
     sum(world);
     if (rank == 1) pause();
@@ -208,7 +243,8 @@ int main(int count, char **arguments) {
     const struct { const char *name; void (*run)(void); } cases[] = {
         CASE(opposite), CASE(ring), CASE(triangle), CASE(one_thread), CASE(late), CASE(order), CASE(counts), CASE(handled),
         CASE(unclosed), CASE(unready), CASE(in_place), CASE(registered), CASE(pageable), CASE(same_gpu),
-        {"read", read_early}, CASE(fill), CASE(upload), CASE(stuck), CASE(steps),
+        {"read", read_early}, CASE(fill), CASE(upload), CASE(lost_send), CASE(lonely), CASE(other_stream_of), CASE(buried),
+        CASE(own_block), CASE(stuck), CASE(steps),
     };
     ncclUniqueId id;
     rank = atoi(getenv("RANK")), ranks = atoi(getenv("WORLD_SIZE")), peer = rank ^ 1;

@@ -53,6 +53,20 @@ TEST_F(Bad, IgnoredError) {
   }
 }
 
+TEST_F(Bad, SweepLeftEarly) {
+  RINGLAB_SWEEP(lab, round) {
+    hipFree(nullptr);
+    return;
+  }
+}
+
+TEST_F(Bad, NestedSweep) {
+  RINGLAB_SWEEP(lab, outer) {
+    hipFree(nullptr);
+    RINGLAB_SWEEP(lab, inner) { std::abort(); }
+  }
+}
+
 TEST_F(Bad, KnownBug_Fixed) { RINGLAB_KNOWN_BUG("LAB-1", 3, 2, 3); }
 TEST_F(Bad, KnownBug_Changed) { RINGLAB_KNOWN_BUG("LAB-1", 4, 2, 3); }
 TEST_F(Bad, KnownBug_NoTicket) { RINGLAB_KNOWN_BUG(" ", 2, 2, 3); }
