@@ -91,7 +91,8 @@ pub(crate) fn has_lasting_wait(comm: &Watched) -> bool {
 pub(crate) fn merge(comm: &Watched, peer: usize, reports: Vec<Report>) {
     comm.told.lock().entry(peer).or_default().extend(reports.iter().map(|report| (report.process, report.version)));
     let mut known = comm.process.reports.lock();
-    for report in reports {
+    // A peer may pass back a report of this process from an earlier wait.
+    for report in reports.into_iter().filter(|report| report.process != comm.process.id) {
         if known.get(&report.process).is_none_or(|own| own.version < report.version) {
             known.insert(report.process, report);
         }

@@ -151,14 +151,16 @@ impl Network {
         }
         let (owner, arrival) = (port.rank, process.past_cuts(port.rank, path.arrival(process)));
         // A delayed process's clock runs ahead, and its connection must not hold up those that come before it.
-        let position = port.waiting.partition_point(|&(.., connect_time)| connect_time <= process.now());
+        // Nor must one whose link is cut.
+        let start = process.past_cuts(owner, process.now());
+        let position = port.waiting.partition_point(|&(.., connect_time)| connect_time <= start);
         let arrival = port.waiting.range(..position).next_back().map_or(arrival, |&(last, ..)| last.max(arrival));
         let established = if path == Path::Local { process.now() } else { arrival };
         let near = self.add(Socket::Connected(Box::new(Endpoint::new(process, process.rank(), path, established))));
         let far = Endpoint { peer: Some(near), ..Endpoint::new(process, owner, path, established) };
         let far = self.add(Socket::Connected(Box::new(far)));
         self.end(near).peer = Some(far);
-        self.port(listener).waiting.insert(position, (arrival, far, process.now()));
+        self.port(listener).waiting.insert(position, (arrival, far, start));
         process.lab().wake(owner, arrival);
         process.wake_at(established);
         Ok(near)

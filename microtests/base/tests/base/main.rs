@@ -1,5 +1,6 @@
 //! Microtests of the base unit, and of the fake operating system.
 
+mod directory;
 mod backoff;
 mod contract;
 mod error;

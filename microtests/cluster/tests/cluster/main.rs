@@ -4,7 +4,9 @@ mod campaign;
 mod causes;
 mod checkers;
 mod coll_net;
+mod cuts;
 mod files;
+mod minimize;
 mod net;
 mod scenarios;
 

@@ -24,7 +24,7 @@ from ringlab._front_end import RACE, encoded, front_end
 from ringlab.torch_backend._tensors import is_packed, packed_copy
 
 #: The functions that read a tensor's values through no operator.
-_READERS = {"tolist", "__repr__", "__reduce_ex__", "__deepcopy__", "tensor"}
+_READERS = {"tolist", "__repr__", "__reduce_ex__", "__deepcopy__"}
 _POISON_BYTE = 0x55
 #: A subclass that has another, such as `DTensor`, has no memory of its own.
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
