@@ -79,7 +79,8 @@ impl Job {
             under_mpirun,
             virtual_gpus: None,
         };
-        job.set("NCCL_SOCKET_IFNAME", "lo").set("RINGLAB_TIMEOUT", SECONDS / 2)
+        // The limit of the host's calls is fixed, so that one count is above it for any number of ranks.
+        job.set("RINGLAB_GPU_HOST_BYTES", 262_144).set("NCCL_SOCKET_IFNAME", "lo").set("RINGLAB_TIMEOUT", SECONDS / 2)
     }
 
     /// Sets whether ranks are processes or threads.

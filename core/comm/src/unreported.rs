@@ -62,6 +62,11 @@ impl UnreportedFailure {
         }
     }
 
+    /// Whether no call of this rank has failed with `error`, whether before its return or after it.
+    pub(crate) fn has_spared_all_calls(&self, error: &Error) -> bool {
+        matches!(&*self.state.lock(), State::NoFailure(given) if given.as_deref() != Some(error.cause()))
+    }
+
     /// The error, for a destroy to give. That is too late to count as a report: the outputs have been used by then.
     pub(crate) fn remaining(&self) -> Option<Error> {
         if let State::Unreported(error) = &*self.state.lock() { Some(error.clone()) } else { None }

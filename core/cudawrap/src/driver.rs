@@ -45,6 +45,7 @@ constants!(c_int:
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
     CU_MEMORYTYPE_HOST = 1,
     CU_MEMORYTYPE_DEVICE = 2,
+    CU_MEMORYTYPE_UNIFIED = 4,
     CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
     CU_STREAM_CAPTURE_STATUS_NONE = 0,
     CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
@@ -63,6 +64,33 @@ constants!(c_uint:
     CU_STREAM_WRITE_VALUE_DEFAULT = 0,
 );
 constants!(u64: CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE = 1);
+
+/// The source or the destination of a [`Copy2d`].
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+#[allow(missing_docs, reason = "the fields are those of `CUDA_MEMCPY2D`")]
+pub struct CopySide {
+    pub x_bytes: usize,
+    pub y: usize,
+    pub memory_type: c_int,
+    pub host: usize,
+    pub device: Address,
+    pub array: Handle,
+    pub pitch: usize,
+}
+
+/// `CUDA_MEMCPY2D`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+#[allow(missing_docs, reason = "as above")]
+pub struct Copy2d {
+    pub from: CopySide,
+    pub to: CopySide,
+    pub width_bytes: usize,
+    pub height: usize,
+}
+
+const _: () = assert!(size_of::<Copy2d>() == 128);
 
 seam_and_binding! {
     /// The CUDA driver. The names are those that the library exports, with their versions.
@@ -115,6 +143,7 @@ seam_and_binding! {
     cuEventRecord(event: Handle, stream: Handle);
     cuEventQuery(event: Handle);
     cuMemcpyAsync(to: Address, from: Address, bytes: usize, stream: Handle);
+    cuMemcpy2DAsync_v2(copy: *const Copy2d, stream: Handle);
     cuMemsetD8Async(to: Address, byte: u8, bytes: usize, stream: Handle);
 
     cuThreadExchangeStreamCaptureMode(mode: *mut c_int);

@@ -19,6 +19,9 @@ use crate::driver::*;
 use crate::words::BLOCK_BYTES;
 
 const TEXT_BYTES: usize = 256;
+/// The driver gives a shorter copy from the host to the compute engine, which must first switch to this process. A copy
+/// of several rows goes to a copy engine, as a longer one does.
+const COPY_ENGINE_BYTES_MIN: usize = 2048;
 /// From Hopper on, what a NIC has written is visible to kernels with no flush.
 const FIRST_MAJOR_WITHOUT_FLUSH: c_int = 9;
 
@@ -272,7 +275,14 @@ impl GpuRuntime for Cuda {
     }
 
     unsafe fn copy(&self, stream: Stream, to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
-        self.on(stream.device, || unsafe { call!(self, cuMemcpyAsync(to.0, from.0, bytes, stream.raw)) })
+        if !(2..COPY_ENGINE_BYTES_MIN).contains(&bytes) {
+            return self.on(stream.device, || unsafe { call!(self, cuMemcpyAsync(to.0, from.0, bytes, stream.raw)) });
+        }
+        let height = (2..bytes).find(|&rows| bytes.is_multiple_of(rows)).unwrap_or(bytes);
+        let (memory_type, pitch) = (CU_MEMORYTYPE_UNIFIED, bytes / height);
+        let [from, to] = [from, to].map(|at| CopySide { memory_type, device: at.0, pitch, ..CopySide::default() });
+        let copy = Copy2d { from, to, width_bytes: pitch, height };
+        self.on(stream.device, || unsafe { call!(self, cuMemcpy2DAsync_v2(&copy, stream.raw)) })
     }
 
     unsafe fn fill(&self, stream: Stream, to: DeviceAddress, byte: u8, bytes: usize) -> Result<()> {
@@ -323,7 +333,9 @@ impl GpuRuntime for Cuda {
     }
 
     unsafe fn begin_capture(&self, stream: Stream) -> Result<()> {
-        self.on(stream.device, || unsafe { call!(self, cuStreamBeginCapture_v2(stream.raw, CaptureMode::GLOBAL.0)) })
+        self.on(stream.device, || unsafe {
+            call!(self, cuStreamBeginCapture_v2(stream.raw, CaptureMode::THREAD_LOCAL.0))
+        })
     }
 
     unsafe fn end_capture(&self, stream: Stream) -> Result<GraphHandle> {

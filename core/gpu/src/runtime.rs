@@ -101,8 +101,8 @@ pub struct Export {
 pub struct CaptureMode(pub i32);
 
 impl CaptureMode {
-    /// The strictest mode, and the default: no thread may allocate, free or query during a capture.
-    pub const GLOBAL: Self = Self(0);
+    /// The thread may not allocate, free or query during its own capture. By default it may not during any thread's.
+    pub const THREAD_LOCAL: Self = Self(1);
     /// The thread may do all that.
     pub const RELAXED: Self = Self(2);
 }
@@ -209,7 +209,7 @@ pub trait GpuRuntime: Send + Sync {
 
     /// Sets the calling thread's mode, and gives the one that it had.
     fn exchange_capture_mode(&self, device: DeviceIndex, mode: CaptureMode) -> Result<CaptureMode>;
-    /// Starts to capture a stream that was created, in the global mode. Copies, fills, kernels and events can be captured.
+    /// Starts to capture a stream that was created, in the thread-local mode. Copies, fills, kernels and events can be captured.
     unsafe fn begin_capture(&self, stream: Stream) -> Result<()>;
     /// Ends the capture that began on a stream, also if it gives an error.
     unsafe fn end_capture(&self, stream: Stream) -> Result<GraphHandle>;

@@ -16,14 +16,20 @@ pub const LAUNCH_BLOCKING: Param =
     Param::text("CUDA_LAUNCH_BLOCKING", "Other than 0 makes a call on GPU buffers return only when it has run");
 
 const MODE: Param = Param::text("RINGLAB_GPU_MODE", "stream (CUDA's default) or staged (HIP's): how GPU buffers move");
-const HOST_BYTES: Param =
-    Param::integer("RINGLAB_GPU_HOST_BYTES", 262_144, "A stream program leaves calls up to this size to the host");
+const HOST_BYTES: Param = Param::integer(
+    "RINGLAB_GPU_HOST_BYTES",
+    -1,
+    "A stream program leaves calls up to this size to the host; -1 chooses",
+);
 const SLOT_BYTES: Param =
     Param::integer("RINGLAB_GPU_SLOT_BYTES", 0, "The most bytes in one message between streams; 0 chooses");
 const P2P_DISABLE: Param = Param::integer("NCCL_P2P_DISABLE", 0, "1 keeps GPUs of one host out of each other's memory");
 
 /// How many bytes a rank of one host can send to all its peers in one step. Each dependent step may cost a time slice.
 const LOCAL_STEP_BYTES: usize = 67_108_864;
+/// The host takes calls up to this size for each rank of one host, as each adds a turn on a shared GPU to a stream program.
+const HOST_BYTES_PER_RANK: usize = 262_144;
+const HOST_BYTES_CHOSEN_MAX: usize = 2_097_152;
 /// Between hosts, small slots let a message cross one connection while the next crosses another.
 const NET_SLOT_BYTES: usize = 1_048_576;
 const SLOT_BYTES_MAX: i64 = 536_870_912;
@@ -63,7 +69,10 @@ impl Settings {
             0 => local_ranks.map_or(NET_SLOT_BYTES, chosen),
             given => given.next_multiple_of(SLOT_ALIGN),
         };
-        let host_bytes_max = bounded(context, &HOST_BYTES, i64::MAX)?;
+        let host_bytes_max = match context.integer(&HOST_BYTES) {
+            -1 => (HOST_BYTES_PER_RANK * local_ranks.unwrap_or(1)).min(HOST_BYTES_CHOSEN_MAX),
+            _ => bounded(context, &HOST_BYTES, i64::MAX)?,
+        };
         Ok(Self { mode: mode(gpu)?, host_bytes_max, slot_bytes, maps_peers: !context.enabled(&P2P_DISABLE) })
     }
 }

@@ -341,7 +341,7 @@ impl GpuRuntime for Rocm {
     }
 
     unsafe fn begin_capture(&self, stream: Stream) -> Result<()> {
-        unsafe { hip_call!(self.hip, hipStreamBeginCapture(stream.raw, CaptureMode::GLOBAL.0)) }
+        unsafe { hip_call!(self.hip, hipStreamBeginCapture(stream.raw, CaptureMode::THREAD_LOCAL.0)) }
     }
 
     unsafe fn end_capture(&self, stream: Stream) -> Result<GraphHandle> {

@@ -30,8 +30,8 @@ fn every_collective_replays_between_plain_calls_and_other_graphs(#[case] job: Jo
     require!(job.run(|rank| {
         let calls =
             Collective::ALL.into_iter().flat_map(|it| [SMALL, LARGE / 2].map(|n| Spec::new(it, n, DataType::I32)));
-        // A capture forbids other threads to allocate, so all ranks capture first.
         let graphs: Vec<_> = calls.map(|spec| (spec, capture(rank, spec))).collect();
+        // Making a graph may wait for the device, and so for a replay of another thread.
         rank.info.barrier("captured");
         for (spec, graph) in graphs.iter().chain(graphs.iter().rev()) {
             replay(rank, graph, *spec);

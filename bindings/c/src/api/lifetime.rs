@@ -88,7 +88,7 @@ fn put_off(comm: Handle, list: fn(&mut group::Group) -> &mut Vec<Handle>) -> Res
 }
 
 fn state_of(comm: &Comm) -> Status {
-    comm.status().map_or_else(
+    if comm.has_finished_unharmed() { Ok(Progress::Idle) } else { comm.status() }.map_or_else(
         |error| {
             // A failure between calls has no call to log it.
             if error.operation().is_none() && !comm.failure_logged.swap(true, Ordering::Relaxed) {

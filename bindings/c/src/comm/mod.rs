@@ -184,7 +184,12 @@ impl Comm {
         self.check_ready();
         self.end_as(State::Finalized)?;
         self.watched.note_drained();
-        self.settle()
+        if self.has_finished_unharmed() { Ok(Progress::Idle) } else { self.settle() }
+    }
+
+    /// Whether the communicator has been finalized, and no call of it was lost to a rank that has left.
+    pub(crate) fn has_finished_unharmed(&self) -> bool {
+        self.state() == State::Finalized && self.core.is_only_deserted()
     }
 
     pub(crate) fn revoke(&self) -> Result<()> {

@@ -6,7 +6,7 @@ mod gpu;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringlab_base::{Context, Error, ErrorKind, Result};
+use ringlab_base::{Context, Error, ErrorKind, Reason, Result};
 use ringlab_control::{AbortFlag, UniqueId};
 use ringlab_engine::{Driver, Launcher, Member, Observer, Operation, Progress};
 use ringlab_roctx::{Lifecycle, Payload};
@@ -100,6 +100,18 @@ impl Communicator {
     pub fn status(&self) -> Result<Progress> {
         let progress = if self.shared.is_busy() { Progress::InProgress } else { Progress::Idle };
         self.give(self.shared.check().map(|()| progress))
+    }
+
+    /// Whether the communicator has failed only because another rank left, when every call of this one had succeeded.
+    /// A rank that makes no more calls has then lost nothing.
+    pub fn is_only_deserted(&self) -> bool {
+        let is_idle =
+            |launcher: &Launcher| !self.shared.is_busy() && !launcher.is_relaying() && !launcher.has_replays();
+        self.shared.check().is_err_and(|error| {
+            error.blame().is_some_and(|blame| blame.reason == Reason::Left)
+                && self.shared.launcher.get().is_some_and(is_idle)
+                && self.shared.unreported.has_spared_all_calls(&error)
+        })
     }
 
     /// Waits until the work in the background has ended, and gives the communicator's error if it has one.

@@ -191,7 +191,7 @@ impl Planner {
                 let (bytes, allowed) =
                     (spec.count * spec.datatype.size_bytes(), self.algorithms.for_call(&spec, self.shape.ranks()));
                 self.log_choice(op, || stream_algorithm(&self.shape, spec.collective, bytes, allowed).name());
-                collective_steps(&self.shape, self.rank, &request, bytes, allowed)
+                collective_steps(&self.shape, self.rank, &request, bytes, allowed, self.settings.slot_bytes)
             }
         };
         let count = match is_p2p {

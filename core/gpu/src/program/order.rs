@@ -25,9 +25,18 @@ fn is_all_to_all(shape: &Shape, allowed: Algorithms) -> bool {
 }
 
 /// A rank's steps of one round of a collective, by its [`stream_algorithm`].
-pub fn collective_steps(shape: &Shape, rank: usize, request: &Request, bytes: usize, allowed: Algorithms) -> Vec<Step> {
+pub fn collective_steps(
+    shape: &Shape,
+    rank: usize,
+    request: &Request,
+    bytes: usize,
+    allowed: Algorithms,
+    slot_bytes: usize,
+) -> Vec<Step> {
     if is_all_to_all(shape, allowed) && request.collective == Collective::AllReduce && shape.ranks() > 2 {
-        return two_shot(shape.ranks(), rank, request.count);
+        // Ranks that share a GPU pay for each turn that they take on it. With one owner the others take two, not three.
+        let owners = if bytes <= slot_bytes { 1 } else { shape.ranks() };
+        return two_shot(shape.ranks(), owners, rank, request.count);
     }
     let algorithm = stream_algorithm(shape, request.collective, bytes, allowed);
     let mut schedule = Schedule::default();
@@ -42,10 +51,11 @@ pub fn in_stream_order(schedule: &Schedule) -> Vec<Step> {
     [free, rest].concat().concat()
 }
 
-/// An all-reduce in two dependent steps: each rank reduces one part of the buffer, and sends the result to all.
-fn two_shot(ranks: usize, rank: usize, count: usize) -> Vec<Step> {
+/// An all-reduce in two dependent steps: each of the first `owners` ranks reduces one part of the buffer, and sends the
+/// result to all.
+fn two_shot(ranks: usize, owners: usize, rank: usize, count: usize) -> Vec<Step> {
     let part = |owner: usize| {
-        let start = |owner: usize| count / ranks * owner + owner.min(count % ranks);
+        let start = |owner: usize| count / owners * owner.min(owners) + owner.min(count % owners);
         (start(owner), Step { count: start(owner + 1) - start(owner), ..Step::default() })
     };
     let ahead = || (1..ranks).map(|distance| (rank + distance) % ranks);

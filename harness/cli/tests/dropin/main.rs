@@ -10,6 +10,7 @@ mod findings;
 mod hip;
 mod lab;
 mod smi;
+mod virtual_gpus;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -7,10 +7,10 @@ use std::os::fd::IntoRawFd;
 use std::os::unix::net::UnixStream;
 
 use parking_lot::Mutex;
-use ringlab_cudawrap::driver::{Address, Driver, Handle, Status};
+use ringlab_cudawrap::driver::{Address, Copy2d, Driver, Handle, Status};
 use ringlab_fake_rocmwrap::{CODE_OBJECT, FakeRocm};
 use ringlab_gpu::{DeviceAddress, IpcHandle, kernel};
-use ringlab_rocmwrap::hip::{self, Hip};
+use ringlab_rocmwrap::hip::{self, Hip, HostFunction};
 
 const FIRST_DEVICE: c_int = 40;
 pub(crate) const FIRST_CONTEXT: Handle = 0x1000;
@@ -31,6 +31,8 @@ pub(crate) struct State {
     pub(crate) contexts: Vec<Handle>,
     pub(crate) retained: Vec<c_int>,
     pub(crate) managed: Option<Address>,
+    /// The height of the last copy of rows.
+    pub(crate) rows: Option<usize>,
     pub(crate) synchronous: Vec<Address>,
     /// The flags of each DMA-BUF, and a socket that reads the end once its descriptor is closed.
     pub(crate) exports: Vec<(u64, UnixStream)>,
@@ -197,6 +199,40 @@ driver! {
         cuMemcpyAsync(to: Address, from: Address, bytes: usize, stream: Handle) {
             hip.hipMemcpyAsync(at(to), at(from), bytes, hip::MEMCPY_DEFAULT, stream)
         }
+        cuMemcpy2DAsync_v2(copy: *const Copy2d, stream: Handle) {
+            let Copy2d { from, to, width_bytes, height } = *copy;
+            assert_eq!([from, to].map(|side| (side.memory_type, side.pitch, side.x_bytes, side.y)), [(4, width_bytes, 0, 0); 2]);
+            it.state.lock().rows = Some(height);
+            hip.hipMemcpyAsync(at(to.device), at(from.device), width_bytes * height, hip::MEMCPY_DEFAULT, stream)
+        }
+        cuThreadExchangeStreamCaptureMode(mode: *mut c_int) { hip.hipThreadExchangeStreamCaptureMode(mode) }
+        cuStreamBeginCapture_v2(stream: Handle, mode: c_int) { hip.hipStreamBeginCapture(stream, mode) }
+        cuStreamEndCapture(stream: Handle, graph: *mut Handle) { hip.hipStreamEndCapture(stream, graph) }
+        cuStreamGetCaptureInfo_v2(
+            stream: Handle, status: *mut c_int, id: *mut u64, graph: *mut Handle, last: *mut *const Handle, count: *mut usize
+        ) {
+            hip.hipStreamGetCaptureInfo_v2(stream, status, id, graph, last, count)
+        }
+        cuEventRecordWithFlags(event: Handle, stream: Handle, flags: c_uint) {
+            assert_eq!(flags, 1);
+            hip.gpu().capture_event(hip.stream_on(0, stream).unwrap(), event as u64, true).map_or(1, |()| 0)
+        }
+        cuLaunchHostFunc(stream: Handle, function: HostFunction, data: *mut c_void) {
+            hip.hipLaunchHostFunc(stream, function, data)
+        }
+        cuUserObjectCreate(object: *mut Handle, data: *mut c_void, destroy: HostFunction, count: c_uint, flags: c_uint) {
+            hip.hipUserObjectCreate(object, data, destroy, count, flags)
+        }
+        cuUserObjectRelease(object: Handle, count: c_uint) { hip.hipUserObjectRelease(object, count) }
+        cuGraphRetainUserObject(graph: Handle, object: Handle, count: c_uint, flags: c_uint) {
+            hip.hipGraphRetainUserObject(graph, object, count, flags)
+        }
+        cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64) {
+            hip.hipGraphInstantiateWithFlags(executable, graph, flags)
+        }
+        cuGraphLaunch(executable: Handle, stream: Handle) { hip.hipGraphLaunch(executable, stream) }
+        cuGraphDestroy(graph: Handle) { hip.hipGraphDestroy(graph) }
+        cuGraphExecDestroy(executable: Handle) { hip.hipGraphExecDestroy(executable) }
         cuMemsetD8Async(to: Address, byte: u8, bytes: usize, stream: Handle) {
             hip.hipMemsetAsync(at(to), byte.into(), bytes, stream)
         }

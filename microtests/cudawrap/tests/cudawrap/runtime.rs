@@ -244,9 +244,7 @@ fn capture_shows_on_the_stream_itself_and_on_the_default_stream() {
     let gpu = fixture.gpu(0);
     let stream = gpu.create_stream().unwrap();
     let is_capturing = || unsafe { gpu.runtime().is_capturing(stream.stream()) }.unwrap();
-    fixture.driver.hip.set_capturing(stream.stream().raw, true);
-    assert!(is_capturing());
-    fixture.driver.hip.set_capturing(stream.stream().raw, false);
+    stream.capture(|| assert!(is_capturing())).unwrap();
     fixture.fail("cuStreamIsCapturing", 906);
     assert!(is_capturing());
 }
@@ -262,4 +260,54 @@ fn a_dmabuf_has_its_flag_and_is_closed(#[values(false, true)] over_pcie: bool) {
     assert!(flags == u64::from(over_pcie) && watcher.read(&mut [0]).is_err());
     drop(exported);
     assert_eq!(watcher.read(&mut [0]).unwrap(), 0);
+}
+
+struct Node;
+
+impl ringlab_gpu::host_node::HostNode for Node {
+    fn begin(&self) {}
+
+    fn is_done(&self) -> bool {
+        true
+    }
+}
+
+#[rstest]
+#[case(1, "", Ok(1))]
+#[case(0, "", Ok(0))]
+#[case(1, "cuUserObjectCreate", Err(()))]
+#[case(1, "cuGraphRetainUserObject", Err(()))]
+fn a_host_node_waits_on_its_word_if_it_can_and_is_never_leaked(
+    #[case] has_words: i32,
+    #[case] failing: &'static str,
+    #[case] waits: Result<usize, ()>,
+) {
+    let (fixture, node) = (Fixture::new(), Arc::new(Node));
+    fixture.driver.state.lock().attributes.insert(STREAM_WORDS, has_words);
+    fixture.fail(failing, 1);
+    let gpu = fixture.gpu(0);
+    let (stream, word) = (gpu.create_stream().unwrap(), gpu.allocate_pinned(8).unwrap());
+    let add = || unsafe { gpu.runtime().capture_host_node(stream.stream(), node.clone(), word.address()) };
+    stream
+        .capture(|| assert_eq!(add().map(|()| fixture.count("cuStreamWaitValue64_v2")).map_err(drop), waits))
+        .unwrap();
+    assert_eq!(Arc::strong_count(&node), 1);
+}
+
+#[rstest]
+#[case(1, None)]
+#[case(2, Some(2))]
+#[case(7, Some(7))]
+#[case(9, Some(3))]
+#[case(2046, Some(2))]
+#[case(2048, None)]
+fn a_short_copy_is_made_of_rows(#[case] bytes: usize, #[case] rows: Option<usize>) {
+    let fixture = Fixture::new();
+    let (gpu, data) = (fixture.gpu(0), Vec::from_iter((0..bytes).map(|index| index as u8 | 1)));
+    let (stream, [to, from]) = (gpu.create_stream().unwrap(), [0; 2].map(|_| gpu.allocate_pinned(4096).unwrap()));
+    fixture.driver.hip.gpu().poke(from.address(), &data);
+    unsafe { gpu.runtime().copy(stream.stream(), to.address(), from.address(), bytes) }
+        .and(stream.synchronize())
+        .unwrap();
+    assert_eq!((fixture.driver.hip.gpu().peek(to.address(), bytes), fixture.driver.state.lock().rows), (data, rows));
 }

@@ -1,5 +1,6 @@
 //! GPU buffers.
 
+mod graphs;
 mod launch;
 mod planning;
 mod polled;

@@ -47,7 +47,7 @@ fn check(
         .collect();
     let request = Request { collective, count, root, in_place: false };
     let tasks = buffers.iter().enumerate().map(|(rank, [input, output])| {
-        let steps = collective_steps(shape, rank, &request, count * 4, allowed);
+        let steps = collective_steps(shape, rank, &request, count * 4, allowed, 256);
         vec![Task { datatype: DataType::F32, op, ranks, ..task(steps, input.address(), output.address()) }]
     });
     fixture.run(tasks.collect());
@@ -80,8 +80,8 @@ fn every_collective_is_right_and_free_of_deadlock_with_every_algorithm() {
 #[test]
 fn an_average_gets_its_pre_op_on_every_path() {
     let (mut fixture, shape) = (Fixture::new(4, ""), Shape::new(&[0; 4]));
-    for algorithm in Algorithm::ALL {
-        check(&mut fixture, &shape, Collective::AllReduce, 301, Algorithms::only(algorithm), ReduceOp::Avg);
+    for (algorithm, count) in Algorithm::ALL.into_iter().flat_map(|it| [(it, 31), (it, 301)]) {
+        check(&mut fixture, &shape, Collective::AllReduce, count, Algorithms::only(algorithm), ReduceOp::Avg);
     }
 }
 
@@ -89,7 +89,7 @@ fn an_average_gets_its_pre_op_on_every_path() {
 fn ranks_of_one_host_take_the_fewest_dependent_steps() {
     let steps = |hosts: &[u64], rank, count| {
         let request = Request { collective: Collective::AllReduce, count, root: 0, in_place: false };
-        collective_steps(&Shape::new(hosts), rank, &request, count, Algorithms::ALL)
+        collective_steps(&Shape::new(hosts), rank, &request, count, Algorithms::ALL, 7)
             .iter()
             .map(ToString::to_string)
             .collect::<Vec<_>>()
@@ -109,6 +109,9 @@ fn ranks_of_one_host_take_the_fewest_dependent_steps() {
         "2 x rank 2 -> out[6]",
     ];
     assert_eq!(steps(&[0; 3], 1, 8), in_two);
+    // What fits one slot has one owner.
+    assert_eq!(steps(&[0; 3], 1, 7), ["7 x pre(in[0]) -> rank 0", "7 x rank 0 -> out[0]"]);
+    assert_eq!(steps(&[0; 3], 0, 7).len(), 4);
     assert_eq!([steps(&[0; 16], 1, 16).len(), steps(&[0; 3], 2, 1).len()], [60, 2]);
     assert!(steps(&[0; 17], 1, 17).len() < 17 && steps(&[0, 0, 1], 2, 9).len() < 8);
 }
@@ -161,7 +164,7 @@ fn between_hosts_the_chosen_algorithm_holds_but_for_trees_that_need_both_lanes_a
         let (request, mut schedule) =
             (Request { collective, count: 12, root: 0, in_place: false }, Schedule::default());
         schedule.build(&shape, 2, &request, used);
-        let steps = collective_steps(&shape, 2, &request, 48, Algorithms::only(allowed));
+        let steps = collective_steps(&shape, 2, &request, 48, Algorithms::only(allowed), 256);
         assert_eq!(steps, in_stream_order(&schedule), "{collective} by {allowed:?}");
     }
 }

@@ -6,6 +6,7 @@ mod abort;
 mod collectives;
 mod fake;
 mod fixture;
+mod graphs;
 mod library;
 mod loading;
 mod ports;

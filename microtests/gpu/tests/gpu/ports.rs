@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use ringlab_base::ErrorKind;
 use ringlab_fake_machine::{Lab, Machine};
-use ringlab_gpu::{Port, ProcessResources, SlotAccess, intra_node};
+use ringlab_gpu::{Port, ProcessResources, SlotAccess, SlotOwner, intra_node};
 
-use crate::fixture::{Fixture, Rank, ports, process};
+use crate::fixture::{Fixture, Progress, Rank, ports, process, recv, send};
 
 fn plan(port: &mut Box<dyn Port>, bytes: usize) -> SlotAccess {
     port.plan([1, 2], bytes, None).unwrap()
@@ -66,7 +66,10 @@ fn whatever_keeps_the_slots_from_being_shared_costs_only_that() {
     for words in ["", "NCCL_P2P_DISABLE=1", "hipMalloc=error", "hipIpcGetMemHandle=error", "hipIpcOpenMemHandle=error"]
     {
         let fixture = Fixture::new(2, words);
-        assert_eq!(ports(&fixture.ranks[0], &fixture.ranks[1]).unwrap()[0].shares_slots(), words.is_empty());
+        assert_eq!(
+            ports(&fixture.ranks[0], &fixture.ranks[1]).unwrap()[0].slot_owner(),
+            if words.is_empty() { SlotOwner::Peer } else { SlotOwner::Own }
+        );
         let log = fixture.ranks[0].os.diagnostics() + &fixture.ranks[1].os.diagnostics();
         assert!(log.contains(if words.is_empty() { "from rank 7 via P2P" } else { "from rank 7 via SHM" }), "{log}");
         assert_eq!(log.contains("no shared GPU slots: hip"), words.starts_with("hip"));
@@ -81,8 +84,21 @@ fn ranks_of_one_process_share_slots_without_ipc() {
     let [sender, receiver] = [0, 1].map(|_| Rank::new(os.clone(), gpu.clone(), resources.clone()));
     let [mut port, other] = ports(&sender, &receiver).unwrap();
     drop(other);
-    assert!(port.shares_slots() && sender.fake().allocation_at(plan(&mut port, 1).address).is_some());
+    assert!(port.slot_owner() == SlotOwner::Peer && sender.fake().allocation_at(plan(&mut port, 1).address).is_some());
     assert_eq!(lab.calls(0).get("hipIpcOpenMemHandle"), None);
+}
+
+#[test]
+fn a_kernel_fills_the_slots_of_another_device_of_the_process() {
+    let lab = Lab::new(Machine::default(), 0);
+    let ((os, gpu), resources) = (process(&lab, "", 0), Arc::<ProcessResources>::default());
+    let other = gpu.sibling(ringlab_gpu::DeviceIndex(1)).unwrap();
+    let ranks = Vec::from([gpu, other].map(|gpu| Rank::new(os.clone(), gpu, resources.clone())));
+    let progress = Progress(ranks.iter().map(|rank| (rank.writer.relay().clone(), rank.fake())).collect());
+    let [from, to] = [0, 1].map(|rank| ranks[rank].buffer(&[5 - rank as u8; 3]));
+    let mut fixture = Fixture { ranks, lab, progress };
+    fixture.run(vec![vec![send(1, &from)], vec![recv(0, &to)]]);
+    assert_eq!((fixture.ranks[1].read(&to), fixture.lab.calls(0)["hipModuleLaunchKernel"]), (vec![5; 3], 1));
 }
 
 #[test]

@@ -31,7 +31,8 @@ fn hip_stages_unless_told_otherwise_and_wherever_streams_cannot_wait() {
     let mut without = Machine::default();
     without.software.hip.stream_memory_ops = false;
     assert_eq!(mode(without, "stream"), Mode::Staged);
-    assert_eq!(settings(Machine::default(), "", None).unwrap().host_bytes_max, 256 << 10);
+    let host_kib = |ranks| settings(Machine::default(), "", ranks).unwrap().host_bytes_max >> 10;
+    assert_eq!([None, Some(2), Some(8), Some(9)].map(host_kib), [256, 512, 2048, 2048]);
 }
 
 #[test]
@@ -39,7 +40,7 @@ fn a_bad_setting_is_named() {
     for (word, why) in [
         ("RINGLAB_GPU_MODE=fast", "it must be stream or staged"),
         ("RINGLAB_GPU_SLOT_BYTES=536870913", "it must be from 0 to 536870912"),
-        ("RINGLAB_GPU_HOST_BYTES=-1", "it must be from 0 to 9223372036854775807"),
+        ("RINGLAB_GPU_HOST_BYTES=-2", "it must be from 0 to 9223372036854775807"),
     ] {
         assert_eq!(settings(Machine::default(), word, None).unwrap_err().cause(), format!("{word}: {why}"));
     }
@@ -180,7 +181,10 @@ fn a_port_that_moves_the_buffer_itself_gets_no_copy_and_is_waited_for() {
     let mut fixture = Fixture::new(1, "");
     let (rank, (relay, fake)) = (&mut fixture.ranks[0], fixture.progress.0[0].clone());
     let port = InPlace([0, 1].map(|_| rank.gpu.allocate_word().unwrap()), 0);
-    assert_eq!((port.capacity_bytes(), port.awaits_peer(), port.shares_slots()), (256, false, false));
+    assert_eq!(
+        (port.capacity_bytes(), port.awaits_peer(), port.slot_owner()),
+        (256, false, ringlab_gpu::SlotOwner::Own)
+    );
     relay.connect(ConnectionId { receives: false, is_p2p: true, peer: 1 }, Box::new(port));
     let (from, while_waiting) = (rank.buffer(&[0; 512]), &mut || Ok(false));
     let mut program = unsafe { rank.writer.begin(rank.stream.stream().raw, while_waiting) };

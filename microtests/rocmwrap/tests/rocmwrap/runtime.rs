@@ -192,8 +192,32 @@ fn a_captured_stream_says_so() {
     let fake = fixture.fake();
     let gpu = Gpu::new(&fixture.context(), fake.start(&fixture.context()).unwrap(), GPU_0).unwrap();
     let owned = gpu.create_stream().unwrap();
-    fake.set_capturing(owned.stream().raw, true);
-    assert!(unsafe { gpu.runtime().is_capturing(owned.stream()) }.unwrap());
+    owned.capture(|| assert!(unsafe { gpu.runtime().is_capturing(owned.stream()) }.unwrap())).unwrap();
+}
+
+struct Node;
+
+impl ringlab_gpu::host_node::HostNode for Node {
+    fn begin(&self) {}
+
+    fn is_done(&self) -> bool {
+        true
+    }
+}
+
+#[rstest]
+fn a_node_that_cannot_be_added_is_named_and_dropped(
+    #[values("hipStreamGetCaptureInfo_v2", "hipUserObjectCreate", "hipGraphRetainUserObject", "hipLaunchHostFunc")]
+    call: &str,
+) {
+    let (fixture, node) = (Fixture::plain().with(&format!("{call}=error")), std::sync::Arc::new(Node));
+    let gpu = fixture.gpu(0);
+    let owned = gpu.create_stream().unwrap();
+    let add = || unsafe { gpu.runtime().capture_host_node(owned.stream(), node.clone(), Default::default()) };
+    drop(owned.capture(|| assert!(add().unwrap_err().cause().starts_with(call))).unwrap());
+    drop(owned);
+    assert_eq!(std::sync::Arc::strong_count(&node), 1);
+    fixture.lab.assert_clean();
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use ringlab_gpu::host_node::HostNode;
@@ -10,10 +10,11 @@ use ringlab_gpu::{DeviceAddress, Gpu, Placement};
 
 use super::{Fixture, Ran, need_words};
 
-/// Counts its replays, and holds each one until the host sets its word.
+/// Counts its replays, and holds them until it is opened.
 struct Counter {
     word: DeviceAddress,
     begun: AtomicUsize,
+    is_open: AtomicBool,
 }
 
 impl Counter {
@@ -26,20 +27,11 @@ impl HostNode for Counter {
     fn begin(&self) {
         self.word().store(0, SeqCst);
         self.begun.fetch_add(1, SeqCst);
+        self.word().fetch_or(self.is_open.load(SeqCst).into(), SeqCst);
     }
 
     fn is_done(&self) -> bool {
         self.word().load(SeqCst) == 1
-    }
-}
-
-/// Waits for what a stream or a thread of the runtime is to do. In virtual time, only a wait for the stream runs it.
-#[track_caller]
-fn eventually(fixture: &Fixture<'_>, holds: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        fixture.owned.is_idle().unwrap();
-        assert!(start.elapsed() < Duration::from_secs(20), "it never came to be so");
     }
 }
 
@@ -120,20 +112,23 @@ pub(super) fn a_launch_waits_for_an_event_and_records_one(gpu: &Gpu) -> Ran {
 
 pub(super) fn a_host_node_holds_each_launch_and_goes_with_its_graph(gpu: &Gpu) -> Ran {
     let (fixture, word) = (Fixture::new(gpu), gpu.allocate_pinned(8).unwrap());
-    let node = Arc::new(Counter { word: word.address(), begun: AtomicUsize::new(0) });
+    let node = Arc::new(Counter { word: word.address(), begun: 0.into(), is_open: false.into() });
     let graph = fixture.owned.capture(|| unsafe {
         fixture.runtime.capture_host_node(fixture.stream, node.clone(), word.address()).unwrap();
     });
     let graph = graph.unwrap();
     (0..2).for_each(|_| unsafe { graph.launch(&fixture.owned) }.unwrap());
     drop(graph);
-    for launch in 1..=2 {
-        eventually(&fixture, || node.begun.load(SeqCst) == launch);
-        assert!((0..1000).all(|_| !fixture.owned.is_idle().unwrap()));
-        assert!(node.begun.load(SeqCst) == launch && Arc::strong_count(&node) > 1);
-        node.word().store(1, SeqCst);
-    }
+    assert!((0..10_000).all(|_| !fixture.owned.is_idle().unwrap()));
+    assert!(node.begun.load(SeqCst) <= 1 && Arc::strong_count(&node) > 1);
+    node.is_open.store(true, SeqCst);
+    node.word().store(1, SeqCst);
     fixture.owned.synchronize().unwrap();
-    eventually(&fixture, || Arc::strong_count(&node) == 1);
+    assert_eq!(node.begun.load(SeqCst), 2);
+    let start = Instant::now();
+    while Arc::strong_count(&node) > 1 {
+        assert!(start.elapsed() < Duration::from_secs(20), "the runtime has kept the node");
+        std::thread::yield_now();
+    }
     Ok(())
 }

@@ -112,6 +112,43 @@ fn a_call_returns_before_its_peer_comes_and_an_abort_releases_its_stream(#[value
 }
 
 #[test]
+fn a_replay_wakes_the_progress_thread_and_whatever_uses_no_stream_waits_for_it() {
+    std::thread::scope(|scope| {
+        for rank in ranks(&[]) {
+            scope.spawn(move || {
+                let graph = rank.stream.capture(|| rank.launch(&rank.sum(BYTES)).unwrap()).unwrap();
+                let replay = || unsafe { graph.launch(&rank.stream) }.unwrap();
+                replay();
+                assert!(rank.result() == [3; BYTES]);
+                replay();
+                rank.communicator.run(&[Operation::barrier()]).unwrap();
+                replay();
+                rank.communicator.submit(vec![Operation::barrier()]);
+                rank.communicator.wait().unwrap();
+                replay();
+                rank.communicator.split(Some(0), 0).unwrap().unwrap().destroy().unwrap();
+                replay();
+                rank.communicator.destroy().unwrap();
+                assert!(rank.rocm.gpu().peek(rank.buffer.address(), BYTES) == [48; BYTES]);
+            });
+        }
+    });
+}
+
+#[rstest]
+fn a_rank_is_only_deserted_if_none_of_its_own_calls_was_lost(#[values(false, true)] calls_again: bool) {
+    let ranks = ranks(&[]);
+    ranks[1].launch(&ranks[1].sum(4)).unwrap();
+    assert!(!ranks[0].communicator.is_only_deserted());
+    ranks[1].communicator.abort();
+    while !ranks[0].communicator.is_only_deserted() {
+        std::thread::yield_now();
+    }
+    calls_again.then(|| ranks[0].launch(&ranks[0].sum(4)).unwrap_err());
+    assert_eq!(ranks[0].communicator.is_only_deserted(), !calls_again);
+}
+
+#[test]
 fn ranks_that_disagree_have_the_error_by_the_time_their_streams_end() {
     let ranks = ranks(&[("RINGLAB_GPU_HOST_BYTES", "8")]);
     let _ = together(&ranks, [8, 9]);
@@ -138,9 +175,6 @@ fn a_refused_call_leaves_the_communicator_usable() {
         "the buffers mix ordinary host memory with memory of a GPU"
     );
     assert_eq!(refusal(DataType::F32, start, askew), "a GPU buffer is not aligned for float32");
-    rank.rocm.set_capturing(rank.stream.stream().raw, true);
-    assert!(refusal(DataType::U8, start, askew).starts_with("the stream is being captured"));
-    rank.rocm.set_capturing(rank.stream.stream().raw, false);
     rank.launch(&rank.sum(4)).unwrap();
     let spec = Spec::new(Collective::AllReduce, 4, DataType::U8);
     let on_host = [Operation::collective(spec, Buffers::in_place(&mut host))];

@@ -20,9 +20,9 @@ use rstest::rstest;
 use super::polled::cluster;
 
 /// A driver that runs nothing in the background, and only notes the sizes of the groups that it is left.
-struct Bare {
-    member: RefCell<Member>,
-    launcher: Launcher,
+pub(super) struct Bare {
+    pub(super) member: RefCell<Member>,
+    pub(super) launcher: Launcher,
     submitted: RefCell<Vec<usize>>,
 }
 
@@ -52,7 +52,7 @@ impl Driver for Bare {
 }
 
 impl Bare {
-    fn new(member: Member) -> Self {
+    pub(super) fn new(member: Member) -> Self {
         Self {
             launcher: Launcher::new(&member, Arc::new(|_| ())),
             member: member.into(),
@@ -61,7 +61,7 @@ impl Bare {
     }
 
     /// Relays while something else goes on.
-    async fn beside<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(super) async fn beside<T>(&self, work: impl Future<Output = T>) -> T {
         let relay = async {
             loop {
                 if let Some(mut member) = self.try_lock().unwrap().filter(|_| self.launcher.is_relaying()) {
@@ -73,7 +73,7 @@ impl Bare {
         or(work, relay).await
     }
 
-    async fn launch(&self, operations: &[Operation<'_>], stream: usize) -> Result<()> {
+    pub(super) async fn launch(&self, operations: &[Operation<'_>], stream: usize) -> Result<()> {
         unsafe { self.beside(launch(&[Part { driver: self, operations, streams: &[stream] }])).await }
     }
 }
@@ -99,7 +99,7 @@ fn alone(story: impl AsyncFn(&[Bare; 2], &FakeGpu)) {
     });
 }
 
-fn sum(input: *const u8, output: *mut u8, count: usize) -> Operation<'static> {
+pub(super) fn sum(input: *const u8, output: *mut u8, count: usize) -> Operation<'static> {
     Operation::collective(Spec::new(Collective::AllReduce, count, DataType::U8), unsafe { Buffers::raw(input, output) })
 }
 

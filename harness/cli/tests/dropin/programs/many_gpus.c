@@ -1,0 +1,83 @@
+/* Uses the libraries of fake_cuda.c, whose functions it leaves undeclared. `list` prints what each of them says of the
+ * devices, and `use` checks how three devices of one GPU behave. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPECT(condition) ((condition) ? (void)0 : (printf("line %d: not so: %s\n", __LINE__, #condition), exit(1)))
+#define OK(call) EXPECT((call) == 0)
+
+static int list(void) {
+  int count = 0, seen, found, status = cudaGetDeviceCount(&count);
+  if (status) return printf("error %d\n", status), 0;
+  /* As Python's bindings do. */
+  int (*looked_up)(int *) = dlsym(dlopen("libcudart.so.13", RTLD_NOW), "cudaGetDeviceCount");
+  OK(cuDeviceGetCount(&seen) || seen != count || looked_up(&seen) || seen != count);
+  for (int device = 0; device < count; device++) {
+    char name[16], its_name[16], bus_id[16], uuid[16], properties[1008], text[48];
+    size_t bytes, memory[3];
+    void *handle, *again;
+    OK(cuDeviceGetName(name, 16, device) || cuDeviceGetPCIBusId(bus_id, 16, device) || cuDeviceTotalMem_v2(&bytes, device));
+    OK(cuDeviceGetByPCIBusId(&found, bus_id) || found != device);
+    OK(cuDeviceGetUuid(uuid, device) || cudaGetDeviceProperties(properties, device) || memcmp(properties + 256, uuid, 16));
+    OK(cuDeviceGetAttribute(&found, 33, device) || memcmp(properties + 568, &found, 4) || memcmp(properties + 288, &bytes, 8));
+    OK(nvmlDeviceGetHandleByPciBusId_v2(bus_id, &handle) || nvmlDeviceGetUUID(handle, text, sizeof text));
+    OK(nvmlDeviceGetHandleByUUID(text, &again) || again != handle);
+    OK(nvmlDeviceGetHandleByIndex_v2(uuid[3], &again) || again != handle);
+    OK(nvmlDeviceGetName(handle, its_name, 16) || strcmp(name, its_name));
+    OK(nvmlDeviceGetMemoryInfo(handle, memory) || memory[0] != bytes);
+    printf("%s %s %.12s %zu; ", name, bus_id, text, bytes);
+  }
+  OK(nvmlDeviceGetCount_v2(&count));
+  return printf("%d in all\n", count), 0;
+}
+
+static int use(void) {
+  int device, can, active, attributes[2], *memory[3];
+  void *contexts[3], *current, *more, *handle;
+  size_t free, total, physical;
+  unsigned flags;
+  OK(cudaGetDevice(&device) || device);
+  EXPECT(cudaSetDevice(3) == 101 && cudaSetDevice(-1) == 101 && cudaGetLastError() == 101 && cudaGetLastError() == 0);
+  OK(cuDevicePrimaryCtxGetState(2, &flags, &active) || active);
+  for (int own = 0; own < 3; own++) {
+    OK(cudaSetDevice(own) || cudaGetDevice(&device) || device != own || cuCtxGetDevice(&device) || device != own);
+    OK(cuCtxGetCurrent(&contexts[own]) || cudaMalloc(&memory[own], 100));
+    *memory[own] = own;
+  }
+  EXPECT(contexts[0] != contexts[1] && contexts[1] != contexts[2] && contexts[0] != contexts[2]);
+  OK(cuDevicePrimaryCtxGetState(2, &flags, &active) || !active);
+  for (int own = 0; own < 3; own++) {
+    OK(cudaPointerGetAttributes(attributes, memory[own] + 24) || attributes[1] != own);
+    OK(cuPointerGetAttribute(&device, 9, memory[own]) || device != own);
+  }
+
+  /* The share is a third of 1200 bytes. */
+  OK(cudaMemGetInfo(&free, &total) || free != 300 || total != 400);
+  EXPECT(cudaMalloc(&more, 301) == 2 && cudaGetLastError() == 2);
+  OK(cudaMalloc(&more, 300) || cudaFree(more) || cudaMemGetInfo(&free, &total) || free != 300);
+  int properties[8] = {1, 0, 1, 2}, accesses[] = {1, 1, 3, 1, 2, 3};
+  OK(cuMemCreate(&physical, 200ul, properties, 0ul) || cuMemMap(4096ul, 200ul, 0ul, physical, 0ul) || cuMemRelease(physical));
+  OK(cuMemSetAccess(4096ul, 200ul, accesses, 2ul) || cuPointerGetAttribute(&device, 9, 4100ul) || device != 2);
+  OK(cudaMemGetInfo(&free, &total) || free != 100 || cuMemUnmap(4096ul, 200ul) || cudaMemGetInfo(&free, &total) || free != 300);
+  OK(cudaMemAdvise(memory[0], 4ul, 3, 2ul << 32 | 1));
+
+  OK(cuDeviceCanAccessPeer(&can, 2, 1) || !can || cuDeviceCanAccessPeer(&can, 2, 2) || can);
+  EXPECT(!cudaDeviceEnablePeerAccess(1, 0) && cudaDeviceEnablePeerAccess(1, 0) == 704 && cudaDeviceEnablePeerAccess(2, 0) == 101);
+  OK(cudaMemcpyPeer(memory[0], 0, memory[2], 2, sizeof(int)) || *memory[0] != 2);
+
+  /* A library with a runtime of its own sees the real GPU, and choosing that leaves the thread where it is. */
+  void *library = dlopen("libcublas.so", RTLD_NOW);
+  int (*its_count)(int *) = dlsym(library, "count"), (*its_choice)(int) = dlsym(library, "choice");
+  OK(its_count(&device) || device != 1 || its_choice(0) || cuCtxGetCurrent(&current) || current != contexts[2]);
+
+  OK(cudaDeviceReset() || cudaGetDevice(&device) || device != 2 || cudaMemGetInfo(&free, &total) || free != 400);
+  OK(cuDevicePrimaryCtxRetain(&current, 2) || cuDeviceGetAttribute(&can, 132, 0) || can || nvmlDeviceGetHandleByIndex_v2(1, &handle));
+  EXPECT(cudaDeviceReset() == 801 && cuMulticastCreate(0, 0) == 801 && cudaSetValidDevices(0, 0) == 801);
+  EXPECT(nvmlDeviceSetComputeMode(handle, 0) == 3);
+  return puts("all is well"), 0;
+}
+
+int main(int count, char **words) { return strcmp(words[1], "list") ? use() : list(); }
