@@ -38,8 +38,8 @@ def run(name):
 
 
 def run_all():
-    is_for_nccl = lambda name: not getattr(getattr(Suite, name), "__unittest_skip__", False)  # noqa: E731
-    names = [name for name in dir(Suite) if name.startswith("test_") and is_for_nccl(name)]
+    tests = {name: getattr(Suite, name) for name in dir(Suite) if name.startswith("test_")}
+    names = [name for name, test in tests.items() if not getattr(test, "__unittest_skip__", False)]
     print(f"there are {len(names)} tests", flush=True)
     with concurrent.futures.ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) * 3 // 4)) as pool:
         print(dict(collections.Counter(pool.map(run, names))))

@@ -79,6 +79,9 @@ int main() {
   // A reset ends one device's memory and variables, and no other's.
   OK(cudaSetDevice(3) || cudaDeviceReset() || cudaGetDevice(&count) || count != 3);
   OK(cudaMemcpyFromSymbol(&sum, own_to_each_device, sizeof sum) || sum != 0);
+  CUcontext held;
+  OK(cudaSetDevice(2) || cuDevicePrimaryCtxRetain(&held, 2) || cudaDeviceReset() || cuCtxSetCurrent(held));
+  OK(cudaGetDevice(&count) || count != 2 || cudaMemcpyFromSymbol(&sum, own_to_each_device, sizeof sum) || sum != 0);
   OK(cudaSetDevice(1) || cudaMemcpy(&sum, memory[1], sizeof sum, cudaMemcpyDefault) || sum != 1);
   puts("four devices behave as four");
 }

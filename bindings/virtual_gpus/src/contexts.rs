@@ -20,6 +20,8 @@ pub(crate) type Context = usize;
 
 /// The contexts that were made or retained for a device. Any other belongs to the first device of its GPU.
 static OWNERS: RwLock<BTreeMap<Context, &'static Device>> = RwLock::new(BTreeMap::new());
+/// The primary contexts that a reset has replaced while a library held them.
+static REPLACED: RwLock<BTreeMap<Context, &'static Device>> = RwLock::new(BTreeMap::new());
 static PRIMARIES: [Mutex<Primary>; DEVICES_MAX] =
     [const { Mutex::new(Primary { context: 0, references: 0, flags: 0 }) }; _];
 /// Each device's primary context, once the runtime holds a reference to it.
@@ -46,11 +48,11 @@ pub(crate) fn add(context: Context, device: &'static Device) {
     OWNERS.write().unwrap_or_else(PoisonError::into_inner).insert(context, device);
 }
 
-/// Forgets a context that has been destroyed or reset, with its memory.
-pub(crate) fn remove(context: Context) {
+/// Forgets a context that has been destroyed or reset, with its allocations, whose addresses it gives.
+pub(crate) fn remove(context: Context) -> Vec<usize> {
     OWNERS.write().unwrap_or_else(PoisonError::into_inner).remove(&context);
     peers().retain(|&(user, owner)| user != context && owner != context);
-    ledger::remove_context(context);
+    ledger::remove_context(context)
 }
 
 pub(crate) fn known_owner(context: Context) -> Option<&'static Device> {
@@ -166,37 +168,49 @@ pub(crate) fn set_flags(device: &Device, flags: u32) -> Outcome {
 
 /// Destroys all that a device's primary context holds. `reset_real` does that for a real primary context.
 ///
-/// Any other gets a new handle, so the result is false, and nothing happens, while anyone but the runtime holds it.
-pub(crate) fn reset(device: &'static Device, reset_real: impl FnOnce() -> Outcome) -> Outcome<bool> {
+/// Any other is replaced by a new one. A library may still hold the old handle, so the old context is then only
+/// emptied, and its handle [stands for](in_place_of) the new one.
+pub(crate) fn reset(device: &'static Device, reset_real: impl FnOnce() -> Outcome) -> Outcome {
     let held = &OF_RUNTIME[device.ordinal as usize];
     if device.is_first {
         let context = of_runtime(device)?;
         reset_real()?;
         held.store(0, Ordering::Release);
         remove(context);
-        return Ok(true);
+        return Ok(());
     }
     let mut primary = primary(device);
-    if primary.references > usize::from(held.load(Ordering::Acquire) != 0) {
-        return Ok(false);
-    }
     let (context, was_current) = (primary.context, current()? == primary.context);
-    if context != 0 {
-        // SAFETY: the context is live, and only the runtime has its handle.
-        unsafe { real!(Driver::cuCtxDestroy_v2(context)) }?;
-        held.store(0, Ordering::Release);
-        *primary = Primary { context: 0, references: 0, flags: 0 };
-        drop(primary);
-        remove(context);
-        was_current.then(|| make_current(device)).transpose()?;
+    if context == 0 {
+        return Ok(());
     }
-    Ok(true)
+    let references = primary.references.saturating_sub(usize::from(held.swap(0, Ordering::AcqRel) != 0));
+    *primary = Primary { context: 0, references, flags: 0 };
+    drop(primary);
+    let allocations = remove(context);
+    if references == 0 {
+        // SAFETY: the context is live, and nobody holds it.
+        unsafe { real!(Driver::cuCtxDestroy_v2(context)) }?;
+    } else {
+        REPLACED.write().unwrap_or_else(PoisonError::into_inner).insert(context, device);
+        // SAFETY: each address is that of a live allocation. A reset also ends a context that has failed.
+        let _ =
+            within(context, || allocations.into_iter().try_for_each(|at| unsafe { real!(Driver::cuMemFree_v2(at)) }));
+    }
+    was_current.then(|| make_current(device)).transpose().map(drop)
+}
+
+/// The context that a handle stands for, which is another if its device has been reset.
+pub(crate) fn in_place_of(context: Context) -> Outcome<Context> {
+    let device = REPLACED.read().unwrap_or_else(PoisonError::into_inner).get(&context).copied();
+    device.map_or(Ok(context), of_runtime)
 }
 
 /// Gives the current context access to the memory of `owner`, or takes it away.
 ///
 /// Contexts of one GPU can always use each other's memory, so for them only the record changes.
 pub(crate) fn set_peer_access(owner: Context, is_on: bool) -> Outcome {
+    let owner = in_place_of(owner)?;
     let pair = (current()?, owner);
     let (own, peer) = (device_of(pair.0)?, device_of(owner)?);
     if own.ordinal == peer.ordinal {

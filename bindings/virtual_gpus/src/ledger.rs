@@ -66,8 +66,8 @@ pub(crate) fn free(starts: std::ops::Range<usize>, call: impl FnOnce() -> Outcom
     call().inspect_err(|_| ledger().ranges.extend(taken))
 }
 
-pub(crate) fn remove_context(context: usize) {
-    ledger().ranges.retain(|_, range| range.context != context);
+pub(crate) fn remove_context(context: usize) -> Vec<usize> {
+    ledger().ranges.extract_if(.., |_, range| range.context == context).map(|(start, _)| start).collect()
 }
 
 pub(crate) fn owner_of(address: usize) -> Option<&'static Device> {

@@ -9,7 +9,7 @@ use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_gpu::host_node::{self, HostNode};
 use ringlab_gpu::{EventHandle, Stream};
 
-use crate::calls::{hip_call, hip_get};
+use crate::calls::{check_hip, hip_call, hip_get};
 use crate::hip::{self, Handle, Hip};
 
 /// A stream's capture, as it is until the next call on the stream.
@@ -57,7 +57,7 @@ impl<'a> Capture<'a> {
                 .inspect_err(|_| host_node::release(node))?;
             hip_call!(hip, hipGraphRetainUserObject(self.graph, object, 1, hip::GRAPH_USER_OBJECT_MOVE))
                 .inspect_err(|_| drop(hip_call!(hip, hipUserObjectRelease(object, 1))))?;
-            hip_call!(hip, launch_host_node(self.stream, node))
+            check_hip(hip, "hipLaunchHostFunc", hip.launch_host_node(self.stream, node))
         }
     }
 

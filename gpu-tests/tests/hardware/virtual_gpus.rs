@@ -76,3 +76,16 @@ fn each_process_takes_its_device_from_the_mask(#[values(false, true)] under_mpir
         rank.check(sum(LARGE));
     }));
 }
+
+/// It takes minutes, so only the label `gpu-long` has it.
+#[test]
+fn pytorchs_own_suite_fails_only_where_the_docs_say() {
+    const KNOWN: [&str; 2] = ["test_DistributedDataParallel", "test_ddp_model_diff_"];
+    require!(TestMachine::nvidia());
+    let (python, _) = require!(python_with("torch", "pip install torch"));
+    require!(python_with("expecttest", "pip install expecttest"));
+    let job = Job::new(1).on_virtual_gpus(2).with_file("suite.py", include_str!("../../programs/torch_suite.py"));
+    let logs = require!(job.run_unpinned(&["env", "-u", "RANK", "-u", "LOCAL_RANK", &python, "suite.py"]));
+    let is_known = |name: &&str| *name == KNOWN[0] || name.starts_with(KNOWN[1]);
+    assert!(logs.values(0, "failed: ").iter().all(is_known) && logs.values(0, "passed: ").len() >= 140, "{logs}");
+}

@@ -25,14 +25,14 @@ hooks! {
     Runtime: cudaGetDevice => |call| call.write(0, 0, current_device(call)?.ordinal);
     Runtime: cudaInitDevice => init_device;
     Runtime: cudaSetDeviceFlags => |call| contexts::set_flags(current_device(call)?, call.int(0) as u32 & !MAP_HOST);
-    Runtime: cudaDeviceReset cudaThreadExit => |call| reset(call, current_device(call)?);
+    Runtime: cudaDeviceReset cudaThreadExit => |call| contexts::reset(current_device(call)?, || call.forward());
     Runtime: cudaGetLastError => |call| call.forward().and(LAST_ERROR.replace(Ok(())));
     Runtime: cudaPeekAtLastError => |call| call.forward().and(LAST_ERROR.get());
 
     Driver: cuDevicePrimaryCtxRetain => |call| call.write(0, 0, contexts::retain(call.device(1)?)?);
     Driver: cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2 => |call| contexts::release(call.device(0)?);
     Driver: cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2 => |call| {
-        call.make_real(0).and_then(|device| reset(call, device))
+        call.make_real(0).and_then(|device| contexts::reset(device, || call.forward()))
     };
     Driver: cuDevicePrimaryCtxSetFlags cuDevicePrimaryCtxSetFlags_v2 => |call| {
         contexts::set_flags(call.device(0)?, call.int(1) as u32)
@@ -98,13 +98,6 @@ fn init_device(call: &mut Call) -> Outcome {
         _ => return Err(INVALID_VALUE),
     }
     contexts::of_runtime(device).map(drop)
-}
-
-fn reset(call: &Call, device: &'static Device) -> Outcome {
-    match contexts::reset(device, || call.forward())? {
-        true => Ok(()),
-        false => call.refuse("a library still holds the device's primary context, whose handle would not survive"),
-    }
 }
 
 fn create<const POSITION: usize>(call: &mut Call) -> Outcome {

@@ -13,8 +13,12 @@ hooks! {
     Driver: cuGetExportTable => export_table;
     Nvml: nvmlInternalGetExportTable => export_table;
     Driver: cuCtxSetCurrent => set_current;
+    Driver: cuCtxPushCurrent cuCtxPushCurrent_v2 => |call| {
+        call.arguments[0] = contexts::in_place_of(call.arguments[0])?;
+        call.forward()
+    };
     Driver: cuCtxDestroy cuCtxDestroy_v2 => |call| {
-        call.forward().inspect(|()| contexts::remove(call.arguments[0]))
+        call.forward().inspect(|()| drop(contexts::remove(call.arguments[0])))
     };
 }
 
@@ -36,7 +40,8 @@ fn export_table(call: &mut Call) -> Outcome {
 
 /// To a module that sees the real GPUs, choosing the GPU that the thread is on already changes nothing.
 fn set_current(call: &mut Call) -> Outcome {
-    let context = call.arguments[0];
+    let context = contexts::in_place_of(call.arguments[0])?;
+    call.arguments[0] = context;
     if call.sees_real
         && context != 0
         && let Some(current) = contexts::current().ok().and_then(contexts::known_owner).filter(|it| !it.is_first)

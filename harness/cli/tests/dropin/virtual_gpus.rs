@@ -76,7 +76,7 @@ fn each_device_has_its_own_context_and_memory_and_what_is_refused_is_named(#[cas
     let ran = Ran::of(&mut run(1, "--gpus 3", &format!("./{program} use")));
     let refused =
         ran.report().into_iter().map(|line| line.split_once(" is refused: ").map_or(line, |it| it.0).to_owned());
-    let names = ["cudaDeviceReset", "cuMulticastCreate", "cudaSetValidDevices", "nvmlDeviceSetComputeMode"];
+    let names = ["cuMulticastCreate", "cudaSetValidDevices", "nvmlDeviceSetComputeMode"];
     assert_eq!(refused.collect::<Vec<_>>(), names.map(|name| format!("--gpus: {name}")), "{ran:?}");
     assert_eq!(ran.succeeded(), "all is well\n");
 }

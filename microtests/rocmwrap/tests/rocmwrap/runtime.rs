@@ -215,7 +215,7 @@ fn a_node_that_cannot_be_added_is_named_and_dropped(
     let owned = gpu.create_stream().unwrap();
     let add = || unsafe { gpu.runtime().capture_host_node(owned.stream(), node.clone(), Default::default()) };
     drop(owned.capture(|| assert!(add().unwrap_err().cause().starts_with(call))).unwrap());
-    drop(owned);
+    drop((owned, gpu));
     assert_eq!(std::sync::Arc::strong_count(&node), 1);
     fixture.lab.assert_clean();
 }

@@ -74,8 +74,13 @@ static int use(void) {
   OK(its_count(&device) || device != 1 || its_choice(0) || cuCtxGetCurrent(&current) || current != contexts[2]);
 
   OK(cudaDeviceReset() || cudaGetDevice(&device) || device != 2 || cudaMemGetInfo(&free, &total) || free != 400);
-  OK(cuDevicePrimaryCtxRetain(&current, 2) || cuDeviceGetAttribute(&can, 132, 0) || can || nvmlDeviceGetHandleByIndex_v2(1, &handle));
-  EXPECT(cudaDeviceReset() == 801 && cuMulticastCreate(0, 0) == 801 && cudaSetValidDevices(0, 0) == 801);
+  /* A handle that is held over a reset stays that of the device's primary context. */
+  OK(cuDevicePrimaryCtxRetain(&handle, 2) || cudaMalloc(&more, 100) || cudaDeviceReset() || cuCtxGetCurrent(&contexts[2]));
+  OK(cudaSetDevice(0) || cuCtxPushCurrent_v2(handle) || cuCtxGetCurrent(&current) || current != contexts[2]);
+  OK(cudaMemGetInfo(&free, &total) || free != 400);
+
+  OK(cuDeviceGetAttribute(&can, 132, 0) || can || nvmlDeviceGetHandleByIndex_v2(1, &handle));
+  EXPECT(cuMulticastCreate(0, 0) == 801 && cudaSetValidDevices(0, 0) == 801);
   EXPECT(nvmlDeviceSetComputeMode(handle, 0) == 3);
   return puts("all is well"), 0;
 }
