@@ -193,6 +193,7 @@ pub(crate) fn reset(device: &'static Device, reset_real: impl FnOnce() -> Outcom
         unsafe { real!(Driver::cuCtxDestroy_v2(context)) }?;
     } else {
         REPLACED.write().unwrap_or_else(PoisonError::into_inner).insert(context, device);
+        add(context, device);
         // SAFETY: each address is that of a live allocation. A reset also ends a context that has failed.
         let _ =
             within(context, || allocations.into_iter().try_for_each(|at| unsafe { real!(Driver::cuMemFree_v2(at)) }));

@@ -24,7 +24,9 @@ _HINT = (
 )
 #: What PyTorch and Lightning say when a program asks for more GPUs than there are.
 _TOO_FEW_GPUS = ("invalid device ordinal", "Invalid device id", "But your machine only has")
-_GPUS_HINT = "ringlab: the program asked for a GPU that is not there: `ringlab run --gpus N` shows the real NVIDIA GPUs as N"
+_GPUS_HINT = (
+    "ringlab: the program asked for a GPU that is not there: `ringlab run --gpus N` shows the real NVIDIA GPUs as N"
+)
 
 
 class _TorchFinder:
