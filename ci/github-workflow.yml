@@ -56,6 +56,20 @@ jobs:
         env:
           RINGLAB_REQUIRE: tools
 
+  random-clusters:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo run --release -- sim random --seed "${GITHUB_RUN_ID}0000000" --duration 1h --minimize smallest.yaml
+      - uses: actions/upload-artifact@v4
+        if: ${{ failure() }}
+        with:
+          name: smallest-failure
+          path: smallest.yaml
+
   mutants:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-24.04

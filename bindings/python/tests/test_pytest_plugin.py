@@ -178,3 +178,15 @@ def test_a_failed_init_is_reported_and_hides_no_collection_error(suite, start, s
     assert "ringlab: init failed: NotSupportedError: cannot load NCCL_LIBRARY=/absent.so" in output
     assert ("No module named 'absent_module'" in output) == (expected == 2)
     assert "INTERNALERROR" not in output
+
+
+def test_a_deadlock_fails_its_own_test_and_no_later_one(suite, job):
+    suite(f"""
+def test_deadlock(world): world.recv(bytearray(1), 1 - RANK)
+def test_long_wait(world):
+    time.sleep(1.5 * RANK)
+    world.barrier()
+{SUM}""")
+    for status, output in job(*PYTEST, "--ringlab"):
+        assert (status, counts(output)) == (1, "1 failed, 2 passed"), output
+        assert re.search(r'deadlock: rank 0 at test_it.py:\d+ in recv on communicator "world" waits for rank 1', output)

@@ -3,10 +3,12 @@
 use ringlab_input::Invalid;
 
 use super::limits::require;
-use super::{Device, Scenario};
+use super::{Action, Device, Scenario, Step};
+use crate::platform::SEPARATE_RANKS_MAX;
 
-/// The memory that a rank uses before it moves data, and the memory that it keeps for each other rank.
-const RANK_BYTES: u64 = 256 << 10;
+/// The memory that a rank uses before it moves data, and the memory that it keeps for each other rank unless all share
+/// the root's table. The communicators of a split have tables of their own.
+const RANK_BYTES: u64 = 128 << 10;
 const PAIR_BYTES: u64 = 256;
 /// The memory that a connection uses before it moves data, and the most that its slots and their in-flight copies add.
 const CONNECTION_BYTES: u64 = 24 << 10;
@@ -31,7 +33,9 @@ impl Scenario {
         let (requirements, ranks) = (self.requirements()?, self.ranks() as u64);
         let peers = requirements.peers.max(PEERS_USUAL).min(ranks - 1);
         let slots = requirements.moved_bytes.min(peers * SLOTS_BYTES_MAX);
-        let mut fixed = RANK_BYTES + ranks * PAIR_BYTES + peers * CONNECTION_BYTES + slots;
+        let is_plain = |step: &Step| !matches!(step.action, Action::OneSided(_)) && step.children(0).is_none();
+        let shares_tables = self.ranks() > SEPARATE_RANKS_MAX && self.steps.iter().all(is_plain);
+        let mut fixed = RANK_BYTES + ranks * if shares_tables { 1 } else { PAIR_BYTES } + peers * CONNECTION_BYTES + slots;
         // The checker's expected values cost as much as a few more ranks' buffers.
         let mut copies = ranks + 4;
         if self.device != Device::Host {
