@@ -170,3 +170,25 @@ fn bad_input_exits_2_and_says_why(#[case] words: &str, #[case] reason: &str) {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(2) && output.stdout.is_empty() && stderr.contains(reason), "{stderr}");
 }
+
+#[test]
+fn a_minimized_file_fails_in_the_same_way_with_its_seed() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("smallest.yaml").display().to_string();
+    let (code, report) = json(&format!("deadlock.yaml --minimize {file}"));
+    let minimized = &report["minimized"];
+    assert_eq!((code, &minimized["ranks"], &minimized["steps"]), (Some(1), &2.into(), &1.into()), "{report}");
+    assert_eq!(json(&format!("{file} --seed {}", minimized["seed"])).1["symptoms"], report["symptoms"]);
+
+    std::fs::remove_file(&file).unwrap();
+    assert_eq!(json(&format!("{SMALL} --minimize {file}")).1["minimized"], Value::Null);
+    assert!(!std::fs::exists(file).unwrap());
+}
+
+#[test]
+fn a_campaign_stops_at_its_time_or_at_a_failure() {
+    let (code, report) = json("random --duration 0s");
+    assert_eq!((code, &report["runs"], &report["paths"]["connect"]), (Some(0), &1.into(), &1.into()), "{report}");
+    let (code, report) = json("leak.yaml --duration 24h --fail-fast");
+    assert!(code == Some(1) && report["symptoms"].as_object().unwrap().len() == 1, "{report}");
+}
