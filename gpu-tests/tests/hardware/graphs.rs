@@ -2,7 +2,7 @@
 
 use ringlab_comm::{Collective, DataType, Spec};
 use ringlab_gpu::Graph;
-use ringlab_gpu_tests::{Comm, Job, Rank, RankMode, nccl};
+use ringlab_gpu_tests::{Job, Rank, RankMode, nccl};
 use ringlab_testkit::require;
 use ringlab_workload::GpuBuffer;
 use rstest::rstest;
@@ -132,7 +132,7 @@ fn a_replay_that_waits_for_a_rank_ends_with(#[values("an abort", "that rank")] w
         } else if (rank.info.rank, what) == (1, "an abort") {
             rank.info.wait_for("aborted");
         }
-        unsafe { nccl!(ncclCommAbort(std::mem::replace(&mut rank.comm, Comm::default()))) }.unwrap();
+        unsafe { nccl!(ncclCommAbort(std::mem::take(&mut rank.comm))) }.unwrap();
         rank.stream.synchronize().unwrap();
         rank.info.publish("aborted", &[]);
     };

@@ -53,17 +53,8 @@ hooks! {
     Driver: cuCtxDisablePeerAccess => |call| contexts::set_peer_access(call.arguments[0], false);
     Runtime: cudaDeviceEnablePeerAccess => |call| enable_peer_access(call, peer(call, 0)?);
     Runtime: cudaDeviceDisablePeerAccess => |call| contexts::set_peer_access(peer(call, 0)?, false);
-    Runtime: cudaMemcpyPeer => |call| {
-        let ([to, _, from, _, bytes, ..], to_context, from_context) = (call.arguments, peer(call, 1)?, peer(call, 3)?);
-        // SAFETY: the driver's function asks of the ranges what the runtime's does.
-        unsafe { real!(Driver::cuMemcpyPeer(to, to_context, from, from_context, bytes)) }
-    };
-    Runtime: cudaMemcpyPeerAsync => |call| {
-        let ([to, _, from, _, bytes, stream, ..], to_context) = (call.arguments, peer(call, 1)?);
-        let from_context = peer(call, 3)?;
-        // SAFETY: the driver's function asks of the ranges and the stream what the runtime's does.
-        unsafe { real!(Driver::cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, stream)) }
-    };
+    Runtime: cudaMemcpyPeer => copy_peer;
+    Runtime: cudaMemcpyPeerAsync => copy_peer_async;
 }
 
 /// Keeps the error of a hook for `cudaGetLastError`.
@@ -84,6 +75,19 @@ fn peer(call: &Call, position: usize) -> Outcome<Context> {
         contexts::make_current(contexts::current_device()?)?;
     }
     contexts::of_runtime(device)
+}
+
+fn copy_peer(call: &mut Call) -> Outcome {
+    let ([to, _, from, _, bytes, ..], to_context, from_context) = (call.arguments, peer(call, 1)?, peer(call, 3)?);
+    // SAFETY: the driver's function asks of the ranges what the runtime's does.
+    unsafe { real!(Driver::cuMemcpyPeer(to, to_context, from, from_context, bytes)) }
+}
+
+fn copy_peer_async(call: &mut Call) -> Outcome {
+    let ([to, _, from, _, bytes, stream, ..], to_context) = (call.arguments, peer(call, 1)?);
+    let from_context = peer(call, 3)?;
+    // SAFETY: the driver's function asks of the ranges and the stream what the runtime's does.
+    unsafe { real!(Driver::cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, stream)) }
 }
 
 fn enable_peer_access(call: &Call, owner: Context) -> Outcome {

@@ -144,7 +144,7 @@ impl HipCall<'_> {
         records: bool,
     ) -> Outcome {
         let (graph, dependencies, count) = at;
-        let last = (count == 1).then(|| unsafe { dependencies.as_ref() }).flatten().copied();
+        let last = if count == 1 { unsafe { dependencies.as_ref() }.copied() } else { None };
         let is_its_graph =
             |&last: &Handle| self.stream(last).is_ok_and(|it| self.gpu().capture_of(it) == Some(graph_of(graph)));
         let last =
