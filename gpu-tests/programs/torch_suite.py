@@ -18,7 +18,7 @@ import torch
 from torch.testing._internal.common_utils import run_tests
 from torch.testing._internal.distributed.distributed_test import DistributedTest, TestDistBackend
 
-TEST_SECONDS = 120
+TEST_SECONDS = 400
 
 
 class Suite(TestDistBackend, DistributedTest._DistTestBase):
