@@ -39,6 +39,7 @@ pub struct Job {
     part: &'static str,
     under_mpirun: bool,
     virtual_gpus: Option<usize>,
+    is_strict: bool,
 }
 
 /// The result and the output of a job.
@@ -78,6 +79,7 @@ impl Job {
             part: "",
             under_mpirun,
             virtual_gpus: None,
+            is_strict: true,
         };
         // The limit of the host's calls is fixed, so that one count is above it for any number of ranks.
         job.set("RINGLAB_GPU_HOST_BYTES", 262_144).set("NCCL_SOCKET_IFNAME", "lo").set("RINGLAB_TIMEOUT", SECONDS / 2)
@@ -115,6 +117,12 @@ impl Job {
     #[must_use]
     pub fn on_virtual_gpus(self, count: usize) -> Self {
         Self { virtual_gpus: Some(count), ..self }
+    }
+
+    /// Lets the job do what NCCL refuses and ringlab allows. The test must then look at the findings itself.
+    #[must_use]
+    pub fn allowing_misuse(self) -> Self {
+        Self { is_strict: false, ..self }
     }
 
     /// Chooses the launcher, overriding `RINGLAB_GPU_LAUNCHER`.
@@ -206,7 +214,7 @@ impl Job {
         let processes = if self.mode == RankMode::Threads { 1 } else { self.ranks };
         let mut command = test_machine.launcher();
         // On a fake machine, a leak or a misuse fails the job too.
-        command.args(["--grace", "20s"]).args(test_machine.machine.as_ref().map(|_| "--strict"));
+        command.args(["--grace", "20s"]).args((self.is_strict && test_machine.machine.is_some()).then_some("--strict"));
         command.args(self.virtual_gpus.map(|count| format!("--gpus={count}")));
         if self.under_mpirun {
             command.arg("--").arg(need::program("mpirun", "apt-get install openmpi-bin")?);

@@ -107,7 +107,7 @@ fn a_non_blocking_communicator_enqueues_in_the_background() {
 
 #[test]
 fn host_buffers_work_beside_gpu_buffers_but_not_in_one_call() {
-    require!(Job::new(2).run(|rank| {
+    let logs = require!(Job::new(2).allowing_misuse().run(|rank| {
         let mut number = 20 + rank.info.rank as i32;
         let host = DeviceAddress::of(&raw mut number);
         rank.check(sum(LARGE));
@@ -117,4 +117,7 @@ fn host_buffers_work_beside_gpu_buffers_but_not_in_one_call() {
         assert_eq!(number, 41);
         rank.check(sum(SMALL));
     }));
+    let findings: Vec<_> =
+        logs.launcher.lines().filter(|line| line.contains("misuse") || line.contains("leak")).collect();
+    assert!(findings.len() == 2 && findings.iter().all(|line| line.contains("in ordinary host memory")), "{logs}");
 }
