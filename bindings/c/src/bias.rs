@@ -23,10 +23,20 @@ pub(crate) unsafe fn read_all(biases: Vec<GroupedBias>, operations: &Group) -> R
         let range = |start: usize| start..start.saturating_add(spec.count * spec.datatype.size_bytes());
         let output = range(place.output.addr());
         if operations.users(&output) > 1 || (bias.addr() != output.start && operations.writes(&range(bias.addr()))) {
-            return Err(misuse("another call of the group uses the output of an all-reduce with a bias, or writes the bias"));
+            return Err(misuse(
+                "another call of the group uses the output of an all-reduce with a bias, or writes the bias",
+            ));
         }
         // SAFETY: the contracts are the same.
-        let read = unsafe { Communicator::read_bias(&comm.comm()?.core, spec, place.output.cast(), bias, place.stream.expose_provenance()) };
+        let read = unsafe {
+            Communicator::read_bias(
+                &comm.comm()?.core,
+                spec,
+                place.output.cast(),
+                bias,
+                place.stream.expose_provenance(),
+            )
+        };
         read.map(|bias| (comm, bias))
     };
     biases.into_iter().map(read).collect()

@@ -149,7 +149,16 @@ impl Options {
         if rma_contexts * rma_signals > RMA_SIGNALS_MAX {
             return Err(invalid(format_args!("numRmaCtx times numRmaSig can be at most {RMA_SIGNALS_MAX}")));
         }
-        Ok(Self { blocking, gpu: gpu::current()?, name, rma_contexts, rma_signals, net_name, traffic_class, uses_coll_net })
+        Ok(Self {
+            blocking,
+            gpu: gpu::current()?,
+            name,
+            rma_contexts,
+            rma_signals,
+            net_name,
+            traffic_class,
+            uses_coll_net,
+        })
     }
 
     /// The options of a split or a shrink, which stays on its parent's GPU.

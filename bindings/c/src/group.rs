@@ -133,7 +133,8 @@ impl Group {
     #[allow(clippy::undocumented_unsafe_blocks, reason = "each call's caller vouched for its stream and buffers")]
     fn run_with_others(&mut self) -> Result<Progress> {
         let biases = unsafe { bias::read_all(std::mem::take(&mut self.biases), &self.operations) }?;
-        self.parents.extend(self.windows.iter().map(|window| window.comm).chain(self.one_sided.iter().map(|call| call.0)));
+        self.parents
+            .extend(self.windows.iter().map(|window| window.comm).chain(self.one_sided.iter().map(|call| call.0)));
         self.parents.dedup();
         unsafe { window::start_all(std::mem::take(&mut self.windows)) }?;
         for (handle, call) in self.one_sided.drain(..) {

@@ -57,7 +57,8 @@ pub(crate) unsafe fn start_all(windows: Vec<NewWindow>) -> Result<()> {
             let (new, start) = (&new, new.memory.address.0 as usize);
             let handle = device_header.map_or_else(Handle::fresh, |address| Handle(address.0 as usize));
             let addresses = start..start + new.memory.bytes;
-            list.lock().insert(handle, Window { id, addresses, is_symmetric: new.is_symmetric, is_on_host, registration });
+            list.lock()
+                .insert(handle, Window { id, addresses, is_symmetric: new.is_symmetric, is_on_host, registration });
             new.out.set(handle);
         };
         // SAFETY: the contracts are the same.
@@ -72,11 +73,19 @@ pub(crate) fn settings(comm: &Comm, checks: Option<u64>) -> OneSidedSettings {
     let watch = OneSidedWatch::new(&comm.watched, comm.options.gpu.is_some() && !is_fake);
     // What keeps HIP's streams from waiting by default is that no real one has been tried.
     let is_chosen = PLATFORM.context().os().environment.variable("RINGLAB_GPU_MODE").is_some();
-    let endpoint = rma::Options { signals: comm.options.rma_contexts * comm.options.rma_signals, checks, monitor: watch.clone() };
-    OneSidedSettings { options: OneSidedOptions { endpoint, holds_streams: (is_fake && !is_chosen).then_some(true) }, observer: watch }
+    let endpoint =
+        rma::Options { signals: comm.options.rma_contexts * comm.options.rma_signals, checks, monitor: watch.clone() };
+    OneSidedSettings {
+        options: OneSidedOptions { endpoint, holds_streams: (is_fake && !is_chosen).then_some(true) },
+        observer: watch,
+    }
 }
 
 /// The error for a handle that stands for no window of the communicator.
 pub(crate) fn unknown(window: Handle) -> ringlab_comm::Error {
-    invalid(if window == Handle::NULL { "the window is a null pointer" } else { "the window is not registered with this communicator" })
+    invalid(if window == Handle::NULL {
+        "the window is a null pointer"
+    } else {
+        "the window is not registered with this communicator"
+    })
 }

@@ -19,11 +19,14 @@ pub use parameters::{CHECKS, COMM_BLOCKING, WIN_ENABLE, parameters};
 pub use platform::Platform;
 pub use ringlab_base::{Blame, Error, ErrorKind, Reason, Result};
 pub use ringlab_control::{AbortFlag, RANKS_MAX, UniqueId};
-pub use shared::OneSidedSettings;
-pub use ringlab_engine::{Bias, OneSidedOptions, RegisteredWindow, WindowMemory, rma, Buffers, DataPath, GpuBytes, Group, Operation, Progress, Registration, Spec, check_settings};
+pub use ringlab_engine::{
+    Bias, Buffers, DataPath, GpuBytes, Group, OneSidedOptions, Operation, Progress, RegisteredWindow, Registration,
+    Spec, WindowMemory, check_settings, rma,
+};
 pub use ringlab_net::Lifetime;
 pub use ringlab_reduce::{DataType, ReduceOp, Scalar};
 pub use ringlab_schedule::{Block, Collective};
+pub use shared::OneSidedSettings;
 pub use vendor::load as load_gpu_runtime;
 
 /// The core as futures that never block, sleep or spawn. See [`ringlab_base::task`] for how to poll them.

@@ -29,10 +29,12 @@ pub use launch::{
     Bias, DataPath, Driver, GpuBytes, Launcher, MemberGuard, Part, all_reduce_with_bias, copy_in_stream_order, launch,
     run_together,
 };
-pub use member::one_sided::{LastingWait, OneSided, OneSidedFailureHook, OneSidedOptions, RegisteredWindow, WaitObserver, WindowMemory};
+pub use member::one_sided::{
+    LastingWait, OneSided, OneSidedFailureHook, OneSidedOptions, RegisteredWindow, WaitObserver, WindowMemory,
+};
 pub use member::{Activity, Member, Observer, Started, Unfinished};
-pub use ringlab_rma as rma;
 pub use operation::{Buffers, Label, Operation, Spec};
+pub use ringlab_rma as rma;
 pub use seams::{Seams, Spawn};
 pub use settings::check_settings;
 

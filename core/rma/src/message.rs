@@ -14,8 +14,15 @@ pub const MESSAGE_BYTES_MAX: usize = 4_194_304;
 pub(crate) enum Message {
     Request(Request),
     /// Asks for a reply, which shows that all earlier requests have been served. With checks, it gives the sender's event.
-    Flush { id: u64, event: Option<u64>, is_barrier: bool },
-    Reply { id: u64, reply: Reply },
+    Flush {
+        id: u64,
+        event: Option<u64>,
+        is_barrier: bool,
+    },
+    Reply {
+        id: u64,
+        reply: Reply,
+    },
     Arrival(SyncKey, Arrival),
 }
 

@@ -46,7 +46,10 @@ pub enum Update {
     And(u64),
     Or(u64),
     Xor(u64),
-    CompareSwap { expected: u64, value: u64 },
+    CompareSwap {
+        expected: u64,
+        value: u64,
+    },
 }
 
 /// An atomic operation.

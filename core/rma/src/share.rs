@@ -21,7 +21,8 @@ impl SharedMemory {
     /// Zeroed pages.
     pub fn new(context: &Context, bytes: usize) -> Result<Self> {
         let memory = &context.os().memory;
-        let made = memory.create_segment(bytes).and_then(|segment| Ok(Self { mapping: memory.map(&*segment)?, segment }));
+        let made =
+            memory.create_segment(bytes).and_then(|segment| Ok(Self { mapping: memory.map(&*segment)?, segment }));
         made.map_err(|error| Error::system(format_args!("allocating {bytes} bytes of shared memory"), error))
     }
 
@@ -38,7 +39,12 @@ impl SharedMemory {
     }
 
     /// Maps the range of another process's memory that starts at `offset`.
-    pub fn open(context: &Context, segment: &dyn Segment, offset: usize, bytes: usize) -> Option<(View, Box<dyn Any + Send + Sync>)> {
+    pub fn open(
+        context: &Context,
+        segment: &dyn Segment,
+        offset: usize,
+        bytes: usize,
+    ) -> Option<(View, Box<dyn Any + Send + Sync>)> {
         let mapped = context.os().memory.map(segment).map_err(|error| Error::system("mapping a peer's window", error));
         let mapping = or_warn(context, mapped).filter(|it| offset.saturating_add(bytes) <= it.bytes().len())?;
         let address = DeviceAddress::of(mapping.bytes().cast::<u8>().as_ptr()) + offset;

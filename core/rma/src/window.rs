@@ -68,7 +68,8 @@ impl Windows {
     #[inline]
     pub(crate) fn word(&self, at: Target, bytes: usize) -> Result<Option<View>> {
         let view = self.view(at, bytes)?;
-        let is_aligned = at.offset.is_multiple_of(bytes) && view.is_none_or(|it| it.address.0.is_multiple_of(bytes as u64));
+        let is_aligned =
+            at.offset.is_multiple_of(bytes) && view.is_none_or(|it| it.address.0.is_multiple_of(bytes as u64));
         is_aligned.then_some(view).ok_or_else(|| invalid(format_args!("the word is not aligned to {bytes} bytes")))
     }
 
@@ -78,7 +79,8 @@ impl Windows {
         self.live.iter().find_map(|(&id, window)| {
             let own = window.views[self.rank]?;
             let offset = address.0.wrapping_sub(own.address.0) as usize;
-            (offset < window.sizes[self.rank]).then(|| (Target { rank: self.rank, window: id, offset }, own.plus(offset)))
+            (offset < window.sizes[self.rank])
+                .then(|| (Target { rank: self.rank, window: id, offset }, own.plus(offset)))
         })
     }
 }

@@ -31,7 +31,7 @@ pub use ringlab_input::Invalid;
 pub use ringlab_reduce::DataType;
 pub use ringlab_schedule::Collective;
 pub use scenario::{
-    Access, Grow, OneSided, Action, Amount, BYTES_MAX, BuiltIn, Device, Ending, Kind, NODES_MAX, Network, Op, Options, Peer, RANKS_MAX, Ranks,
-    Scenario, Shrink, Source, Split, Step, Transfer, meant_variable,
+    Access, Action, Amount, BYTES_MAX, BuiltIn, Device, Ending, Grow, Kind, NODES_MAX, Network, OneSided, Op, Options,
+    Peer, RANKS_MAX, Ranks, Scenario, Shrink, Source, Split, Step, Transfer, meant_variable,
 };
 pub use simulation::Simulation;

@@ -106,7 +106,8 @@ fn work_on_a_stream_ends_with_a_revoke_or_a_shrink_that_aborts(#[values(true, fa
         rank.info.wait_for(&format!("enqueued-{}", 1 - rank.info.rank));
         unsafe {
             revokes.then(|| nccl!(ncclCommRevoke(parent, 0 as c_int)).unwrap());
-            nccl!(ncclCommShrink(parent, &lost, 1 as c_int, &raw mut child, null::<u8>(), c_int::from(!revokes))).unwrap();
+            nccl!(ncclCommShrink(parent, &lost, 1 as c_int, &raw mut child, null::<u8>(), c_int::from(!revokes)))
+                .unwrap();
             rank.stream.synchronize().unwrap();
             nccl!(ncclCommAbort(parent)).unwrap();
         }
@@ -123,7 +124,8 @@ fn a_shrink_waits_for_the_work_on_a_stream() {
         let (parent, mut child) = (rank.comm, Comm::default());
         rank.load(sum(LARGE));
         rank.call(sum(LARGE)).unwrap();
-        unsafe { nccl!(ncclCommShrink(parent, null::<u8>(), 0 as c_int, &raw mut child, null::<u8>(), 0 as c_int)) }.unwrap();
+        unsafe { nccl!(ncclCommShrink(parent, null::<u8>(), 0 as c_int, &raw mut child, null::<u8>(), 0 as c_int)) }
+            .unwrap();
         rank.expect(sum(LARGE));
         unsafe { nccl!(ncclCommDestroy(parent)) }.unwrap();
         rank.comm = child;

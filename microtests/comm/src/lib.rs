@@ -21,4 +21,5 @@ mod vendor {
 pub use communicator::{Communicator, DeviceComm};
 pub use notify::report_bystander;
 pub use platform::Platform;
+pub use shared::OneSidedSettings;
 pub use sync::{set_lab, step};

@@ -50,7 +50,8 @@ impl OneSidedWatch {
         if sight.activity == Activity::Idle {
             return (!has_tagged_wait).then_some(None);
         }
-        let is_certain = Arc::ptr_eq(comm, &self.comm) && identity.local_ranks == identity.job_ranks.len() && !has_tagged_wait;
+        let is_certain =
+            Arc::ptr_eq(comm, &self.comm) && identity.local_ranks == identity.job_ranks.len() && !has_tagged_wait;
         let (place, _) = sight.stall().filter(|_| is_certain && sight.since.elapsed() >= COLLECTIVE_TIME)?;
         Some(Some(comm.describe(place)))
     }
@@ -69,7 +70,11 @@ impl rma::Monitor for OneSidedWatch {
         };
         let finding = Finding::new(kind, ranks.iter().copied(), text);
         // With no launcher to tell, the call's error says it.
-        if kind == Kind::Race || self.comm.process.has_launcher { report(finding) } else { _ = self.comm.process.keep(&finding) }
+        if kind == Kind::Race || self.comm.process.has_launcher {
+            report(finding)
+        } else {
+            _ = self.comm.process.keep(&finding)
+        }
     }
 }
 

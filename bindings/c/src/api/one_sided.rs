@@ -78,19 +78,29 @@ export! {
 fn signal_of(comm: &Comm, peer: c_int, signal: c_int, context: c_int, flags: c_uint) -> Result<(usize, usize)> {
     let below = |name: &str, value: c_int, limit: usize, limit_name: &str| {
         let value = natural(name, value)?;
-        if value < limit { Ok(value) } else { Err(invalid(format_args!("{name} is {value}, and {limit_name} is {limit}"))) }
+        if value < limit {
+            Ok(value)
+        } else {
+            Err(invalid(format_args!("{name} is {value}, and {limit_name} is {limit}")))
+        }
     };
     if flags != 0 {
         return Err(invalid(format_args!("the flags are {flags:#x}, and must be 0")));
     }
     let (contexts, signals) = (comm.options.rma_contexts, comm.options.rma_signals);
-    let index = below("the context", context, contexts, "numRmaCtx")? * signals + below("the signal", signal, signals, "numRmaSig")?;
+    let index = below("the context", context, contexts, "numRmaCtx")? * signals
+        + below("the signal", signal, signals, "numRmaSig")?;
     Ok((below("the peer", peer, comm.identity()?.1, "the number of ranks")?, index))
 }
 
 /// The peer's window, and the source if that lies in a symmetric window.
 #[inline]
-fn check_source(comm: &Comm, window: Handle, input: *const c_void, bytes: usize) -> Result<(rma::WindowId, DeviceAddress)> {
+fn check_source(
+    comm: &Comm,
+    window: Handle,
+    input: *const c_void,
+    bytes: usize,
+) -> Result<(rma::WindowId, DeviceAddress)> {
     let (windows, start) = (comm.windows.lock(), non_null("the source", input)?.as_ptr());
     let id = windows.get(&window).ok_or_else(|| window::unknown(window))?.id;
     let mut around = windows.values().filter(|it| it.is_symmetric && it.addresses.contains(&start.addr())).peekable();

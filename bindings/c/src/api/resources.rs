@@ -28,7 +28,9 @@ const SHARED_MAX: usize = 64;
 enum Allocation {
     /// Host memory that the peers map if it becomes a window.
     Shared(Arc<SharedMemory>),
-    Other { _owner: Box<dyn Send> },
+    Other {
+        _owner: Box<dyn Send>,
+    },
 }
 
 static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());

@@ -25,13 +25,24 @@ const POINTER: u64 = 0;
 
 /// Gives a communicator its symmetric heap, on its GPU if it has one. Every rank calls it. The result says whether it has.
 #[unsafe(no_mangle)]
-extern "C" fn ringlab_shmem_open(handle: Handle, bytes: usize, teams_max: usize, site: Site, is_on_gpu: &mut bool) -> Status {
+extern "C" fn ringlab_shmem_open(
+    handle: Handle,
+    bytes: usize,
+    teams_max: usize,
+    site: Site,
+    is_on_gpu: &mut bool,
+) -> Status {
     program_call(handle, FUNCTION, site, |_, comm| {
         *is_on_gpu = comm.options.gpu.is_some();
-        let padded = bytes.checked_add(HEAP_ALIGNMENT).ok_or_else(|| invalid(format_args!("a heap of {bytes} bytes is too large")))?;
-        let on_gpu = comm.options.gpu.as_ref().map(|gpu| gpu.allocate(padded, ringlab_gpu::Placement::Ordinary)).transpose()?;
-        let shared = on_gpu.is_none().then(|| SharedMemory::new(PLATFORM.context(), padded).map(Arc::new)).transpose()?;
-        let start = on_gpu.iter().map(|it| it.address().0).chain(shared.iter().map(|it| it.addresses().start)).sum::<u64>();
+        let padded = bytes
+            .checked_add(HEAP_ALIGNMENT)
+            .ok_or_else(|| invalid(format_args!("a heap of {bytes} bytes is too large")))?;
+        let on_gpu =
+            comm.options.gpu.as_ref().map(|gpu| gpu.allocate(padded, ringlab_gpu::Placement::Ordinary)).transpose()?;
+        let shared =
+            on_gpu.is_none().then(|| SharedMemory::new(PLATFORM.context(), padded).map(Arc::new)).transpose()?;
+        let start =
+            on_gpu.iter().map(|it| it.address().0).chain(shared.iter().map(|it| it.addresses().start)).sum::<u64>();
         let base = DeviceAddress(start.next_multiple_of(HEAP_ALIGNMENT as u64));
 
         let settings = window::settings(comm, checks().then(|| Settings::read().seed.unwrap_or(0)));
@@ -51,7 +62,15 @@ extern "C" fn ringlab_shmem_open(handle: Handle, bytes: usize, teams_max: usize,
 
 /// Makes one call. The stream counts only with [`IS_ON_STREAM`].
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ringlab_shmem(handle: Handle, code: u64, arguments: &[u64; 7], flags: u64, stream: usize, site: Site, result: &mut u64) -> Status {
+unsafe extern "C" fn ringlab_shmem(
+    handle: Handle,
+    code: u64,
+    arguments: &[u64; 7],
+    flags: u64,
+    stream: usize,
+    site: Site,
+    result: &mut u64,
+) -> Status {
     program_call(handle, FUNCTION, site, |call, comm| {
         let (label, mut heap) = (call.place().label(), comm.heap.lock());
         let own = heap.as_mut().ok_or_else(|| misuse("the communicator has no symmetric heap"))?;
@@ -67,11 +86,18 @@ unsafe extern "C" fn ringlab_shmem(handle: Handle, code: u64, arguments: &[u64; 
         drop(heap);
         // SAFETY: the caller vouches for the local buffers and the stream.
         unsafe {
-            let (done, mut fetched) = if queue == Queue::Alone { comm.core.run_one_sided_now(&plan.ops) } else { (0, 0) };
+            let (done, mut fetched) =
+                if queue == Queue::Alone { comm.core.run_one_sided_now(&plan.ops) } else { (0, 0) };
             if done < plan.ops.len() {
-                let has_other_comm = || Handle::find_comm(|other| (!std::ptr::eq(other, &**comm)).then_some(())).is_some();
+                let has_other_comm =
+                    || Handle::find_comm(|other| (!std::ptr::eq(other, &**comm)).then_some(())).is_some();
                 let has_other_sync = flags & HAS_OTHER_SYNC != 0 || has_peer_pointers || !checks() || has_other_comm();
-                fetched = comm.core.run_one_sided(rma::Call { ops: plan.ops.split_off(done), queue, label, has_other_sync })?;
+                fetched = comm.core.run_one_sided(rma::Call {
+                    ops: plan.ops.split_off(done),
+                    queue,
+                    label,
+                    has_other_sync,
+                })?;
             }
             *result = plan.result.map_or(fetched, i64::cast_unsigned);
         }
@@ -101,7 +127,8 @@ fn decode(code: u64, [a, b, c, d, e, f, g]: [u64; 7]) -> Result<Shmem> {
         6 => Shmem::SignalWait { signal: a, comparison: choose("comparison", b, &Comparison::ALL)?, value: c },
         7 => {
             let swap = Update::CompareSwap { expected: e, value: d };
-            let updates = [Update::None, Update::Set(d), Update::Add(d), Update::And(d), Update::Or(d), Update::Xor(d), swap];
+            let updates =
+                [Update::None, Update::Set(d), Update::Add(d), Update::And(d), Update::Or(d), Update::Xor(d), swap];
             let atomic = Atomic { update: choose("atomic", c, &updates)?, is_wide: f != 0, fetches: g != 0 };
             Shmem::Atomic { dest: a, atomic, pe: int(b) }
         }

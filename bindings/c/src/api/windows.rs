@@ -92,7 +92,12 @@ export! {
 
 /// # Safety
 /// As for [`Out::new`].
-unsafe fn point(handle: Handle, offset: usize, pointer: *mut *mut c_void, peer: impl FnOnce(&Comm) -> Result<Option<usize>>) -> Result<()> {
+unsafe fn point(
+    handle: Handle,
+    offset: usize,
+    pointer: *mut *mut c_void,
+    peer: impl FnOnce(&Comm) -> Result<Option<usize>>,
+) -> Result<()> {
     // SAFETY: the caller vouches for it.
     let out = unsafe { Out::new("the place for the address", pointer)? };
     let found = Handle::find_comm(|comm| comm.windows.lock().get(&handle).map(|window| window.id));

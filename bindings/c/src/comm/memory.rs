@@ -21,7 +21,11 @@ impl Comm {
     ///
     /// # Safety
     /// The buffer lives until it has been deregistered, and the calls that use it have run.
-    pub(crate) unsafe fn register_with_network(&self, address: DeviceAddress, bytes: usize) -> Result<Option<Registration>> {
+    pub(crate) unsafe fn register_with_network(
+        &self,
+        address: DeviceAddress,
+        bytes: usize,
+    ) -> Result<Option<Registration>> {
         match (&self.options.gpu, self.residence(address)?) {
             // SAFETY: the contracts are the same.
             (Some(gpu), Residence::Device(own)) if own == gpu.index() => unsafe {

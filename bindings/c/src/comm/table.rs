@@ -27,7 +27,9 @@ impl Handle {
 
     /// A live communicator of which `find` gives something, with that.
     pub(crate) fn find_comm<T>(find: impl Fn(&Comm) -> Option<T>) -> Option<(Arc<Comm>, T)> {
-        SHARDS.iter().find_map(|shard| shard.0.lock().values().find_map(|comm| find(comm).map(|found| (comm.clone(), found))))
+        SHARDS
+            .iter()
+            .find_map(|shard| shard.0.lock().values().find_map(|comm| find(comm).map(|found| (comm.clone(), found))))
     }
 
     #[inline]

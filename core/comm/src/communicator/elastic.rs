@@ -34,12 +34,16 @@ impl Communicator {
         let Some(color) = color else {
             let platform = platform.on_current_device();
             self.shared.queue_job(Box::new(move |shared| {
-                through_copy(&mut *shared.lock()?, &platform, AbortFlag::new(), |copy| block_on(copy.split(None, key, AbortFlag::new()))).map(drop)
+                through_copy(&mut *shared.lock()?, &platform, AbortFlag::new(), |copy| {
+                    block_on(copy.split(None, key, AbortFlag::new()))
+                })
+                .map(drop)
             }));
             return Ok(None);
         };
         let split = move |member: &mut Member, platform: &Platform, abort: AbortFlag| {
-            let child = through_copy(member, platform, abort.clone(), |copy| block_on(copy.split(Some(color), key, abort)))?;
+            let child =
+                through_copy(member, platform, abort.clone(), |copy| block_on(copy.split(Some(color), key, abort)))?;
             Ok(child.expect("a rank with a colour gets a communicator"))
         };
         self.start_child(platform, split).map(Some)
@@ -56,7 +60,13 @@ impl Communicator {
     ///
     /// Every rank calls it, and at least one has the id from [`Self::grow_id`]. Both communicators are in progress until it
     /// has ended. Say whether this one `is_revoked`.
-    pub fn start_grow(&self, platform: &Platform, ranks: usize, id: Option<UniqueId>, is_revoked: bool) -> Result<Self> {
+    pub fn start_grow(
+        &self,
+        platform: &Platform,
+        ranks: usize,
+        id: Option<UniqueId>,
+        is_revoked: bool,
+    ) -> Result<Self> {
         self.identity().map(|(_, own)| Member::check_grow(own, ranks)).transpose()?;
         id.map(|id| id.rendezvous()).transpose()?;
         self.start_child(platform, move |member, platform, abort| {
@@ -78,7 +88,8 @@ impl Communicator {
         make: impl FnOnce(&mut Member, &Platform, AbortFlag) -> Result<Member> + Send + 'static,
     ) -> Result<Self> {
         self.shared.check_process()?;
-        let (child, platform) = (Self::empty(platform.context(), &platform.communicators)?, platform.on_current_device());
+        let (child, platform) =
+            (Self::empty(platform.context(), &platform.communicators)?, platform.on_current_device());
         let pending = child.shared.clone();
         pending.begin_split();
         self.shared.join_launch();

@@ -2,7 +2,9 @@
 //! calling thread polls it.
 
 use ringlab_base::Result;
-use ringlab_engine::{Bias, DataPath, Driver, GpuBytes, Group, Launcher, Operation, Part, Progress, Registration, Spec};
+use ringlab_engine::{
+    Bias, DataPath, Driver, GpuBytes, Group, Launcher, Operation, Part, Progress, Registration, Spec,
+};
 use ringlab_net::Lifetime;
 
 use super::{Communicator, in_one_order};

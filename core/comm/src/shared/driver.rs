@@ -88,7 +88,10 @@ impl Shared {
     pub(crate) unsafe fn add_bias(&self, bias: Bias) -> Result<()> {
         self.check()?;
         // SAFETY: the contracts are the same.
-        self.launcher.get().map_or(Ok(()), |launcher| block_on(unsafe { bias.add(launcher) })).and_then(|()| self.check())
+        self.launcher
+            .get()
+            .map_or(Ok(()), |launcher| block_on(unsafe { bias.add(launcher) }))
+            .and_then(|()| self.check())
     }
 
     /// Runs work that uses the GPU runtime, which the progress thread must stay out of, after the last such work.

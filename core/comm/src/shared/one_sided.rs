@@ -50,13 +50,17 @@ impl Shared {
         }
         let (mut member, own) = (self.lock()?, self.own.clone());
         let on_failure = move |error: &Error, has_calls: bool| {
-            own.upgrade().inspect(|own| if has_calls { own.fail_unreported(error) } else { _ = own.fail(error.clone()) });
+            own.upgrade()
+                .inspect(|own| if has_calls { own.fail_unreported(error) } else { _ = own.fail(error.clone()) });
         };
         let wakeup = Wakeup::new().map_err(|error| Error::system("making a socket pair", error))?;
         let core = block_on(member.open_one_sided(settings.options.clone(), Box::new(on_failure)))?;
         let (is_woken, is_closing) = Default::default();
-        let served = self.one_sided.get_or_init(|| Arc::new(Served { core, wakeup, is_woken, is_closing, thread: Mutex::new(None) }));
-        let (for_thread, own, context, observer) = (served.clone(), self.own.clone(), self.context.clone(), settings.observer.clone());
+        let served = self
+            .one_sided
+            .get_or_init(|| Arc::new(Served { core, wakeup, is_woken, is_closing, thread: Mutex::new(None) }));
+        let (for_thread, own, context, observer) =
+            (served.clone(), self.own.clone(), self.context.clone(), settings.observer.clone());
         *served.thread.lock() = Some(spawn("ringlab-rma", move || for_thread.serve(&own, &context, &*observer))?);
         block_on(member.register_signals(&served.core, &settings.options.endpoint)).map(|()| &**served)
     }
@@ -122,7 +126,8 @@ impl Served {
     /// The two communicators fail together.
     fn spread(&self, shared: &Weak<Shared>, error: Error) {
         let error = block_on(self.core.fail(error));
-        if let Some(shared) = shared.upgrade().filter(|it| !it.abort.is_raised() && !self.is_closing.load(Ordering::Acquire))
+        if let Some(shared) =
+            shared.upgrade().filter(|it| !it.abort.is_raised() && !self.is_closing.load(Ordering::Acquire))
             && let Some(member) = shared.member.try_lock().as_mut().and_then(|member| member.as_mut())
             && member.status().is_ok()
         {

@@ -23,7 +23,13 @@ impl Bias {
     ///
     /// # Safety
     /// The all-reduce has been checked, and may be launched on the stream. `bias` is null or as long as the output.
-    pub unsafe fn read(launcher: &Launcher, spec: Spec, output: *mut u8, bias: *const u8, stream: usize) -> BoxFuture<'_, Result<Self>> {
+    pub unsafe fn read(
+        launcher: &Launcher,
+        spec: Spec,
+        output: *mut u8,
+        bias: *const u8,
+        stream: usize,
+    ) -> BoxFuture<'_, Result<Self>> {
         Box::pin(async move {
             let bytes = spec.count * spec.datatype.size_bytes();
             if bias.is_null() && bytes > 0 {

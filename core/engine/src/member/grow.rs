@@ -30,7 +30,9 @@ impl Member {
     /// Refuses to grow a communicator of `ranks` to a size that is not larger, or too large.
     pub fn check_grow(ranks: usize, grown_ranks: usize) -> Result<()> {
         let range = ranks + 1..=RANKS_MAX;
-        let why = || format!("a communicator of {ranks} ranks can grow to {} to {RANKS_MAX}, not to {grown_ranks}", ranks + 1);
+        let why = || {
+            format!("a communicator of {ranks} ranks can grow to {} to {RANKS_MAX}, not to {grown_ranks}", ranks + 1)
+        };
         range.contains(&grown_ranks).then_some(()).ok_or_else(|| invalid(why()))
     }
 
@@ -65,7 +67,8 @@ impl Member {
         let id_of = |rank: usize| all[rank].id.map(|(hidden, salt)| self.padded(hidden, &salt).id());
         let coordinator = (0..all.len()).find(|&rank| all[rank].id.is_some());
         let coordinator = coordinator.ok_or_else(|| invalid("no rank has given the id from ncclCommGetUniqueId"))?;
-        let other_size = all.iter().position(|info| info.ranks != all[coordinator].ranks).map(|rank| (rank, "the new size"));
+        let other_size =
+            all.iter().position(|info| info.ranks != all[coordinator].ranks).map(|rank| (rank, "the new size"));
         let other_id = (0..all.len()).find(|&rank| id_of(rank).is_some_and(|id| Some(id) != id_of(coordinator)));
         let Some((other, what)) = other_size.or(other_id.map(|rank| (rank, "the id"))) else {
             return Ok(id_of(coordinator).expect("the coordinator has the id"));

@@ -66,7 +66,14 @@ impl Delay {
     }
 
     /// Holds a request. Gives what must land now.
-    pub(crate) fn hold(&mut self, now: Duration, peer: usize, fences: u64, [site, _]: Label, request: Request) -> Released {
+    pub(crate) fn hold(
+        &mut self,
+        now: Duration,
+        peer: usize,
+        fences: u64,
+        [site, _]: Label,
+        request: Request,
+    ) -> Released {
         let mut released = Released::new();
         if self.held.len() == HELD_MAX || self.held_bytes >= HELD_BYTES_MAX {
             released = self.release_all();

@@ -61,7 +61,10 @@ impl Access {
     }
 
     fn is_fenced_before(&self, later: &Self) -> bool {
-        self.initiator == later.initiator && self.obeys_fences && later.obeys_fences && self.trace.fences < later.trace.fences
+        self.initiator == later.initiator
+            && self.obeys_fences
+            && later.obeys_fences
+            && self.trace.fences < later.trace.fences
     }
 }
 
@@ -87,7 +90,8 @@ impl Record {
         // No other means can have ordered two accesses that were both under way at one moment.
         let was_under_way = seen.is_none() && (self.completed.is_none() || self.is_by_barrier);
         let was_overtaken = later.event() <= earlier.trace.clock.of(later.initiator);
-        let may_be_ordered = (earlier.trace.has_other_sync || later.trace.has_other_sync) && !was_under_way && !was_overtaken;
+        let may_be_ordered =
+            (earlier.trace.has_other_sync || later.trace.has_other_sync) && !was_under_way && !was_overtaken;
         earlier.conflicts(later) && !is_ordered && !may_be_ordered
     }
 }
@@ -130,7 +134,13 @@ impl Races {
             self.records.pop_front();
         }
         let completed = access.trace.is_blocking.then(|| access.event() + 1);
-        self.records.push_back(Record { access: access.clone(), completed, is_by_barrier: false, delivered: None, landed });
+        self.records.push_back(Record {
+            access: access.clone(),
+            completed,
+            is_by_barrier: false,
+            delivered: None,
+            landed,
+        });
         racing
     }
 

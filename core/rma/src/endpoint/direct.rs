@@ -48,7 +48,8 @@ impl Endpoint {
     pub fn stream_destination(&self, op: &Op) -> Option<DeviceAddress> {
         let Op::Put { to, from, bytes: bytes @ 1.., completion: Completion::Local } = *op else { return None };
         let (to, (_, from)) = (self.windows.view(to, bytes).ok()??, self.windows.locate(from)?);
-        (self.checks.is_none() && to.is_on_device && from.is_on_device && !to.overlaps(from, bytes)).then_some(to.address)
+        (self.checks.is_none() && to.is_on_device && from.is_on_device && !to.overlaps(from, bytes))
+            .then_some(to.address)
     }
 
     /// The place of a word that the host can change directly. Only its own rank changes a word on a GPU.

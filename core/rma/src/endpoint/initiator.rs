@@ -37,13 +37,24 @@ impl Endpoint {
         if !self.has_room(to.rank) {
             return Ok(Outcome::Waiting);
         }
-        let trace = self.trace_transfer(lane, from, bytes, Use::Read, [completion != Completion::Deferred, completion == Completion::Remote]);
+        let trace = self.trace_transfer(
+            lane,
+            from,
+            bytes,
+            Use::Read,
+            [completion != Completion::Deferred, completion == Completion::Remote],
+        );
         let data = self.memory.read(source, PIECE_BYTES.min(bytes - done)).await?;
         if let Some((checks, trace)) = self.checks.as_mut().zip(trace.as_ref())
             && completion == Completion::Deferred
             && checks.sources.len() < DEFERRED_MAX
         {
-            checks.sources.push(Source { view: source, bytes: data.len(), digest: digest(&data), place: trace.place.clone() });
+            checks.sources.push(Source {
+                view: source,
+                bytes: data.len(),
+                digest: digest(&data),
+                place: trace.place.clone(),
+            });
         }
         self.call(lane).step.done += data.len();
         self.write(lane, to.plus(done), Action::Put(data), completion == Completion::Remote, trace);
@@ -83,7 +94,13 @@ impl Endpoint {
         Ok(Outcome::Moved)
     }
 
-    pub(super) fn atomic(&mut self, lane: usize, at: Target, atomic: Atomic, completion: Completion) -> Result<Outcome, Failure> {
+    pub(super) fn atomic(
+        &mut self,
+        lane: usize,
+        at: Target,
+        atomic: Atomic,
+        completion: Completion,
+    ) -> Result<Outcome, Failure> {
         if let Some((peer, id)) = self.call(lane).step.awaited.first().copied() {
             let Some(reply) = self.take_reply(lane, peer, id, atomic.bytes())? else { return Ok(Outcome::Waiting) };
             self.checks.iter_mut().for_each(|checks| checks.races.clock.join(&reply.clock));
@@ -108,20 +125,35 @@ impl Endpoint {
     }
 
     /// Takes a reply that has come, which must have so many bytes.
-    pub(super) fn take_reply(&mut self, lane: usize, peer: usize, id: u64, bytes: usize) -> Result<Option<Reply>, Failure> {
+    pub(super) fn take_reply(
+        &mut self,
+        lane: usize,
+        peer: usize,
+        id: u64,
+        bytes: usize,
+    ) -> Result<Option<Reply>, Failure> {
         let Some(reply) = self.replies.remove(&id) else { return Ok(None) };
         self.call(lane).step.awaited.retain(|&(_, other)| other != id);
         if reply.data.len() == bytes { Ok(Some(reply)) } else { Err(damaged(peer)) }
     }
 
     /// Sends a put or an atomic. With checks, one whose reply is not awaited is held back.
-    fn write(&mut self, lane: usize, Target { rank, window, offset }: Target, action: Action, is_awaited: bool, trace: Option<Trace>) {
+    fn write(
+        &mut self,
+        lane: usize,
+        Target { rank, window, offset }: Target,
+        action: Action,
+        is_awaited: bool,
+        trace: Option<Trace>,
+    ) {
         let (id, label) = (is_awaited.then(|| self.expect_reply(lane, rank)), self.call(lane).label);
         let (fences, now) = (trace.as_ref().map_or(0, |trace| trace.fences), || self.context.os().clock.now());
         let request = Request { window, offset, action, id, trace };
         let requests = match &mut self.checks {
             Some(checks) if !is_awaited => checks.delay.hold(now(), rank, fences, label, request),
-            Some(checks) => checks.delay.release_before(rank, fences, &request).into_iter().chain([(rank, request)]).collect(),
+            Some(checks) => {
+                checks.delay.release_before(rank, fences, &request).into_iter().chain([(rank, request)]).collect()
+            }
             None => vec![(rank, request)],
         };
         self.send_all(requests);
@@ -129,11 +161,25 @@ impl Endpoint {
 
     /// The trace of a transfer's remote access. At its first piece, the use of its local buffer is noted too. `is_blocking` is
     /// said of the local access and of the remote one.
-    fn trace_transfer(&mut self, lane: usize, local: DeviceAddress, bytes: usize, how: Use, is_blocking: [bool; 2]) -> Option<Trace> {
+    fn trace_transfer(
+        &mut self,
+        lane: usize,
+        local: DeviceAddress,
+        bytes: usize,
+        how: Use,
+        is_blocking: [bool; 2],
+    ) -> Option<Trace> {
         if !self.call(lane).step.has_begun {
             let trace = self.trace(lane, is_blocking[0])?;
             if let Some((Target { rank, window, offset }, _)) = self.windows.locate(local) {
-                self.note(&Access { initiator: rank, window, range: offset..offset + bytes, how, obeys_fences: false, trace });
+                self.note(&Access {
+                    initiator: rank,
+                    window,
+                    range: offset..offset + bytes,
+                    how,
+                    obeys_fences: false,
+                    trace,
+                });
             }
             self.call(lane).step.trace = self.trace(lane, is_blocking[1]);
         }

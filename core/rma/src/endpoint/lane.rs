@@ -141,7 +141,9 @@ impl Endpoint {
     }
 
     fn is_ready(&mut self, lane: usize) -> Result<bool, Failure> {
-        let (Some(call), clock) = (self.lanes[lane].calls.front_mut(), &self.context.os().clock) else { return Ok(false) };
+        let (Some(call), clock) = (self.lanes[lane].calls.front_mut(), &self.context.os().clock) else {
+            return Ok(false);
+        };
         call.is_running = call.is_running || call.turn.as_ref().map_or(Ok(true), Turn::has_come)?;
         call.resumes.take_if(|time| *time <= clock.now());
         call.resumes.inspect(|&time| clock.wake_at(time));

@@ -102,7 +102,13 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// An endpoint with no window. The first that is added must be [`WindowId::SIGNALS`].
-    pub fn new(context: &Context, gpu: Option<&Gpu>, rank: usize, job_ranks: Vec<usize>, options: Options) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        gpu: Option<&Gpu>,
+        rank: usize,
+        job_ranks: Vec<usize>,
+        options: Options,
+    ) -> Result<Self> {
         let (lanes, peers, inbox, replies, arrivals, syncs, search, retired) = Default::default();
         Ok(Self {
             context: context.clone(),
@@ -272,8 +278,12 @@ impl Endpoint {
     #[inline]
     fn counter(&self, sender: usize, index: usize) -> Result<usize> {
         match (self.job_ranks.len(), self.options.signals) {
-            (ranks, _) if sender >= ranks => Err(invalid(format_args!("rank {sender} does not exist among {ranks} ranks"))),
-            (_, signals) if index >= signals => Err(invalid(format_args!("there is no signal {index} among {signals}"))),
+            (ranks, _) if sender >= ranks => {
+                Err(invalid(format_args!("rank {sender} does not exist among {ranks} ranks")))
+            }
+            (_, signals) if index >= signals => {
+                Err(invalid(format_args!("there is no signal {index} among {signals}")))
+            }
             (ranks, _) => Ok(index * ranks + sender),
         }
     }

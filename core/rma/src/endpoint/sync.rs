@@ -35,7 +35,13 @@ impl Endpoint {
         Ok(if self.call(lane).step.awaited.is_empty() { Outcome::Done } else { Outcome::Waiting })
     }
 
-    pub(super) async fn wait(&mut self, lane: usize, at: Target, comparison: Comparison, value: u64) -> Result<Outcome, Failure> {
+    pub(super) async fn wait(
+        &mut self,
+        lane: usize,
+        at: Target,
+        comparison: Comparison,
+        value: u64,
+    ) -> Result<Outcome, Failure> {
         let (bytes, landings) = (Atomic::LOAD.bytes(), self.landings);
         let word = self.own_view(at, bytes)?;
         if word.is_on_device {
@@ -64,7 +70,8 @@ impl Endpoint {
         let label = self.call(lane).label;
         if !self.call(lane).step.has_begun {
             let clock = self.checks.as_mut().map(|checks| checks.races.export()).unwrap_or_default();
-            let arrival = Arrival { signature: signature.to_owned(), place: self.options.monitor.describe(label), clock };
+            let arrival =
+                Arrival { signature: signature.to_owned(), place: self.options.monitor.describe(label), clock };
             team.members.iter().for_each(|&rank| self.send(rank, Message::Arrival(key, arrival.clone())));
             return Ok(Outcome::Moved);
         }
@@ -73,7 +80,8 @@ impl Endpoint {
             let place = self.options.monitor.describe(label);
             let mut sides = [(self.rank, signature, &*place), (peer, &other.signature, &other.place)];
             sides.sort_unstable();
-            let [first, second] = sides.map(|(rank, what, place)| format!("rank {} {place} calls {what}", self.job_ranks[rank]));
+            let [first, second] =
+                sides.map(|(rank, what, place)| format!("rank {} {place} calls {what}", self.job_ranks[rank]));
             return Err(Failure::Mismatch(peer, format!("ranks disagree: {first}, and {second}")));
         }
         if !team.members.iter().all(|rank| arrived.contains_key(rank)) {

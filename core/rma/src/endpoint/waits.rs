@@ -91,7 +91,8 @@ impl Endpoint {
                 format!("{place} until a word that holds {word} is {} {value}", comparison.symbol())
             }
             Op::Sync { .. } => {
-                let missing: Vec<_> = self.awaited_by(call).iter().map(|&it| format!("rank {}", self.job_ranks[it])).collect();
+                let missing: Vec<_> =
+                    self.awaited_by(call).iter().map(|&it| format!("rank {}", self.job_ranks[it])).collect();
                 format!("{place} for {}", missing.join(", "))
             }
             _ => return None,

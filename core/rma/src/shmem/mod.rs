@@ -43,27 +43,88 @@ pub struct Placement {
 #[allow(missing_docs, reason = "the names are rocSHMEM's")]
 pub enum Call {
     /// Gives the address, or 0 if there can be no such block.
-    Allocate { bytes: usize, alignment: usize, is_zeroed: bool },
-    Free { address: u64 },
-    Put { dest: u64, source: u64, bytes: usize, pe: i64, completion: Completion },
-    Get { dest: u64, source: u64, bytes: usize, pe: i64, completion: Completion },
-    PutSignal { dest: u64, source: u64, bytes: usize, signal: u64, update: Update, pe: i64 },
-    SignalWait { signal: u64, comparison: Comparison, value: u64 },
-    Atomic { dest: u64, atomic: Atomic, pe: i64 },
+    Allocate {
+        bytes: usize,
+        alignment: usize,
+        is_zeroed: bool,
+    },
+    Free {
+        address: u64,
+    },
+    Put {
+        dest: u64,
+        source: u64,
+        bytes: usize,
+        pe: i64,
+        completion: Completion,
+    },
+    Get {
+        dest: u64,
+        source: u64,
+        bytes: usize,
+        pe: i64,
+        completion: Completion,
+    },
+    PutSignal {
+        dest: u64,
+        source: u64,
+        bytes: usize,
+        signal: u64,
+        update: Update,
+        pe: i64,
+    },
+    SignalWait {
+        signal: u64,
+        comparison: Comparison,
+        value: u64,
+    },
+    Atomic {
+        dest: u64,
+        atomic: Atomic,
+        pe: i64,
+    },
     Fence,
     Quiet,
-    Barrier { team: i64 },
-    Sync { team: i64 },
-    AllToAll { team: i64, dest: u64, source: u64, bytes: usize },
+    Barrier {
+        team: i64,
+    },
+    Sync {
+        team: i64,
+    },
+    AllToAll {
+        team: i64,
+        dest: u64,
+        source: u64,
+        bytes: usize,
+    },
     /// The root's own `dest` is not written.
-    Broadcast { team: i64, dest: u64, source: u64, bytes: usize, root: i64 },
+    Broadcast {
+        team: i64,
+        dest: u64,
+        source: u64,
+        bytes: usize,
+        root: i64,
+    },
     /// Gives the new team's handle, or [`SPLIT_FAILED`].
-    Split { parent: i64, start: i64, stride: i64, size: i64 },
-    DestroyTeam { team: i64 },
+    Split {
+        parent: i64,
+        start: i64,
+        stride: i64,
+        size: i64,
+    },
+    DestroyTeam {
+        team: i64,
+    },
     /// Gives the number of members, or -1.
-    TeamSize { team: i64 },
+    TeamSize {
+        team: i64,
+    },
     /// Gives the number in `to` of a member of `from`, or -1.
-    Translate { from: i64, pe: i64, to: i64 },
+    Translate {
+        from: i64,
+        pe: i64,
+        to: i64,
+    },
     Finalize,
 }
 
@@ -111,18 +172,22 @@ impl Shmem {
         let (own, remote) = (self.at.rank as i64, Completion::Remote);
         let answer = |result| Ok(Plan { ops: Vec::new(), result: Some(result) });
         let ops = match call {
-            Call::Allocate { bytes, alignment, is_zeroed } => return Ok(self.allocate(bytes, alignment, is_zeroed, label)),
+            Call::Allocate { bytes, alignment, is_zeroed } => {
+                return Ok(self.allocate(bytes, alignment, is_zeroed, label));
+            }
             Call::Free { address: 0 } => Vec::new(),
             Call::Free { address } => self.free(address, label)?,
             Call::Put { dest, source, bytes, pe, completion } => self.put(dest, source, bytes, pe, completion)?,
             Call::Get { bytes: 0, pe, .. } => self.rank(pe).map(|_| Vec::new())?,
             Call::Get { dest, source, bytes, pe, completion } => {
-                let (from, to) = (self.symmetric("the source", source, bytes, pe)?, self.local("the destination", dest, bytes)?);
+                let (from, to) =
+                    (self.symmetric("the source", source, bytes, pe)?, self.local("the destination", dest, bytes)?);
                 vec![Op::Get { to, from, bytes, completion }]
             }
             Call::PutSignal { dest, source, bytes, signal, update, pe } => {
                 let atomic = Atomic { update, is_wide: true, fetches: false };
-                let (mut ops, at) = (self.put(dest, source, bytes, pe, remote)?, self.word("the signal", signal, atomic, pe)?);
+                let (mut ops, at) =
+                    (self.put(dest, source, bytes, pe, remote)?, self.word("the signal", signal, atomic, pe)?);
                 if signal.max(dest) < (signal + atomic.bytes() as u64).min(dest + bytes as u64) {
                     return Err(invalid("the signal lies within the destination"));
                 }
@@ -130,14 +195,21 @@ impl Shmem {
                 ops
             }
             Call::SignalWait { signal, comparison, value } => {
-                vec![Op::Wait { at: self.word("the signal", signal, Atomic::LOAD, own)?, comparison, value, sender: None }]
+                vec![Op::Wait {
+                    at: self.word("the signal", signal, Atomic::LOAD, own)?,
+                    comparison,
+                    value,
+                    sender: None,
+                }]
             }
             Call::Atomic { dest, atomic, pe } => {
                 vec![Op::Atomic { at: self.word("the word", dest, atomic, pe)?, atomic, completion: Completion::Local }]
             }
             Call::Fence => vec![Op::Fence],
             Call::Quiet => vec![Op::Quiet { is_barrier: false }],
-            Call::Barrier { team } => self.teams.get(team)?.map(|team| self.barrier(team, "a barrier")).unwrap_or_default(),
+            Call::Barrier { team } => {
+                self.teams.get(team)?.map(|team| self.barrier(team, "a barrier")).unwrap_or_default()
+            }
             Call::Sync { team } => self.teams.get(team)?.map(|team| sync(team, "a sync")).into_iter().collect(),
             Call::AllToAll { team, dest, source, bytes } => self.all_to_all(team, dest, source, bytes)?,
             Call::Broadcast { team, dest, source, bytes, root } => self.broadcast(team, dest, source, bytes, root)?,
@@ -185,7 +257,8 @@ impl Shmem {
         if bytes == 0 {
             return self.rank(pe).map(|_| Vec::new());
         }
-        let (to, from) = (self.symmetric("the destination", dest, bytes, pe)?, self.local("the source", source, bytes)?);
+        let (to, from) =
+            (self.symmetric("the destination", dest, bytes, pe)?, self.local("the source", source, bytes)?);
         Ok(vec![Op::Put { to, from, bytes, completion }])
     }
 
@@ -193,9 +266,10 @@ impl Shmem {
         let (team, own) = self.collective_team(team)?;
         let call = self.collective(team, "an all-to-all", dest, source, bytes.saturating_mul(team.members.len()))?;
         let at = |base: u64, block: usize| base + (block * bytes) as u64;
-        let puts = team.members.iter().enumerate().map(|(block, &rank)| {
-            self.put(at(dest, own), at(source, block), bytes, rank as i64, Completion::Remote)
-        });
+        let puts =
+            team.members.iter().enumerate().map(|(block, &rank)| {
+                self.put(at(dest, own), at(source, block), bytes, rank as i64, Completion::Remote)
+            });
         Ok([vec![call.clone()], puts.collect::<Result<Vec<_>>>()?.concat(), vec![call]].concat())
     }
 
@@ -267,13 +341,17 @@ impl Shmem {
     /// The live block that holds a range, with its offset.
     fn block(&self, what: &str, address: u64, bytes: usize) -> Result<(usize, Block)> {
         let refuse = |why: &dyn Display| -> Error { invalid(format_args!("{what} {why}")) };
-        let offset = self.offset(address).ok_or_else(|| refuse(&format_args!("{address:#x} is not in this PE's symmetric heap")))?;
+        let offset = self
+            .offset(address)
+            .ok_or_else(|| refuse(&format_args!("{address:#x} is not in this PE's symmetric heap")))?;
         let (start, block) = self.heap.block_before(offset).ok_or_else(|| refuse(&"lies in no block of the heap"))?;
         let within = offset - start;
         match block.freed {
-            Some(freed) if within < block.bytes => {
-                Err(refuse(&format_args!("lies in {}, which was freed {}", self.name(block), self.monitor.describe(freed))))
-            }
+            Some(freed) if within < block.bytes => Err(refuse(&format_args!(
+                "lies in {}, which was freed {}",
+                self.name(block),
+                self.monitor.describe(freed)
+            ))),
             Some(_) => Err(refuse(&"lies in no block of the heap")),
             None if within.saturating_add(bytes) > block.bytes => {
                 Err(refuse(&format_args!("of {bytes} bytes at offset {within} passes the end of {}", self.name(block))))

@@ -85,15 +85,8 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    const BARRIER: Self = Self {
-        kind: Kind::Barrier,
-        count: 0,
-        datatype: DataType::U8,
-        op: Op::Sum,
-        root: 0,
-        peer: None,
-        name: None,
-    };
+    const BARRIER: Self =
+        Self { kind: Kind::Barrier, count: 0, datatype: DataType::U8, op: Op::Sum, root: 0, peer: None, name: None };
     pub(crate) const SPLIT: Self = Self::named("split");
 
     /// A call that, like a barrier, ends on no rank before all have made it.

@@ -129,9 +129,11 @@ impl<'a> Causes<'a> {
         };
         let named = blamed(blame);
         let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
-        let gave_up = |rank: &usize| error.operation() == Some("init") && self.gave_up.get(rank).is_some_and(|its| its < time);
-        let is_affected =
-            |rank: &usize| gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash;
+        let gave_up =
+            |rank: &usize| error.operation() == Some("init") && self.gave_up.get(rank).is_some_and(|its| its < time);
+        let is_affected = |rank: &usize| {
+            gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash
+        };
         // A rank that ends before it reaches the bootstrap root can only be reported as absent. A single failed call is
         // no excuse, because the rank must still report that failure.
         let never_joined = |rank: &usize| {
@@ -148,7 +150,9 @@ impl<'a> Causes<'a> {
                 };
                 self.mismatches.iter().any(has_both) || self.settings_clash || named.iter().any(has_own_fault)
             }
-            Reason::Frozen | Reason::Absent => all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank) || gave_up(rank)),
+            Reason::Frozen | Reason::Absent => {
+                all(&|rank| is_frozen(rank) || is_late(rank) || never_joined(rank) || gave_up(rank))
+            }
             _ => all(&is_late),
         }
     }
@@ -171,7 +175,9 @@ impl<'a> Causes<'a> {
 }
 
 fn has_grow(steps: &[Step]) -> bool {
-    steps.iter().any(|step| matches!(step.action, Action::Grow(_)) || step.children(0).is_some_and(|(steps, ..)| has_grow(steps)))
+    steps.iter().any(|step| {
+        matches!(step.action, Action::Grow(_)) || step.children(0).is_some_and(|(steps, ..)| has_grow(steps))
+    })
 }
 
 /// The ranks that an error blames. The bootstrap root counts as rank 0, which makes the unique id.

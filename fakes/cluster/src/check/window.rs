@@ -63,7 +63,8 @@ impl WindowTask {
         let mut expected = self.initial();
         let origin = if self.step.access == Access::Get { Some(self.peer()) } else { self.initiators().next() };
         if let Some(origin) = origin {
-            expected[Self::INBOX..][..self.bytes].copy_from_slice(&self.initial_of(origin)[self.source()..][..self.bytes]);
+            expected[Self::INBOX..][..self.bytes]
+                .copy_from_slice(&self.initial_of(origin)[self.source()..][..self.bytes]);
         }
         if self.step.access == Access::Atomic {
             let sum = self.initiators().flat_map(|rank| self.addends_of(rank)).sum::<u64>();
@@ -82,7 +83,10 @@ impl WindowTask {
     fn check_fetches(&self, checker: &Checker, sum: u64) {
         let fetches = checker.observations.borrow_mut().fetches.remove(&self.key.with(self.rank)).unwrap_or_default();
         if fetches.iter().try_fold(0, |word, &(old, addend)| (old == word).then_some(old + addend)) != Some(sum) {
-            checker.wrong_data(self.world_rank, format_args!("atomic: these fetched values and addends are no chain: {fetches:?}"));
+            checker.wrong_data(
+                self.world_rank,
+                format_args!("atomic: these fetched values and addends are no chain: {fetches:?}"),
+            );
         }
     }
 

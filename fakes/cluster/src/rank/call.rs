@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use ringlab_base::{Result, task};
 use ringlab_comm::{Lifetime, Registration};
-use ringlab_engine::{Bias, Buffers, Operation, Driver, Group, all_reduce_with_bias};
+use ringlab_engine::{Bias, Buffers, Driver, Group, Operation, all_reduce_with_bias};
 use ringlab_fake_base::FakeOs;
 
 use super::comm::Comm;
@@ -75,7 +75,8 @@ impl Call {
                     Request::NeighbourTransfer(operation) => (comms[1], neighbour_comm, operation),
                     Request::Biased(spec, [input, output, bias]) if !is_alone => {
                         // SAFETY: a call is dropped only once its work has ended.
-                        self.biases.push((comms[0], unsafe { Bias::read(&own.launcher, spec, output, bias, stream) }.await?));
+                        self.biases
+                            .push((comms[0], unsafe { Bias::read(&own.launcher, spec, output, bias, stream) }.await?));
                         // SAFETY: as above.
                         (comms[0], own, Operation::collective(spec, unsafe { Buffers::raw(input, output) }))
                     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use futures_lite::future::or;
 use parking_lot::Mutex;
 use ringlab_base::{Result, task};
-use ringlab_engine::rma::{self, Atomic, Completion, Finding, Label, Op, Queue, SharedMemory, Target, Team, Update, WindowId};
+use ringlab_engine::rma::{
+    self, Atomic, Completion, Finding, Label, Op, Queue, SharedMemory, Target, Team, Update, WindowId,
+};
 use ringlab_engine::{OneSidedOptions, WindowMemory};
 use ringlab_gpu::DeviceAddress;
 
@@ -60,12 +62,22 @@ impl Rank<'_> {
             result
         };
         self.call_core("a one-sided step", work).await?;
-        alarms.0.lock().iter().for_each(|text| checker.wrong_data(self.process.rank(), format_args!("a false alarm: {text}")));
+        alarms
+            .0
+            .lock()
+            .iter()
+            .for_each(|text| checker.wrong_data(self.process.rank(), format_args!("a false alarm: {text}")));
         checker.leave(self.process.rank(), match_id, call);
         Ok(())
     }
 
-    async fn use_window(&self, comm: &Comm, step: &OneSided, task: &WindowTask, monitor: Arc<FalseAlarms>) -> Result<()> {
+    async fn use_window(
+        &self,
+        comm: &Comm,
+        step: &OneSided,
+        task: &WindowTask,
+        monitor: Arc<FalseAlarms>,
+    ) -> Result<()> {
         let mut data = task.initial();
         let (mut memory, base) = self.allocate(comm, step, &data).await?;
         let (queue, shared) = match &mut memory {
@@ -144,7 +156,8 @@ impl Run<'_> {
     async fn access(&self, access: Access, checker: &check::Checker) -> Result<()> {
         let (task, peer, bytes) = (self.task, self.task.peer(), self.task.bytes);
         let at = |offset| Target { rank: peer, window: self.window, offset };
-        let put = |completion| Op::Put { to: at(WindowTask::INBOX), from: self.base + task.source(), bytes, completion };
+        let put =
+            |completion| Op::Put { to: at(WindowTask::INBOX), from: self.base + task.source(), bytes, completion };
         let completion = if self.queue == Queue::Host { Completion::Deferred } else { Completion::Remote };
         let calls = match access {
             Access::Put => vec![vec![put(completion)], self.barrier()],

@@ -105,7 +105,15 @@ impl<'a> Rank<'a> {
                 self.wait().await?;
                 self.one_sided(comm, one_sided).await?;
             }
-            (Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Grow(_) | Action::OneSided(_), None) => {
+            (
+                Action::Transfer(_)
+                | Action::Group(_)
+                | Action::Split(_)
+                | Action::Shrink(_)
+                | Action::Grow(_)
+                | Action::OneSided(_),
+                None,
+            ) => {
                 unreachable!("the scenario is checked")
             }
             (Action::Wait, _) => self.wait().await?,

@@ -198,7 +198,13 @@ fn step_requirements<'a>(
             on_each(&sizes, |size| requirements_of(steps, size, Place::Communicator, names.clone()))
         }
         (
-            Action::Transfer(_) | Action::Group(_) | Action::Split(_) | Action::Shrink(_) | Action::Grow(_) | Action::OneSided(_) | Action::Wait,
+            Action::Transfer(_)
+            | Action::Group(_)
+            | Action::Split(_)
+            | Action::Shrink(_)
+            | Action::Grow(_)
+            | Action::OneSided(_)
+            | Action::Wait,
             Place::BeforeInit,
         ) => Err(Invalid::new("this needs a communicator, so it belongs in `steps`, not in `before_init`")),
         (Action::Set(_), Place::Communicator) => Err(Invalid::new("`set` belongs in `before_init`")),
@@ -214,7 +220,9 @@ fn window_requirements(step: &OneSided, ranks: usize) -> Result<Requirements, In
         exists(peer, ranks)?;
     }
     let has_one_writer = !step.access.is_put() || matches!(step.peer, Peer::Offset(_));
-    require(has_one_writer, || "each rank puts to another, so the `peer` is self, next, previous, self+N or self-N".to_owned())?;
+    require(has_one_writer, || {
+        "each rank puts to another, so the `peer` is self, next, previous, self+N or self-N".to_owned()
+    })?;
     require(step.bytes <= BYTES_MAX, || format!("the buffer is too large: the limit is {}", Size(BYTES_MAX)))?;
     // The window holds the bytes twice, and the checker has three copies of it. A barrier connects every pair of ranks.
     let buffer_bytes = 8 * step.bytes;

@@ -11,7 +11,10 @@ use ringlab_input::Invalid;
 use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 
-use super::{Access, Grow, OneSided, Action, Device, Ending, Kind, Network, Op, Options, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer};
+use super::{
+    Access, Action, Device, Ending, Grow, Kind, Network, OneSided, Op, Options, Peer, Ranks, Scenario, Shrink, Split,
+    Step, Transfer,
+};
 use crate::{Report, Simulation, calls};
 
 const BYTES_MAX: u64 = 512 << 10;

@@ -13,7 +13,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Access, Grow, OneSided, Action, Amount, Ending, Kind, NODES_DEFAULT, Op, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer, VERSION,
+    Access, Action, Amount, Ending, Grow, Kind, NODES_DEFAULT, OneSided, Op, Peer, Ranks, Scenario, Shrink, Split,
+    Step, Transfer, VERSION,
 };
 use crate::parse_fault;
 
@@ -129,7 +130,8 @@ impl FromStr for ActionKind {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let endings = [Ending::Abort, Ending::Crash, Ending::Hang].map(Self::End);
-        let others = [Self::Group, Self::Split, Self::Shrink, Self::Grow, Self::Wait, Self::Idle, Self::Leak, Self::Set];
+        let others =
+            [Self::Group, Self::Split, Self::Shrink, Self::Grow, Self::Wait, Self::Idle, Self::Leak, Self::Set];
         pick(
             "action",
             text,
@@ -281,7 +283,9 @@ impl RawStep {
                 steps: steps(self.steps.take())?,
                 name: self.name.take(),
             }),
-            ActionKind::Grow => Action::Grow(Grow { joiners: self.joiners.take().unwrap_or(1), steps: steps(self.steps.take())? }),
+            ActionKind::Grow => {
+                Action::Grow(Grow { joiners: self.joiners.take().unwrap_or(1), steps: steps(self.steps.take())? })
+            }
             ActionKind::OneSided(access) => Action::OneSided(self.take_one_sided(access)),
             ActionKind::Wait => Action::Wait,
             ActionKind::Idle => Action::Idle(needed(action_kind, "time", &mut self.time)?.0),

@@ -92,7 +92,10 @@ fn action_keys(action: &Action, indent: &str) -> (ActionKind, Vec<String>) {
                 (step.private, "private: true".to_owned()),
                 (step.on_stream, "on_stream: true".to_owned()),
             ];
-            (ActionKind::OneSided(step.access), keys.into_iter().filter_map(|(applies, key)| applies.then_some(key)).collect())
+            (
+                ActionKind::OneSided(step.access),
+                keys.into_iter().filter_map(|(applies, key)| applies.then_some(key)).collect(),
+            )
         }
         Action::Wait => (ActionKind::Wait, Vec::new()),
         Action::Idle(time) => (ActionKind::Idle, vec![format!("time: {}", Span(*time))]),

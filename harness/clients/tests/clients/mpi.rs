@@ -41,3 +41,11 @@ fn a_rank_that_fails_alone_ends_a_run_whose_other_rank_waits_in_mpi() {
     assert_eq!(code, Some(1), "{output}");
     assert!(output.contains("rank 1 fails alone") && output.contains("the other ranks did not reach"), "{output}");
 }
+
+#[test]
+fn rocshmem4py_starts_under_mpirun_with_and_without_mpi4py() {
+    let (python, lab) = (require!(python("python")), require!(Lab::new()));
+    for path in ["mpi", "bare"] {
+        lab.all_ranks_are_right(2, require!(lab.mpirun(2)).arg(&python).arg(program("shmem_paths.py")).arg(path));
+    }
+}

@@ -10,6 +10,12 @@ fn nccl4py_runs_collectives_on_three_ranks() {
 }
 
 #[test]
+fn nccl4py_puts_signals_waits_grows_and_revokes() {
+    let (python, lab) = (require!(python("python")), require!(Lab::new()));
+    lab.all_ranks_are_right(3, lab.run(3).arg(python).arg(program("nccl4py_one_sided.py")));
+}
+
+#[test]
 fn the_program_written_for_nccl4py_runs_on_our_bindings() {
     let (python, lab) = (require!(python("python")), require!(Lab::new()));
     lab.all_ranks_are_right(3, lab.run(3).arg(python).arg(program("nccl4py_collectives.py")).arg("ringlab.bindings"));

@@ -17,6 +17,12 @@ fn init_with_torch_joins_two_ranks() {
 }
 
 #[test]
+fn rocshmem4py_starts_with_torch_and_moves_tensors() {
+    let (python, lab) = (require!(torch()), require!(Lab::new()));
+    lab.all_ranks_are_right(2, lab.run(2).arg(python).arg(program("shmem_paths.py")).arg("torch"));
+}
+
+#[test]
 fn the_bare_and_torch_paths_work_under_torchrun() {
     let (python, lab) = (require!(torch()), require!(Lab::new()));
     let mut command = lab.command(python);

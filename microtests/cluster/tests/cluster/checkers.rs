@@ -171,3 +171,13 @@ fn a_call_that_says_try_again_for_ever_ends_at_the_timeout() {
         }
     }
 }
+
+#[rstest]
+fn a_window_that_gets_wrong_bytes_is_found(#[values("put", "get", "put-signal")] access: &str) {
+    let steps = format!("steps: [{{do: {access}, bytes: 200K}}]");
+    let sends = run(&steps).calls[1]["net.isend"];
+    let outcomes = (1..=sends).map(|nth| run(&format!("faults: ['net.isend@1#{nth}=corrupt']\n{steps}")));
+    let mut findings =
+        outcomes.filter(|report| report.outcome == Outcome::WrongData).flat_map(|report| report.findings);
+    assert!(findings.any(|finding| finding.to_string().contains("of the window is")));
+}

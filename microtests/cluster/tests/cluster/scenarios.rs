@@ -100,6 +100,8 @@ fn ranks_with_different_settings_are_refused_cleanly() {
 #[case("leak", Outcome::Leak)]
 #[case("deadlock", Outcome::Hang)]
 #[case("training-step", Outcome::Correct)]
+#[case("one-sided", Outcome::Correct)]
+#[case("grow", Outcome::Correct)]
 fn a_shipped_scenario_does_what_it_says(#[case] name: &str, #[case] outcome: Outcome) {
     let path = format!("{}/../../fakes/cluster/scenarios/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
     expect(&Simulation::new(&Scenario::from_file(path).unwrap(), 0).run().unwrap(), outcome);

@@ -1,6 +1,8 @@
 //! The thread driver, on the real operating system. Ranks are threads of the test.
 
 mod coll_net;
+mod grow;
+mod one_sided;
 mod ranges;
 mod resource_use;
 mod shrink;

@@ -8,6 +8,7 @@ mod device;
 mod groups;
 mod hints;
 mod observer;
+mod one_sided;
 mod pace;
 mod placement;
 mod platform;

@@ -17,12 +17,20 @@ const OLD: u64 = 0x1111_2222_ffff_000c;
 #[case(Update::CompareSwap { expected: OLD, value: 1 }, 1, 0x1111_2222_0000_0001)]
 #[case(Update::CompareSwap { expected: 0xffff_000c, value: 1 }, OLD, 0x1111_2222_0000_0001)]
 #[case(Update::CompareSwap { expected: 0xc, value: 1 }, OLD, OLD)]
-fn an_atomic_changes_its_own_word_and_gives_the_old_value(#[case] update: Update, #[case] wide: u64, #[case] narrow: u64) {
+fn an_atomic_changes_its_own_word_and_gives_the_old_value(
+    #[case] update: Update,
+    #[case] wide: u64,
+    #[case] narrow: u64,
+) {
     for setup in [PLAIN, MAPPED, MAPPED_GPU, CHECKED] {
         let mut job = Job::new(2, setup);
         for (is_wide, old, new) in [(true, OLD, wide), (false, OLD & 0xffff_ffff, narrow)] {
             job.write(1, 8, &OLD.to_le_bytes());
-            let op = Op::Atomic { at: at(1, 8), atomic: Atomic { update, is_wide, fetches: true }, completion: Completion::Local };
+            let op = Op::Atomic {
+                at: at(1, 8),
+                atomic: Atomic { update, is_wide, fetches: true },
+                completion: Completion::Local,
+            };
             assert_eq!((job.call(0, &[op]), job.word(1, 8), job.word(1, 16)), (old, new, 0), "{setup:?}");
         }
         job.assert_clean();
@@ -33,7 +41,11 @@ fn an_atomic_changes_its_own_word_and_gives_the_old_value(#[case] update: Update
 #[case(false, Completion::Local, true)]
 #[case(false, Completion::Remote, false)]
 #[case(true, Completion::Local, false)]
-fn only_a_fetch_or_a_remote_completion_waits(#[case] fetches: bool, #[case] completion: Completion, #[case] ends: bool) {
+fn only_a_fetch_or_a_remote_completion_waits(
+    #[case] fetches: bool,
+    #[case] completion: Completion,
+    #[case] ends: bool,
+) {
     let mut job = Job::new(2, PLAIN);
     let op = Op::Atomic { at: at(1, 0), atomic: Atomic { update: Update::Add(3), is_wide: true, fetches }, completion };
     let ticket = job.submit(0, &[op], Queue::Host, None);
@@ -49,7 +61,12 @@ fn a_word_must_be_aligned_in_memory_and_not_only_in_its_window() {
     for (own, rank) in job.ranks.iter_mut().enumerate() {
         let views = (0..2).map(|peer| (peer == own).then_some(View { address: rank.base + 4, is_on_device: false }));
         // SAFETY: the memory is part of the job's.
-        assert_eq!(unsafe { rank.endpoint.add_window(Window { sizes: vec![64; 2], views: views.collect(), owners: Vec::new() }) }, WindowId(2));
+        assert_eq!(
+            unsafe {
+                rank.endpoint.add_window(Window { sizes: vec![64; 2], views: views.collect(), owners: Vec::new() })
+            },
+            WindowId(2)
+        );
     }
     let atomic = Atomic { update: Update::Add(1), is_wide: true, fetches: false };
     let op = Op::Atomic { at: Target { window: WindowId(2), ..at(1, 0) }, atomic, completion: Completion::Local };

@@ -79,7 +79,11 @@ fn a_wait_that_may_still_end_is_no_deadlock(#[case] why: &str) {
         if why == "steps" {
             job.call(1, &[Op::Fence]);
         }
-        let blocked = |rank| still(rank).filter(|_| why != "free" || rank == 0).map(|it| Blocked { threads: turn * u64::from(why == "runs"), ..it });
+        let blocked = |rank| {
+            still(rank)
+                .filter(|_| why != "free" || rank == 0)
+                .map(|it| Blocked { threads: turn * u64::from(why == "runs"), ..it })
+        };
         assert_eq!(round(&mut job, &[0, 1][..if why == "silent" && turn > 1 { 1 } else { 2 }], blocked), None);
     }
 }

@@ -83,7 +83,12 @@ fn the_newest_lands_first_behind_only_what_a_fence_has_put_before_it() {
 #[case::a_fence_for_another_rank(true, 2, 8, true)]
 #[case::a_fence(true, 1, 8, false)]
 #[case::no_flag(false, 1, 9, false)]
-fn in_a_quiet_a_flag_gets_a_head_start(#[case] fences: bool, #[case] peer: usize, #[case] bytes: usize, #[case] overtakes: bool) {
+fn in_a_quiet_a_flag_gets_a_head_start(
+    #[case] fences: bool,
+    #[case] peer: usize,
+    #[case] bytes: usize,
+    #[case] overtakes: bool,
+) {
     let mut job = job();
     job.repeats_line = true;
     for round in 0..4 {
@@ -101,7 +106,18 @@ fn in_a_quiet_a_flag_gets_a_head_start(#[case] fences: bool, #[case] peer: usize
 #[test]
 fn what_is_waited_for_goes_at_once_behind_what_must_come_first() {
     let (mut job, add) = (job(), |offset| atomic(1, offset, Update::Add(1), false));
-    job.call(0, &[put(&job, 1, 0), put(&job, 2, 0), Op::Fence, put(&job, 1, 8), add(16), add(24), atomic(2, 16, Update::Add(1), false)]);
+    job.call(
+        0,
+        &[
+            put(&job, 1, 0),
+            put(&job, 2, 0),
+            Op::Fence,
+            put(&job, 1, 8),
+            add(16),
+            add(24),
+            atomic(2, 16, Update::Add(1), false),
+        ],
+    );
     assert_eq!(job.call(0, &[atomic(1, 16, Update::None, true)]), 1);
     assert_eq!(landed(&job, [(1, 0), (2, 0), (1, 8), (1, 24), (2, 16)]), [true, false, false, false, false]);
     job.call(0, &[job.put(0, 0, at(1, 32), 8, Remote)]);
@@ -155,7 +171,8 @@ fn a_line_s_first_three_transfers_on_a_stream_start_late() {
         job.settle();
         (ticket.result().is_none(), job.pass_time(21), assert!(ticket.result().is_some())).0
     };
-    let (get, stream) = (Op::Get { to: Default::default(), from: at(1, 0), bytes: 0, completion: Local }, Queue::Stream(0));
+    let (get, stream) =
+        (Op::Get { to: Default::default(), from: at(1, 0), bytes: 0, completion: Local }, Queue::Stream(0));
     assert!(!is_late(Op::Fence, stream) && !is_late(get.clone(), Queue::Host));
     assert_eq!([(); 4].map(|()| is_late(get.clone(), stream)), [true, true, true, false]);
 }

@@ -93,7 +93,11 @@ pub(crate) fn at(rank: usize, offset: usize) -> Target {
 }
 
 pub(crate) fn atomic(rank: usize, offset: usize, update: Update, fetches: bool) -> Op {
-    Op::Atomic { at: at(rank, offset), atomic: Atomic { update, is_wide: true, fetches }, completion: Completion::Local }
+    Op::Atomic {
+        at: at(rank, offset),
+        atomic: Atomic { update, is_wide: true, fetches },
+        completion: Completion::Local,
+    }
 }
 
 pub(crate) fn wait(rank: usize, offset: usize, value: u64) -> Op {
@@ -126,7 +130,8 @@ impl Job {
             let base = device.as_ref().map_or(DeviceAddress::of(host[1].as_mut_ptr()), DeviceMemory::address);
             device.iter().for_each(|_| fake.poke(base, &vec![0; BYTES]));
             signals.push(View { address: DeviceAddress::of(host[0].as_mut_ptr()), is_on_device: false });
-            let endpoint = Endpoint::new(&context, gpu.as_ref(), rank, (10..10 + ranks).collect(), options.clone()).unwrap();
+            let endpoint =
+                Endpoint::new(&context, gpu.as_ref(), rank, (10..10 + ranks).collect(), options.clone()).unwrap();
             Rank { endpoint, base, gpu, fake, _memory: (device, host) }
         };
         let mut all: Vec<Rank> = (0..ranks).map(make).collect();
@@ -136,7 +141,10 @@ impl Job {
             for (views, bytes) in [(&signals, options.signal_bytes(ranks)), (&bases, BYTES)] {
                 let mut window = Window { sizes: vec![bytes; ranks], views: vec![None; ranks], owners: Vec::new() };
                 for peer in (0..ranks).filter(|&peer| setup.is_mapped || peer == own) {
-                    let share = shares[peer].as_ref().zip(rank.gpu.as_ref()).filter(|_| views[peer].is_on_device && peer != own);
+                    let share = shares[peer]
+                        .as_ref()
+                        .zip(rank.gpu.as_ref())
+                        .filter(|_| views[peer].is_on_device && peer != own);
                     let (view, owner) = share.and_then(|(share, gpu)| share.open(gpu, false)).unzip();
                     window.views[peer] = view.or(Some(views[peer]));
                     window.owners.extend(owner);
@@ -217,7 +225,8 @@ impl Job {
 
     pub(crate) fn settle(&mut self) {
         for _ in 0..1000 {
-            let moved = (0..self.ranks.len()).filter(|&rank| (self.pass(rank).unwrap() != Motion::default()) | (self.carry(rank) > 0));
+            let moved = (0..self.ranks.len())
+                .filter(|&rank| (self.pass(rank).unwrap() != Motion::default()) | (self.carry(rank) > 0));
             if moved.count() == 0 {
                 return;
             }

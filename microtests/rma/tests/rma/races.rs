@@ -17,7 +17,11 @@ fn races(story: &str, has_other_sync: bool) -> usize {
     job.has_other_sync = has_other_sync;
     for (turn, word) in story.split_whitespace().enumerate() {
         let Ok(rank) = word[..1].parse() else {
-            if word == "T" { [(); 2].map(|()| job.pass_time(200))[0] } else { job.meet(word == "B") }
+            if word == "T" {
+                [(); 2].map(|()| job.pass_time(200))[0]
+            } else {
+                job.meet(word == "B")
+            }
             continue;
         };
         let (own, data) = (OWN + 16 * turn, at(2, 0));
@@ -155,7 +159,11 @@ fn the_oldest_of_very_many_accesses_is_forgotten_and_a_poll_counts_once(#[case] 
 #[case(Deferred, PIECE_BYTES, 1)]
 #[case(Deferred, PIECE_BYTES + 1, 0)]
 #[case(Local, 0, 0)]
-fn the_source_of_a_deferred_put_must_not_change_before_the_quiet(#[case] completion: Completion, #[case] changed: usize, #[case] races: usize) {
+fn the_source_of_a_deferred_put_must_not_change_before_the_quiet(
+    #[case] completion: Completion,
+    #[case] changed: usize,
+    #[case] races: usize,
+) {
     let mut job = Job::new(2, CHECKED);
     job.start(0, &[job.put(0, 0, at(1, 0), PIECE_BYTES + 1, completion)]);
     job.write(0, changed, &[1]);

@@ -18,7 +18,15 @@ struct Pe(Shmem, Arc<Findings>, u64);
 
 impl Pe {
     fn new(rank: usize, bytes: usize) -> Self {
-        let at = Placement { rank, ranks: 4, job_rank: 10 + rank, window: HEAP, base: DeviceAddress(BASE), bytes, teams_max: 2 };
+        let at = Placement {
+            rank,
+            ranks: 4,
+            job_rank: 10 + rank,
+            window: HEAP,
+            base: DeviceAddress(BASE),
+            bytes,
+            teams_max: 2,
+        };
         let findings = Arc::<Findings>::default();
         Self(Shmem::new(at, findings.clone()), findings, 0)
     }
@@ -53,7 +61,9 @@ impl Pe {
     fn story(&mut self, call: Call) -> Vec<String> {
         let tell = |op| match op {
             Op::Sync { team, signature } => format!("{:?} {signature}", team.members),
-            Op::Put { to, from, bytes, completion: Remote } => format!("{bytes} from {} to {}:{}", from.0 - BASE, to.rank, to.offset),
+            Op::Put { to, from, bytes, completion: Remote } => {
+                format!("{bytes} from {} to {}:{}", from.0 - BASE, to.rank, to.offset)
+            }
             Op::Zero { at, bytes } => format!("zero {bytes} at {}:{}", at.rank, at.offset),
             other => format!("{other:?}"),
         };
@@ -69,11 +79,17 @@ impl Pe {
 #[test]
 fn blocks_are_aligned_and_apart_and_fill_the_first_gap() {
     let mut pe = Pe::new(0, 2048);
-    assert_eq!([pe.allocate(128), pe.align(1, 1024), pe.allocate(768), pe.allocate(767)], [Some(0), Some(1024), Some(1152), Some(256)]);
+    assert_eq!(
+        [pe.allocate(128), pe.align(1, 1024), pe.allocate(768), pe.allocate(767)],
+        [Some(0), Some(1024), Some(1152), Some(256)]
+    );
     let mut pe = Pe::new(0, 2048);
     assert_eq!([0, usize::MAX, 2049, 2048, 1].map(|bytes| pe.allocate(bytes)), [None, None, None, Some(0), None]);
     let mut pe = Pe::new(0, 4 * HEAP_ALIGNMENT);
-    assert_eq!([0, 4, 24, 2 * HEAP_ALIGNMENT, 8].map(|alignment| pe.align(1, alignment)), [None, None, None, None, Some(0)]);
+    assert_eq!(
+        [0, 4, 24, 2 * HEAP_ALIGNMENT, 8].map(|alignment| pe.align(1, alignment)),
+        [None, None, None, None, Some(0)]
+    );
     assert_eq!((pe.align(1, HEAP_ALIGNMENT), pe.allocate(usize::MAX)), (Some(HEAP_ALIGNMENT as u64), None));
 }
 
@@ -93,7 +109,8 @@ fn a_freed_block_is_given_out_again_only_after(#[case] bytes: usize, #[case] hea
 
 #[test]
 fn collectives_say_what_all_members_must_agree_on() {
-    let (mut pe, barrier) = (Pe::with_blocks(), |text: &str| vec!["Quiet { is_barrier: true }".to_owned(), format!("[0, 1, 2, 3] {text}")]);
+    let (mut pe, barrier) =
+        (Pe::with_blocks(), |text: &str| vec!["Quiet { is_barrier: true }".to_owned(), format!("[0, 1, 2, 3] {text}")]);
     let allocate = |bytes, alignment, is_zeroed| Call::Allocate { bytes, alignment, is_zeroed };
     assert_eq!(pe.story(allocate(5, 8, false)), barrier("an allocation of 5 bytes"));
     assert_eq!(pe.story(allocate(5, 3, true)), barrier("an allocation of 5 bytes aligned to 3"));
@@ -107,14 +124,28 @@ fn collectives_say_what_all_members_must_agree_on() {
 
     let (dest, source) = (BASE + 128, BASE);
     let all_to_all = "[3, 1] an all-to-all of 48 bytes to offset 128";
-    assert_eq!(pe.story(Call::AllToAll { team: 1, dest, source, bytes: 24 }), [all_to_all, "24 from 0 to 3:152", "24 from 24 to 1:152", all_to_all]);
-    assert_eq!(pe.story(Call::AllToAll { team: 1, dest: 0, source: 0, bytes: 0 }), ["[3, 1] an all-to-all of no bytes"; 2]);
+    assert_eq!(
+        pe.story(Call::AllToAll { team: 1, dest, source, bytes: 24 }),
+        [all_to_all, "24 from 0 to 3:152", "24 from 24 to 1:152", all_to_all]
+    );
+    assert_eq!(
+        pe.story(Call::AllToAll { team: 1, dest: 0, source: 0, bytes: 0 }),
+        ["[3, 1] an all-to-all of no bytes"; 2]
+    );
     let broadcast = |root| format!("[3, 1] a broadcast from root {root} of 9 bytes to offset 128");
     assert_eq!(pe.story(Call::Broadcast { team: 1, dest, source, bytes: 9, root: 0 }), [broadcast(0), broadcast(0)]);
-    assert_eq!(pe.story(Call::Broadcast { team: 1, dest, source, bytes: 9, root: 1 }), [broadcast(1), "9 from 0 to 3:128".into(), broadcast(1)]);
+    assert_eq!(
+        pe.story(Call::Broadcast { team: 1, dest, source, bytes: 9, root: 1 }),
+        [broadcast(1), "9 from 0 to 3:128".into(), broadcast(1)]
+    );
     assert_eq!(pe.story(Call::Broadcast { team: TEAM_WORLD, dest, source, bytes: 9, root: 2 }).len(), 2);
 
-    let nothing = [allocate(0, 8, false), Call::Free { address: 0 }, Call::Barrier { team: TEAM_INVALID }, Call::Sync { team: TEAM_INVALID }];
+    let nothing = [
+        allocate(0, 8, false),
+        Call::Free { address: 0 },
+        Call::Barrier { team: TEAM_INVALID },
+        Call::Sync { team: TEAM_INVALID },
+    ];
     assert!(nothing.into_iter().all(|call| pe.story(call).is_empty()));
 }
 
@@ -127,12 +158,19 @@ fn a_transfer_names_its_place_by_the_offset_in_the_heap() {
     let get = Op::Get { to: DeviceAddress(BASE + 8), from: at(0, 136), bytes: 56, completion: Local };
     assert_eq!(ops(Call::Get { dest: BASE + 8, source: remote, bytes: 56, pe: 0, completion: Local }), [get]);
     for signal in [128, 184] {
-        let call = Call::PutSignal { dest: remote, source: 77, bytes: 48, signal: BASE + signal, update: ADD.update, pe: 3 };
-        assert_eq!(ops(call), [put(Remote), Op::Atomic { at: at(3, signal as usize), atomic: ADD, completion: Remote }]);
+        let call =
+            Call::PutSignal { dest: remote, source: 77, bytes: 48, signal: BASE + signal, update: ADD.update, pe: 3 };
+        assert_eq!(
+            ops(call),
+            [put(Remote), Op::Atomic { at: at(3, signal as usize), atomic: ADD, completion: Remote }]
+        );
     }
     let wait = Op::Wait { at: at(1, 136), comparison: Comparison::Less, value: 4, sender: None };
     assert_eq!(ops(Call::SignalWait { signal: remote, comparison: Comparison::Less, value: 4 }), [wait]);
-    assert_eq!(ops(Call::Atomic { dest: remote, atomic: ADD, pe: 2 }), [Op::Atomic { at: at(2, 136), atomic: ADD, completion: Local }]);
+    assert_eq!(
+        ops(Call::Atomic { dest: remote, atomic: ADD, pe: 2 }),
+        [Op::Atomic { at: at(2, 136), atomic: ADD, completion: Local }]
+    );
     assert_eq!([ops(Call::Fence), ops(Call::Quiet)], [[Op::Fence], [QUIET]]);
     assert_eq!(ops(Call::Put { dest: 0, source: 0, bytes: 0, pe: 0, completion: Local }), []);
     assert_eq!(ops(Call::Get { dest: 0, source: 0, bytes: 0, pe: 0, completion: Local }), []);
@@ -169,7 +207,10 @@ fn a_misuse_is_refused_and_reported(#[case] call: Call, #[case] cause: &str) {
 
 #[test]
 fn an_empty_heap_has_no_block() {
-    assert_eq!(Pe::new(0, 8).0.plan(put(BASE, 77, 1, 0), [0; 2]).unwrap_err().cause(), "the destination lies in no block of the heap");
+    assert_eq!(
+        Pe::new(0, 8).0.plan(put(BASE, 77, 1, 0), [0; 2]).unwrap_err().cause(),
+        "the destination lies in no block of the heap"
+    );
 }
 
 #[test]
@@ -179,9 +220,15 @@ fn a_split_gives_its_members_a_team_if_there_can_be_one() {
     assert_eq!(unsound.map(|triplet| pe.split(TEAM_WORLD, triplet)), [SPLIT_FAILED; 6]);
     assert_eq!([pe.split(TEAM_INVALID, [0, 1, 1]), pe.split(TEAM_WORLD, [0, 2, 2])], [SPLIT_FAILED, TEAM_INVALID]);
     assert_eq!([pe.split(TEAM_WORLD, [1, 2, 2]), pe.split(1, [1, 0, 1]), pe.split(1, [1, 0, 1])], [1, 2, SPLIT_FAILED]);
-    assert_eq!([TEAM_WORLD, 1, 2, TEAM_INVALID].map(|team| pe.plan(Call::TeamSize { team }).result.unwrap()), [4, 2, 1, -1]);
+    assert_eq!(
+        [TEAM_WORLD, 1, 2, TEAM_INVALID].map(|team| pe.plan(Call::TeamSize { team }).result.unwrap()),
+        [4, 2, 1, -1]
+    );
     let translations = [(0, 3, 1), (1, 0, 0), (2, 0, 1), (0, 2, 1), (1, 2, 0), (1, -1, 0), (-1, 0, 0), (0, 0, -1)];
-    assert_eq!(translations.map(|(from, own, to)| pe.plan(Call::Translate { from, pe: own, to }).result.unwrap()), [1, 1, 1, -1, -1, -1, -1, -1]);
+    assert_eq!(
+        translations.map(|(from, own, to)| pe.plan(Call::Translate { from, pe: own, to }).result.unwrap()),
+        [1, 1, 1, -1, -1, -1, -1, -1]
+    );
     [TEAM_WORLD, TEAM_INVALID, 2].into_iter().for_each(|team| drop(pe.plan(Call::DestroyTeam { team })));
     assert!(pe.0.plan(Call::DestroyTeam { team: 2 }, [0; 2]).is_err());
     assert_eq!(pe.split(TEAM_WORLD, [3, 1, 1]), 3);

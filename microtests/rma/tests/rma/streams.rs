@@ -63,7 +63,8 @@ fn a_failure_holds_the_stream_until_the_endpoint_is_halted() {
 fn streams_do_not_wait_for_each_other_and_take_over_words_that_are_free() {
     let job = Job::new(1, ON_GPU);
     let (mut streams, [first, second, third]) = streams(&job, true);
-    let allocations = || job.lab.calls(0).iter().filter(|(name, _)| name.contains("alloc")).map(|(_, count)| count).sum::<u64>();
+    let allocations =
+        || job.lab.calls(0).iter().filter(|(name, _)| name.contains("alloc")).map(|(_, count)| count).sum::<u64>();
     let (held, free) = (turn(&mut streams, &first), turn(&mut streams, &second));
     drop(free);
     assert_eq!([&first, &second].map(|stream| is_idle(&job, stream)), [false, true]);
@@ -79,7 +80,9 @@ fn a_stream_takes_a_hundred_calls_ahead_and_none_while_it_is_captured() {
     let job = Job::new(1, ON_GPU);
     let (mut streams, [stream]) = streams(&job, true);
     // SAFETY: both are streams of the GPU.
-    let room = |streams: &Streams| [stream.stream().raw, 0].map(|raw| unsafe { streams.has_room(raw) }.map_err(|error| error.kind()));
+    let room = |streams: &Streams| {
+        [stream.stream().raw, 0].map(|raw| unsafe { streams.has_room(raw) }.map_err(|error| error.kind()))
+    };
     let mut turns: Vec<_> = (0..100).map(|_| turn(&mut streams, &stream)).collect();
     assert_eq!(room(&streams), [Ok(false), Ok(true)]);
     turns.remove(0);
@@ -97,16 +100,29 @@ fn a_stream_can_copy_by_itself_only_between_mapped_windows_on_gpus() {
     let destination = |setup, peer, from, bytes, completion| {
         let job = Job::new(2, setup);
         let (endpoint, put) = (&job.ranks[0].endpoint, job.put(0, from, at(peer, 8), bytes, completion));
-        endpoint.stream_destination(&put).inspect(|it| assert_eq!(*it, endpoint.view(at(peer, 8), 0).unwrap().unwrap().address)).is_some()
+        endpoint
+            .stream_destination(&put)
+            .inspect(|it| assert_eq!(*it, endpoint.view(at(peer, 8), 0).unwrap().unwrap().address))
+            .is_some()
     };
     assert!(destination(MAPPED_GPU, 1, 0, 8, Local) && destination(ON_GPU, 0, 0, 8, Local));
-    assert!(!destination(ON_GPU, 0, 1, 8, Local) && !destination(ON_GPU, 1, 0, 8, Local) && !destination(MAPPED, 1, 0, 8, Local));
+    assert!(
+        !destination(ON_GPU, 0, 1, 8, Local)
+            && !destination(ON_GPU, 1, 0, 8, Local)
+            && !destination(MAPPED, 1, 0, 8, Local)
+    );
     assert!(!destination(MAPPED_GPU, 1, 0, 0, Local) && !destination(MAPPED_GPU, 1, 0, 8, Remote));
-    assert!(!destination(MAPPED_GPU, 1, BYTES, 8, Local) && !destination(Setup { is_checked: true, ..MAPPED_GPU }, 1, 0, 8, Local));
+    assert!(
+        !destination(MAPPED_GPU, 1, BYTES, 8, Local)
+            && !destination(Setup { is_checked: true, ..MAPPED_GPU }, 1, 0, 8, Local)
+    );
 
     let job = Job::new(2, MAPPED_GPU);
     let (endpoint, signals) = (&job.ranks[0].endpoint, Target { window: WindowId::SIGNALS, ..at(0, 0) });
     let on_host: DeviceAddress = endpoint.view(signals, 8).unwrap().unwrap().address;
-    assert_eq!(endpoint.stream_destination(&Op::Put { to: at(1, 0), from: on_host, bytes: 8, completion: Local }), None);
+    assert_eq!(
+        endpoint.stream_destination(&Op::Put { to: at(1, 0), from: on_host, bytes: 8, completion: Local }),
+        None
+    );
     assert_eq!(endpoint.stream_destination(&job.put(0, 0, signals, 8, Local)), None);
 }

@@ -32,7 +32,10 @@ fn exactly_the_bytes_that_are_named_move(
 fn a_local_buffer_may_lie_outside_every_window(#[values(MAPPED, ON_GPU, MAPPED_GPU, CHECKED)] setup: Setup) {
     let (mut job, source, mut copy) = (Job::new(2, setup), pattern(LONG), vec![0; LONG + 1]);
     job.call(0, &[Op::Put { to: at(1, 1), from: DeviceAddress::of(source.as_ptr()), bytes: LONG, completion: Remote }]);
-    job.call(0, &[Op::Get { to: DeviceAddress::of(copy.as_mut_ptr()), from: at(1, 1), bytes: LONG, completion: Local }]);
+    job.call(
+        0,
+        &[Op::Get { to: DeviceAddress::of(copy.as_mut_ptr()), from: at(1, 1), bytes: LONG, completion: Local }],
+    );
     assert!(copy == [source, vec![0]].concat());
     job.assert_clean();
 }
@@ -114,7 +117,8 @@ fn mapped_host_memory_needs_no_lane_and_no_message() {
     assert_eq!(job.run_now(0, &atomic(1, 8, Update::Add(2), true)), Some(5));
     assert_eq!((job.word(1, 8), job.word(0, 16), job.carry(0)), (7, 5, 0));
     let empty = [job.put(0, 0, at(1, 0), 0, Local), job.get(0, 0, at(1, 0), 0, Local)];
-    let others = [wait(0, 16, 6), sync(&[0], ""), job.put(0, 0, at(1, BYTES - 7), 8, Local), atomic(1, 4, Update::None, true)];
+    let others =
+        [wait(0, 16, 6), sync(&[0], ""), job.put(0, 0, at(1, BYTES - 7), 8, Local), atomic(1, 4, Update::None, true)];
     assert!(empty.iter().chain(&others).all(|op| job.run_now(0, op).is_none()));
     job.start(0, &[wait(0, 16, 6)]);
     assert_eq!(job.run_now(0, &Op::Fence), None, "it would overtake a call");
@@ -150,7 +154,10 @@ fn what_is_not_there_is_refused() {
     assert_eq!(cause(job.put(0, 0, at(1, BYTES - 8), 8, Local)), Ok(()));
     let past = "8 bytes at offset 1048569 pass the end of rank 1's window, which has 1048576";
     assert_eq!(cause(job.put(0, 0, at(1, BYTES - 7), 8, Local)), refused(past));
-    assert!(cause(job.get(0, 0, at(1, usize::MAX), 8, Local)).is_err() && cause(Op::Zero { at: at(0, BYTES), bytes: 1 }).is_err());
+    assert!(
+        cause(job.get(0, 0, at(1, usize::MAX), 8, Local)).is_err()
+            && cause(Op::Zero { at: at(0, BYTES), bytes: 1 }).is_err()
+    );
     assert_eq!(cause(job.get(0, 0, at(2, 0), 8, Local)), refused("rank 2 does not exist among 2 ranks"));
     assert_eq!(cause(atomic(1, 4, Update::None, true)), refused("the word is not aligned to 8 bytes"));
     assert_eq!(cause(wait(0, 4, 0)), refused("the word is not aligned to 8 bytes"));

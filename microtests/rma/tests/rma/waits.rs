@@ -11,7 +11,9 @@ use crate::job::*;
 fn each_comparison_holds_on_its_side_of_the_value() {
     let mut job = Job::new(1, PLAIN);
     job.write(0, 0, &[5]);
-    let mut holds = |comparison| [4, 5, 6].map(|value| job.run_now(0, &Op::Wait { at: at(0, 0), comparison, value, sender: None }).is_some());
+    let mut holds = |comparison| {
+        [4, 5, 6].map(|value| job.run_now(0, &Op::Wait { at: at(0, 0), comparison, value, sender: None }).is_some())
+    };
     let (y, n) = (true, false);
     assert_eq!(Comparison::ALL.map(&mut holds), [[n, y, n], [y, n, y], [y, n, n], [y, y, n], [n, n, y], [n, y, y]]);
 }
@@ -19,10 +21,14 @@ fn each_comparison_holds_on_its_side_of_the_value() {
 #[rstest]
 fn a_wait_uses_up_the_signals_of_its_own_sender_and_index(#[values(PLAIN, MAPPED)] setup: Setup) {
     let mut job = Job::new(3, setup);
-    let (signal, wait) = (|index| Op::Signal { peer: 0, index }, |peer, index, count| Op::WaitSignal { peer, index, count });
+    let (signal, wait) =
+        (|index| Op::Signal { peer: 0, index }, |peer, index, count| Op::WaitSignal { peer, index, count });
     job.call(1, &[signal(0), signal(0), signal(1)]);
     job.call(2, &[signal(1)]);
-    assert_eq!([wait(1, 0, 3), wait(2, 0, 1), wait(0, 1, 1), wait(1, 0, 1)].map(|op| job.run_now(0, &op)), [None, None, None, Some(0)]);
+    assert_eq!(
+        [wait(1, 0, 3), wait(2, 0, 1), wait(0, 1, 1), wait(1, 0, 1)].map(|op| job.run_now(0, &op)),
+        [None, None, None, Some(0)]
+    );
     let ticket = job.start(0, &[wait(1, 1, 1), wait(2, 1, 1), wait(1, 0, 2)]);
     assert_eq!((ticket.result(), job.ranks[0].endpoint.awaited().collect()), (None, vec![1]));
     job.call(1, &[signal(0)]);
@@ -41,7 +47,10 @@ fn a_call_waits_only_for_those_of_its_queue(#[case] first: Queue, #[case] second
     let ticket = job.submit(1, &[Op::Fence], second, None);
     job.settle();
     let endpoint = &job.ranks[1].endpoint;
-    assert_eq!((ticket.result().is_some(), endpoint.waiting_call(), endpoint.awaited().collect()), (ends, Some([1, 0]), vec![0, 2]));
+    assert_eq!(
+        (ticket.result().is_some(), endpoint.waiting_call(), endpoint.awaited().collect()),
+        (ends, Some([1, 0]), vec![0, 2])
+    );
 }
 
 #[test]

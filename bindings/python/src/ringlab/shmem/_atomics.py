@@ -13,8 +13,8 @@ _OPS = {
     "set": (_SET, False),
     "swap": (_SET, True),
     "compare_swap": (_COMPARE_SWAP, True),
-    **{name: (_ADD, False) for name in ("add", "inc")},
-    **{name: (_ADD, True) for name in ("fetch_add", "fetch_inc")},
+    **dict.fromkeys(("add", "inc"), (_ADD, False)),
+    **dict.fromkeys(("fetch_add", "fetch_inc"), (_ADD, True)),
     **{name: (update, False) for name, update in (("and", _AND), ("or", _OR), ("xor", _XOR))},
     **{name: (update, True) for name, update in (("fetch_and", _AND), ("fetch_or", _OR), ("fetch_xor", _XOR))},
 }

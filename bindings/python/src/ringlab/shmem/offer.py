@@ -1,4 +1,4 @@
-"""Importing this makes `rocshmem4py` and `_rocshmem4py` stand for `ringlab.shmem`, also where the real ones are installed.
+"""Importing this makes `rocshmem4py` and `_rocshmem4py` stand for `ringlab.shmem`, even if the real ones are there.
 
 `ringlab run` does so by itself. Under another launcher, give pytest `-p ringlab.shmem.offer`.
 """

@@ -6,9 +6,9 @@ mod links;
 mod pass;
 mod registration;
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -93,7 +93,9 @@ impl OneSided {
         let mut state = self.state.try_lock().filter(|_| is_sound);
         let Some(state) = state.as_mut().and_then(|state| state.as_mut()) else { return (0, 0) };
         // SAFETY: the contracts are the same.
-        ops.iter().map_while(|op| unsafe { state.endpoint.run_now(op) }).fold((0, 0), |(done, _), value| (done + 1, value))
+        ops.iter()
+            .map_while(|op| unsafe { state.endpoint.run_now(op) })
+            .fold((0, 0), |(done, _), value| (done + 1, value))
     }
 
     /// Starts a call. Gives its ticket, unless its stream waits for it.
@@ -167,7 +169,9 @@ impl OneSided {
 
     /// The wait that has lasted, if there is one, and whether a peer wants this rank to [look](Self::look) at itself.
     pub fn lasting_wait(&self) -> BoxFuture<'_, Result<(Option<LastingWait>, bool)>> {
-        Box::pin(async move { self.lock_sound().await.map(|state| (state.lasting_wait(), state.endpoint.is_asked_to_look())) })
+        Box::pin(async move {
+            self.lock_sound().await.map(|state| (state.lasting_wait(), state.endpoint.is_asked_to_look()))
+        })
     }
 
     /// Takes a step in the search for a deadlock. If one is found, the next pass fails.
@@ -199,7 +203,9 @@ impl OneSided {
     /// Ends every call, leaves and releases everything. The result is that of releasing.
     pub fn close(&self, is_aborted: bool) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let Some(State { member, mut endpoint, .. }) = self.lock_any(&self.state).await.take() else { return Ok(()) };
+            let Some(State { member, mut endpoint, .. }) = self.lock_any(&self.state).await.take() else {
+                return Ok(());
+            };
             endpoint.halt();
             let left = match is_aborted {
                 true => {
@@ -213,7 +219,12 @@ impl OneSided {
         })
     }
 
-    unsafe fn push(&self, mut state: MappedMutexGuard<'_, State>, call: Call, turn: Option<ringlab_rma::Turn>) -> Ticket {
+    unsafe fn push(
+        &self,
+        mut state: MappedMutexGuard<'_, State>,
+        call: Call,
+        turn: Option<ringlab_rma::Turn>,
+    ) -> Ticket {
         // SAFETY: the caller vouches for the call.
         let ticket = unsafe { state.endpoint.submit(call, turn) };
         self.show_calls(&state);
@@ -260,7 +271,8 @@ impl OneSided {
     fn halt(&self, state: &mut State, error: Error) -> Error {
         let first = self.failure.get_or_init(|| {
             let has_calls = !state.endpoint.is_idle();
-            let error = if has_calls { state.member.report(pass::NAME, error) } else { error.on_rank(state.member.rank()) };
+            let error =
+                if has_calls { state.member.report(pass::NAME, error) } else { error.on_rank(state.member.rank()) };
             (self.failure_hook)(&error, has_calls);
             error
         });

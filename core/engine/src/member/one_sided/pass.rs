@@ -71,7 +71,8 @@ impl State {
     }
 
     pub(super) fn lasting_wait(&self) -> Option<LastingWait> {
-        let (time, label) = (self.member.context().os().clock.now() - self.stalled_since?, self.endpoint.waiting_call()?);
+        let (time, label) =
+            (self.member.context().os().clock.now() - self.stalled_since?, self.endpoint.waiting_call()?);
         let awaited: BTreeSet<_> = self.endpoint.awaited().collect();
         Some(LastingWait { time, label, awaited: awaited.into_iter().collect() })
     }
@@ -79,7 +80,9 @@ impl State {
     pub(super) fn look(&mut self, blocked: Option<Blocked>) {
         let (control, Some(report)) = (&mut self.member.control, self.endpoint.look(blocked)) else { return };
         let (rank, ranks) = (control.peers.rank, control.peers.infos.len());
-        (0..ranks).filter(|&peer| peer != rank).for_each(|peer| control.post(peer, PeerMessage::Blocked(report.clone())));
+        (0..ranks)
+            .filter(|&peer| peer != rank)
+            .for_each(|peer| control.post(peer, PeerMessage::Blocked(report.clone())));
         if let Some((ranks, text)) = self.endpoint.deadlock() {
             let names: Vec<_> = ranks.into_iter().map(|rank| control.peers.name(rank)).collect();
             control.fail_by(Diagnosis::new(Reason::Deadlock, &names, format_args!("deadlock: {text}")));

@@ -72,27 +72,49 @@ impl Member {
     /// Starts one-sided communication. Every rank calls it, once. The result shares this communicator's abort flag.
     ///
     /// The result must be served, and [`Self::register_signals`] must be the next call.
-    pub fn open_one_sided(&mut self, options: OneSidedOptions, failure_hook: OneSidedFailureHook) -> BoxFuture<'_, Result<OneSided>> {
+    pub fn open_one_sided(
+        &mut self,
+        options: OneSidedOptions,
+        failure_hook: OneSidedFailureHook,
+    ) -> BoxFuture<'_, Result<OneSided>> {
         Box::pin(async move {
             let parts = self.one_sided_parts(options).map_err(|error| self.control.fail(error));
             let (endpoint, streams) = parts.map_err(|error| self.report(NAME, error))?;
-            let member = self.split(Some(0), 0, self.abort.clone()).await?.expect("a rank with a colour gets a communicator");
+            let member =
+                self.split(Some(0), 0, self.abort.clone()).await?.expect("a rank with a colour gets a communicator");
             let (failure, callers, is_contended, has_calls, has_host_calls) = Default::default();
             let (state, streams) = (Mutex::new(Some(State::new(member, endpoint))), Mutex::new(streams));
             let abort = self.abort.clone();
-            Ok(OneSided { state, streams, abort, failure, failure_hook, callers, is_contended, has_calls, has_host_calls })
+            Ok(OneSided {
+                state,
+                streams,
+                abort,
+                failure,
+                failure_hook,
+                callers,
+                is_contended,
+                has_calls,
+                has_host_calls,
+            })
         })
     }
 
     /// Registers the counters of NCCL's signals.
-    pub fn register_signals<'a>(&'a mut self, one_sided: &'a OneSided, options: &'a Options) -> BoxFuture<'a, Result<()>> {
+    pub fn register_signals<'a>(
+        &'a mut self,
+        one_sided: &'a OneSided,
+        options: &'a Options,
+    ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let bytes = options.signal_bytes(self.ranks());
             let shared = SharedMemory::new(self.context(), bytes).map_err(|error| self.control.fail(error));
             let shared = Arc::new(shared.map_err(|error| self.report(NAME, error))?);
-            let (address, size_name) = (DeviceAddress(shared.addresses().start), Some("the bytes for numRmaCtx and numRmaSig"));
+            let (address, size_name) =
+                (DeviceAddress(shared.addresses().start), Some("the bytes for numRmaCtx and numRmaSig"));
             // SAFETY: the window keeps its memory.
-            unsafe { self.register_window(one_sided, WindowMemory { address, bytes, shared: Some(shared), size_name }) }.await.map(drop)
+            unsafe { self.register_window(one_sided, WindowMemory { address, bytes, shared: Some(shared), size_name }) }
+                .await
+                .map(drop)
         })
     }
 
@@ -100,7 +122,11 @@ impl Member {
     ///
     /// # Safety
     /// The memory is valid until the window has been deregistered.
-    pub unsafe fn register_window<'a>(&'a mut self, one_sided: &'a OneSided, memory: WindowMemory) -> BoxFuture<'a, Result<RegisteredWindow>> {
+    pub unsafe fn register_window<'a>(
+        &'a mut self,
+        one_sided: &'a OneSided,
+        memory: WindowMemory,
+    ) -> BoxFuture<'a, Result<RegisteredWindow>> {
         Box::pin(async move {
             let registered = async {
                 let (window, device_header) = self.map_window(memory).await?;
@@ -124,7 +150,8 @@ impl Member {
         };
         let streams = gpu.as_ref().map(streams).transpose()?;
         let job_ranks = self.control.peers.infos.iter().map(|info| info.job_rank).collect();
-        Endpoint::new(self.context(), gpu.as_ref(), self.rank(), job_ranks, options.endpoint).map(|endpoint| (endpoint, streams))
+        Endpoint::new(self.context(), gpu.as_ref(), self.rank(), job_ranks, options.endpoint)
+            .map(|endpoint| (endpoint, streams))
     }
 
     fn window_gpu(&self) -> Result<Option<Gpu>> {
@@ -147,7 +174,8 @@ impl Member {
         let sizes: Vec<_> = all.iter().map(|info| info.bytes).collect();
         memory.size_name.map(|name| self.check_sizes(name, &sizes)).transpose()?;
 
-        let local: Vec<_> = (0..all.len()).filter(|&peer| peer != rank && self.control.peers.shares_memory_with(peer)).collect();
+        let local: Vec<_> =
+            (0..all.len()).filter(|&peer| peer != rank && self.control.peers.shares_memory_with(peer)).collect();
         for (&peer, shared) in local.iter().zip(memory.shared.iter().cycle()) {
             self.control.post(peer, PeerMessage::WindowSegment(Some(shared.segment()?)));
         }
@@ -155,7 +183,9 @@ impl Member {
         window.views[rank] = Some(own);
         for peer in local {
             let mapped = match (&all[peer].share, &gpu) {
-                (&Share::Segment(offset), _) => SharedMemory::open(&context, &*self.await_segment(peer).await?, offset, all[peer].bytes),
+                (&Share::Segment(offset), _) => {
+                    SharedMemory::open(&context, &*self.await_segment(peer).await?, offset, all[peer].bytes)
+                }
                 (Share::Device(share), Some(gpu)) if maps_peers => share.open(gpu, all[peer].process == process),
                 _ => None,
             };
@@ -172,7 +202,10 @@ impl Member {
     fn check_sizes(&mut self, name: &str, sizes: &[usize]) -> Result<()> {
         let Some(other) = sizes.iter().position(|&size| size != sizes[0]) else { return Ok(()) };
         let names = [0, other].map(|rank| self.control.peers.name(rank));
-        let cause = format!("ranks disagree about {name}: {} has {}, and {} has {}", names[0], sizes[0], names[1], sizes[other]);
+        let cause = format!(
+            "ranks disagree about {name}: {} has {}, and {} has {}",
+            names[0], sizes[0], names[1], sizes[other]
+        );
         Err(self.control.fail_by(Diagnosis::new(Reason::Mismatch, &names, cause)))
     }
 
