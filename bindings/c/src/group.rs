@@ -14,7 +14,7 @@ use crate::bias::{self, GroupedBias};
 use crate::comm::{Comm, State};
 use crate::handle::Handle;
 use crate::misuse::check_group;
-use crate::window::{self, NewWindow};
+use crate::window::{self, Api, NewWindow};
 
 /// What an open group has put off. It holds handles and not communicators, so that it keeps none from being destroyed.
 #[derive(Default)]
@@ -139,7 +139,7 @@ impl Group {
         unsafe { window::start_all(std::mem::take(&mut self.windows)) }?;
         for (handle, call) in self.one_sided.drain(..) {
             let comm = handle.comm()?;
-            unsafe { comm.core.start_one_sided(|| window::settings(&comm, None), call) }?;
+            unsafe { comm.core.start_one_sided(|| window::settings(&comm, Api::Nccl), call) }?;
         }
         let progress = if self.operations.keys().next().is_some() { self.run()? } else { Progress::Idle };
         unsafe { bias::add_all(biases, progress) }.map(|()| progress)

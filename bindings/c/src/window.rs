@@ -1,32 +1,12 @@
-//! What a `ncclWindow_t` stands for, and how a communicator does one-sided communication.
+//! Registering windows, and how a communicator does one-sided communication.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-use ringlab_comm::rma::{self, WindowId};
-use ringlab_comm::{OneSidedOptions, OneSidedSettings, RegisteredWindow, Registration, Result, WindowMemory};
+use ringlab_comm::{OneSidedOptions, OneSidedSettings, RegisteredWindow, Result, WindowMemory, rma};
 use ringlab_monitor::{OneSidedWatch, watch_fake_gpu};
 
 use crate::PLATFORM;
 use crate::arguments::{Out, invalid};
-use crate::comm::Comm;
+use crate::comm::{Comm, Window};
 use crate::handle::Handle;
-
-/// A communicator's windows, by their handles. That of a window on a GPU is the address of its `ncclWindow_vidmem`.
-pub(crate) type Windows = Arc<Mutex<BTreeMap<Handle, Window>>>;
-
-pub(crate) struct Window {
-    pub(crate) id: WindowId,
-    pub(crate) addresses: Range<usize>,
-    /// Whether it has `NCCL_WIN_COLL_SYMMETRIC`.
-    pub(crate) is_symmetric: bool,
-    /// Whether it lies in ordinary host memory.
-    pub(crate) is_on_host: bool,
-    /// Lets the network use a GPU buffer in place, in sends and receives.
-    pub(crate) registration: Option<Registration>,
-}
 
 /// A window that has been asked for.
 pub(crate) struct NewWindow {
@@ -62,23 +42,35 @@ pub(crate) unsafe fn start_all(windows: Vec<NewWindow>) -> Result<()> {
             new.out.set(handle);
         };
         // SAFETY: the contracts are the same.
-        unsafe { comm.core.start_window(settings(&comm, None), memory, done) }?;
+        unsafe { comm.core.start_window(settings(&comm, Api::Nccl), memory, done) }?;
     }
     Ok(())
 }
 
-/// With a seed for `checks`, transfers follow OpenSHMEM's rules and are checked against them.
-pub(crate) fn settings(comm: &Comm, checks: Option<u64>) -> OneSidedSettings {
+/// Whose calls a communicator serves.
+#[derive(Clone, Copy)]
+pub(crate) enum Api {
+    Nccl,
+    /// With a seed for `checks`, transfers land late and are checked.
+    Shmem {
+        checks: Option<u64>,
+    },
+}
+
+pub(crate) fn settings(comm: &Comm, api: Api) -> OneSidedSettings {
     let is_fake = comm.options.gpu.is_some() && watch_fake_gpu();
     let watch = OneSidedWatch::new(&comm.watched, comm.options.gpu.is_some() && !is_fake);
-    // What keeps HIP's streams from waiting by default is that no real one has been tried.
     let is_chosen = PLATFORM.context().os().environment.variable("RINGLAB_GPU_MODE").is_some();
-    let endpoint =
-        rma::Options { signals: comm.options.rma_contexts * comm.options.rma_signals, checks, monitor: watch.clone() };
-    OneSidedSettings {
-        options: OneSidedOptions { endpoint, holds_streams: (is_fake && !is_chosen).then_some(true) },
-        observer: watch,
-    }
+    let (checks, holds_streams) = match api {
+        Api::Nccl => (None, None),
+        // Its signals lie in GPU memory, so every wait needs copies, which a real GPU may keep behind a waiting stream.
+        Api::Shmem { checks } => (checks, (!is_fake).then_some(false)),
+    };
+    // The fake's streams never hold each other up.
+    let holds_streams = if is_fake && !is_chosen { Some(true) } else { holds_streams };
+    let signals = comm.options.rma_contexts * comm.options.rma_signals;
+    let endpoint = rma::Options { signals, checks, monitor: watch.clone() };
+    OneSidedSettings { options: OneSidedOptions { endpoint, holds_streams }, observer: watch }
 }
 
 /// The error for a handle that stands for no window of the communicator.

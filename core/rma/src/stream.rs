@@ -50,6 +50,11 @@ impl Streams {
         Self { gpu: gpu.clone(), holds_streams, gates: Vec::new() }
     }
 
+    /// Has the callers of later calls wait for them.
+    pub fn stop_holding(&mut self) {
+        self.holds_streams = false;
+    }
+
     /// Whether a stream takes another call now. One that is being captured is refused.
     ///
     /// # Safety

@@ -45,7 +45,8 @@ extern "C" fn ringlab_shmem_open(
             on_gpu.iter().map(|it| it.address().0).chain(shared.iter().map(|it| it.addresses().start)).sum::<u64>();
         let base = DeviceAddress(start.next_multiple_of(HEAP_ALIGNMENT as u64));
 
-        let settings = window::settings(comm, checks().then(|| Settings::read().seed.unwrap_or(0)));
+        let seed = checks().then(|| Settings::read().seed.unwrap_or(0));
+        let settings = window::settings(comm, window::Api::Shmem { checks: seed });
         let (monitor, (made, window)) = (settings.options.endpoint.monitor.clone(), std::sync::mpsc::channel());
         let memory = WindowMemory { address: base, bytes, shared, size_name: Some("ROCSHMEM_HEAP_SIZE") };
         // SAFETY: the communicator keeps the memory, and after a failure nothing is served any more.

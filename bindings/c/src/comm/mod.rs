@@ -2,6 +2,7 @@
 
 mod memory;
 mod table;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -14,13 +15,14 @@ use ringlab_comm::{Communicator, DataType, DeviceComm, Operation, Progress, Regi
 use ringlab_monitor::{Call, Watched};
 
 pub(crate) use self::memory::SymmetricHeap;
+pub(crate) use self::windows::Window;
+use self::windows::Windows;
 use crate::arguments::{datatype, invalid, misuse};
 use crate::background::Background;
 use crate::config::Options;
 use crate::handle::Handle;
 use crate::memory_reserve;
 use crate::misuse::Usage;
-use crate::window::Windows;
 
 /// How often a destroy looks whether other threads' calls have returned.
 const DESTROY_POLL: Duration = Duration::from_micros(200);

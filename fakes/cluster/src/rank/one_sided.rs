@@ -86,7 +86,7 @@ impl Rank<'_> {
             _ => (Queue::Host, None),
         };
         let endpoint = rma::Options { signals: 1, checks: step.late.then(|| self.world.key.word(0)), monitor };
-        let options = OneSidedOptions { endpoint: endpoint.clone(), holds_streams: None };
+        let options = OneSidedOptions { endpoint: endpoint.clone(), holds_streams: step.late.then_some(true) };
         let core = comm.lock().await?.open_one_sided(options, Box::new(|_, _| {})).await?;
         let serve = async {
             loop {

@@ -126,3 +126,12 @@ fn a_stream_can_copy_by_itself_only_between_mapped_windows_on_gpus() {
     );
     assert_eq!(endpoint.stream_destination(&job.put(0, 0, signals, 8, Local)), None);
 }
+
+#[test]
+fn streams_that_have_stopped_holding_leave_the_wait_to_the_caller() {
+    let job = Job::new(1, ON_GPU);
+    let (mut streams, [stream]) = self::streams(&job, true);
+    assert!(turn(&mut streams, &stream).holds_stream());
+    streams.stop_holding();
+    assert!(!turn(&mut streams, &stream).holds_stream());
+}

@@ -54,6 +54,7 @@ pub struct OneSided {
     /// There is none after the end.
     state: Mutex<Option<State>>,
     streams: Mutex<Option<Streams>>,
+    is_holding_chosen: bool,
     abort: AbortFlag,
     failure: OnceLock<Error>,
     failure_hook: OneSidedFailureHook,

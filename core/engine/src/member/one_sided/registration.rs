@@ -26,7 +26,10 @@ const NAME: &str = "registering a window";
 pub struct OneSidedOptions {
     /// The endpoint's.
     pub endpoint: Options,
-    /// Whether streams wait for calls. If not, the callers do. Without a choice it is as for collectives.
+    /// Whether streams wait for calls. If not, the callers do.
+    ///
+    /// Without a choice it is as for collectives, until there is a window whose puts the endpoint must copy. On a real GPU
+    /// such a copy can be stuck behind a waiting stream: in a shared hardware queue, or while a kernel is being loaded.
     pub holds_streams: Option<bool>,
 }
 
@@ -78,6 +81,7 @@ impl Member {
         failure_hook: OneSidedFailureHook,
     ) -> BoxFuture<'_, Result<OneSided>> {
         Box::pin(async move {
+            let is_holding_chosen = options.holds_streams.is_some();
             let parts = self.one_sided_parts(options).map_err(|error| self.control.fail(error));
             let (endpoint, streams) = parts.map_err(|error| self.report(NAME, error))?;
             let member =
@@ -88,6 +92,7 @@ impl Member {
             Ok(OneSided {
                 state,
                 streams,
+                is_holding_chosen,
                 abort,
                 failure,
                 failure_hook,
@@ -130,6 +135,10 @@ impl Member {
         Box::pin(async move {
             let registered = async {
                 let (window, device_header) = self.map_window(memory).await?;
+                let streams_copy = window.views.iter().all(|view| view.is_some_and(|view| view.is_on_device));
+                if device_header.is_some() && !streams_copy && !one_sided.is_holding_chosen {
+                    one_sided.lock_any(&one_sided.streams).await.iter_mut().for_each(Streams::stop_holding);
+                }
                 // SAFETY: the caller vouches for this rank's part, and the window owns the mappings of the others.
                 let id = unsafe { one_sided.lock_sound().await?.endpoint.add_window(window) };
                 // Nobody may use a window that another has yet to add, or free one that another has yet to map.
