@@ -60,13 +60,9 @@ fn a_word_must_be_aligned_in_memory_and_not_only_in_its_window() {
     let mut job = Job::new(2, PLAIN);
     for (own, rank) in job.ranks.iter_mut().enumerate() {
         let views = (0..2).map(|peer| (peer == own).then_some(View { address: rank.base + 4, is_on_device: false }));
+        let window = Window { sizes: vec![64; 2], views: views.collect(), owners: Vec::new() };
         // SAFETY: the memory is part of the job's.
-        assert_eq!(
-            unsafe {
-                rank.endpoint.add_window(Window { sizes: vec![64; 2], views: views.collect(), owners: Vec::new() })
-            },
-            WindowId(2)
-        );
+        assert_eq!(unsafe { rank.endpoint.add_window(window) }, WindowId(2));
     }
     let atomic = Atomic { update: Update::Add(1), is_wide: true, fetches: false };
     let op = Op::Atomic { at: Target { window: WindowId(2), ..at(1, 0) }, atomic, completion: Completion::Local };

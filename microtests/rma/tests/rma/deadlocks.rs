@@ -49,7 +49,8 @@ fn a_deadlock_says_what_each_rank_waits_for_once_all_have_said_so_three_times() 
 #[test]
 fn a_rank_that_nobody_waits_for_has_no_part() {
     let mut job = Job::new(3, PLAIN);
-    (job.start(0, &[signal_of(1)]), job.start(1, &[signal_of(0)]));
+    job.start(0, &[signal_of(1)]);
+    job.start(1, &[signal_of(0)]);
     assert_eq!(rounds(&mut job, &[0, 1]), Some(3));
 }
 
@@ -98,7 +99,8 @@ fn a_rank_that_is_no_longer_blocked_gives_no_verdict() {
 #[test]
 fn a_rank_repeats_itself_only_twenty_times_after_the_last_news() {
     let mut job = Job::new(2, PLAIN);
-    (job.start(0, &[signal_of(1)]), job.start(1, &[signal_of(0)]));
+    job.start(0, &[signal_of(1)]);
+    job.start(1, &[signal_of(0)]);
     let reports = |job: &mut Job| (0..30).filter_map(|_| job.ranks[0].endpoint.look(still(0))).count();
     assert_eq!((reports(&mut job), job.ranks[0].endpoint.is_asked_to_look()), (20, false));
     for repeats in [20, 0] {

@@ -79,8 +79,8 @@ fn streams_do_not_wait_for_each_other_and_take_over_words_that_are_free() {
 fn a_stream_takes_a_hundred_calls_ahead_and_none_while_it_is_captured() {
     let job = Job::new(1, ON_GPU);
     let (mut streams, [stream]) = streams(&job, true);
-    // SAFETY: both are streams of the GPU.
     let room = |streams: &Streams| {
+        // SAFETY: both are streams of the GPU.
         [stream.stream().raw, 0].map(|raw| unsafe { streams.has_room(raw) }.map_err(|error| error.kind()))
     };
     let mut turns: Vec<_> = (0..100).map(|_| turn(&mut streams, &stream)).collect();

@@ -91,7 +91,8 @@ fn members_that_disagree_give_one_text_although_another_is_missing() {
         job.submit(rank, &[sync(&[0, 1, 2], signature)], Queue::Alone, None);
         job.pass(rank).unwrap();
     }
-    (job.carry(0), job.carry(2));
+    job.carry(0);
+    job.carry(2);
     let text = "ranks disagree: rank 10 at line 1 calls a free, and rank 12 at line 2 calls a barrier";
     assert!(matches!(job.pass(0), Err(Failure::Mismatch(2, cause)) if cause == text));
     assert!(matches!(job.pass(2), Err(Failure::Mismatch(0, cause)) if cause == text));
