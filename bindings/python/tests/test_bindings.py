@@ -34,8 +34,8 @@ def test_a_function_that_the_older_library_lacks_is_not_implemented(function, ar
     assert f"function {symbol} is not found" in subprocess.check_output(command, text=True)
 
 
-def test_a_revoked_communicator_takes_no_call_and_growing_is_refused(comm):
-    with pytest.raises(b.NCCLError, match="not supported"):
+def test_a_revoked_communicator_takes_no_call_and_growing_needs_an_id(comm):
+    with pytest.raises(b.NCCLError, match="no rank has given the id"):
         b.comm_grow(comm, 2, None, -1, None)
     b.comm_revoke(comm, 0)
     with pytest.raises(b.NCCLError, match="revoked"):

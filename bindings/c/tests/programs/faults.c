@@ -95,7 +95,8 @@ static void shrink(void) {
   ncclResult_t result = ncclAllReduce(&one, &one, 1, ncclFloat, ncclSum, comm, NULL);
   CHECK(result == ncclRemoteError || result == ncclInProgress);
   ncclComm_t parent = comm;
-  OK(ncclCommShrink(parent, &lost, 1, &comm, NULL, NCCL_SHRINK_ABORT));
+  result = ncclCommShrink(parent, &lost, 1, &comm, NULL, NCCL_SHRINK_ABORT);
+  OK(settled(result, comm));
   OK(ncclCommAbort(parent));
   ranks--;
   report(sum_ones(300000));

@@ -174,7 +174,7 @@ fn a_call_that_says_try_again_for_ever_ends_at_the_timeout() {
 
 #[rstest]
 fn a_window_that_gets_wrong_bytes_is_found(#[values("put", "get", "put-signal")] access: &str) {
-    let steps = format!("steps: [{{do: {access}, bytes: 200K}}]");
+    let steps = format!("steps: [{{do: {access}, bytes: 20K, peer: self+2}}]");
     let sends = run(&steps).calls[1]["net.isend"];
     let outcomes = (1..=sends).map(|nth| run(&format!("faults: ['net.isend@1#{nth}=corrupt']\n{steps}")));
     let mut findings =

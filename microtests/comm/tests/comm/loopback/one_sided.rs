@@ -114,7 +114,8 @@ fn windows_that_must_be_alike_and_are_not_fail_both_ranks() {
     assert!(register(&all, &Arc::default(), [8, 4]).1.is_empty());
     for communicator in all {
         let cause = "ranks disagree about the size: rank 0 has 8, and rank 1 has 4";
-        assert_eq!(communicator.status().unwrap_err().cause(), cause);
+        let error = communicator.status().unwrap_err();
+        assert!(error.cause().ends_with(cause) && error.blame().unwrap().reason == Reason::Mismatch, "{error}");
     }
 }
 
@@ -140,7 +141,8 @@ fn a_wait_for_a_healthy_rank_ends_at_the_deadline_and_fails_the_communicator() {
     start(&all[0], &watch, WAIT_FOR_RANK_1);
     let error = all[0].wait_one_sided().unwrap_err();
     assert!(error.cause().contains("RINGLAB_TIMEOUT"), "{error}");
-    assert_eq!(all[0].run(&sum(&mut [1])).unwrap_err().cause(), error.cause());
+    let later = all[0].run(&sum(&mut [1])).unwrap_err();
+    assert!(later.cause().ends_with(error.cause()) && later.blame().unwrap().ranks == [1], "{later}");
 }
 
 #[test]
