@@ -35,7 +35,8 @@ impl Scenario {
         let slots = requirements.moved_bytes.min(peers * SLOTS_BYTES_MAX);
         let is_plain = |step: &Step| !matches!(step.action, Action::OneSided(_)) && step.children(0).is_none();
         let shares_tables = self.ranks() > SEPARATE_RANKS_MAX && self.steps.iter().all(is_plain);
-        let mut fixed = RANK_BYTES + ranks * if shares_tables { 1 } else { PAIR_BYTES } + peers * CONNECTION_BYTES + slots;
+        let mut fixed =
+            RANK_BYTES + ranks * if shares_tables { 1 } else { PAIR_BYTES } + peers * CONNECTION_BYTES + slots;
         // The checker's expected values cost as much as a few more ranks' buffers.
         let mut copies = ranks + 4;
         if self.device != Device::Host {

@@ -1,8 +1,8 @@
 //! Microtests of the base unit, and of the fake operating system.
 
-mod directory;
 mod backoff;
 mod contract;
+mod directory;
 mod error;
 mod executor;
 mod fake_files;

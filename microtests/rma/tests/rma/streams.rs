@@ -79,8 +79,8 @@ fn streams_do_not_wait_for_each_other_and_take_over_words_that_are_free() {
 fn a_stream_takes_a_hundred_calls_ahead_and_none_while_it_is_captured() {
     let job = Job::new(1, ON_GPU);
     let (mut streams, [stream]) = streams(&job, true);
-    // SAFETY: both are streams of the GPU.
     let room = |streams: &Streams| {
+        // SAFETY: both are streams of the GPU.
         [stream.stream().raw, 0].map(|raw| unsafe { streams.has_room(raw) }.map_err(|error| error.kind()))
     };
     let mut turns: Vec<_> = (0..100).map(|_| turn(&mut streams, &stream)).collect();
@@ -90,9 +90,10 @@ fn a_stream_takes_a_hundred_calls_ahead_and_none_while_it_is_captured() {
     // Turns may be given up in any order.
     turns.into_iter().rev().for_each(drop);
     assert!(is_idle(&job, &stream));
-    job.ranks[0].fake.set_capturing(StreamId::Default(0), true).unwrap();
-    assert_eq!(room(&streams), [Ok(true), Err(ErrorKind::InvalidUsage)]);
-    job.ranks[0].fake.set_capturing(StreamId::Default(0), false).unwrap();
+    let (fake, id) = (&job.ranks[0].fake, StreamId::Created(stream.stream().raw as u64));
+    fake.begin_capture(id).unwrap();
+    assert_eq!(room(&streams)[0], Err(ErrorKind::InvalidUsage));
+    fake.destroy_graph(fake.end_capture(id).unwrap()).unwrap();
 }
 
 #[test]
@@ -125,4 +126,13 @@ fn a_stream_can_copy_by_itself_only_between_mapped_windows_on_gpus() {
         None
     );
     assert_eq!(endpoint.stream_destination(&job.put(0, 0, signals, 8, Local)), None);
+}
+
+#[test]
+fn streams_that_have_stopped_holding_leave_the_wait_to_the_caller() {
+    let job = Job::new(1, ON_GPU);
+    let (mut streams, [stream]) = self::streams(&job, true);
+    assert!(turn(&mut streams, &stream).holds_stream());
+    streams.stop_holding();
+    assert!(!turn(&mut streams, &stream).holds_stream());
 }

@@ -1,5 +1,7 @@
 //! The one place where a caller's pointers and stream become operations.
 
+mod buffers;
+
 use std::ffi::c_void;
 
 use ringlab_comm::{Block, Buffers, DataType, Operation, ReduceOp, Result, Spec};
@@ -32,7 +34,7 @@ impl Request {
         let at = call.operation(&comm.watched, transfer, !is_blocking || comm.options.gpu.is_some());
         transfer.inspect(|&transfer| comm.watched.count_in_totals(at, transfer));
         call.keep(call.record(&comm.watched, || self.describe(is_blocking)));
-        comm.usage.check_buffers(&comm.watched, (at, comm.device), comm.core.identity(), place, self);
+        buffers::check(comm, at, place, self);
         at
     }
 
