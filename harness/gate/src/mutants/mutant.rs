@@ -5,6 +5,8 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
+use super::rust::Site;
+
 /// The lines that a diff shows on each side of an edit.
 const CONTEXT_LINES: usize = 3;
 const EXCERPT_CHARS_MAX: usize = 48;
@@ -34,6 +36,8 @@ pub(super) struct Edit {
     pub(super) bytes: Range<usize>,
     pub(super) lines: RangeInclusive<usize>,
     pub(super) replacement: String,
+    /// Where the switch goes, for an edit of Rust whose genre does not say.
+    pub(super) site: Option<Site>,
 }
 
 /// What an edit does, in any language.
@@ -130,7 +134,7 @@ impl<'a> Maker<'a> {
         let column = self.source[self.line_starts[first - 1]..bytes.start].chars().count() + 1;
         let name = format!("{}:{first}:{column}: {description}", self.file);
         let key = self.keys.next(self.file, description, self.lines(first - 1..first));
-        let edit = Edit { kind, genre: Genre::Other, bytes, lines: first..=last, replacement };
+        let edit = Edit { kind, genre: Genre::Other, bytes, lines: first..=last, replacement, site: None };
         Mutant { name, key, diff: self.diff(description, &edit), edit: Some(edit) }
     }
 

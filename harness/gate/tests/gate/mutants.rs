@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use ringlab_testkit::require;
+use rstest::rstest;
 
 use crate::sandbox::{CORE, MICROTESTS, Ran, Sandbox, cargo_plugin, each, git};
 
 const LIST: &str = "microtests/ring/equivalent_mutants.yaml";
+const OWN_KINDS: &str = "statement,error,return,order,arguments,bound";
 const PATCH: &str = "microtests/ring/bugs/one-is-first.patch";
 
 fn counts(ran: Ran) -> [u64; 5] {
@@ -103,27 +105,37 @@ fn a_kept_bug_must_apply_and_be_caught_after_a_sound_baseline() {
     sandbox.ringlab("mutants -j1").exits(1).says("the microtests of ring run no test");
 }
 
-/// Each line of `data/forms.txt` that ends in a comment names the fates of its mutants, in cargo-mutants' order.
-#[test]
-fn mutants_that_share_a_build_meet_the_fates_that_they_meet_alone() {
+/// Each line of the data that ends in a comment names the fates of its mutants, in the order of the list, and for our own
+/// kinds the first word of each mutant's name.
+#[rstest]
+#[case::of_cargo_mutants(include_str!("data/forms.txt"), "value,operator", "and 5 need builds of their own")]
+#[case::our_own(include_str!("data/statements.txt"), OWN_KINDS, "and 4 need builds of their own")]
+fn mutants_that_share_a_build_meet_the_fates_that_they_meet_alone(
+    #[case] data: &str,
+    #[case] kinds: &str,
+    #[case] builds: &str,
+) {
     require!(cargo_plugin("mutants"));
     let sandbox = Sandbox::workspace();
-    let (source, tests) = include_str!("data/forms.txt").split_once("// Tests\n").unwrap();
+    let (source, tests) = data.split_once("// Tests\n").unwrap();
     sandbox.write(CORE, source).write(MICROTESTS, tests);
-    let fates = |line: &str, builds: &str| {
-        let ran = sandbox.ringlab(line).exits(1).says(builds);
+    let mutants = |options: &str| sandbox.ringlab(&format!("mutants --kind {kinds} {options}"));
+    let fates = |options: &str, builds: &str| {
+        let ran = mutants(options).exits(1).says(builds);
         let reported = ran.stderr.lines().filter_map(|line| line.split_once("] ")?.1.split_once(" core/"));
         reported.map(|(fate, name)| (format!("core/{name}"), fate.to_owned())).collect::<BTreeMap<_, _>>()
     };
-    let together = fates("mutants", "and 5 need builds of their own");
+    let together = fates("", builds);
 
-    let mut found = BTreeMap::<usize, Vec<&str>>::new();
-    for name in sandbox.ringlab("mutants --list").exits(0).lines() {
-        found.entry(name.split(':').nth(1).unwrap().parse().unwrap()).or_default().push(&together[name]);
+    let mut found = BTreeMap::<usize, Vec<String>>::new();
+    for name in mutants("--list").exits(0).lines() {
+        let word = if kinds == OWN_KINDS { format!(" {}", name.split(' ').nth(1).unwrap()) } else { String::new() };
+        found.entry(name.split(':').nth(1).unwrap().parse().unwrap()).or_default().push(together[name].clone() + &word);
     }
     let noted = (1..).zip(source.lines()).filter_map(|(number, line)| Some((number, line.split_once(" // ")?.1)));
-    assert_eq!(found, noted.map(|(number, fates)| (number, fates.split(", ").collect())).collect());
-    assert_eq!(together, fates("mutants --one-by-one --fresh", "ring: 0 mutants share one build"));
+    let noted: BTreeMap<_, _> = noted.map(|(number, fates)| (number, fates.to_owned())).collect();
+    assert_eq!(noted, found.into_iter().map(|(number, fates)| (number, fates.join(", "))).collect());
+    assert_eq!(together, fates("--one-by-one --fresh", "ring: 0 mutants share one build"));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The mutants that cargo-mutants lists.
 
+use indexmap::IndexSet;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::snapshot::Snapshot;
 use crate::mutants::mutant::{Edit, Genre, Keys, Kind, Mutant};
@@ -28,7 +30,7 @@ impl Place {
     }
 }
 
-/// Every mutant of the unit's core crate. No configuration file is read, so none can exclude anything.
+/// Every mutant of the unit's crate. No configuration file is read, so none can exclude anything.
 pub(super) fn list(workspace: &Workspace, unit: Unit, snapshot: &Snapshot) -> Result<Vec<Mutant>> {
     #[derive(Deserialize)]
     struct Listed {
@@ -40,9 +42,7 @@ pub(super) fn list(workspace: &Workspace, unit: Unit, snapshot: &Snapshot) -> Re
         replacement: String,
     }
 
-    let mut list = cargo::command(&workspace.root);
-    list.args(["mutants", "--list", "--json", "--no-config", "--no-shuffle", "--package", &unit.code.name]);
-    let listed: Vec<Listed> = serde_json::from_str(&process::stdout_of(&mut list)?)?;
+    let listed: Vec<Listed> = ask(workspace, unit, "--list")?;
     let mut keys = Keys::default();
     let mutants = listed.into_iter().map(|Listed { name, file, diff, genre, span, replacement }| {
         let source = snapshot.text(&file);
@@ -51,10 +51,26 @@ pub(super) fn list(workspace: &Workspace, unit: Unit, snapshot: &Snapshot) -> Re
         }
         let (bytes, lines) = (span.start.offset(source)..span.end.offset(source), span.start.line..=span.end.line);
         let kind = if genre == Genre::FnValue { Kind::Value } else { Kind::Operator };
-        let edit = Edit { kind, genre, bytes, lines, replacement };
+        let edit = Edit { kind, genre, bytes, lines, replacement, site: None };
         let line = source.lines().nth(span.start.line - 1).unwrap_or_default();
         let key = keys.next(&file, name.split_once(": ").map_or(&*name, |(_, change)| change), line);
         Ok(Mutant { name, key, diff, edit: Some(edit) })
     });
     mutants.collect()
+}
+
+/// The files of the unit's libraries and programs, found by following their modules.
+pub(super) fn files(workspace: &Workspace, unit: Unit) -> Result<IndexSet<String>> {
+    #[derive(Deserialize)]
+    struct Listed {
+        path: String,
+    }
+
+    Ok(ask::<Listed>(workspace, unit, "--list-files")?.into_iter().map(|file| file.path).collect())
+}
+
+fn ask<T: DeserializeOwned>(workspace: &Workspace, unit: Unit, question: &str) -> Result<Vec<T>> {
+    let mut list = cargo::command(&workspace.root);
+    list.args(["mutants", question, "--json", "--no-config", "--no-shuffle", "--package", &unit.code.name]);
+    Ok(serde_json::from_str(&process::stdout_of(&mut list)?)?)
 }

@@ -1,12 +1,15 @@
 //! Mutants of a cargo workspace's units.
 //!
-//! cargo-mutants finds the mutants. They are built and tested here, because its own runner builds once for each. Here a
-//! unit is built once with all its mutants in it ([`schema`]), and each mutant is run only against the tests that reach
-//! it.
+//! cargo-mutants finds the mutants of values and operators, and [`edits`] the others. All are built and tested here,
+//! because that tool builds once for each. Here a unit is built once with all its mutants in it ([`schema`]), and each
+//! mutant is run only against the tests that reach it.
 
 mod cargo_mutants;
 mod doctests;
+mod edits;
+mod effects;
 mod schema;
+mod signatures;
 mod sites;
 mod snapshot;
 pub(super) mod switch;
@@ -31,6 +34,7 @@ use crate::stop::{Result, Stop};
 use crate::workspace::{self, Unit, Workspace};
 use crate::{cargo, console, parallel};
 use schema::Schema;
+pub(super) use sites::Site;
 use snapshot::Snapshot;
 use workspace_copy::WorkspaceCopy;
 
@@ -88,6 +92,8 @@ fn campaign(workspace: &Workspace, snapshot: &Snapshot, unit: Unit, floors: &Flo
     };
     let mut mutants = patch::read_all(&workspace.root, &tests_folder)?;
     mutants.extend(cargo_mutants::list(workspace, unit, snapshot)?);
+    let files = cargo_mutants::files(workspace, unit)?;
+    mutants.extend(edits::find(files.iter().map(|file| (file.as_str(), snapshot.text(file))))?);
     let folder = workspace.output("mutants").join(unit.name);
     let fingerprint = snapshot.fingerprint(&workspace.inputs(unit), Journal::ignores);
     Ok(Campaign {

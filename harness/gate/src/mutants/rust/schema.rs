@@ -15,6 +15,9 @@ use super::snapshot::Snapshot;
 use super::switch::CRATE;
 use crate::mutants::mutant::{Edit, Mutant};
 
+/// The compiler's codes for a variable that is used while it is unset, moved or borrowed.
+const OWNERSHIP_ERRORS: [&str; 9] = ["E0381", "E0382", "E0384", "E0499", "E0502", "E0503", "E0505", "E0506", "E0597"];
+
 /// The mutants that share one build. A mutant's number is its position in the unit's list.
 #[derive(Default)]
 pub(super) struct Schema<'a> {
@@ -40,6 +43,9 @@ impl<'a> Schema<'a> {
         for (number, Mutant { key, edit, .. }) in mutants {
             let source = snapshot.text(&key.file);
             let placed = edit.as_ref().and_then(|edit| {
+                if let Some(site) = &edit.site {
+                    return Some((edit, site.clone()));
+                }
                 let sites = sites.entry(&key.file).or_insert_with(|| sites::find(source));
                 Some((edit, sites.get(&(edit.genre, edit.bytes.start))?.clone()))
             });
@@ -87,7 +93,9 @@ impl<'a> Schema<'a> {
     /// Where `bytes` of a file's source are in what was last written, unless a switch is in them or repeats them.
     pub(super) fn position(&self, file: &str, bytes: &Range<usize>) -> Option<Range<usize>> {
         let Some(layout) = self.layouts.get(file) else { return Some(bytes.clone()) };
-        let repeated = self.numbers(file, |site| site.form == Form::Expression && covers(&site.bytes, bytes));
+        let repeated = self.numbers(file, |site| {
+            matches!(site.form, Form::Statements | Form::Flow | Form::Expression) && covers(&site.bytes, bytes)
+        });
         let (start, from) = layout.copies.iter().find(|(_, from)| covers(from, bytes) && repeated.is_empty())?;
         Some(start + bytes.start - from.start..start + bytes.end - from.start)
     }
@@ -131,24 +139,59 @@ impl<'a> Schema<'a> {
         }
         let primary = error.spans.iter().filter(|span| span.is_primary).find_map(|span| self.locate(span));
         let Some((layout, bytes)) = primary else { return Blame::Unclear(Vec::new()) };
+        let file = self.members[&layout.sites[0].1[0]].file;
+        let place = layout.source_offset(bytes.start);
+        let spans: Vec<_> = error.spans.iter().filter_map(|span| self.locate(span)).collect();
+        let spans: Vec<_> = spans.into_iter().filter(|(own, _)| std::ptr::eq(*own, layout)).map(|(_, it)| it).collect();
+        // The value that stands in for a swallowed error has no default.
+        let is_named = |(name, _): &&(Range<usize>, usize)| spans.iter().any(|span| covers(name, span));
+        let is_called = |(name, number): &&(Range<usize>, usize)| {
+            name.start == bytes.start && layout.sites.contains(&(bytes.clone(), vec![*number]))
+        };
+        let wrapper = layout.wrappers.iter().find(is_named).or_else(|| layout.wrappers.iter().find(is_called));
+        if let Some(&(_, number)) = wrapper.filter(|_| code == "E0277") {
+            return Blame::Mutant(number);
+        }
+        // The mutants of some forms in the function; of those, the ones among the lines that the error shows, if any.
+        let nearest = |forms: &[Form]| {
+            let all = self.numbers(file, |site| forms.contains(&site.form) && site.function.contains(&place));
+            let shown = spans.iter().fold(bytes.clone(), |hull, it| hull.start.min(it.start)..hull.end.max(it.end));
+            let within = layout.sites.iter().filter(|(site, _)| site.start < shown.end && shown.start < site.end);
+            let near: Vec<_> = within.flat_map(|(_, own)| own).copied().filter(|own| all.contains(own)).collect();
+            if near.is_empty() { all } else { near }
+        };
+        // A dropped exit or assignment makes errors of ownership elsewhere, even in the code of other mutants.
+        let flows = if OWNERSHIP_ERRORS.contains(&code) { nearest(&[Form::Flow]) } else { Vec::new() };
         if let Some(&(ref arm, number)) = layout.arms.iter().find(|(arm, _)| covers(arm, &bytes)) {
             // An expression of another type than the real one might still compile in a build of its own.
             let other_type = code == "E0308" && arm.len() <= bytes.len() + 3;
             return match self.members[&number].site.form {
                 Form::Expression if other_type => Blame::Sharing(vec![number]),
+                _ if !flows.is_empty() => Blame::Sharing(vec![number]),
                 _ => Blame::Mutant(number),
             };
+        }
+        if !flows.is_empty() {
+            return Blame::Sharing(flows);
         }
         // Inner sites end first.
         let expression = |numbers: &[usize]| self.members[&numbers[0]].site.form == Form::Expression;
         if let Some((_, numbers)) = layout.sites.iter().find(|(site, all)| covers(site, &bytes) && expression(all)) {
             return Blame::Sharing(numbers.clone());
         }
-        let file = self.members[&layout.sites[0].1[0]].file;
-        let place = layout.source_offset(bytes.start);
         // A match that is no longer exhaustive is the doing of a switch on one of its patterns.
-        let suspect = |site: &Site| site.function.contains(&place) && (code != "E0004" || site.form == Form::Pattern);
-        Blame::Unclear(self.numbers(file, suspect))
+        if code == "E0004" {
+            return Blame::Unclear(
+                self.numbers(file, |site| site.form == Form::Pattern && site.function.contains(&place)),
+            );
+        }
+        // The likeliest cause is a deleted call that never returns.
+        let likeliest = nearest(&[Form::Statements, Form::Flow, Form::Swallowed, Form::Ignored]);
+        Blame::Unclear(if likeliest.is_empty() {
+            self.numbers(file, |it| it.function.contains(&place))
+        } else {
+            likeliest
+        })
     }
 
     /// Where `span`, or else the macro call that it came from, lies in a file of the schema.
@@ -194,14 +237,16 @@ fn covers(outer: &Range<usize>, inner: &Range<usize>) -> bool {
 
 /// The mutated code of `site`, or why that is not Rust. One error of syntax would hide all the others from the compiler.
 fn code(source: &str, edit: &Edit, site: &Site) -> Result<String, String> {
+    let edited = || {
+        let within = edit.bytes.start - site.bytes.start..edit.bytes.end - site.bytes.start;
+        edit.applied(&source[site.bytes.clone()], within)
+    };
     let code = match site.form {
         Form::LetChain => return Err("`||` cannot join `let` to another condition".to_owned()),
-        Form::Pattern => return Ok(String::new()),
+        Form::Pattern | Form::Swallowed | Form::Ignored => return Ok(String::new()),
         Form::Body | Form::OpaqueBody => edit.replacement.clone(),
-        Form::Expression => {
-            let within = edit.bytes.start - site.bytes.start..edit.bytes.end - site.bytes.start;
-            edit.applied(&source[site.bytes.clone()], within)
-        }
+        Form::Statements | Form::Flow => format!("{{ {} }}", edited()),
+        Form::Expression => edited(),
     };
     syn::parse_str::<syn::Expr>(&code).map(|_| code).map_err(|error| error.to_string())
 }
@@ -211,6 +256,8 @@ fn code(source: &str, edit: &Edit, site: &Site) -> Result<String, String> {
 struct Layout {
     switches: Vec<(Range<usize>, usize)>,
     arms: Vec<(Range<usize>, usize)>,
+    /// The names of the functions that wrap the operands of `?`.
+    wrappers: Vec<(Range<usize>, usize)>,
     sites: Vec<(Range<usize>, Vec<usize>)>,
     /// Where each run of the real source went, and where it came from.
     copies: Vec<(usize, Range<usize>)>,
@@ -267,6 +314,22 @@ impl Writer<'_> {
                 }
                 self.copy(site.bytes.clone(), inner);
                 self.text += &" }) }".repeat(mutants.len());
+            }
+            Form::Statements | Form::Flow => {
+                for &(number, code) in mutants {
+                    self.switch("if ", number).arm(" ", number, code, " else ");
+                }
+                self.text += "{ ";
+                self.copy(site.bytes.clone(), inner);
+                self.text += " }";
+            }
+            Form::Swallowed | Form::Ignored => {
+                let (name, number) = (if site.form == Form::Ignored { "ignore" } else { "swallow" }, mutants[0].0);
+                self.text += &format!("{CRATE}::{name}");
+                self.layout.wrappers.push((start..self.text.len(), number));
+                self.text += &format!("({number}, ");
+                self.copy(site.bytes.clone(), inner);
+                self.text += ")";
             }
             // The real expression comes first, so that it sets the type.
             Form::Expression => {

@@ -11,7 +11,7 @@ use crate::mutants::mutant::Genre;
 use crate::test_code;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Site {
+pub(in crate::mutants) struct Site {
     pub(super) form: Form,
     pub(super) bytes: Range<usize>,
     /// The bytes of the function that contains the site.
@@ -25,6 +25,14 @@ pub(super) enum Form {
     Body,
     /// The statements of a function that returns `impl Trait`.
     OpaqueBody,
+    /// Statements, or an expression of the type `()`, that can go in a block of their own.
+    Statements,
+    /// The same, where the code after it may rely on it to move, set or leave a variable behind.
+    Flow,
+    /// The operand of a `?` whose value is used.
+    Swallowed,
+    /// The operand of a `?` whose value is thrown away.
+    Ignored,
     /// An expression that means the same in parentheses.
     Expression,
     /// The pattern of a match arm with no guard.
@@ -49,7 +57,12 @@ struct Finder {
     function: Option<Range<usize>>,
 }
 
-fn bytes(node: &impl Spanned) -> Range<usize> {
+/// The bytes of a function, by which its sites know each other.
+pub(super) fn function_bytes(signature: &Signature, block: &Block) -> Range<usize> {
+    bytes(signature).start..block.brace_token.span.close().byte_range().end
+}
+
+pub(super) fn bytes(node: &impl Spanned) -> Range<usize> {
     node.span().byte_range()
 }
 
@@ -74,7 +87,7 @@ impl Finder {
     fn visit_function(&mut self, signature: &Signature, block: &Block) {
         let Some((first, last)) = block.stmts.first().zip(block.stmts.last()) else { return };
         let opaque = matches!(&signature.output, ReturnType::Type(_, kind) if matches!(**kind, Type::ImplTrait(_)));
-        self.within(Some(bytes(signature).start..block.brace_token.span.close().byte_range().end), |finder| {
+        self.within(Some(function_bytes(signature, block)), |finder| {
             let body = bytes(first).start..bytes(last).end;
             finder.add(Genre::FnValue, body.start, if opaque { Form::OpaqueBody } else { Form::Body }, body);
             finder.visit_block(block);

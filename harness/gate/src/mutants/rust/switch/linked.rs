@@ -93,3 +93,58 @@ impl<M: DoubleEndedIterator<Item = R::Item>, R: DoubleEndedIterator> DoubleEnded
 }
 
 impl<M: ExactSizeIterator<Item = R::Item>, R: ExactSizeIterator> ExactSizeIterator for Either<M, R> {}
+
+/// What a `?` is used on.
+pub trait Fallible {
+    type Value;
+    /// The same type with `()` for its value.
+    type Empty;
+
+    fn has_failed(&self) -> bool;
+    fn of(value: Self::Value) -> Self;
+    fn emptied(self) -> Self::Empty;
+}
+
+impl<T, E> Fallible for Result<T, E> {
+    type Value = T;
+    type Empty = Result<(), E>;
+
+    fn has_failed(&self) -> bool {
+        self.is_err()
+    }
+
+    fn of(value: T) -> Self {
+        Ok(value)
+    }
+
+    fn emptied(self) -> Self::Empty {
+        self.map(drop)
+    }
+}
+
+impl<T> Fallible for Option<T> {
+    type Value = T;
+    type Empty = Option<()>;
+
+    fn has_failed(&self) -> bool {
+        self.is_none()
+    }
+
+    fn of(value: T) -> Self {
+        Some(value)
+    }
+
+    fn emptied(self) -> Self::Empty {
+        self.map(drop)
+    }
+}
+
+/// `swallow(n, a)?` is `a.unwrap_or_default()` under mutant `n`. Only a test in which `a` fails reaches the switch.
+pub fn swallow<R: Fallible<Value: Default>>(mutant: usize, result: R) -> R {
+    if result.has_failed() && on(mutant) { R::of(Default::default()) } else { result }
+}
+
+/// `ignore(n, a)?;` is `let _ = a;` under mutant `n`.
+pub fn ignore<R: Fallible<Empty: Fallible<Value = ()>>>(mutant: usize, result: R) -> R::Empty {
+    swallow(mutant, result.emptied())
+}
