@@ -1,6 +1,6 @@
 //! `ci/floors.yaml`: the least coverage and mutation score that each unit may have.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use indexmap::IndexMap;
 use ringlab_input::yaml::{self, Spanned};
@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::keys::{self, Version1};
 use crate::project::Project;
-use crate::stop::Result;
+use crate::stop::{Result, Stop};
 use crate::workspace::{self, Unit, Workspace};
 
 pub(crate) const PATH: &str = "ci/floors.yaml";
@@ -25,6 +25,8 @@ pub(crate) struct Floors {
     default: Entry,
     #[serde(default)]
     units: IndexMap<Spanned<String>, Entry>,
+    #[serde(default)]
+    parts: IndexMap<Spanned<String>, Part>,
     /// For a project of source files, the path that each of `units` stands for.
     #[serde(skip)]
     paths: Vec<PathBuf>,
@@ -36,6 +38,15 @@ struct Entry {
     lines: Option<Percent>,
     mutants: Option<Percent>,
     needs_hardware: Option<String>,
+}
+
+/// A folder of a crate that is no unit, to be mutated as if it were one.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Part {
+    source: Spanned<String>,
+    filter: Option<String>,
+    mutants: Option<Percent>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -97,6 +108,33 @@ impl Floors {
             _ => unknown("unit", &stray.value, units.iter().map(|unit| unit.name)).to_string(),
         };
         Err(yaml::invalid_at(stray, cause).in_file(PATH).into())
+    }
+
+    /// The parts, as units. Each is tested by the microtests of its crate if there are any, and else by the crate's own.
+    pub(crate) fn parts<'a>(&'a self, workspace: &'a Workspace) -> Result<Vec<Unit<'a>>> {
+        let units = workspace.units();
+        let refusal = |place, cause: String| Stop::from(yaml::invalid_at(place, cause).in_file(PATH));
+        let parts = self.parts.iter().map(|(name, Part { source, filter, .. })| {
+            let (folder, shown) = (Path::new(&source.value), quoted(&source.value));
+            let is_plain = folder.components().all(|part| matches!(part, Component::Normal(_)));
+            let code = workspace.owner_of(folder).filter(|_| is_plain && workspace.root.join(folder).exists());
+            let code = code.ok_or_else(|| refusal(source, format!("{shown} is no path from the root into a crate")))?;
+            if let Some(unit) = units.iter().find(|unit| unit.code.id == code.id) {
+                return Err(refusal(source, format!("{shown} is mutated already, as a part of {}", unit.name)));
+            }
+            if units.iter().any(|unit| unit.name == name.value) {
+                return Err(refusal(name, format!("{} is the name of a unit", quoted(&name.value))));
+            }
+            let tests = workspace.microtests_of(code).or(Some(code));
+            Ok(Unit { name: &name.value, code, tests, source: Some(folder), filter: filter.as_deref() })
+        });
+        parts.collect()
+    }
+
+    /// The least mutation score of a unit or a part, unless it needs hardware.
+    pub(crate) fn of_mutants(&self, unit: &str) -> Option<f64> {
+        let part = self.parts.iter().find(|(name, _)| name.value == unit);
+        part.and_then(|(_, part)| Some(part.mutants?.0)).or_else(|| self.of(unit).mutants())
     }
 
     pub(crate) fn of(&self, unit: &str) -> Floor<'_> {

@@ -24,9 +24,22 @@ pub(crate) struct Unit<'a> {
     pub(crate) code: &'a Package,
     /// The package that holds the unit's tests: its microtests in a paired workspace, and otherwise its own.
     pub(crate) tests: Option<&'a Package>,
+    /// The folder that is the unit, if it is only a part of its package.
+    pub(crate) source: Option<&'a Path>,
+    /// A GoogleTest filter that selects the tests that count. With none, all do.
+    pub(crate) filter: Option<&'a str>,
 }
 
 impl<'a> Unit<'a> {
+    fn whole(name: &'a str, code: &'a Package, tests: Option<&'a Package>) -> Self {
+        Self { name, code, tests, source: None, filter: None }
+    }
+
+    /// Whether a file of the unit's package, given from the root, belongs to the unit.
+    pub(crate) fn includes(&self, file: &str) -> bool {
+        self.source.is_none_or(|source| Path::new(file).starts_with(source))
+    }
+
     pub(crate) fn holds_its_tests(&self) -> bool {
         self.tests.is_some_and(|tests| tests.id == self.code.id)
     }
@@ -102,14 +115,18 @@ impl Workspace {
     /// Every unit, by name. Unless the workspace is paired, each package with a library or a program is one.
     pub(crate) fn units(&self) -> Vec<Unit<'_>> {
         let mut units: Vec<_> = if self.is_paired() {
-            let microtests = |name| self.package_in(&self.root.join("microtests").join(name));
-            self.packages_under("core").map(|(name, code)| Unit { name, code, tests: microtests(name) }).collect()
+            self.packages_under("core").map(|(name, code)| Unit::whole(name, code, self.microtests_of(code))).collect()
         } else {
             let products = self.packages.iter().filter(|package| package.targets.iter().any(is_product));
-            products.map(|code| Unit { name: &code.name, code, tests: Some(code) }).collect()
+            products.map(|code| Unit::whole(&code.name, code, Some(code))).collect()
         };
         units.sort_by_key(|unit| unit.name);
         units
+    }
+
+    /// The package in `microtests/` whose folder has the same name as that of `code`.
+    pub(crate) fn microtests_of(&self, code: &Package) -> Option<&Package> {
+        self.package_in(&self.root.join("microtests").join(folder(code).file_name()?))
     }
 
     /// The package that a file belongs to: the innermost whose folder holds it.
@@ -121,7 +138,11 @@ impl Workspace {
 
     /// The units that `names` pick, or all if there are no names.
     pub(crate) fn units_named(&self, names: &[String]) -> Result<Vec<Unit<'_>>> {
-        let mut units = self.units();
+        self.pick(self.units(), names)
+    }
+
+    /// Those of `units` that `names` pick, or all if there are no names.
+    pub(crate) fn pick<'a>(&self, mut units: Vec<Unit<'a>>, names: &[String]) -> Result<Vec<Unit<'a>>> {
         if units.is_empty() {
             return Err(Stop::unusable(format!(
                 "{} has no units: no package has a library or a program",

@@ -160,7 +160,7 @@ fn trace(
             .environment
             .push(("LLVM_PROFILE_FILE".to_owned(), format!("{}/%p-%m.profraw", scratch.path().display())));
     }
-    let (jobs, log) = (baseline::plan(workspace, &binaries, &workspace.root)?, folder.join("tests.log"));
+    let (jobs, log) = (baseline::plan(workspace, &binaries, &workspace.root, None)?, folder.join("tests.log"));
     let own_code = OwnCode::read(workspace, unit)?;
     if jobs.is_empty() {
         console::say(format!("{} has no tests", unit.name));

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 pub(crate) use self::project::{Inputs, ProjectReport};
 use self::sources::Sources;
 use crate::binary::Binary;
+use crate::floors::Floors;
 use crate::stop::Result;
 use crate::test::summary::{Run, Tally};
 use crate::workspace::{self, Workspace};
@@ -70,7 +71,10 @@ impl<'a> Report<'a> {
     /// Writes the page, and gives its path.
     pub(crate) fn render(&self) -> Result<PathBuf> {
         let (workspace, now) = (self.workspace, Sources::read(self.workspace)?);
-        let units: Vec<&str> = workspace.units().iter().map(|unit| unit.name).collect();
+        // Only the commands that apply the floors refuse a damaged file.
+        let floors = Floors::read(workspace).unwrap_or_default();
+        let parts = floors.parts(workspace).unwrap_or_default();
+        let units: Vec<&str> = workspace.units().iter().chain(&parts).map(|unit| unit.name).collect();
         let targets = workspace.packages.iter().flat_map(|package| &package.targets).map(|target| target.name.as_str());
         let others: std::collections::BTreeSet<&str> = targets.filter(|name| !units.contains(name)).collect();
 

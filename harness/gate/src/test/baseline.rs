@@ -9,12 +9,13 @@ use crate::console;
 use crate::stop::{Result, Stop};
 use crate::workspace::Workspace;
 
-/// Every test of a unit's `binaries`. Any category files lie under `root`, which may be a copy of the workspace.
+/// Every test of a unit's `binaries`, or those that `filter` selects. Any category files lie under `root`, which may be a
+/// copy of the workspace.
 ///
 /// There is no job only for a unit that has no test, in a workspace without categories.
-pub(crate) fn plan(workspace: &Workspace, binaries: &[Binary], root: &Path) -> Result<Vec<Job>> {
-    let everything = Selection::default();
-    let mut plan = Plan::new(&everything);
+pub(crate) fn plan(workspace: &Workspace, binaries: &[Binary], root: &Path, filter: Option<&str>) -> Result<Vec<Job>> {
+    let selection = Selection::of_filter(filter);
+    let mut plan = Plan::new(&selection);
     if workspace.uses_categories() {
         plan.add_from_folder(binaries, &root.join("categories"))?;
         return plan.into_jobs();

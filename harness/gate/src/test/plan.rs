@@ -31,6 +31,10 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    pub(super) fn of_filter(filter: Option<&str>) -> Self {
+        Self { filter: filter.map(str::to_owned), ..Self::default() }
+    }
+
     /// Whether no option is given.
     pub(crate) fn is_everything(&self) -> bool {
         !self.is_narrow() && self.hardware.to_string().is_empty()

@@ -161,3 +161,38 @@ fn shards_can_run_side_by_side_and_add_up() {
     });
     assert_eq!(counts(sandbox.ringlab("mutants --json").exits(0)), [5, 0, 0, 0, 5]);
 }
+
+#[test]
+fn a_folder_of_another_crate_is_mutated_as_a_part_with_the_tests_that_its_filter_selects() {
+    require!(cargo_plugin("mutants"));
+    require!(git());
+    let sandbox = Sandbox::workspace();
+    let tests = "#[test] fn accepts() { assert!(toy_judge::check::is_right(1)) }
+        #[test] fn refuses() { assert!(!toy_judge::check::is_right(2)) }";
+    let part = |text: &str| sandbox.write("ci/floors.yaml", &format!("version: 1\nparts:\n  {text}"));
+    part("check: {source: fakes/judge/src/check, filter: accepts}")
+        .replace("Cargo.toml", r#""core/*""#, r#""core/*", "fakes/*""#)
+        .write("fakes/judge/Cargo.toml", &sandbox.read("core/ring/Cargo.toml").replace("ring", "judge"))
+        .write("fakes/judge/src/lib.rs", "pub mod check;\npub fn untested() -> bool {\n    true\n}\n")
+        .write("fakes/judge/src/check/mod.rs", "pub fn is_right(found: u32) -> bool {\n    found == 1\n}\n")
+        .write("fakes/judge/tests/judge.rs", tests)
+        .write("categories/judge.yaml", "test_categories: {quick: {test_patterns: ['*']}}");
+    assert_eq!(sandbox.ringlab("mutants --list").exits(0).lines().len(), 5 + 3);
+    assert_eq!(
+        counts(sandbox.ringlab("mutants check --json").exits(1).says("below the floor of 95%")),
+        [2, 1, 0, 0, 0]
+    );
+    assert!(sandbox.read("target/ringlab/report.html").contains("-    found == 1"));
+    let found = part("check: {source: fakes/judge/src/check, mutants: 99}").ringlab("mutants check --json").exits(0);
+    assert_eq!((found.json()["units"][0]["floor"].as_f64(), counts(found)), (Some(99.0), [3, 0, 0, 0, 0]));
+
+    sandbox.commit().append("fakes/judge/src/lib.rs", "// A change.\n");
+    sandbox.ringlab("mutants --base HEAD").exits(0).says("the change touches no unit");
+    for (text, cause) in [
+        ("check: {source: fakes/judge/src/chek}", "line 3, column 19: `fakes/judge/src/chek` is no path from the root"),
+        ("check: {source: core/ring/src}", "is mutated already, as a part of ring"),
+        ("ring: {source: fakes/judge/src}", "`ring` is the name of a unit"),
+    ] {
+        part(text).ringlab("mutants --list").exits(2).says(cause);
+    }
+}

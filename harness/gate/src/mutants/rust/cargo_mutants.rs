@@ -72,5 +72,6 @@ pub(super) fn files(workspace: &Workspace, unit: Unit) -> Result<IndexSet<String
 fn ask<T: DeserializeOwned>(workspace: &Workspace, unit: Unit, question: &str) -> Result<Vec<T>> {
     let mut list = cargo::command(&workspace.root);
     list.args(["mutants", question, "--json", "--no-config", "--no-shuffle", "--package", &unit.code.name]);
+    list.args(unit.source.map(|source| format!("--file={}{{,/**}}", source.display())));
     Ok(serde_json::from_str(&process::stdout_of(&mut list)?)?)
 }

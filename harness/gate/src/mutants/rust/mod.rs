@@ -29,6 +29,7 @@ use super::trial::{Baseline, Build, MutantResult};
 use super::{Options, Runner, patch};
 use crate::change::Change;
 use crate::floors::{Floor, Floors};
+use crate::private_build::hash;
 use crate::report::{Part, Report};
 use crate::stop::{Result, Stop};
 use crate::workspace::{self, Unit, Workspace};
@@ -64,13 +65,13 @@ pub(super) fn run(options: &Options) -> Result<Summary> {
 fn units<'a>(
     options: &Options,
     workspace: &'a Workspace,
-    floors: &Floors,
+    floors: &'a Floors,
     change: Option<&Change>,
 ) -> Result<Vec<Unit<'a>>> {
-    let mut units = workspace.units_named(&options.units)?;
+    let mut units = workspace.pick([workspace.units(), floors.parts(workspace)?].concat(), &options.units)?;
     units.retain(|unit| {
         let own = |path: &String| {
-            let owner = workspace.owner_of(path.as_ref());
+            let owner = workspace.owner_of(path.as_ref()).filter(|_| unit.includes(path));
             owner.is_some_and(|owner| [Some(unit.code), unit.tests].into_iter().flatten().any(|it| it.id == owner.id))
         };
         change.is_none_or(|change| change.paths.iter().any(own))
@@ -94,16 +95,23 @@ fn campaign(workspace: &Workspace, snapshot: &Snapshot, unit: Unit, floors: &Flo
     mutants.extend(cargo_mutants::list(workspace, unit, snapshot)?);
     let files = cargo_mutants::files(workspace, unit)?;
     mutants.extend(edits::find(files.iter().map(|file| (file.as_str(), snapshot.text(file))))?);
+    mutants.retain(|mutant| match mutant.is_bug() {
+        true => unit.source.is_none() || patch::files(mutant).any(|file| unit.includes(file)),
+        false => unit.includes(&mutant.key.file),
+    });
+    let mut equivalents = Equivalents::read(&workspace.root, tests_folder.join(equivalents::FILE_NAME))?;
+    equivalents.entries.retain(|entry| unit.includes(&entry.key.file));
     let folder = workspace.output("mutants").join(unit.name);
-    let fingerprint = snapshot.fingerprint(&workspace.inputs(unit), Journal::ignores);
+    let sources = snapshot.fingerprint(&workspace.inputs(unit), Journal::ignores);
+    let fingerprint = unit.filter.map_or(sources, |filter| hash((sources, filter)));
     Ok(Campaign {
         name: unit.name.to_owned(),
         tests_name: unit.tests_name(),
-        floor: floors.of(unit.name).mutants(),
+        floor: floors.of_mutants(unit.name),
         mutants,
         selected: Vec::new(),
         unreached: Default::default(),
-        equivalents: Equivalents::read(&workspace.root, tests_folder.join(equivalents::FILE_NAME))?,
+        equivalents,
         journal: Journal::read(folder.join("journal.jsonl"), fingerprint),
         folder,
     })

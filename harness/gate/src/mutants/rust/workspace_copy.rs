@@ -69,7 +69,8 @@ impl<'a> WorkspaceCopy<'a> {
             }
             schema.repair(&built.rejections);
         };
-        baseline::plan(self.workspace, &built.tests_of(self.tests, &self.tree, &self.copy), &self.tree)
+        let binaries = built.tests_of(self.tests, &self.tree, &self.copy);
+        baseline::plan(self.workspace, &binaries, &self.tree, self.unit.filter)
     }
 
     /// Builds the tests again, in the same place, with `mutant` compiled in unconditionally.
@@ -117,7 +118,8 @@ impl<'a> WorkspaceCopy<'a> {
     }
 
     fn doctests(&self) -> Option<Doctests> {
-        if !self.unit.holds_its_tests() || !self.tests.targets.iter().any(|target| target.doctest) {
+        let are_wanted = self.unit.holds_its_tests() && self.unit.filter.is_none();
+        if !are_wanted || !self.tests.targets.iter().any(|target| target.doctest) {
             return None;
         }
         let mut command = cargo::command(&self.tree);
