@@ -75,7 +75,8 @@ impl Comm {
         // Empty regions are dropped, because their addresses mean nothing.
         let [send, recv]: [Vec<_>; 2] =
             [send, recv].map(|parts| parts.iter().copied().filter(|part| part.buffer.bytes > 0).collect());
-        send.iter().chain(&recv).try_for_each(|region| self.find(&call, region).map(drop))?;
+        send.iter().try_for_each(|part| self.registrations.start_send(&call, part.buffer, part.mr).map(drop))?;
+        recv.iter().try_for_each(|region| self.find(&call, region).map(drop))?;
         self.check(&call, args, [&send, &recv].map(|parts| parts.iter().map(|part| part.buffer.bytes).sum()))?;
         if self.object.env.refuses(&mut self.retry_at) {
             return Ok(None);
@@ -190,6 +191,7 @@ impl CollComm for Comm {
             return Ok(None);
         }
         let pin = self.find(&IFLUSH, &region)?;
+        env.note_flush(region.buffer);
         if pin.is_none() || (env.traits().refusal_odds != 0 && env.process.one_in(4)) {
             pin.into_iter().for_each(Pin::flush);
             return Ok(None);
@@ -201,6 +203,7 @@ impl CollComm for Comm {
 
     unsafe fn test(&mut self, request: Request) -> Result<bool> {
         self.env().enter(&TEST)?;
+        self.registrations.notice_flushes();
         self.submit_input()?;
         if let Some(&(region, due)) = self.flushes.get(&request.0) {
             if self.env().process.now() < due {

@@ -168,6 +168,12 @@ impl<M> Lab<M> {
         self.state().trace.mix(word);
     }
 
+    /// Runs `probe` with the rank and the name of each seam call in virtual time, before the fake acts, so that a test
+    /// can see what its caller had stored by then. The probe replaces any earlier one, and must not use the lab.
+    pub fn on_call(&self, probe: impl FnMut(usize, &'static str) + Send + 'static) {
+        self.state().probe = Some(Box::new(probe));
+    }
+
     /// Keeps every seam call from now on.
     pub fn record_events(&self) {
         self.state().trace.events.get_or_insert_default();

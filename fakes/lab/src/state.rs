@@ -34,7 +34,11 @@ pub(crate) struct State {
     pub(crate) processes: Vec<ProcessState>,
     /// The journal, which is present only if the lab serves a real process.
     pub(crate) journal: Option<Arc<dyn Journal>>,
+    pub(crate) probe: Option<Box<Probe>>,
 }
+
+/// See [`Lab::on_call`](crate::Lab::on_call).
+pub(crate) type Probe = dyn FnMut(usize, &'static str) + Send;
 
 #[derive(Default)]
 pub(crate) struct ProcessState {
@@ -62,6 +66,7 @@ impl State {
             plan: Plan::default(),
             processes: Vec::new(),
             journal,
+            probe: None,
         }
     }
 
@@ -99,6 +104,9 @@ impl State {
         let (time, process) = (self.now(rank), &mut self.processes[rank]);
         if process.status != Status::Running {
             return Err(Injected { status: call.usual_status() });
+        }
+        if let Some(probe) = &mut self.probe {
+            probe(rank, call.name());
         }
         let nth = process.counts.add(call);
         process.last_call = Some((call.name(), nth));

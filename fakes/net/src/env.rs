@@ -1,13 +1,15 @@
 //! A plugin's access to the lab: fault injection, misuse reports, random choices and time.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_fake_machine::description::network::NetTraits;
 use ringlab_fake_machine::{Call, Process, Status};
-use ringlab_net::seam::MemorySupport;
+use ringlab_net::seam::{Buffer, MemorySupport};
 
 /// One in this many latencies may be as long as the machine allows. The others are shorter by the same factor.
 const LATENCY_TAIL_FACTOR: u32 = 50;
@@ -94,6 +96,11 @@ impl PluginEnv {
         retry_at.is_some()
     }
 
+    /// Notes the buffer that an `iflush` names, for [`last_flush`].
+    pub fn note_flush(&self, buffer: Buffer) {
+        self.process.lab().shared::<LastFlushes>().0.lock().insert(self.process.rank(), buffer);
+    }
+
     pub(crate) fn has_crashed(&self, rank: usize) -> bool {
         self.process.lab().process(rank).status() == Status::Crashed
     }
@@ -101,4 +108,12 @@ impl PluginEnv {
 
 pub(crate) fn gone(what: &str) -> Error {
     Error::new(ErrorKind::Remote, format_args!("the {what} is gone"))
+}
+
+#[derive(Default)]
+struct LastFlushes(Mutex<BTreeMap<usize, Buffer>>);
+
+/// The buffer that the process last named in an `iflush`, of the net or the CollNet plugin.
+pub fn last_flush(process: &Process) -> Option<Buffer> {
+    process.lab().shared::<LastFlushes>().0.lock().get(&process.rank()).copied()
 }

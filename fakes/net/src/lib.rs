@@ -5,6 +5,7 @@
 //! After an answer of "not yet", the process is woken when the answer can change, and not before.
 //!
 //! Its devices are the machine's NICs. What it writes to GPU memory shows only after a flush, where the GPU needs one.
+//! It is a misuse to send GPU memory that lacks a needed flush of the host data path, or to change it during the send.
 //!
 //! A peer that closed or crashed gives a remote error, and one that hangs gives silence. `corrupt` on `net.isend` or
 //! `net.irecv` damages the bytes that are delivered. Bandwidth and virtual devices are not modelled.
@@ -16,6 +17,7 @@ mod connection;
 mod devices;
 mod endpoint;
 mod env;
+mod hdp;
 mod net;
 mod object;
 mod recv;
@@ -23,6 +25,7 @@ mod registrations;
 mod send;
 
 pub use calls::CALLS;
+pub use env::last_flush;
 pub use net::FakeNet;
 
 /// The building blocks that the fake CollNet plugin shares with this one.

@@ -193,6 +193,7 @@ impl RecvComm for Receiver {
         let part = parts.iter().find(|part| part.buffer.bytes != 0);
         let part = *part.ok_or_else(|| env.misuse(&IFLUSH, "every buffer is empty"))?;
         let pin = self.gpu_memory(&IFLUSH, &part)?;
+        env.note_flush(part.buffer);
         if env.process.one_in(FLUSH_AT_ONCE_ODDS) {
             pin.flush();
             return Ok(None);
@@ -216,6 +217,8 @@ impl RecvComm for Receiver {
     }
 
     unsafe fn flag_next_receive(&mut self, flag: Part, value: u64) -> Result<()> {
+        // The flag is a part of the receive that follows, and fails as that would.
+        self.env().enter(&IRECV)?;
         if !self.writes_flags() {
             return Err(self.env().misuse(&IRECV, "the plugin writes no flags"));
         }

@@ -7,11 +7,13 @@ use ringlab_gpu::DeviceAddress;
 use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr};
 
 use crate::env::PluginEnv;
+use crate::hdp::Flushed;
 
 struct Registration {
     mr: Mr,
     buffer: Buffer,
     pin: Option<Pin>,
+    flushed: Option<Flushed>,
     resource: Resource,
 }
 
@@ -43,7 +45,8 @@ impl Registrations {
         let is_null = if pin.is_some() { env.traits().null_handles == Some(true) } else { self.gives_null_handles };
         let resource = env.process.acquire(self.kind);
         let mr = if is_null { Mr::NULL } else { Mr(resource.serial() as usize) };
-        self.live.push(Registration { mr, buffer, pin, resource });
+        let flushed = pin.as_ref().and_then(|_| Flushed::of(&env.process, buffer));
+        self.live.push(Registration { mr, buffer, pin, flushed, resource });
         Ok(mr)
     }
 
@@ -60,9 +63,26 @@ impl Registrations {
 
     /// Checks that a buffer is registered, and returns its pin if it is GPU memory.
     pub fn find(&self, call: &Call, buffer: Buffer, mr: Mr) -> Result<Option<&Pin>> {
-        let found = self.live.iter().find(|own| own.mr == mr && own.buffer.contains(buffer));
-        let unknown = || self.env.misuse(call, "the buffer is not registered on this comm under that handle");
-        Ok(found.ok_or_else(unknown)?.pin.as_ref())
+        Ok(self.holder(call, buffer, mr)?.pin.as_ref())
+    }
+
+    /// Takes in any flush of the host data path. A comm that sends does so whenever it is called.
+    pub fn notice_flushes(&mut self) {
+        for Registration { pin, flushed, .. } in &mut self.live {
+            flushed.iter_mut().zip(pin).for_each(|(flushed, pin)| flushed.refresh(pin));
+        }
+    }
+
+    /// Checks that a buffer is registered, and that a NIC may read it now. Returns its bytes if it is GPU memory.
+    pub fn start_send(&mut self, call: &Call, buffer: Buffer, mr: Mr) -> Result<Option<Vec<u8>>> {
+        self.notice_flushes();
+        let Registration { pin, flushed, .. } = self.holder(call, buffer, mr)?;
+        let Some(pin) = pin.as_ref().filter(|_| buffer.bytes != 0) else { return Ok(None) };
+        let mut data = vec![0; buffer.bytes];
+        pin.read(on_gpu(buffer), &mut data);
+        let is_stale = flushed.as_ref().is_some_and(|flushed| flushed.is_stale(buffer, &data));
+        let breach = "the NIC would read stale data, as the GPU's HDP was not flushed after the buffer was written";
+        self.env.require(call, !is_stale, breach).map(|()| Some(data))
     }
 
     /// Appends the bytes of a registered buffer to `data`.
@@ -96,6 +116,11 @@ impl Registrations {
             None => unsafe { buffer.pointer().copy_from_nonoverlapping(data.as_ptr(), data.len()) },
         }
         Ok(())
+    }
+
+    fn holder(&self, call: &Call, buffer: Buffer, mr: Mr) -> Result<&Registration> {
+        let found = self.live.iter().find(|own| own.mr == mr && own.buffer.contains(buffer));
+        found.ok_or_else(|| self.env.misuse(call, "the buffer is not registered on this comm under that handle"))
     }
 
     pub(crate) fn position(&self, call: &Call, mr: Mr) -> Result<usize> {

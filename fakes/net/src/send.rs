@@ -26,6 +26,8 @@ struct Pending {
     part: Part,
     due_at: Duration,
     is_corrupt: bool,
+    /// What GPU memory held when it was posted.
+    posted: Option<Vec<u8>>,
 }
 
 impl Sender {
@@ -49,6 +51,8 @@ impl Sender {
         let mut bytes = Vec::new();
         // SAFETY: the caller of `isend` keeps the buffer readable while its request is pending.
         unsafe { self.registrations.read(&TEST, send.part.buffer, send.part.mr, &mut bytes) }?;
+        let is_intact = send.posted.as_ref().is_none_or(|posted| *posted == bytes);
+        env.require(&ISEND, is_intact, "the send buffer changed before the request was done")?;
         if send.is_corrupt {
             Process::flip(&mut bytes);
         }
@@ -66,6 +70,7 @@ impl Side for Sends {
     const CLOSE: Call = CLOSE_SEND;
 
     fn test(endpoint: &mut Sender, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
+        endpoint.registrations.notice_flushes();
         let position = endpoint.side.sends.iter().position(|send| send.request == request);
         let position = position.ok_or_else(|| endpoint.env().misuse(&TEST, "the request is not pending here"))?;
         while endpoint.side.finished <= position {
@@ -91,7 +96,7 @@ impl SendComm for Sender {
     unsafe fn isend(&mut self, part: Part, _completion: Completion) -> Result<Option<Request>> {
         let env = &self.object.env;
         env.enter(&ISEND)?;
-        self.check(&ISEND, &part)?;
+        let posted = self.registrations.start_send(&ISEND, part.buffer, part.mr)?;
         if part.buffer.bytes > env.traits().message_bytes_max {
             return Err(env.misuse(&ISEND, format_args!("{} bytes are above maxP2pBytes", part.buffer.bytes)));
         }
@@ -114,7 +119,7 @@ impl SendComm for Sender {
         let due_at = env.wake_soon(env.process.rank());
         let is_corrupt = part.buffer.bytes != 0 && env.process.must_corrupt(&ISEND);
         let request = self.object.next_request();
-        self.side.sends.push_back(Pending { request, part, due_at, is_corrupt });
+        self.side.sends.push_back(Pending { request, part, due_at, is_corrupt, posted });
         Ok(Some(request))
     }
 }

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::thread::{self, ThreadId};
 
 use parking_lot::{Mutex, MutexGuard};
 use ringlab_base::os::Environment;
 use ringlab_base::{Context, Error, Result};
 use ringlab_fake_gpu::FakeGpu;
-use ringlab_fake_machine::{Process, Resource};
+use ringlab_fake_machine::{HdpRegister, Process, Resource};
 use ringlab_gpu::GpuRuntime;
 use ringlab_rocmwrap::{Rocm, Seams, hip};
 
@@ -36,7 +35,6 @@ struct Shared {
     gpu: FakeGpu,
     agents: Vec<usize>,
     visible: Vec<usize>,
-    hdp_registers: Vec<AtomicU32>,
     state: Mutex<State>,
 }
 
@@ -80,8 +78,7 @@ impl FakeRocm {
     pub fn new(process: &Process, environment: &dyn Environment) -> Self {
         let agents = visible::for_rocr(process.machine(), environment);
         let visible = visible::for_hip(process.machine(), environment, &agents);
-        let hdp_registers = visible.iter().map(|_| AtomicU32::new(0)).collect();
-        Self(Arc::new(Shared { gpu: FakeGpu::new(process), agents, visible, hdp_registers, state: Mutex::default() }))
+        Self(Arc::new(Shared { gpu: FakeGpu::new(process), agents, visible, state: Mutex::default() }))
     }
 
     /// The seams that the machine has installed.
@@ -123,7 +120,7 @@ impl FakeRocm {
     }
 
     pub(crate) fn hdp_register(&self, device: usize) -> *mut u32 {
-        self.0.hdp_registers[device].as_ptr()
+        HdpRegister::of(self.process(), self.0.visible[device]).as_ptr()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

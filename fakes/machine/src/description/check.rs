@@ -89,6 +89,7 @@ impl Machine {
             require(among.len() <= GPUS_MAX, || format!("`among` is too long: the limit is {GPUS_MAX}"))?;
             among
                 .iter()
+                .chain(&rule.from)
                 .try_for_each(|&gpu| require(gpu < count, || format!("there is no GPU {gpu} among {count}")))?;
             require(rule.bandwidth_min <= rule.bandwidth_max, || "bandwidth_min is above bandwidth_max".into())
         })?;

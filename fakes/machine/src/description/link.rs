@@ -27,6 +27,8 @@ words!(LinkKind, "kind of link", Xgmi = "xgmi", Pcie = "pcie", Unknown = "unknow
 pub struct LinkRule {
     /// The GPUs, by number. Left out, it is all of them.
     pub among: Option<Vec<usize>>,
+    /// If given, the rule covers only the direction that starts at this GPU.
+    pub from: Option<usize>,
     /// Whether it covers only partitions of one package.
     pub within_package: bool,
     /// What joins them.
@@ -42,7 +44,8 @@ pub struct LinkRule {
 impl Default for LinkRule {
     fn default() -> Self {
         let (bandwidth_min, bandwidth_max) = (50_000, 50_000);
-        Self { among: None, within_package: false, kind: LinkKind::Xgmi, weight: 15, bandwidth_min, bandwidth_max }
+        let (among, from, within_package) = Default::default();
+        Self { among, from, within_package, kind: LinkKind::Xgmi, weight: 15, bandwidth_min, bandwidth_max }
     }
 }
 
@@ -60,13 +63,14 @@ pub struct Link {
 }
 
 impl Machine {
-    /// The link between two different GPUs, which is the same both ways.
+    /// The link from one GPU to another.
     ///
     /// # Panics
     /// If there is no such GPU.
     pub fn link(&self, from: usize, to: usize) -> Link {
         let covers = |rule: &&LinkRule| {
             rule.among.as_ref().is_none_or(|among| among.contains(&from) && among.contains(&to))
+                && rule.from.is_none_or(|start| start == from)
                 && (!rule.within_package || self.unique_id(from) == self.unique_id(to))
         };
         let (weight, hops) = if self.gpus[from].numa == self.gpus[to].numa { (40, 2) } else { (72, 3) };
