@@ -21,7 +21,7 @@ pub(super) enum Flush {
 }
 
 impl Flush {
-    pub(super) fn choose(end: &End<dyn RecvComm>) -> Result<Self> {
+    pub(super) fn choose(end: &End<dyn RecvComm>, provider_writes_flags: bool) -> Result<Self> {
         let (gpu, context) = (&end.location.gpu, &end.transport.context);
         if !end.location.is_gdr() || !gdr::needs_flush(gpu, &end.transport.devices[end.setup.device]) {
             return Ok(Self::None);
@@ -29,8 +29,7 @@ impl Flush {
         if gdr::flushes_by_read(gpu) {
             return Signal::mapped(gpu).map(Self::Read);
         }
-        let wants_flag = gdr::wants_flush_flag(context, &gpu.info().architecture);
-        if !wants_flag || !end.call("net.accept", |comm| Ok(comm.writes_flags()))? {
+        if !provider_writes_flags || !gdr::wants_flush_flag(context, &gpu.info().architecture) {
             return Ok(Self::Provider);
         }
         Ok(Self::flag(end).unwrap_or_else(|error| {

@@ -22,14 +22,15 @@ use crate::seam::{Completion, RecvComm, Request};
 use crate::{Path, Setup, params};
 
 pub(super) fn open(
-    connection: Connection<dyn RecvComm>,
+    mut connection: Connection<dyn RecvComm>,
     location: &SlotLocation,
     resources: &Arc<GpuResources>,
 ) -> Result<Box<dyn Port>> {
     let nic = &connection.transport.devices[connection.setup.device];
     let is_grouped = nic.max_recvs > 1 && location.gpu.context().enabled(&params::SHARED_COMMS);
+    let writes_flags = connection.comm().writes_flags();
     let (hdp, end) = (location.hdp(Hdp::of_receiver)?, End::new(connection, location, resources)?);
-    let flush = Flush::choose(&end)?;
+    let flush = Flush::choose(&end, writes_flags)?;
     let (Setup { rank, peer, device, .. }, net, slots) = (&end.setup, &end.transport.name, end.location.path());
     let method = flush.name();
     let text = format_args!("NET: rank {rank} receives from rank {peer} via {net}/{device} with {slots} and {method}");

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ringlab_base::{Context, Result};
 
 use super::abi::{self, CommConfig, OPTIONAL_COMPLETION, Pointer, Slot};
-use super::raw::{Failure, Outcome, Receive, Session};
+use super::raw::{Array, Failure, Outcome, Session, Table};
 use super::{Plugin, PluginComm};
 use crate::seam::{
     Attributes, Buffer, Comm, Completion, DeviceHandle, InitConfig, ListenComm, ListenHandle, Load, Mr, Net, Offload,
@@ -131,24 +131,15 @@ fn with_device_handle(
     Ok(())
 }
 
-/// A listen, send or receive comm of a net plugin.
-type NetComm = PluginComm<CallScratch>;
+/// A listen, send or receive comm of a net plugin. Its state is the number of parts in its largest request so far.
+type NetComm = PluginComm<usize>;
 
-/// Reusable arrays for the arguments and results of a comm's calls.
-#[derive(Default)]
-struct CallScratch {
-    arrays: Receive,
-    /// The sizes that `test` reports, with an entry for each part of the largest request so far. Some plugins write the
-    /// sizes without checking for null.
-    sizes: Vec<c_int>,
-}
-
-// SAFETY: the arrays only carry arguments during a call.
-unsafe impl Send for CallScratch {}
-
-impl CallScratch {
-    fn fit(&mut self, parts: usize) {
-        self.sizes.resize(self.sizes.len().max(parts), 0);
+impl NetComm {
+    /// The table and the comm, for a request of so many parts.
+    fn for_request(&mut self, parts: usize) -> (&Table, Pointer) {
+        let (table, comm, parts_max) = self.parts();
+        *parts_max = parts.max(*parts_max);
+        (table, comm)
     }
 }
 
@@ -180,13 +171,13 @@ impl Comm for NetComm {
     }
 
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
-        let ((table, _, scratch), mut done) = (self.parts(), 0);
-        scratch.fit(1);
-        scratch.sizes.fill(0);
+        let ((table, _, &mut parts_max), mut done) = (self.parts(), 0);
+        // Some plugins write the sizes without checking for null.
+        let mut reported = Array::<c_int>::from_elem(0, parts_max.max(1));
         // SAFETY: see the module. No request of this comm has more parts than there are sizes.
-        unsafe { table.test(request.pointer(), &mut done, scratch.sizes.as_mut_ptr()) }?;
+        unsafe { table.test(request.pointer(), &mut done, reported.as_mut_ptr()) }?;
         if done != 0 {
-            for (size, &given) in sizes.into_iter().flatten().zip(&scratch.sizes) {
+            for (size, &given) in sizes.into_iter().flatten().zip(&reported) {
                 *size = given.try_into().map_err(|_| Failure::gave(Slot::Test, format_args!("the size {given}")))?;
             }
         }
@@ -210,19 +201,17 @@ impl SendComm for NetComm {
 impl RecvComm for NetComm {
     unsafe fn irecv(&mut self, parts: &[Part], completion: Completion) -> Result<Option<Request>> {
         let mut request = preset(completion);
-        let (table, comm, scratch) = self.parts();
-        scratch.fit(parts.len());
+        let (table, comm) = self.for_request(parts.len());
         // SAFETY: see the module.
-        unsafe { table.irecv(comm, parts, &mut scratch.arrays, &mut request) }?;
+        unsafe { table.irecv(comm, parts, &mut request) }?;
         Ok(Request::from_pointer(request))
     }
 
     unsafe fn iflush(&mut self, parts: &[Part]) -> Result<Option<Request>> {
         let mut request = null_mut();
-        let (table, comm, scratch) = self.parts();
-        scratch.fit(parts.len());
+        let (table, comm) = self.for_request(parts.len());
         // SAFETY: see the module.
-        unsafe { table.iflush(comm, parts, &mut scratch.arrays, &mut request) }?;
+        unsafe { table.iflush(comm, parts, &mut request) }?;
         Ok(Request::from_pointer(request))
     }
 

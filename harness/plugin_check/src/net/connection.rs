@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use ringlab_net::plugin::abi::{CommConfig, DeviceHandle, Pointer, Slot};
-use ringlab_net::plugin::raw::{Outcome, Receive};
+use ringlab_net::plugin::raw::Outcome;
 use ringlab_net::seam::{Buffer, Mr, Offload, Part, Properties};
 
 use crate::memory::{self, GUARD_BYTES, UNTOUCHED};
@@ -105,7 +105,6 @@ impl<'a> Net<'a> {
             options: CallOptions { depth: 8, preset: null_mut(), verifies: true, asks_sizes: true, consumes: true },
             bytes_max: self.properties.max_p2p_bytes,
             messages: 0,
-            arrays: Receive::default(),
         })
     }
 }
@@ -192,7 +191,6 @@ pub(super) struct Connection<'a> {
     pub(super) options: CallOptions,
     bytes_max: usize,
     pub(super) messages: usize,
-    arrays: Receive,
 }
 
 impl Connection<'_> {
@@ -240,7 +238,7 @@ impl Connection<'_> {
             Side::Send => raw!(probe, Slot::Isend, probe.table.isend(endpoint.comm, messages[0].send, &mut request))?,
             Side::Recv => {
                 let parts: Vec<_> = messages.iter().map(|message| message.recv).collect();
-                raw!(probe, Slot::Irecv, probe.table.irecv(endpoint.comm, &parts, &mut self.arrays, &mut request))?;
+                raw!(probe, Slot::Irecv, probe.table.irecv(endpoint.comm, &parts, &mut request))?;
             }
         }
         if let Some(messages) = endpoint.waiting.pop_front_if(|_| !request.is_null()) {

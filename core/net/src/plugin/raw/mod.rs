@@ -14,7 +14,7 @@ mod session;
 mod table;
 
 pub use failure::{Failure, Outcome, Reason};
-pub use net::Receive;
+pub(super) use net::Array;
 pub use properties::PropertiesBuffer;
 pub use session::Session;
 pub use table::Table;

@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
+use smallvec::SmallVec;
+
 use super::common::INT_MAX;
 use super::{Failure, Outcome, Table, logger};
 use crate::call_plugin;
@@ -14,37 +16,22 @@ use crate::seam::{Mr, Part};
 /// The largest transfer where sizes have 32 bits: `MAX_NET_SIZE`.
 const NARROW_BYTES_MAX: usize = 1 << 30;
 
-/// The parallel arrays that `irecv` and `iflush` take. Each comm keeps one set, so that a call allocates nothing.
-#[derive(Default)]
-pub struct Receive {
-    data: Vec<*mut u8>,
-    sizes: Vec<usize>,
-    narrow_sizes: Vec<c_int>,
-    tags: Vec<c_int>,
-    mhandles: Vec<Pointer>,
-    phandles: Vec<Pointer>,
+/// One of the parallel arrays of a receive. Up to `NCCL_NET_IB_MAX_RECVS` parts, a call allocates nothing.
+pub(in crate::plugin) type Array<T> = SmallVec<[T; 8]>;
+
+fn array<T>(parts: &[Part], field: impl Fn(&Part) -> T) -> Array<T> {
+    parts.iter().map(field).collect()
 }
 
-impl Receive {
-    /// Lays out the parts, and gives their number. With a `limit`, the sizes are also laid out in 32 bits.
-    fn set(&mut self, slot: Slot, parts: &[Part], limit: Option<usize>) -> Outcome<c_int> {
-        fn refill<T>(array: &mut Vec<T>, parts: &[Part], field: impl Fn(&Part) -> T) {
-            array.clear();
-            array.extend(parts.iter().map(field));
-        }
-        refill(&mut self.data, parts, |part| part.buffer.pointer());
-        refill(&mut self.sizes, parts, |part| part.buffer.bytes);
-        refill(&mut self.tags, parts, |part| part.tag);
-        refill(&mut self.mhandles, parts, |part| part.mr.pointer());
-        refill(&mut self.phandles, parts, |_| null_mut());
-        if let Some(limit) = limit {
-            self.narrow_sizes.clear();
-            for &bytes in &self.sizes {
-                self.narrow_sizes.push(Failure::narrow(slot, bytes, limit)?);
-            }
-        }
-        Failure::narrow(slot, parts.len(), INT_MAX)
-    }
+/// What `irecv` and `iflush` take in every version: the number of parts, their addresses and their handles.
+fn addresses(slot: Slot, parts: &[Part]) -> Outcome<(c_int, Array<*mut u8>, Array<Pointer>)> {
+    let count = Failure::narrow(slot, parts.len(), INT_MAX)?;
+    Ok((count, array(parts, |part| part.buffer.pointer()), array(parts, |part| part.mr.pointer())))
+}
+
+/// The sizes of the parts in 32 bits, unless one is above `limit`.
+fn narrow_sizes(slot: Slot, parts: &[Part], limit: usize) -> Outcome<Array<c_int>> {
+    parts.iter().map(|part| Failure::narrow(slot, part.buffer.bytes, limit)).collect()
 }
 
 /// A profiler callback that records nothing. Plugins call the profiler without checking for null.
@@ -141,17 +128,18 @@ impl Table {
     }
 
     /// `irecv`. The plugin sees what `request` was preset to.
-    pub unsafe fn irecv(&self, comm: Pointer, parts: &[Part], arrays: &mut Receive, request: &mut Pointer) -> Outcome {
-        let count = arrays.set(Slot::Irecv, parts, (self.version() < 9).then_some(NARROW_BYTES_MAX))?;
+    pub unsafe fn irecv(&self, comm: Pointer, parts: &[Part], request: &mut Pointer) -> Outcome {
+        let (count, mut data, mut mhandles) = addresses(Slot::Irecv, parts)?;
+        let (mut sizes, mut tags) = (array(parts, |part| part.buffer.bytes), array(parts, |part| part.tag));
         macro_rules! irecv {
             ($sizes:ident => $size:ty $(, $phandles:ident)?) => {
                 // SAFETY: versions differ only in the type of the sizes, and in the profiler's handles.
                 unsafe {
                     call_plugin!(
                         self, Slot::Irecv,
-                        comm => Pointer, count => c_int, arrays.data.as_mut_ptr() => *mut *mut u8,
-                        arrays.$sizes.as_mut_ptr() => *mut $size, arrays.tags.as_mut_ptr() => *mut c_int,
-                        arrays.mhandles.as_mut_ptr() => *mut Pointer, $(arrays.$phandles.as_mut_ptr() => *mut Pointer,)?
+                        comm => Pointer, count => c_int, data.as_mut_ptr() => *mut *mut u8,
+                        $sizes.as_mut_ptr() => *mut $size, tags.as_mut_ptr() => *mut c_int,
+                        mhandles.as_mut_ptr() => *mut Pointer, $($phandles.as_mut_ptr() => *mut Pointer,)?
                         request => *mut Pointer
                     )
                 }
@@ -159,22 +147,28 @@ impl Table {
         }
         self.hide_marker(request);
         match self.version() {
-            10.. => irecv!(sizes => usize, phandles),
+            10.. => {
+                let mut phandles: Array<Pointer> = array(parts, |_| null_mut());
+                irecv!(sizes => usize, phandles)
+            }
             9 => irecv!(sizes => usize),
-            _ => irecv!(narrow_sizes => c_int),
+            _ => {
+                let mut sizes = narrow_sizes(Slot::Irecv, parts, NARROW_BYTES_MAX)?;
+                irecv!(sizes => c_int)
+            }
         }
     }
 
     /// `ncclNet`'s `iflush`.
-    pub unsafe fn iflush(&self, comm: Pointer, parts: &[Part], arrays: &mut Receive, request: &mut Pointer) -> Outcome {
-        let count = arrays.set(Slot::Iflush, parts, Some(INT_MAX))?;
+    pub unsafe fn iflush(&self, comm: Pointer, parts: &[Part], request: &mut Pointer) -> Outcome {
+        let (count, mut data, mut mhandles) = addresses(Slot::Iflush, parts)?;
+        let mut sizes = narrow_sizes(Slot::Iflush, parts, INT_MAX)?;
         // SAFETY: every version has this signature.
         unsafe {
             call_plugin!(
                 self, Slot::Iflush,
-                comm => Pointer, count => c_int, arrays.data.as_mut_ptr() => *mut *mut u8,
-                arrays.narrow_sizes.as_mut_ptr() => *mut c_int, arrays.mhandles.as_mut_ptr() => *mut Pointer,
-                request => *mut Pointer
+                comm => Pointer, count => c_int, data.as_mut_ptr() => *mut *mut u8, sizes.as_mut_ptr() => *mut c_int,
+                mhandles.as_mut_ptr() => *mut Pointer, request => *mut Pointer
             )
         }
     }
