@@ -97,6 +97,18 @@ fn discovery_runs_once() {
 #[case::extended("extended", |_: &mut [u8]| (), "it has the extended layout")]
 #[case::nothing_written("extended", |bytes: &mut [u8]| bytes[12..256].fill(0xa5), "its layout is unknown")]
 #[case::one_byte_more("extended", |bytes: &mut [u8]| bytes[256] = 0, "its layout is unknown")]
+#[case::last_of_the_reserved("extended", |bytes: &mut [u8]| bytes[287] = 0, "its layout is unknown")]
+#[case::only_the_first_field("extended", |bytes: &mut [u8]| bytes[13..256].fill(0xa5), "it has the extended layout")]
+#[case::only_the_last_field(
+    "extended",
+    |bytes: &mut [u8]| (_, bytes[255]) = (bytes[12..256].fill(0xa5), 0),
+    "it has the extended layout"
+)]
+#[case::gap_at_256("8-gpu", |bytes: &mut [u8]| bytes[256] = 0xa5, "its layout is unknown")]
+#[case::bytes_289("8-gpu", |bytes: &mut [u8]| bytes[288] = 0, "its layout is unknown")]
+#[case::stray_315("8-gpu", |bytes: &mut [u8]| bytes[315] = 0, "its layout is unknown")]
+#[case::gap_at_256_of_320("16-gpu", |bytes: &mut [u8]| bytes[256] = 0xa5, "its layout is unknown")]
+#[case::last_byte("16-gpu", |bytes: &mut [u8]| *bytes.last_mut().unwrap() = 0, "its layout is unknown")]
 #[case::short_of_288("8-gpu", |bytes: &mut [u8]| bytes[287] = 0xa5, "its layout is unknown")]
 #[case::bytes_300("8-gpu", |bytes: &mut [u8]| bytes[288..300].fill(0), "its layout is unknown")]
 #[case::short_of_316("16-gpu", |bytes: &mut [u8]| bytes[315] = 0xa5, "its layout is unknown")]
@@ -187,6 +199,7 @@ fn a_damaged_number_costs_that_gpus_fabric() {
         fixture.assert_logged(&format!("WARN {path}: expected a number in range"));
         fixture.os.make_unreadable(&path);
         assert_eq!(fixture.open().fabric(1).unwrap(), None);
+        assert!(fixture.log().last().unwrap().contains("cannot be read"), "{:?}", fixture.log());
     }
 }
 

@@ -46,7 +46,11 @@ fn a_status_with_no_words_still_has_its_number() {
     extern "C" fn no_text(_: Status, _: *mut *const c_char) -> Status {
         Status::SUCCESS
     }
-    for function in [no_text as _, ptr::null()] {
+    extern "C" fn refusing(_: Status, text: &mut *const c_char) -> Status {
+        *text = c"not to be read".as_ptr();
+        Status::INVAL
+    }
+    for function in [no_text as _, refusing as _, ptr::null()] {
         let fixture = Fixture::library("radeon")
             .with_function("amdsmi_status_code_to_string", function)
             .failing("amdsmi_get_fw_info=error");
@@ -220,4 +224,22 @@ fn the_firmware_is_that_of_the_compute_engine_or_else_the_first_or_else_0() {
         let fixture = Fixture::library("radeon").with_function("amdsmi_get_fw_info", function);
         assert_eq!(fixture.open().firmware_version(0).unwrap(), version);
     }
+}
+
+#[test]
+fn a_failing_look_up_of_an_address_is_the_librarys_error() {
+    let fixture = Fixture::library("radeon").failing("amdsmi_get_processor_handle_from_bdf=error");
+    let error = fixture.open().index_of(at("09:00.0")).unwrap_err();
+    assert!(error.cause().starts_with("amdsmi_get_processor_handle_from_bdf failed with status 7"), "{error}");
+}
+
+#[test]
+fn each_direction_of_a_link_is_asked_for_itself() {
+    let one_way = "{from: 1, weight: 13, bandwidth_min: 10, bandwidth_max: 30}";
+    Fixture::both(&format!("{{extends: radeon, links: [{one_way}]}}"), |fixture| {
+        let smi = fixture.open();
+        let links = [(0, 1), (1, 0)].map(|(from, to)| smi.link(from, to).unwrap());
+        let expected = [(LinkKind::Pcie, 40, (0, 0)), (LinkKind::Xgmi, 13, (10, 30))];
+        assert_eq!(links.map(|link| (link.kind, link.weight, link.bandwidth)), expected);
+    });
 }

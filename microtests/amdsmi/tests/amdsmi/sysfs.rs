@@ -110,6 +110,7 @@ fn a_file_of_a_node_that_cannot_be_used_costs_that_gpu(#[case] name: &str) {
         damage(&fixture);
         assert_eq!(addresses(&fixture.open()), WITHOUT_THE_SECOND);
         fixture.assert_logged(&format!("WARN {path}: "));
+        assert_eq!(fixture.log().len(), 1, "{:?}", fixture.log());
     }
 }
 
@@ -201,7 +202,7 @@ fn firmware_that_cannot_be_found_is_0_and_not_another_cards(
     let fixture = Fixture::sysfs("radeon");
     fixture.os.set_file(format!("/sys/class/drm/card0/device/{name}"), text);
     assert_eq!(fixture.open().firmware_version(0).unwrap(), 0);
-    fixture.assert_logged(line);
+    assert!(fixture.log()[0].contains(line), "{:?}", fixture.log());
 }
 
 #[test]
@@ -250,5 +251,62 @@ fn a_gpu_whose_render_node_is_absent_or_forbidden_is_left_out(#[values(true, fal
     } else {
         fixture.os.make_unreadable(&path)
     };
+    fixture.os.set_variable("NCCL_DEBUG", "ATTN");
     assert_eq!(addresses(&fixture.open()), WITHOUT_THE_SECOND);
+    assert!(matches!(&fixture.log()[..], [line] if line.contains(&path) && line.ends_with("its GPU is left out")));
+}
+
+#[rstest]
+#[case::a_container_with_no_render_node(&["/dev/dri"], 0)]
+#[case::a_container_with_no_kfd(&["/dev/kfd", "/dev/dri/renderD129"], 2)]
+#[case::a_copy_of_a_machine(&["/dev/kfd", "/dev/dri"], 3)]
+fn render_nodes_count_wherever_there_is_any_device_node(#[case] absent: &[&str], #[case] gpus: usize) {
+    let fixture = Fixture::sysfs(THREE);
+    absent.iter().for_each(|path| _ = fixture.os.remove(path));
+    assert_eq!(fixture.open().devices().len(), gpus);
+}
+
+#[test]
+fn only_a_node_with_no_id_must_have_simds_and_a_cpus_other_lines_are_not_read() {
+    let (fixture, path) = (Fixture::sysfs(THREE), format!("{NODES}/3/properties"));
+    fixture.set_line(&path, "simd_count", "simd_count 0");
+    assert_eq!(fixture.open().devices().len(), 3);
+    fixture.os.remove(format!("{NODES}/3/gpu_id"));
+    assert_eq!(addresses(&fixture.open()), WITHOUT_THE_SECOND);
+    fixture.set_line(&path, "vendor_id", "");
+    assert_eq!(addresses(&fixture.open()), WITHOUT_THE_SECOND);
+    fixture.assert_quiet();
+}
+
+#[test]
+fn another_vendors_render_node_is_not_looked_for() {
+    let fixture = Fixture::sysfs(THREE);
+    fixture.set_line(&format!("{NODES}/3/properties"), "vendor_id", "vendor_id 4318");
+    fixture.os.remove("/dev/dri/renderD129").set_variable("NCCL_DEBUG", "ATTN");
+    assert_eq!(addresses(&fixture.open()), WITHOUT_THE_SECOND);
+    fixture.assert_quiet();
+}
+
+#[test]
+fn a_direct_link_wins_over_a_route_through_the_cpu_to_the_same_gpu() {
+    let fixture = Fixture::sysfs(THREE);
+    fixture.set_line(&format!("{NODES}/2/p2p_links/0/properties"), "node_to", "node_to 3");
+    assert_eq!(summary(fixture.open().link(0, 1).unwrap()), (LinkKind::Xgmi, 1, 1, 15));
+}
+
+#[test]
+fn a_function_with_a_card_of_its_own_does_not_get_that_of_function_0() {
+    let fixture = Fixture::sysfs("radeon");
+    fixture.set_line(&format!("{NODES}/2/properties"), "location_id", &format!("location_id {}", 0x0901));
+    assert_eq!(fixture.open().firmware_version(1).unwrap(), 2550);
+    fixture.os.set_file("/sys/class/drm/card1/device/uevent", "PCI_SLOT_NAME=0000:09:00.1\n");
+    assert_eq!(fixture.open().firmware_version(1).unwrap(), 22);
+}
+
+#[test]
+fn a_card_with_no_slot_is_not_at_address_0() {
+    let fixture = Fixture::sysfs("radeon");
+    fixture.set_line(&format!("{NODES}/1/properties"), "location_id", "location_id 0");
+    fixture.os.set_file("/sys/class/drm/card0/device/uevent", "DRIVER=amdgpu");
+    assert_eq!(fixture.open().firmware_version(0).unwrap(), 0);
 }

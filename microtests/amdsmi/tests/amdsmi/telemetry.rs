@@ -3,9 +3,9 @@
 use std::ptr::{self, NonNull};
 use std::time::Duration;
 
-use ringlab_amdsmi::AmdSmi;
 use ringlab_amdsmi::sys::{self, Handle, Status, TelemetryItem};
 use ringlab_amdsmi::telemetry::Category;
+use ringlab_amdsmi::{AmdSmi, Binding, NameForm};
 use ringlab_base::ErrorKind;
 use ringlab_fake_amdsmi::c;
 use rstest::rstest;
@@ -58,7 +58,10 @@ fn a_failing_call_is_an_error_and_leaks_nothing(#[case] call: &str) {
     let smi = fixture.open();
     let error =
         smi.telemetry(0, &Category::ALL).and_then(|mut room| room.fetch().and_then(|_| room.free())).unwrap_err();
-    assert!(error.kind() == ErrorKind::Internal && error.cause().starts_with(call), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Internal && error.cause().starts_with(&format!("{call} failed with status 7:")),
+        "{error}"
+    );
     drop(smi);
     fixture.lab.assert_clean();
 }
@@ -91,4 +94,12 @@ fn names_come_in_the_form_of_the_librarys_version_or_are_unknown(#[values(26, 27
     };
     assert_eq!(names(&fixture), ["RX_BYTES", "UNKNOWN"]);
     assert_eq!(names(&fixture.with_function("amdsmi_fabric_telem_id_to_string", ptr::null())), ["UNKNOWN"; 2]);
+}
+
+#[test]
+fn the_binding_passes_on_why_an_item_has_no_name() {
+    let fixture = Fixture::library("{extends: fabric-4, software: {amd_smi: {version: [27, 0, 0]}}}");
+    let binding = Binding::load(&*fixture.os.os().libraries).unwrap();
+    // SAFETY: that is the form of release 27.
+    assert_eq!(unsafe { binding.fabric_telem_id_to_string(99, NameForm::Stored) }, Err(Status::NOT_FOUND));
 }

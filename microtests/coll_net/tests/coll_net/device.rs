@@ -6,7 +6,7 @@ use ringlab_base::Result;
 use ringlab_coll_net::Algorithm::Direct;
 use ringlab_coll_net::{Layout, Proxy};
 use ringlab_fake_gpu::FakeGpu;
-use ringlab_fake_machine::Machine;
+use ringlab_fake_machine::{HdpRegister, Machine};
 use ringlab_fake_rocmwrap::FakeRocm;
 use ringlab_gpu::{DeviceIndex, Gpu, Mark, Port, SlotAccess};
 use ringlab_schedule::Collective::{AllReduce, ReduceScatter};
@@ -23,7 +23,7 @@ pub(crate) struct Head {
     pub(crate) fake: FakeGpu,
 }
 
-fn word(mark: Mark) -> &'static AtomicU64 {
+pub(crate) fn word(mark: Mark) -> &'static AtomicU64 {
     // SAFETY: each use ends while its port lives.
     unsafe { AtomicU64::from_ptr(mark.word.host.as_ptr()) }
 }
@@ -207,10 +207,30 @@ fn the_host_data_path_is_flushed_before_a_send_from_a_gpu_that_needs_it() {
         });
         let mut heads = heads(&world).unwrap();
         assert!(run(&world, &mut heads, (AllReduce, Direct), 1).unwrap());
-        let register = heads[0].1.as_ref().unwrap().gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
-        // SAFETY: the fake's register is plain memory.
-        assert_eq!(unsafe { register.read() }, expected);
+        assert_eq!(HdpRegister::of(world.process(0), 0).flushes(), expected);
     }
+}
+
+#[test]
+fn a_gpu_whose_flush_register_cannot_be_had_gets_no_ports() {
+    const CALL: &str = "hipGetDevicePropertiesR0600";
+    let old = || world(&[], |machine| machine.gpus.iter_mut().for_each(|gpu| gpu.architecture = "gfx908".into()));
+    let (rehearsal, world) = (old(), old());
+    drop(heads(&rehearsal).unwrap());
+    let cause = cause(heads(world.fault(&format!("{CALL}@0#{}=error", rehearsal.count(0, CALL)))));
+    assert!(cause.starts_with(CALL), "{cause}");
+}
+
+#[test]
+fn a_chunk_that_took_several_calls_is_flushed_whole() {
+    let world = world(&[], |machine| machine.network.coll_net.operation_bytes_max = 4);
+    assert!(run(&world, &mut heads(&world).unwrap(), (AllReduce, Direct), 3).unwrap());
+    assert_eq!(ringlab_fake_net::last_flush(world.process(0)).unwrap().bytes, 12);
+}
+
+#[test]
+fn the_slots_lie_in_gpu_memory_whatever_number_the_gpus_nic_has() {
+    assert_places(exercise(&world(&[WITH_DMABUF], |machine| machine.nics.rotate_left(1))), [HSA; 2]);
 }
 
 #[test]

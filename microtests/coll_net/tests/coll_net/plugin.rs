@@ -186,3 +186,31 @@ fn the_other_calls_reach_their_slots_in_every_version() {
         assert_eq!((last("deregMr"), last("closeColl")), ([COMM, 9], [COMM]));
     }
 }
+
+#[test]
+fn a_slot_that_fails_is_an_error_that_names_it() {
+    let (net, mut comm, part) = (start(8, ""), comm(8), region(100, 4));
+    let mut job = net.listen(0, &mut [0; 128]).unwrap().connect(&[[0; 128]], 0);
+    let slots = ["devices", "getProperties", "reduceSupport", "connect", "ireducescatter", "test"];
+    slots.into_iter().for_each(|slot| on(slot, |_| 2));
+    let causes = [
+        cause(net.devices()),
+        cause(net.properties(0)),
+        cause(net.supports(DataType::F32, ReduceOp::Max)),
+        cause(job.advance()),
+        cause(unsafe { comm.ireducescatter(&[part], part, WINDOW, MAX_OF_FLOATS) }),
+        cause(unsafe { comm.test(REQUEST) }),
+    ];
+    assert_eq!(causes, slots.map(|slot| format!("the plugin's {slot} returned ncclSystemError")));
+    let os = process();
+    on("init", |_| 2);
+    assert_eq!(cause(plugin(&os, 8, "").init(&os.context(), 0)), "the plugin's init returned ncclSystemError");
+}
+
+#[test]
+fn a_rank_or_a_part_that_does_not_fit_its_argument_is_refused() {
+    let mut job = start(8, "").listen(0, &mut [0; 128]).unwrap().connect(&[[0; 128]], 2 * GIB);
+    assert_eq!(cause(job.advance()), "the plugin's connect takes at most 2147483647, not 2147483648");
+    let scattered = unsafe { comm(8).ireducescatter(&[region(200, GIB)], region(100, 0), WINDOW, MAX_OF_FLOATS) };
+    assert_eq!(cause(scattered), "the plugin's ireducescatter takes at most 536870912, not 1073741824");
+}

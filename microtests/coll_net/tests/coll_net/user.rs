@@ -1,12 +1,15 @@
 //! Users' GPU buffers that the provider reads and writes in place.
 
+use std::sync::atomic::Ordering;
+use std::sync::mpsc;
+
 use ringlab_coll_net::seam::{Buffer, Reduction};
 use ringlab_coll_net::{Layout, Proxy, Registration};
 use ringlab_gpu::{DeviceMemory, Placement};
 use ringlab_reduce::ReduceOp;
 use ringlab_schedule::Collective::{self, AllGather, AllReduce, ReduceScatter};
 
-use crate::device::{Head, heads, world};
+use crate::device::{Head, heads, word, world};
 use crate::ranks::SlotClient;
 use crate::world::{SLOT_BYTES, SUM, World, capabilities, cause};
 
@@ -178,4 +181,38 @@ fn a_registration_may_outlive_its_group_and_its_proxy() {
     drop((head, memory));
     registration.unwrap().close().unwrap();
     world.lab.assert_clean();
+}
+
+#[test]
+fn a_buffer_whose_allocation_cannot_be_found_goes_through_the_pool_with_a_reason() {
+    let world = World::pair();
+    assert!(ranks(world.fault("hipMemGetAddressRange=error"))[0].registration.is_none());
+    assert!(world.logged(0, "goes through the pool: hipMemGetAddressRange failed"));
+}
+
+#[test]
+fn a_deregistration_that_fails_at_the_end_of_a_collective_is_the_proxys_error() {
+    let world = World::pair();
+    let mut ranks = ranks(world.fault("coll_net.deregMr@0#1=error"));
+    assert!(ranks.iter().all(|rank| rank.plan(AllReduce, SUM)));
+    ranks[0].registration = None;
+    ranks.iter_mut().for_each(|rank| rank.start(AllReduce));
+    let progress = || ranks.iter().try_for_each(|rank| rank.head.proxy.progress().map(drop)).map(|()| None::<()>);
+    assert_eq!(cause(world.until(progress)), "coll_net.deregMr failed with an injected fault");
+}
+
+/// The user may free the buffer as soon as the stream goes on.
+#[test]
+fn an_abort_deregisters_before_it_releases_the_stream_and_logs_a_failure() {
+    let world = World::pair();
+    let mut rank = ranks(world.fault("coll_net.deregMr@0#1=error")).swap_remove(0);
+    assert!(rank.plan(AllReduce, SUM));
+    rank.registration = None;
+    let awaited = word(rank.head.ports[1].plan([0; 2], 0, None).unwrap().waits[0].unwrap());
+    let (report, seen) = mpsc::channel();
+    world.lab.on_call(move |_, call| _ = report.send((call, awaited.load(Ordering::Acquire))));
+    rank.head.ports[0].abort();
+    world.lab.on_call(|_, _| {});
+    assert_eq!(seen.iter().collect::<Vec<_>>(), [("coll_net.deregMr", 0)]);
+    assert!(awaited.load(Ordering::Acquire) > 0 && world.logged(0, "WARN COLLNET/Fake: coll_net.deregMr failed"));
 }

@@ -4,7 +4,7 @@ use ringlab_fake_machine::Machine;
 use ringlab_net::{NicMake, Nics};
 use rstest::rstest;
 
-use crate::support::World;
+use crate::support::{World, assert_write_errors_are_passed_on};
 
 type Ids = (&'static str, &'static str);
 
@@ -50,6 +50,7 @@ fn the_vendor_and_the_start_of_the_device_id_give_the_make(
 ) {
     let nics = Nics::detect(&host(&[ids]).os[0].context());
     assert_eq!((nics.make, &*nics.to_string()), (make, text));
+    assert_write_errors_are_passed_on(&nics);
 }
 
 #[rstest]
@@ -80,6 +81,13 @@ fn a_nic_without_one_of_its_ids_is_not_counted(
 }
 
 #[test]
+fn a_nic_with_an_empty_id_is_not_counted() {
+    let world = host(&[MLX]);
+    world.os[0].set_file("/sys/class/infiniband/nic0/device/vendor", "");
+    assert_eq!(detect(&world).1, 0);
+}
+
+#[test]
 fn hidden_entries_are_skipped() {
     let world = host(&[MLX]);
     write(&world, ".nic/device/vendor", MLX.0);
@@ -105,7 +113,8 @@ fn a_makes_rate_is_that_of_its_first_nic_with_one() {
     world.os[0].remove("/sys/class/infiniband/nic0/ports");
     write(&world, "nic1/ports/1/rate", "200 Gb/sec");
     write(&world, "nic2/ports/1/rate", "400 Gb/sec");
-    assert_eq!(detect(&world), (NicMake::Mlx, 4, 200));
+    // Each listing has an order of its own.
+    (0..8).for_each(|_| assert_eq!(detect(&world), (NicMake::Mlx, 4, 200)));
 }
 
 #[rstest]

@@ -169,3 +169,25 @@ fn only_a_remote_failure_is_blamed_on_the_peer(#[case] fault: &str, #[case] expe
     pair.receiving.expect(1);
     assert_eq!(pair.sending.progress().and(pair.receiving.progress()).unwrap_err().to_string(), expected);
 }
+
+#[test]
+fn a_failure_to_consume_a_receive_is_an_error() {
+    let world = World::prompt(|_| {});
+    let mut pair = connect(world.fault("net.irecvConsumed=error")).unwrap();
+    pair.commit(1);
+    pair.receiving.expect(9);
+    pair.sending.progress().and(pair.receiving.progress()).unwrap();
+    pair.consumer.peek().unwrap().unwrap();
+    pair.consumer.release();
+    assert_eq!(pair.receiving.progress().unwrap_err().cause(), "net.irecvConsumed failed with an injected fault");
+}
+
+#[test]
+#[should_panic = "a connection is made once"]
+fn a_connection_that_was_made_is_not_polled_again() {
+    let world = World::prompt(|_| {});
+    let (_accepting, handle) = world.open(RECEIVER, Via::Fake).unwrap().listen(&setup(RECEIVER)).unwrap();
+    let mut connecting = world.open(SENDER, Via::Fake).unwrap().connect(&setup(SENDER), handle).unwrap();
+    let _made = world.until(|| connecting.poll()).unwrap();
+    drop(connecting.poll());
+}

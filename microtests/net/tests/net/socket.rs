@@ -253,8 +253,9 @@ fn a_crowd_of_silent_strangers_is_bounded_in_descriptors_and_in_work_per_call() 
     let mut listening = TestListener::new(&world);
     let mut crowd: Vec<_> = (0..65).map(|_| listening.knock(b"")).collect();
     let _peer = listening.knock(&listening.cookie);
+    while world.lab.next_to_run().is_some() {}
     assert!(listening.accept().unwrap().is_none());
-    assert_eq!(world.count(RECEIVER, "accept"), 64);
+    assert_eq!((world.count(RECEIVER, "accept"), world.lab.next_to_run()), (64, Some(RECEIVER)));
     assert!(!listening.is_closed(&mut *crowd[0]));
     assert!(listening.accept().unwrap().is_some());
     assert!(listening.is_closed(&mut *crowd[0]) && !listening.is_closed(&mut *crowd[1]));
@@ -273,6 +274,16 @@ fn accept_fails_only_for_trouble_on_its_own_host(#[case] fault: &str, #[case] st
         Some(start) => assert!(failure(listening.accept()).cause().starts_with(start)),
         None => assert!(listening.accept().unwrap().is_some()),
     }
+}
+
+#[test]
+fn trouble_on_its_own_host_fails_accept_for_a_caller_that_was_waiting_too() {
+    let world = World::new(0);
+    let mut listening = TestListener::new(&world);
+    let _peer = listening.knock(b"");
+    assert!(listening.accept().unwrap().is_none());
+    world.fault("recv=error:ENOMEM");
+    assert!(failure(listening.accept()).cause().starts_with("reading a cookie: "));
 }
 
 #[test]

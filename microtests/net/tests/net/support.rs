@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -195,4 +196,23 @@ pub(crate) fn raw_sender(world: &World, handle: &[u8]) -> End<dyn SendComm> {
     let mut handle = pieces.as_flattened().try_into().unwrap();
     let comm = world.until(|| net.connect(0, &mut handle, None)).unwrap();
     End::new(net, comm)
+}
+
+/// Checks that `value` stops and reports the failure, whichever of its writes is refused.
+#[track_caller]
+pub(crate) fn assert_write_errors_are_passed_on(value: &dyn fmt::Display) {
+    struct Refusing(usize, usize);
+
+    impl fmt::Write for Refusing {
+        fn write_str(&mut self, _: &str) -> fmt::Result {
+            self.1 += 1;
+            if self.0 == self.1 { Err(fmt::Error) } else { Ok(()) }
+        }
+    }
+
+    let write = |nth| {
+        let mut writer = Refusing(nth, 0);
+        (fmt::write(&mut writer, format_args!("{value}")), writer.1)
+    };
+    (1..=write(0).1).for_each(|nth| assert_eq!(write(nth), (Err(fmt::Error), nth)));
 }

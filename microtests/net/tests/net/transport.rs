@@ -133,6 +133,7 @@ fn a_plugin_that_fails_to_start_gives_way_to_sockets(#[values("init", "devices",
     let world = World::new(0);
     let (fake, _) = world.fault(&format!("net.{call}=error")).provider(0, Via::Fake);
     assert_eq!(open(&world, &[fake], None).unwrap().name(), "Socket");
+    assert!(world.logged(0, &format!("WARN NET/Fake cannot be used: net.{call} failed")));
     world.lab.assert_clean();
 }
 
@@ -190,6 +191,7 @@ fn a_failure_to_finalise_is_returned_or_else_logged(#[values(true, false)] is_dr
 #[case(0, 0, 65, Some((ErrorKind::InvalidArgument, "a slot holds 1 to 536870912 bytes, not 0")))]
 #[case(0, (1 << 29) + 1, 1 << 40, Some((ErrorKind::InvalidArgument, "a slot holds 1 to 536870912 bytes, not 536870913")))]
 #[case(0, 1, 64, Some((ErrorKind::InvalidUsage, "a slot takes 65 bytes, but Fake sends at most 64")))]
+#[case(0, 1, 1, Some((ErrorKind::InvalidUsage, "a slot takes 65 bytes, but Fake sends at most 1")))]
 #[case(0, 1, 0, Some((ErrorKind::Internal, "Fake gives maxP2pBytes as 0, which is not 1 byte to 1 TiB")))]
 #[case(0, 1, (1 << 40) + 1, Some((ErrorKind::Internal, "Fake gives maxP2pBytes as 1099511627777, which is not 1 byte to 1 TiB")))]
 fn both_ends_check_their_setup(

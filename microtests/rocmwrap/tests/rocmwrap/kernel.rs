@@ -172,3 +172,11 @@ fn iommu_passthrough_is_asked_for_or_the_default(#[case] line: &str, #[case] con
     fixture.features();
     assert_eq!(fixture.warnings().iter().any(|line| line.contains("lacks iommu=pt")), !expected);
 }
+
+#[test]
+fn a_kernel_with_no_release_is_one_warning() {
+    let fixture = Fixture::plain();
+    fixture.os.remove(RELEASE);
+    assert_eq!(kernel::version(&fixture.context()), None);
+    assert_eq!(fixture.warnings(), [format!("{RELEASE} gives no kernel release")]);
+}

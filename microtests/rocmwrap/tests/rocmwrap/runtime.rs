@@ -5,7 +5,7 @@ use ringlab_contracts::gpu as contract;
 use ringlab_fake_gpu::{Dma, FakeGpu};
 use ringlab_fake_machine::{Lab, Machine};
 use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, GpuRuntime, Placement, Residence};
-use ringlab_rocmwrap::hip::{self, PointerAttributes};
+use ringlab_rocmwrap::hip::{self, Hip, PointerAttributes};
 use rstest::rstest;
 
 use crate::fixture::Fixture;
@@ -97,6 +97,46 @@ fn the_threads_device_is_switched_only_where_that_is_needed() {
 }
 
 #[test]
+fn a_call_that_fails_on_another_device_gives_the_thread_its_own_back() {
+    let runtime = Fixture::plain().with("hipMalloc=error").runtime();
+    assert!(runtime.allocate(GPU_1, 8, Placement::Ordinary).is_err());
+    assert_eq!(runtime.current_device().unwrap(), GPU_0);
+}
+
+#[rstest]
+#[case("hipGetDevicePropertiesR0600", |runtime: &dyn GpuRuntime| runtime.hdp_flush_register(GPU_0).map(drop))]
+#[case("hipGetDevicePropertiesR0600", |runtime: &dyn GpuRuntime| {
+    unsafe { runtime.map_for_cpu(GPU_0, DeviceAddress(64), 8) }.map(drop)
+})]
+#[case("hipExtMallocWithFlags", |runtime: &dyn GpuRuntime| runtime.allocate_word(GPU_0).map(drop))]
+fn a_failure_is_not_taken_for_an_answer(
+    #[case] call: &str,
+    #[case] ask: fn(&dyn GpuRuntime) -> ringlab_base::Result<()>,
+) {
+    let error = ask(&*Fixture::plain().with(&format!("{call}=error")).runtime()).unwrap_err();
+    assert!(error.cause().starts_with(&format!("{call} failed with")), "{error}");
+}
+
+/// Before HIP 7 the query has replaced the application's error with its own status, which must not be left there.
+#[rstest]
+#[case(69_999_999, hip::SUCCESS)]
+#[case(70_000_000, hip::ERROR_INVALID_DEVICE)]
+#[case(70_100_000, hip::ERROR_INVALID_DEVICE)]
+fn work_that_is_not_ready_leaves_no_error_and_erases_none(#[case] version: i32, #[case] left: hip::Status) {
+    let fixture = Fixture::new(|machine| machine.software.hip.runtime_version = version);
+    let fake = fixture.fake();
+    let gpu = Gpu::new(&fixture.context(), fake.start(&fixture.context()).unwrap(), GPU_0).unwrap();
+    let (word, stream) = (gpu.allocate_word().unwrap(), gpu.create_stream().unwrap());
+    unsafe { gpu.runtime().wait_word(stream.stream(), word.handle(), 1) }.unwrap();
+    // The second query makes no call for the version, which would itself reset the error before HIP 7.
+    for _ in 0..2 {
+        assert_eq!(unsafe { fake.hipSetDevice(9) }, hip::ERROR_INVALID_DEVICE);
+        assert_eq!((stream.is_idle().unwrap(), fake.last_error()), (false, left));
+    }
+    word.store(1);
+}
+
+#[test]
 fn what_was_made_reaches_its_owner_even_if_the_device_cannot_be_switched_back() {
     let fixture = Fixture::plain().with("hipSetDevice#2=error");
     drop(fixture.gpu(1).allocate(8, Placement::Ordinary).unwrap());
@@ -175,12 +215,15 @@ fn managed_memory_is_told_apart() {
 
 #[test]
 fn peer_access_is_enabled_where_the_machine_has_it_and_may_be_asked_for_again() {
-    let runtime = Fixture::plain().runtime();
+    let linked = Fixture::plain();
+    let runtime = linked.runtime();
     assert!(
         [(GPU_0, GPU_0), (GPU_1, GPU_0), (GPU_1, GPU_0)]
             .iter()
             .all(|&(a, b)| runtime.enable_peer_access(a, b).unwrap())
     );
+    let gpus = FakeGpu::new(linked.os.process());
+    assert_eq!([gpus.disable_peer(1, 0), gpus.disable_peer(0, 1)], [true, false]);
     let fixture = Fixture::new(|machine| (machine.software.gdrcopy, machine.links) = (false, vec![]));
     assert!(!fixture.runtime().enable_peer_access(GPU_0, GPU_1).unwrap());
     assert!(!fixture.calls().contains(&"hipDeviceEnablePeerAccess"));

@@ -99,3 +99,12 @@ fn a_message_is_cut_between_characters_and_nothing_follows_the_cut() {
 fn a_nul_does_not_end_a_message() {
     assert_eq!(text("one\0two"), "one two");
 }
+
+#[test]
+fn nothing_of_a_payload_follows_a_cut_in_its_id_or_in_a_name() {
+    let (head, wide) = ("x".repeat(1010), "𝄞".repeat(9));
+    let (id, name) = (format!("{head}xxxxxxxxx{wide}"), format!("{head}xxxxx{wide}"));
+    assert_eq!(text(Payload::new(&id)), format!("{{{}", &id[..1019]));
+    assert_eq!(text(Payload::new("I").with(&name, 1)), format!("{{I: {}", &name[..1019]));
+    assert_eq!(text(Payload::new("I").with(&name[1..], 1)), format!("{{I: {}", &name[1..1019]));
+}

@@ -72,3 +72,13 @@ fn a_missing_library_is_one_warning_however_many_ranges_follow() {
     assert_eq!((log.lines().count(), log.matches("No such file").count()), (1, 3));
     lab.assert_clean();
 }
+
+#[test]
+fn the_library_stays_loaded_until_its_last_range_has_ended() {
+    let (lab, os, fake) = process(true);
+    let _bound = fake.add_library(&os);
+    let range = Ranges::load(&os.set_variable("RCCL_LOG_ROCTX", "1").context()).open(|| "last");
+    assert_eq!(lab.calls(0).get("dlclose"), None);
+    drop(range);
+    assert_eq!(lab.calls(0).get("dlclose"), Some(&1));
+}

@@ -1,13 +1,14 @@
 //! Flushing, the flush flag, the host data path and GDRCOPY.
 
+use std::sync::mpsc;
+
 use ringlab_fake_gpu::Kind;
-use ringlab_fake_machine::Machine;
-use ringlab_gpu::DeviceIndex;
+use ringlab_fake_machine::{HdpRegister, Machine};
 use ringlab_net::Path;
 use rstest::rstest;
 
 use super::{Fixture, TAG, data, each_gpu, world};
-use crate::support::{RECEIVER, SENDER, World};
+use crate::support::{RECEIVER, SENDER, World, failure};
 
 type Settings = &'static [(&'static str, &'static str)];
 
@@ -157,9 +158,8 @@ fn the_host_data_path_is_flushed_by_old_senders_and_on_request(
     let fixture = Fixture::new(&world);
     fixture.exercise();
     for (rank, expected) in [&fixture.sender, &fixture.receiver].into_iter().zip(expected) {
-        let register = rank.gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
-        // SAFETY: the fake's register is plain memory.
-        assert_eq!((unsafe { register.read() }, rank.took(Path::HdpFlush)), (expected.into(), expected));
+        let flushes = HdpRegister::of(rank.fake.process(), 0).flushes();
+        assert_eq!((flushes > 0, rank.took(Path::HdpFlush)), (expected, expected));
     }
 }
 
@@ -168,15 +168,87 @@ fn a_sender_flushes_the_host_data_path_once_for_each_new_count() {
     let world = with(&[], |machine| architecture(machine, "gfx908"));
     let fixture = Fixture::new(&world);
     let (mut sending, _receiving) = fixture.connect(false).unwrap();
-    let register = fixture.sender.gpu.runtime().hdp_flush_register(DeviceIndex(0)).unwrap().unwrap();
     let flushes = [0, 1, 0, 2].map(|steps| {
         fixture.sender.send(&mut *sending, &vec![1; steps]).unwrap();
         fixture.sender.fake.settle();
         sending.progress().unwrap();
-        // SAFETY: the fake's register is plain memory.
-        unsafe { register.replace(0) }
+        HdpRegister::of(world.process(SENDER), 0).flushes()
     });
-    assert_eq!(flushes, [0, 1, 0, 1]);
+    assert_eq!(flushes, [0, 1, 1, 2]);
+}
+
+#[rstest]
+#[case(&[HDP], "net.iflush")]
+#[case(&[HDP, GDRCOPY, READ], "gdrcopy.read")]
+fn a_receiver_flushes_the_host_data_path_before_its_own_flush(#[case] settings: Settings, #[case] call: &'static str) {
+    let world = with(settings, plain);
+    let (register, (report, seen)) = (HdpRegister::of(world.process(RECEIVER), 0), mpsc::channel());
+    world.lab.on_call(move |_, made| {
+        if made == call {
+            report.send(register.flushes()).unwrap();
+        }
+    });
+    Fixture::new(&world).exercise();
+    assert_eq!(seen.try_iter().collect::<Vec<_>>(), [1, 2]);
+}
+
+#[test]
+fn the_log_names_the_paths_in_the_order_in_which_a_step_takes_them() {
+    let world = with(&[HDP], plain);
+    Fixture::new(&world).exercise();
+    let log = world.log(RECEIVER);
+    let paths: Vec<_> = log.iter().filter_map(|line| line.strip_prefix("INFO NET path taken: ")).collect();
+    assert_eq!(paths.join(" "), "hints peer-memory gdr dedicated-slots grouped-receive hdp-flush provider-flush");
+}
+
+#[rstest]
+fn a_gpu_whose_flush_register_cannot_be_had_gets_no_connection(#[values(SENDER, RECEIVER)] rank: usize) {
+    let world = with(&[HDP], |machine| architecture(machine, "gfx908"));
+    let fixture = Fixture::new(&world);
+    let error = failure(fixture.fail_next(rank, "hipGetDevicePropertiesR0600").connect(false));
+    assert!(error.rank() == Some(rank) && error.cause().starts_with("hipGetDevicePropertiesR0600 failed"), "{error}");
+}
+
+#[test]
+fn a_read_that_fails_flushes_nothing_and_is_the_ports_error() {
+    let world = with(&[GDRCOPY, READ], plain);
+    let fixture = Fixture::new(&world);
+    let mut ports = fixture.connect(false).unwrap();
+    let error = fixture.fail_next(RECEIVER, "gdrcopy.read").transfer(&mut ports, &[8]).unwrap_err();
+    assert_eq!((error.operation(), fixture.receiver.took(Path::GdrcopyFlush)), (Some("flushing"), false));
+}
+
+#[test]
+fn a_receive_whose_flag_is_refused_is_not_posted() {
+    let world = with(&[FLAG], plain);
+    let fixture = Fixture::new(&world);
+    let (_sending, mut receiving) = fixture.connect(false).unwrap();
+    receiving.plan(TAG, 8, None).unwrap();
+    fixture.fail_next(RECEIVER, "net.irecv");
+    assert_eq!(world.calls_during(RECEIVER, || assert!(receiving.progress().is_err())), ["net.irecv"]);
+}
+
+#[test]
+fn a_flush_names_the_message_and_not_its_slot() {
+    let world = with(&[], plain);
+    let fixture = Fixture::new(&world);
+    let [_, accesses] = fixture.transfer(&mut fixture.connect(false).unwrap(), &[7]).unwrap();
+    let flushed = ringlab_fake_net::last_flush(world.process(RECEIVER)).unwrap();
+    assert_eq!((flushed.address as u64, flushed.bytes), (accesses[0].address.0, 7));
+}
+
+#[test]
+fn any_test_of_a_receive_or_of_its_flush_that_fails_is_the_ports_error() {
+    let transfer = |world: &World| {
+        let fixture = Fixture::new(world);
+        fixture.transfer(&mut fixture.connect(false).unwrap(), &[1; 3]).map(drop)
+    };
+    let rehearsal = with(&[], plain);
+    transfer(&rehearsal).unwrap();
+    for nth in 1..=rehearsal.count(RECEIVER, "net.test") {
+        let error = failure(transfer(with(&[], plain).fault(&format!("net.test@1#{nth}=error"))));
+        assert_eq!((error.rank(), error.operation()), (Some(RECEIVER), Some("net.test")));
+    }
 }
 
 #[rstest]

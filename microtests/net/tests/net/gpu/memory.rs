@@ -8,7 +8,7 @@ use ringlab_gpu::SlotAccess;
 use ringlab_net::{Path, Setup};
 use rstest::rstest;
 
-use super::{Fixture, TAG, world};
+use super::{Fixture, TAG, setup, world};
 use crate::support::{RECEIVER, SENDER, Via, failure};
 
 const CUMEM: (&str, &str) = ("NCCL_CUMEM_ENABLE", "1");
@@ -186,4 +186,16 @@ fn memory_that_was_registered_outlasts_the_comm_even_if_the_connection_is_never_
     let mut calls = world.calls_during(RECEIVER, || assert!(fixture.connect(false).is_err()));
     calls.retain(|call| ["net.deregMr", "net.closeRecv", "munmap"].contains(call));
     assert_eq!(calls, ["net.deregMr", "net.closeRecv", "munmap"]);
+}
+
+#[test]
+fn one_gpus_connections_with_and_without_gdr_have_pools_of_their_own() {
+    let world = world(|_| {});
+    let fixture = Fixture::new(world.set("NCCL_NET_GDR_READ", "0"));
+    let (mut sending, _peer) = fixture.connect(true).unwrap();
+    let (mut accepting, handle) = fixture.sender.net.listen(&setup(SENDER, true)).unwrap();
+    let _other = fixture.receiver.net.connect(&setup(RECEIVER, true), handle).unwrap().poll().unwrap();
+    let mut receiving = world.until(|| accepting.poll()).unwrap();
+    let slots = [&mut sending, &mut receiving].map(|port| port.plan(TAG, 1, None).unwrap().address);
+    assert_eq!(slots.map(|slot| fixture.sender.fake.allocation_at(slot).unwrap().kind), [Kind::Pinned, Kind::Device]);
 }

@@ -1,5 +1,7 @@
 //! Connections for GPU buffers, between two fake GPUs.
 
+mod abort;
+mod fake;
 mod flush;
 mod memory;
 mod registration;

@@ -1,11 +1,13 @@
 //! Users' buffers that are moved in place.
 
-use ringlab_gpu::{DeviceAddress, DeviceIndex, Gpu, Placement, SlotAccess};
+use ringlab_gpu::{DeviceAddress, DeviceIndex, Exporter, Gpu, Placement, SlotAccess};
+use ringlab_net::gdr::{PAGE_BYTES, RegistrationMethod};
+use ringlab_net::seam::{Buffer, Mr};
 use ringlab_net::{Lifetime, Path};
 use rstest::rstest;
 
 use super::{BUFFER_BYTES, Fixture, TAG, data, world};
-use crate::support::{RECEIVER, SENDER, Via};
+use crate::support::{RECEIVER, SENDER, Via, failure};
 
 const RANGE: &str = "hipMemGetHandleForAddressRange";
 const HSA: &str = "hsa_amd_portable_export_dmabuf";
@@ -218,4 +220,44 @@ fn a_connection_deregisters_before_it_closes_and_the_buffer_may_outlive_it() {
     registration.close().unwrap();
     drop(ports);
     fixture.finish();
+}
+
+#[test]
+fn a_buffer_that_is_registered_after_another_has_gone_is_not_taken_for_one_that_is_live() {
+    let world = world(|_| {});
+    let fixture = Fixture::new(&world);
+    let register = |at| fixture.sender.register(at, 100, Lifetime::Local).unwrap().unwrap();
+    let [first, _second] = [0, 100].map(register);
+    first.close().unwrap();
+    let _third = register(200);
+    let [accesses, _] = fixture.transfer(&mut fixture.connect(true).unwrap(), &[100; 3]).unwrap();
+    assert_eq!(in_place(&fixture, &accesses), [false, true, true]);
+}
+
+#[test]
+fn a_buffer_whose_allocation_cannot_be_found_is_an_error() {
+    let world = world(|_| {});
+    let fixture = Fixture::new(&world);
+    let error = failure(fixture.fail_next(SENDER, "hipMemGetAddressRange").sender.register(0, 1, Lifetime::Local));
+    assert!(error.cause().starts_with("hipMemGetAddressRange failed"), "{error}");
+}
+
+#[test]
+fn a_null_handle_that_cannot_be_given_back_fails_the_step() {
+    let world = world(|machine| machine.network.net.null_handles = Some(true));
+    let fixture = Fixture::new(&world);
+    let _registration = fixture.sender.register_all();
+    let (mut sending, _receiving) = fixture.connect(true).unwrap();
+    let error = fixture.fail_next(SENDER, "net.deregMr").sender.send(&mut *sending, &[9]).unwrap_err();
+    assert_eq!(error.cause(), "net.deregMr failed with an injected fault");
+}
+
+#[test]
+fn a_buffer_that_starts_inside_a_page_lies_as_far_into_its_dma_buf() {
+    let world = world(|_| {});
+    let fixture = Fixture::new(world.set("NCCL_CUMEM_ENABLE", "1"));
+    let buffer = Buffer { address: fixture.sender.at(PAGE_BYTES + 904).0 as usize, bytes: 8 };
+    let method = RegistrationMethod::Export(Exporter::AddressRange { over_pcie: false });
+    let offset = method.register(&fixture.sender.gpu, buffer, |export| Ok(Mr(export.unwrap().offset as usize)));
+    assert_eq!(offset.unwrap(), Mr(904));
 }

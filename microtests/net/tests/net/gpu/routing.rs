@@ -31,8 +31,15 @@ fn each_end_decides_on_gdr_for_itself(#[case] setting: (&str, &str), #[case] exp
 }
 
 #[test]
+fn a_gpu_and_its_nic_need_not_have_the_same_number() {
+    let world = world(|machine| machine.nics.rotate_left(1));
+    Fixture::new(&world).exercise();
+    assert_eq!(route(&world, SENDER), "Fake/7 with gdr");
+}
+
+#[test]
 fn a_gpu_that_the_topology_lacks_uses_the_first_device_without_gdr() {
-    let world = world(|_| {});
+    let world = world(|machine| machine.nics.rotate_left(1));
     world.os.iter().for_each(|os| _ = os.remove("/sys/class/kfd/kfd/topology/nodes/7"));
     Fixture::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [5, 2]).exercise();
     assert_eq!(route(&world, SENDER), "Fake/0 with pinned-slots");
@@ -49,6 +56,7 @@ fn with_pxn_the_slots_lie_on_the_gpu_beside_the_receivers_rail() {
     assert_eq!(route(&world, SENDER), "Fake/5 with pxn");
     assert_eq!(fixture.sender.fake.allocation_at(ports.0.plan(TAG, 1, None).unwrap().address).unwrap().gpu, 5);
     assert!(!fixture.sender.took(Path::GdrcopySync) && !fixture.sender.took(Path::UserBuffer));
+    assert_eq!([fixture.sender.fake.disable_peer(2, 5), fixture.sender.fake.disable_peer(5, 2)], [true, false]);
     drop((ports, registration));
     fixture.finish();
 }
@@ -88,12 +96,14 @@ fn a_rail_that_this_host_lacks_is_not_used(#[case] device: usize, #[case] expect
     assert_eq!(route(&world, SENDER), expected);
 }
 
-#[test]
-fn a_failure_to_enable_peer_access_fails_the_connection() {
+#[rstest]
+fn a_failure_to_find_or_reach_the_relay_fails_the_connection(
+    #[values("hipDeviceGetByPCIBusId", "hipDeviceEnablePeerAccess")] call: &str,
+) {
     let world = world(|_| {});
     let fixture = Fixture::between(world.set("NCCL_PXN_DISABLE", "0"), Via::Fake, [2, 5]);
-    let error = failure(fixture.fail_next(SENDER, "hipDeviceEnablePeerAccess").connect(false));
-    assert_eq!(error.peer(), Some(RECEIVER));
+    let error = failure(fixture.fail_next(SENDER, call).connect(false));
+    assert!(error.peer() == Some(RECEIVER) && error.cause().starts_with(call), "{error}");
     fixture.finish();
 }
 

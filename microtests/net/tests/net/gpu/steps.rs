@@ -120,7 +120,7 @@ fn a_step_that_the_ends_disagree_about_never_reaches_the_stream(
     assert_eq!((error.kind(), error.peer()), (ErrorKind::InvalidUsage, Some(SENDER)));
     assert_eq!(error.cause(), format!("rank 0 sent 10 bytes tagged a:b, but rank 1 expects {expected}"));
     fixture.receiver.fake.settle();
-    assert!(!fixture.receiver.stream.is_idle().unwrap());
+    assert!(!fixture.receiver.stream.is_idle().unwrap() && world.count(RECEIVER, "net.iflush") == 0);
 }
 
 #[test]
@@ -253,4 +253,24 @@ fn a_port_awaits_its_peer_only_while_its_own_stream_is_not_what_is_behind() {
     fixture.sender.fake.settle();
     sending.abort();
     assert!(!sending.awaits_peer());
+}
+
+#[test]
+fn a_slot_that_the_stream_has_drained_is_posted_again_in_the_same_pass() {
+    let world = world(|_| {});
+    let fixture = Fixture::new(&world);
+    let (mut sending, mut receiving) = fixture.connect(false).unwrap();
+    fixture.sender.send(&mut *sending, &[1]).and(fixture.receiver.receive(&mut *receiving, &[1; 9])).unwrap();
+    fixture.sender.fake.settle();
+    sending.progress().and(receiving.progress()).unwrap();
+    fixture.receiver.fake.settle();
+    assert_eq!((receiving.progress().unwrap(), world.count(RECEIVER, "net.irecv")), (true, 9));
+}
+
+#[rstest]
+#[case(SENDER, "net.connect")]
+#[case(RECEIVER, "net.accept")]
+fn a_failure_to_connect_names_the_call(#[case] rank: usize, #[case] call: &str) {
+    let world = world(|_| {});
+    assert_eq!(failure(Fixture::new(&world).fail_next(rank, call).connect(false)).operation(), Some(call));
 }

@@ -4,14 +4,15 @@
 use std::num::NonZeroUsize;
 
 use ringlab_base::ErrorKind;
-use ringlab_net::plugin::abi::Profiler;
-use ringlab_net::plugin::raw::logger;
+use ringlab_net::plugin::abi::{Profiler, Slot};
+use ringlab_net::plugin::raw::{Failure, logger};
 use ringlab_net::seam::{
     Attributes, Buffer, Completion, DeviceHandle, DmaBuf, InitConfig, Load, MemoryKind, Mr, Net, Offload, Part,
     Provider, RecvComm, Request, SendComm,
 };
 
 use super::stub::{CONTEXT, cause, count, get, gives, last, load, log, on, process, put, start, start_in, watch};
+use crate::support::assert_write_errors_are_passed_on;
 
 const LISTENER: u32 = 0x11;
 const SENDER: u32 = 0x22;
@@ -279,4 +280,62 @@ fn attributes_are_passed_in_order() {
     };
     net.set_attributes(&Attributes { send: load(1), recv: load(5), op: 9, algo: 10, proto: 11 }).unwrap();
     assert_eq!((seen.take(), last("setNetAttr")), ([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11], [CONTEXT]));
+}
+
+#[test]
+fn a_slot_that_fails_is_an_error_that_names_it() {
+    for version in [7, 12] {
+        let (net, buffer) = (start(version), part(100, 4).buffer);
+        let (sender, mut receiver) = ends(&*net, version);
+        let mut listener = net.listen(0, &mut [0; 128]).unwrap();
+        let slots = "getProperties listen accept regMr regMrDmaBuf deregMr getDeviceMr test irecvConsumed closeSend";
+        slots.split(' ').for_each(|slot| on(slot, |_| 2));
+        let causes = unsafe {
+            [
+                cause(net.properties(0)),
+                cause(net.listen(0, &mut [0; 128])),
+                cause(listener.accept(Some(&mut DeviceHandle::default()))),
+                cause(receiver.register(buffer, MemoryKind::Host)),
+                cause(receiver.register_dma_buf(buffer, MemoryKind::Device, DmaBuf { descriptor: 7, offset: 0 })),
+                cause(receiver.deregister(Mr(1))),
+                cause(receiver.device_mr(Mr(1))),
+                cause(receiver.test(REQUEST, None)),
+                cause(receiver.irecv_consumed(1, REQUEST)),
+                cause(sender.close()),
+            ]
+        };
+        let expected = slots.split(' ').map(|slot| format!("the plugin's {slot} returned ncclSystemError"));
+        assert_eq!(causes[..], expected.collect::<Vec<_>>());
+    }
+    let net = start(11);
+    on("setNetAttr", |_| 2);
+    assert_eq!(cause(net.set_attributes(&Attributes::UNKNOWN)), "the plugin's setNetAttr returned ncclSystemError");
+    assert_write_errors_are_passed_on(&Failure::gave(Slot::Test, "nonsense"));
+}
+
+#[test]
+fn a_device_or_a_count_that_does_not_fit_an_int_is_refused() {
+    let net = start(12);
+    let (_, mut receiver) = ends(&*net, 12);
+    let causes = [
+        cause(net.properties(2 * GIB)),
+        cause(net.listen(2 * GIB, &mut [0; 128])),
+        cause(net.connect(2 * GIB, &mut [0; 128], None)),
+        cause(unsafe { receiver.irecv_consumed(2 * GIB, REQUEST) }),
+    ];
+    let slots = ["getProperties", "listen", "connect", "irecvConsumed"];
+    assert_eq!(causes, slots.map(|slot| format!("the plugin's {slot} takes at most 2147483647, not 2147483648")));
+}
+
+#[test]
+fn test_has_a_cleared_size_for_each_part_of_the_largest_request() {
+    let (mut sender, mut receiver) = ends(&*start(12), 12);
+    let mut sizes = [99; 12];
+    on("test", |[_, done, sizes, ..]| put(done, 1) + put(sizes, 7));
+    assert!(unsafe { sender.test(REQUEST, Some(&mut sizes[..1])) }.unwrap() && sizes[0] == 7);
+    unsafe { receiver.iflush(&[part(1, 1); 12]).and(receiver.irecv(&[part(1, 1)], Completion::Required)) }.unwrap();
+    for (written, expected) in [(Some([5; 12]), [5; 12]), (None, [0; 12])] {
+        on("test", move |[_, done, sizes, ..]| put(done, 1) + written.map_or(0, |all: [i32; 12]| put(sizes, all)));
+        assert_eq!((unsafe { receiver.test(REQUEST, Some(&mut sizes)) }.unwrap(), sizes), (true, expected));
+    }
 }

@@ -172,3 +172,17 @@ fn a_starting_count_keeps_the_library_loaded() {
     (0..2).for_each(|_| drop(open(&os, &plugins)));
     assert_eq!((count("init"), loads(&os)), (2, [1, 0]));
 }
+
+#[test]
+fn entries_past_the_limit_are_one_warning() {
+    let os = with(&[("/good", c"good")], Some(&format!("/good,{}/x,/y", "/gone,".repeat(13))));
+    assert_eq!(chosen(&os), "good");
+    assert_eq!(log(&os), ["WARN NCCL_NET_PLUGIN: only 14 entries count, so none from /x on"]);
+}
+
+#[test]
+fn a_plugin_finds_what_the_configuration_file_sets_in_the_environment() {
+    let os = with(&[("libnccl-net.so", c"nccl")], None);
+    assert_eq!(chosen(os.set_file("/etc/rccl.conf", "NCCL_IB_TC=106\n")), "nccl");
+    assert_eq!(os.os().environment.variable("NCCL_IB_TC").as_deref(), Some("106"));
+}

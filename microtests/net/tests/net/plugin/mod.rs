@@ -4,5 +4,7 @@ mod calls;
 mod discovery;
 mod logger;
 mod properties;
+mod proxy;
 mod stub;
 mod table;
+mod watchdog;

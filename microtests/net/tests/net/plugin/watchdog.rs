@@ -1,0 +1,70 @@
+//! The thread that reports a call which does not return. A process has one, so each test needs a process of its own.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringlab_net::seam::{InitConfig, Provider};
+
+use super::stub::{cause, load, log, on, process, start_in};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// Whether this process runs only the current test. If not, the test is run in one that does.
+fn is_alone() -> bool {
+    const VARIABLE: &str = "RINGLAB_TEST_IS_ALONE";
+    if std::env::var_os(VARIABLE).is_some() {
+        return true;
+    }
+    let mut test = Command::new(std::env::current_exe().unwrap());
+    let output = test.args(["--exact", thread::current().name().unwrap()]).env(VARIABLE, "1").output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    false
+}
+
+#[test]
+fn a_call_that_outlasts_the_time_out_is_reported_once_and_idle_time_never() {
+    if !is_alone() {
+        return;
+    }
+    let os = process();
+    let (net, watched) = (start_in(os.set_variable("RINGLAB_TIMEOUT", "0.1"), 12, &[]), os.clone());
+    let report =
+        "ERROR the net plugin's getProperties has not returned, after RINGLAB_TIMEOUT=0.1 s; it holds up this rank";
+    let reports = move || log(&watched).iter().filter(|line| *line == report).count();
+    let reports_so_far = reports.clone();
+    on("getProperties", move |_| {
+        let start = Instant::now();
+        while reports_so_far() == 0 && start.elapsed() < 100 * TICK {
+            thread::sleep(TICK / 10);
+        }
+        let waited = start.elapsed();
+        thread::sleep(2 * TICK);
+        // A tick may have been half over when the call began.
+        i32::from(waited < TICK)
+    });
+    net.properties(0).unwrap();
+    thread::sleep(4 * TICK);
+    assert_eq!(reports(), 1);
+}
+
+#[test]
+fn sessions_share_the_thread_which_ends_with_the_last() {
+    if !is_alone() {
+        return;
+    }
+    let [good, bad] = [process(), process()];
+    bad.set_variable("RINGLAB_TIMEOUT", "never");
+    let start_bad = || load(&bad, 12, &[]).init(&bad.context(), &InitConfig::default());
+    let holders = || Arc::strong_count(&good.os().environment);
+    let before = holders();
+    let first = start_in(&good, 12, &[]);
+    let second = start_bad().unwrap();
+    drop(first);
+    assert!(holders() > before, "the thread keeps the first session's log");
+    drop(second);
+    assert_eq!(holders(), before);
+    assert_eq!(cause(start_bad()), "RINGLAB_TIMEOUT=never: it must be a number of seconds above 0");
+}
