@@ -47,6 +47,9 @@ fn list(steps: &[Step], indent: &str) -> String {
     let item = |step: &Step| {
         let (action_kind, mut keys) = action_keys(&step.action, indent);
         keys.splice(..0, (step.repeat != 1).then(|| format!("repeat: {}", step.repeat)));
+        let of_job =
+            |(ranks, period): &(Ranks, usize)| [format!("job_ranks: \"{ranks}\""), format!("period: {period}")];
+        keys.splice(..0, step.job_ranks.iter().flat_map(of_job));
         keys.splice(..0, (step.ranks != Ranks::default()).then(|| format!("ranks: \"{}\"", step.ranks)));
         keys.splice(..0, (!step.blocking).then(|| "blocking: false".to_owned()));
         keys.splice(..0, step.comm.iter().map(|name| format!("comm: {}", json!(name))));
@@ -69,15 +72,12 @@ fn action_keys(action: &Action, indent: &str) -> (ActionKind, Vec<String>) {
         Action::Group(steps) => (ActionKind::Group, vec![nested(steps)]),
         Action::Split(split) => {
             let keys = [
-                format!(
-                    "colors: {}{}",
-                    split.colors,
-                    split.block.map(|block| format!(", block: {block}")).unwrap_or_default()
-                ),
-                format!("reverse: {}", split.reverse),
-                nested(&split.steps),
+                Some(format!("colors: {}", split.colors)),
+                split.block.map(|block| format!("block: {block}")),
+                Some(format!("reverse: {}", split.reverse)),
+                Some(nested(&split.steps)),
             ];
-            (ActionKind::Split, named(&split.name).into_iter().chain(keys).collect())
+            (ActionKind::Split, named(&split.name).into_iter().chain(keys.into_iter().flatten()).collect())
         }
         Action::Shrink(shrink) => {
             let keys = [format!("recover: {}", shrink.recover), nested(&shrink.steps)];
