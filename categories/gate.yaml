@@ -1,7 +1,7 @@
 test_categories:
   quick:
     description: Category files and GoogleTest binaries.
-    test_patterns: ["categories.*", "google_test.*", "lcov.*"]
+    test_patterns: ["categories.*", "google_test.*", "gtest_output.*", "lcov.*"]
     labels: [quick, standard]
   workspaces:
     description: The gate on small workspaces, each of which has to be compiled.

@@ -7,3 +7,11 @@ units:
   net: {lines: 99, mutants: 99}
   rocmwrap: {lines: 99, mutants: 99}
   roctx: {lines: 99, mutants: 99}
+# Folders outside the core on which every verdict rests. They are mutated as units are, with the tests that `filter` selects.
+parts:
+  checkers:
+    source: fakes/cluster/src/check
+    filter: "buffers.*:causes.*:checkers.*:scenarios.*:verdicts.*-*.a_sweep_*:*.a_run_that_spins_*"
+  gtest_reader:
+    source: harness/gate/src/binary/gtest
+    filter: "gtest_output.*"

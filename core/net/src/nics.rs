@@ -1,5 +1,6 @@
 //! Which RDMA NICs a host has, as sysfs shows them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 
@@ -74,11 +75,9 @@ impl fmt::Display for Nics {
 }
 
 /// The names in a directory, sorted so that the result does not depend on the directory's order.
-fn entries(context: &Context, directory: &Path) -> Vec<String> {
-    let mut names = context.os().files.list(directory).unwrap_or_default();
-    names.retain(|name| !name.starts_with('.'));
-    names.sort();
-    names
+fn entries(context: &Context, directory: &Path) -> BTreeSet<String> {
+    let names = context.os().files.list(directory).unwrap_or_default();
+    names.into_iter().filter(|name| !name.starts_with('.')).collect()
 }
 
 fn first_line(context: &Context, path: &Path) -> Option<String> {
@@ -97,9 +96,7 @@ fn make_of(context: &Context, nic: &Path) -> Option<NicMake> {
 }
 
 fn rate_of(context: &Context, ports: &Path) -> u32 {
-    let rate = |port: &String| {
-        let line = first_line(context, &ports.join(port).join("rate"))?;
-        line.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
-    };
-    entries(context, ports).iter().filter_map(rate).max().unwrap_or(0)
+    let lines =
+        entries(context, ports).into_iter().filter_map(|port| first_line(context, &ports.join(port).join("rate")));
+    lines.filter_map(|line| line.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()).max().unwrap_or(0)
 }

@@ -3,6 +3,7 @@
 mod categories;
 mod coverage;
 mod google_test;
+mod gtest_output;
 mod lcov;
 mod mutants;
 mod native_mutants;

@@ -109,7 +109,7 @@ fn a_kept_bug_must_apply_and_be_caught_after_a_sound_baseline() {
 /// kinds the first word of each mutant's name.
 #[rstest]
 #[case::of_cargo_mutants(include_str!("data/forms.txt"), "value,operator", "and 5 need builds of their own")]
-#[case::our_own(include_str!("data/statements.txt"), OWN_KINDS, "and 4 need builds of their own")]
+#[case::our_own(include_str!("data/statements.txt"), OWN_KINDS, "and 5 need builds of their own")]
 fn mutants_that_share_a_build_meet_the_fates_that_they_meet_alone(
     #[case] data: &str,
     #[case] kinds: &str,

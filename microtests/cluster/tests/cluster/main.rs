@@ -1,5 +1,6 @@
 //! Microtests of the simulator.
 
+mod buffers;
 mod campaign;
 mod causes;
 mod checkers;
@@ -7,6 +8,7 @@ mod coll_net;
 mod files;
 mod net;
 mod scenarios;
+mod verdicts;
 
 use ringlab_fake_cluster::{Outcome, Report, Scenario, Simulation};
 

@@ -111,3 +111,15 @@ fn a_registration_that_cannot_be_given_to_the_device_fails_the_connection_and_is
 fn paths_have_the_names_of_their_table() {
     assert!(Path::ALL.iter().all(|(name, path)| path.to_string() == *name));
 }
+
+/// The log then explains a plugin that crashes in the call.
+#[test]
+fn the_first_hint_is_logged_before_the_plugin_gets_it() {
+    let world = World::prompt(|_| {});
+    let ((transport, _), os) = (open(&world, SENDER), world.os[SENDER].clone());
+    let (report, seen) = std::sync::mpsc::channel();
+    world.lab.on_call(move |_, call| _ = report.send((call, os.diagnostics().contains("path taken: hints"))));
+    transport.hint(&Traffic::new(Collective::Gather, 1, 1));
+    world.lab.on_call(|_, _| {});
+    assert_eq!(seen.iter().collect::<Vec<_>>(), [("net.setNetAttr", true)]);
+}

@@ -254,8 +254,10 @@ fn a_crowd_of_silent_strangers_is_bounded_in_descriptors_and_in_work_per_call() 
     let mut crowd: Vec<_> = (0..65).map(|_| listening.knock(b"")).collect();
     let _peer = listening.knock(&listening.cookie);
     while world.lab.next_to_run().is_some() {}
+    let now = world.lab.now();
     assert!(listening.accept().unwrap().is_none());
-    assert_eq!((world.count(RECEIVER, "accept"), world.lab.next_to_run()), (64, Some(RECEIVER)));
+    // The call that stopped early asks to be made again at once.
+    assert_eq!((world.count(RECEIVER, "accept"), world.lab.next_to_run(), world.lab.now()), (64, Some(RECEIVER), now));
     assert!(!listening.is_closed(&mut *crowd[0]));
     assert!(listening.accept().unwrap().is_some());
     assert!(listening.is_closed(&mut *crowd[0]) && !listening.is_closed(&mut *crowd[1]));

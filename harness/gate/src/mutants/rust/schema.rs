@@ -13,10 +13,12 @@ use cargo_metadata::diagnostic::{Diagnostic, DiagnosticSpan};
 use super::sites::{self, Form, Site};
 use super::snapshot::Snapshot;
 use super::switch::CRATE;
-use crate::mutants::mutant::{Edit, Mutant};
+use crate::mutants::mutant::{Edit, Kind, Mutant};
 
 /// The compiler's codes for a variable that is used while it is unset, moved or borrowed.
 const OWNERSHIP_ERRORS: [&str; 9] = ["E0381", "E0382", "E0384", "E0499", "E0502", "E0503", "E0505", "E0506", "E0597"];
+/// The compiler's codes for a value whose type is not the one that is needed.
+const TYPE_ERRORS: [&str; 3] = ["E0271", "E0277", "E0308"];
 
 /// The mutants that share one build. A mutant's number is its position in the unit's list.
 #[derive(Default)]
@@ -32,6 +34,7 @@ pub(super) struct Schema<'a> {
 
 struct Member<'a> {
     file: &'a str,
+    kind: Kind,
     site: Site,
     /// The code that replaces the site when this mutant is on.
     code: String,
@@ -49,9 +52,11 @@ impl<'a> Schema<'a> {
                 let sites = sites.entry(&key.file).or_insert_with(|| sites::find(source));
                 Some((edit, sites.get(&(edit.genre, edit.bytes.start))?.clone()))
             });
-            match placed.map(|(edit, site)| (code(source, edit, &site), site)) {
-                Some((Ok(code), site)) => drop(schema.members.insert(number, Member { file: &key.file, site, code })),
-                Some((Err(why), _)) => drop(schema.unviable.insert(number, why)),
+            match placed.map(|(edit, site)| (code(source, edit, &site), edit.kind, site)) {
+                Some((Ok(code), kind, site)) => {
+                    drop(schema.members.insert(number, Member { file: &key.file, kind, site, code }))
+                }
+                Some((Err(why), ..)) => drop(schema.unviable.insert(number, why)),
                 None => drop(schema.separate.insert(number)),
             }
         }
@@ -74,7 +79,7 @@ impl<'a> Schema<'a> {
     /// The workspace with the schema in it.
     pub(super) fn write(&mut self, snapshot: &Snapshot) -> Snapshot {
         let mut files: HashMap<&str, HashMap<&Site, Vec<_>>> = HashMap::new();
-        for (&number, Member { file, site, code }) in &self.members {
+        for (&number, Member { file, site, code, .. }) in &self.members {
             files.entry(file).or_default().entry(site).or_default().push((number, code.as_str()));
         }
         let mut written = snapshot.clone();
@@ -103,10 +108,15 @@ impl<'a> Schema<'a> {
     /// Takes out at least one mutant: those that are to blame for `errors` in what was last written.
     pub(super) fn repair(&mut self, errors: &[Diagnostic]) {
         let (mut unviable, mut separate, mut suspects) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+        let mut excused = BTreeSet::new();
         for error in errors {
             match self.blame(error) {
                 Blame::Mutant(number) => drop(unviable.insert(number, error.rendered.clone().unwrap_or_default())),
                 Blame::Sharing(numbers) => separate.extend(numbers),
+                Blame::Inference { swaps, neighbours } => {
+                    separate.extend(swaps);
+                    excused.extend(neighbours);
+                }
                 Blame::Unclear(numbers) => suspects.extend(numbers),
             }
         }
@@ -117,7 +127,7 @@ impl<'a> Schema<'a> {
             }
             separate = suspects;
         }
-        unviable.retain(|number, _| !separate.contains(number));
+        unviable.retain(|number, _| !separate.contains(number) && !excused.contains(number));
         self.members.retain(|number, _| !separate.contains(number) && !unviable.contains_key(number));
         self.unviable.append(&mut unviable);
         self.separate.append(&mut separate);
@@ -174,6 +184,14 @@ impl<'a> Schema<'a> {
         if !flows.is_empty() {
             return Blame::Sharing(flows);
         }
+        // Swapped arguments can give a variable another type than the real code needs, which then fails there and in
+        // every mutant that repeats it.
+        let neighbours = self.numbers(file, |site| site.function.contains(&place));
+        let swaps: Vec<_> = neighbours.iter().copied().filter(|it| self.members[it].kind == Kind::Arguments).collect();
+        let is_of_types = TYPE_ERRORS.contains(&code) && !layout.sites.iter().any(|(site, _)| *site == bytes);
+        if is_of_types && !swaps.is_empty() {
+            return Blame::Inference { swaps, neighbours };
+        }
         // Inner sites end first.
         let expression = |numbers: &[usize]| self.members[&numbers[0]].site.form == Form::Expression;
         if let Some((_, numbers)) = layout.sites.iter().find(|(site, all)| covers(site, &bytes) && expression(all)) {
@@ -187,11 +205,7 @@ impl<'a> Schema<'a> {
         }
         // The likeliest cause is a deleted call that never returns.
         let likeliest = nearest(&[Form::Statements, Form::Flow, Form::Swallowed, Form::Ignored]);
-        Blame::Unclear(if likeliest.is_empty() {
-            self.numbers(file, |it| it.function.contains(&place))
-        } else {
-            likeliest
-        })
+        Blame::Unclear(if likeliest.is_empty() { neighbours } else { likeliest })
     }
 
     /// Where `span`, or else the macro call that it came from, lies in a file of the schema.
@@ -221,6 +235,8 @@ enum Blame {
     Mutant(usize),
     /// These mutants do not compile behind switches.
     Sharing(Vec<usize>),
+    /// One of `swaps` has changed an inferred type, so an error in one of its `neighbours` proves nothing.
+    Inference { swaps: Vec<usize>, neighbours: Vec<usize> },
     /// These mutants are in the function that does not compile.
     Unclear(Vec<usize>),
 }

@@ -40,10 +40,10 @@ fn a_call_that_outlasts_the_time_out_is_reported_once_and_idle_time_never() {
         while reports_so_far() == 0 && start.elapsed() < 100 * TICK {
             thread::sleep(TICK / 10);
         }
-        let waited = start.elapsed();
+        // A tick may have been nearly over when the call began.
+        let was_due = start.elapsed() >= TICK && reports_so_far() == 1;
         thread::sleep(2 * TICK);
-        // A tick may have been half over when the call began.
-        i32::from(waited < TICK)
+        i32::from(!was_due)
     });
     net.properties(0).unwrap();
     thread::sleep(4 * TICK);

@@ -1,0 +1,188 @@
+//! What a report says of each kind of finding, and in which order.
+
+use std::cell::Cell;
+use std::future::pending;
+use std::time::Duration;
+
+use ringlab_base::{Blame, Reason};
+use ringlab_comm::{Error, ErrorKind};
+use ringlab_fake_cluster::{Kind, Outcome, Report, Simulation, Step, Transfer, parse_fault};
+use rstest::rstest;
+
+use crate::{expect, run, scenario};
+
+const MISMATCH: &str = "{do: send, ranks: 0, peer: 1, count: 1}, {do: recv, ranks: 1, peer: 0, count: 2}";
+const DEADLOCK: &str = "{do: recv, peer: previous}, {do: send, peer: next}";
+const HARMLESS_FAULT: &str = "faults: ['poll@1#1=error:EINTR']";
+const HARMLESS_CORRUPTION: &str = "faults: ['net.isend#1=corrupt']\nsteps: [{do: all-reduce, count: 1}]";
+
+fn blame(reason: Reason, rank: usize) -> Error {
+    Error::new(ErrorKind::Remote, "no").with_blame(Blame::new(reason, [rank]))
+}
+
+/// Every rank that is left after the steps fails with `error`.
+fn failing(text: &str, error: Error) -> Report {
+    Simulation::new(&scenario(text), 0).with_program(async move |_, _| Err(error.clone())).run().unwrap()
+}
+
+/// With a time-out of 10 s, `fault` strikes rank 1 so many `times`, and every rank fails with `error` at `seconds`.
+fn struck(fault: &'static str, times: usize, seconds: u64, error: Error) -> Outcome {
+    let scenario = scenario("environment: {RINGLAB_TIMEOUT: 10}");
+    let simulation = Simulation::new(&scenario, 0).with_program(async move |member, process| {
+        if member.rank() == 1 {
+            let fault = parse_fault(fault).unwrap();
+            process.lab().plan(fault);
+            (0..times).for_each(|_| _ = process.enter(&fault.call));
+            process.lab().cancel(0);
+        }
+        ringlab_fake_base::sleep(process, Duration::from_secs(seconds).saturating_sub(process.now())).await;
+        Err(error.clone())
+    });
+    simulation.run().unwrap().outcome
+}
+
+#[rstest]
+#[case("", Reason::Failed, "ranks 0-3: an error, although nothing was injected")]
+#[case("", Reason::Frozen, "ranks 0-3: a wait timed out, although nothing was injected")]
+#[case(HARMLESS_FAULT, Reason::Frozen, "ranks 0-3: a wait timed out, which nothing that was injected can cause")]
+#[case(HARMLESS_FAULT, Reason::Failed, "ranks 0-3: the error blames rank 2, to which that was not done")]
+#[case(
+    "steps: [{do: idle, time: 1s}, {do: crash, ranks: 3}]",
+    Reason::Died,
+    "ranks 0-2: the error blames rank 2, to which that was not done"
+)]
+#[case(&format!("steps: [{MISMATCH}]"), Reason::Mismatch, "the error does not name both sides of a mismatch")]
+fn a_finding_says_why_an_error_is_unexplained(#[case] text: &str, #[case] reason: Reason, #[case] finding: &str) {
+    let findings = failing(text, blame(reason, 2)).findings;
+    assert!(matches!(&findings[..], [only] if only.ends_with(finding)), "{findings:?}");
+}
+
+#[rstest]
+#[case::as_long_as_the_time_out("read=delay:10s", 10, Outcome::CleanError)]
+#[case::shorter("read=delay:9s", 11, Outcome::Error)]
+#[case::before_the_time_out_has_passed("read=delay:10s", 9, Outcome::Error)]
+fn a_delay_explains_only_what_follows_a_whole_time_out(
+    #[case] fault: &'static str,
+    #[case] seconds: u64,
+    #[case] outcome: Outcome,
+) {
+    assert_eq!(struck(fault, 1, seconds, blame(Reason::Left, 1)), outcome);
+}
+
+#[rstest]
+#[case(1, Outcome::Hang)]
+#[case(2, Outcome::CleanError)]
+#[case(3, Outcome::CleanError)]
+fn only_several_failed_calls_excuse_a_rank_that_is_absent_from_init(#[case] times: usize, #[case] outcome: Outcome) {
+    assert_eq!(struck("read=error", times, 1, blame(Reason::Absent, 1).during("init")), outcome);
+}
+
+#[rstest]
+#[case("recv=error:EAGAIN", Reason::Stalled, 2, Outcome::CleanError)]
+#[case("recv=error:ECONNRESET", Reason::Stalled, 2, Outcome::Hang)]
+#[case("recv=error:EAGAIN", Reason::Deadlock, 1, Outcome::CleanError)]
+#[case("recv=error:EAGAIN", Reason::Deadlock, 2, Outcome::Hang)]
+fn being_told_to_try_again_explains_a_time_out_and_a_deadlock_of_that_rank(
+    #[case] fault: &'static str,
+    #[case] reason: Reason,
+    #[case] blamed: usize,
+    #[case] outcome: Outcome,
+) {
+    assert_eq!(struck(fault, 2, 1, blame(reason, blamed)), outcome);
+}
+
+#[test]
+fn a_corruption_explains_any_error() {
+    expect(&failing(HARMLESS_CORRUPTION, blame(Reason::Died, 2)), Outcome::CleanError);
+}
+
+#[rstest]
+#[case::nothing_hurt_its_members("", DEADLOCK, Outcome::Error)]
+#[case::a_member_crashes("", "{do: crash, ranks: 2}", Outcome::CleanError)]
+#[case::its_members_disagree("", MISMATCH, Outcome::CleanError)]
+#[case::a_members_fault_explains_no_deadlock(HARMLESS_FAULT, DEADLOCK, Outcome::Hang)]
+fn an_error_after_a_recovery_needs_a_cause_of_its_own(
+    #[case] text: &str,
+    #[case] steps: &str,
+    #[case] outcome: Outcome,
+) {
+    let shrink = format!("{{do: shrink, ranks: 0-2, recover: true, steps: [{steps}]}}");
+    let report =
+        run(&format!("{text}\nsteps: [{{do: idle, time: 1s}}, {{do: crash, ranks: 3}}, {{do: barrier}}, {shrink}]"));
+    expect(&report, outcome);
+    let finding = "rank 0: an error after the shrink, which left out every rank that was hurt: ";
+    assert_eq!(report.findings.first().is_some_and(|first| first.starts_with(finding)), outcome == Outcome::Error);
+}
+
+#[test]
+fn first_errors_come_before_those_after_a_recovery() {
+    let shrink = format!("{{do: shrink, ranks: 0-2, recover: true, steps: [{DEADLOCK}]}}");
+    let findings = run(&format!("{HARMLESS_FAULT}\nsteps: [{DEADLOCK}, {shrink}]")).findings;
+    assert!(findings[0].starts_with("ranks 0-3: ") && findings[1].starts_with("rank 0: "), "{findings:?}");
+}
+
+#[rstest]
+#[case("must_log: [Init COMPLETE]\nenvironment: {NCCL_DEBUG: INFO}", Outcome::Correct)]
+#[case("must_log: [nonsense]\noptional_faults: ['socket=delay:1ms']", Outcome::Correct)]
+#[case(&format!("steps: [{{do: crash, ranks: 0, after: 1h}}, {MISMATCH}]"), Outcome::CleanError)]
+#[case("steps: [{do: barrier}, {do: idle, time: 1s}, {do: crash}]", Outcome::CleanError)]
+#[case("steps: [{do: all-reduce, bias: true}]", Outcome::Correct)]
+#[case("steps: [{do: shrink, ranks: [0, 2-3], repeat: 2, steps: [{do: all-gather}]}]", Outcome::Correct)]
+fn what_is_in_order_is_no_finding(#[case] text: &str, #[case] outcome: Outcome) {
+    expect(&run(text), outcome);
+}
+
+#[test]
+fn a_barrier_has_no_count_to_disagree_about() {
+    let mut steps = [1, 2].map(|count| Step::from(Transfer::new(Kind::Barrier).count(count)));
+    let halves = scenario("steps: [{do: barrier, ranks: 0-1}, {do: barrier, ranks: 2-3}]");
+    steps.iter_mut().zip(&halves.steps).for_each(|(step, half)| step.ranks = half.ranks.clone());
+    let counted = steps.into_iter().fold(scenario(""), |scenario, step| scenario.step(step));
+    expect(&Simulation::new(&counted, 0).run().unwrap(), Outcome::Correct);
+}
+
+#[test]
+fn findings_come_worst_first() {
+    let scenario = scenario("must_log: [nonsense]\nsteps: [{do: leak, ranks: 0}]");
+    let simulation = Simulation::new(&scenario, 0).with_program(async |member, process| {
+        (0..member.rank() / 3).for_each(|_| process.misuse("a breach"));
+        Ok(())
+    });
+    let findings = simulation.run().unwrap().findings;
+    assert_eq!(findings[..2], ["no rank logged \"nonsense\"", "rank 3: a breach"]);
+    assert!(findings.len() == 3 && findings[2].contains("never released"), "{findings:?}");
+}
+
+#[test]
+fn a_corruption_that_changes_nothing_is_named_only_if_nothing_else_is_wrong() {
+    let report = run(&HARMLESS_CORRUPTION.replace("corrupt'", "corrupt', 'mmap#999=error'"));
+    assert_eq!(report.findings, ["the fault mmap#999=error never fired"]);
+}
+
+#[test]
+fn ranks_that_ended_come_before_mismatches_among_the_causes() {
+    let causes = run(&format!("steps: [{MISMATCH}, {{do: idle, ranks: 3, time: 1s}}, {{do: abort, ranks: 3}}]")).causes;
+    assert!(causes[0] == "rank 3 aborted" && causes[1].contains(", but "), "{causes:?}");
+}
+
+#[test]
+fn waits_name_the_calls_of_the_ranks_that_still_run() {
+    let recv = "{do: recv, ranks: 0, peer: 1, count: 5, blocking: false}, {do: wait}";
+    let report = run(&format!("steps: [{recv}, {{do: hang, ranks: 3, after: 1s}}, {{do: split, colors: 2}}]"));
+    let waits: Vec<_> = report.waits.iter().map(|wait| (wait.rank, &*wait.activity)).collect();
+    assert_eq!(waits, [(0, "recv of 5 int32 from rank 1"), (1, "split"), (2, "split")]);
+}
+
+#[test]
+fn the_trace_of_a_run_that_stops_shows_where_each_rank_was() {
+    let scenario = scenario("");
+    let report = Simulation::new(&scenario, 0).with_trace().with_program(async |_, _| pending().await).run().unwrap();
+    assert_eq!(report.trace.unwrap().matches("the caller's program").count(), 4);
+}
+
+#[test]
+fn an_observer_is_told_how_many_calls_have_ended() {
+    let (scenario, ended) = (scenario("steps: [{do: barrier, repeat: 100}]"), Cell::new(0));
+    Simulation::new(&scenario, 0).observed_by(&|calls, _| ended.set(calls)).run().unwrap();
+    assert!((100..=4 * 103).contains(&ended.get()), "{ended:?}");
+}
