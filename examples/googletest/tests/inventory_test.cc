@@ -16,6 +16,12 @@ TEST_F(InventoryTest, ListsEveryGpu) {
   EXPECT_EQ(gpus[1].busId, "0000:13:00.0");
 }
 
+TEST_F(InventoryTest, GivesTheBusTheDeviceAndTheFunction) {
+  lab.open(ringlab::Yaml{"gpus: [{bdf: 'c3:1b.0'}, {bdf: 'c3:1b.5'}]"});
+  lab.presentFiles();
+  EXPECT_EQ(readGpus().value().at(1).busId, "0000:c3:1b.5");
+}
+
 TEST_F(InventoryTest, FollowsAGpuThatOverheatsAndThenFails) {
   lab.setSensor(0, "temperature_c", 104);
   EXPECT_EQ(readGpus().value().at(0).degrees, 104);

@@ -184,16 +184,17 @@ impl<'a> Schema<'a> {
         if !flows.is_empty() {
             return Blame::Sharing(flows);
         }
+        let expression = |numbers: &[usize]| self.members[&numbers[0]].site.form == Form::Expression;
         // Swapped arguments can give a variable another type than the real code needs, which then fails there and in
         // every mutant that repeats it.
         let neighbours = self.numbers(file, |site| site.function.contains(&place));
         let swaps: Vec<_> = neighbours.iter().copied().filter(|it| self.members[it].kind == Kind::Arguments).collect();
-        let is_of_types = TYPE_ERRORS.contains(&code) && !layout.sites.iter().any(|(site, _)| *site == bytes);
-        if is_of_types && !swaps.is_empty() {
+        let has_own_cause =
+            layout.sites.iter().any(|(site, all)| *site == bytes || covers(&bytes, site) && !expression(all));
+        if TYPE_ERRORS.contains(&code) && !has_own_cause && !swaps.is_empty() {
             return Blame::Inference { swaps, neighbours };
         }
         // Inner sites end first.
-        let expression = |numbers: &[usize]| self.members[&numbers[0]].site.form == Form::Expression;
         if let Some((_, numbers)) = layout.sites.iter().find(|(site, all)| covers(site, &bytes) && expression(all)) {
             return Blame::Sharing(numbers.clone());
         }
