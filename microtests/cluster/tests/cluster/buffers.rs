@@ -65,7 +65,8 @@ fn inside(buffer: &mut [u8], bytes: usize) -> &mut [u8] {
 #[case("all-reduce", 1, 16, 79, "byte 79 of the input was not to be written")]
 #[case("all-reduce", 0, 16, 9, "element 2 of the output is 0x")]
 #[case("all-reduce", 1, 16, 7, "element 1 of the input is 0x")]
-#[case("all-reduce, type: float32", 0, 16, 0, "element 0 of the output is 0x")]
+#[case("gather", 1, 16, 4, "element 1 of the input is 0x")]
+#[case("reduce, root: 1, type: float32", 0, 16, 0, "element 0 of the output is 0x")]
 #[case("all-to-all", 0, 32, 24, "element 6 of the output is 0x")]
 #[case("all-to-all", 1, 32, 20, "element 5 of the input is 0x")]
 #[case("all-gather, in_place: true", 0, 32, 20, "element 5 of the output is 0x")]
@@ -138,6 +139,17 @@ fn two_shrinks_to_the_same_ranks_move_different_data() {
     let report = tampered(3, &[steps, calls].concat(), |ranks| {
         assert_ne!(inside(&mut ranks[1][0], 8).to_vec(), inside(&mut ranks[1][2], 8));
     });
+    expect(&report, Outcome::Correct);
+}
+
+/// Rank 0 is late, so rank 1's call has not run when its buffers are looked at.
+#[rstest]
+#[case::an_input_that_is_to_be_received_is_blank("receive_input: true", 1, true)]
+#[case::a_bias_is_not("bias: true", 2, false)]
+fn before_a_call_runs(#[case] extra: &str, #[case] buffer: usize, #[case] is_blank: bool) {
+    let steps = ["{do: idle, ranks: 0, time: 2s}".into(), format!("{{do: all-reduce, comm: rest, count: 4, {extra}}}")];
+    let report =
+        tampered(2, &steps, move |ranks| assert_eq!(inside(&mut ranks[1][buffer], 16) == &GUARD[..16], is_blank));
     expect(&report, Outcome::Correct);
 }
 

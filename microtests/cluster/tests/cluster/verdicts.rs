@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringlab_base::{Blame, Reason};
 use ringlab_comm::{Error, ErrorKind};
-use ringlab_fake_cluster::{Kind, Outcome, Report, Simulation, Step, Transfer, parse_fault};
+use ringlab_fake_cluster::{DataType, Kind, Outcome, Report, Simulation, Step, Transfer, parse_fault};
 use rstest::rstest;
 
 use crate::{expect, run, scenario};
@@ -92,6 +92,12 @@ fn being_told_to_try_again_explains_a_time_out_and_a_deadlock_of_that_rank(
 }
 
 #[test]
+fn an_empty_time_out_is_the_default_one() {
+    let text = "environment: {RINGLAB_TIMEOUT: ''}\nfaults: [socket=delay:1ms]";
+    expect(&failing(text, blame(Reason::Left, 1)), Outcome::Error);
+}
+
+#[test]
 fn a_corruption_explains_any_error() {
     expect(&failing(HARMLESS_CORRUPTION, blame(Reason::Died, 2)), Outcome::CleanError);
 }
@@ -133,12 +139,12 @@ fn what_is_in_order_is_no_finding(#[case] text: &str, #[case] outcome: Outcome) 
 }
 
 #[test]
-fn a_barrier_has_no_count_to_disagree_about() {
-    let mut steps = [1, 2].map(|count| Step::from(Transfer::new(Kind::Barrier).count(count)));
+fn a_barrier_has_no_type_to_disagree_about() {
+    let mut steps = [DataType::F32, DataType::I8].map(|datatype| Step::from(Transfer::new(Kind::Barrier).of(datatype)));
     let halves = scenario("steps: [{do: barrier, ranks: 0-1}, {do: barrier, ranks: 2-3}]");
     steps.iter_mut().zip(&halves.steps).for_each(|(step, half)| step.ranks = half.ranks.clone());
-    let counted = steps.into_iter().fold(scenario(""), |scenario, step| scenario.step(step));
-    expect(&Simulation::new(&counted, 0).run().unwrap(), Outcome::Correct);
+    let typed = steps.into_iter().fold(scenario(""), |scenario, step| scenario.step(step));
+    expect(&Simulation::new(&typed, 0).run().unwrap(), Outcome::Correct);
 }
 
 #[test]
