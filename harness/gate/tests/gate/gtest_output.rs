@@ -141,6 +141,7 @@ fn the_report_gives_the_verdicts(#[case] console: &str, #[case] results: &str, #
 #[test]
 fn a_suite_whose_set_up_fails_fails_its_tests_in_old_and_new_releases() {
     check("A.x", "", "A.x=skip A.=fail", &[&format!("failed A.x: {SUITE_FAILED}|reported")]);
+    check("A.x", "RUN A.x|FAIL A.x", "A.x=skip A.=fail", &[&format!("failed A.x: {SUITE_FAILED}|reported")]);
     let console = "cause|RUN A.x|SKIP A.x|later|RUN A.y|SKIP A.y|FAIL A: SetUpTestSuite or TearDownTestSuite";
     let expected = ["A.x", "A.y"].map(|test| format!("failed {test}: {SUITE_FAILED}|cause"));
     check("A.x A.y", console, "A.x=skip A.y=skip", &[&expected[0], &expected[1]]);
@@ -159,10 +160,12 @@ fn a_pin_is_known_by_its_name_and_must_be_promoted_when_it_fails() {
     check("A.KnownBug_1 A.KnownBug_2", "", "A.KnownBug_1 A.KnownBug_2=fail", &expected);
 }
 
-#[test]
-fn a_report_that_is_cut_short_is_no_report() {
+#[rstest]
+#[case::cut_short("]}]}", "")]
+#[case::a_number_for_a_name(r#""name":"A""#, r#""name":7"#)]
+fn a_damaged_report_is_no_report(#[case] old: &str, #[case] new: &str) {
     let sandbox = program("A.x", "RUN A.x|OK A.x", "A.x");
-    sandbox.replace("report.json", "]}]}", "");
+    sandbox.replace("report.json", old, new);
     assert_eq!(verdicts(&sandbox.ringlab("test --binary ./program --json")), [NO_REPORT, "1 passed"]);
 }
 
@@ -219,4 +222,17 @@ fn a_program_is_asked_for_its_tests_only_if_it_holds_google_test(#[values(true, 
     sandbox.write("a.c", "int one(void) { return 1; }\n");
     let line = format!("mutants -j1 --source a.c --build 'cp \"{binary}\" tests' --binary tests {filter}");
     sandbox.ringlab(&line).exits(1).says("an edit of a.c does not reach the tests");
+}
+
+#[test]
+fn a_filter_never_leaves_out_its_own_test_to_keep_another_out() {
+    let found = program("A.a-b A.a:b", "", "A.a-b=fail A.a:b").ringlab("test --binary ./program --json").json();
+    assert!(found["failures"][0]["replay"].as_str().unwrap().ends_with("'--gtest_filter=A.a?b'"), "{found}");
+}
+
+#[test]
+fn a_program_that_fails_while_it_lists_its_tests_is_not_run() {
+    let sandbox = program("A.x", "", "A.x");
+    sandbox.replace("program", r#"exec cp list.json "$out""#, r#"cp list.json "$out"; exit 3"#);
+    sandbox.ringlab("test --binary ./program").exits(1).says("exit status: 3 when asked to list its tests");
 }

@@ -133,6 +133,12 @@ fn a_wrong_sum_is_shown_as_found_whichever_rank_is_checked_first() {
 }
 
 #[test]
+fn a_changed_input_is_shown_as_found() {
+    let report = tampered(2, &["all-to-all, count: 1".into()], |ranks| inside(&mut ranks[1][1], 4).fill(0));
+    assert!(report.findings[0].contains("element 1 of the input is 0x00000000, not 0x"), "{:?}", report.findings);
+}
+
+#[test]
 fn two_shrinks_to_the_same_ranks_move_different_data() {
     let steps = ["a", "b"].map(|name| format!("{{do: shrink, comm: rest, ranks: 0-1, name: {name}}}"));
     let calls = ["a", "b"].map(|name| format!("{{do: broadcast, comm: {name}, count: 2, blocking: false}}"));
