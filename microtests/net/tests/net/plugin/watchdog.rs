@@ -35,6 +35,9 @@ fn a_call_that_outlasts_the_time_out_is_reported_once_and_idle_time_never() {
         "ERROR the net plugin's getProperties has not returned, after RINGLAB_TIMEOUT=0.1 s; it holds up this rank";
     let reports = move || log(&watched).iter().filter(|line| *line == report).count();
     let reports_so_far = reports.clone();
+    for _ in 0..3 {
+        net.devices().unwrap();
+    }
     on("getProperties", move |_| {
         let start = Instant::now();
         while reports_so_far() == 0 && start.elapsed() < 100 * TICK {
@@ -66,5 +69,10 @@ fn sessions_share_the_thread_which_ends_with_the_last() {
     assert!(holders() > before, "the thread keeps the first session's log");
     drop(second);
     assert_eq!(holders(), before);
+    // A thread that nobody waits for may still end in time, but not every time.
+    for _ in 0..40 {
+        drop(start_in(&good, 12, &[]));
+        assert_eq!(holders(), before);
+    }
     assert_eq!(cause(start_bad()), "RINGLAB_TIMEOUT=never: it must be a number of seconds above 0");
 }
