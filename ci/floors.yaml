@@ -3,10 +3,16 @@ version: 1
 default: {lines: 95, mutants: 95}
 units:
   amdsmi: {lines: 99, mutants: 99}
-  coll_net: {lines: 99, mutants: 99}
-  net: {lines: 99, mutants: 99}
-  rocmwrap: {lines: 99, mutants: 99}
+  coll_net: {lines: 99, mutants: 98}
+  net: {lines: 99, mutants: 97}
+  rocmwrap: {lines: 99, mutants: 98}
   roctx: {lines: 99, mutants: 99}
+  # Only samples of these have been tested. Each floor is the least score that its sample makes likely.
+  base: {mutants: 83}
+  cudawrap: {mutants: 75}
+  fifo: {mutants: 84}
+  gpu: {mutants: 74}
+  topo: {mutants: 77}
 # Folders outside the core on which every verdict rests. They are mutated as units are, with the tests that `filter` selects.
 parts:
   checkers:

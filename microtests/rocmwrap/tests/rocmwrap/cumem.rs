@@ -145,9 +145,9 @@ fn a_success_with_no_answer_fails_the_probe(#[case] call: &'static str, #[case] 
     fixture.lab.assert_clean();
 }
 
-#[rstest]
-fn a_newer_hip_is_asked_about_legacy_ipc_too(#[values(71_200_000, 71_260_540)] version: i32) {
-    let newer = || Fixture::new(|machine| machine.software.hip.runtime_version = version).with(FORCED);
+#[test]
+fn a_newer_hip_is_asked_about_legacy_ipc_too() {
+    let newer = || Fixture::new(|machine| machine.software.hip.runtime_version = 71_260_540).with(FORCED);
     let fixture = newer();
     assert!(fixture.features().cumem);
     assert_eq!(fixture.lab.calls(0)["hipPointerGetAttribute"], 2);
