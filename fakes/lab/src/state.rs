@@ -37,7 +37,11 @@ pub(crate) struct State {
     pub(crate) processes: Vec<ProcessState>,
     /// The journal, which is present only if the lab serves a real process.
     pub(crate) journal: Option<Arc<dyn Journal>>,
+    pub(crate) probe: Option<Box<Probe>>,
 }
+
+/// See [`Lab::on_call`](crate::Lab::on_call).
+pub(crate) type Probe = dyn FnMut(usize, &'static str) + Send;
 
 #[derive(Default)]
 pub(crate) struct ProcessState {
@@ -66,6 +70,7 @@ impl State {
             cuts: BTreeMap::new(),
             processes: Vec::new(),
             journal,
+            probe: None,
         }
     }
 
@@ -103,6 +108,9 @@ impl State {
         let (time, process) = (self.now(rank), &mut self.processes[rank]);
         if process.status != Status::Running {
             return Err(Injected { status: call.usual_status() });
+        }
+        if let Some(probe) = &mut self.probe {
+            probe(rank, call.name());
         }
         let nth = process.counts.add(call);
         process.last_call = Some((call.name(), nth));

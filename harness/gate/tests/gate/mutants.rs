@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use ringlab_testkit::require;
+use rstest::rstest;
 
 use crate::sandbox::{CORE, MICROTESTS, Ran, Sandbox, cargo_plugin, each, git};
 
 const LIST: &str = "microtests/ring/equivalent_mutants.yaml";
+const OWN_KINDS: &str = "statement,error,return,order,arguments,bound";
 const PATCH: &str = "microtests/ring/bugs/one-is-first.patch";
 
 fn counts(ran: Ran) -> [u64; 5] {
@@ -103,27 +105,37 @@ fn a_kept_bug_must_apply_and_be_caught_after_a_sound_baseline() {
     sandbox.ringlab("mutants -j1").exits(1).says("the microtests of ring run no test");
 }
 
-/// Each line of `data/forms.txt` that ends in a comment names the fates of its mutants, in cargo-mutants' order.
-#[test]
-fn mutants_that_share_a_build_meet_the_fates_that_they_meet_alone() {
+/// Each line of the data that ends in a comment names the fates of its mutants, in the order of the list, and for our own
+/// kinds the first word of each mutant's name.
+#[rstest]
+#[case::of_cargo_mutants(include_str!("data/forms.txt"), "value,operator", "and 5 need builds of their own")]
+#[case::our_own(include_str!("data/statements.txt"), OWN_KINDS, "and 5 need builds of their own")]
+fn mutants_that_share_a_build_meet_the_fates_that_they_meet_alone(
+    #[case] data: &str,
+    #[case] kinds: &str,
+    #[case] builds: &str,
+) {
     require!(cargo_plugin("mutants"));
     let sandbox = Sandbox::workspace();
-    let (source, tests) = include_str!("data/forms.txt").split_once("// Tests\n").unwrap();
+    let (source, tests) = data.split_once("// Tests\n").unwrap();
     sandbox.write(CORE, source).write(MICROTESTS, tests);
-    let fates = |line: &str, builds: &str| {
-        let ran = sandbox.ringlab(line).exits(1).says(builds);
+    let mutants = |options: &str| sandbox.ringlab(&format!("mutants --kind {kinds} {options}"));
+    let fates = |options: &str, builds: &str| {
+        let ran = mutants(options).exits(1).says(builds);
         let reported = ran.stderr.lines().filter_map(|line| line.split_once("] ")?.1.split_once(" core/"));
         reported.map(|(fate, name)| (format!("core/{name}"), fate.to_owned())).collect::<BTreeMap<_, _>>()
     };
-    let together = fates("mutants", "and 5 need builds of their own");
+    let together = fates("", builds);
 
-    let mut found = BTreeMap::<usize, Vec<&str>>::new();
-    for name in sandbox.ringlab("mutants --list").exits(0).lines() {
-        found.entry(name.split(':').nth(1).unwrap().parse().unwrap()).or_default().push(&together[name]);
+    let mut found = BTreeMap::<usize, Vec<String>>::new();
+    for name in mutants("--list").exits(0).lines() {
+        let word = if kinds == OWN_KINDS { format!(" {}", name.split(' ').nth(1).unwrap()) } else { String::new() };
+        found.entry(name.split(':').nth(1).unwrap().parse().unwrap()).or_default().push(together[name].clone() + &word);
     }
     let noted = (1..).zip(source.lines()).filter_map(|(number, line)| Some((number, line.split_once(" // ")?.1)));
-    assert_eq!(found, noted.map(|(number, fates)| (number, fates.split(", ").collect())).collect());
-    assert_eq!(together, fates("mutants --one-by-one --fresh", "ring: 0 mutants share one build"));
+    let noted: BTreeMap<_, _> = noted.map(|(number, fates)| (number, fates.to_owned())).collect();
+    assert_eq!(noted, found.into_iter().map(|(number, fates)| (number, fates.join(", "))).collect());
+    assert_eq!(together, fates("--one-by-one --fresh", "ring: 0 mutants share one build"));
 }
 
 #[test]
@@ -148,4 +160,39 @@ fn shards_can_run_side_by_side_and_add_up() {
         }
     });
     assert_eq!(counts(sandbox.ringlab("mutants --json").exits(0)), [5, 0, 0, 0, 5]);
+}
+
+#[test]
+fn a_folder_of_another_crate_is_mutated_as_a_part_with_the_tests_that_its_filter_selects() {
+    require!(cargo_plugin("mutants"));
+    require!(git());
+    let sandbox = Sandbox::workspace();
+    let tests = "#[test] fn accepts() { assert!(toy_judge::check::is_right(1)) }
+        #[test] fn refuses() { assert!(!toy_judge::check::is_right(2)) }";
+    let part = |text: &str| sandbox.write("ci/floors.yaml", &format!("version: 1\nparts:\n  {text}"));
+    part("check: {source: fakes/judge/src/check, filter: accepts}")
+        .replace("Cargo.toml", r#""core/*""#, r#""core/*", "fakes/*""#)
+        .write("fakes/judge/Cargo.toml", &sandbox.read("core/ring/Cargo.toml").replace("ring", "judge"))
+        .write("fakes/judge/src/lib.rs", "pub mod check;\npub fn untested() -> bool {\n    true\n}\n")
+        .write("fakes/judge/src/check/mod.rs", "pub fn is_right(found: u32) -> bool {\n    found == 1\n}\n")
+        .write("fakes/judge/tests/judge.rs", tests)
+        .write("categories/judge.yaml", "test_categories: {quick: {test_patterns: ['*']}}");
+    assert_eq!(sandbox.ringlab("mutants --list").exits(0).lines().len(), 5 + 3);
+    assert_eq!(
+        counts(sandbox.ringlab("mutants check --json").exits(1).says("below the floor of 95%")),
+        [2, 1, 0, 0, 0]
+    );
+    assert!(sandbox.read("target/ringlab/report.html").contains("-    found == 1"));
+    let found = part("check: {source: fakes/judge/src/check, mutants: 99}").ringlab("mutants check --json").exits(0);
+    assert_eq!((found.json()["units"][0]["floor"].as_f64(), counts(found)), (Some(99.0), [3, 0, 0, 0, 0]));
+
+    sandbox.commit().append("fakes/judge/src/lib.rs", "// A change.\n");
+    sandbox.ringlab("mutants --base HEAD").exits(0).says("the change touches no unit");
+    for (text, cause) in [
+        ("check: {source: fakes/judge/src/chek}", "line 3, column 19: `fakes/judge/src/chek` is no path from the root"),
+        ("check: {source: core/ring/src}", "is mutated already, as a part of ring"),
+        ("ring: {source: fakes/judge/src}", "`ring` is the name of a unit"),
+    ] {
+        part(text).ringlab("mutants --list").exits(2).says(cause);
+    }
 }

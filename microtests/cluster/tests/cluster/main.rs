@@ -1,5 +1,6 @@
 //! Microtests of the simulator.
 
+mod buffers;
 mod campaign;
 mod causes;
 mod checkers;
@@ -9,6 +10,7 @@ mod files;
 mod minimize;
 mod net;
 mod scenarios;
+mod verdicts;
 
 use ringlab_fake_cluster::{Outcome, Report, Scenario, Simulation};
 
