@@ -9,7 +9,9 @@ units:
   roctx: {lines: 99, mutants: 99}
   # Only samples of these have been tested. Each floor is the least score that its sample makes likely.
   base: {mutants: 83}
+  control: {mutants: 39}
   cudawrap: {mutants: 75}
+  engine: {mutants: 41}
   fifo: {mutants: 84}
   gpu: {mutants: 74}
   topo: {mutants: 77}
