@@ -125,7 +125,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// What failures that have one cause are likely to share: the outcome, and the first finding without its ranks and numbers.
+    /// What failures that have one cause are likely to share: the outcome, and the first finding's first clause without its ranks and numbers.
     pub fn symptom(&self) -> String {
         let finding = self.findings.first().map_or("", String::as_str);
         // What follows a call's arguments says what was wrong with its data.
@@ -133,7 +133,7 @@ impl Report {
             if self.outcome == Outcome::WrongData { finding.rsplit(": ").next().unwrap_or(finding) } else { finding };
         let is_general =
             |word: &&str| !word.contains(|c: char| c.is_ascii_digit()) && !matches!(*word, "rank" | "ranks");
-        let finding = finding.split(", nor ").next().unwrap_or(finding);
+        let finding = [", ", " ("].iter().fold(finding, |text, end| text.split(end).next().unwrap_or(text));
         format!("{}: {}", self.outcome, finding.split_whitespace().filter(is_general).collect::<Vec<_>>().join(" "))
     }
 }

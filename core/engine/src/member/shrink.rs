@@ -28,6 +28,8 @@ impl Member {
         abort: AbortFlag,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
+            // Another rank's stream may need this one to finish its part. A failure is no obstacle to a shrink.
+            let _ = self.relay().await;
             let met = self.meet(excluded, &abort).await.map_err(|error| self.report("shrink", error));
             let (Invitation { address, salt, staying }, root) = met?;
             let rendezvous = Rendezvous { address, secret: self.secret_for(&salt).0, prearranged: false };

@@ -112,13 +112,23 @@ fn a_sweep_and_many_seeds_count_their_runs() {
     let (status, sweep) = json(&format!("{SMALL} --collective broadcast --sweep --shard 1/10"));
     assert_eq!((status, &sweep["sweep"]["failures"]), (Some(0), &Value::Array(vec![])));
     assert!(sweep["sweep"]["points"].as_u64() >= Some(10));
-    insta::assert_snapshot!(text("leak.yaml --seed 3 --seeds 6 --shard 1/2").lines().skip(3).collect::<Vec<_>>().join("\n"), @r"
+    insta::assert_snapshot!(text("leak.yaml --seed 3 --seeds 6 --shard 1/2").lines().skip(3).collect::<Vec<_>>().join("\n"), @r#"
     replay: ringlab sim leak.yaml --seed 4
-    other failures:
-      leak: ringlab sim leak.yaml --seed 6
-      leak: ringlab sim leak.yaml --seed 8
+    the smallest scenario that was found to fail in this way has 1 rank and 1 step:
+      version: 1
+      machine: "mi300x-8"
+      gpus: 1
+      nodes: 1
+      network: plugin
+      device: host
+      environment: {}
+      steps:
+        - {do: leak}
+    save it, and replay: ringlab sim smallest.yaml --seed 4
+    failures, by symptom:
+      leak: never released a mapping (3 runs): ringlab sim leak.yaml --seed 4
     FAILED: 3 runs: 3 leak
-    ");
+    "#);
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn every_call_that_can_be_failed_is_exported() {
     }
     let listed = Ran::of(ringlab().args(["run", "--list"])).succeeded();
     let is_missing = |name: &&str| !exported.contains(*name) && !name.starts_with("net.");
-    assert_eq!(listed.lines().filter(is_missing).collect::<Vec<_>>(), ["barrier"]);
+    assert_eq!(listed.lines().filter(is_missing).collect::<Vec<_>>(), ["barrier", "rocshmem"]);
     assert!(listed.lines().is_sorted_by(|a, b| a < b) && listed.lines().count() > 1000);
     // AMD's Python package binds 184 as it is imported, and its newer bindings know 245.
     assert!(exported.iter().filter(|name| name.starts_with("amdsmi_")).count() >= 248);

@@ -1,7 +1,6 @@
 //! Calls in the order of a program's streams.
 
 use ringlab_base::ErrorKind;
-use ringlab_fake_gpu::StreamId;
 use ringlab_gpu::{DeviceAddress, OwnedStream};
 use ringlab_rma::Completion::{Local, Remote};
 use ringlab_rma::*;
@@ -90,10 +89,7 @@ fn a_stream_takes_a_hundred_calls_ahead_and_none_while_it_is_captured() {
     // Turns may be given up in any order.
     turns.into_iter().rev().for_each(drop);
     assert!(is_idle(&job, &stream));
-    let (fake, id) = (&job.ranks[0].fake, StreamId::Created(stream.stream().raw as u64));
-    fake.begin_capture(id).unwrap();
-    assert_eq!(room(&streams)[0], Err(ErrorKind::InvalidUsage));
-    fake.destroy_graph(fake.end_capture(id).unwrap()).unwrap();
+    stream.capture(|| assert_eq!(room(&streams)[0], Err(ErrorKind::InvalidUsage))).unwrap();
 }
 
 #[test]

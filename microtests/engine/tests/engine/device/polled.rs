@@ -257,3 +257,19 @@ fn an_observer_is_shown_the_oldest_call_that_the_stream_has_not_run() {
     labels.dedup();
     assert!(labels.starts_with(&[[1, 1], [2, 2]]) && labels.is_sorted(), "{labels:?}");
 }
+
+#[test]
+fn a_shrink_first_serves_the_calls_that_are_on_the_stream() {
+    let results = work(&cluster(&[0, 1], ""), async |rank, member| {
+        let gpu = FakeGpu::new(&rank.process);
+        let start = gpu.allocate(0, 2 * HALF, Kind::Device).unwrap();
+        unsafe { member.enqueue(&all_reduce(COUNT)(start.as_ptr(), (start + HALF).as_ptr()), 0).await }?;
+        if rank.rank == 1 {
+            member.relay().await?;
+        }
+        member.shrink(&rank.platform, &[], ringlab_comm::AbortFlag::new()).await?.destroy().await?;
+        gpu.free(start, &[Kind::Device]).unwrap();
+        Ok(())
+    });
+    results.into_iter().for_each(Result::unwrap);
+}
