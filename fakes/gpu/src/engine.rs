@@ -144,6 +144,10 @@ impl FakeGpu {
 
     /// Runs commands until no stream can advance, and returns whether any command ran.
     fn run(&self, state: &mut ProcessState, timing: Timing) -> bool {
+        // The values of a frozen or dead process are dropped in the end, and that must not set its streams going.
+        if self.process.status() != ringlab_fake_machine::Status::Running {
+            return false;
+        }
         let mut has_run = false;
         loop {
             let busy = state.queues.iter().filter(|(_, queue)| !queue.commands.is_empty());
