@@ -65,7 +65,9 @@ impl Generator {
             14 if has(Feature::NonBlocking) => return Step::new(Action::Wait),
             _ => Step::new(self.collective()),
         };
-        let call = if depth == 0 { self.on_some_communicator(call) } else { call };
+        // Only a communicator's members take a step that names it, so a group of several communicators' calls names none.
+        let names_any = call.nested().is_some_and(|steps| steps.iter().any(|step| step.comm.is_some()));
+        let call = if depth == 0 && !names_any { self.on_some_communicator(call) } else { call };
         if self.uses(Feature::NonBlocking, 3) { call.non_blocking() } else { call }
     }
 
