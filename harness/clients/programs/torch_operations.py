@@ -182,6 +182,18 @@ def test_a_receive_that_nobody_answers_times_out_and_does_not_block_the_end(grou
         dist.irecv(torch.ones(1), PREVIOUS, group).wait(timedelta(milliseconds=50))
 
 
+def test_a_receive_that_nobody_answers_is_no_finding_if_its_peer_ends_first():
+    made = dist.new_group(backend="ringlab")
+    if RANK == 0:
+        dist.irecv(torch.ones(1), 1, made)
+    else:
+        dist.destroy_process_group(made)
+    ringlab.world().barrier()
+    if RANK == 0:
+        time.sleep(0.3)
+        dist.destroy_process_group(made)
+
+
 def test_ranks_that_disagree_about_a_type_all_get_an_error(group):
     with pytest.raises(ringlab.NCCLError, match=r"(?i)int32"):
         dist.all_reduce(torch.ones(8, dtype=torch.int32 if RANK == 1 else torch.float32), group=group)

@@ -233,7 +233,9 @@ class Call:
     def _deliver(self, failure: BackendError | None) -> RaceError | None:
         group, status = self.group, self._status()
         self.error, race = (failure or group.error(status)) if status else None, self._release()
-        group.unseen = group.unseen or self.error
+        # A receive that nobody answers is given up at the end, whichever of the two ranks gets there first.
+        if self.landing is None or status != Result.RemoteError:
+            group.unseen = group.unseen or self.error
         for ticket in self._tickets:
             self.sender = group.library.close(
                 group.handle, ticket, 0 if self.landing is None else self.landing.data_ptr()
