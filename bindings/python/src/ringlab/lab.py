@@ -8,13 +8,12 @@ import contextlib
 import ctypes
 import functools
 import os
-import shutil
-import subprocess
-import sysconfig
 from collections.abc import Iterator
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
+
+from ringlab.bindings._loader import libraries_folder
 
 __all__ = ["Findings", "Lab", "LabError", "load"]
 
@@ -56,15 +55,12 @@ class Findings(AssertionError):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    # The wheel's program is beside the interpreter's other scripts, which need not be on PATH.
-    scripts = [sysconfig.get_path("scripts"), *os.get_exec_path(), sysconfig.get_path("scripts", "posix_user")]
-    program = shutil.which("ringlab", path=os.pathsep.join(scripts))
-    if program is None:
-        raise LabError("no `ringlab` program is installed, and it carries the fake libraries")
-    answer = subprocess.run([program, "libs"], stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if answer.returncode != 0:
-        raise LabError(f"`{program} libs` failed: {os.fsdecode(answer.stderr).strip()}")
-    folder = Path(os.fsdecode(answer.stdout.removesuffix(b"\n")))
+    try:
+        folder = Path(libraries_folder())
+    except FileNotFoundError as error:
+        raise LabError(f"{error}, and it carries the fake libraries") from None
+    except OSError as error:
+        raise LabError(str(error)) from None
     library = ctypes.CDLL(str(folder / "libringlab-lab.so"))
     library.ringlab_last_error.restype = c_char_p
     for name, (result, *arguments) in _PROTOTYPES.items():

@@ -82,17 +82,22 @@ def _system_candidates() -> Iterator[str]:
     yield "libnccl.so.2"
 
 
-def _installed(scope: int) -> Library:
+def libraries_folder() -> str:
+    """The folder that `ringlab libs` prints."""
     # The wheel's program is beside the interpreter's other scripts, which need not be on PATH.
     scripts = [sysconfig.get_path("scripts"), *os.get_exec_path(), sysconfig.get_path("scripts", "posix_user")]
     program = shutil.which("ringlab", path=os.pathsep.join(scripts))
     if program is None:
-        raise OSError("no `ringlab` program is installed")
+        raise FileNotFoundError("no `ringlab` program is installed")
     answer = subprocess.run([program, "libs"], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if answer.returncode != 0:
         raise OSError(f"`{program} libs` failed: {text(answer.stderr).strip()}")
+    return os.fsdecode(answer.stdout.removesuffix(b"\n"))
+
+
+def _installed(scope: int) -> Library:
     # Not `librccl.so`: it needs this one by name, and so would be given a vendor's that is loaded already.
-    return Library(os.path.join(os.fsdecode(answer.stdout.removesuffix(b"\n")), "libnccl.so.2"), scope)
+    return Library(os.path.join(libraries_folder(), "libnccl.so.2"), scope)
 
 
 def _search() -> Library:
