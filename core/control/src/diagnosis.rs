@@ -50,6 +50,11 @@ impl Diagnosis {
         Self { peer: None, ..self.clone() }
     }
 
+    /// The same blame, as the cause of something else.
+    pub(crate) fn explaining(self, effect: impl Display) -> Self {
+        Self { cause: format!("{effect}; on another communicator, {}", self.cause), ..self }
+    }
+
     pub(crate) fn reason(&self) -> Reason {
         Reason::ALL.get(usize::from(self.reason)).copied().unwrap_or(Reason::Failed)
     }

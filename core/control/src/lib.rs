@@ -19,7 +19,7 @@ mod settings;
 mod socket;
 
 pub use abort::AbortFlag;
-pub use bootstrap::{InitFailure, Joined, RANKS_MAX, Root, RootAddress, RootConnection, unique_id};
+pub use bootstrap::{InitFailure, Joined, LATE_GRACES, RANKS_MAX, Root, RootAddress, RootConnection, unique_id};
 pub use diagnosis::Diagnosis;
 pub use endpoint::Endpoint;
 pub use id::{Rendezvous, UniqueId};

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, ReentrantMutex};
 use ringlab_base::Result;
 
-use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
+use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay, Stream};
 
 /// The GPU resources that a process's communicators share. Each process has one such value.
 ///
@@ -16,7 +16,8 @@ use crate::{DeviceIndex, DeviceMemory, Gpu, Kernels, Relay};
 #[derive(Default)]
 pub struct ProcessResources {
     kernels: Mutex<BTreeMap<DeviceIndex, Weak<Kernels>>>,
-    relays: Mutex<Vec<Weak<Relay>>>,
+    /// Each communicator's relay, with the stream of its last call.
+    relays: Mutex<Vec<(Weak<Relay>, Option<Stream>)>>,
     /// This lock is held while memory is freed. CUDA keeps other threads out of the driver meanwhile, so a wait that
     /// was enqueued just before could never end.
     freeing: ReentrantMutex<()>,
@@ -50,14 +51,28 @@ impl ProcessResources {
     }
 
     fn is_running(&self) -> bool {
-        let relays: Vec<_> = self.relays.lock().iter().filter_map(Weak::upgrade).collect();
+        let relays: Vec<_> = self.relays.lock().iter().filter_map(|(relay, _)| relay.upgrade()).collect();
         relays.iter().any(|relay| relay.is_in_use())
     }
 
     pub(crate) fn watch(&self, relay: &Arc<Relay>) {
         let mut relays = self.relays.lock();
-        relays.retain(|relay| relay.strong_count() != 0);
-        relays.push(Arc::downgrade(relay));
+        relays.retain(|(relay, _)| relay.strong_count() != 0);
+        relays.push((Arc::downgrade(relay), None));
+    }
+
+    /// Notes that a relay's next call goes on a stream. Gives the other relays whose last calls did, each with the count
+    /// that it has reached once the stream has run them.
+    pub(crate) fn ahead_on(&self, stream: Stream, own: &Arc<Relay>) -> Vec<(Arc<Relay>, u64)> {
+        let mut ahead = Vec::new();
+        for (relay, last_stream) in self.relays.lock().iter_mut() {
+            if relay.as_ptr() == Arc::as_ptr(own) {
+                *last_stream = Some(stream);
+            } else if *last_stream == Some(stream) {
+                ahead.extend(relay.upgrade().map(|relay| (relay.clone(), relay.enqueued.load(Ordering::Acquire))));
+            }
+        }
+        ahead
     }
 
     pub(crate) fn kernels(&self, gpu: &Gpu) -> Result<Arc<Kernels>> {

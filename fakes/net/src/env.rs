@@ -101,8 +101,15 @@ impl PluginEnv {
         self.process.lab().shared::<LastFlushes>().0.lock().insert(self.process.rank(), buffer);
     }
 
-    pub(crate) fn has_crashed(&self, rank: usize) -> bool {
-        self.process.lab().process(rank).status() == Status::Crashed
+    /// Whether this rank can see that another has closed its end, or has crashed. It cannot while a link between them is cut.
+    pub(crate) fn sees_gone(&self, rank: usize, has_closed: bool) -> bool {
+        let is_gone = has_closed || self.process.lab().process(rank).status() == Status::Crashed;
+        let mended_at = || self.process.past_cuts(rank, Duration::ZERO);
+        let is_hidden = is_gone && self.process.now() < mended_at();
+        if is_hidden {
+            self.process.wake_at(mended_at());
+        }
+        is_gone && !is_hidden
     }
 }
 

@@ -124,7 +124,7 @@ impl Net for NetContext {
         let shared =
             self.listeners.0.lock().get(&u64::from_le_bytes(*number)).cloned().ok_or_else(|| gone("listener"))?;
         let mut connection = shared.lock();
-        if env.has_crashed(connection.receiver) {
+        if env.sees_gone(connection.receiver, false) {
             return Err(gone("listener"));
         }
         if connection.connected_at.is_some() {

@@ -91,7 +91,7 @@ fn deliver(
     part: &Part,
 ) -> Result<Option<usize>> {
     let Some(position) = connection.messages.iter().position(|message| message.tag == part.tag) else {
-        let is_gone = connection.sender_is_gone || connection.sender.is_some_and(|sender| env.has_crashed(sender));
+        let is_gone = connection.sender.is_some_and(|sender| env.sees_gone(sender, connection.sender_is_gone));
         return if is_gone { Err(gone("sender")) } else { Ok(None) };
     };
     let message = &mut connection.messages[position];

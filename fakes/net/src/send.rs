@@ -38,7 +38,7 @@ impl Sender {
     /// Transmits the oldest waiting send, if it is due and the connection has room. Returns whether it did.
     fn transmit(&mut self) -> Result<bool> {
         let (env, send, connection) = (self.env(), &self.side.sends[self.side.finished], &mut *self.connection.lock());
-        if connection.receiver_is_gone || env.has_crashed(connection.receiver) {
+        if env.sees_gone(connection.receiver, connection.receiver_is_gone) {
             return Err(gone("receiver"));
         }
         if env.process.now() < send.due_at {
@@ -104,7 +104,7 @@ impl SendComm for Sender {
             return Err(env.misuse(&ISEND, "too many requests are pending"));
         }
         let mut connection = self.connection.lock();
-        if connection.receiver_is_gone || env.has_crashed(connection.receiver) {
+        if env.sees_gone(connection.receiver, connection.receiver_is_gone) {
             return Err(gone("receiver"));
         }
         if connection.waits_for_receiver && connection.wanted.front().is_none_or(|tags| !tags.contains(&part.tag)) {

@@ -14,6 +14,6 @@ pub use root::{Root, unique_id};
 /// The most ranks in one communicator.
 pub const RANKS_MAX: usize = 65_536;
 
-/// A rank may be late for a shrink because a frozen rank holds it up on another communicator. The root waits this many
-/// graces beyond the timeout, so that the late rank can find that cause and pass it on.
-const SHRINK_GRACES: u32 = 3;
+/// A rank may be late for a shrink or a grow because a frozen rank holds it up on another communicator. The others wait
+/// this many graces beyond the timeout, so that the late rank can find that cause and pass it on.
+pub const LATE_GRACES: u32 = 3;

@@ -114,7 +114,7 @@ impl RootConnection {
         self.send(&Message::Join { rank: name.rank, ranks, entry });
         let failure = match failure.or(reached.err()) {
             Some(failure) => failure,
-            None => match self.next(self.deadline(2 + self.graces_of_root())).await {
+            None => match self.next(self.deadline(2 + super::LATE_GRACES)).await {
                 Ok(Message::Peers { ref infos, salt, root_rank })
                     if let Some(infos) = table_of(infos.clone()).filter(|table| table.len() == ranks) =>
                 {
@@ -188,12 +188,6 @@ impl RootConnection {
     /// The root names a late rank after the timeout. A rank waits some graces longer, and only then blames the root.
     pub fn deadline(&self, graces: u32) -> Duration {
         after(&self.context, self.timeouts.timeout + self.timeouts.grace * graces)
-    }
-
-    /// How long beyond the timeout the root waits for ranks to join.
-    fn graces_of_root(&self) -> u32 {
-        let is_shrink = self.root.root_rank.is_some() && !self.root.is_prearranged;
-        if is_shrink { super::SHRINK_GRACES } else { 0 }
     }
 
     async fn next(&mut self, deadline: Duration) -> Result<Message, InitFailure> {

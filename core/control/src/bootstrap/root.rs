@@ -18,6 +18,7 @@ use crate::endpoint::{best_interface, listen_on};
 use crate::id::{Rendezvous, UniqueId};
 use crate::message::{JoinInfo, Message};
 use crate::peers::{PeerInfo, PeerTable, RankName, host_identity};
+use crate::process::ProcessComms;
 use crate::secret::{Secret, random};
 use crate::settings::Timeouts;
 use crate::socket::{Close, Credentials, Frame, SocketId, SocketSet};
@@ -59,6 +60,8 @@ pub struct Root {
     deadline: Duration,
     /// Whether to stay after a failure until every rank has come and heard of it.
     waits_for_latecomers: bool,
+    /// In a shrink or a grow, the process's other communicators, and how many had failed when the first rank joined.
+    process: Option<(Arc<ProcessComms>, u64)>,
 }
 
 /// Where the ranks in the root's process find its table. It is in the directory under the secret's public number.
@@ -100,6 +103,7 @@ impl Root {
             // A short timeout is meant for peers, not for the program between making an id and using it.
             deadline: after(context, timeouts.timeout.max(ringlab_base::timeout::DEFAULT)),
             waits_for_latecomers: true,
+            process: None,
         })
     }
 
@@ -114,18 +118,21 @@ impl Root {
     /// `job_ranks` has every new rank's number in the job.
     pub fn for_shrink(
         context: &Context,
+        process: &Arc<ProcessComms>,
         secret: Secret,
         own: IpAddr,
         job_ranks: Vec<usize>,
     ) -> Result<(Self, SocketAddr)> {
-        let mut root = Self { waits_for_latecomers: false, job_ranks, ..Self::new(context, secret)? };
+        let process = Some((process.clone(), 0));
+        let mut root = Self { waits_for_latecomers: false, job_ranks, process, ..Self::new(context, secret)? };
         root.deadline = after(context, root.timeouts.timeout);
         listen_on(&mut root.sockets, &best_interface(context, Some(own))?).map(|address| (root, address))
     }
 
     /// The id of a grow, and its root on the interface that has `own`. `NCCL_COMM_ID` has no part in it.
-    pub fn for_grow(context: &Context, own: IpAddr) -> Result<(UniqueId, Self)> {
-        Self::with_fresh_id(context, Some(own))
+    pub fn for_grow(context: &Context, process: &Arc<ProcessComms>, own: IpAddr) -> Result<(UniqueId, Self)> {
+        let process = Some((process.clone(), 0));
+        Self::with_fresh_id(context, Some(own)).map(|(id, root)| (id, Self { process, ..root }))
     }
 
     fn with_fresh_id(context: &Context, own: Option<IpAddr>) -> Result<(UniqueId, Self)> {
@@ -229,7 +236,8 @@ impl Root {
     fn on_join(&mut self, socket: SocketId, rank: usize, ranks: usize, entry: Result<JoinInfo, Diagnosis>) {
         if self.size.is_none() {
             self.size = Some((rank, ranks));
-            let graces = if self.job_ranks.is_empty() { 0 } else { super::SHRINK_GRACES };
+            self.process.iter_mut().for_each(|(process, failures)| *failures = process.failures());
+            let graces = if self.process.is_some() { super::LATE_GRACES } else { 0 };
             self.deadline = after(&self.context, self.timeouts.timeout + self.timeouts.grace * graces);
         }
         // A rank that has lost its socket comes again to say so.
@@ -328,7 +336,17 @@ impl Root {
         if let Some(example) = present.find(|name| reason == Reason::Absent && name.is_renumbered()) {
             cause += &format!("; that is a number within the new communicator, which {example} has joined");
         }
-        (!late.is_empty()).then(|| Diagnosis::new(reason, &late, cause))
+        (!late.is_empty()).then(|| match self.timeout_elsewhere() {
+            Some(true_cause) => true_cause.explaining(cause),
+            None => Diagnosis::new(reason, &late, cause),
+        })
+    }
+
+    /// A timeout that another communicator of this process has met while the ranks were gathering. Some of those who have not
+    /// come were only waiting for the rank that it blames.
+    fn timeout_elsewhere(&self) -> Option<Diagnosis> {
+        let (process, _) = self.process.as_ref().filter(|(process, before)| process.failures() != *before)?;
+        process.last_failure().filter(|failure| failure.reason().is_timeout())
     }
 
     fn fail(&mut self, diagnosis: Diagnosis) {

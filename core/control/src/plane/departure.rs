@@ -66,6 +66,7 @@ impl Control {
         };
         let time = self.context.os().clock.now();
         let Some(departure) = &mut self.states.entry(peer).or_default().departure else {
+            self.recheck_time = Some(time + self.timeouts.grace);
             return self.states.entry(peer).or_default().departure = Some(Departure { time, how });
         };
         if let How::Lost { end: first, probe, probes } = &mut departure.how
@@ -93,8 +94,8 @@ impl Control {
         }
     }
 
-    /// A hello may be a dead peer's last word. But if its socket still stands a while later, the peer was wrongly given
-    /// up for lost, and messages for it have been dropped.
+    /// A dead peer's sockets end one by one, and a hello may be its last word. But if a socket still stands a while later,
+    /// the peer was wrongly given up for lost, and messages for it have been dropped.
     pub(super) fn recheck_lost_peers(&mut self) {
         let is_back = |(&rank, peer): (&usize, &super::PeerState)| match &peer.departure.as_ref()?.how {
             How::Lost { end, probe: None, .. } | How::Dead { end, .. }

@@ -68,7 +68,7 @@ pub struct Control {
     redial: Option<Duration>,
     /// How long to wait before the next dial. It doubles each time that a listener is busy.
     redial_pause: Duration,
-    /// When to look again at peers that have said hello since they were lost.
+    /// When to look again at peers that were lost.
     recheck_time: Option<Duration>,
     liveness: liveness::Liveness,
     /// This rank's error, and what the others are told.

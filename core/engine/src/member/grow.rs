@@ -23,7 +23,7 @@ struct GrowInfo {
 impl Member {
     /// Makes the id with which new ranks join in a grow, and its root, which this process must then [serve](Root::serve).
     pub fn grow_id(&self) -> Result<(UniqueId, Root)> {
-        let made = Root::for_grow(self.context(), self.control.peers.own().address.ip());
+        let made = Root::for_grow(self.context(), &self.seams.process, self.control.peers.own().address.ip());
         made.map_err(|error| self.report("grow", error))
     }
 

@@ -119,7 +119,6 @@ impl Init<'_> {
         if rank == 0 {
             context.log().write(Level::Version, Subsystem::Init, concat!("ringlab ", env!("CARGO_PKG_VERSION")));
         }
-        let _waiting = seams.process.note_stall(secret.public_number());
         let resources = LocalResources::prepare(seams, secret, rendezvous.address.ip(), rank);
         let job_rank = job_ranks.map_or_else(|| launched_rank(context), |all| Some(all[rank]));
         let root = RootAddress {
@@ -154,6 +153,7 @@ impl Init<'_> {
     ) -> Result<Member, InitFailure> {
         let (seams, own) = (self.seams, root.own);
         Topology::dump_for(seams.context(), own.rank, || seams.topology());
+        let gathering = seams.process.note_stall(root.secret.public_number());
         let mut root = RootConnection::open(seams.context(), root, self.abort.clone()).await?;
         let info = resources.as_ref().map(|own| (own.info, own.terms())).map_err(Error::clone);
         let Joined { peers, salt, root_rank, timeouts } = root.join(info, job_rank).await?;
@@ -162,6 +162,9 @@ impl Init<'_> {
 
         let mut member =
             Member::assemble(seams, timeouts, resources, peers, self.abort.clone(), self.colocated.clone());
+        // The secret has changed, and with it the communicator's number.
+        let _connecting = seams.process.note_stall(member.number());
+        drop(gathering);
         member.control.set_root(root_rank);
         let closed = member.close_ring(&mut root).await;
         member.control.set_root(None);

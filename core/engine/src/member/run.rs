@@ -165,7 +165,7 @@ impl Member {
             self.control.diagnose(&Stall { since, waits: &self.waits, call });
         }
         let news = self.serve(Activity::Stalled { since, label, phase });
-        self.service_due = if news { now } else { now + SERVICE_INTERVAL };
+        self.service_due = if news { now } else { next_service(now) };
         news
     }
 
@@ -174,7 +174,7 @@ impl Member {
         let now = self.seams.context().os().clock.now();
         if now >= self.service_due {
             self.serve(Activity::Moving);
-            self.service_due = now + SERVICE_INTERVAL;
+            self.service_due = next_service(now);
         }
     }
 
@@ -217,4 +217,9 @@ impl Member {
             rest(news).await;
         }
     }
+}
+
+/// The next whole interval. All communicators of a process then fall due together, and none wakes the others in between.
+fn next_service(now: Duration) -> Duration {
+    now + SERVICE_INTERVAL - Duration::from_nanos((now.subsec_nanos() % SERVICE_INTERVAL.subsec_nanos()).into())
 }

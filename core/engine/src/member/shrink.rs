@@ -9,7 +9,7 @@ use futures_lite::future::{or, zip};
 use ringlab_base::{Error, Reason, Result};
 use ringlab_control::deadline::{after, has_come, rest};
 use ringlab_control::{AbortFlag, Diagnosis, Rendezvous, Secret, random};
-use ringlab_control::{Invitation, PeerMessage, Root};
+use ringlab_control::{Invitation, LATE_GRACES, PeerMessage, Root};
 
 use super::Member;
 use super::init::Init;
@@ -94,7 +94,8 @@ impl Member {
 
     fn invite(&mut self, staying: Vec<usize>) -> Result<(Invitation, Root)> {
         let (salt, own) = (random(self.context())?, self.control.peers.own().address.ip());
-        let (root, address) = Root::for_shrink(self.context(), self.secret_for(&salt), own, self.job_ranks(&staying))?;
+        let (secret, job_ranks) = (self.secret_for(&salt), self.job_ranks(&staying));
+        let (root, address) = Root::for_shrink(self.context(), &self.seams.process, secret, own, job_ranks)?;
         let invitation = Invitation { address, salt, staying };
         for &peer in &invitation.staying[1..] {
             self.control.post(peer, PeerMessage::ShrinkInvitation(invitation.clone()));
@@ -103,8 +104,9 @@ impl Member {
     }
 
     async fn await_invitation(&mut self, staying: &[usize], abort: &AbortFlag) -> Result<Invitation> {
-        let (host, deadline) = (staying[0], after(self.context(), self.timeouts.timeout));
-        let name = self.control.peers.name(host);
+        let (host, overdue) = (staying[0], after(self.context(), self.timeouts.timeout));
+        let (name, deadline) = (self.control.peers.name(host), overdue + self.timeouts.grace * LATE_GRACES);
+        let mut overdue = Some(overdue);
         self.control.watch(host);
         loop {
             let news = self.control.service();
@@ -113,6 +115,10 @@ impl Member {
             }
             if let Some(diagnosis) = self.control.diagnose_departure_after_failure(host) {
                 return Err(self.fail_shrink(&diagnosis));
+            }
+            if overdue.take_if(|time| has_come(self.context(), *time)).is_some() {
+                // If a frozen rank holds the host up, this ends the host's call. It then shrinks, or leaves and says why.
+                self.control.start_liveness_check();
             }
             if has_come(self.context(), deadline) {
                 // The host may have been waiting for a rank that has failed, and that is not excluded.

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A stream's queue is bounded, and a caller that blocks in the driver can neither serve another rank nor be aborted.
-/// So no more than about this many commands are ever ahead of the stream.
+/// So no more than about this many commands are ever ahead of the stream, from all communicators together.
 pub const WINDOW_COMMANDS: u64 = 700;
 /// How often the stream says how far it has come.
 const MARK_COMMANDS: u64 = 100;
@@ -118,7 +118,8 @@ impl StreamWriter {
         while_waiting: &'a mut dyn FnMut() -> Result<bool>,
     ) -> Program<'a> {
         let stream = Stream { device: self.gpu.index(), raw: stream };
-        Program { writer: self, stream, while_waiting, has_begun: false, settles: Vec::new() }
+        let others_ahead = self.resources.ahead_on(stream, self.relay());
+        Program { writer: self, stream, others_ahead, while_waiting, has_begun: false, settles: Vec::new() }
     }
 
     fn owned(&self) -> &StreamResources {
@@ -141,6 +142,8 @@ impl Drop for StreamWriter {
 pub struct Program<'a> {
     writer: &'a mut StreamWriter,
     stream: Stream,
+    /// See [`ProcessResources::ahead_on`].
+    others_ahead: Vec<(Arc<Relay>, u64)>,
     while_waiting: &'a mut dyn FnMut() -> Result<bool>,
     has_begun: bool,
     /// What the stream must wait for before the call may end.
@@ -247,6 +250,12 @@ impl Program<'_> {
         self.relay().enqueued.load(Relaxed)
     }
 
+    /// How many commands of other communicators the stream has yet to run. A halted one's wait for nothing.
+    fn commands_of_others(&self) -> u64 {
+        let running = self.others_ahead.iter().filter(|(relay, _)| relay.check().is_ok());
+        running.map(|(relay, end)| end.saturating_sub(relay.reached())).sum()
+    }
+
     async fn pause(&mut self) -> Result<()> {
         if (self.while_waiting)()? {
             task::moved().await;
@@ -266,7 +275,7 @@ impl Program<'_> {
         if self.enqueued() >= self.writer.marked + MARK_COMMANDS {
             self.mark().await?;
         }
-        while self.enqueued() >= self.relay().reached() + WINDOW_COMMANDS {
+        while self.enqueued() + self.commands_of_others() >= self.relay().reached() + WINDOW_COMMANDS {
             self.pause().await?;
         }
         Ok(())

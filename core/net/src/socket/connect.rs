@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt;
 use crate::seam::ListenHandle;
 
-const MAGIC: [u8; 8] = *b"ringsck1";
+const MAGIC: [u8; 8] = *b"ringsck2";
 /// The first delay for a full backlog to empty, on a clock that waits for nothing else. The delay doubles with each
 /// retry.
 const RETRY_DELAY: Duration = Duration::from_millis(1);
@@ -42,7 +42,9 @@ pub(super) enum ConnectState {
     SendingCookie(Box<dyn Stream>, usize),
 }
 
-/// Returns the stream once the whole cookie has been sent. Until then the attempt is kept in `attempts`.
+/// Returns the stream once the listener has answered the cookie. Until then the attempt is kept in `attempts`.
+///
+/// A listener takes a connection that breaks before that for a stranger's, so only the sender can report the loss.
 pub(super) fn advance(
     os: &Os,
     interface: &Interface,
@@ -71,8 +73,17 @@ pub(super) fn advance(
     {
         *sent_bytes += bytes;
     }
+    let answer_bytes = match &mut state {
+        ConnectState::SendingCookie(stream, sent_bytes) if *sent_bytes == cookie.len() => {
+            attempt(&call, stream.recv(&mut [0]))?
+        }
+        _ => None,
+    };
     match state {
-        ConnectState::SendingCookie(stream, sent_bytes) if sent_bytes == cookie.len() => Ok(Some(stream)),
+        _ if answer_bytes == Some(0) => {
+            Err(Error::new(ErrorKind::Remote, format_args!("{call}: the listener hung up")))
+        }
+        ConnectState::SendingCookie(stream, _) if answer_bytes.is_some() => Ok(Some(stream)),
         unfinished => {
             attempts.insert(cookie, unfinished);
             Ok(None)

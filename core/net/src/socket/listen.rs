@@ -38,7 +38,7 @@ struct PendingConnection {
 }
 
 impl SocketListenComm {
-    /// Reads a connection's cookie. Returns the stream if the cookie is right, queues the connection if the cookie is
+    /// Reads a connection's cookie. Answers it and returns the stream if it is right, queues the connection if either is
     /// incomplete, and drops the connection otherwise.
     fn read_cookie(&mut self, mut connection: PendingConnection) -> Result<Option<Box<dyn Stream>>> {
         while connection.received_bytes < self.cookie.len() {
@@ -65,7 +65,12 @@ impl SocketListenComm {
         }
         // All bytes are compared at once, so that the time taken says nothing about a guess.
         if u128::from_ne_bytes(connection.received) == u128::from_ne_bytes(self.cookie) {
-            return Ok(Some(connection.stream));
+            if attempt("answering a cookie", connection.stream.send(&[io::IoSlice::new(&[1])]))?.is_some() {
+                return Ok(Some(connection.stream));
+            }
+            self.pending.push_front(connection);
+            self.context.os().clock.wake_at(self.context.os().clock.now());
+            return Ok(None);
         }
         self.log_dropped("showed the wrong cookie");
         Ok(None)

@@ -24,8 +24,12 @@ pub(super) struct Causes<'a> {
     is_corrupted: bool,
     /// Whether ranks were given different settings and the run's first error rejects a setting.
     settings_clash: bool,
-    /// In a scenario with a grow, when each rank that has had an error gave up. Those who wait for it in init cannot know why.
+    /// When each rank that has had an error gave up.
     gave_up: BTreeMap<usize, Duration>,
+    /// Whether the scenario has a grow. Those who wait in its init for a rank that gave up cannot know why.
+    has_grow: bool,
+    /// Whether a `recv` was made to fail. A rank whose goodbye is lost in that way looks exactly like one that has died.
+    has_lost_messages: bool,
     mismatches: Vec<&'a MatchedCall>,
     cuts: &'a [(usize, Duration)],
     timeout: Duration,
@@ -45,9 +49,11 @@ impl<'a> Causes<'a> {
             starved: BTreeSet::new(),
             is_corrupted: false,
             settings_clash: settings_differ && first.is_some_and(|first| first.error.kind() == ErrorKind::InvalidUsage),
-            gave_up: (observations.ranks.iter().enumerate().filter(|_| has_grow(&scenario.steps)))
+            gave_up: (observations.ranks.iter().enumerate())
                 .filter_map(|(rank, record)| Some((rank, record.first_error.as_ref()?.time)))
                 .collect(),
+            has_grow: has_grow(&scenario.steps),
+            has_lost_messages: false,
             mismatches: observations.matched_calls.values().filter(|matched| matched.by_arguments.len() > 1).collect(),
             cuts: &observations.cuts,
             timeout: shortest_timeout(scenario),
@@ -61,6 +67,7 @@ impl<'a> Causes<'a> {
             match fault.effect {
                 Effect::Error(_) => {
                     *causes.failed_calls.entry(rank).or_default() += times;
+                    causes.has_lost_messages |= fault.call.name() == "recv" && !asks_to_try_again(&fault);
                     causes.starved.extend((times > 1 && asks_to_try_again(&fault)).then_some(rank));
                 }
                 Effect::Delay(delay) => {
@@ -137,8 +144,9 @@ impl<'a> Causes<'a> {
         };
         let named = blamed(blame);
         let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
-        let gave_up =
-            |rank: &usize| error.operation() == Some("init") && self.gave_up.get(rank).is_some_and(|its| its < time);
+        let has_left = |rank: &usize| self.gave_up.get(rank).is_some_and(|its| its < time);
+        let gave_up = |rank: &usize| self.has_grow && error.operation() == Some("init") && has_left(rank);
+        let left_unheard = |rank: &usize| self.has_lost_messages && has_left(rank);
         let is_affected = |rank: &usize| {
             gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash
         };
@@ -149,7 +157,9 @@ impl<'a> Causes<'a> {
         };
         let is_frozen = |rank: &usize| self.gone.contains(rank) && self.lab.process(*rank).status() == Status::Hung;
         match blame.reason {
-            Reason::Died => all(&|rank| self.gone.contains(rank) && !is_frozen(rank) || has_own_fault(rank)),
+            Reason::Died => {
+                all(&|rank| self.gone.contains(rank) && !is_frozen(rank) || has_own_fault(rank) || left_unheard(rank))
+            }
             Reason::Left | Reason::Failed => all(&is_affected),
             Reason::Disconnected => named.iter().any(is_affected),
             Reason::Mismatch => {

@@ -28,6 +28,32 @@ fn a_rank_s_own_error_is_clean_only_with_a_cause(#[case] text: &str, #[case] out
     expect(&failing.run().unwrap(), outcome);
 }
 
+#[rstest]
+#[case::its_goodbye_may_be_lost("recv@0=error", 1, Outcome::CleanError)]
+#[case::it_has_not_left_yet("recv@0=error", 3, Outcome::Error)]
+#[case::nothing_was_lost("recv@0=error:EINTR", 1, Outcome::Error)]
+#[case::another_call_failed("open@0=error", 1, Outcome::Error)]
+fn only_a_failed_recv_lets_a_rank_that_has_left_pass_for_dead(
+    #[case] fault: &str,
+    #[case] blamed_by_2: usize,
+    #[case] outcome: Outcome,
+) {
+    let (scenario, fault) = (scenario(""), ringlab_fake_cluster::parse_fault(fault).unwrap());
+    let simulation = Simulation::new(&scenario, 0).with_program(async move |_, process| {
+        ringlab_fake_base::sleep(process, std::time::Duration::from_secs(1 + process.rank() as u64)).await;
+        if process.rank() == 0 {
+            process
+                .lab()
+                .plan(fault.at(ringlab_fake_machine::Uses::Only(1 + process.lab().calls(0)[fault.call.name()])));
+            process.enter(&fault.call).unwrap_err();
+        }
+        let blame =
+            if process.rank() == 2 { Blame::new(Reason::Died, [blamed_by_2]) } else { Blame::new(Reason::Failed, [0]) };
+        Err(Error::new(ErrorKind::Remote, "no").with_blame(blame))
+    });
+    expect(&simulation.run().unwrap(), outcome);
+}
+
 #[test]
 fn a_delay_past_the_timeout_is_a_cause() {
     expect(&run("faults: ['socket@1#1=delay:20s']\nenvironment: {RINGLAB_TIMEOUT: 10}"), Outcome::CleanError);

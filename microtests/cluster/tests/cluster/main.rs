@@ -7,6 +7,7 @@ mod checkers;
 mod coll_net;
 mod cuts;
 mod files;
+mod found;
 mod minimize;
 mod net;
 mod scenarios;

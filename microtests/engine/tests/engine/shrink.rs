@@ -58,7 +58,7 @@ fn a_healthy_parent_can_be_shrunk_again_and_still_works() {
 
 #[rstest]
 #[case(Status::Crashed, ErrorKind::Remote, "rank 0 died")]
-#[case(Status::Hung, ErrorKind::Timeout, "rank 0 did not shrink, after RINGLAB_TIMEOUT=10 s")]
+#[case(Status::Hung, ErrorKind::Remote, "rank 0 is frozen or cut off")]
 fn a_first_rank_that_is_lost_is_named(#[case] how: Status, #[case] kind: ErrorKind, #[case] cause: &str) {
     let errors = after_init(&Cluster::new(&[0; 6]), async |rank, member| {
         if rank.rank == 0 {
@@ -69,6 +69,23 @@ fn a_first_rank_that_is_lost_is_named(#[case] how: Status, #[case] kind: ErrorKi
         error
     });
     ringlab_test_ranks::cluster::assert_all(&errors, 5, kind, cause);
+}
+
+#[test]
+fn a_first_rank_that_lives_and_stays_away_has_three_more_graces() {
+    let errors = after_init(&Cluster::new(&[0; 3]), async |rank, member| {
+        if rank.rank == 0 {
+            let serve = std::future::poll_fn(|_| (member.service(), std::task::Poll::Pending).1);
+            futures_lite::future::or(ringlab_fake_base::sleep(&rank.process, TIMEOUT * 2), serve).await;
+            rank.stop(Status::Hung).await;
+        }
+        let start = rank.process.now();
+        let error = go_on(rank, member, &[]).await.unwrap_err();
+        assert_eq!(rank.process.now() - start, TIMEOUT + SECOND * 3);
+        error
+    });
+    let cause = "rank 0 did not shrink, after RINGLAB_TIMEOUT=10 s";
+    ringlab_test_ranks::cluster::assert_all(&errors, 2, ErrorKind::Timeout, cause);
 }
 
 #[test]

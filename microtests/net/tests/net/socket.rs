@@ -42,6 +42,14 @@ impl<'a> TestListener<'a> {
         Self { world, listener, handle, cookie, address }
     }
 
+    /// Accepts a provider's connection, which does not stand before that.
+    fn accept_from(&mut self, net: &dyn Net) -> Result<Box<dyn RecvComm>> {
+        self.world.until(|| {
+            assert!(net.connect(0, &mut self.handle, None)?.is_none());
+            self.accept()
+        })
+    }
+
     /// Connects without the provider, and sends some bytes.
     fn knock(&self, bytes: &[u8]) -> Box<dyn Stream> {
         let mut stream = self.world.os[SENDER].os().sockets.connect(&Address::Tcp(self.address)).unwrap();
@@ -186,8 +194,36 @@ fn a_full_backlog_or_a_signal_means_try_again(#[values("EAGAIN", "EINTR")] errno
     let mut listening = TestListener::new(world.fault(&format!("connect#1=error:{errno}")));
     let net = init(&world, SENDER);
     assert!(net.connect(0, &mut listening.handle, None).unwrap().is_none());
+    let _accepted = listening.accept_from(&*net).unwrap();
     world.until(|| net.connect(0, &mut listening.handle, None)).unwrap();
     assert_eq!(world.count(SENDER, "connect"), 2);
+}
+
+#[rstest]
+fn a_sender_is_connected_only_once_its_cookie_is_answered(#[values("EAGAIN", "EINTR")] errno: &str) {
+    let world = World::new(0);
+    let (mut listening, net) = (TestListener::new(&world), init(&world, SENDER));
+    for _ in 0..20 {
+        assert!(net.connect(0, &mut listening.handle, None).unwrap().is_none());
+        listening.settle();
+    }
+    world.fault(&format!("sendmsg@{RECEIVER}#1=error:{errno}")).fault(&format!("send@{RECEIVER}#1=error:{errno}"));
+    let _accepted = world.until(|| listening.accept()).unwrap();
+    world.until(|| net.connect(0, &mut listening.handle, None)).unwrap();
+}
+
+#[test]
+fn a_sender_hears_that_the_listener_took_it_for_a_stranger() {
+    let world = World::new(0);
+    let (mut listening, net) = (TestListener::new(&world), init(&world, SENDER));
+    let mut wrong = listening.handle;
+    wrong[8] ^= 1;
+    let connected = world.until(|| {
+        assert!(listening.accept()?.is_none());
+        net.connect(0, &mut wrong, None)
+    });
+    let error = connected.err().unwrap();
+    assert!(error.kind() == ErrorKind::Remote && error.cause().ends_with("the listener hung up"), "{error}");
 }
 
 #[test]

@@ -1,0 +1,67 @@
+//! The smallest cases of the faults that campaigns have found in the core.
+
+use ringlab_fake_cluster::{Outcome, Report, Scenario, Simulation};
+use rstest::rstest;
+
+fn runs(text: &str, seeds: u64) -> impl Iterator<Item = Report> + use<> {
+    let scenario = Scenario::from_yaml(&format!("version: 1\n{text}"), "job.yaml").unwrap();
+    (0..seeds).map(move |seed| Simulation::new(&scenario, seed).run().unwrap())
+}
+
+#[rstest]
+#[case::host_of_a_shrink("{do: gather, root: 2}, {do: shrink, ranks: 0-1, steps: []}")]
+#[case::coordinator_of_a_grow("{do: grow, joiners: 2, steps: []}")]
+fn a_rank_that_a_frozen_one_holds_up_is_not_blamed(#[case] steps: &str) {
+    for report in runs(&format!("gpus: 1\nnodes: 3\nsteps: [{{do: hang, ranks: 2}}, {steps}]"), 5) {
+        crate::expect(&report, Outcome::CleanError);
+    }
+}
+
+#[test]
+fn the_root_of_a_grow_passes_on_a_timeout_of_another_communicator() {
+    let steps = "[{do: hang, ranks: 3}, {do: grow, joiners: 3, steps: []}]";
+    let reports: Vec<_> = runs(&format!("gpus: 1\nnodes: 4\nsteps: {steps}"), 5).collect();
+    reports.iter().for_each(|report| crate::expect(report, Outcome::CleanError));
+    assert!(reports.iter().flat_map(|report| &report.errors).any(|error| error.message.contains("rank 3 is frozen")));
+}
+
+#[rstest]
+#[case::one_of_two_control_sockets("gpus: 2\nnodes: 1", 0)]
+#[case::the_cookie_of_a_data_socket("gpus: 1\nnodes: 2\nnetwork: socket", 1)]
+fn no_socket_that_breaks_in_init_goes_unnoticed(#[case] cluster: &str, #[case] rank: usize) {
+    for nth in 10..30 {
+        for report in runs(&format!("{cluster}\noptional_faults: ['recv@{rank}#{nth}=error']"), 12) {
+            assert!(report.outcome.is_ok(), "recv #{nth}: {report:?}");
+        }
+    }
+}
+
+#[test]
+fn a_closed_connection_does_not_show_across_a_cut() {
+    for report in
+        runs("gpus: 2\nsteps: [{do: put, bytes: 31671, peer: next, on_stream: true}, {do: cut, time: 1h}]", 12)
+    {
+        crate::expect(&report, Outcome::CleanError);
+    }
+}
+
+#[test]
+fn two_stalled_communicators_do_not_keep_waking_each_other() {
+    let steps = "{do: shrink, name: other, steps: []}, {do: cut, ranks: 1, time: 1h}, \
+                 {do: barrier, comm: other, blocking: false}, {do: idle, time: 300us}, {do: barrier}";
+    for report in runs(&format!("gpus: 1\nsteps: [{steps}]"), 5) {
+        crate::expect(&report, Outcome::CleanError);
+        assert!(report.polls < 10_000, "{} polls", report.polls);
+    }
+}
+
+#[test]
+fn two_communicators_do_not_overfill_one_stream() {
+    let settings = "device: gpu\nenvironment: {RINGLAB_GPU_HOST_BYTES: 0, RINGLAB_GPU_SLOT_BYTES: 1024}";
+    let steps = "{do: split, name: other, colors: 1, steps: []}, {do: send-recv, comm: other, bytes: 1K}, {do: send-recv, bytes: 1K}, \
+                 {do: idle, ranks: 1, time: 1s}, \
+                 {do: send-recv, comm: other, bytes: 96K, blocking: false}, {do: idle, time: 1ms}, {do: send-recv, bytes: 512K}";
+    for report in runs(&format!("gpus: 2\nnodes: 1\n{settings}\nsteps: [{steps}]"), 2) {
+        crate::expect(&report, Outcome::Correct);
+    }
+}
