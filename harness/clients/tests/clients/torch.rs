@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use ringlab_clients::{Lab, program, python};
 use ringlab_testkit::{Missing, require};
 
-/// Too large to count among the tools that every CI machine must have. `--no-skips` still demands it.
 fn torch() -> Result<PathBuf, Missing> {
-    python("torch").map_err(Missing::hardware)
+    python("torch")
 }
 
 #[test]
