@@ -5,7 +5,8 @@
  *
  * BYTES is a rank's largest buffer. For each size rank 0 prints the size, the median microseconds of a call, and the
  * KiB that its peak memory exceeds its buffers by. A sample is the slowest rank's mean over a batch of back-to-back
- * calls, so that neither the clock nor the skew out of the barrier counts. COLLECTIVE may also be `memcpy`.
+ * calls, so that neither the clock nor the skew out of the barrier counts. COLLECTIVE may also be `memcpy`,
+ * or `varied-all-reduce`, whose calls take turns among the 16 counts up to that size, as a real program's arguments vary.
  */
 #define _GNU_SOURCE
 #include <sched.h>
@@ -15,10 +16,11 @@
 #include <sys/resource.h>
 #include <time.h>
 
-enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, BROADCAST, REDUCE, ALL_TO_ALL, GATHER, SCATTER, SEND_RECV, MEMCPY, KINDS };
+enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, BROADCAST, REDUCE, ALL_TO_ALL, GATHER, SCATTER, SEND_RECV, MEMCPY, VARIED, KINDS };
 static const char *const NAMES[KINDS] = {"all-reduce", "all-gather", "reduce-scatter", "broadcast", "reduce",
-                                         "all-to-all", "gather",     "scatter",        "send-recv", "memcpy"};
-enum { WARM_UP_CALLS = 3, BATCH_MAX = 1000, SAMPLES_MIN = 5, SAMPLES_MAX = 1001, PERIOD = 251 };
+                                         "all-to-all", "gather",     "scatter",        "send-recv", "memcpy",
+                                         "varied-all-reduce"};
+enum { WARM_UP_CALLS = 3, BATCH_MAX = 1000, SAMPLES_MIN = 5, SAMPLES_MAX = 1001, PERIOD = 251, VARIED_COUNTS = 16 };
 static const double BATCH_SECONDS = 200e-6;
 
 static int rank, ranks;
@@ -47,7 +49,7 @@ static void call(const float *in, float *out, int count) {
     const MPI_Comm all = MPI_COMM_WORLD;
     const MPI_Datatype f = MPI_FLOAT;
     switch (kind) {
-    case ALL_REDUCE: MPI_Allreduce(in, out, count, f, MPI_SUM, all); break;
+    case ALL_REDUCE: case VARIED: MPI_Allreduce(in, out, count, f, MPI_SUM, all); break;
     case ALL_GATHER: MPI_Allgather(in, count, f, out, count, f, all); break;
     case REDUCE_SCATTER: MPI_Reduce_scatter_block(in, out, count, f, MPI_SUM, all); break;
     case BROADCAST: MPI_Bcast(out, count, f, 0, all); break;
@@ -85,7 +87,7 @@ static void maximum(double *value) { check(ncclAllReduce(value, value, 1, ncclDo
 static void call(const float *in, float *out, size_t count) {
     const ncclDataType_t f = ncclFloat;
     switch (kind) {
-    case ALL_REDUCE: check(ncclAllReduce(in, out, count, f, ncclSum, comm, NULL)); break;
+    case ALL_REDUCE: case VARIED: check(ncclAllReduce(in, out, count, f, ncclSum, comm, NULL)); break;
     case ALL_GATHER: check(ncclAllGather(in, out, count, f, comm, NULL)); break;
     case REDUCE_SCATTER: check(ncclReduceScatter(in, out, count, f, ncclSum, comm, NULL)); break;
     case BROADCAST: check(ncclBcast(out, count, f, 0, comm, NULL)); break;
@@ -111,7 +113,7 @@ static float input(int of_rank, size_t index) { return (float)(index % PERIOD + 
 static float expected(size_t count, size_t index) {
     size_t own = (inputs_per_rank() ? rank * count : 0) + index % count;
     switch (kind) {
-    case ALL_REDUCE: case REDUCE: case REDUCE_SCATTER: return ranks * input(0, own) + ranks * (ranks - 1) / 2;
+    case ALL_REDUCE: case VARIED: case REDUCE: case REDUCE_SCATTER: return ranks * input(0, own) + ranks * (ranks - 1) / 2;
     case BROADCAST: case SCATTER: return input(0, own);
     case SEND_RECV: return input((rank + ranks - 1) % ranks, own);
     case MEMCPY: return input(rank, own);
@@ -131,7 +133,10 @@ static double sample(const float *in, float *out, size_t count, int calls) {
     double seconds = 0;
     maximum(&seconds);
     double begin = now();
-    for (int i = 0; i < calls; i++) kind == MEMCPY ? (void)copy(out, in, count * sizeof *in) : call(in, out, count);
+    for (int left = calls - 1; left >= 0; left--) {
+        size_t fewer = kind == VARIED && count > VARIED_COUNTS ? left % VARIED_COUNTS : 0;
+        kind == MEMCPY ? (void)copy(out, in, count * sizeof *in) : call(in, out, count - fewer);
+    }
     seconds = (now() - begin) / calls;
     maximum(&seconds);
     return seconds;

@@ -49,6 +49,7 @@ CASES = [
     Case("all-reduce", 2, True, SIZES),
     Case("all-reduce", 4, False, SIZES),
     Case("all-reduce", 8, False, SIZES),
+    Case("varied-all-reduce", 2, False, [100, 4 * KIB, 256 * KIB]),
     *(Case(collective, 2, False, SIZES) for collective in OTHERS),
 ]
 
