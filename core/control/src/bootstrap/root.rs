@@ -167,9 +167,10 @@ impl Root {
             while let Some((socket, event)) = self.sockets.next_event() {
                 self.on_event(socket, event);
             }
-            // Only a shrink has other news of its ranks. Rank 0 must be there to hear of the failure.
-            if matches!(self.stage, Stage::Gathering) && self.joined.contains_key(&0) {
-                let mut missing = (0..self.job_ranks.len()).filter(|rank| !self.joined.contains_key(rank));
+            if matches!(self.stage, Stage::Gathering) {
+                // Only a shrink has news of ranks other than 0, which must be there to hear of their failure.
+                let known = if self.joined.contains_key(&0) { self.job_ranks.len() } else { 1 };
+                let mut missing = (0..known).filter(|rank| !self.joined.contains_key(rank));
                 missing.find_map(&why_gone).into_iter().for_each(|diagnosis| self.fail(diagnosis));
             }
             if has_come(&self.context, self.deadline) {
@@ -193,7 +194,7 @@ impl Root {
         match self.stage {
             Stage::Gathering | Stage::Connecting => false,
             Stage::Done => true,
-            Stage::Failed(_) => self.arrivals >= self.ranks(),
+            Stage::Failed(_) => self.size.is_some_and(|(_, ranks)| self.arrivals >= ranks),
         }
     }
 
@@ -234,8 +235,9 @@ impl Root {
     }
 
     fn on_join(&mut self, socket: SocketId, rank: usize, ranks: usize, entry: Result<JoinInfo, Diagnosis>) {
-        if self.size.is_none() {
-            self.size = Some((rank, ranks));
+        let is_first = self.size.is_none();
+        self.size.get_or_insert((rank, ranks));
+        if is_first && matches!(self.stage, Stage::Gathering) {
             self.process.iter_mut().for_each(|(process, failures)| *failures = process.failures());
             let graces = if self.process.is_some() { super::LATE_GRACES } else { 0 };
             self.deadline = after(&self.context, self.timeouts.timeout + self.timeouts.grace * graces);

@@ -1,5 +1,6 @@
 //! A rank's side of init.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -132,12 +133,18 @@ impl Init<'_> {
         };
         let is_root = rendezvous.prearranged && rank == 0;
         let own_root = is_root.then(|| Root::prearranged(context, secret, &Address::Tcp(root.address))).transpose()?;
+        // A rank may fail so badly that it cannot even tell the root in its own process.
+        let own_failure = OnceCell::new();
+        let join = async {
+            let joined = self.join(root, resources, job_rank).await;
+            joined.inspect_err(|failure| _ = own_failure.set(failure.diagnosis.clone()))
+        };
         let serve = async {
             if let Some(own_root) = own_root {
-                own_root.serve_unless(&self.abort, &|_| None).await;
+                own_root.serve_unless(&self.abort, &|_| own_failure.get().cloned()).await;
             }
         };
-        zip(self.join(root, resources, job_rank), serve).await.0.map_err(|failure| {
+        zip(join, serve).await.0.map_err(|failure| {
             if !self.abort.is_raised() {
                 seams.process.note_failure(&failure.diagnosis);
             }

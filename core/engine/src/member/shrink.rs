@@ -3,7 +3,7 @@
 //! Those ranks do not call, so a shrink cannot be a split. The communicator may have failed, so it can carry no data. But the
 //! control plane outlives a failure. The first rank that stays opens a root and sends the others there.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use futures_lite::future::{or, zip};
 use ringlab_base::{Error, Reason, Result};
@@ -38,9 +38,12 @@ impl Member {
             let (job_ranks, colocated) = (self.job_ranks(&staying), self.colocated.clone());
             let init =
                 Init { seams, rendezvous, rank, ranks, job_ranks: Some(&job_ranks), abort: abort.clone(), colocated };
-            let control = RefCell::new(&mut self.control);
+            let (own, control, own_failure) =
+                (self.control.peers.own_name(), RefCell::new(&mut self.control), OnceCell::new());
+            let join = async { init.run().await.inspect_err(|error| _ = own_failure.set(Diagnosis::of(own, error))) };
             let why_gone = |new_rank: usize| {
-                control.borrow_mut().diagnose_departure_after_failure(staying[new_rank]).map(|it| it.for_others())
+                let departure = || control.borrow_mut().diagnose_departure_after_failure(staying[new_rank]);
+                own_failure.get().cloned().or_else(departure).map(|it| it.for_others())
             };
             let serve_root = async {
                 if let Some(root) = root {
@@ -54,7 +57,7 @@ impl Member {
                     rest(news).await;
                 }
             };
-            let joined = or(async { zip(init.run(), serve_root).await.0 }, serve_peers).await;
+            let joined = or(async { zip(join, serve_root).await.0 }, serve_peers).await;
             if is_host && joined.is_err() {
                 staying[1..].iter().for_each(|&peer| self.control.post(peer, PeerMessage::ShrinkFailed(salt)));
             }

@@ -8,7 +8,7 @@ use ringlab_base::{Blame, ErrorKind, Reason, timeout};
 use ringlab_fake_machine::{Effect, Fault, Lab, Status};
 use ringlab_input::Span;
 
-use super::checker::{MatchedCall, Observations, ObservedError, is_timeout};
+use super::checker::{MatchedCall, Observations, ObservedError, RankRecord, is_timeout};
 use crate::{Action, Outcome, Ranks, Scenario, Step};
 
 pub(super) struct Causes<'a> {
@@ -24,8 +24,7 @@ pub(super) struct Causes<'a> {
     is_corrupted: bool,
     /// Whether ranks were given different settings and the run's first error rejects a setting.
     settings_clash: bool,
-    /// When each rank that has had an error gave up.
-    gave_up: BTreeMap<usize, Duration>,
+    ranks: &'a [RankRecord],
     /// Whether the scenario has a grow. Those who wait in its init for a rank that gave up cannot know why.
     has_grow: bool,
     /// Whether a `recv` was made to fail. A rank whose goodbye is lost in that way looks exactly like one that has died.
@@ -49,9 +48,7 @@ impl<'a> Causes<'a> {
             starved: BTreeSet::new(),
             is_corrupted: false,
             settings_clash: settings_differ && first.is_some_and(|first| first.error.kind() == ErrorKind::InvalidUsage),
-            gave_up: (observations.ranks.iter().enumerate())
-                .filter_map(|(rank, record)| Some((rank, record.first_error.as_ref()?.time)))
-                .collect(),
+            ranks: &observations.ranks,
             has_grow: has_grow(&scenario.steps),
             has_lost_messages: false,
             mismatches: observations.matched_calls.values().filter(|matched| matched.by_arguments.len() > 1).collect(),
@@ -144,9 +141,13 @@ impl<'a> Causes<'a> {
         };
         let named = blamed(blame);
         let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
-        let has_left = |rank: &usize| self.gave_up.get(rank).is_some_and(|its| its < time);
-        let gave_up = |rank: &usize| self.has_grow && error.operation() == Some("init") && has_left(rank);
-        let left_unheard = |rank: &usize| self.has_lost_messages && has_left(rank);
+        let has_failed = |rank: &usize| {
+            self.ranks.get(*rank).and_then(|it| it.first_error.as_ref()).is_some_and(|first| first.time < *time)
+        };
+        let has_destroyed =
+            |rank: &usize| self.ranks.get(*rank).and_then(|it| it.first_destroy).is_some_and(|first| first < *time);
+        let gave_up = |rank: &usize| self.has_grow && error.operation() == Some("init") && has_failed(rank);
+        let left_unheard = |rank: &usize| self.has_lost_messages && (has_failed(rank) || has_destroyed(rank));
         let is_affected = |rank: &usize| {
             gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash
         };

@@ -63,6 +63,8 @@ pub(super) struct RankRecord {
     /// The members of the communicator with which the rank recovered from its error, and its first error since then.
     pub(super) recovery: Option<(Rc<[usize]>, Option<ObservedError>)>,
     pub(super) aborted: bool,
+    /// When the rank first began to destroy a communicator.
+    pub(super) first_destroy: Option<Duration>,
     /// The time at which the rank was to abort, crash or freeze, if it finished earlier.
     pub(super) missed_end: Option<Duration>,
 }
@@ -108,7 +110,9 @@ impl Checker {
     /// to the new activity.
     pub(crate) fn begin(&self, rank: usize, activity: &'static str) {
         let observations = &mut *self.observations.borrow_mut();
-        observations.ranks[rank].activity = Some((activity, self.lab.process(rank).now()));
+        let (record, now) = (&mut observations.ranks[rank], self.lab.process(rank).now());
+        record.activity = Some((activity, now));
+        record.first_destroy = record.first_destroy.or((activity == "destroy").then_some(now));
         if let Some((_, log)) = observations.activities.as_mut().filter(|(logged, _)| *logged == rank) {
             log.push((activity, self.lab.calls(rank)));
         }

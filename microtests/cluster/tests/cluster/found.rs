@@ -37,6 +37,26 @@ fn no_socket_that_breaks_in_init_goes_unnoticed(#[case] cluster: &str, #[case] r
 }
 
 #[test]
+fn the_host_of_a_shrink_that_cannot_even_join_ends_its_root() {
+    for nth in 4..12 {
+        let shrink = "{do: shrink, ranks: 1-2, steps: []}";
+        for report in
+            runs(&format!("gpus: 1\nnodes: 3\noptional_faults: ['getrandom@1#{nth}+=error']\nsteps: [{shrink}]"), 2)
+        {
+            assert!(report.outcome.is_ok() && report.time.as_secs() < 10, "getrandom #{nth}: {report:?}");
+        }
+    }
+}
+
+#[test]
+fn a_rank_whose_last_words_are_lost_may_pass_for_dead() {
+    let fail_from = |nth| runs(&format!("gpus: 1\nnetwork: socket\noptional_faults: ['recv@1#{nth}+=error']"), 30);
+    let reports: Vec<_> = (24..34).flat_map(fail_from).collect();
+    assert!(reports.iter().all(|report| report.outcome.is_ok()));
+    assert!(reports.iter().flat_map(|report| &report.errors).any(|error| error.message.contains("rank 0 died")));
+}
+
+#[test]
 fn a_closed_connection_does_not_show_across_a_cut() {
     for report in
         runs("gpus: 2\nsteps: [{do: put, bytes: 31671, peer: next, on_stream: true}, {do: cut, time: 1h}]", 12)
