@@ -61,6 +61,17 @@ int main() {
   OK(cudaMemcpyPeer(memory[0], 0, memory[3], 3, sizeof sum) || cudaSetDevice(0));
   OK(cudaMemcpy(&sum, memory[0], sizeof sum, cudaMemcpyDefault) || sum != DEVICES - 1);
 
+  // Memory belongs to the device of its pool, and the functions that the runtime looks up know the devices.
+  cudaMemPool_t pool;
+  cudaMemPoolProps of_one = {cudaMemAllocationTypePinned, cudaMemHandleTypeNone, {cudaMemLocationTypeDevice, 1}};
+  cudaPointerAttributes attributes;
+  void* pooled;
+  OK(cudaMemPoolCreate(&pool, &of_one) || cudaMallocFromPoolAsync(&pooled, 64, pool, 0));
+  OK(cudaPointerGetAttributes(&attributes, pooled) || attributes.device != 1 || cudaFreeAsync(pooled, 0));
+  decltype(&cuDeviceGetCount) looked_up;
+  OK(cudaGetDriverEntryPointByVersion("cuDeviceGetCount", (void**)&looked_up, 12000, cudaEnableDefault));
+  OK(looked_up(&count) || count != DEVICES);
+
   // While the default stream of device 1 is held, the others run, synchronise and free.
   volatile unsigned* word;
   OK(cudaHostAlloc((void**)&word, sizeof *word, cudaHostAllocPortable | cudaHostAllocMapped));

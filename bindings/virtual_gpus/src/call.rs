@@ -4,9 +4,13 @@
 //! function would. A handler names only arguments that the vendor's header gives that meaning.
 
 use std::ffi::{CStr, c_int};
+use std::sync::OnceLock;
 
 use crate::devices::{self, Device};
+use crate::hook::{BEFORE_13, RUNTIME_SHIFT};
+use crate::modules;
 use crate::real::{ARGUMENTS_MAX, Function, INVALID_VALUE, Library, Outcome, invoke, say};
+use crate::runtimes::{MARK_OF_13, Original};
 
 const NVML_INVALID_ARGUMENT: c_int = 2;
 
@@ -15,28 +19,18 @@ pub(crate) struct Call {
     pub(crate) arguments: [usize; ARGUMENTS_MAX],
     /// The address in the caller's code to which the call returns.
     pub(crate) caller: usize,
+    /// Whether the caller got the function from a look-up, and not from the linker.
+    pub(crate) is_looked_up: bool,
     /// Whether the caller numbers devices as the real driver does.
     pub(crate) sees_real: bool,
-    /// The original function and its release, if it is part of a statically linked runtime.
-    pub(crate) in_static_runtime: Option<(usize, Release)>,
-}
-
-/// CUDA 13 changed the arguments of some functions of the runtime, and kept their names.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Release {
-    Before13,
-    From13,
-}
-
-impl Release {
-    /// A function that came with CUDA 13.
-    pub(crate) const MARK: &'static str = "cudaMemGetDefaultMemPool\0";
+    /// The vendor's function, if it is that of another runtime than the default one.
+    pub(crate) original: Option<Original>,
 }
 
 impl Call {
     /// Calls the vendor's function, with the arguments as they are now.
     pub(crate) fn forward(&self) -> Outcome {
-        let address = self.in_static_runtime.map_or_else(|| self.function.address(), |(original, _)| original);
+        let address = self.original.map_or_else(|| self.function.address(), |original| original.address);
         // SAFETY: the arguments are the program's, or stand for the same things.
         unsafe { invoke(self.function.library, address, &self.arguments) }
     }
@@ -47,10 +41,17 @@ impl Call {
         Err(self.function.library.not_supported())
     }
 
-    pub(crate) fn release(&self) -> Release {
-        static MARK: Function = Function::new(Library::Runtime, Release::MARK);
-        let shared = || if MARK.address() == 0 { Release::Before13 } else { Release::From13 };
-        self.in_static_runtime.map_or_else(shared, |(_, release)| release)
+    /// Whether the runtime is that of CUDA 13 or later.
+    pub(crate) fn is_from_13(&self) -> bool {
+        static BY_DEFAULT: OnceLock<bool> = OnceLock::new();
+        let look = || modules::holding(self.function.address()).is_some_and(|it| it.find(MARK_OF_13) != 0);
+        let by_default = || *BY_DEFAULT.get_or_init(look);
+        self.original.map_or_else(by_default, |original| original.flags & BEFORE_13 == 0)
+    }
+
+    /// The number of the runtime.
+    pub(crate) fn runtime(&self) -> usize {
+        self.original.map_or(0, |original| original.flags >> RUNTIME_SHIFT)
     }
 
     pub(crate) fn int(&self, position: usize) -> c_int {

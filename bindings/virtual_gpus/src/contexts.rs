@@ -11,9 +11,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use crate::devices::{self, Device};
 use crate::layout::DEVICES_MAX;
 use crate::ledger;
-use crate::real::{
-    INVALID_CONTEXT, INVALID_DEVICE, Outcome, PEER_ACCESS_ALREADY_ENABLED, PEER_ACCESS_NOT_ENABLED, ask, real,
-};
+use crate::real::{INVALID_DEVICE, Outcome, Status, ask, real};
+
+const INVALID_CONTEXT: Status = 201;
+const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
+const PEER_ACCESS_NOT_ENABLED: Status = 705;
 
 /// A `CUcontext`, or 0 for none.
 pub(crate) type Context = usize;

@@ -4,7 +4,9 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use crate::layout::{self, Identity, Pci, Uuid};
-use crate::real::{INVALID_DEVICE, NO_DEVICE, Outcome, ask, real, say};
+use crate::real::{INVALID_DEVICE, Outcome, Status, ask, real, say};
+
+const NO_DEVICE: Status = 100;
 
 /// `CU_DEVICE_ATTRIBUTE_*`. The runtime's `cudaDevAttr*` have the same values.
 pub(crate) const PCI_BUS_ID: c_int = 33;

@@ -7,17 +7,20 @@ use std::arch::naked_asm;
 use std::ffi::CStr;
 
 use crate::api::{self, TABLES};
-use crate::call::{Call, Release};
+use crate::call::Call;
 use crate::modules;
 use crate::real::{Function, Library, Outcome, Status};
+use crate::runtimes::{self, Original};
 
 /// A code holds the hook's position in its table in its low bits, the table's number above them, and then flags.
 pub(crate) const TABLE_SHIFT: usize = 9;
 const TABLE_MASK: usize = 7;
 /// The caller got the entry point from `dlsym` or `cuGetProcAddress`, and not from the linker.
 pub(crate) const LOOKED_UP: usize = 1 << 12;
-/// The call comes from a statically linked runtime that is older than CUDA 13.
+/// The original function is that of a runtime older than CUDA 13.
 pub(crate) const BEFORE_13: usize = 1 << 13;
+/// The number of that runtime lies above the flags.
+pub(crate) const RUNTIME_SHIFT: usize = 14;
 
 pub(crate) type Handler = fn(&mut Call) -> Outcome;
 
@@ -29,6 +32,8 @@ pub(crate) struct Hook {
     pub(crate) code: usize,
     /// The entry point that a look-up gives.
     pub(crate) entry: unsafe extern "C" fn(),
+    /// The entry point that the linker gives, which shows the virtual devices to any caller.
+    pub(crate) exported: unsafe extern "C" fn(),
 }
 
 /// Defines the table `HOOKS` and exports each name. `TABLES[number]` must be that table.
@@ -50,6 +55,7 @@ macro_rules! hooks {
             is_for_all: $is_for_all,
             code: $name::CODE,
             entry: $name::looked_up,
+            exported: $name::$name,
         },)+)*];
     };
 }
@@ -69,7 +75,7 @@ macro_rules! entry_point {
 
 pub(crate) use {entry_point, hooks};
 
-/// Takes the code in `eax` or `x9`, and in `r11` or `x10` the original function of a static runtime, or 0.
+/// Takes the code in `eax` or `x9`, and in `r11` or `x10` the original function, or 0 for the default one.
 #[unsafe(naked)]
 pub(crate) unsafe extern "C" fn enter() {
     #[cfg(target_arch = "x86_64")]
@@ -86,13 +92,19 @@ extern "C" fn dispatch(
     let (caller, code, original) = (caller.to_bits() as usize, code.to_bits() as usize, original.to_bits() as usize);
     let hook = &TABLES[(code >> TABLE_SHIFT) & TABLE_MASK][code % (1 << TABLE_SHIFT)];
     let is_runtime = hook.function.library == Library::Runtime;
-    let release = if code & BEFORE_13 == 0 { Release::From13 } else { Release::Before13 };
+    let is_looked_up = code & LOOKED_UP != 0;
+    let original = match original {
+        0 if is_runtime && !is_looked_up => runtimes::linked_by(caller, hook),
+        0 => None,
+        address => Some(Original { address, flags: code }),
+    };
     let mut call = Call {
         function: &hook.function,
         arguments: [a, b, c, d, e, f, g, h],
         caller,
-        sees_real: code & LOOKED_UP != 0 && !is_runtime && modules::sees_real(caller),
-        in_static_runtime: (original != 0).then_some((original, release)),
+        is_looked_up,
+        sees_real: is_looked_up && !is_runtime && modules::sees_real(caller),
+        original,
     };
     let outcome = if call.sees_real && !hook.is_for_all { call.forward() } else { (hook.handler)(&mut call) };
     let Err(status) = outcome else { return 0 };

@@ -6,16 +6,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::devices::Device;
 use crate::layout::{DEVICES_MAX, Identity};
-use crate::real::{OUT_OF_MEMORY, Outcome};
+use crate::real::{Outcome, Status};
+
+const OUT_OF_MEMORY: Status = 2;
 
 static USED_BYTES: [AtomicUsize; DEVICES_MAX] = [const { AtomicUsize::new(0) }; _];
-static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { ranges: BTreeMap::new(), handles: BTreeMap::new() });
+static LEDGER: Mutex<Ledger> =
+    Mutex::new(Ledger { ranges: BTreeMap::new(), handles: BTreeMap::new(), pools: BTreeMap::new() });
 
 struct Ledger {
     /// The ranges, by their first address.
     ranges: BTreeMap<usize, Range>,
     /// The memory of `cuMemCreate`, which lives while it has a handle or a mapping.
     handles: BTreeMap<usize, Arc<Charge>>,
+    /// The memory pools that the program has made, with their devices.
+    pools: BTreeMap<usize, &'static Device>,
 }
 
 pub(crate) struct Range {
@@ -82,6 +87,18 @@ pub(crate) fn add_handle(handle: usize, charge: Arc<Charge>) {
 
 pub(crate) fn remove_handle(handle: usize) {
     ledger().handles.remove(&handle);
+}
+
+/// Records a pool's device, or that it has none any more.
+pub(crate) fn set_pool(pool: usize, device: Option<&'static Device>) {
+    match device {
+        Some(device) => ledger().pools.insert(pool, device),
+        None => ledger().pools.remove(&pool),
+    };
+}
+
+pub(crate) fn device_of_pool(pool: usize) -> Option<&'static Device> {
+    ledger().pools.get(&pool).copied()
 }
 
 pub(crate) fn charge_of(handle: usize) -> Option<Arc<Charge>> {

@@ -21,4 +21,6 @@ mod ledger;
 mod lookup;
 mod modules;
 mod real;
+mod runtimes;
 mod static_runtime;
+mod stripped;

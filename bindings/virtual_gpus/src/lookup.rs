@@ -5,6 +5,7 @@ use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 
 use crate::real::{self, Dlsym, Library};
+use crate::runtimes::Original;
 use crate::{hook, layout, modules, static_runtime};
 
 /// The real `dlsym` looks at its return address, so this one jumps to whichever function serves the call.
@@ -36,10 +37,12 @@ unsafe extern "C" fn look_up(handle: *mut c_void, name: *const c_char) -> usize 
     // SAFETY: `dlsym` takes a C string.
     let hook = hook::named(unsafe { CStr::from_ptr(name) }).expect("only a hooked name comes here");
     let is_loaded = hook.function.address() != 0;
-    // SAFETY: the arguments are the caller's. The call comes last, so that `dlerror` speaks of it.
+    // SAFETY: the arguments are the caller's.
+    let other = Original::other_than_default(hook, unsafe { real::dlsym()(handle, name) });
+    // SAFETY: as above. The call comes last, so that `dlerror` speaks of it.
     match unsafe { real::dlsym()(handle, name) } {
         0 => 0,
-        _ if is_loaded => hook.entry as usize,
+        _ if is_loaded => other.and_then(|it| static_runtime::entry_to(hook, it)).unwrap_or(hook.entry as usize),
         // A program that probes for CUDA must not find this library in its place.
         // SAFETY: as above.
         found if modules::is_in_same_module(found, hook.entry as usize) => unsafe {

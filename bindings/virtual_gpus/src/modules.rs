@@ -4,11 +4,12 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
 
-use crate::real::say;
-use crate::static_runtime;
+use crate::real::dlsym;
 
 /// NVIDIA's own libraries start like this. They take their device from the current context.
-const VENDORS_PREFIXES: [&str; 4] = ["libcu", "libnv", "libnpp", "libnccl"];
+const VENDORS_PREFIXES: &str = "libcuda. libcudart libcudadebugger libcublas libcudnn libcudss libcufft libcufile \
+    libcupti libcurand libcusolver libcusparse libcutensor libnccl libnpp libnvblas libnvcuvid libnvidia- libnvJitLink \
+    libnvjpeg libnvperf libnvrtc libnvshmem";
 
 /// The modules that have asked for a private interface of the driver or of NVML.
 static SEE_REAL: RwLock<Vec<Range<usize>>> = RwLock::new(Vec::new());
@@ -30,7 +31,17 @@ impl Module {
     }
 
     pub(crate) fn is_vendors(&self) -> bool {
-        VENDORS_PREFIXES.iter().any(|prefix| self.name().starts_with(prefix))
+        let name = self.name();
+        VENDORS_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix))
+    }
+
+    /// The address of a function in this library or in one that it needs, or 0. The library then stays loaded.
+    pub(crate) fn find(&self, name: &CStr) -> usize {
+        // SAFETY: both names are C strings.
+        unsafe {
+            let handle = libc::dlopen(self.path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            if handle.is_null() { 0 } else { dlsym()(handle, name.as_ptr()) }
+        }
     }
 }
 
@@ -88,16 +99,8 @@ pub(crate) fn sees_real(address: usize) -> bool {
     SEE_REAL.read().unwrap_or_else(PoisonError::into_inner).iter().any(|range| range.contains(&address))
 }
 
-/// From now on, the functions that the module at `address` has looked up show it the real GPUs.
-pub(crate) fn show_real(address: usize) {
-    let Some(module) = (!sees_real(address)).then(|| holding(address)).flatten() else { return };
-    if !module.is_vendors() && !static_runtime::is_hooked(&module) {
-        say(format!(
-            "{} sees only the real GPUs, and works on the thread's current device. If that is because of a static CUDA \
-             runtime, leave it unstripped or link it with `-cudart shared`",
-            module.name()
-        ));
-    }
+/// From now on, the functions that the module has looked up show it the real GPUs.
+pub(crate) fn show_real(module: Module) {
     SEE_REAL.write().unwrap_or_else(PoisonError::into_inner).push(module.range);
 }
 

@@ -13,12 +13,7 @@ pub(crate) type Status = c_int;
 pub(crate) type Outcome<T = ()> = Result<T, Status>;
 
 pub(crate) const INVALID_VALUE: Status = 1;
-pub(crate) const OUT_OF_MEMORY: Status = 2;
-pub(crate) const NO_DEVICE: Status = 100;
 pub(crate) const INVALID_DEVICE: Status = 101;
-pub(crate) const INVALID_CONTEXT: Status = 201;
-pub(crate) const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
-pub(crate) const PEER_ACCESS_NOT_ENABLED: Status = 705;
 const NOT_SUPPORTED: Status = 801;
 const NVML_NOT_SUPPORTED: Status = 3;
 

@@ -1,18 +1,21 @@
 //! Hooks a statically linked runtime, which is what nvcc links by default.
 //!
-//! The loader plays no part in calls of such a runtime. So its public functions are found in the symbol table, and the
-//! first instructions of each are replaced in memory by a jump. This is done only on x86-64.
+//! The loader plays no part in calls of such a runtime. So its public functions are found in the symbol table, or
+//! [without one](crate::stripped), and the first instructions of each are replaced in memory by a jump. This is done only
+//! on x86-64.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Mutex, PoisonError};
 
-use crate::call::Release;
-use crate::elf::Symbols;
-use crate::hook::{self, BEFORE_13, Hook};
+use crate::elf::{Elf, Symbols};
+use crate::hook::{self, Hook};
 use crate::modules::{self, Module};
-use crate::real::{Library, say};
+use crate::real::Library;
+use crate::runtimes::{self, MARK_OF_13, Original};
+use crate::stripped;
 
 /// A jump to an address within 2 GiB.
 const NEAR_JUMP: u8 = 0xe9;
@@ -23,10 +26,18 @@ const WAY_BACK_OFFSET: usize = 32;
 const PAGE_BYTES: usize = 4096;
 const GIB: usize = 1 << 30;
 
+/// What has become of a module's static runtime.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum StaticRuntime {
+    Absent,
+    Hooked,
+    /// It holds the reason.
+    Unhookable(String),
+}
+
 struct Seen {
     changes: (u64, u64),
-    /// Each module, and whether its runtime has been hooked.
-    modules: Vec<(Module, bool)>,
+    modules: Vec<(Module, StaticRuntime)>,
 }
 
 static SEEN: Mutex<Seen> = Mutex::new(Seen { changes: (0, 0), modules: Vec::new() });
@@ -44,45 +55,75 @@ pub(crate) extern "C" fn hook_new_modules() {
     let loaded = modules::loaded();
     if before.1 != changes.1 {
         // A module that was hooked may have been loaded afresh at the same address.
-        seen.modules.retain(|(module, is_hooked)| !is_hooked && loaded.contains(module));
+        seen.modules.retain(|(module, its)| *its != StaticRuntime::Hooked && loaded.contains(module));
         modules::keep_only(&loaded);
     }
+    runtimes::note(&loaded);
     for module in loaded {
         if !seen.modules.iter().any(|(known, _)| *known == module) {
-            let is_hooked = !module.name().starts_with(Library::Runtime.prefix()) && hook_module(&module).is_some();
-            seen.modules.push((module, is_hooked));
+            let runtime = match hook_module(&module) {
+                None => StaticRuntime::Absent,
+                Some(hooked) => hooked.map_or_else(StaticRuntime::Unhookable, |()| StaticRuntime::Hooked),
+            };
+            seen.modules.push((module, runtime));
         }
     }
 }
 
-pub(crate) fn is_hooked(module: &Module) -> bool {
-    SEEN.lock().unwrap_or_else(PoisonError::into_inner).modules.contains(&(module.clone(), true))
+pub(crate) fn of(module: &Module) -> StaticRuntime {
+    let seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
+    seen.modules.iter().find(|(known, _)| known == module).map_or(StaticRuntime::Absent, |(_, its)| its.clone())
 }
 
-/// Hooks every function of the module's runtime, or none.
-fn hook_module(module: &Module) -> Option<()> {
-    let own = module.range.contains(&(hook::enter as *const ()).addr());
-    let file = File::open(OsStr::from_bytes(module.path.to_bytes())).ok().filter(|_| !own)?;
+/// Hooks every function of the module's runtime, or none. It gives `None` if there is no runtime to hook.
+fn hook_module(module: &Module) -> Option<Result<(), String>> {
+    let is_apart = module.range.contains(&(hook::enter as *const ()).addr()) || runtimes::is_shared(module);
+    let file = File::open(OsStr::from_bytes(module.path.to_bytes())).ok().filter(|_| !is_apart)?;
     // SAFETY: the file is that of a loaded module, which nobody may change.
     let file = unsafe { memmap2::Mmap::map(&file) }.ok()?;
-    // Few modules import this function, and the runtime does. The test spares reading large symbol tables.
-    Symbols::dynamic(&file).filter(|symbols| symbols.mentions("dlvsym\0"))?;
-    let symbols = Symbols::all(&file).filter(|symbols| symbols.mentions("cudaSetDevice\0"))?;
-    let flags = if symbols.mentions(Release::MARK) { 0 } else { BEFORE_13 };
-    let hooked = |(name, address)| Some((hook::named(name)?, module.bias + address));
-    let functions: Vec<(&Hook, usize)> =
-        symbols.functions().filter_map(hooked).filter(|(hook, _)| hook.function.library == Library::Runtime).collect();
-    functions.first()?;
+    let elf = Elf::new(&file)?;
+    // Few modules import this function, and the runtime does. The test spares reading large tables.
+    elf.dynamic_symbols().filter(|symbols| symbols.mentions(c"dlvsym"))?;
+    let hooked = |(name, address): (&CStr, usize)| {
+        let hook = hook::named(name).filter(|hook| hook.function.library == Library::Runtime)?;
+        Some((hook, module.bias + address))
+    };
+    let symbols = elf.symbols().filter(|symbols| symbols.mentions(c"cudaSetDevice"));
+    let mut functions: Vec<_> = symbols.iter().flat_map(Symbols::functions).filter_map(hooked).collect();
+    if functions.is_empty() {
+        (!module.is_vendors() && stripped::has_runtime(&elf)).then_some(())?;
+        let Some(found) = stripped::functions(&elf) else {
+            return Some(Err("it is stripped, and its functions cannot be recognised".into()));
+        };
+        functions = found.into_iter().filter_map(hooked).collect();
+    }
+    let flags = runtimes::flags(module, functions.iter().any(|(hook, _)| hook.function.name == MARK_OF_13));
     // SAFETY: the addresses are those of the runtime's functions, and nobody is just entering one of a new module.
-    let failure = unsafe { redirect(module, &functions, flags) }.err();
-    failure
-        .map(|why| say(format!("the static CUDA runtime of {} cannot be hooked: {why}", module.name())))
-        .xor(Some(()))
+    Some(unsafe { redirect(module, &functions, flags) })
+}
+
+/// An entry point of the hook that leads on to `original`, for a look-up in a second shared runtime.
+pub(crate) fn entry_to(hook: &Hook, original: Original) -> Option<usize> {
+    static MADE: Mutex<BTreeMap<usize, memmap2::Mmap>> = Mutex::new(BTreeMap::new());
+    let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
+    if cfg!(target_arch = "x86_64") && !made.contains_key(&original.address) {
+        let code = way_in(hook, original);
+        let mut page = memmap2::MmapMut::map_anon(code.len()).ok()?;
+        page.copy_from_slice(&code);
+        made.insert(original.address, page.make_exec().ok()?);
+    }
+    made.get(&original.address).map(|page| page.as_ptr().expose_provenance())
+}
+
+/// `mov eax, code` and `mov r11, original`, as `enter` wants them, and the jump there.
+fn way_in(hook: &Hook, Original { address, flags }: Original) -> Vec<u8> {
+    let (code, jump) = (((hook.code + flags) as u32).to_le_bytes(), far_jump((hook::enter as *const ()).addr()));
+    [&[0xb8][..], &code, &[0x49, 0xbb], &address.to_le_bytes(), &jump].concat()
 }
 
 unsafe fn redirect(module: &Module, functions: &[(&Hook, usize)], flags: usize) -> Result<(), String> {
     if !cfg!(target_arch = "x86_64") {
-        return Err("that works only on x86-64".into());
+        return Err("one can be hooked only on x86-64".into());
     }
     // SAFETY: every function of the runtime is longer than this.
     let code = |address: usize| unsafe { &*std::ptr::with_exposed_provenance::<[u8; 16]>(address) };
@@ -96,10 +137,7 @@ unsafe fn redirect(module: &Module, functions: &[(&Hook, usize)], flags: usize) 
         let unknown = || format!("{} starts with unknown instructions", hook.function.name.to_string_lossy());
         let moved = movable_start(code(address)).ok_or_else(unknown)?;
         let start = thunks.len();
-        // `mov eax, code` and `mov r11, original`, as `enter` wants them.
-        thunks.extend([&[0xb8][..], &((hook.code + flags) as u32).to_le_bytes(), &[0x49, 0xbb]].concat());
-        thunks.extend((area + start + WAY_BACK_OFFSET).to_le_bytes());
-        thunks.extend(far_jump((hook::enter as *const ()).addr()));
+        thunks.extend(way_in(hook, Original { address: area + start + WAY_BACK_OFFSET, flags }));
         thunks.resize(start + WAY_BACK_OFFSET, 0);
         thunks.extend([moved, &far_jump(address + moved.len())].concat());
         thunks.resize(start + THUNK_BYTES, 0);

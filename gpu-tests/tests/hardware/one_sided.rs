@@ -144,3 +144,14 @@ fn rocshmem4py_s_calls_work_on_a_heap_in_gpu_memory(#[case] checks: &str) {
     let cases = ["transfers", "atomics", "lock", "streams", "waits_on_many_streams"];
     require!(job.run_unpinned(&[&[&python, "programs.py"], &cases[..]].concat())).assert_all_say("is right");
 }
+
+#[rstest]
+#[case::one_device(Job::new(2))]
+#[case::a_device_each(Job::new(3).on_virtual_gpus(3))]
+fn rocshmem4py_s_tensors_lie_on_the_gpu_and_move(#[case] job: Job) {
+    require!(TestMachine::nvidia());
+    let (python, _) = require!(python_with("torch", "pip install torch"));
+    let job = job.with_file("paths.py", include_str!("../../../harness/clients/programs/shmem_paths.py"));
+    let job = job.set("ROCSHMEM_HEAP_SIZE", "64M").set("GLOO_SOCKET_IFNAME", "lo");
+    require!(job.run_unpinned(&[&python, "paths.py", "torch"])).assert_all_say("is right");
+}

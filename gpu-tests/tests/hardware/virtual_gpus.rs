@@ -13,7 +13,10 @@ const TORCHRUN: &str = "-m torch.distributed.run --nproc-per-node 4 --rdzv-backe
                         --local-addr 127.0.0.1";
 
 #[rstest]
-fn devices_behave_as_real_ones_with_a_runtime_that_is(#[values("static", "shared")] runtime: &str) {
+#[case::shared("shared")]
+#[case::not_shared("static")]
+#[case::stripped("static -Xlinker -s")]
+fn devices_behave_as_real_ones_with_a_runtime_that_is(#[case] runtime: &str) {
     require!(TestMachine::nvidia());
     let home = std::env::var("CUDA_HOME").unwrap_or_else(|_| "/usr/local/cuda".into());
     let nvcc = require!(need::program(&format!("{home}/bin/nvcc"), "install the CUDA toolkit"));

@@ -19,12 +19,15 @@ def try_tensors() -> None:
     from rocshmem4py.interop import torch as tensors
 
     source, target = (tensors.create_tensor((PES, 3), torch.float32) for _ in range(2))
-    blocks = [torch.arange(3.0 * PES).view(PES, 3) + 100 * pe for pe in range(PES)]
+    assert source.is_cuda == torch.cuda.is_available()
+    blocks = [torch.arange(3.0 * PES, device=source.device).view(PES, 3) + 100 * pe for pe in range(PES)]
     source.copy_(blocks[ME])
+    untouched = torch.full_like(source, -1)
     moves = [
         (lambda: tensors.put(target, source, AFTER), blocks[BEFORE]),
         (lambda: tensors.get(target, source, AFTER), blocks[AFTER]),
         (lambda: tensors.alltoall(shmem.ROCSHMEM_TEAM_WORLD, target, source), torch.stack([b[ME] for b in blocks])),
+        (lambda: tensors.broadcast(shmem.ROCSHMEM_TEAM_WORLD, target, source, 0), blocks[0] if ME else untouched),
     ]
     for move, expected in moves:
         target.fill_(-1)
@@ -38,10 +41,11 @@ def try_tensors() -> None:
         tensors.free_tensor(tensor)
 
 
-inbox, own = shmem.rocshmem_malloc(8), ctypes.c_int64(ME + 7)
+inbox, own, found = shmem.rocshmem_malloc(8), ctypes.c_int64(ME + 7), ctypes.c_int64()
 shmem.rocshmem_putmem(inbox, ctypes.addressof(own), 8, AFTER)
 shmem.rocshmem_barrier_all()
-assert ctypes.c_int64.from_address(inbox).value == BEFORE + 7
+shmem.rocshmem_getmem(ctypes.addressof(found), inbox, 8, ME)
+assert found.value == BEFORE + 7
 shmem.rocshmem_free(inbox)
 if PATH == "torch":
     try_tensors()

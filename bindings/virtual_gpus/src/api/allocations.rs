@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::current::device_of_stream;
 use super::locations::{Location, PROPERTIES_LOCATION, with_properties};
 use crate::call::Call;
+use crate::devices::Device;
 use crate::hook::hooks;
 use crate::ledger::{self, Charge, Range};
 use crate::real::Outcome;
@@ -16,8 +17,15 @@ hooks! {
     // Managed memory may be larger than the device.
     Driver: cuMemAllocManaged => |call| in_context(call, 0);
     Driver: cuMemAllocPitch_v2 => pitched;
-    Driver: cuMemAllocAsync cuMemAllocAsync_ptsz => on_stream::<2>;
-    Driver: cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz => on_stream::<3>;
+    Driver: cuMemAllocAsync cuMemAllocAsync_ptsz => |call| from_pool(call, device_of_stream(call.arguments[2])?);
+    Driver: cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz => |call| {
+        let [_, _, pool, stream, ..] = call.arguments;
+        from_pool(call, ledger::device_of_pool(pool).map_or_else(|| device_of_stream(stream), Ok)?)
+    };
+    Driver: cuMemPoolDestroy => |call| {
+        ledger::set_pool(call.arguments[0], None);
+        call.forward()
+    };
     Driver: cuMemFree_v2 cuMemFreeAsync cuMemFreeAsync_ptsz => |call| free(call, 1);
     Driver: cuMemGetInfo_v2 => info;
 
@@ -41,8 +49,8 @@ fn in_context(call: &Call, charged_bytes: usize) -> Outcome {
     allocate(call, context, Charge::new(contexts::device_of(context)?, charged_bytes)?)
 }
 
-fn on_stream<const POSITION: usize>(call: &mut Call) -> Outcome {
-    allocate(call, 0, Charge::new(device_of_stream(call.arguments[POSITION])?, call.arguments[1])?)
+fn from_pool(call: &Call, device: &'static Device) -> Outcome {
+    allocate(call, 0, Charge::new(device, call.arguments[1])?)
 }
 
 fn pitched(call: &mut Call) -> Outcome {

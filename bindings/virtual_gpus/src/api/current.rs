@@ -8,6 +8,7 @@ use crate::contexts::{self, Context};
 use crate::devices::Device;
 use crate::hook::hooks;
 use crate::real::{INVALID_VALUE, Outcome, Status, real};
+use crate::runtimes::RUNTIMES_MAX;
 
 /// `cudaDeviceMapHost`, which is always on, and which a primary context does not take as a flag.
 const MAP_HOST: u32 = 8;
@@ -15,8 +16,8 @@ const MAP_HOST: u32 = 8;
 const FLAGS_ARE_VALID: c_int = 1;
 
 thread_local! {
-    /// An error that a hook gave, and that the real runtime may not know of.
-    static LAST_ERROR: Cell<Outcome> = const { Cell::new(Ok(())) };
+    /// For each runtime, an error that a hook gave and that the runtime itself may not know of.
+    static LAST_ERRORS: [Cell<Outcome>; RUNTIMES_MAX] = const { [const { Cell::new(Ok(())) }; _] };
 }
 
 hooks! {
@@ -26,8 +27,8 @@ hooks! {
     Runtime: cudaInitDevice => init_device;
     Runtime: cudaSetDeviceFlags => |call| contexts::set_flags(current_device(call)?, call.int(0) as u32 & !MAP_HOST);
     Runtime: cudaDeviceReset cudaThreadExit => |call| contexts::reset(current_device(call)?, || call.forward());
-    Runtime: cudaGetLastError => |call| call.forward().and(LAST_ERROR.replace(Ok(())));
-    Runtime: cudaPeekAtLastError => |call| call.forward().and(LAST_ERROR.get());
+    Runtime: cudaGetLastError => |call| call.forward().and(LAST_ERRORS.with(|it| it[call.runtime()].replace(Ok(()))));
+    Runtime: cudaPeekAtLastError => |call| call.forward().and(LAST_ERRORS.with(|it| it[call.runtime()].get()));
 
     Driver: cuDevicePrimaryCtxRetain => |call| call.write(0, 0, contexts::retain(call.device(1)?)?);
     Driver: cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2 => |call| contexts::release(call.device(0)?);
@@ -60,7 +61,7 @@ hooks! {
 /// Keeps the error of a hook for `cudaGetLastError`.
 pub(crate) fn note_runtime_error(call: &Call, status: Status) {
     if !call.function.name.to_bytes().ends_with(b"LastError") {
-        LAST_ERROR.set(Err(status));
+        LAST_ERRORS.with(|errors| errors[call.runtime()].set(Err(status)));
     }
 }
 

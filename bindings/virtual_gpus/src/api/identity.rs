@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::on_gpu;
-use crate::call::{Call, Release};
+use crate::call::Call;
 use crate::devices::{PCI_BUS_ID, PCI_DOMAIN_ID};
 use crate::hook::hooks;
 use crate::layout::Pci;
@@ -79,7 +79,7 @@ fn attribute(call: &mut Call) -> Outcome {
 fn properties(call: &mut Call) -> Outcome {
     let device = call.make_real(1)?;
     call.forward()?;
-    let is_from_13 = call.release() == Release::From13 && !call.function.name.to_bytes().ends_with(b"_v2");
+    let is_from_13 = !call.function.name.to_bytes().ends_with(b"_v2") && call.is_from_13();
     let pci_offset = if is_from_13 { PCI_OFFSET_FROM_13 } else { PCI_OFFSET_BEFORE_13 };
     call.write(0, UUID_OFFSET, device.identity.uuid())?;
     call.write(0, MEMORY_OFFSET, device.memory_bytes)?;

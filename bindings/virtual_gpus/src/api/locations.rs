@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use crate::call::{Call, Release};
+use crate::call::Call;
 use crate::contexts::{self, Context};
 use crate::devices::{self, Device};
 use crate::hook::hooks;
@@ -33,8 +33,8 @@ hooks! {
 
     Driver: cuMemGetAllocationGranularity => with_properties::<1>;
     Driver: cuMemGetAllocationPropertiesFromHandle => properties_of_handle;
-    Driver: cuMemPoolCreate => with_location_in::<1, POOL_WORDS, 1>;
-    Runtime: cudaMemPoolCreate => with_location_in::<1, POOL_WORDS, 1>;
+    Driver: cuMemPoolCreate => create_pool;
+    Runtime: cudaMemPoolCreate => create_pool;
     Driver: cuMemGetAccess cuMemGetDefaultMemPool cuMemGetMemPool => with_location_in::<1, 1, 0>;
     Runtime: cudaMemGetDefaultMemPool cudaMemGetMemPool => with_location_in::<1, 1, 0>;
     Driver: cuMemPoolGetAccess => with_location_in::<2, 1, 0>;
@@ -122,6 +122,13 @@ pub(super) fn with_properties<const POSITION: usize>(call: &mut Call) -> Outcome
     with_location_in::<POSITION, ALLOCATION_WORDS, 1>(call)
 }
 
+fn create_pool(call: &mut Call) -> Outcome {
+    let location: Location = call.read(1, PROPERTIES_LOCATION)?;
+    with_location_in::<1, POOL_WORDS, 1>(call)?;
+    let device = location.device().map(devices::numbered).transpose()?;
+    call.read(0, 0).map(|pool| ledger::set_pool(pool, device))
+}
+
 fn properties_of_handle(call: &mut Call) -> Outcome {
     call.forward()?;
     let Some(real) = call.read::<Location>(0, PROPERTIES_LOCATION)?.device() else { return Ok(()) };
@@ -158,8 +165,5 @@ fn with_device_or_host<const POSITION: usize>(call: &mut Call) -> Outcome {
 }
 
 fn by_release<const POSITION: usize>(call: &mut Call) -> Outcome {
-    match call.release() {
-        Release::Before13 => with_device_or_host::<POSITION>(call),
-        Release::From13 => with_location::<POSITION>(call),
-    }
+    if call.is_from_13() { with_location::<POSITION>(call) } else { with_device_or_host::<POSITION>(call) }
 }

@@ -4,12 +4,15 @@ use std::ffi::CString;
 
 use crate::call::Call;
 use crate::hook::{self, hooks};
-use crate::real::{Library, Outcome};
-use crate::{contexts, modules};
+use crate::real::{Library, Outcome, say};
+use crate::static_runtime::{self, StaticRuntime};
+use crate::{contexts, layout, modules};
 
 hooks! {
     0, for_all: true;
     Driver: cuGetProcAddress cuGetProcAddress_v2 => get_proc_address;
+    Runtime: cudaGetDriverEntryPoint cudaGetDriverEntryPoint_ptsz cudaGetDriverEntryPointByVersion
+        cudaGetDriverEntryPointByVersion_ptsz => get_entry_point;
     Driver: cuGetExportTable => export_table;
     Nvml: nvmlInternalGetExportTable => export_table;
     Driver: cuCtxSetCurrent => set_current;
@@ -30,11 +33,40 @@ fn get_proc_address(call: &mut Call) -> Outcome {
         hook.function.library == Library::Driver && hook.function.name.to_bytes().starts_with(name.to_bytes())
     });
     let hook = versions.find(|hook| address != 0 && hook.function.address() == address);
-    hook.map_or(Ok(()), |hook| call.write(1, 0, hook.entry as usize))
+    // No runtime is linked to the driver, so a caller that is linked to it is the program's own code.
+    let is_programs = !call.is_looked_up && !is_vendors(call);
+    hook.map_or(Ok(()), |hook| call.write(1, 0, if is_programs { hook.exported } else { hook.entry }))
 }
 
+/// The program must see the virtual devices, although it may share its module with a runtime that does not.
+fn get_entry_point(call: &mut Call) -> Outcome {
+    call.forward()?;
+    let address = call.read::<usize>(1, 0)?;
+    let hook = hook::all().find(|hook| hook.entry as usize == address).filter(|_| !is_vendors(call));
+    hook.map_or(Ok(()), |hook| call.write(1, 0, hook.exported))
+}
+
+fn is_vendors(call: &Call) -> bool {
+    modules::holding(call.caller).is_some_and(|module| module.is_vendors())
+}
+
+/// Every runtime asks for a private table as it starts, and fails if it gets none.
 fn export_table(call: &mut Call) -> Outcome {
-    modules::show_real(call.caller);
+    let Some(module) = (!modules::sees_real(call.caller)).then(|| modules::holding(call.caller)).flatten() else {
+        return call.forward();
+    };
+    let (name, devices) = (module.name(), layout::selected());
+    let shares_a_gpu = devices.iter().any(|one| devices.iter().any(|other| one != other && one.gpu == other.gpu));
+    match static_runtime::of(&module) {
+        _ if module.is_vendors() => {}
+        StaticRuntime::Hooked => {}
+        StaticRuntime::Unhookable(why) if shares_a_gpu => {
+            say(format!("the static CUDA runtime of {name} is refused: {why}. Link it with `-cudart shared`"));
+            return Err(call.function.library.not_supported());
+        }
+        _ => say(format!("{name} sees only the real GPUs, and works on the thread's current device")),
+    }
+    modules::show_real(module);
     call.forward()
 }
 

@@ -8,16 +8,23 @@ use rstest::rstest;
 
 use crate::{Ran, ringlab};
 
-/// Builds the libraries, and the program with a shared, a static and a stripped static runtime.
+/// Builds the libraries, and the program with each kind of runtime. The table of functions is missing from `opaque`.
 const BUILD: &str = r#"set -e; fake="$0/fake_cuda.c"; library="cc -w -shared -fPIC -Wl,-Bsymbolic $fake"
 $library -DDRIVER -o libcuda.so.1 -Wl,-soname,libcuda.so.1
 $library -DNVML -o libnvidia-ml.so.1
-$library -DRUNTIME -o libcudart.so.13 -ldl
+older="-DRUNTIME -DcudaMemGetDefaultMemPool=absent"
+for major in 12 13; do echo "libcudart.so.$major { global: *; };" >$major.map; done
+$library -DRUNTIME -o libcudart.so.13 -ldl -Wl,--version-script=13.map
+$library $older -o libcudart.so.12 -ldl -Wl,--version-script=12.map
+$library -DEXTENSION -o libextension.so -L. -l:libcudart.so.12
+echo "{ global: choose_device; launch; take_error; bus_at; local: *; };" >custom.map
+$library $older -DEXTENSION -s -o libcustom.so -ldl -Wl,--version-script=custom.map
 $library -DRUNTIME -DcudaGetDeviceCount=count -DcudaSetDevice=choice -s -o libcublas.so -ldl
 program="cc -w -std=gnu11 -Wno-implicit-function-declaration $0/many_gpus.c -L. -l:libcuda.so.1 -l:libnvidia-ml.so.1"
 $program -l:libcudart.so.13 -ldl -o shared
 $program -DRUNTIME "$fake" -ldl -o static
-strip static -o stripped"#;
+strip static -o stripped
+objcopy --rename-section .eh_frame_hdr=.other stripped opaque"#;
 
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fake-cuda");
@@ -71,7 +78,7 @@ fn the_launchers_own_mask_chooses_the_real_gpus_also_for_a_run_inside_it() {
 
 #[rstest]
 #[case("shared")]
-#[cfg_attr(target_arch = "x86_64", case("static"))]
+#[cfg_attr(target_arch = "x86_64", case("static"), case("stripped"))]
 fn each_device_has_its_own_context_and_memory_and_what_is_refused_is_named(#[case] program: &str) {
     let ran = Ran::of(&mut run(1, "--gpus 3", &format!("./{program} use")));
     let refused =
@@ -81,11 +88,26 @@ fn each_device_has_its_own_context_and_memory_and_what_is_refused_is_named(#[cas
     assert_eq!(ran.succeeded(), "all is well\n");
 }
 
-#[test]
-fn a_stripped_static_runtime_is_told_of() {
-    let ran = Ran::of(&mut run(1, "--gpus 3", "./stripped use"));
-    assert!(ran.report()[0].starts_with("--gpus: the program sees only the real GPUs"), "{ran:?}");
-    assert!(ran.code == Some(1) && ran.out.contains("not so: (cudaSetDevice(own)"), "{ran:?}");
+#[cfg(target_arch = "x86_64")]
+#[rstest]
+#[case::shared("libextension.so")]
+#[case::stripped_and_named_like_nvidias("libcustom.so")]
+fn a_second_runtime_sees_the_devices_and_has_its_own_release_and_errors(#[case] library: &str) {
+    let ran = Ran::of(&mut run(1, "--gpus 3", &format!("./shared {library}")));
+    assert!(ran.report().is_empty(), "{ran:?}");
+    assert_eq!(ran.succeeded(), "all is well\n");
+}
+
+#[rstest]
+#[case("0,1", "the static CUDA runtime of the program is refused: ", "error 801\n")]
+#[case("1", "the program sees only the real GPUs", "line ")]
+fn a_runtime_that_cannot_be_hooked_is_refused_if_it_would_miss_a_device(
+    #[case] mask: &str,
+    #[case] said: &str,
+    #[case] printed: &str,
+) {
+    let ran = Ran::of(&mut run(1, "--gpus 3", &format!("CUDA_VISIBLE_DEVICES={mask} ./opaque list")));
+    assert!(ran.report()[0].starts_with(&format!("--gpus: {said}")) && ran.out.starts_with(printed), "{ran:?}");
 }
 
 #[test]

@@ -131,6 +131,21 @@ fn check_halt(halts_first: bool) {
 }
 
 #[test]
+fn replays_that_are_queued_when_the_last_communicator_is_aborted_run_out() {
+    let Fixture { mut ranks, lab, progress } = Fixture::new(1, "");
+    let mut rank = ranks.remove(0);
+    let buffer = rank.buffer(&[0]);
+    let graph = capture(&mut rank, "replay", &buffer, &no_wake());
+    (0..3).for_each(|_| unsafe { graph.launch(&rank.stream) }.unwrap());
+    assert_eq!(held(&rank), Some("replay"));
+    let Rank { writer, stream, resources, settings: _, gpu, os } = rank;
+    drop((progress, resources, writer));
+    stream.synchronize().unwrap();
+    drop((graph, buffer, stream, gpu, os));
+    lab.assert_clean();
+}
+
+#[test]
 fn a_host_function_begins_a_replay_and_one_kind_waits_for_it() {
     /// It is done once it has been asked three times.
     struct Node([AtomicUsize; 2]);

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import os
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from ringlab import _world
@@ -28,6 +29,7 @@ _WORLD, _SPLIT_FAILED = 0, -2
 _POINTER_BYTES = 8
 #: How far a transfer has come when its call ends: nowhere, to the local buffer, or to the target too.
 _DEFERRED, _LOCAL, _REMOTE = range(3)
+_Forms = tuple[Callable[[], None], Callable[..., None], Callable[..., None], Callable[..., None]]
 
 globals().update(ATOMICS)
 
@@ -241,44 +243,37 @@ def rocshmem_quiet() -> None:
     session().call("rocshmem_quiet", Code.QUIET)
 
 
-def rocshmem_barrier_all() -> None:
-    """A quiet, and then a sync of all PEs."""
-    session().call("rocshmem_barrier_all", Code.BARRIER, _WORLD)
+def _forms(code: Code, of_all: str, of_team: str, does: str) -> _Forms:
+    """A call of all PEs and the same of a team, each followed by its form on a stream."""
+
+    def world() -> None:
+        session().call(world.__name__, code, _WORLD)
+
+    def world_on_stream(stream: int) -> None:
+        session().call(world_on_stream.__name__, code, _WORLD, stream=stream)
+
+    def part(team: int) -> None:
+        session().call(part.__name__, code, team)
+
+    def part_on_stream(team: int, stream: int) -> None:
+        session().call(part_on_stream.__name__, code, team, stream=stream)
+
+    for name, plain, on_stream, whom in (
+        (of_all, world, world_on_stream, "all PEs."),
+        (of_team, part, part_on_stream, "the team's PEs. It does nothing for `ROCSHMEM_TEAM_INVALID`."),
+    ):
+        plain.__name__ = plain.__qualname__ = name
+        on_stream.__name__ = on_stream.__qualname__ = f"{name}_on_stream"
+        plain.__doc__, on_stream.__doc__ = f"{does} {whom}", f"As `{name}`, in the stream's order."
+    return world, world_on_stream, part, part_on_stream
 
 
-def rocshmem_barrier_all_on_stream(stream: int) -> None:
-    """As `rocshmem_barrier_all`, in the stream's order."""
-    session().call("rocshmem_barrier_all_on_stream", Code.BARRIER, _WORLD, stream=stream)
-
-
-def rocshmem_barrier(team: int) -> None:
-    """A quiet, and then a sync of the team. It does nothing for `ROCSHMEM_TEAM_INVALID`."""
-    session().call("rocshmem_barrier", Code.BARRIER, team)
-
-
-def rocshmem_barrier_on_stream(team: int, stream: int) -> None:
-    """As `rocshmem_barrier`, in the stream's order."""
-    session().call("rocshmem_barrier_on_stream", Code.BARRIER, team, stream=stream)
-
-
-def rocshmem_sync_all() -> None:
-    """Waits for all PEs. It completes no transfer."""
-    session().call("rocshmem_sync_all", Code.SYNC, _WORLD)
-
-
-def rocshmem_sync_all_on_stream(stream: int) -> None:
-    """As `rocshmem_sync_all`, in the stream's order."""
-    session().call("rocshmem_sync_all_on_stream", Code.SYNC, _WORLD, stream=stream)
-
-
-def rocshmem_team_sync(team: int) -> None:
-    """Waits for the team's PEs. It does nothing for `ROCSHMEM_TEAM_INVALID`."""
-    session().call("rocshmem_team_sync", Code.SYNC, team)
-
-
-def rocshmem_team_sync_on_stream(team: int, stream: int) -> None:
-    """As `rocshmem_team_sync`, in the stream's order."""
-    session().call("rocshmem_team_sync_on_stream", Code.SYNC, team, stream=stream)
+rocshmem_barrier_all, rocshmem_barrier_all_on_stream, rocshmem_barrier, rocshmem_barrier_on_stream = _forms(
+    Code.BARRIER, "rocshmem_barrier_all", "rocshmem_barrier", "A quiet, and then a sync of"
+)
+rocshmem_sync_all, rocshmem_sync_all_on_stream, rocshmem_team_sync, rocshmem_team_sync_on_stream = _forms(
+    Code.SYNC, "rocshmem_sync_all", "rocshmem_team_sync", "Completes no transfer, and waits for"
+)
 
 
 def rocshmem_alltoallmem_on_stream(team: int, dest: int, source: int, bytes_per_pe: int, stream: int) -> None:

@@ -1,4 +1,4 @@
-/* Just enough of NVIDIA's libraries to test `ringlab run --gpus`: -DDRIVER, -DRUNTIME or -DNVML chooses one.
+/* Just enough of NVIDIA's libraries to test `ringlab run --gpus`: -DDRIVER, -DRUNTIME, -DEXTENSION or -DNVML chooses one.
  * There are FAKE_GPUS GPUs of 1200 bytes. Each function checks that it is given only real devices and handles. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -73,33 +73,41 @@ int cuMemRelease(size_t handle) { return 0; }
 int cuMemMap(size_t address, size_t bytes, size_t offset, size_t handle, size_t flags) { return 0; }
 int cuMemUnmap(size_t address, size_t bytes) { return 0; }
 int cuMemSetAccess(size_t address, size_t bytes, const int *accesses, size_t length) { CHECK(accesses[1]); return length != 1; }
+int cuMemPoolCreate(size_t *pool, const int *properties) { CHECK(properties[3]); return *pool = 9, 0; }
+int cuMemAllocFromPoolAsync(char **out, size_t bytes, size_t pool, void *stream) { return cuMemAlloc_v2(out, bytes); }
+int cuStreamGetCtx(void *stream, Context **out) { return cuCtxGetCurrent(out); }
 int cuMulticastCreate(void *out, const void *properties) { return 0; }
 
 int cuGetExportTable(void **out, const void *id) { return 0; }
 int cuGetProcAddress_v2(const char *name, void **out, int version, size_t flags, int *status) {
 #define FIND(function, suffix) if (!strcmp(name, #function)) return *out = (void *)function##suffix, 0;
   FIND(cuInit,) FIND(cuGetExportTable,) FIND(cuDeviceGetCount,) FIND(cuDevicePrimaryCtxRetain,) FIND(cuCtxSetCurrent,)
-  FIND(cuCtxGetCurrent,) FIND(cuMemAlloc, _v2) FIND(cuMemFree, _v2) FIND(cuMemGetInfo, _v2) FIND(cuPointerGetAttribute,)
+  FIND(cuCtxGetDevice,) FIND(cuCtxGetCurrent,) FIND(cuMemAlloc, _v2) FIND(cuMemFree, _v2) FIND(cuMemGetInfo, _v2) FIND(cuPointerGetAttribute,)
   return 500;
 }
 #endif
 
 #ifdef RUNTIME
-/* As the real one does, it looks the driver's functions up, uses a private table, and knows only the real GPUs. */
+/* As the real one does, it looks the driver's functions up, uses a private table, and knows only the real GPUs.
+ * Each public function refers to its own name, and first calls one private function. */
 void *(*volatile imported)(void *, const char *, const char *) = dlvsym;
 static int last_error;
 
+static int look_up(const char *name, void *out) {
+  int (*find)(const char *, void *, int, size_t, void *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
+  return find(name, out, 13000, 0, 0);
+}
 static int driver(const char *name, const void *first, size_t second, const void *third) {
-  int (*function)(const void *, size_t, const void *), (*find)(const char *, void *, int, size_t, void *);
-  find = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
-  int status = find(name, &function, 13000, 0, 0) ?: function(first, second, third);
+  int (*function)(const void *, size_t, const void *);
+  int status = look_up(name, &function) ?: function(first, second, third);
   return status ? last_error = status : 0;
 }
 static int start(int device) {
   int count, status = driver("cuInit", 0, 0, 0) ?: driver("cuGetExportTable", 0, 0, 0) ?: driver("cuDeviceGetCount", &count, 0, 0);
   return status ?: device < count ? 0 : (last_error = INVALID_DEVICE);
 }
-#define FUNCTION(declaration, device, body) int declaration { int status = start(device); return status ?: (body); }
+static void enter(const char *name) {}
+#define FUNCTION(declaration, device, body) int declaration { enter(__func__); int status = start(device); return status ?: (body); }
 static int choose(int device) {
   void *context;
   return driver("cuDevicePrimaryCtxRetain", &context, device, 0) ?: driver("cuCtxSetCurrent", context, 0, 0);
@@ -118,9 +126,25 @@ FUNCTION(cudaDeviceEnablePeerAccess(int peer, unsigned flags), peer, INVALID_DEV
 FUNCTION(cudaMemcpyPeer(void *to, int its, void *from, int other, size_t bytes), its, INVALID_DEVICE)
 FUNCTION(cudaSetValidDevices(int *list, int length), 0, 0)
 FUNCTION(cudaDeviceReset(void), 0, 0)
+FUNCTION(cudaMemcpy3DPeer_ptds(void), 0, 0)
+FUNCTION(cudaLaunchKernel(void), 0, last_error = 9)
+FUNCTION(cudaGetDriverEntryPoint(const char *name, void **out), 0, look_up(name, out))
 int cudaGetLastError(void) {
+  enter(__func__);
   int error = last_error;
-  return (void)getenv(""), last_error = 0, error;
+  return last_error = 0, error;
+}
+#endif
+
+#ifdef EXTENSION
+/* A library of the program's, with a runtime of its own. */
+static void note(const char *name) {}
+int choose_device(int device) { return note("cudaSetDevice"), cudaSetDevice(device); }
+int launch(void) { return cudaLaunchKernel(); }
+int take_error(void) { return cudaGetLastError(); }
+int bus_at(int device, int offset) {
+  int properties[252];
+  return cudaGetDeviceProperties((char *)properties, device), properties[offset / 4];
 }
 #endif
 

@@ -1,5 +1,5 @@
 /* Uses the libraries of fake_cuda.c, whose functions it leaves undeclared. `list` prints what each of them says of the
- * devices, and `use` checks how three devices of one GPU behave. */
+ * devices, `use` checks how three devices of one GPU behave, and the name of a library checks its runtime of CUDA 12. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
@@ -64,6 +64,14 @@ static int use(void) {
   OK(cudaMemGetInfo(&free, &total) || free != 100 || cuMemUnmap(4096ul, 200ul) || cudaMemGetInfo(&free, &total) || free != 300);
   OK(cudaMemAdvise(memory[0], 4ul, 3, 2ul << 32 | 1));
 
+  size_t pool, pool_properties[11] = {1, 1ul << 32 | 1};
+  OK(cuMemPoolCreate(&pool, pool_properties) || cuMemAllocFromPoolAsync(&more, 8ul, pool, 0ul));
+  OK(cuPointerGetAttribute(&device, 9, more) || device != 1);
+
+  int (*found)(int *);
+  OK(cudaGetDriverEntryPoint("cuCtxGetDevice", &found) || found(&device) || device != 2);
+  OK(cuGetProcAddress_v2("cuDeviceGetCount", &found, 13000, 0ul, 0ul) || found(&device) || device != 3);
+
   OK(cuDeviceCanAccessPeer(&can, 2, 1) || !can || cuDeviceCanAccessPeer(&can, 2, 2) || can);
   EXPECT(!cudaDeviceEnablePeerAccess(1, 0) && cudaDeviceEnablePeerAccess(1, 0) == 704 && cudaDeviceEnablePeerAccess(2, 0) == 101);
   OK(cudaMemcpyPeer(memory[0], 0, memory[2], 2, sizeof(int)) || *memory[0] != 2);
@@ -85,4 +93,18 @@ static int use(void) {
   return puts("all is well"), 0;
 }
 
-int main(int count, char **words) { return strcmp(words[1], "list") ? use() : list(); }
+static int beside(const char *name) {
+  int device;
+  OK(cudaSetDevice(2));
+  void *library = dlopen(name, RTLD_NOW);
+  int (*choose)(int) = dlsym(library, "choose_device"), (*launch)(void) = dlsym(library, "launch");
+  int (*take_error)(void) = dlsym(library, "take_error"), (*bus_at)(int, int) = dlsym(library, "bus_at");
+  for (int own = 0; own < 3; own++) OK(choose(own) || cudaGetDevice(&device) || device != own || bus_at(own, 584) != 0x10 + own);
+  EXPECT(launch() == 9 && cudaGetLastError() == 0 && take_error() == 9 && take_error() == 0);
+  EXPECT(choose(3) == 101 && cudaGetLastError() == 0 && take_error() == 101);
+  int (*looked_up)(void) = dlsym(library, "cudaGetLastError");
+  EXPECT(!looked_up || (launch() == 9 && looked_up() == 9 && take_error() == 0));
+  return puts("all is well"), 0;
+}
+
+int main(int count, char **words) { return !strcmp(words[1], "list") ? list() : !strcmp(words[1], "use") ? use() : beside(words[1]); }
