@@ -178,6 +178,8 @@ impl GraphWriter {
 
 impl Drop for GraphWriter {
     fn drop(&mut self) {
+        // Freeing waits for the replays that are still queued, and they need the word.
+        drop(std::mem::take(&mut self.staging));
         self.replays.state.lock().word = None;
     }
 }

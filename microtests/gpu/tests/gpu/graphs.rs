@@ -132,7 +132,11 @@ fn check_halt(halts_first: bool) {
 
 #[test]
 fn replays_that_are_queued_when_the_last_communicator_is_aborted_run_out() {
-    let Fixture { mut ranks, lab, progress } = Fixture::new(1, "");
+    ["RINGLAB_GPU_MODE=stream", "RINGLAB_GPU_MODE=staged"].into_iter().for_each(check_abort);
+}
+
+fn check_abort(mode: &str) {
+    let Fixture { mut ranks, lab, progress } = Fixture::new(1, mode);
     let mut rank = ranks.remove(0);
     let buffer = rank.buffer(&[0]);
     let graph = capture(&mut rank, "replay", &buffer, &no_wake());
