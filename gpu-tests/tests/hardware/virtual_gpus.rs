@@ -91,4 +91,5 @@ fn pytorchs_own_suite_fails_only_where_the_docs_say() {
     let logs = require!(job.run_unpinned(&["env", "-u", "RANK", "-u", "LOCAL_RANK", &python, "suite.py"]));
     let is_known = |name: &&str| *name == KNOWN[0] || name.starts_with(KNOWN[1]);
     assert!(logs.values(0, "failed: ").iter().all(is_known) && logs.values(0, "passed: ").len() >= 140, "{logs}");
+    assert_eq!(logs.values(0, "passed once mended: "), [KNOWN[0]], "{logs}");
 }
