@@ -12,8 +12,8 @@ import subprocess
 import sys
 import time
 
-SIZES = {"8 B": 8, "4 KiB": 4 << 10, "256 KiB": 256 << 10, "4 MiB": 4 << 20, "64 MiB": 64 << 20}
-CONTENDERS = ("ringlab", "nccl", "gloo")
+SIZES = {"8 B": 8, "4 KiB": 4 << 10, "256 KiB": 256 << 10} | {f"{count} MiB": count << 20 for count in (1, 2, 3, 4, 8, 64)}
+PEERS = {"nccl": "NCCL", "gloo": "Gloo"}
 WARM_UP_CALLS, CALLS = 3, 15
 JOB_SECONDS = 180
 
@@ -77,6 +77,7 @@ def measure(contender: str, ranks: int, ringlab: str) -> tuple[str, list[float]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4, 8])
+    parser.add_argument("--peers", choices=PEERS, nargs="+", default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3, help="how often each contender takes its turn")
     parser.add_argument("--ringlab", default="ringlab", help="the command")
     parser.add_argument("--as-rank", help=argparse.SUPPRESS)
@@ -86,15 +87,16 @@ def main() -> None:
         return
     if min(args.rounds, *args.ranks) < 1:
         parser.error("--ranks and --rounds must be at least 1")
-    print("| Ranks | Size | ringlab (µs) | NCCL (µs) | Gloo (µs) | NCCL / ringlab | Gloo / ringlab |")
-    print("|---|---|---|---|---|---|---|")
+    contenders, names = ["ringlab", *args.peers], [PEERS[peer] for peer in args.peers]
+    columns = ["Ranks", "Size", *(f"{it} (µs)" for it in ["ringlab", *names]), *(f"{it} / ringlab" for it in names)]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for ranks in args.ranks:
-        rounds = [[measure(contender, ranks, args.ringlab) for contender in CONTENDERS] for _ in range(args.rounds)]
+        rounds = [[measure(contender, ranks, args.ringlab) for contender in contenders] for _ in range(args.rounds)]
         for index, size in enumerate(SIZES):
             by_contender = zip(*rounds, strict=True)
-            ours, nccl, gloo = (statistics.median(times[index] for _, times in turns) for turns in by_contender)
-            times = f"{ours:,.0f} | {nccl:,.0f} | {gloo:,.0f}"
-            print(f"| {ranks} | {size} | {times} | {nccl / ours:.1f} | {gloo / ours:.1f} |", flush=True)
+            medians = [statistics.median(times[index] for _, times in turns) for turns in by_contender]
+            cells = [f"{median:,.0f}" for median in medians] + [f"{peer / medians[0]:.1f}" for peer in medians[1:]]
+            print(f"| {ranks} | {size} | {' | '.join(cells)} |", flush=True)
     print(f"\nOn one {rounds[0][0][0]}.")
 
 

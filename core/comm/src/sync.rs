@@ -16,7 +16,10 @@ use ringlab_base::os::{Descriptor, Sockets, Watch};
 #[inline]
 pub(crate) fn rest(backoff: &mut Backoff) {
     match backoff.rest(Instant::now) {
-        Rest::Yield => std::thread::yield_now(),
+        Rest::Yield => {
+            std::thread::yield_now();
+            backoff.end_yield(Instant::now);
+        }
         Rest::Sleep(time) => sleep(time),
         _ => {}
     }

@@ -28,8 +28,9 @@ const P2P_DISABLE: Param = Param::integer("NCCL_P2P_DISABLE", 0, "1 keeps GPUs o
 /// How many bytes a rank of one host can send to all its peers in one step. Each dependent step may cost a time slice.
 const LOCAL_STEP_BYTES: usize = 67_108_864;
 /// The host takes calls up to this size for each rank of one host, as each adds a turn on a shared GPU to a stream program.
-const HOST_BYTES_PER_RANK: usize = 262_144;
-const HOST_BYTES_CHOSEN_MAX: usize = 2_097_152;
+const HOST_BYTES_PER_RANK: usize = 458_752;
+const HOST_BYTES_CHOSEN_MAX: usize = 3_145_728;
+const HOST_BYTES_BETWEEN_HOSTS: usize = 262_144;
 /// Between hosts, small slots let a message cross one connection while the next crosses another.
 const NET_SLOT_BYTES: usize = 1_048_576;
 const SLOT_BYTES_MAX: i64 = 536_870_912;
@@ -70,7 +71,8 @@ impl Settings {
             given => given.next_multiple_of(SLOT_ALIGN),
         };
         let host_bytes_max = match context.integer(&HOST_BYTES) {
-            -1 => (HOST_BYTES_PER_RANK * local_ranks.unwrap_or(1)).min(HOST_BYTES_CHOSEN_MAX),
+            -1 => local_ranks
+                .map_or(HOST_BYTES_BETWEEN_HOSTS, |ranks| (HOST_BYTES_PER_RANK * ranks).min(HOST_BYTES_CHOSEN_MAX)),
             _ => bounded(context, &HOST_BYTES, i64::MAX)?,
         };
         Ok(Self { mode: mode(gpu)?, host_bytes_max, slot_bytes, maps_peers: !context.enabled(&P2P_DISABLE) })

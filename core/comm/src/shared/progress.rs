@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ringlab_base::backoff::Backoff;
 use ringlab_base::os::{CLOCK_GAP_MAX, Watch};
 use ringlab_base::{Error, ErrorKind, Result};
 
 use super::Shared;
 use crate::sync::{AtomicUsize, Builder, Condvar, JoinHandle, Mutex, Wakeup, sleep};
-use crate::wait::block_on;
+use crate::wait::{block_on, carry_on};
 
 type Job = Box<dyn FnOnce(&Shared) -> Result<()> + Send>;
 
@@ -141,7 +142,7 @@ impl Shared {
     /// Serves enqueued calls until there are none, and says whether there were any.
     fn relay(&self) -> bool {
         let Some(launcher) = self.launcher.get().filter(|launcher| launcher.is_relaying()) else { return false };
-        if let Err(error) = without_panic(|| block_on(self.lock()?.relay())) {
+        if let Err(error) = without_panic(|| carry_on(Backoff::beside_spinners(), self.lock()?.relay())) {
             launcher.fail_enqueued(self.fail(error).clone());
         }
         true

@@ -52,3 +52,39 @@ fn a_spin_in_vain_is_forgotten_after_seven_that_were_not() {
         });
     }
 }
+
+/// Whether a new wait yields `at` so many µs. Its yield, if any, takes `takes` µs.
+fn yields(mut backoff: Backoff, start: Instant, at: u64, takes: u64) -> bool {
+    let time = |us| move || start + Duration::from_micros(us);
+    let rest = std::iter::repeat_with(|| backoff.rest(time(at))).find(|&rest| rest != Rest::None).unwrap();
+    match rest {
+        Rest::Yield => backoff.end_yield(time(at + takes)),
+        other => assert_eq!(other, Rest::Sleep(Duration::from_micros(1))),
+    }
+    rest == Rest::Yield
+}
+
+#[test]
+fn beside_spinners_two_slow_yields_bring_short_sleeps_for_a_while() {
+    on_a_new_thread(|| {
+        let start = Instant::now();
+        let beside = |(at, takes)| yields(Backoff::beside_spinners(), start, at, takes);
+        assert!([(0, 499), (500, 500), (1000, 499), (1500, 500)].into_iter().all(beside));
+        assert_eq!([(2000, 0), (101_999, 0), (102_000, 1), (102_001, 1)].map(beside), [false, false, true, true]);
+        assert_eq!([(103_000, 500), (104_000, 0)].map(beside), [true, false]);
+        assert!(yields(Backoff::default(), start, 104_000, 0));
+    });
+}
+
+#[test]
+fn a_slow_yield_is_forgotten_after_eight_quick_ones_and_counts_only_beside_spinners() {
+    for (quick, goes_on) in [(7, false), (8, true)] {
+        on_a_new_thread(move || {
+            let start = Instant::now();
+            let beside = |takes| yields(Backoff::beside_spinners(), start, 0, takes);
+            assert!(beside(500) && yields(Backoff::default(), start, 0, 500));
+            assert!((0..quick).all(|_| beside(1)) && beside(500));
+            assert_eq!(beside(1), goes_on);
+        });
+    }
+}
