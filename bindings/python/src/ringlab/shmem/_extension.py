@@ -29,7 +29,7 @@ _WORLD, _SPLIT_FAILED = 0, -2
 _POINTER_BYTES = 8
 #: How far a transfer has come when its call ends: nowhere, to the local buffer, or to the target too.
 _DEFERRED, _LOCAL, _REMOTE = range(3)
-_Forms = tuple[Callable[[], None], Callable[..., None], Callable[..., None], Callable[..., None]]
+_Call = Callable[..., None]
 
 globals().update(ATOMICS)
 
@@ -190,34 +190,40 @@ def rocshmem_buffer_unregister_all() -> None:
     session().registered.clear()
 
 
-def rocshmem_putmem(dest: int, source: int, nelems: int, pe: int) -> None:
-    """Writes to `dest` on `pe`. The source is free on return, and the data has landed after the next quiet."""
-    session().call("rocshmem_putmem", Code.PUT, dest, source, nelems, pe, _LOCAL)
+def _named(function: _Call, name: str, doc: str) -> _Call:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
 
 
-def rocshmem_putmem_nbi(dest: int, source: int, nelems: int, pe: int) -> None:
-    """As `rocshmem_putmem`, but the source is in use until the next quiet."""
-    session().call("rocshmem_putmem_nbi", Code.PUT, dest, source, nelems, pe, _DEFERRED)
+def _transfers(name: str, code: Code, reach_on_stream: int, does: str) -> tuple[_Call, _Call, _Call]:
+    """A put or a get: blocking, non-blocking, and on a stream."""
+
+    def blocking(dest: int, source: int, nelems: int, pe: int) -> None:
+        session().call(name, code, dest, source, nelems, pe, _LOCAL)
+
+    def nbi(dest: int, source: int, nelems: int, pe: int) -> None:
+        session().call(nbi.__name__, code, dest, source, nelems, pe, _DEFERRED)
+
+    def on_stream(dest: int, source: int, nelems: int, pe: int, stream: int) -> None:
+        session().call(on_stream.__name__, code, dest, source, nelems, pe, reach_on_stream, stream=stream)
+
+    return (
+        _named(blocking, name, does),
+        _named(nbi, f"{name}_nbi", f"As `{name}`, but the local buffer is in use until the next quiet."),
+        _named(on_stream, f"{name}_on_stream", f"As `{name}`. The data has landed when the stream goes on."),
+    )
 
 
-def rocshmem_putmem_on_stream(dest: int, source: int, nelems: int, pe: int, stream: int) -> None:
-    """As `rocshmem_putmem`. The data has landed when the stream goes on."""
-    session().call("rocshmem_putmem_on_stream", Code.PUT, dest, source, nelems, pe, _REMOTE, stream=stream)
-
-
-def rocshmem_getmem(dest: int, source: int, nelems: int, pe: int) -> None:
-    """Reads `source` on `pe`."""
-    session().call("rocshmem_getmem", Code.GET, dest, source, nelems, pe, _LOCAL)
-
-
-def rocshmem_getmem_nbi(dest: int, source: int, nelems: int, pe: int) -> None:
-    """As `rocshmem_getmem`, but the data is there only after the next quiet."""
-    session().call("rocshmem_getmem_nbi", Code.GET, dest, source, nelems, pe, _DEFERRED)
-
-
-def rocshmem_getmem_on_stream(dest: int, source: int, nelems: int, pe: int, stream: int) -> None:
-    """As `rocshmem_getmem`. The data is there when the stream goes on."""
-    session().call("rocshmem_getmem_on_stream", Code.GET, dest, source, nelems, pe, _LOCAL, stream=stream)
+rocshmem_putmem, rocshmem_putmem_nbi, rocshmem_putmem_on_stream = _transfers(
+    "rocshmem_putmem",
+    Code.PUT,
+    _REMOTE,
+    "Writes to `dest` on `pe`. The source is free on return, and the data has landed after the next quiet.",
+)
+rocshmem_getmem, rocshmem_getmem_nbi, rocshmem_getmem_on_stream = _transfers(
+    "rocshmem_getmem", Code.GET, _LOCAL, "Reads `source` on `pe`."
+)
 
 
 def rocshmem_putmem_signal_on_stream(
@@ -243,7 +249,7 @@ def rocshmem_quiet() -> None:
     session().call("rocshmem_quiet", Code.QUIET)
 
 
-def _forms(code: Code, of_all: str, of_team: str, does: str) -> _Forms:
+def _syncs(code: Code, of_all: str, of_team: str, does: str) -> tuple[_Call, _Call, _Call, _Call]:
     """A call of all PEs and the same of a team, each followed by its form on a stream."""
 
     def world() -> None:
@@ -258,20 +264,18 @@ def _forms(code: Code, of_all: str, of_team: str, does: str) -> _Forms:
     def part_on_stream(team: int, stream: int) -> None:
         session().call(part_on_stream.__name__, code, team, stream=stream)
 
-    for name, plain, on_stream, whom in (
-        (of_all, world, world_on_stream, "all PEs."),
-        (of_team, part, part_on_stream, "the team's PEs. It does nothing for `ROCSHMEM_TEAM_INVALID`."),
-    ):
-        plain.__name__ = plain.__qualname__ = name
-        on_stream.__name__ = on_stream.__qualname__ = f"{name}_on_stream"
-        plain.__doc__, on_stream.__doc__ = f"{does} {whom}", f"As `{name}`, in the stream's order."
-    return world, world_on_stream, part, part_on_stream
+    return (
+        _named(world, of_all, f"{does} all PEs."),
+        _named(world_on_stream, f"{of_all}_on_stream", f"As `{of_all}`, in the stream's order."),
+        _named(part, of_team, f"{does} the team's PEs. It does nothing for `ROCSHMEM_TEAM_INVALID`."),
+        _named(part_on_stream, f"{of_team}_on_stream", f"As `{of_team}`, in the stream's order."),
+    )
 
 
-rocshmem_barrier_all, rocshmem_barrier_all_on_stream, rocshmem_barrier, rocshmem_barrier_on_stream = _forms(
+rocshmem_barrier_all, rocshmem_barrier_all_on_stream, rocshmem_barrier, rocshmem_barrier_on_stream = _syncs(
     Code.BARRIER, "rocshmem_barrier_all", "rocshmem_barrier", "A quiet, and then a sync of"
 )
-rocshmem_sync_all, rocshmem_sync_all_on_stream, rocshmem_team_sync, rocshmem_team_sync_on_stream = _forms(
+rocshmem_sync_all, rocshmem_sync_all_on_stream, rocshmem_team_sync, rocshmem_team_sync_on_stream = _syncs(
     Code.SYNC, "rocshmem_sync_all", "rocshmem_team_sync", "Completes no transfer, and waits for"
 )
 
