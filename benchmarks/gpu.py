@@ -12,7 +12,8 @@ import subprocess
 import sys
 import time
 
-SIZES = {"8 B": 8, "4 KiB": 4 << 10, "256 KiB": 256 << 10} | {f"{count} MiB": count << 20 for count in (1, 2, 3, 4, 8, 64)}
+SIZES = {"8 B": 8, "4 KiB": 4 << 10, "256 KiB": 256 << 10}
+SIZES |= {f"{count} MiB": count << 20 for count in (1, 2, 3, 4, 8, 64)}
 PEERS = {"nccl": "NCCL", "gloo": "Gloo"}
 WARM_UP_CALLS, CALLS = 3, 15
 JOB_SECONDS = 180
