@@ -131,6 +131,25 @@ fn check_halt(halts_first: bool) {
 }
 
 #[test]
+fn replays_that_are_queued_when_the_last_communicator_is_aborted_run_out() {
+    ["RINGLAB_GPU_MODE=stream", "RINGLAB_GPU_MODE=staged"].into_iter().for_each(check_abort);
+}
+
+fn check_abort(mode: &str) {
+    let Fixture { mut ranks, lab, progress } = Fixture::new(1, mode);
+    let mut rank = ranks.remove(0);
+    let buffer = rank.buffer(&[0]);
+    let graph = capture(&mut rank, "replay", &buffer, &no_wake());
+    (0..3).for_each(|_| unsafe { graph.launch(&rank.stream) }.unwrap());
+    assert_eq!(held(&rank), Some("replay"));
+    let Rank { writer, stream, resources, settings: _, gpu, os } = rank;
+    drop((progress, resources, writer));
+    stream.synchronize().unwrap();
+    drop((graph, buffer, stream, gpu, os));
+    lab.assert_clean();
+}
+
+#[test]
 fn a_host_function_begins_a_replay_and_one_kind_waits_for_it() {
     /// It is done once it has been asked three times.
     struct Node([AtomicUsize; 2]);
