@@ -55,6 +55,11 @@ impl Diagnosis {
         Self { cause: format!("{effect}; on another communicator, {}", self.cause), ..self }
     }
 
+    /// Whether this is the cause of an error, or what the other ranks hear of it.
+    pub(crate) fn is_about(&self, error: &Error) -> bool {
+        self.cause.ends_with(error.cause())
+    }
+
     pub(crate) fn reason(&self) -> Reason {
         Reason::ALL.get(usize::from(self.reason)).copied().unwrap_or(Reason::Failed)
     }

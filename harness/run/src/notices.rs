@@ -200,7 +200,7 @@ impl Notices {
                 Finding::new(
                     Kind::Stall,
                     waiting.chain(absent),
-                    format_args!("{places} {verb} waited seconds for {awaited}"),
+                    format_args!("{places} {verb} waited some seconds for {awaited}"),
                 )
             }
         };

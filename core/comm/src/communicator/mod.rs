@@ -254,6 +254,7 @@ impl Communicator {
         result.inspect_err(|error| {
             if !self.shared.is_inherited() {
                 self.shared.unreported.note_given(error);
+                self.shared.launcher.get().inspect(|launcher| launcher.note_given(error));
             }
         })
     }

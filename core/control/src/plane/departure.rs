@@ -164,9 +164,12 @@ impl Control {
     }
 
     /// As [`Self::diagnose_departure`], for a wait that outlives the communicator's failure. A peer may have left because
-    /// of that failure, which is then the true cause.
+    /// of that failure, which is then the true cause, and so is given time to arrive.
     pub fn diagnose_departure_after_failure(&mut self, peer: usize) -> Option<Diagnosis> {
-        let departure = self.diagnose_departure(peer)?;
+        let departure = match self.failure {
+            Some(_) => self.diagnose_departure(peer)?,
+            None => self.diagnose_settled_departure(peer)?,
+        };
         Some(self.diagnosis().filter(|_| departure.reason() != Reason::Died).cloned().unwrap_or(departure))
     }
 

@@ -9,7 +9,7 @@ use ringlab_base::bytes::reserve;
 use ringlab_base::{Result, task};
 
 use crate::BoxFuture;
-use crate::launch::{Driver, Part, launch};
+use crate::launch::{DataPath, Driver, Part, launch};
 use crate::operation::{Operation, stages};
 
 /// Whether a communicator that has not failed has work in the background.
@@ -94,7 +94,8 @@ impl Group {
     /// Runs the operations, with a driver for each of [`Self::keys`]. The group must be cleared afterwards.
     ///
     /// All communicators run at once, except that a call waits for an earlier one whose buffer it uses. A communicator
-    /// that does not block is left to its driver, unless the group must order it with another or has several streams on it.
+    /// that does not block is left to its driver, unless the group must order it with another, has several streams on it, or
+    /// has another on its stream.
     ///
     /// # Safety
     /// As for [`launch`], for each operation with its stream.
@@ -106,7 +107,11 @@ impl Group {
                 let mut here = Vec::new();
                 for ((_, index), operations) in round {
                     match (drivers[index], &self.batches[index]) {
-                        (driver, Batch { is_blocking: false, streams, .. }) if is_one_round && streams.len() == 1 => {
+                        (driver, Batch { is_blocking: false, streams, .. })
+                            if is_one_round
+                                && streams.len() == 1
+                                && !self.shares_stream(index, &operations, drivers) =>
+                        {
                             // SAFETY: the contracts are the same.
                             result = result
                                 .and(unsafe { driver.submit(operations, streams[0]) })
@@ -125,6 +130,19 @@ impl Group {
             }
             result
         })
+    }
+
+    /// Whether a batch would go on a stream that another uses too. Their drivers would enqueue them in any order, and ranks
+    /// with different orders would wait for each other.
+    fn shares_stream(&self, index: usize, operations: &[Operation<'_>], drivers: &[&dyn Driver]) -> bool {
+        let (Some(launcher), streams) = (drivers[index].launcher(), &self.batches[index].streams) else { return false };
+        let uses_it = |(driver, batch): &(&&dyn Driver, &Batch)| {
+            driver
+                .launcher()
+                .is_some_and(|its| batch.streams.iter().any(|&raw| its.stream(raw) == launcher.stream(streams[0])))
+        };
+        drivers.iter().zip(&self.batches).filter(uses_it).count() > 1
+            && launcher.data_path(operations, streams).is_ok_and(|path| path == DataPath::Stream)
     }
 
     /// Forgets the operations.

@@ -99,6 +99,11 @@ impl Launcher {
         &self.seams
     }
 
+    /// Notes an error that the program is being given. If it then aborts its other communicators, their peers hear this cause.
+    pub fn note_given(&self, error: &Error) {
+        self.seams.process.note_given(error);
+    }
+
     /// See [`Member::number`].
     pub fn number(&self) -> u64 {
         self.number
@@ -229,7 +234,7 @@ impl Launcher {
     }
 
     /// A caller's stream, which is one of the rank's device.
-    pub(super) fn stream(&self, raw: usize) -> Stream {
+    pub(crate) fn stream(&self, raw: usize) -> Stream {
         Stream { device: DeviceIndex(self.seams.device.unwrap_or_default()), raw }
     }
 

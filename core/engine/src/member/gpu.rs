@@ -105,6 +105,8 @@ impl Member {
     }
 
     async fn relay_while(&mut self, goes_on: impl Fn() -> bool) -> Result<()> {
+        // An abort names its cause first, as a call that begins takes back what has failed elsewhere.
+        let _ = self.check();
         self.control.begin_call();
         let mut result = Ok(());
         while result.is_ok() && goes_on() {

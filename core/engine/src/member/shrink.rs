@@ -117,7 +117,8 @@ impl Member {
                 return Ok(invitation);
             }
             if let Some(diagnosis) = self.control.diagnose_departure_after_failure(host) {
-                return Err(self.fail_shrink(&diagnosis));
+                let error = self.fail_shrink(&diagnosis);
+                return Err(if diagnosis.blames(name.job_rank) { error.with_peer(host) } else { error });
             }
             if overdue.take_if(|time| has_come(self.context(), *time)).is_some() {
                 // If a frozen rank holds the host up, this ends the host's call. It then shrinks, or leaves and says why.

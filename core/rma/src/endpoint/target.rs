@@ -60,6 +60,10 @@ impl Endpoint {
         }
         let checked = if let Action::Atomic(_) = action { self.windows.word(at, bytes).map(drop) } else { Ok(()) };
         let view = checked.and_then(|()| self.own_view(at, bytes)).map_err(|error| {
+            // A put has returned long since, and the program may make no further call that could fail.
+            let ranks = [peer, self.rank].map(|rank| self.job_ranks[rank]);
+            let text = format!("rank {} cannot serve an operation of rank {}: {}", ranks[1], ranks[0], error.cause());
+            self.options.monitor.report(Finding::Misuse, &ranks, &text);
             let cause = format_args!("an operation of rank {peer} cannot be served: {}", error.cause());
             Failure::Peer(peer, Error::new(ErrorKind::InvalidUsage, cause))
         })?;

@@ -66,7 +66,8 @@ pub(crate) fn judge(checker: &Checker, scenario: &Scenario, cut_short: Option<(O
         message: error.to_string(),
         time: *time,
     };
-    report.errors = errors.iter().map(error).collect();
+    let of_recovery = |&(rank, _): &(usize, _)| Some((rank, observations.ranks[rank].recovery.as_ref()?.1.as_ref()?));
+    report.errors = errors.iter().copied().chain(errors.iter().filter_map(of_recovery)).map(|it| error(&it)).collect();
     let all_done = report.errors.is_empty() && !nobody_is_left;
     let clean = if all_done { Outcome::Correct } else { Outcome::CleanError };
     report.outcome = findings.first().map_or(clean, |&(outcome, _)| outcome);

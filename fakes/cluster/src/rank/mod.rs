@@ -182,6 +182,7 @@ impl<'a> Rank<'a> {
         let call_core = async {
             let result = call.await;
             self.halt_if_stopped().await;
+            self.world_comm.get().zip(result.as_ref().err()).inspect(|(comm, error)| comm.launcher.note_given(error));
             result.map_err(|error| self.world.checker.record_error(self.process.rank(), error)).map_err(|()| GaveUp)
         };
         self.track_activity(activity, call_core).await

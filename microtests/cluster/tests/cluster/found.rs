@@ -56,6 +56,42 @@ fn a_rank_whose_last_words_are_lost_may_pass_for_dead() {
     assert!(reports.iter().flat_map(|report| &report.errors).any(|error| error.message.contains("rank 0 died")));
 }
 
+#[rstest]
+#[case::a_failure_that_the_program_learns_of_late(
+    "gpus: 1\nnodes: 3\nfaults: ['net.regMr@0#3+=error']",
+    "{do: scatter, blocking: false, root: 1}, {do: shrink, ranks: 1-2, steps: []}"
+)]
+#[case::a_stream_that_is_still_to_be_served(
+    "gpus: 3\nnodes: 1\ndevice: gpu",
+    "{do: barrier}, {do: shrink, name: other, steps: [{do: scatter, blocking: false}]}, \
+     {do: broadcast, ranks: 2, root: 1}, {do: broadcast, ranks: 0-1}"
+)]
+#[case::a_host_to_which_no_socket_led(
+    "gpus: 1\nnodes: 4",
+    "{do: reduce-scatter, ranks: 1}, {do: shrink, ranks: 1-3, name: other, steps: []}"
+)]
+fn a_rank_that_leaves_because_of_a_failure_is_not_blamed(#[case] cluster: &str, #[case] steps: &str) {
+    for report in runs(&format!("{cluster}\nsteps: [{steps}]"), 60) {
+        crate::expect(&report, Outcome::CleanError);
+    }
+}
+
+#[test]
+fn a_group_that_does_not_block_may_have_two_communicators_on_one_stream() {
+    let calls = "{do: all-to-all-v, comm: other, bytes: 64}, {do: all-to-all-v, bytes: 64}";
+    let steps = format!("{{do: shrink, name: other, steps: []}}, {{do: group, blocking: false, steps: [{calls}]}}");
+    for report in runs(&format!("gpus: 1\nnodes: 5\ndevice: gpu\nsteps: [{steps}]"), 20) {
+        crate::expect(&report, Outcome::Correct);
+    }
+}
+
+#[test]
+fn a_recovery_that_fails_shows_its_own_error_too() {
+    let steps = "{do: crash, ranks: 2}, {do: barrier}, {do: shrink, recover: true, steps: []}";
+    let report = runs(&format!("gpus: 1\nnodes: 3\nsteps: [{steps}]"), 1).next().unwrap();
+    assert_eq!(Vec::from_iter(report.errors.iter().map(|error| error.rank)), [0, 1, 0, 1]);
+}
+
 #[test]
 fn a_closed_connection_does_not_show_across_a_cut() {
     for report in

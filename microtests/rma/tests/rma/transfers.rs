@@ -181,6 +181,8 @@ fn a_window_that_is_gone_fails_its_users() {
     job.carry(0);
     let cause = "an operation of rank 0 cannot be served: the window has been deregistered";
     assert!(matches!(job.pass(1), Err(Failure::Peer(0, error)) if error.cause() == cause));
+    let found = job.findings.take();
+    assert!(found.len() == 1 && format!("{found:?}").contains("cannot serve an operation of rank"), "{found:?}");
 }
 
 #[test]
