@@ -8,7 +8,7 @@ use ringlab_base::Result;
 use ringlab_coll_net::seam::{Buffer, CollComm, DmaBuf, MemoryKind, Mr, Reduction, Region, Registrar, Request, Window};
 use ringlab_fake_gpu::Pin;
 use ringlab_fake_machine::{Call, Process};
-use ringlab_fake_net::parts::{PluginEnv, PluginObject, Registrations};
+use ringlab_fake_net::parts::{PluginEnv, PluginObject, Registrations, Role};
 
 use crate::calls::{CLOSE_COLL, IALLGATHER, IALLREDUCE, IFLUSH, IREDUCESCATTER, REGISTRATION, TEST};
 use crate::plugin::{Membership, gone, reduces, traits};
@@ -86,6 +86,12 @@ impl Comm {
         self.env().require(&call, theirs == args, breach)?;
         self.started += 1;
         let request = self.object.next_request();
+        for (role, regions) in [(Role::Send, &send), (Role::Receive, &recv)] {
+            for &Region { buffer, mr } in regions {
+                // SAFETY: the caller hands the buffers to the plugin until the request is done.
+                unsafe { self.registrations.post(&call, request, role, buffer, mr) }?;
+            }
+        }
         self.collectives.insert(request.0, Collective { call, number, args, send, recv, is_submitted: false });
         Ok(Some(request))
     }
@@ -114,9 +120,30 @@ impl Comm {
         rules.into_iter().try_for_each(|(holds, breach)| env.require(call, holds, breach))
     }
 
+    /// `test`.
+    fn poll(&mut self, request: Request) -> Result<bool> {
+        self.env().enter(&TEST)?;
+        self.registrations.notice_flushes();
+        self.submit_input()?;
+        if let Some(&(region, due)) = self.flushes.get(&request.0) {
+            if self.env().process.now() < due {
+                return Ok(false);
+            }
+            self.flushes.remove(&request.0);
+            self.find(&TEST, &region)?.into_iter().for_each(Pin::flush);
+            return Ok(true);
+        }
+        let unknown = || self.env().misuse(&TEST, "the request is not pending on this comm");
+        let is_done = self.collect(request, self.collectives.get(&request.0).ok_or_else(unknown)?)?;
+        Ok(is_done && self.collectives.remove(&request.0).is_some())
+    }
+
     /// Sends the input of every collective that has been started.
     fn submit_input(&mut self) -> Result<()> {
-        for Collective { number, args, send, .. } in self.collectives.values().filter(|it| !it.is_submitted) {
+        for (&request, Collective { number, args, send, .. }) in self.collectives.iter().filter(|it| !it.1.is_submitted)
+        {
+            // SAFETY: the request is pending.
+            unsafe { self.registrations.check_posted(&TEST, Request(request)) }?;
             let input = self.read(send)?;
             self.membership.switch.lock().submit_input(self.env(), *number, *args, self.membership.member, input);
         }
@@ -125,7 +152,11 @@ impl Comm {
     }
 
     /// Writes a collective's result to the receive buffers, if the result has arrived.
-    fn collect(&self, Collective { call, number, args, send, recv, .. }: &Collective) -> Result<bool> {
+    fn collect(
+        &self,
+        request: Request,
+        Collective { call, number, args, send, recv, .. }: &Collective,
+    ) -> Result<bool> {
         let (env, member, mut switch) = (self.env(), self.membership.member, self.membership.switch.lock());
         if switch.has_lost(*number) {
             return Err(gone());
@@ -134,6 +165,9 @@ impl Comm {
         if collective.due.get(member).is_none_or(|&time| env.process.now() < time) {
             return Ok(false);
         }
+        // The result may go where the input was, so the buffers are checked for the last time before it is written.
+        // SAFETY: the request is pending.
+        unsafe { self.registrations.after_test(&TEST, request, Ok(true)) }?;
         let is_intact = collective.inputs[member] == Some(self.read(send)?);
         env.require(call, is_intact, "the send buffer changed before the request was done")?;
         let mut result = match *args {
@@ -202,20 +236,9 @@ impl CollComm for Comm {
     }
 
     unsafe fn test(&mut self, request: Request) -> Result<bool> {
-        self.env().enter(&TEST)?;
-        self.registrations.notice_flushes();
-        self.submit_input()?;
-        if let Some(&(region, due)) = self.flushes.get(&request.0) {
-            if self.env().process.now() < due {
-                return Ok(false);
-            }
-            self.flushes.remove(&request.0);
-            self.find(&TEST, &region)?.into_iter().for_each(Pin::flush);
-            return Ok(true);
-        }
-        let unknown = || self.env().misuse(&TEST, "the request is not pending on this comm");
-        let is_done = self.collect(self.collectives.get(&request.0).ok_or_else(unknown)?)?;
-        Ok(is_done && self.collectives.remove(&request.0).is_some())
+        let outcome = self.poll(request);
+        // SAFETY: the caller leaves a request's buffers to the plugin until this call says that it is done.
+        unsafe { self.registrations.after_test(&TEST, request, outcome) }
     }
 
     /// Closes the comm. Any remaining registration stays in the ledger, as a leak.

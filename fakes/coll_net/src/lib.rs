@@ -8,7 +8,7 @@
 //!
 //! A member that closed or crashed gives the others a remote error or silence, and one that hangs gives silence.
 //! `corrupt` on a collective damages the result that this member gets. `connect` is polled, so that one thread can run
-//! every member. Bandwidth and virtual devices are not modelled.
+//! every member. Bandwidth is not modelled.
 //!
 //! With `FAKE_NET_IGNORE` set to `coll_net.iflush` or `coll_net.deregMr`, that call does nothing.
 
@@ -17,5 +17,5 @@ mod comm;
 mod plugin;
 mod switch;
 
-pub use calls::CALLS;
+pub use calls::{CALLS, MAKE_V_DEVICE};
 pub use plugin::FakeCollNet;

@@ -8,10 +8,12 @@ use ringlab_coll_net::seam::{CollComm, CollNet, Connect, ListenComm, ListenHandl
 use ringlab_fake_machine::description::network::CollNetTraits;
 use ringlab_fake_machine::description::{Nic, NicKind};
 use ringlab_fake_machine::{Call, Process, Status};
-use ringlab_fake_net::parts::{PluginEnv, PluginObject};
+use ringlab_fake_net::parts::{PluginEnv, PluginObject, VirtualDevices};
 use ringlab_reduce::{DataType, ReduceOp};
 
-use crate::calls::{CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, REDUCE_SUPPORT};
+use crate::calls::{
+    CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, MAKE_V_DEVICE, REDUCE_SUPPORT,
+};
 use crate::comm::Comm;
 use crate::switch::{FormingGroups, ListenerId, MemberState, Switch};
 
@@ -28,12 +30,15 @@ enum Joining {
 }
 
 /// The fake plugin of one process. Its name is `Fake`.
-pub struct FakeCollNet(PluginEnv);
+pub struct FakeCollNet {
+    env: PluginEnv,
+    virtual_devices: VirtualDevices,
+}
 
 impl FakeCollNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        Self(PluginEnv::new(process))
+        Self { env: PluginEnv::new(process), virtual_devices: VirtualDevices::default() }
     }
 
     /// `init`, for a C caller. Before v11 there is no `finalize`, so the context is then no leak.
@@ -41,12 +46,21 @@ impl FakeCollNet {
     /// A C caller cannot poll `connect`, so this context gives each member its comm at once. The first collective waits
     /// for the other members instead.
     pub fn init_from_c(&self, has_finalize: bool) -> Result<Box<dyn CollNet>> {
-        self.0.enter(&INIT)?;
-        let object = PluginObject::context(self.0.clone(), CONTEXT);
+        self.env.enter(&INIT)?;
+        let object = PluginObject::context(self.env.clone(), CONTEXT);
         if !has_finalize {
             object.keep_open();
         }
-        Ok(Box::new(CollNetContext(object, Joining::AtOnce)))
+        Ok(self.context(object, Joining::AtOnce))
+    }
+
+    /// `makeVDevice`, with at least one member. Gives the number of the new device.
+    pub fn make_virtual_device(&self, members: &[usize]) -> Result<usize> {
+        self.virtual_devices.make(&self.env, &MAKE_V_DEVICE, &nics(&self.env).map(Some).collect::<Vec<_>>(), members)
+    }
+
+    fn context(&self, object: PluginObject, joining: Joining) -> Box<dyn CollNet> {
+        Box::new(CollNetContext { object, joining, virtual_devices: self.virtual_devices.clone() })
     }
 }
 
@@ -56,7 +70,7 @@ impl Provider for FakeCollNet {
     }
 
     fn init(&self, context: &Context, _comm_id: u64) -> Result<Box<dyn CollNet>> {
-        Ok(Box::new(CollNetContext(PluginObject::context(self.0.init(context, &INIT)?, CONTEXT), Joining::OnceFormed)))
+        Ok(self.context(PluginObject::context(self.env.init(context, &INIT)?, CONTEXT), Joining::OnceFormed))
     }
 }
 
@@ -73,48 +87,63 @@ fn nics(env: &PluginEnv) -> impl Iterator<Item = &Nic> {
     env.process.machine().nics.iter().filter(|nic| traits(env).present && nic.up && nic.kind != NicKind::Ethernet)
 }
 
-fn nic<'a>(env: &'a PluginEnv, call: &Call, device: usize) -> Result<&'a Nic> {
-    env.enter(call)?;
-    nics(env).nth(device).ok_or_else(|| env.misuse(call, format_args!("there is no device {device}")))
+fn describe(env: &PluginEnv, device: usize) -> Properties {
+    let (nic, mut properties) = (nics(env).nth(device).expect("the device was checked"), Properties::default());
+    (properties.name, properties.pci_path) = (nic.name.clone(), Some(nic.pci_path().into()));
+    (properties.memory, properties.force_flush) = (env.memory(), env.traits().force_flush);
+    properties.speed_mbps = nic.speed_mbps.try_into().unwrap_or(i32::MAX);
+    (properties.guid, properties.port, properties.max_comms) = (device as u64, 1, 65_536);
+    properties.members = vec![device as i32];
+    properties.max_coll_bytes = traits(env).operation_bytes_max;
+    properties
 }
 
-struct CollNetContext(PluginObject, Joining);
+struct CollNetContext {
+    object: PluginObject,
+    joining: Joining,
+    virtual_devices: VirtualDevices,
+}
+
+impl CollNetContext {
+    fn device_count(&self) -> usize {
+        nics(&self.object.env).count() + self.virtual_devices.count()
+    }
+
+    fn enter_on(&self, call: &Call, device: usize) -> Result<()> {
+        self.object.env.enter(call)?;
+        self.object.env.require(call, device < self.device_count(), format_args!("there is no device {device}"))
+    }
+}
 
 impl CollNet for CollNetContext {
     fn devices(&self) -> Result<usize> {
-        self.0.env.enter(&DEVICES).map(|()| nics(&self.0.env).count())
+        self.object.env.enter(&DEVICES).map(|()| self.device_count())
     }
 
     fn properties(&self, device: usize) -> Result<Properties> {
-        let env = &self.0.env;
-        let (nic, mut properties) = (nic(env, &GET_PROPERTIES, device)?, Properties::default());
-        (properties.name, properties.pci_path) = (nic.name.clone(), Some(nic.pci_path().into()));
-        (properties.memory, properties.force_flush) = (env.memory(), env.traits().force_flush);
-        properties.speed_mbps = nic.speed_mbps.try_into().unwrap_or(i32::MAX);
-        (properties.guid, properties.port, properties.max_comms) = (device as u64, 1, 65_536);
-        properties.members = vec![device as i32];
-        properties.max_coll_bytes = traits(env).operation_bytes_max;
-        Ok(properties)
+        let env = &self.object.env;
+        self.enter_on(&GET_PROPERTIES, device)?;
+        Ok(self.virtual_devices.describe(device, nics(env).count(), |nic| describe(env, nic)))
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
-        nic(&self.0.env, &LISTEN, device)?;
-        let object = self.0.open("CollNet listen comm");
+        self.enter_on(&LISTEN, device)?;
+        let object = self.object.open("CollNet listen comm");
         let words = [HANDLE_MAGIC, object.number().to_le_bytes(), (object.env.process.rank() as u64).to_le_bytes()];
         handle[..size_of_val(&words)].copy_from_slice(words.as_flattened());
-        Ok(Box::new(Listener(object, self.1)))
+        Ok(Box::new(Listener(object, self.joining)))
     }
 
     fn supports(&self, datatype: DataType, op: ReduceOp) -> Result<bool> {
-        self.0.env.enter(&REDUCE_SUPPORT).map(|()| reduces(&self.0.env, Reduction { datatype, op }))
+        self.object.env.enter(&REDUCE_SUPPORT).map(|()| reduces(&self.object.env, Reduction { datatype, op }))
     }
 
     fn has_windows(&self) -> bool {
-        traits(&self.0.env).windows
+        traits(&self.object.env).windows
     }
 
     fn finalize(self: Box<Self>) -> Result<()> {
-        self.0.finalize(&FINALIZE)
+        self.object.finalize(&FINALIZE)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Blocks of memory, and access to their bytes.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -10,6 +11,7 @@ use ringlab_fake_machine::HeapPages;
 
 use crate::dma::PostedWrites;
 use crate::driver::DriverAllocation;
+use crate::host_range::HostRange;
 use crate::{GRANULE_BYTES, PAGE_BYTES};
 
 /// A block of memory. After its owner has freed it, it lives on while a peer or a descriptor holds it.
@@ -32,6 +34,10 @@ pub(crate) enum Storage {
         mapping: MmapRaw,
         _allocation: Option<DriverAllocation>,
     },
+    /// Memory of a lab in a real process, which that process uses directly. A later lab does not get its addresses.
+    Guarded(HostRange),
+    /// Physical memory on the host, which can be mapped a second time.
+    File(MmapRaw, File),
     /// The address of the program's own memory.
     Borrowed(usize),
 }
@@ -44,7 +50,10 @@ impl Block {
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {
         match &self.storage {
-            Storage::Private(mapping) | Storage::Shared { mapping, .. } => mapping.as_mut_ptr(),
+            Storage::Private(mapping) | Storage::Shared { mapping, .. } | Storage::File(mapping, _) => {
+                mapping.as_mut_ptr()
+            }
+            Storage::Guarded(range) => range.start().as_ptr(),
             Storage::Heap(pages) => pages.bytes().as_ptr().cast(),
             Storage::Borrowed(address) => *address as *mut u8,
         }
@@ -99,8 +108,8 @@ impl Span {
         };
         let is_discarded = match &self.block.storage {
             Storage::Private(mapping) => discard(mapping, UncheckedAdvice::DontNeed),
-            Storage::Shared { mapping, .. } => discard(mapping, UncheckedAdvice::Remove),
-            Storage::Heap(_) | Storage::Borrowed(_) => false,
+            Storage::Shared { mapping, .. } | Storage::File(mapping, _) => discard(mapping, UncheckedAdvice::Remove),
+            Storage::Heap(_) | Storage::Guarded(_) | Storage::Borrowed(_) => false,
         };
         if is_discarded {
             bytes[..first - self.offset].fill(0);

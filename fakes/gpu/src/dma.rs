@@ -41,9 +41,9 @@ impl Dma {
         Self(FakeGpu::new(process))
     }
 
-    /// Whether an address is, or was, in device memory, and so cannot be registered as host memory.
+    /// Whether an address is in device memory, or in memory that has been freed, and so cannot be registered as host memory.
     pub fn is_device(&self, address: DeviceAddress) -> bool {
-        is_device_address(address) || self.0.allocation_at(address).is_some_and(|found| found.kind.is_on_device())
+        self.0.allocation_at(address).map_or_else(|| is_device_address(address), |found| found.kind.is_on_device())
     }
 
     /// Registers device memory through the kernel's peer-memory interface.
@@ -92,6 +92,19 @@ impl Pin {
     /// Reads what the GPU has written.
     pub fn read(&self, address: DeviceAddress, into: &mut [u8]) {
         self.part(address, into.len()).read(into);
+    }
+
+    /// Reads what the memory will hold once the posted writes have landed.
+    pub fn read_as_flushed(&self, address: DeviceAddress, into: &mut [u8]) {
+        let part = self.part(address, into.len());
+        let posted = part.block.posted.lock();
+        part.read(into);
+        for (_, offset, data) in &posted.writes {
+            let (start, end) = (part.offset.max(*offset), (part.offset + part.bytes).min(offset + data.len()));
+            if start < end {
+                into[start - part.offset..end - part.offset].copy_from_slice(&data[start - offset..end - offset]);
+            }
+        }
     }
 
     /// Posts a write.

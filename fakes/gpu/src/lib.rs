@@ -4,7 +4,7 @@
 //! and forwards them to [`FakeGpu`]. A fake NIC uses [`Dma`]. GPUs are numbered as in the machine description.
 //!
 //! - Device memory holds true data, and costs nothing until it is touched. Its addresses fault on the host, are never
-//!   used twice, and mean nothing in another process.
+//!   used twice, and mean nothing in another process or in a later lab.
 //! - A stream runs its work in order, later, at a pace that the lab's seed decides. See [`FakeGpu::drive`].
 //! - A stream can be captured into a graph, whose branches run side by side at each launch.
 //! - Where the machine says so, what a NIC writes stays invisible to the GPU until it is flushed.
@@ -17,6 +17,7 @@ mod dma;
 mod driver;
 mod engine;
 mod graph;
+mod host_range;
 mod kernel;
 mod memory;
 mod observer;
@@ -33,5 +34,5 @@ pub use memory::{Allocation, Kind, PAGE_BYTES};
 pub use observer::observe;
 pub use state::{FakeGpu, Refusal};
 pub use stream::{QUEUE_DEPTH, StreamId};
-pub use virtual_memory::GRANULE_BYTES;
+pub use virtual_memory::{GRANULE_BYTES, HostAccess};
 pub use work::{Comparison, Work};

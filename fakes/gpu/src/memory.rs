@@ -1,5 +1,7 @@
 //! Allocations: the addresses at which a process sees blocks of memory.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -7,9 +9,11 @@ use parking_lot::Mutex;
 use ringlab_fake_machine::{HeapPages, Resource, Status};
 use ringlab_findings::GpuEvent;
 use ringlab_gpu::DeviceAddress;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::block::{Block, Span, Storage};
 use crate::driver::{Backing, DriverAllocation};
+use crate::host_range::{self, HostRange};
 use crate::observer::tell;
 use crate::state::{DriverResult, ProcessState};
 use crate::{FakeGpu, GRANULE_BYTES, Refusal};
@@ -23,6 +27,20 @@ const DEVICE_ADDRESSES: u64 = 0x00c0_0000_0000_0000;
 const PROCESS_ADDRESS_BITS: u32 = 46;
 /// What the first page of new memory holds, so that nobody comes to rely on zeros.
 const POISON: u8 = 0xcd;
+
+/// How much of its range of device addresses a real process has given out, over all its labs.
+static ADDRESSES_USED_IN_PROCESS: AtomicU64 = AtomicU64::new(0);
+
+/// How a block's bytes are going to be reached.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Only through the fake.
+    Fake,
+    /// By the program too, at the block's own address.
+    Host,
+    /// By the program too, wherever it maps the block.
+    HostMapping,
+}
 
 /// What an allocation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,12 +62,19 @@ pub enum Kind {
     Imported,
     /// Device memory that was mapped at reserved addresses.
     Virtual,
+    /// Host memory that was mapped at reserved addresses.
+    VirtualHost,
 }
 
 impl Kind {
     /// Whether memory of this kind lies in a GPU's own memory.
     pub fn is_on_device(self) -> bool {
-        !matches!(self, Self::Pinned | Self::Signal | Self::Managed | Self::Registered)
+        !matches!(self, Self::Pinned | Self::Signal | Self::Managed | Self::Registered | Self::VirtualHost)
+    }
+
+    /// Whether memory of this kind was mapped at reserved addresses.
+    pub fn is_virtual(self) -> bool {
+        matches!(self, Self::Virtual | Self::VirtualHost)
     }
 
     fn name(self) -> &'static str {
@@ -60,7 +85,7 @@ impl Kind {
             Self::Managed => "managed allocation",
             Self::Registered => "registration of host memory",
             Self::Imported => "mapping of a peer's device memory",
-            Self::Virtual => "mapping of virtual memory",
+            Self::Virtual | Self::VirtualHost => "mapping of virtual memory",
         }
     }
 }
@@ -108,13 +133,19 @@ impl ProcessState {
     }
 }
 
-/// Whether an address is in the range of device memory, live or not.
+/// Whether an address is one of device memory, of a reservation or of freed memory, and so not the program's own.
 pub(crate) fn is_device_address(address: DeviceAddress) -> bool {
-    address.0 >= DEVICE_ADDRESSES
+    address.0 >= DEVICE_ADDRESSES || host_range::is_closed(address)
+}
+
+fn file_storage(bytes: usize) -> std::io::Result<Storage> {
+    let file = std::fs::File::from(memfd_create("host-memory", MemfdFlags::CLOEXEC)?);
+    file.set_len(bytes as u64)?;
+    Ok(Storage::File(MmapRaw::map_raw(&file)?, file))
 }
 
 impl FakeGpu {
-    /// Allocates memory of a kind other than `Imported`, `Virtual` and `Registered`, for a GPU.
+    /// Allocates memory of a kind that is not imported, virtual or registered, for a GPU.
     pub fn allocate(&self, gpu: usize, bytes: usize, kind: Kind) -> DriverResult<DeviceAddress> {
         self.allocate_as(gpu, bytes, kind, false)
     }
@@ -125,9 +156,10 @@ impl FakeGpu {
     }
 
     fn allocate_as(&self, gpu: usize, bytes: usize, kind: Kind, is_to_fill: bool) -> DriverResult<DeviceAddress> {
-        let block = self.new_block(kind.is_on_device().then_some(gpu), bytes, is_to_fill)?;
-        let state = &mut *self.state();
         let on_host = !kind.is_on_device() || (kind == Kind::CpuMapped && self.process.machine().software.gdrcopy);
+        let reach = if on_host { Reach::Host } else { Reach::Fake };
+        let block = self.new_block(kind.is_on_device().then_some(gpu), bytes, reach, is_to_fill)?;
+        let state = &mut *self.state();
         let start = if on_host { DeviceAddress::of(block.as_ptr()) } else { self.new_addresses(state, bytes)? };
         self.add_view(state, Allocation { start, bytes, kind, gpu }, block);
         Ok(start)
@@ -161,7 +193,11 @@ impl FakeGpu {
         };
         let waited = self.synchronize_gpu(gpu, format_args!("releasing a {}", kind.name()));
         tell(GpuEvent::Freed(address.0, bytes as u64));
-        if let Some(view) = self.state().views.remove(&address.0) {
+        let state = &mut *self.state();
+        if let Some(view) = state.views.remove(&address.0) {
+            if kind == Kind::VirtualHost {
+                state.host_range_at(address).inspect(|range| range.unmap(address, bytes));
+            }
             if Arc::strong_count(&view.pins) > 1 {
                 self.process.misuse(format_args!("released a {} that a NIC still has registered", kind.name()));
             }
@@ -218,7 +254,13 @@ impl FakeGpu {
         self.blocks_on(gpu).into_iter().filter(alive)
     }
 
-    pub(crate) fn new_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> DriverResult<Arc<Block>> {
+    pub(crate) fn new_block(
+        &self,
+        gpu: Option<usize>,
+        bytes: usize,
+        reach: Reach,
+        is_to_fill: bool,
+    ) -> DriverResult<Arc<Block>> {
         if bytes == 0 {
             return Err(Refusal::InvalidValue);
         }
@@ -227,24 +269,35 @@ impl FakeGpu {
                 let backing = driver.allocate(gpu, bytes).ok_or(Refusal::OutOfMemory)?;
                 self.map_backing(&backing, Some(DriverAllocation { driver: driver.clone(), key: backing.key, bytes }))?
             }
-            None => self.private_block(gpu, bytes, is_to_fill)?,
+            None => self.private_block(gpu, bytes, reach, is_to_fill)?,
         };
         Span { block: block.clone(), offset: 0, bytes: bytes.min(PAGE_BYTES) }.fill([POISON; 4]);
         Ok(block)
     }
 
-    fn private_block(&self, gpu: Option<usize>, bytes: usize, is_to_fill: bool) -> DriverResult<Arc<Block>> {
+    fn private_block(
+        &self,
+        gpu: Option<usize>,
+        bytes: usize,
+        reach: Reach,
+        is_to_fill: bool,
+    ) -> DriverResult<Arc<Block>> {
         let used = |gpu| self.live_blocks_on(gpu).map(|block| block.footprint()).sum();
         if gpu.is_some_and(|gpu| bytes as u64 > self.process.machine().gpus[gpu].memory.saturating_sub(used(gpu))) {
             return Err(Refusal::OutOfMemory);
         }
-        let storage = if is_to_fill || bytes <= HeapPages::SMALL_BYTES_MAX {
+        // A process with a driver is one of a run, which has no later lab.
+        let storage = if reach == Reach::Host && self.process.is_real() && self.shared.driver.get().is_none() {
+            Storage::Guarded(HostRange::allocate(bytes).ok_or(Refusal::OutOfMemory)?)
+        } else if reach == Reach::HostMapping {
+            file_storage(bytes).map_err(|_| Refusal::OutOfMemory)?
+        } else if is_to_fill || bytes <= HeapPages::SMALL_BYTES_MAX {
             Storage::Heap(HeapPages::new(bytes))
         } else {
             let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
             Storage::Private(mapping.map_err(|_| Refusal::OutOfMemory)?.into())
         };
-        let serial = self.shared.block_count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+        let serial = self.shared.block_count.fetch_add(1, Relaxed) + 1;
         let block = self.block(storage, serial, gpu, bytes);
         if let Some(gpu) = gpu {
             self.shared.blocks_by_gpu.lock().entry((block.node, gpu)).or_default().push(Arc::downgrade(&block));
@@ -269,16 +322,27 @@ impl FakeGpu {
 
     /// Reserves a range of device addresses. A gap follows each range, so that an overrun never reaches the next range.
     pub(crate) fn new_addresses(&self, state: &mut ProcessState, bytes: usize) -> DriverResult<DeviceAddress> {
+        let is_real = self.process.is_real();
+        if is_real {
+            // A lab goes on from where the last one stopped, unless that would leave it less than half of the range.
+            let is_first = state.addresses_used == 0;
+            let start_over = |used: u64| (is_first && used >> (PROCESS_ADDRESS_BITS - 1) != 0).then_some(0);
+            let used = ADDRESSES_USED_IN_PROCESS.try_update(Relaxed, Relaxed, start_over).err();
+            state.addresses_used = state.addresses_used.max(used.unwrap_or(0));
+        }
         let taken = bytes.checked_next_multiple_of(GRANULE_BYTES).and_then(|bytes| bytes.checked_add(GRANULE_BYTES));
         let used = taken.and_then(|taken| state.addresses_used.checked_add(taken as u64));
         let used = used.filter(|used| used >> PROCESS_ADDRESS_BITS == 0).ok_or(Refusal::OutOfMemory)?;
+        if is_real {
+            ADDRESSES_USED_IN_PROCESS.fetch_max(used, Relaxed);
+        }
         let base = DEVICE_ADDRESSES + ((self.process.rank() as u64 % 256) << PROCESS_ADDRESS_BITS);
         Ok(DeviceAddress(base + std::mem::replace(&mut state.addresses_used, used)))
     }
 
     pub(crate) fn add_view(&self, state: &mut ProcessState, allocation: Allocation, block: Arc<Block>) {
         let resource = self.process.acquire(allocation.kind.name());
-        let is_accessible = allocation.kind != Kind::Virtual;
+        let is_accessible = !allocation.kind.is_virtual();
         state
             .views
             .insert(allocation.start.0, View { allocation, block, is_accessible, pins: Arc::default(), resource });

@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use ringlab_fake_machine::Resource;
 use ringlab_gpu::DeviceAddress;
+use rustix::mm::MprotectFlags;
 
-use crate::block::Block;
-use crate::state::DriverResult;
+use crate::block::{Block, Storage};
+use crate::host_range::HostRange;
+use crate::memory::Reach;
+use crate::state::{DriverResult, ProcessState};
 use crate::{Allocation, FakeGpu, Kind, Refusal};
 
 /// Physical allocations, reservations and mappings are multiples of this.
@@ -16,6 +19,26 @@ pub const GRANULE_BYTES: usize = 2 << 20;
 pub(crate) struct Reservation {
     bytes: usize,
     resource: Resource,
+    /// The real addresses, if the machine can map host memory there and the process has that many.
+    host: Option<HostRange>,
+}
+
+/// What the CPU may do with host memory that is mapped at reserved addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostAccess {
+    /// Nothing, as after mapping.
+    None,
+    /// Load.
+    Read,
+    /// Load and store.
+    ReadWrite,
+}
+
+impl ProcessState {
+    /// The real addresses of the reservation that holds a mapping.
+    pub(crate) fn host_range_at(&self, mapping: DeviceAddress) -> Option<&HostRange> {
+        self.reservations.range(..=mapping.0).next_back()?.1.host.as_ref()
+    }
 }
 
 fn whole_granules(bytes: usize) -> DriverResult<()> {
@@ -26,7 +49,8 @@ impl FakeGpu {
     /// Physical memory on a GPU, or else on the host.
     pub fn create_physical(&self, gpu: Option<usize>, bytes: usize) -> DriverResult<u64> {
         whole_granules(bytes)?;
-        Ok(self.hold_physical(self.new_block(gpu, bytes, false)?))
+        let reach = if gpu.is_some() { Reach::Fake } else { Reach::HostMapping };
+        Ok(self.hold_physical(self.new_block(gpu, bytes, reach, false)?))
     }
 
     /// Exports physical GPU memory as a descriptor that another process can import. This needs a
@@ -62,8 +86,16 @@ impl FakeGpu {
     pub fn reserve(&self, bytes: usize) -> DriverResult<DeviceAddress> {
         whole_granules(bytes)?;
         let state = &mut *self.state();
-        let start = self.new_addresses(state, bytes)?;
-        state.reservations.insert(start.0, Reservation { bytes, resource: self.process.acquire("address range") });
+        // One more granule leaves room for the alignment, and keeps an overrun from reaching the next range.
+        let real = || bytes.checked_add(GRANULE_BYTES).and_then(HostRange::reserve);
+        let host = self.process.machine().software.hip.host_virtual_memory.then(real).flatten();
+        let start = match &host {
+            Some(range) => DeviceAddress(range.start().0.next_multiple_of(GRANULE_BYTES as u64)),
+            None => self.new_addresses(state, bytes)?,
+        };
+        state
+            .reservations
+            .insert(start.0, Reservation { bytes, resource: self.process.acquire("address range"), host });
         Ok(start)
     }
 
@@ -95,8 +127,14 @@ impl FakeGpu {
         if !is_reserved || is_taken || !start.0.is_multiple_of(GRANULE_BYTES as u64) {
             return Err(Refusal::InvalidValue);
         }
-        let gpu = block.gpu.unwrap_or_default();
-        self.add_view(state, Allocation { start, bytes, kind: Kind::Virtual, gpu }, block);
+        let kind = match &block.storage {
+            Storage::File(_, file) if state.host_range_at(start).is_some_and(|range| range.map(start, bytes, file)) => {
+                Kind::VirtualHost
+            }
+            Storage::File(..) => return Err(Refusal::OutOfMemory),
+            _ => Kind::Virtual,
+        };
+        self.add_view(state, Allocation { start, bytes, kind, gpu: block.gpu.unwrap_or_default() }, block);
         Ok(())
     }
 
@@ -104,8 +142,22 @@ impl FakeGpu {
     pub fn set_access(&self, start: DeviceAddress, bytes: usize, is_accessible: bool) -> DriverResult<()> {
         let state = &mut *self.state();
         let view = state.views.get_mut(&start.0);
-        let view = view.filter(|view| (view.allocation.kind, view.allocation.bytes) == (Kind::Virtual, bytes));
+        let view = view.filter(|view| view.allocation.kind.is_virtual() && view.allocation.bytes == bytes);
         view.ok_or(Refusal::InvalidValue)?.is_accessible = is_accessible;
         Ok(())
+    }
+
+    /// Says what the CPU may do with the whole mapping at `start`. It never reaches device memory that is mapped so.
+    pub fn set_host_access(&self, start: DeviceAddress, access: HostAccess) -> DriverResult<()> {
+        let state = self.state();
+        let mapping = state.views.get(&start.0).map(|view| view.allocation).filter(|found| found.kind.is_virtual());
+        let Allocation { kind, bytes, .. } = mapping.ok_or(Refusal::InvalidValue)?;
+        let flags = match access {
+            HostAccess::None => MprotectFlags::empty(),
+            HostAccess::Read => MprotectFlags::READ,
+            HostAccess::ReadWrite => MprotectFlags::READ | MprotectFlags::WRITE,
+        };
+        let range = state.host_range_at(start).filter(|_| kind == Kind::VirtualHost);
+        if range.is_none_or(|range| range.protect(start, bytes, flags)) { Ok(()) } else { Err(Refusal::OutOfMemory) }
     }
 }

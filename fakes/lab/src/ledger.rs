@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
@@ -117,7 +119,10 @@ impl Ledger {
     }
 
     pub(crate) fn acquire(&mut self, entry: Entry) -> Resource {
-        self.serial_last += 1;
+        // A real process may keep a handle from one lab to the next, where it must not stand for something else.
+        static SERIAL_LAST_IN_PROCESS: AtomicU64 = AtomicU64::new(0);
+        self.serial_last =
+            1 + if self.journal.is_some() { SERIAL_LAST_IN_PROCESS.fetch_add(1, Relaxed) } else { self.serial_last };
         let resource = Resource { serial: self.serial_last, kind: entry.kind };
         if let Some(journal) = &self.journal {
             journal.acquired(resource, &entry);

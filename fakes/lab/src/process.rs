@@ -46,6 +46,16 @@ impl<M> Process<M> {
         self.node
     }
 
+    /// Whether the process is a real one, and not one of a simulated cluster.
+    pub fn is_real(&self) -> bool {
+        self.lab.state().journal.is_some()
+    }
+
+    /// The latest call, with the number of that use.
+    pub fn last_call(&self) -> Option<(&'static str, u64)> {
+        self.lab.state().last_call(self.rank)
+    }
+
     /// Whether the process still runs.
     pub fn status(&self) -> Status {
         self.lab.state().processes[self.rank].status

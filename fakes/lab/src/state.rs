@@ -132,8 +132,11 @@ impl State {
     }
 
     pub(crate) fn acquire(&mut self, rank: usize, kind: &'static str) -> Resource {
-        let origin = if self.journal.is_some() { LAST_CALL.get() } else { self.processes[rank].last_call };
-        self.ledger.acquire(Entry { rank, kind, origin })
+        self.ledger.acquire(Entry { rank, kind, origin: self.last_call(rank) })
+    }
+
+    pub(crate) fn last_call(&self, rank: usize) -> Option<(&'static str, u64)> {
+        if self.journal.is_some() { LAST_CALL.get() } else { self.processes[rank].last_call }
     }
 
     /// A process's own time.

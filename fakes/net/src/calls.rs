@@ -29,6 +29,8 @@ macro_rules! plugin_calls {
             $($own)*
             IFLUSH = "iflush", TEST = "test", CLOSE_LISTEN = "closeListen", FINALIZE = "finalize",
         }
+        /// A call that only a C caller makes, and that is therefore not among [`CALLS`].
+        pub const MAKE_V_DEVICE: Call = $crate::parts::plugin_call(concat!($prefix, ".makeVDevice"));
         pub(crate) const REGISTRATION: [Call; 3] = [REG_MR, REG_MR_DMA_BUF, DEREG_MR];
     };
     (@all $prefix:literal: $($constant:ident = $name:literal $(+ $mark:ident)?,)*) => {

@@ -1,18 +1,27 @@
 //! What the two ends of a connection share.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use crate::env::PluginEnv;
+use crate::link::{Link, LinkAddress, Progress};
+
 /// The lab's connections that have a listener, by the listener's number in the handle.
 #[derive(Default)]
 pub(crate) struct Listeners(pub(crate) Mutex<BTreeMap<u64, Arc<Mutex<Connection>>>>);
 
+/// The addresses that the lab's listeners have had. A handle with any other is from another process.
+#[derive(Default)]
+pub(crate) struct OwnAddresses(pub(crate) Mutex<BTreeSet<LinkAddress>>);
+
 #[derive(Default)]
 pub(crate) struct Connection {
+    /// The way to the other end, if that is in another real process.
+    pub(crate) link: Option<Link>,
     pub(crate) receiver: usize,
     /// The sender's rank, which is known from the first call of `connect`.
     pub(crate) sender: Option<usize>,
@@ -39,6 +48,25 @@ impl Connection {
     /// Clears `sender_is_blocked`, and returns the sender's rank if the sender must be woken.
     pub(crate) fn unblock_sender(&mut self) -> Option<usize> {
         self.sender.filter(|_| std::mem::take(&mut self.sender_is_blocked))
+    }
+
+    /// Takes messages from the link, if there is one, until one has this tag or no more have come.
+    pub(crate) fn fetch(&mut self, env: &PluginEnv, tag: i32) {
+        while let Some(link) = &mut self.link
+            && self.messages.iter().all(|message| message.tag != tag)
+        {
+            match link.receive() {
+                Progress::None => return,
+                Progress::Some => {
+                    env.wake_soon(self.receiver);
+                    return;
+                }
+                Progress::Done((tag, bytes)) => {
+                    self.messages.push_back(Message { tag, bytes, arrives_at: env.wake_soon(self.receiver) });
+                }
+                Progress::PeerIsGone => (self.link, self.sender_is_gone) = (None, true),
+            }
+        }
     }
 
     /// Pairs a send with the oldest receive that is not full.

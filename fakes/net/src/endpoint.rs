@@ -75,8 +75,9 @@ impl<S: Side> Comm for Endpoint<S> {
     }
 
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
-        self.env().enter(&TEST)?;
-        S::test(self, request, sizes)
+        let outcome = self.env().enter(&TEST).and_then(|()| S::test(self, request, sizes));
+        // SAFETY: the caller leaves a request's buffers to the plugin until this call says that it is done.
+        unsafe { self.registrations.after_test(&TEST, request, outcome) }
     }
 
     fn close(mut self: Box<Self>) -> Result<()> {
@@ -87,7 +88,9 @@ impl<S: Side> Comm for Endpoint<S> {
 impl<S: Side> Drop for Endpoint<S> {
     fn drop(&mut self) {
         if self.object.disconnects_on_drop() {
-            S::disconnect(self.env(), &mut self.connection.lock());
+            let connection = &mut *self.connection.lock();
+            connection.link = None;
+            S::disconnect(self.env(), connection);
         }
     }
 }

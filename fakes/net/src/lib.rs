@@ -8,7 +8,9 @@
 //! It is a misuse to send GPU memory that lacks a needed flush of the host data path, or to change it during the send.
 //!
 //! A peer that closed or crashed gives a remote error, and one that hangs gives silence. `corrupt` on `net.isend` or
-//! `net.irecv` damages the bytes that are delivered. Bandwidth and virtual devices are not modelled.
+//! `net.irecv` damages the bytes that are delivered. Bandwidth is not modelled.
+//!
+//! In a real process, a handle also works in another process of the host, and any change to a posted buffer is a misuse.
 //!
 //! With `FAKE_NET_IGNORE` set to `net.iflush` or `net.deregMr`, that call does nothing, as if the core had left it out.
 
@@ -18,13 +20,16 @@ mod devices;
 mod endpoint;
 mod env;
 mod hdp;
+mod link;
 mod net;
 mod object;
+mod posted;
 mod recv;
 mod registrations;
 mod send;
+mod virtual_devices;
 
-pub use calls::CALLS;
+pub use calls::{CALLS, MAKE_V_DEVICE};
 pub use env::last_flush;
 pub use net::FakeNet;
 
@@ -33,5 +38,7 @@ pub mod parts {
     pub use crate::calls::plugin_call;
     pub use crate::env::PluginEnv;
     pub use crate::object::PluginObject;
+    pub use crate::posted::Role;
     pub use crate::registrations::Registrations;
+    pub use crate::virtual_devices::VirtualDevices;
 }

@@ -4,36 +4,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ringlab_base::{Context, Result};
+use ringlab_base::{Context, Error, Result};
 use ringlab_fake_machine::{Call, Process};
 use ringlab_net::seam::{
     Attributes, Buffer, DeviceHandle, InitConfig, ListenComm, ListenHandle, Net, Offload, Properties, Provider,
     RecvComm, SendComm,
 };
 
-use crate::calls::{ACCEPT, CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, SET_NET_ATTR};
-use crate::connection::{Connection, Listeners};
+use crate::calls::{
+    ACCEPT, CLOSE_LISTEN, CONNECT, DEVICES, FINALIZE, GET_PROPERTIES, INIT, LISTEN, MAKE_V_DEVICE, SET_NET_ATTR,
+};
+use crate::connection::{Connection, Listeners, OwnAddresses};
 use crate::devices;
 use crate::endpoint::Side;
 use crate::env::{PluginEnv, gone};
+use crate::link::{Link, LinkAddress, LinkListener};
 use crate::object::PluginObject;
 use crate::recv::{Receiver, Receives};
 use crate::send::Sender;
+use crate::virtual_devices::VirtualDevices;
 
 /// The first word of a listen handle. The next two are the listener's number and the time at which a refused `connect`
 /// may be retried.
 const HANDLE_MAGIC: [u8; 8] = *b"fake-net";
+/// Where the handle of a real process has the address at which other processes reach its listener.
+const LINK_ADDRESS: std::ops::Range<usize> = 48..64;
 
 /// The fake plugin of one process. Its name is `Fake`.
 pub struct FakeNet {
     env: PluginEnv,
     hints: Arc<Mutex<Attributes>>,
+    virtual_devices: VirtualDevices,
 }
 
 impl FakeNet {
     /// The plugin as this process sees it.
     pub fn new(process: &Process) -> Self {
-        Self { env: PluginEnv::new(process), hints: Arc::new(Mutex::new(Attributes::UNKNOWN)) }
+        let hints = Arc::new(Mutex::new(Attributes::UNKNOWN));
+        Self { env: PluginEnv::new(process), hints, virtual_devices: VirtualDevices::default() }
     }
 
     /// The attributes that were last passed to `setNetAttr`.
@@ -51,10 +59,16 @@ impl FakeNet {
         Ok(Box::new(context))
     }
 
+    /// `makeVDevice`, with at least one member. Gives the number of the new device.
+    pub fn make_virtual_device(&self, members: &[usize]) -> Result<usize> {
+        self.virtual_devices.make(&self.env, &MAKE_V_DEVICE, &devices::nics(&self.env), members)
+    }
+
     fn context(&self, env: PluginEnv) -> NetContext {
         let object = PluginObject::context(env, "net context");
-        let (device_count, listeners) = (devices::nics(&object.env).len(), object.env.process.lab().shared());
-        NetContext { object, device_count, hints: self.hints.clone(), listeners }
+        let (physical_count, listeners) = (devices::nics(&object.env).len(), object.env.process.lab().shared());
+        let (virtual_devices, hints) = (self.virtual_devices.clone(), self.hints.clone());
+        NetContext { object, physical_count, virtual_devices, hints, listeners }
     }
 }
 
@@ -70,30 +84,64 @@ impl Provider for FakeNet {
 
 struct NetContext {
     object: PluginObject,
-    device_count: usize,
+    physical_count: usize,
+    virtual_devices: VirtualDevices,
     hints: Arc<Mutex<Attributes>>,
     listeners: Arc<Listeners>,
 }
 
 impl NetContext {
+    fn device_count(&self) -> usize {
+        self.physical_count + self.virtual_devices.count()
+    }
+
+    /// Lets other processes reach a listener, if this one is real.
+    fn listen_for_links(&self, handle: &mut ListenHandle) -> Result<Option<LinkListener>> {
+        let process = &self.object.env.process;
+        if !process.is_real() {
+            return Ok(None);
+        }
+        let (listener, address) = LinkListener::open().map_err(|error| Error::system("opening a socket", error))?;
+        process.lab().shared::<OwnAddresses>().0.lock().insert(address);
+        handle[LINK_ADDRESS].copy_from_slice(&address);
+        Ok(Some(listener))
+    }
+
+    /// The address in a handle that came from another real process.
+    fn foreign_address(&self, handle: &ListenHandle) -> Option<LinkAddress> {
+        let (process, address) = (&self.object.env.process, handle[LINK_ADDRESS].try_into().ok()?);
+        (process.is_real() && !process.lab().shared::<OwnAddresses>().0.lock().contains(&address)).then_some(address)
+    }
+
+    fn connect_link(&self, address: LinkAddress) -> Result<Box<dyn SendComm>> {
+        let link = Link::connect(address).map_err(|error| match error.kind() {
+            std::io::ErrorKind::ConnectionRefused => gone("listener"),
+            _ => Error::system("opening a socket", error),
+        })?;
+        let rank = self.object.env.process.rank();
+        let connection = Connection { link: Some(link), receiver: rank, sender: Some(rank), ..Connection::default() };
+        Ok(Box::new(Sender::new(self.object.open("net send comm"), Arc::new(Mutex::new(connection)))))
+    }
+
     fn enter_on(&self, call: &Call, device: usize) -> Result<()> {
         self.object.env.enter(call)?;
-        self.object.env.require(call, device < self.device_count, format_args!("there is no device {device}"))
+        self.object.env.require(call, device < self.device_count(), format_args!("there is no device {device}"))
     }
 }
 
 impl Net for NetContext {
     fn devices(&self) -> Result<usize> {
-        self.object.env.enter(&DEVICES).map(|()| self.device_count)
+        self.object.env.enter(&DEVICES).map(|()| self.device_count())
     }
 
     fn properties(&self, device: usize) -> Result<Properties> {
         self.enter_on(&GET_PROPERTIES, device)?;
-        Ok(devices::describe(&self.object.env, device))
+        Ok(self.virtual_devices.describe(device, self.physical_count, |nic| devices::describe(&self.object.env, nic)))
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
         self.enter_on(&LISTEN, device)?;
+        let links = self.listen_for_links(handle)?;
         let object = self.object.open("net listen comm");
         let waits_for_receiver = self.object.env.choose(self.object.env.traits().waits_for_receiver);
         let connection =
@@ -105,6 +153,7 @@ impl Net for NetContext {
             object,
             listeners: self.listeners.clone(),
             connection: Some(connection),
+            links,
             retry_at: None,
             record: None,
         }))
@@ -117,10 +166,13 @@ impl Net for NetContext {
         _offload: Option<&mut DeviceHandle>,
     ) -> Result<Option<Box<dyn SendComm>>> {
         self.enter_on(&CONNECT, device)?;
-        let env = &self.object.env;
+        let (env, foreign) = (&self.object.env, self.foreign_address(handle));
         let [HANDLE_MAGIC, number, retry_at, ..] = handle.as_chunks_mut::<8>().0 else {
             return Err(env.misuse(&CONNECT, "the handle did not come from listen"));
         };
+        if let Some(address) = foreign {
+            return (!refuses_in_handle(env, retry_at)).then(|| self.connect_link(address)).transpose();
+        }
         let shared =
             self.listeners.0.lock().get(&u64::from_le_bytes(*number)).cloned().ok_or_else(|| gone("listener"))?;
         let mut connection = shared.lock();
@@ -170,6 +222,8 @@ struct Listener {
     listeners: Arc<Listeners>,
     /// The pending connection. It is `None` once it has been accepted.
     connection: Option<Arc<Mutex<Connection>>>,
+    /// Where other processes connect, until there is a sender.
+    links: Option<LinkListener>,
     retry_at: Option<Duration>,
     /// The record that `accept` wrote into the device handle, which must still be there on a retry.
     record: Option<Buffer>,
@@ -189,6 +243,17 @@ impl ListenComm for Listener {
         let shared =
             self.connection.as_ref().ok_or_else(|| env.misuse(&ACCEPT, "the connection was accepted before"))?;
         let mut connection = shared.lock();
+        if connection.sender.is_some() {
+            self.links = None;
+        }
+        let link = self.links.as_ref().map(LinkListener::accept).transpose();
+        if let Some(link) = link.map_err(|error| Error::system("accepting on a socket", error))?.flatten() {
+            // The other process cannot learn what is posted here, so its sends never wait for their receives.
+            (self.links, connection.link, connection.waits_for_receiver) = (None, Some(link), false);
+            // The other process has no rank in this lab, so this one stands for it.
+            connection.sender = Some(connection.receiver);
+            connection.connected_at = Some(env.wake_soon(connection.receiver));
+        }
         if !std::mem::replace(&mut connection.is_accepting, true)
             && let Some(sender) = connection.unblock_sender()
         {

@@ -13,6 +13,7 @@ use crate::calls::{CLOSE_RECV, IFLUSH, IRECV, IRECV_CONSUMED, TEST};
 use crate::connection::Connection;
 use crate::endpoint::{Endpoint, Side};
 use crate::env::{PluginEnv, gone};
+use crate::posted::Role;
 use crate::registrations::{Registrations, on_gpu};
 
 /// One in this many flushes is complete when `iflush` returns.
@@ -90,6 +91,7 @@ fn deliver(
     registrations: &Registrations,
     part: &Part,
 ) -> Result<Option<usize>> {
+    connection.fetch(env, part.tag);
     let Some(position) = connection.messages.iter().position(|message| message.tag == part.tag) else {
         let is_gone = connection.sender.is_some_and(|sender| env.sees_gone(sender, connection.sender_is_gone));
         return if is_gone { Err(gone("sender")) } else { Ok(None) };
@@ -178,6 +180,10 @@ impl RecvComm for Receiver {
         }
         drop(connection);
         let request = self.object.next_request();
+        for part in parts {
+            // SAFETY: the caller leaves the buffer to the plugin.
+            unsafe { self.registrations.post(&IRECV, request, Role::Receive, part.buffer, part.mr) }?;
+        }
         let parts = parts.iter().map(|&part| (part, None)).collect();
         self.side.receives.push_back(Pending { request, parts, flag: self.side.flag.take() });
         Ok(Some(request))

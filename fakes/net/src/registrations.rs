@@ -1,13 +1,18 @@
 //! The memory that a comm may use.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use ringlab_base::Result;
 use ringlab_fake_gpu::{Dma, Pin};
 use ringlab_fake_machine::{Call, Resource};
 use ringlab_gpu::DeviceAddress;
-use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr};
+use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr, Request};
 
 use crate::env::PluginEnv;
 use crate::hdp::Flushed;
+use crate::posted::{AllPosted, Posted, Role};
 
 struct Registration {
     mr: Mr,
@@ -26,6 +31,9 @@ pub struct Registrations {
     kind: &'static str,
     gives_null_handles: bool,
     live: Vec<Registration>,
+    /// The lab's posted buffers, and this comm's number among their owners. Only a real process has them watched, since
+    /// a copy of each would slow a simulated cluster many times over.
+    posted: Option<(Arc<AllPosted>, u64)>,
 }
 
 impl Registrations {
@@ -33,7 +41,9 @@ impl Registrations {
     /// the ledger.
     pub fn new(env: &PluginEnv, calls: &'static [Call; 3], kind: &'static str) -> Self {
         let gives_null_handles = env.choose(env.traits().null_handles);
-        Self { env: env.clone(), calls, kind, gives_null_handles, live: Vec::new() }
+        static OWNERS: AtomicU64 = AtomicU64::new(0);
+        let posted = env.process.is_real().then(|| (env.process.lab().shared(), OWNERS.fetch_add(1, Relaxed)));
+        Self { env: env.clone(), calls, kind, gives_null_handles, live: Vec::new(), posted }
     }
 
     /// `regMr`, or `regMrDmaBuf`.
@@ -53,9 +63,12 @@ impl Registrations {
     /// `deregMr`.
     pub fn remove(&mut self, mr: Mr) -> Result<()> {
         let call = &self.calls[2];
-        let outcome = self.env.enter(call);
+        let mut outcome = self.env.enter(call);
         if !self.env.ignores(call) {
             let position = self.position(call, mr)?;
+            let whole = self.live[position].buffer;
+            // SAFETY: the caller keeps memory until it has deregistered it.
+            outcome = unsafe { self.take_back(call, |it| it.mr == mr && whole.contains(it.buffer)) }.and(outcome);
             self.env.process.release(self.live.remove(position).resource);
         }
         outcome
@@ -108,7 +121,19 @@ impl Registrations {
     /// # Safety
     /// As for [`Self::read`], and the data fits.
     pub unsafe fn write(&self, call: &Call, buffer: Buffer, mr: Mr, data: &[u8]) -> Result<()> {
-        match self.find(call, buffer, mr)? {
+        let pin = self.find(call, buffer, mr)?;
+        let mut posted = self.posted.as_ref().map(|(all, _)| all.0.lock());
+        if let Some(posted) = &mut posted {
+            let range = Buffer { bytes: data.len(), ..buffer };
+            // SAFETY: the range is a part of the buffer.
+            let before = unsafe { self.contents(call, range, mr) }?;
+            posted
+                .iter()
+                .try_for_each(|it| it.check(range, &before))
+                .map_err(|breach| self.env.misuse(call, breach))?;
+            posted.iter_mut().for_each(|it| it.follow(range, data));
+        }
+        match pin {
             _ if data.is_empty() => {}
             Some(pin) => pin.write(on_gpu(buffer), data),
             // SAFETY: the buffer is registered host memory, and the caller guarantees that it is writable and large
@@ -118,14 +143,99 @@ impl Registrations {
         Ok(())
     }
 
+    /// Notes a registered buffer of the request that `call` has just started. From now on, a change to it is a misuse.
+    ///
+    /// # Safety
+    /// The buffer stays readable until the request is done or has failed, or the buffer is deregistered.
+    pub unsafe fn post(&self, call: &Call, request: Request, role: Role, buffer: Buffer, mr: Mr) -> Result<()> {
+        let Some(&(ref all, owner)) = self.posted.as_ref() else { return Ok(()) };
+        let origin = self.env.process.last_call().map(|(call, nth)| format!("{call}#{nth}")).unwrap_or_default();
+        let mut all = all.0.lock();
+        // SAFETY: the caller guarantees that the buffer is readable.
+        let contents = unsafe { self.contents(call, buffer, mr) }?;
+        all.push(Posted { owner, request, role, origin, buffer, mr, contents });
+        Ok(())
+    }
+
+    /// Checks that nobody has changed a request's buffers.
+    ///
+    /// # Safety
+    /// As for [`Self::post`].
+    pub unsafe fn check_posted(&self, call: &Call, request: Request) -> Result<()> {
+        let Some((all, _)) = &self.posted else { return Ok(()) };
+        // SAFETY: the caller guarantees that the buffers are readable.
+        all.0.lock().iter().filter(|it| it.request == request).try_for_each(|it| unsafe { self.check_whole(call, it) })
+    }
+
+    /// Follows a test of a request. One that is done gives its buffers back, and after a failure the comm gives all back.
+    ///
+    /// # Safety
+    /// As for [`Self::post`].
+    pub unsafe fn after_test(&self, call: &Call, request: Request, is_done: Result<bool>) -> Result<bool> {
+        match is_done {
+            // SAFETY: the caller guarantees that the buffers are readable.
+            Ok(true) => unsafe { self.take_back(call, |it| it.request == request) }.map(|()| true),
+            Ok(false) => Ok(false),
+            Err(error) => {
+                self.forget_posted();
+                Err(error)
+            }
+        }
+    }
+
+    /// Checks some of this comm's posted buffers for the last time.
+    unsafe fn take_back(&self, call: &Call, is_over: impl Fn(&Posted) -> bool) -> Result<()> {
+        let Some((all, owner)) = &self.posted else { return Ok(()) };
+        let mut all = all.0.lock();
+        let over: Vec<_> = all.extract_if(.., |it| it.owner == *owner && is_over(it)).collect();
+        // SAFETY: the buffers have been readable until now.
+        over.iter().try_for_each(|it| unsafe { self.check_whole(call, it) })
+    }
+
+    fn forget_posted(&self) {
+        self.posted.iter().for_each(|(all, owner)| all.0.lock().retain(|it| it.owner != *owner));
+    }
+
+    unsafe fn check_whole(&self, call: &Call, posted: &Posted) -> Result<()> {
+        // SAFETY: the caller guarantees that the buffer is readable.
+        let now = unsafe { self.contents(call, posted.buffer, posted.mr) }?;
+        posted.check(posted.buffer, &now).map_err(|breach| self.env.misuse(call, breach))
+    }
+
+    /// As [`Self::read`], but with what the plugin has written and nobody has flushed yet.
+    unsafe fn contents(&self, call: &Call, buffer: Buffer, mr: Mr) -> Result<Vec<u8>> {
+        let mut data = Vec::new();
+        match self.find(call, buffer, mr)? {
+            Some(pin) if buffer.bytes != 0 => {
+                data.resize(buffer.bytes, 0);
+                pin.read_as_flushed(on_gpu(buffer), &mut data);
+            }
+            // SAFETY: the caller guarantees that the buffer is readable.
+            _ => unsafe { self.read(call, buffer, mr, &mut data) }?,
+        }
+        Ok(data)
+    }
+
     fn holder(&self, call: &Call, buffer: Buffer, mr: Mr) -> Result<&Registration> {
         let found = self.live.iter().find(|own| own.mr == mr && own.buffer.contains(buffer));
-        found.ok_or_else(|| self.env.misuse(call, "the buffer is not registered on this comm under that handle"))
+        let found = found
+            .ok_or_else(|| self.env.misuse(call, "the buffer is not registered on this comm under that handle"))?;
+        let is_freed = self.posted.is_some()
+            && found.pin.is_none()
+            && buffer.bytes != 0
+            && Dma::new(&self.env.process).is_device(on_gpu(buffer));
+        self.env.require(call, !is_freed, "the buffer was freed while it was registered").map(|()| found)
     }
 
     pub(crate) fn position(&self, call: &Call, mr: Mr) -> Result<usize> {
         let position = self.live.iter().rposition(|own| own.mr == mr);
         position.ok_or_else(|| self.env.misuse(call, "the handle is not live on this comm"))
+    }
+}
+
+impl Drop for Registrations {
+    fn drop(&mut self) {
+        self.forget_posted();
     }
 }
 

@@ -11,6 +11,8 @@ use crate::calls::{CLOSE_SEND, ISEND, TEST};
 use crate::connection::{Connection, Message};
 use crate::endpoint::{Endpoint, Side};
 use crate::env::{PluginEnv, gone};
+use crate::link::Progress;
+use crate::posted::Role;
 
 pub(crate) type Sender = Endpoint<Sends>;
 
@@ -48,21 +50,44 @@ impl Sender {
             connection.sender_is_blocked = true;
             return Ok(false);
         }
+        if let Some(link) = &mut connection.link {
+            if link.is_idle() {
+                link.start(send.part.tag, &self.read(send)?);
+            }
+            match link.send() {
+                Progress::None => return Ok(false),
+                Progress::Some => {
+                    env.wake_soon(env.process.rank());
+                    return Ok(false);
+                }
+                Progress::Done(()) => {}
+                Progress::PeerIsGone => {
+                    connection.receiver_is_gone = true;
+                    return Err(gone("receiver"));
+                }
+            }
+        } else {
+            let (tag, bytes) = (send.part.tag, self.read(send)?);
+            connection.messages.push_back(Message { tag, bytes, arrives_at: env.wake_soon(connection.receiver) });
+        }
+        self.side.finished += 1;
+        Ok(true)
+    }
+
+    /// The bytes that a send puts on the wire.
+    fn read(&self, send: &Pending) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         // SAFETY: the caller of `isend` keeps the buffer readable while its request is pending.
-        unsafe { self.registrations.read(&TEST, send.part.buffer, send.part.mr, &mut bytes) }?;
+        unsafe {
+            self.registrations.check_posted(&TEST, send.request)?;
+            self.registrations.read(&TEST, send.part.buffer, send.part.mr, &mut bytes)?;
+        }
         let is_intact = send.posted.as_ref().is_none_or(|posted| *posted == bytes);
-        env.require(&ISEND, is_intact, "the send buffer changed before the request was done")?;
+        self.env().require(&ISEND, is_intact, "the send buffer changed before the request was done")?;
         if send.is_corrupt {
             Process::flip(&mut bytes);
         }
-        connection.messages.push_back(Message {
-            tag: send.part.tag,
-            bytes,
-            arrives_at: env.wake_soon(connection.receiver),
-        });
-        self.side.finished += 1;
-        Ok(true)
+        Ok(bytes)
     }
 }
 
@@ -119,6 +144,8 @@ impl SendComm for Sender {
         let due_at = env.wake_soon(env.process.rank());
         let is_corrupt = part.buffer.bytes != 0 && env.process.must_corrupt(&ISEND);
         let request = self.object.next_request();
+        // SAFETY: the caller keeps the buffer readable while its request is pending.
+        unsafe { self.registrations.post(&ISEND, request, Role::Send, part.buffer, part.mr) }?;
         self.side.sends.push_back(Pending { request, part, due_at, is_corrupt, posted });
         Ok(Some(request))
     }

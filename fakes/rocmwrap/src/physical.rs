@@ -63,7 +63,7 @@ impl FakeRocm {
     }
 
     pub(crate) fn unmap_physical(&self, start: DeviceAddress) -> Result<(), Refusal> {
-        let freed = self.gpu().free(start, &[Kind::Virtual]);
+        let freed = self.gpu().free(start, &[Kind::Virtual, Kind::VirtualHost]);
         let handle = self.state().physical.mappings.remove(&start.0);
         freed.and(handle.map_or(Ok(()), |handle| self.remove_user(handle)))
     }

@@ -1,7 +1,8 @@
 /* A fake AMD machine inside a test's own process. Link with -lringlab-lab. The program needs no launcher.
  *
  * While a lab is open, the fake HIP, ROCr, amd_smi, ROCTx and network answer from it, on all threads. A process has one
- * lab at a time, and the next starts afresh. A forked child has its own copy of the lab.
+ * lab at a time, and the next starts afresh: no pointer or handle of an earlier one is valid in it. A forked child has
+ * its own copy of the lab.
  *
  * A function that fails returns -1, NULL or UINT64_MAX, and ringlab_last_error says why. A list is text in which each
  * item is a line that ends with a newline. It lasts until the same thread asks for another list or round. */

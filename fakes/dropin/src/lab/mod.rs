@@ -47,8 +47,10 @@ fn new_handle() -> usize {
 
 /// Every call that a lab counts and can fail.
 fn calls() -> &'static [Call] {
-    static CALLS: LazyLock<Vec<Call>> =
-        LazyLock::new(|| [crate::calls(), ringlab_fake_net::CALLS, ringlab_fake_coll_net::CALLS].concat());
+    static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
+        let only_from_c = [ringlab_fake_net::MAKE_V_DEVICE, ringlab_fake_coll_net::MAKE_V_DEVICE];
+        [crate::calls(), ringlab_fake_net::CALLS, ringlab_fake_coll_net::CALLS, &only_from_c].concat()
+    });
     &CALLS
 }
 

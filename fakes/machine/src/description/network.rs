@@ -43,6 +43,8 @@ pub struct NetTraits {
     pub unpack: bool,
     /// Whether it has `setNetAttr`.
     pub hints: bool,
+    /// Whether its C tables have `makeVDevice`.
+    pub virtual_devices: bool,
 }
 
 impl Default for NetTraits {
@@ -60,6 +62,7 @@ impl Default for NetTraits {
             flush_flag: true,
             unpack: false,
             hints: true,
+            virtual_devices: true,
         }
     }
 }

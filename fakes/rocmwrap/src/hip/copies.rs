@@ -1,6 +1,6 @@
 //! Copies and fills. As in HIP, the addresses decide the direction of a copy, whatever its name or its kind says.
 
-use ringlab_fake_gpu::{Kind, Work};
+use ringlab_fake_gpu::Work;
 use ringlab_gpu::DeviceAddress;
 use ringlab_rocmwrap::hip::*;
 
@@ -50,7 +50,7 @@ impl HipCall<'_> {
     /// How many of `bytes` to handle in one command. A range is split only where it crosses from one virtual memory
     /// mapping into the next.
     fn piece(&self, address: DeviceAddress, bytes: usize) -> usize {
-        let mapping = |address| self.gpu().allocation_at(address).filter(|found| found.kind == Kind::Virtual);
+        let mapping = |address| self.gpu().allocation_at(address).filter(|found| found.kind.is_virtual());
         let end = mapping(address).map(|found| found.start + found.bytes).filter(|&end| mapping(end).is_some());
         end.map_or(bytes, |end| bytes.min((end.0 - address.0) as usize))
     }

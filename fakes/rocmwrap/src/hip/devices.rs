@@ -3,7 +3,6 @@
 use std::ffi::CStr;
 
 use ringlab_base::pci::PciAddress;
-use ringlab_fake_gpu::Kind;
 use ringlab_fake_machine::description::LinkKind;
 use ringlab_rocmwrap::hip::*;
 
@@ -116,7 +115,7 @@ impl HipCall<'_> {
     /// Releases the device's allocations, streams and events.
     pub(crate) fn hipDeviceReset(&self) -> Outcome {
         let gpu = self.current()?;
-        for owned in self.gpu().allocations().iter().filter(|found| found.gpu == gpu && found.kind != Kind::Virtual) {
+        for owned in self.gpu().allocations().iter().filter(|found| found.gpu == gpu && !found.kind.is_virtual()) {
             self.gpu().free(owned.start, &[owned.kind])?;
         }
         let mut state = self.fake.state();

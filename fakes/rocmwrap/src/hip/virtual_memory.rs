@@ -1,6 +1,6 @@
 //! Virtual memory management.
 
-use ringlab_fake_gpu::{Allocation, GRANULE_BYTES, Kind};
+use ringlab_fake_gpu::{Allocation, GRANULE_BYTES, HostAccess, Kind};
 use ringlab_rocmwrap::hip::*;
 
 use super::memory::at;
@@ -121,11 +121,18 @@ impl HipCall<'_> {
     ) -> Outcome {
         require(!access.is_null() && count != 0, ERROR_INVALID_VALUE)?;
         let access = unsafe { std::slice::from_raw_parts(access, count) };
-        let is_accessible = access.iter().any(|access| access.flags != 0);
-        let mappings = self.mappings(address, bytes).ok_or(Failure(ERROR_INVALID_VALUE))?;
-        Ok(mappings
-            .iter()
-            .try_for_each(|mapping| self.gpu().set_access(mapping.start, mapping.bytes, is_accessible))?)
+        let (host, gpus): (Vec<Access>, Vec<_>) = access.iter().partition(|it| it.location.kind == LOCATION_TYPE_HOST);
+        let for_gpus = (!gpus.is_empty()).then(|| gpus.iter().any(|access| access.flags != 0));
+        let for_host = host.last().map(|access| match access.flags {
+            0 => HostAccess::None,
+            ACCESS_READ_WRITE => HostAccess::ReadWrite,
+            _ => HostAccess::Read,
+        });
+        for Allocation { start, bytes, .. } in self.mappings(address, bytes).ok_or(Failure(ERROR_INVALID_VALUE))? {
+            for_gpus.map(|is_accessible| self.gpu().set_access(start, bytes, is_accessible)).transpose()?;
+            for_host.map(|access| self.gpu().set_host_access(start, access)).transpose()?;
+        }
+        Ok(())
     }
 
     pub(crate) unsafe fn hipMemExportToShareableHandle(

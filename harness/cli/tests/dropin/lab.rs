@@ -60,6 +60,9 @@ fn from_c(
         "a_sweep_that_reaches_nothing_is_a_finding",
         "exports_are_real_descriptors",
         "physical_memory_is_counted_as_rccl_expects",
+        "the_cpu_uses_host_memory_once_it_has_access",
+        "nothing_from_an_earlier_lab_is_valid",
+        "large_allocations_do_not_use_up_the_addresses",
         "rccl_finds_its_modes_and_attributes"
     )]
     test: &str,
@@ -102,18 +105,17 @@ fn the_tables_serve_one_thread(#[values(6, 7, 8, 9, 10, 11, 12)] abi: u32) {
     assert_eq!(ran.report(), ["this process has called ringlab's fake network, but no lab is open"]);
 }
 
-/// The fake network lies inside one process, so its handles cannot travel to a second.
 #[test]
-fn the_tables_keep_every_rule_that_one_process_can_check() {
+fn the_tables_keep_every_rule_of_plugin_check() {
     let plugin = require!(build("cc", "lab_plugin.c", "-shared -fPIC"));
     let report = Ran::of(ringlab().args(["plugin-check", "--json", "--timeout", "60s"]).arg(plugin)).json();
     let with = |status: &str| {
         let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["status"] == status);
         checks.map(|check| check["rule"].as_str().unwrap()).collect::<Vec<_>>()
     };
-    assert_eq!(with("fail"), ["handle-travels"], "{report:#}");
+    assert_eq!(with("fail"), [""; 0], "{report:#}");
     assert_eq!(with("skip"), ["global-registration", "coll-null-size"]);
-    assert!(with("pass").contains(&"coll-reduce-scatter"));
+    assert!(with("pass").contains(&"handle-travels") && with("pass").contains(&"coll-reduce-scatter"));
 }
 
 #[test]

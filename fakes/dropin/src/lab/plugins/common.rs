@@ -36,6 +36,17 @@ pub(super) fn buffer(data: Pointer, bytes: usize) -> Buffer {
     Buffer { address: data.expose_provenance(), bytes }
 }
 
+/// What marks the listen handles of a new lab and of no other: the lab's number, and then the process's.
+pub(super) fn new_stamp() -> [u8; 16] {
+    (u128::from(std::process::id()) << 64 | crate::lab::new_handle() as u128).to_le_bytes()
+}
+
+/// Whether a handle has the stamp of a lab that another process opened.
+pub(super) fn is_from_another_process(handle: &ListenHandle) -> bool {
+    let process = handle[STAMP].last_chunk().and_then(|&bytes| u32::try_from(u64::from_le_bytes(bytes)).ok());
+    process.is_some_and(|process| process != 0 && process != std::process::id())
+}
+
 impl OpenLab {
     fn init(&self, is_coll_net: bool, has_finalize: bool, logger: Option<Logger>) -> Outcome<Handle> {
         let plugins = &self.plugins;
@@ -49,8 +60,11 @@ impl OpenLab {
 
     /// Checks that `listen` has filled in a handle in this lab.
     pub(super) fn check_stamp(&self, handle: &ListenHandle) -> Outcome {
-        let foreign = "the handle did not come from listen in this lab, and the fake network reaches no other process";
-        if handle[STAMP] == self.plugins.stamp { Ok(()) } else { Err(breach(foreign)) }
+        match handle[STAMP] == self.plugins.stamp {
+            true => Ok(()),
+            false if is_from_another_process(handle) => Err(breach("a CollNet group must lie inside one process")),
+            false => Err(breach("the handle did not come from listen in this lab")),
+        }
     }
 
     fn on_registrar<T>(
@@ -154,7 +168,7 @@ fn lay_out<const FLAGS: usize, const MEMBERS: usize>(own: &Properties) -> abi::P
         net_device_type: own.offload.kind,
         net_device_version: own.offload.version,
         v_props: VirtualDevice {
-            ndevs: own.members.len() as c_int,
+            ndevs: own.members.len().min(MEMBERS) as c_int,
             devs: std::array::from_fn(|index| own.members.get(index).copied().unwrap_or(0)),
         },
         max_p2p_bytes: own.max_p2p_bytes,
@@ -163,6 +177,23 @@ fn lay_out<const FLAGS: usize, const MEMBERS: usize>(own: &Properties) -> abi::P
         rail_id: own.rail_id,
         plane_id: own.plane_id,
     }
+}
+
+pub(super) extern "C" fn make_virtual_device<const COLL: bool, const MEMBERS: usize>(
+    device: Option<&mut c_int>,
+    given: Option<&VirtualDevice<MEMBERS>>,
+) -> Status {
+    serve(named!(COLL, "makeVDevice"), &[("ndevs", &given.map_or(0, |given| given.ndevs))], |lab| {
+        let (device, VirtualDevice { ndevs, devs }) = (required(device, "d")?, required(given, "props")?);
+        on_context!(lab, COLL, None, |_context| (), ())?;
+        let members = usize::try_from(*ndevs).ok().and_then(|count| devs.get(..count)).filter(|it| !it.is_empty());
+        let members = members.ok_or_else(|| breach(format_args!("ndevs is {ndevs}, and not from 1 to {MEMBERS}")))?;
+        let members = members.iter().map(|&member| size(member, "a device")).collect::<Outcome<Vec<_>>>()?;
+        let (net, coll_net) = (&lab.plugins.net, &lab.plugins.coll_net);
+        let made = if COLL { coll_net.make_virtual_device(&members) } else { net.make_virtual_device(&members) };
+        *device = made? as c_int;
+        Ok(())
+    })
 }
 
 /// A C string that lasts as long as the process, since a caller may keep a device's properties beyond its lab.

@@ -55,7 +55,7 @@ impl Plugins {
             net: FakeNet::new(process),
             coll_net: FakeCollNet::new(process),
             gpu: FakeGpu::new(process),
-            stamp: (u128::from(std::process::id()) << 64 | super::new_handle() as u128).to_le_bytes(),
+            stamp: common::new_stamp(),
             net_contexts: Handles::new("context"),
             net_listeners: Handles::new("listen comm"),
             net_comms: Handles::new("comm"),

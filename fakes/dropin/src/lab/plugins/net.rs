@@ -11,7 +11,7 @@ use ringlab_net::seam::{
 };
 
 use super::boundary::{Outcome, array, breach, required, serve, size};
-use super::common::{Size, buffer};
+use super::common::{Size, buffer, is_from_another_process};
 use super::handles::Handle;
 use super::requests::Work;
 use crate::lab::OpenLab;
@@ -51,7 +51,9 @@ fn connect(
     serve("net.connect", &[("dev", &device)], |lab| {
         let (device, handle, out) = (size(device, "dev")?, required(handle, "handle")?, required(out, "sendComm")?);
         *out = 0;
-        lab.check_stamp(handle)?;
+        if !is_from_another_process(handle) {
+            lab.check_stamp(handle)?;
+        }
         let contexts = &lab.plugins.net_contexts;
         let comm = contexts.with(contexts.or_newest(given)?, |context| Ok(context.connect(device, handle, None)?))?;
         *out = comm.map_or(0, |comm| lab.plugins.net_comms.give(Endpoint::Send(comm)));
@@ -135,12 +137,11 @@ pub(super) unsafe extern "C" fn isend_v6<S: Size>(
         let out = required(out, "request")?;
         let (completion, buffer) = (take_marker(out), buffer(data, size(bytes, "size")?));
         // SAFETY: the fake checks the registration, and the caller keeps the buffer readable.
-        let post = |endpoint: &mut Endpoint| unsafe {
-            let request = endpoint.sender()?.isend(Part { buffer, tag, mr: Mr(mr) }, completion)?;
-            Ok(request.map(|request| (request, Work::Send(buffer, lab.contents(buffer)))))
+        let post = |endpoint: &mut Endpoint| {
+            Ok(unsafe { endpoint.sender()?.isend(Part { buffer, tag, mr: Mr(mr) }, completion) }?)
         };
         let posted = lab.plugins.net_comms.with(comm, post)?;
-        *out = posted.map_or(0, |(request, work)| lab.plugins.requests.add(comm, request, work));
+        *out = posted.map_or(0, |request| lab.plugins.requests.add(comm, request, Work::Send));
         lab.polled(*out != 0, "a receive with the send's tag to be posted")
     })
 }

@@ -23,8 +23,7 @@ struct Pending {
 }
 
 pub(super) enum Work {
-    /// The buffer, and what it held when it was posted.
-    Send(Buffer, Vec<u8>),
+    Send,
     Receive(Vec<Buffer>),
     /// The buffers that get the result.
     Collective(Vec<Buffer>),
@@ -37,14 +36,14 @@ impl Work {
     fn size_count(&self) -> usize {
         match self {
             Self::Receive(buffers) => buffers.len(),
-            Self::Send(..) | Self::Collective(_) => 1,
+            Self::Send | Self::Collective(_) => 1,
             Self::Flush(_) => 0,
         }
     }
 
     fn awaited(&self) -> &'static str {
         match self {
-            Self::Send(..) => "the receiver to take earlier sends",
+            Self::Send => "the receiver to take earlier sends",
             Self::Receive(_) => "a send with the receive's tag to be posted and tested",
             Self::Collective(_) => "every member to connect, start the collective and test it",
             Self::Flush(_) => "a flush",
@@ -85,11 +84,7 @@ impl OpenLab {
         let Pending { origin, work, .. } = requests.lock().remove(&handle).ok_or_else(unknown)?;
         let origin = origin.map(|used| used.to_string()).unwrap_or_default();
         match work {
-            // SAFETY: the caller of `isend` keeps the buffer readable until it learns that the request is done.
-            Work::Send(buffer, posted) if unsafe { self.contents(buffer) } != posted => {
-                return Err(breach(format_args!("the buffer of {origin} changed before the request was done")));
-            }
-            Work::Send(..) => {}
+            Work::Send => {}
             Work::Receive(buffers) => {
                 let filled = buffers.iter().zip(&sizes).map(|(&buffer, &bytes)| Buffer { bytes, ..buffer });
                 filled.for_each(|buffer| self.delivered(buffer, &origin, "net.iflush"));
@@ -110,20 +105,6 @@ impl OpenLab {
             return 0;
         };
         self.plugins.requests.add(comm, request, Work::Flush(buffer))
-    }
-
-    /// The bytes of a registered buffer, or none if it is GPU memory that has been freed.
-    ///
-    /// # Safety
-    /// A buffer in the program's own memory is readable.
-    pub(super) unsafe fn contents(&self, buffer: Buffer) -> Vec<u8> {
-        let (gpu, address) = (&self.plugins.gpu, DeviceAddress(buffer.address as u64));
-        match gpu.allocation_at(address).filter(|allocation| allocation.kind.is_on_device()) {
-            Some(whole) => gpu.peek(address, buffer.bytes.min(whole.bytes - (address.0 - whole.start.0) as usize)),
-            None if buffer.bytes == 0 || ringlab_fake_gpu::Dma::new(gpu.process()).is_device(address) => Vec::new(),
-            // SAFETY: the caller guarantees that the buffer is readable.
-            None => unsafe { std::slice::from_raw_parts(buffer.pointer(), buffer.bytes) }.to_vec(),
-        }
     }
 
     fn delivered(&self, buffer: Buffer, origin: &str, flush: &'static str) {

@@ -77,6 +77,9 @@ fn common_function<const COLL: bool>(machine: &Machine, slot: Slot, version: u32
         (Slot::RegMrDmaBuf, _) if machine.network.net.dma_buf => common::register_dma_buf::<COLL> as _,
         (Slot::DeregMr, _) => common::deregister::<COLL> as _,
         (Slot::Test, _) => common::test::<COLL> as _,
+        (Slot::MakeVDevice, _) if !machine.network.net.virtual_devices => ABSENT,
+        (Slot::MakeVDevice, ..12) => common::make_virtual_device::<COLL, 4> as _,
+        (Slot::MakeVDevice, _) => common::make_virtual_device::<COLL, 8> as _,
         (Slot::Finalize, _) => common::finalize::<COLL> as _,
         _ => ABSENT,
     }

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,6 +19,8 @@ int hipMemCreate(void **, size_t, const properties *, unsigned long long), hipMe
 int hipMemAddressReserve(void **, size_t, size_t, void *, unsigned long long), hipMemAddressFree(void *, size_t);
 int hipMemMap(void *, size_t, size_t, void *, unsigned long long), hipMemUnmap(void *, size_t);
 int hipMemRetainAllocationHandle(void **, void *), hipMemGetAllocationPropertiesFromHandle(properties *, void *);
+int hipMemSetAccess(void *, size_t, const int *, size_t), hipStreamCreate(void **), hipStreamDestroy(void *);
+int hipEventCreate(void **), hipEventDestroy(void *);
 int hipMemExportToShareableHandle(void *, void *, int, unsigned long long);
 int hipMemImportFromShareableHandle(void **, void *, int), hipThreadExchangeStreamCaptureMode(int *);
 int hipDeviceGetAttribute(void *, int, int), hipExtMallocWithFlags(void **, size_t, unsigned);
@@ -298,6 +301,71 @@ static void physical_memory_is_counted_as_rccl_expects(void) {
   SAME(findings(), "misuse: hipMemRelease#3: released a physical allocation that is not held\n");
 }
 
+/* Whether the CPU faults on a load or a store. */
+static int faults(volatile char *byte, int stores) {
+  int status;
+  pid_t child = fork();
+  if (child == 0) setrlimit(RLIMIT_CORE, &(struct rlimit){0}), _exit(stores ? (*byte = 1, 0) : *byte * 0);
+  return waitpid(child, &status, 0) == child && WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV;
+}
+
+static void the_cpu_uses_host_memory_once_it_has_access(void) {
+  enum { BYTES = 2 << 20, GPU = 1, HOST = 2, READ = 1, READ_WRITE = 3 };
+  void *on_host, *on_gpu;
+  char *first, copied = 0;
+  start("mi300x-8");
+  CHECK(hipMemCreate(&on_host, BYTES, &(properties){.type = 1, .location_type = HOST}, 0) == 0);
+  CHECK(hipMemCreate(&on_gpu, BYTES, &(properties){.type = 1, .location_type = GPU}, 0) == 0);
+  CHECK(hipMemAddressReserve((void **)&first, 3 * BYTES, BYTES, NULL, 0) == 0 && (size_t)first % BYTES == 0);
+  char *second = first + BYTES, *device = second + BYTES;
+  CHECK(faults(first, 0) && hipMemMap(first, BYTES, 0, on_host, 0) == 0 && hipMemMap(second, BYTES, 0, on_host, 0) == 0);
+  CHECK(hipMemMap(device, BYTES, 0, on_gpu, 0) == 0 && hipMemSetAccess(first, 3 * BYTES, (int[]){GPU, 0, READ_WRITE}, 1) == 0);
+  CHECK(faults(first, 0) && hipMemSetAccess(first, BYTES, (int[]){HOST, 0, READ_WRITE}, 1) == 0);
+  CHECK(hipMemSetAccess(second, BYTES, (int[]){HOST, 0, READ}, 1) == 0);
+  first[BYTES - 1] = 42;
+  CHECK(second[BYTES - 1] == 42 && !faults(second, 0) && faults(second, 1) && faults(device, 0));
+  CHECK(hipMemcpy(device, first + BYTES - 1, 1, 4) == 0 && hipMemcpy(&copied, device, 1, 4) == 0 && copied == 42);
+  CHECK(hipMemset(second, 7, BYTES) == 0 && hipDeviceSynchronize() == 0 && first[BYTES - 1] == 7);
+  CHECK(hipMemUnmap(first, 3 * BYTES) == 0 && faults(first, 0) && hipMemAddressFree(first, 3 * BYTES) == 0);
+  CHECK(hipMemRelease(on_host) == 0 && hipMemRelease(on_gpu) == 0);
+  SAME(findings(), "");
+}
+
+static int make_device(void **made) { return hipMalloc(made, 64); }
+static int make_pinned(void **made) { return hipHostMalloc(made, 64, 0); }
+static int make_mapped(void **made) { return hipExtMallocWithFlags(made, 64, 3); }
+static int make_range(void **made) { return hipMemAddressReserve(made, 2 << 20, 0, NULL, 0); }
+static int free_range(void *range) { return hipMemAddressFree(range, 2 << 20); }
+static int make_physical(void **made) { return hipMemCreate(made, 2 << 20, &(properties){.type = 1, .location_type = 1}, 0); }
+
+/* Releasing what an earlier lab gave out, whether that lab got it back or not, does not hide a leak. */
+static void nothing_from_an_earlier_lab_is_valid(void) {
+  static const struct {
+    int (*make)(void **), (*release)(void *);
+  } kinds[] = {{make_device, hipFree},       {make_pinned, hipHostFree},         {make_mapped, hipFree},
+               {make_range, free_range},     {make_physical, hipMemRelease},     {hipStreamCreate, hipStreamDestroy},
+               {hipEventCreate, hipEventDestroy}};
+  for (size_t round = 0; round < 2 * sizeof kinds / sizeof *kinds; round++) {
+    const typeof(*kinds) kind = kinds[round / 2];
+    void *stale, *fresh;
+    start("mi300x-8");
+    CHECK(kind.make(&stale) == 0 && (round % 2 || kind.release(stale) == 0) && ringlab_lab_close(lab) == round % 2);
+    start("mi300x-8");
+    CHECK(kind.make(&fresh) == 0 && fresh != stale && kind.release(stale) != 0);
+    const char *found = findings();
+    CHECK(strstr(found, "misuse: ") == found && strstr(found, "\nleak: "));
+  }
+}
+
+static void large_allocations_do_not_use_up_the_addresses(void) {
+  for (int round = 0; round < 600; round++) {
+    void *memory;
+    start("mi300x-8");
+    CHECK(hipMalloc(&memory, (size_t)128 << 30) == 0 && hipFree(memory) == 0);
+    SAME(findings(), "");
+  }
+}
+
 static void *exchange_mode(void *mode) { return (void *)(size_t)hipThreadExchangeStreamCaptureMode(mode); }
 
 static void rccl_finds_its_modes_and_attributes(void) {
@@ -351,6 +419,9 @@ static const struct {
     TEST(a_sweep_that_reaches_nothing_is_a_finding),
     TEST(exports_are_real_descriptors),
     TEST(physical_memory_is_counted_as_rccl_expects),
+    TEST(the_cpu_uses_host_memory_once_it_has_access),
+    TEST(nothing_from_an_earlier_lab_is_valid),
+    TEST(large_allocations_do_not_use_up_the_addresses),
     TEST(rccl_finds_its_modes_and_attributes),
     TEST(no_lab),
     TEST(default_machine),

@@ -7,6 +7,7 @@
 
 int hipMalloc(void **, size_t), hipFree(void *), hipGetDeviceCount(int *), hipSetDevice(int), hipDeviceSynchronize(void);
 int hipMemcpy(void *, const void *, size_t, int), hipMemset(void *, int, size_t), hipGraphCreate(void **, unsigned);
+int hipHostMalloc(void **, size_t, unsigned), hipHostFree(void *);
 int hsa_amd_portable_export_dmabuf(const void *, size_t, int *, uint64_t *), hsa_amd_portable_close_dmabuf(int);
 
 #define CHECK(holds) \
