@@ -42,11 +42,13 @@ mod loopback {
         let plugin = Plugin::load(context.os(), &env::var("NCCL_NET_PLUGIN").unwrap())?;
         let (net, mut handle) = (plugin.init(&context, &InitConfig::default())?, [0; 128]);
         let (mut listener, mut sender, mut receiver) = (net.listen(0, &mut handle)?, None, None);
-        while sender.is_none() {
-            sender = net.connect(0, &mut handle, None)?;
-        }
-        while receiver.is_none() {
-            receiver = listener.accept(None)?;
+        while sender.is_none() || receiver.is_none() {
+            if sender.is_none() {
+                sender = net.connect(0, &mut handle, None)?;
+            }
+            if receiver.is_none() {
+                receiver = listener.accept(None)?;
+            }
         }
         let (mut sender, mut receiver) = (sender.unwrap(), receiver.unwrap());
         let mut arrived = [vec![], vec![9; 3], vec![9; 3]];
