@@ -136,8 +136,8 @@ pub(super) unsafe extern "C" fn isend_v6<S: Size>(
     serve("net.isend", &[("data", &data), ("size", &bytes), ("tag", &tag)], |lab| {
         let out = required(out, "request")?;
         let (completion, buffer) = (take_marker(out), buffer(data, size(bytes, "size")?));
-        // SAFETY: the fake checks the registration, and the caller keeps the buffer readable.
         let post = |endpoint: &mut Endpoint| {
+            // SAFETY: the fake checks the registration, and the caller keeps the buffer readable.
             Ok(unsafe { endpoint.sender()?.isend(Part { buffer, tag, mr: Mr(mr) }, completion) }?)
         };
         let posted = lab.plugins.net_comms.with(comm, post)?;
