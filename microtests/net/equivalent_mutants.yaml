@@ -60,18 +60,6 @@ equivalent:
     mutant: "swap `state.loaded.insert(entry.to_owned(), (name.to_o...` and `if context.integer(&REF_COUNT) > 0 { state.pinne...` in Plugins::load"
     line: "state.loaded.insert(entry.to_owned(), (name.to_owned(), Arc::downgrade(&plugin.table)));"
     reason: The two touch different things, and nothing runs between them.
-  - file: "core/net/src/plugin/raw/net.rs"
-    mutant: "swallow the error of `Failure::narrow(slot, parts.len(), INT_MAX)` in addresses"
-    line: "let count = Failure::narrow(slot, parts.len(), INT_MAX)?;"
-    reason: It takes more than 2^31 of them to fail.
-  - file: "core/net/src/plugin/raw/net.rs"
-    mutant: "swallow the error of `addresses(Slot::Irecv, parts)` in Table::irecv"
-    line: "let (count, mut data, mut mhandles) = addresses(Slot::Irecv, parts)?;"
-    reason: It takes more than 2^31 of them to fail.
-  - file: "core/net/src/plugin/raw/net.rs"
-    mutant: "swallow the error of `addresses(Slot::Iflush, parts)` in Table::iflush"
-    line: "let (count, mut data, mut mhandles) = addresses(Slot::Iflush, parts)?;"
-    reason: It takes more than 2^31 of them to fail.
   - file: "core/net/src/plugin/watchdog.rs"
     mutant: "swap `own.slot.store(slot as u64, Relaxed)` and `own.transitions.store(own.transitions.load(Relax...` in watch"
     line: "own.slot.store(slot as u64, Relaxed);"
@@ -91,4 +79,8 @@ equivalent:
   - file: "core/net/src/transport.rs"
     mutant: "swap `context.log().warn(format_args!(\"NET/{name} cann...` and `findings.push(format!(\"{name} failed: {error}\"))` in Transport::open"
     line: "context.log().warn(format_args!(\"NET/{name} cannot be used: {error}\"));"
+    reason: The two touch different things, and nothing runs between them.
+  - file: "core/net/src/socket/listen.rs"
+    mutant: "swap `self.pending.push_front(connection)` and `self.context.os().clock.wake_at(self.context.os(...` in SocketListenComm::read_cookie"
+    line: "self.pending.push_front(connection);"
     reason: The two touch different things, and nothing runs between them.

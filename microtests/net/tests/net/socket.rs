@@ -213,6 +213,43 @@ fn a_sender_is_connected_only_once_its_cookie_is_answered(#[values("EAGAIN", "EI
 }
 
 #[test]
+fn a_sender_looks_for_no_answer_before_its_cookie_is_out() {
+    let world = World::new(0);
+    let (mut listening, net) = (TestListener::new(&world), init(&world, SENDER));
+    world.fault(&format!("sendmsg@{SENDER}=error:EAGAIN")).fault(&format!("send@{SENDER}=error:EAGAIN"));
+    assert!(net.connect(0, &mut listening.handle, None).unwrap().is_none());
+    assert_eq!(world.count(SENDER, "recv"), 0);
+}
+
+#[test]
+fn a_sender_that_cannot_read_the_answer_says_so() {
+    let world = World::new(0);
+    let (mut listening, net) = (TestListener::new(&world), init(&world, SENDER));
+    world.fault(&format!("recv@{SENDER}=error:ECONNRESET"));
+    let failure = (0..40).find_map(|_| {
+        listening.settle();
+        net.connect(0, &mut listening.handle, None).err()
+    });
+    assert_eq!(failure.map(|error| error.kind()), Some(ErrorKind::Remote));
+}
+
+#[rstest]
+fn an_answer_that_cannot_be_sent_is_tried_again_at_once_or_fails(#[values("EAGAIN", "EPIPE")] errno: &str) {
+    let world = World::new(0);
+    let mut listening = TestListener::new(&world);
+    let _stream = listening.knock(&listening.cookie);
+    world.fault(&format!("sendmsg@{RECEIVER}=error:{errno}")).fault(&format!("send@{RECEIVER}=error:{errno}"));
+    let outcome = listening.accept().map(|comm| comm.is_some()).map_err(|error| error.kind());
+    assert_eq!(outcome, if errno == "EAGAIN" { Ok(false) } else { Err(ErrorKind::Remote) });
+    // Reading the cookie has woken the ranks, and nothing is left to do so in the second try.
+    while world.lab.next_to_run().is_some() {}
+    let now = world.lab.now();
+    assert!(listening.accept().unwrap().is_none());
+    assert_eq!((world.lab.next_to_run(), world.lab.now()), ((errno == "EAGAIN").then_some(RECEIVER), now));
+    assert!(!world.logged(RECEIVER, "dropped a caller"));
+}
+
+#[test]
 fn a_sender_hears_that_the_listener_took_it_for_a_stranger() {
     let world = World::new(0);
     let (mut listening, net) = (TestListener::new(&world), init(&world, SENDER));

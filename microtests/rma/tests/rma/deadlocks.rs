@@ -119,3 +119,43 @@ fn only_the_first_eight_waits_are_described(#[case] ranks: usize, #[case] end: &
     let (_, text) = (0..3).find_map(|_| round(&mut job, &all, still)).unwrap();
     assert!(text.ends_with(end) && text.matches("until").count() == 8, "{text}");
 }
+
+fn in_a_collective(rank: usize) -> impl Fn(usize) -> Option<Blocked> + Copy {
+    move |own| Some(Blocked { threads: 0, collective: (own == rank).then(|| "in an all-reduce".to_owned()) })
+}
+
+#[test]
+fn a_put_that_has_landed_no_longer_excuses_a_wait() {
+    let mut job = Job::new(2, CHECKED);
+    job.start(0, &[job.put(0, 0, at(1, 0), 8, Completion::Local), QUIET, signal_of(1)]);
+    job.start(1, &[signal_of(0)]);
+    assert_eq!(rounds(&mut job, &[0, 1]), Some(3));
+}
+
+#[test]
+fn a_rank_that_is_only_in_a_collective_leaves_the_verdict_to_the_others() {
+    let mut job = Job::new(2, PLAIN);
+    job.start(1, &[signal_of(0)]);
+    assert!((0..5).all(|_| round(&mut job, &[0, 1], in_a_collective(0)).is_none()));
+    assert!((0..5).any(|_| round(&mut job, &[1, 0], in_a_collective(0)).is_some()));
+}
+
+#[rstest]
+fn any_rank_that_is_free_may_still_end_a_collective(#[values([0, 1], [2, 1])] blocked: [usize; 2]) {
+    let mut job = Job::new(3, PLAIN);
+    job.start(blocked[0], &[signal_of(1)]);
+    assert!((0..5).all(|_| round(&mut job, &blocked, in_a_collective(1)).is_none()));
+}
+
+#[test]
+fn a_rank_in_a_collective_is_not_stuck_while_its_one_sided_calls_go_on() {
+    let mut job = Job::new(2, PLAIN);
+    job.start(0, &[signal_of(1)]);
+    for _ in 0..5 {
+        job.run_now(1, &Op::Fence).unwrap();
+        assert_eq!(round(&mut job, &[0, 1], in_a_collective(1)), None);
+    }
+    job.submit(1, &[atomic(0, 0, Update::None, true)], Queue::Host, None);
+    job.pass(1).unwrap();
+    assert_eq!(job.ranks[1].endpoint.look(in_a_collective(1)(1)), None, "it waits for a reply");
+}

@@ -176,3 +176,22 @@ fn a_line_s_first_three_transfers_on_a_stream_start_late() {
     assert!(!is_late(Op::Fence, stream) && !is_late(get.clone(), Queue::Host));
     assert_eq!([(); 4].map(|()| is_late(get.clone(), stream)), [true, true, true, false]);
 }
+
+#[test]
+fn a_rank_is_woken_when_a_put_is_due_and_not_again() {
+    let mut job = job();
+    job.call(0, &[put(&job, 1, 0)]);
+    assert!(job.wake().is_some_and(|time| (100..200).contains(&time.as_millis())));
+    job.settle();
+    assert_eq!((landed(&job, [(1, 0)]), job.wake()), ([true], None));
+}
+
+#[test]
+fn a_quiet_is_woken_when_the_head_start_is_over_and_not_again() {
+    let mut job = job();
+    job.start(0, &[put(&job, 1, 0), put(&job, 1, 8), QUIET]);
+    assert!(job.wake().is_some_and(|time| (20..40).contains(&time.as_millis())));
+    assert!(job.pass(0).unwrap().has_advanced);
+    job.settle();
+    assert_eq!((landed(&job, [(1, 0)]), job.wake()), ([true], None));
+}

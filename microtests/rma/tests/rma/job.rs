@@ -239,6 +239,11 @@ impl Job {
         self.settle();
     }
 
+    /// Moves the clock to the next moment at which a rank has asked to run, and gives that moment.
+    pub(crate) fn wake(&self) -> Option<Duration> {
+        self.lab.next_to_run().map(|_| self.lab.now())
+    }
+
     pub(crate) fn write(&self, rank: usize, offset: usize, data: &[u8]) {
         let Rank { base, gpu, fake, .. } = &self.ranks[rank];
         match gpu {

@@ -3,6 +3,7 @@
 mod atomics;
 mod deadlocks;
 mod delays;
+mod failures;
 mod job;
 mod races;
 mod sharing;

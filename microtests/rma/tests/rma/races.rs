@@ -29,6 +29,8 @@ fn races(story: &str, has_other_sync: bool) -> usize {
         let op = match &word[1..] {
             "put" => job.put(rank, own, data, 16, Local),
             "put!" => job.put(rank, own, data, 16, Remote),
+            "put-first" => job.put(rank, own, data, 1, Local),
+            "put-eighth" => job.put(rank, own, at(2, 7), 1, Local),
             "beside" => job.put(rank, own, at(2, 16), 16, Remote),
             "get" => job.get(rank, own, data, 16, Local),
             "get-later" => job.get(rank, own, data, 16, Deferred),
@@ -64,6 +66,7 @@ fn races(story: &str, has_other_sync: bool) -> usize {
 #[case("0put 0fence 1fence 1fence 1put")]
 #[case("0put S 1get")]
 #[case("0put T S 1get")]
+#[case("0put T 2quiet S 1get")]
 #[case("0put 0fence S 2forward")]
 #[case("0put 0raise 1peek 1get")]
 #[case("0put T 0raise 2wait-flag 2forward")]
@@ -115,6 +118,8 @@ fn these_race_unless_the_program_can_order_its_ranks_by_other_means(#[case] stor
 #[case("0put 0fence 0raise 1peek 1get")]
 #[case("0put 0quiet 0raise 1peek 1put")]
 #[case("0put T 2wait 2forward")]
+#[case("0put-first T 2wait 2forward")]
+#[case("0put-eighth T 2wait 2forward")]
 #[case("0put T 2put")]
 #[case("0put T 2tell-0 0put")]
 fn these_are_ordered_or_do_not_conflict(#[case] story: &str) {
@@ -182,4 +187,51 @@ fn only_so_many_sources_are_watched(#[case] changed: usize, #[case] races: usize
     job.write(0, changed, &[1]);
     job.meet(true);
     assert_eq!(job.races().len(), races);
+}
+
+#[test]
+fn a_call_s_local_buffer_races_over_its_whole_length() {
+    let mut job = Job::new(3, CHECKED);
+    job.call(2, &[job.put(2, 8, at(1, 0), 16, Deferred)]);
+    job.call(0, &[job.put(0, OWN, at(2, 0), 32, Remote)]);
+    let text = "rank 10 at line 2 writes 16 bytes at offset 8 of rank 12's symmetric heap, which rank 12 at line 1 reads, \
+                and nothing orders the two";
+    assert_eq!(job.races(), [text]);
+}
+
+#[rstest]
+fn one_side_s_other_means_are_enough_to_excuse_a_race(#[values([true, false], [false, true])] means: [bool; 2]) {
+    let mut job = Job::new(3, CHECKED);
+    for (rank, has_other_sync) in means.into_iter().enumerate() {
+        job.has_other_sync = has_other_sync;
+        job.call(rank, &[job.put(rank, OWN, at(2, 0), 8, Remote)]);
+    }
+    job.assert_clean();
+}
+
+#[test]
+fn an_access_between_two_pieces_of_a_put_is_a_certain_race() {
+    let mut job = Job::new(2, CHECKED);
+    job.has_other_sync = true;
+    job.submit(0, &[job.put(0, 0, at(1, 0), PIECE_BYTES + 8, Remote)], Queue::Host, None);
+    job.pass(0).unwrap();
+    job.carry(0);
+    job.call(1, &[job.put(1, PIECE_BYTES, at(0, BYTES - 8), 8, Local)]);
+    assert_eq!(job.races().len(), 1);
+}
+
+#[test]
+fn a_barrier_makes_room_by_forgetting_only_what_it_has_completed() {
+    let (mut job, barrier) = (Job::new(3, CHECKED), [Op::Quiet { is_barrier: true }, sync(&[0, 1, 2], "a barrier")]);
+    let loads =
+        |words: std::ops::Range<usize>, fetches| words.map(move |word| atomic(2, 8 * word, Update::None, fetches));
+    // Another thread of rank 0 makes this put, which the barrier does not order.
+    job.start(0, &barrier);
+    job.call(0, &[job.put(0, OWN, at(2, 0), 8, Remote)]);
+    job.start(1, &loads(1..4096, false).chain(barrier.clone()).collect::<Vec<_>>());
+    job.pass_time(40);
+    job.call(2, &barrier);
+    job.call(2, &loads(5000..5002, true).collect::<Vec<_>>());
+    job.call(1, &[job.get(1, OWN, at(2, 0), 8, Local)]);
+    assert_eq!(job.races().len(), 1);
 }

@@ -51,13 +51,14 @@ fn another_process_maps_gpu_memory_from_the_middle_of_its_allocation(#[case] fau
 #[test]
 fn a_rank_of_the_same_process_uses_the_address_itself() {
     let lab = lab();
-    let (os, context, _) = process(&lab);
+    let (os, context, fake) = process(&lab);
     let gpu = open_gpu(&os, &context, 0);
     let (memory, pinned) = (gpu.allocate(4096, Placement::Ordinary).unwrap(), gpu.allocate_pinned(8).unwrap());
     let (view, _) = DeviceShare::new(&gpu, memory.address() + 8)
         .open(&gpu.sibling(ringlab_gpu::DeviceIndex(1)).unwrap(), true)
         .unwrap();
     assert_eq!(view, View::of(Some(&gpu), memory.address() + 8).unwrap());
+    assert_eq!([fake.disable_peer(1, 0), fake.disable_peer(0, 1)], [true, false], "the opener reaches the owner");
     assert!(view.is_on_device && !View::of(Some(&gpu), pinned.address()).unwrap().is_on_device);
 }
 

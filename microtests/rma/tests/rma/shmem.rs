@@ -85,6 +85,7 @@ fn blocks_are_aligned_and_apart_and_fill_the_first_gap() {
     );
     let mut pe = Pe::new(0, 2048);
     assert_eq!([0, usize::MAX, 2049, 2048, 1].map(|bytes| pe.allocate(bytes)), [None, None, None, Some(0), None]);
+    assert_eq!(pe.allocate(usize::MAX), None);
     let mut pe = Pe::new(0, 4 * HEAP_ALIGNMENT);
     assert_eq!(
         [0, 4, 24, 2 * HEAP_ALIGNMENT, 8].map(|alignment| pe.align(1, alignment)),
@@ -196,6 +197,15 @@ fn put(dest: u64, source: u64, bytes: usize, pe: i64) -> Call {
 #[case(Call::Atomic { dest: BASE + 4, atomic: ADD, pe: 0 }, "the word is not aligned to 8 bytes")]
 #[case(Call::PutSignal { dest: BASE + 15, source: 77, bytes: 1, signal: BASE + 8, update: ADD.update, pe: 0 }, "the signal lies within the destination")]
 #[case(Call::Barrier { team: 1 }, "1 is no team, or has been destroyed")]
+#[case(Call::Sync { team: 1 }, "1 is no team, or has been destroyed")]
+#[case(Call::TeamSize { team: 1 }, "1 is no team, or has been destroyed")]
+#[case(Call::Split { parent: 1, start: 0, stride: 1, size: 1 }, "1 is no team, or has been destroyed")]
+#[case(Call::Translate { from: 1, pe: 0, to: TEAM_WORLD }, "1 is no team, or has been destroyed")]
+#[case(Call::Translate { from: TEAM_WORLD, pe: 0, to: 1 }, "1 is no team, or has been destroyed")]
+#[case(Call::AllToAll { team: 1, dest: BASE, source: BASE, bytes: 1 }, "1 is no team, or has been destroyed")]
+#[case(Call::Get { dest: 77, source: BASE, bytes: 0, pe: 4, completion: Local }, "PE 4 does not exist among 4 PEs")]
+#[case(Call::Get { dest: 0, source: BASE, bytes: 8, pe: 0, completion: Local }, "the destination is a null pointer")]
+#[case(Call::PutSignal { dest: BASE, source: 0, bytes: 1, signal: BASE + 8, update: ADD.update, pe: 0 }, "the source is a null pointer")]
 #[case(Call::AllToAll { team: TEAM_INVALID, dest: BASE, source: BASE, bytes: 1 }, "the team is ROCSHMEM_TEAM_INVALID")]
 #[case(Call::AllToAll { team: TEAM_WORLD, dest: BASE, source: 77, bytes: 1 }, "the source 0x4d is not in this PE's symmetric heap")]
 #[case(Call::Broadcast { team: TEAM_WORLD, dest: BASE, source: BASE, bytes: 1, root: 4 }, "the root 4 is not among the team's 4 PEs")]
@@ -216,8 +226,9 @@ fn an_empty_heap_has_no_block() {
 #[test]
 fn a_split_gives_its_members_a_team_if_there_can_be_one() {
     let mut pe = Pe::new(3, 8);
-    let unsound = [[0, 1, 5], [3, 1, 0], [3, 0, 2], [-1, 2, 3], [3, i64::MAX, 3], [3, 1, -1]];
+    let unsound = [[0, 1, 5], [3, 1, 0], [3, 0, 2], [-1, 2, 3], [3, i64::MAX, 2], [3, 1, -1]];
     assert_eq!(unsound.map(|triplet| pe.split(TEAM_WORLD, triplet)), [SPLIT_FAILED; 6]);
+    assert!(pe.split(TEAM_WORLD, unsound[0]) < TEAM_INVALID, "no team has such a handle");
     assert_eq!([pe.split(TEAM_INVALID, [0, 1, 1]), pe.split(TEAM_WORLD, [0, 2, 2])], [SPLIT_FAILED, TEAM_INVALID]);
     assert_eq!([pe.split(TEAM_WORLD, [1, 2, 2]), pe.split(1, [1, 0, 1]), pe.split(1, [1, 0, 1])], [1, 2, SPLIT_FAILED]);
     assert_eq!(

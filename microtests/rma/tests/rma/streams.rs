@@ -132,3 +132,24 @@ fn streams_that_have_stopped_holding_leave_the_wait_to_the_caller() {
     streams.stop_holding();
     assert!(!turn(&mut streams, &stream).holds_stream());
 }
+
+#[rstest]
+fn a_stream_that_cannot_be_marked_or_asked_is_an_error(
+    #[values("hipStreamWriteValue64", "hipStreamWaitValue64", "hipStreamIsCapturing")] call: &str,
+) {
+    let job = Job::new(1, ON_GPU);
+    let (mut streams, [stream]) = streams(&job, true);
+    plan(&job.lab, &format!("{call}=error"));
+    // SAFETY: the stream is one of the GPU's.
+    let outcome = unsafe { streams.has_room(stream.stream().raw).and_then(|_| streams.turn(stream.stream().raw)) };
+    assert!(outcome.is_err_and(|error| error.cause().contains(call)));
+}
+
+#[test]
+fn a_call_whose_event_fails_does_not_wait_for_ever() {
+    let mut job = Job::new(1, ON_GPU);
+    let (mut streams, [stream]) = streams(&job, false);
+    job.submit(0, &[Op::Fence], Queue::Stream(0), Some(turn(&mut streams, &stream)));
+    plan(&job.lab, "hipEventQuery=error");
+    assert!(matches!(job.pass(0), Err(Failure::Own(error)) if error.cause().contains("hipEventQuery")));
+}

@@ -160,6 +160,7 @@ fn what_is_not_there_is_refused() {
     );
     assert_eq!(cause(job.get(0, 0, at(2, 0), 8, Local)), refused("rank 2 does not exist among 2 ranks"));
     assert_eq!(cause(atomic(1, 4, Update::None, true)), refused("the word is not aligned to 8 bytes"));
+    assert!(cause(atomic(1, BYTES, Update::None, true)).is_err());
     assert_eq!(cause(wait(0, 4, 0)), refused("the word is not aligned to 8 bytes"));
     assert_eq!(cause(Op::Signal { peer: 2, index: 0 }), refused("rank 2 does not exist among 2 ranks"));
     assert_eq!(cause(Op::WaitSignal { peer: 1, index: 2, count: 1 }), refused("there is no signal 2 among 2"));
@@ -210,4 +211,59 @@ fn a_failure_of_the_gpu_is_the_rank_s_own(#[values("hipMemcpyAsync", "hipStreamQ
     job.submit(0, &[Op::Zero { at: at(0, 0), bytes: 8 }, job.put(0, 0, at(1, 0), 8, Local)], Queue::Host, None);
     assert!(matches!(job.pass(0), Err(Failure::Own(error)) if error.cause().contains(call)));
     job.assert_clean();
+}
+
+#[test]
+fn a_copy_between_the_host_and_a_gpu_ends_with_its_last_byte() {
+    let (mut job, source, bytes) = (Job::new(2, MAPPED_GPU), pattern(2 * PIECE_BYTES), PIECE_BYTES + 1);
+    let put = Op::Put { to: at(1, 0), from: DeviceAddress::of(source.as_ptr()), bytes, completion: Local };
+    assert_eq!(job.run_now(0, &put), None, "the host cannot write to the GPU");
+    job.call(0, &[put]);
+    assert!(job.read(1, 0, bytes + 1) == [&source[..bytes], &[0]].concat());
+}
+
+#[test]
+fn a_get_from_a_mapped_window_sends_nothing() {
+    let mut job = Job::new(2, MAPPED_GPU);
+    let ticket = job.submit(0, &[job.get(0, 0, at(1, 0), 8, Local)], Queue::Host, None);
+    job.pass(0).unwrap();
+    assert_eq!((ticket.result(), job.carry(0)), (Some(0), 0));
+}
+
+#[rstest]
+fn a_transfer_that_began_with_a_message_goes_on_directly_once_a_quiet_allows(#[values(true, false)] is_put: bool) {
+    let (mut job, (source, target)) = (Job::new(2, MAPPED_GPU), if is_put { (0, 1) } else { (1, 0) });
+    job.write(source, 0, &pattern(LONG + 1));
+    job.call(0, &[atomic(1, BYTES - 8, Update::Add(1), false)]);
+    let op = if is_put { job.put(0, 0, at(1, 0), LONG, Remote) } else { job.get(0, 0, at(1, 0), LONG, Local) };
+    let tickets = [QUIET, op].map(|op| job.submit(0, &[op], Queue::Alone, None));
+    for rank in [0, 1] {
+        job.pass(rank).unwrap();
+        assert_eq!(job.carry(rank), 2);
+    }
+    job.pass(0).unwrap();
+    assert_eq!(tickets.map(|ticket| ticket.result()), [Some(0); 2]);
+    assert!(job.read(target, 0, LONG + 1) == [pattern(LONG), vec![0]].concat());
+}
+
+#[test]
+fn a_call_with_nothing_to_do_still_counts_as_progress() {
+    let mut job = Job::new(1, PLAIN);
+    let ticket = job.submit(0, &[], Queue::Host, None);
+    assert_eq!((job.pass(0).unwrap().has_advanced, ticket.result()), (true, Some(0)));
+}
+
+#[test]
+fn a_rank_clears_only_its_own_memory() {
+    let mut job = Job::new(2, MAPPED);
+    [0, 1].into_iter().for_each(|rank| job.write(rank, 0, &[7]));
+    job.call(0, &[Op::Zero { at: at(1, 0), bytes: 8 }]);
+    assert_eq!([0, 1].map(|rank| job.word(rank, 0)), [0, 7]);
+}
+
+#[test]
+fn a_signal_that_does_not_exist_is_not_taken_for_the_first() {
+    let mut job = Job::new(2, MAPPED);
+    let ops = [Op::Signal { peer: 1, index: 2 }, Op::WaitSignal { peer: 2, index: 0, count: 0 }];
+    assert_eq!(ops.map(|op| job.run_now(0, &op)), [None; 2]);
 }

@@ -56,6 +56,7 @@ fn a_call_waits_only_for_those_of_its_queue(#[case] first: Queue, #[case] second
 #[test]
 fn a_word_on_a_gpu_is_read_when_a_write_lands_and_else_ever_less_often() {
     let mut job = Job::new(2, ON_GPU);
+    job.pass_time(1000);
     let ticket = job.start(0, &[wait(0, 0, 2)]);
     let mut reads_after = |micros| {
         job.lab.advance(Duration::from_micros(micros));
@@ -96,4 +97,23 @@ fn members_that_disagree_give_one_text_although_another_is_missing() {
     let text = "ranks disagree: rank 10 at line 1 calls a free, and rank 12 at line 2 calls a barrier";
     assert!(matches!(job.pass(0), Err(Failure::Mismatch(2, cause)) if cause == text));
     assert!(matches!(job.pass(2), Err(Failure::Mismatch(0, cause)) if cause == text));
+}
+
+#[test]
+fn a_wait_on_a_gpu_asks_to_be_woken_for_its_next_look() {
+    // The word is only said to be on a GPU, so that no stream wakes the rank.
+    let mut job = Job::new(1, PLAIN);
+    let views = vec![Some(View { address: job.ranks[0].base, is_on_device: true })];
+    // SAFETY: the memory is part of the job's.
+    let window = unsafe { job.ranks[0].endpoint.add_window(Window { sizes: vec![8], views, owners: Vec::new() }) };
+    let wait = Op::Wait { at: Target { window, ..at(0, 0) }, comparison: Comparison::Equal, value: 1, sender: None };
+    job.submit(0, &[wait], Queue::Host, None);
+    job.pass(0).unwrap();
+    assert_eq!(job.wake(), Some(Duration::from_micros(20)));
+    job.pass(0).unwrap();
+    // Something else wakes the rank, which cancels its alarm.
+    job.lab.wake(0, Duration::from_micros(25));
+    job.wake();
+    job.pass(0).unwrap();
+    assert_eq!(job.wake(), Some(Duration::from_micros(40)));
 }

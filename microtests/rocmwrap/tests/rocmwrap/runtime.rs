@@ -238,6 +238,46 @@ fn a_captured_stream_says_so() {
     owned.capture(|| assert!(unsafe { gpu.runtime().is_capturing(owned.stream()) }.unwrap())).unwrap();
 }
 
+#[test]
+fn a_graph_s_work_comes_after_its_wait_and_before_its_record() {
+    let fixture = Fixture::plain();
+    let (gpu, fake) = (fixture.gpu(0), FakeGpu::new(&fixture.lab.process(0)));
+    let (runtime, go, memory) =
+        (gpu.runtime(), gpu.allocate_word().unwrap(), gpu.allocate(1, Placement::Ordinary).unwrap());
+    let ([earlier, own], [before, after]) =
+        ([(); 2].map(|()| gpu.create_stream().unwrap()), [(); 2].map(|()| gpu.create_event().unwrap()));
+    let graph = own.capture(|| unsafe {
+        runtime.capture_wait_event(own.stream(), before.handle()).unwrap();
+        runtime.fill(own.stream(), memory.address(), 7, 1).unwrap();
+        runtime.capture_record(own.stream(), after.handle()).unwrap();
+    });
+    unsafe {
+        runtime.wait_word(earlier.stream(), go.handle(), 1).unwrap();
+        runtime.record(earlier.stream(), before.handle()).unwrap();
+        graph.as_ref().unwrap().launch(&own).unwrap();
+    }
+    let seen = [0, 1].map(|value| {
+        go.store(value);
+        fake.settle();
+        (fake.peek(memory.address(), 1) == [7], after.has_happened().unwrap())
+    });
+    assert_eq!(seen, [(false, false), (true, true)]);
+}
+
+#[rstest]
+fn an_event_s_node_that_cannot_be_added_is_named(
+    #[values("hipGraphAddEventWaitNode", "hipGraphAddEventRecordNode", "hipStreamUpdateCaptureDependencies")]
+    call: &str,
+) {
+    let fixture = Fixture::plain().with(&format!("{call}=error"));
+    let gpu = fixture.gpu(0);
+    let (owned, event) = (gpu.create_stream().unwrap(), gpu.create_event().unwrap());
+    let (runtime, stream, event) = (gpu.runtime(), owned.stream(), event.handle());
+    let add =
+        || unsafe { runtime.capture_wait_event(stream, event).and_then(|()| runtime.capture_record(stream, event)) };
+    drop(owned.capture(|| assert!(add().unwrap_err().cause().starts_with(call))).unwrap());
+}
+
 struct Node;
 
 impl ringlab_gpu::host_node::HostNode for Node {

@@ -10,8 +10,11 @@ use ringlab_net::seam::{
     Attributes, Buffer, Completion, DeviceHandle, DmaBuf, InitConfig, Load, MemoryKind, Mr, Net, Offload, Part,
     Provider, RecvComm, Request, SendComm,
 };
+use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::stub::{CONTEXT, cause, count, get, gives, last, load, log, on, process, put, start, start_in, watch};
+use super::stub::{
+    CONTEXT, cause, count, get, gives, is_alone, last, load, log, on, process, put, start, start_in, watch,
+};
 use crate::support::assert_write_errors_are_passed_on;
 
 const LISTENER: u32 = 0x11;
@@ -338,4 +341,28 @@ fn test_has_a_cleared_size_for_each_part_of_the_largest_request() {
         on("test", move |[_, done, sizes, ..]| put(done, 1) + written.map_or(0, |all: [i32; 12]| put(sizes, all)));
         assert_eq!((unsafe { receiver.test(REQUEST, Some(&mut sizes)) }.unwrap(), sizes), (true, expected));
     }
+}
+
+#[test]
+fn more_parts_than_an_int_can_count_are_refused_before_any_is_copied() {
+    const COUNT: usize = 1 << 31;
+    if !is_alone() {
+        return;
+    }
+    // A copy would take 16 GiB, which this process cannot have.
+    for (resource, limit) in [(Resource::Data, GIB as u64), (Resource::Core, 0)] {
+        setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) }).unwrap();
+    }
+    // Zeros are a part, and pages that nobody touches cost nothing.
+    let file = std::fs::File::open("/dev/zero").unwrap();
+    let zeros =
+        unsafe { memmap2::MmapOptions::new().len(COUNT * size_of::<Part>()).map_copy_read_only(&file) }.unwrap();
+    let parts = unsafe { std::slice::from_raw_parts(zeros.as_ptr().cast::<Part>(), COUNT) };
+    let (_, mut receiver) = ends(&*start(12), 12);
+    for cause in
+        [cause(unsafe { receiver.iflush(parts) }), cause(unsafe { receiver.irecv(parts, Completion::Required) })]
+    {
+        assert!(cause.ends_with("takes at most 2147483647, not 2147483648"), "{cause}");
+    }
+    assert_eq!((count("iflush"), count("irecv")), (0, 0));
 }

@@ -155,3 +155,16 @@ pub(super) fn watch<T: Default + 'static>(
     });
     seen
 }
+
+/// Whether this process runs only the current test. If not, the test is run in one that does.
+pub(super) fn is_alone() -> bool {
+    const VARIABLE: &str = "RINGLAB_TEST_IS_ALONE";
+    if std::env::var_os(VARIABLE).is_some() {
+        return true;
+    }
+    let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = test.args(["--exact", std::thread::current().name().unwrap()]).env(VARIABLE, "1").output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    false
+}

@@ -1,28 +1,14 @@
 //! The thread that reports a call which does not return. A process has one, so each test needs a process of its own.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ringlab_net::seam::{InitConfig, Provider};
 
-use super::stub::{cause, load, log, on, process, start_in};
+use super::stub::{cause, is_alone, load, log, on, process, start_in};
 
 const TICK: Duration = Duration::from_millis(50);
-
-/// Whether this process runs only the current test. If not, the test is run in one that does.
-fn is_alone() -> bool {
-    const VARIABLE: &str = "RINGLAB_TEST_IS_ALONE";
-    if std::env::var_os(VARIABLE).is_some() {
-        return true;
-    }
-    let mut test = Command::new(std::env::current_exe().unwrap());
-    let output = test.args(["--exact", thread::current().name().unwrap()]).env(VARIABLE, "1").output().unwrap();
-    let said = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && said.contains("1 passed"), "{said}");
-    false
-}
 
 #[test]
 fn a_call_that_outlasts_the_time_out_is_reported_once_and_idle_time_never() {
@@ -39,18 +25,20 @@ fn a_call_that_outlasts_the_time_out_is_reported_once_and_idle_time_never() {
         net.devices().unwrap();
     }
     on("getProperties", move |_| {
-        let start = Instant::now();
-        while reports_so_far() == 0 && start.elapsed() < 100 * TICK {
+        let (start, before) = (Instant::now(), reports_so_far());
+        while reports_so_far() == before && start.elapsed() < 100 * TICK {
             thread::sleep(TICK / 10);
         }
         // A tick may have been nearly over when the call began.
-        let was_due = start.elapsed() >= TICK && reports_so_far() == 1;
+        let was_due = start.elapsed() >= TICK && reports_so_far() == before + 1;
         thread::sleep(2 * TICK);
         i32::from(!was_due)
     });
-    net.properties(0).unwrap();
+    for _ in 0..2 {
+        net.properties(0).unwrap();
+    }
     thread::sleep(4 * TICK);
-    assert_eq!(reports(), 1);
+    assert_eq!(reports(), 2);
 }
 
 #[test]

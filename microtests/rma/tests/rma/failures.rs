@@ -1,0 +1,78 @@
+//! Failures of the GPU and of peers, in the middle of a call.
+
+use ringlab_gpu::DeviceAddress;
+use ringlab_rma::Completion::{Deferred, Local, Remote};
+use ringlab_rma::*;
+use rstest::rstest;
+
+use crate::job::*;
+
+/// Runs a job until a pass fails, and gives that failure.
+fn first_failure(job: &mut Job) -> Option<Failure> {
+    (0..20).find_map(|turn| {
+        job.carry(1 - turn % 2);
+        job.pass(turn % 2).err()
+    })
+}
+
+#[rstest]
+fn no_failed_copy_on_the_gpu_goes_unreported(
+    #[values(ON_GPU, MAPPED_GPU, Setup { is_checked: true, ..ON_GPU })] setup: Setup,
+    #[values(0, 1)] rank: usize,
+) {
+    let mut host = [0u8; 8];
+    let outside = DeviceAddress::of(host.as_mut_ptr());
+    for nth in 1.. {
+        let mut job = Job::new(2, setup);
+        plan(&job.lab, &format!("hipMemcpyAsync@{rank}#{nth}=error"));
+        let ops = [
+            job.put(0, 0, at(1, 0), 16, Deferred),
+            job.get(0, 16, at(1, 16), 8, Deferred),
+            QUIET,
+            job.get(0, 24, at(1, 24), 8, Local),
+            Op::Put { to: at(1, 32), from: outside, bytes: 8, completion: Remote },
+            Op::Get { to: outside, from: at(1, 40), bytes: 8, completion: Local },
+            atomic(1, 48, Update::Add(1), true),
+        ];
+        let ticket = job.submit(0, &ops, Queue::Host, None);
+        let failure = first_failure(&mut job);
+        if job.lab.fired().is_empty() {
+            return assert!(nth > 2 && failure.is_none() && ticket.result().is_some());
+        }
+        assert!(
+            matches!(&failure, Some(Failure::Own(error)) if error.cause().contains("hipMemcpyAsync")),
+            "copy {nth}"
+        );
+        assert_eq!((ticket.result(), job.findings.take()), (None, vec![]));
+    }
+}
+
+#[rstest]
+fn a_transfer_whose_window_has_gone_fails_and_sends_nothing(#[values(true, false)] is_put: bool) {
+    let (mut job, mut host) = (Job::new(2, PLAIN), [0u8; 8]);
+    let (local, bytes, completion) = (DeviceAddress::of(host.as_mut_ptr()), 8, Local);
+    let op = match is_put {
+        true => Op::Put { to: at(1, 0), from: local, bytes, completion },
+        false => Op::Get { to: local, from: at(1, 0), bytes, completion },
+    };
+    job.submit(0, &[op], Queue::Host, None);
+    job.ranks[0].endpoint.remove_window(HEAP);
+    assert!(matches!(job.pass(0), Err(Failure::Own(error)) if error.cause() == "the window has been deregistered"));
+    assert_eq!(job.carry(0), 0);
+}
+
+#[rstest]
+fn a_reply_of_the_wrong_size_names_its_sender(#[values("put", "atomic", "quiet")] call: &str) {
+    /// A reply to the first request, with one byte and no clock.
+    const REPLY: [u8; 5] = [2, 1, 1, 9, 0];
+    let mut job = Job::new(2, PLAIN);
+    let ops = match call {
+        "put" => vec![job.put(0, 0, at(1, 0), 8, Remote)],
+        "atomic" => vec![atomic(1, 0, Update::None, true)],
+        _ => vec![job.put(0, 0, at(1, 0), 8, Local), QUIET],
+    };
+    job.submit(0, &ops, Queue::Host, None);
+    job.pass(0).unwrap();
+    job.ranks[0].endpoint.deliver(1, &REPLY).unwrap();
+    assert!(matches!(job.pass(0), Err(Failure::Peer(1, error)) if error.cause().contains("damaged")));
+}
