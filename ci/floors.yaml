@@ -4,17 +4,19 @@ default: {lines: 95, mutants: 95}
 units:
   amdsmi: {lines: 99, mutants: 99}
   coll_net: {lines: 99, mutants: 98}
-  net: {lines: 99, mutants: 97}
-  rma: {lines: 99, mutants: 95}
+  net: {lines: 99, mutants: 98}
+  rma: {lines: 99, mutants: 97}
   rocmwrap: {lines: 99, mutants: 98}
   roctx: {lines: 99, mutants: 99}
   # Only samples of these have been tested. Each floor is the least score that its sample makes likely.
   base: {mutants: 83}
+  comm: {mutants: 38}
   control: {mutants: 39}
   cudawrap: {mutants: 75}
   engine: {mutants: 41}
   fifo: {mutants: 84}
   gpu: {mutants: 74}
+  reduce: {mutants: 85}
   topo: {mutants: 77}
 # Folders outside the core on which every verdict rests. They are mutated as units are, with the tests that `filter` selects.
 parts:
