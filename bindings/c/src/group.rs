@@ -51,6 +51,7 @@ pub(crate) fn is_open() -> bool {
 }
 
 /// Changes the open group, if there is one.
+#[inline(always)]
 pub(crate) fn with_open<T>(change: impl FnOnce(&mut Group) -> T) -> Option<T> {
     OPEN.with(|open| open.borrow_mut().as_deref_mut().map(change))
 }

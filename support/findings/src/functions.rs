@@ -60,18 +60,21 @@ impl Function {
     }
 
     /// Whether the function is a collective, a send or a receive.
+    #[inline]
     pub fn is_operation(self) -> bool {
-        self <= const { Self::named("ncclRecv") }
+        self.0 <= const { Self::named("ncclRecv").0 }
     }
 
     /// Whether only ranks of its communicators can hold up a call of the function.
+    #[inline]
     pub fn waits_for_members(self) -> bool {
-        self <= const { Self::named("ncclDevCommDestroy") }
+        self.0 <= const { Self::named("ncclDevCommDestroy").0 }
     }
 
     /// Whether the function makes a communicator of ranks that have to meet first.
+    #[inline]
     pub fn joins(self) -> bool {
-        !self.waits_for_members() && self <= const { Self::named("ncclCommShrink") }
+        !self.waits_for_members() && self.0 <= const { Self::named("ncclCommShrink").0 }
     }
 }
 

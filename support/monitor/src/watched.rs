@@ -180,6 +180,7 @@ impl Watched {
         self.origin.noun.is_none()
     }
 
+    #[inline]
     pub(crate) fn identity(&self) -> Option<&Identity> {
         self.identity.get()
     }
@@ -262,6 +263,7 @@ impl Watched {
     }
 
     /// Whether the order of such an operation is compared with the other ranks'.
+    #[inline]
     pub(crate) fn orders(&self, transfer: Option<Transfer>) -> bool {
         checks() && (transfer.is_none() || self.follows_nccl())
     }

@@ -132,7 +132,8 @@ export! {
                 if comm.options.blocking && !group::is_open() {
                     return comm.core.all_reduce_with_bias(spec, input.cast(), output.cast(), bias.cast(), stream).map(|()| Progress::Idle);
                 }
-                let operation = comm.check(place.operation(&comm, Request::Collective(spec))?.labelled(label))?;
+                let mut operation = place.operation(Request::Collective(spec)).labelled(label);
+ place.check_stream(&comm).and_then(|()| comm.check(&mut operation))?;
                 (count > 0).then(|| non_null("the bias", bias)).transpose()?;
                 let mut pushed = Ok(());
                 let progress = group::add(|group| {
@@ -175,16 +176,18 @@ pub(super) unsafe fn issue(
         let request = request(&comm, place.stream)?;
         call_log::operation(handle, &comm, place, &request);
         let label = request.announce(&comm, place).label();
+        place.check_stream(&comm)?;
         // SAFETY: the caller vouches for the buffers.
-        let operation = unsafe { place.operation(&comm, request)? }.labelled(label);
+        let mut operation = unsafe { place.operation(request) }.labelled(label);
         let stream = place.stream.expose_provenance();
         if comm.options.blocking && !group::is_open() {
             // SAFETY: the caller vouches for the stream too.
-            comm.usage.launching(&comm.watched, || unsafe { comm.core.launch(&[operation], stream) })?;
+            comm.usage
+                .launching(&comm.watched, || unsafe { comm.core.launch(std::slice::from_ref(&operation), stream) })?;
             comm.check_launch(false);
             return Ok(Progress::Idle);
         }
-        let operation = comm.check(operation)?;
+        comm.check(&mut operation)?;
         if group::is_open() {
             let push =
                 |group: &mut group::Group| group.operations.push(handle.0, comm.options.blocking, operation, stream);
@@ -208,6 +211,7 @@ pub(super) unsafe fn spec(
     op: c_int,
     root: c_int,
 ) -> impl Fn(&Comm, Stream) -> Result<Request> {
+    #[inline(always)]
     move |comm, stream| {
         let spec = Spec::new(collective, count, comm.datatype(code)?).with_root(natural("the root", root)?);
         // SAFETY: the caller vouches for the stream.

@@ -183,9 +183,9 @@ unsafe extern "C" fn ringlab_collective(
         };
         let record =
             call.record(&comm.watched, || request.as_ref().map_or_else(barrier, |it| it.describe(is_blocking)));
+        request.iter().try_for_each(|_| place.check_stream(comm))?;
         // SAFETY: the caller keeps the buffers until the call or its request has ended.
-        let operation =
-            request.map_or(Ok(Operation::barrier()), |request| unsafe { place.operation(comm, request) })?;
+        let operation = request.map_or_else(Operation::barrier, |request| unsafe { place.operation(request) });
         let operations = [operation.labelled(at.label())];
         let Some(place_for_ticket) = ticket else {
             call.keep(record);

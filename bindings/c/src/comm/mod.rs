@@ -175,11 +175,8 @@ impl Comm {
 
     /// Checks an operation that is to run later, while its caller is still there to be told of a refusal.
     #[inline]
-    pub(crate) fn check(&self, operation: Operation<'static>) -> Result<Operation<'static>> {
-        match self.core.identity() {
-            Some((rank, ranks)) => operation.checked(rank, ranks),
-            None => Ok(operation),
-        }
+    pub(crate) fn check(&self, operation: &mut Operation<'static>) -> Result<()> {
+        self.core.identity().map_or(Ok(()), |(rank, ranks)| operation.check(rank, ranks))
     }
 
     /// Waits for the work in the background if this communicator blocks.

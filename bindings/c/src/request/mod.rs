@@ -68,11 +68,10 @@ impl Place {
     /// # Safety
     /// As for [`Buffers::raw`].
     #[inline(always)]
-    pub(crate) unsafe fn operation(self, comm: &Comm, request: Request) -> Result<Operation<'static>> {
-        self.check_stream(comm)?;
+    pub(crate) unsafe fn operation(self, request: Request) -> Operation<'static> {
         let (input, output) = (self.input.cast(), self.output.cast());
         // SAFETY: the caller vouches for the buffers.
-        Ok(unsafe {
+        unsafe {
             match request {
                 Request::Collective(spec) => Operation::collective(spec, Buffers::raw(input, output)),
                 Request::AllToAllV { datatype, send, recv } => {
@@ -81,7 +80,7 @@ impl Place {
                 Request::Send { peer, datatype, count } => Operation::send_raw(peer, datatype, input, count),
                 Request::Recv { peer, datatype, count } => Operation::recv_raw(peer, datatype, output, count),
             }
-        })
+        }
     }
 
     /// Refuses a stream where there is no GPU.

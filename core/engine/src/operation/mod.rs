@@ -69,6 +69,7 @@ pub(crate) enum Direction {
 
 impl<'a> Operation<'a> {
     /// One of the collectives.
+    #[inline]
     pub fn collective(spec: Spec, buffers: Buffers<'a>) -> Self {
         Self::new(Call::Collective(spec), buffers)
     }
@@ -103,6 +104,7 @@ impl<'a> Operation<'a> {
     ///
     /// # Safety
     /// As for the input of [`Buffers::raw`].
+    #[inline]
     pub unsafe fn send_raw(peer: usize, datatype: DataType, input: *const u8, count: usize) -> Self {
         Self::transfer(Direction::Send, peer, datatype, Some(count), Buffer::raw(input))
     }
@@ -111,6 +113,7 @@ impl<'a> Operation<'a> {
     ///
     /// # Safety
     /// As for the output of [`Buffers::raw`].
+    #[inline]
     pub unsafe fn recv_raw(peer: usize, datatype: DataType, output: *mut u8, count: usize) -> Self {
         Self::transfer(Direction::Recv, peer, datatype, Some(count), Buffer::raw(output))
     }
@@ -118,8 +121,9 @@ impl<'a> Operation<'a> {
     /// Attaches a label.
     #[inline]
     #[must_use]
-    pub fn labelled(self, label: Label) -> Self {
-        Self { label, ..self }
+    pub fn labelled(mut self, label: Label) -> Self {
+        self.label = label;
+        self
     }
 
     pub(crate) fn label(&self) -> Label {
@@ -128,9 +132,15 @@ impl<'a> Operation<'a> {
 
     /// Checks the arguments now, for `rank` of `ranks`, so that a caller hears of a refusal before the operation is queued.
     #[inline]
-    pub fn checked(self, rank: usize, ranks: usize) -> Result<Self> {
-        let op = self.op(rank, ranks).map_err(|error| error.on_rank(rank))?;
-        Ok(Self { form: Form::Checked(op, (rank, ranks)), ..self })
+    pub fn checked(mut self, rank: usize, ranks: usize) -> Result<Self> {
+        self.check(rank, ranks).map(|()| self)
+    }
+
+    /// As [`Self::checked`], in place. To move an operation takes longer than to check it.
+    #[inline]
+    pub fn check(&mut self, rank: usize, ranks: usize) -> Result<()> {
+        self.form = Form::Checked(self.op(rank, ranks).map_err(|error| error.on_rank(rank))?, (rank, ranks));
+        Ok(())
     }
 
     /// As [`Self::checked`], for an operation that is only borrowed.
@@ -171,6 +181,7 @@ impl<'a> Operation<'a> {
         Self::new(Call::Split { bytes_each: own.len() }, Buffers::separate(own, all))
     }
 
+    #[inline]
     fn transfer(direction: Direction, peer: usize, datatype: DataType, count: Option<usize>, buffer: Buffer) -> Self {
         let buffers = match direction {
             Direction::Send => Buffers::of(buffer, Buffer::NONE),
@@ -179,6 +190,7 @@ impl<'a> Operation<'a> {
         Self::new(Call::Transfer { direction, peer, datatype, count }, buffers)
     }
 
+    #[inline]
     fn new(call: Call, buffers: Buffers<'a>) -> Self {
         Self { form: Form::Given(call, buffers), blocks: None, label: Label::default() }
     }
