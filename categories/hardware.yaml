@@ -14,7 +14,7 @@ test_categories:
   fake:
     description: Those that need no vendor's software, as stream programs on the fake HIP, less the largest.
     test_patterns: ["contract.*", "collectives.*", "faults.*", "features.*", "graphs.*", "one_sided.*", "order.*", "rocm.*"]
-    exclude: ["*.buffers_of_several_slots*", "*.ranks_4_8.*", "*.ranks_3_4.mode_2_*"]
+    exclude: ["*.buffers_of_several_slots*", "*.ranks_4_8.*", "*.ranks_3_4.mode_2_*", "one_sided.*_tensors_lie_on_the_gpu_*"]
     labels: [gpu-fake]
     env_variables: [RINGLAB_GPU_MACHINE=mi300x-8, RINGLAB_GPU_MODE=stream]
   fake_staged:

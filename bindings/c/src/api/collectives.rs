@@ -182,8 +182,8 @@ pub(super) unsafe fn issue(
         let stream = place.stream.expose_provenance();
         if comm.options.blocking && !group::is_open() {
             // SAFETY: the caller vouches for the stream too.
-            comm.usage
-                .launching(&comm.watched, || unsafe { comm.core.launch(std::slice::from_ref(&operation), stream) })?;
+            let launch = || unsafe { comm.core.launch(std::slice::from_ref(&operation), stream) };
+            comm.usage.launching(&comm.watched, launch)?;
             comm.check_launch(false);
             return Ok(Progress::Idle);
         }
