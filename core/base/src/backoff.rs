@@ -15,7 +15,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 /// Polls without a system call between them: about as long as it takes to switch to another process and back.
-const SPINS: u32 = 256;
+const SPINS: u32 = 64;
 const YIELD_TIME: Duration = Duration::from_millis(2);
 const SLEEP_SHARE: u32 = 32;
 const SLEEP_MAX: Duration = Duration::from_millis(2);

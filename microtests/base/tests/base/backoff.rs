@@ -21,7 +21,7 @@ fn spins(polls: usize) -> usize {
 fn a_wait_spins_then_yields_then_sleeps_a_bounded_share_of_its_time() {
     on_a_new_thread(|| {
         let (mut backoff, start) = (Backoff::default(), Instant::now());
-        assert!((0..257).all(|_| backoff.rest(|| panic!("spinning reads no clock")) == Rest::None));
+        assert!((0..65).all(|_| backoff.rest(|| panic!("spinning reads no clock")) == Rest::None));
         let rests = [0, 1999, 2000, 32_000, 1_000_000].map(|us| backoff.rest(|| start + Duration::from_micros(us)));
         let sleep = |ns| Rest::Sleep(Duration::from_nanos(ns));
         assert_eq!(rests, [Rest::Yield, Rest::Yield, sleep(62_500), sleep(1_000_000), sleep(2_000_000)]);
@@ -33,10 +33,10 @@ fn a_wait_spins_then_yields_then_sleeps_a_bounded_share_of_its_time() {
 #[test]
 fn a_thread_that_spun_in_vain_twice_tries_again_only_after_32_waits() {
     on_a_new_thread(|| {
-        assert_eq!([spins(300), spins(300)], [257, 257]);
+        assert_eq!([spins(100), spins(100)], [65, 65]);
         for _ in 0..2 {
-            assert!((0..32).all(|_| spins(300) == 0));
-            assert_eq!(spins(300), 257);
+            assert!((0..32).all(|_| spins(100) == 0));
+            assert_eq!(spins(100), 65);
         }
     });
 }
@@ -45,9 +45,9 @@ fn a_thread_that_spun_in_vain_twice_tries_again_only_after_32_waits() {
 fn a_spin_in_vain_is_forgotten_after_seven_that_were_not() {
     for (successes, goes_on) in [(6, false), (7, true)] {
         on_a_new_thread(move || {
-            spins(300);
+            spins(100);
             assert!((0..successes).all(|_| spins(3) == 3));
-            spins(300);
+            spins(100);
             assert_eq!(spins(1) == 1, goes_on);
         });
     }
