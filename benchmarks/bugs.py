@@ -42,7 +42,11 @@ def search(ringlab: Path, limit: int) -> tuple[float, float, set[str]]:
     options = ["--seed", str(random.getrandbits(48)), "--duration", f"{limit}s", "--fail-fast", "--json"]
     start = time.monotonic()
     campaign = subprocess.run([ringlab, "sim", "random", *options], stdout=subprocess.PIPE, check=False)
-    seconds, summary = time.monotonic() - start, json.loads(campaign.stdout)
+    seconds = time.monotonic() - start
+    # The core runs in the simulator's process, so a bug that damages memory may end that.
+    if campaign.returncode < 0:
+        return seconds, math.inf, {"a crash"}
+    summary = json.loads(campaign.stdout)
     return (math.inf, math.inf, set()) if summary["ok"] else (seconds, summary["runs"], set(summary["symptoms"]))
 
 

@@ -93,6 +93,16 @@ fn a_recovery_that_fails_shows_its_own_error_too() {
 }
 
 #[test]
+fn a_rank_that_fails_to_take_a_last_one_sided_message_does_not_blame_its_sender_alone() {
+    let steps = "{do: put-signal, peer: previous}, {do: atomic, peer: last}";
+    for nth in 1..16 {
+        for report in runs(&format!("gpus: 2\noptional_faults: ['net.accept@3#{nth}=error']\nsteps: [{steps}]"), 2) {
+            assert!(report.outcome.is_ok(), "accept #{nth}: {report:?}");
+        }
+    }
+}
+
+#[test]
 fn a_closed_connection_does_not_show_across_a_cut() {
     for report in
         runs("gpus: 2\nsteps: [{do: put, bytes: 31671, peer: next, on_stream: true}, {do: cut, time: 1h}]", 12)

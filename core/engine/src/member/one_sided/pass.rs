@@ -1,6 +1,6 @@
 //! One pass over an endpoint and its connections, and the search for a culprit if a call stalls.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_lite::future::or;
@@ -27,12 +27,21 @@ pub(super) struct State {
     /// Whether messages have yet to leave.
     pub(super) is_sending: bool,
     links: Links,
+    /// The errors that ended connections with peers that had gone, and that may have been this rank's own.
+    doubtful_losses: BTreeMap<usize, Error>,
     stalled_since: Option<Duration>,
 }
 
 impl State {
     pub(super) fn new(member: Member, endpoint: Endpoint) -> Self {
-        Self { endpoint, member, is_sending: false, links: Links::default(), stalled_since: None }
+        Self {
+            endpoint,
+            member,
+            is_sending: false,
+            links: Links::default(),
+            doubtful_losses: BTreeMap::new(),
+            stalled_since: None,
+        }
     }
 
     /// Serves the control plane, and says whether there was any news.
@@ -104,7 +113,7 @@ impl State {
     }
 
     async fn exchange(&mut self) -> Result<Motion, CallError> {
-        let Self { member, endpoint, links, .. } = self;
+        let Self { member, endpoint, links, doubtful_losses, .. } = self;
         member.waits.clear();
         let has_received = links.receive(member, endpoint)?;
         let mut has_paused = false;
@@ -113,15 +122,23 @@ impl State {
         motion.has_advanced |= links.send(member, endpoint);
         motion.has_served |= has_received;
         motion.has_served |= match member.connections.progress(&mut member.control, &mut member.waits) {
-            Err(CallError::Connection { peer, .. }) if has_departed(member, peer).await => {
+            Err(CallError::Connection { peer, error }) if has_departed(member, peer).await => {
                 // A peer may leave once its calls have ended, and what it has sent still counts.
                 while links.receive(member, endpoint)? {}
                 links.forget(member, peer);
+                doubtful_losses.extend((error.kind() != ErrorKind::Remote).then_some((peer, error)));
                 has_paused = true;
                 true
             }
             progress => progress?,
         };
+        // What such a connection still held is lost, which matters only to a call that goes on waiting for its peer.
+        if !motion.has_served
+            && !motion.has_advanced
+            && let Some((peer, error)) = endpoint.awaited().find_map(|peer| doubtful_losses.remove_entry(&peer))
+        {
+            return Err(CallError::Connection { peer, error });
+        }
         self.is_sending = endpoint.outboxes().next().is_some() || member.connections.is_sending();
         self.take_news(has_paused);
         Ok(motion)
