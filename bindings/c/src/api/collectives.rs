@@ -133,7 +133,7 @@ export! {
                     return comm.core.all_reduce_with_bias(spec, input.cast(), output.cast(), bias.cast(), stream).map(|()| Progress::Idle);
                 }
                 let mut operation = place.operation(Request::Collective(spec)).labelled(label);
- place.check_stream(&comm).and_then(|()| comm.check(&mut operation))?;
+                place.check_stream(&comm).and_then(|()| comm.check(&mut operation))?;
                 (count > 0).then(|| non_null("the bias", bias)).transpose()?;
                 let mut pushed = Ok(());
                 let progress = group::add(|group| {
