@@ -70,7 +70,10 @@ impl Context {
             if words.is_empty() {
                 let tally = Tally::of([&Run::of(&job, Execution::logged_in(log))?]);
                 let output = tally.failures_text() + &tally.counts();
-                return Ok(Attempt { failure: (tally.failed > 0).then(|| tally.counts()), output });
+                return Ok(Attempt {
+                    failure: (tally.failed > 0).then(|| tally.counts()).or(tally.only_skips()),
+                    output,
+                });
             }
             // The ranks' output is interleaved, so only the launcher's status can be judged.
             words.push(job.binary.path.display().to_string());

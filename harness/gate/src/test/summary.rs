@@ -125,6 +125,13 @@ impl Tally {
         format!("{passed} passed, {failed} failed, {skipped} skipped, {}", console::counted(known_bugs, "known bug"))
     }
 
+    /// The problem with a run in which every test skipped: it has shown nothing.
+    pub(crate) fn only_skips(&self) -> Option<String> {
+        let Self { passed, failed, skipped, known_bugs, .. } = *self;
+        (skipped > 0 && passed + failed + known_bugs == 0)
+            .then(|| format!("no test ran: every selected test skipped, the first with: {}", self.skips[0].reason))
+    }
+
     pub(crate) fn failures_text(&self) -> String {
         let mut text: String = self.failures.iter().take(FAILURES_SHOWN_MAX).map(Failure::text).collect();
         if self.failures.len() > FAILURES_SHOWN_MAX {
@@ -189,7 +196,7 @@ impl Findings for Summary {
         let failures = (failed > 0).then(|| format!("{} failed", console::counted(failed, "test")));
         let skips = (self.refuses_skips && skipped > 0)
             .then(|| format!("{} skipped, which --no-skips refuses", console::counted(skipped, "test")));
-        self.plan_problems.iter().cloned().chain(failures).chain(skips).collect()
+        self.plan_problems.iter().cloned().chain(failures).chain(skips.or(self.tally.only_skips())).collect()
     }
 
     fn text(&self) -> String {

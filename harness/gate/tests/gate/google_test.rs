@@ -45,6 +45,17 @@ fn skips_pass_unless_they_are_refused() {
         .says("1 test skipped, which --no-skips refuses");
 }
 
+#[test]
+fn a_run_in_which_every_test_skips_fails() {
+    let (sandbox, suite) = (Sandbox::new(), require!(suite()));
+    let ran = run(&sandbox, &suite, "--json --filter Odd.Skips", "UNUSED").exits(1);
+    assert_eq!(
+        ran.says("no test ran: every selected test skipped, the first with: needs <2> GPUs").tally(),
+        [0, 0, 1, 0]
+    );
+    run(&sandbox, &suite, "--filter Odd.Skips:*KnownBug*", "UNUSED").exits(0);
+}
+
 #[rstest]
 #[case("*KnownBug*", "FIXED", [0, 1, 0, 0], "if the bug is fixed, promote the test")]
 #[case("Bad.Aborts:Last.*", "UNUSED", [1, 1, 0, 0], "(SIGABRT)")]

@@ -91,14 +91,16 @@ fn google_test_entries_must_select_something_and_ranks_go_through_mpirun() {
         { "name": "none", "test_filter": "AllToAll.*" },
         { "name": "bad", "test_filter": "Bad.Exits" },
         { "name": "ranks", "test_filter": "Tree.*", "num_ranks": 4, "num_nodes": 2, "num_gpus": 2, "mpi_args": "-q" },
+        { "name": "skips", "test_filter": "Odd.Skips" },
     ]);
     let mut config: Value = one_suite(json!({ "binary": suite, "num_gpus": "auto", "tests": tests })).parse().unwrap();
     config["paths"] = json!({ "mpi_path": "mpi" });
     let found = run(&sandbox, &config.to_string(), "--json").exits(1).json();
-    assert_eq!(each(&found["checks"], "status"), ["pass", "fail", "fail", "pass"]);
+    assert_eq!(each(&found["checks"], "status"), ["pass", "fail", "fail", "pass", "fail"]);
     let launch = format!("-np 4 --map-by ppr:2:node -q {suite} --gtest_filter=Tree.*");
     let counts = ["2 passed, 0 failed, 1 skipped, 0 known bugs", "0 passed, 1 failed, 0 skipped, 0 known bugs"];
-    assert_eq!(each(&found["checks"], "message"), [counts[0], "no test was selected", counts[1], &launch]);
+    let skips = "no test ran: every selected test skipped, the first with: needs <2> GPUs";
+    assert_eq!(each(&found["checks"], "message"), [counts[0], "no test was selected", counts[1], &launch, skips]);
 }
 
 #[rstest]
