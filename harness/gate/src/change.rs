@@ -1,5 +1,6 @@
 //! What differs between a base revision and the working tree, from git.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,6 +17,8 @@ pub(crate) struct Change {
     /// Every path that was added, edited or removed, committed or not. A moved file counts under both names.
     pub(crate) paths: Vec<String>,
     untracked: Vec<String>,
+    /// The plain files of the base.
+    base_files: HashSet<PathBuf>,
 }
 
 fn git(root: &Path, arguments: &[&str]) -> Result<String> {
@@ -57,7 +60,18 @@ impl Change {
         let mut paths = list(&["diff", "-z", "--name-only", "--no-renames", "--relative", &base, "--"])?;
         paths.extend(untracked.iter().cloned());
         paths.sort();
-        Ok(Self { root: root.to_owned(), base, paths, untracked })
+        // An entry is `MODE TYPE ID\tPATH`. Links and submodules have other modes.
+        let entries = list(&["ls-tree", "-r", "-z", &base])?;
+        let files = entries.iter().filter_map(|entry| entry.strip_prefix("100")?.split_once('\t'));
+        let base_files = files.map(|(_, path)| path.into()).collect();
+        Ok(Self { root: root.to_owned(), base, paths, untracked, base_files })
+    }
+
+    /// What `path` held before the change, if it was a plain file.
+    pub(crate) fn before(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        let mut git = Command::new("git");
+        git.current_dir(&self.root).args(["cat-file", "blob", &format!("{}:./{}", self.base, path.display())]);
+        self.base_files.contains(path).then(|| process::bytes_of(&mut git)).transpose()
     }
 
     /// The lines of `path`, as it is now, that the change wrote. A removal counts as the lines on either side of it.

@@ -148,6 +148,11 @@ pub(crate) fn run_for_excerpt(command: Command, run_options: RunOptions) -> Resu
 
 /// The standard output of a short command that must succeed.
 pub(crate) fn stdout_of(command: &mut Command) -> Result<String> {
+    Ok(String::from_utf8_lossy(&bytes_of(command)?).into_owned())
+}
+
+/// As [`stdout_of`], for output that need not be text.
+pub(crate) fn bytes_of(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.stdin(Stdio::null()).output().map_err(|error| cannot_run(command.get_program(), &error))?;
     if !output.status.success() {
         // This child shares our group, so Ctrl-C reaches it too.
@@ -155,7 +160,7 @@ pub(crate) fn stdout_of(command: &mut Command) -> Result<String> {
         let said = String::from_utf8_lossy(&output.stderr);
         return Err(Stop::unusable(format!("`{}` ended with {}: {}", shown(command), output.status, said.trim())));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(output.stdout)
 }
 
 /// The command as one would type it, without its environment.

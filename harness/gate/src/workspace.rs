@@ -65,13 +65,17 @@ pub(crate) fn folder(package: &Package) -> &Path {
 
 impl Workspace {
     pub(crate) fn find() -> Result<Self> {
+        Self::round(&std::env::current_dir()?)
+    }
+
+    /// The workspace that holds the folder `here`.
+    pub(crate) fn round(here: &Path) -> Result<Self> {
         let needs_one =
             |cause: &dyn std::fmt::Display| Stop::unusable(format!("this command needs a cargo workspace: {cause}"));
-        let here = std::env::current_dir()?;
         if !here.ancestors().any(|folder| folder.join("Cargo.toml").is_file()) {
             return Err(needs_one(&format!("there is no Cargo.toml in {} or above it", here.display())));
         }
-        let json = process::stdout_of(cargo::command(&here).args(["metadata", "--no-deps", "--format-version=1"]))?;
+        let json = process::stdout_of(cargo::command(here).args(["metadata", "--no-deps", "--format-version=1"]))?;
         let metadata: Metadata = serde_json::from_str(&json).map_err(|error| needs_one(&error))?;
         Ok(Self {
             root: metadata.workspace_root.into(),

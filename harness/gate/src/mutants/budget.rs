@@ -16,7 +16,7 @@ pub(super) struct Allowance {
 }
 
 impl Budget {
-    /// A budget for this many `units` with mutants pending. With no `total`, it never runs out.
+    /// A budget for this many `units` with mutants pending. A comparison with the base counts as one more. With no `total`, it never runs out.
     pub(super) fn new(total: Option<Duration>, units: usize) -> Self {
         Self { total: total.unwrap_or(Duration::MAX), start: None, units_left: units }
     }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use super::comparison::Comparison;
 use super::equivalents::Equivalents;
 use super::journal::Journal;
 use super::mutant::Mutant;
@@ -19,6 +20,9 @@ pub(super) struct Campaign {
     pub(super) selected: Vec<usize>,
     /// The positions of the mutants on lines that no test reaches, going by the given coverage.
     pub(super) unreached: HashSet<usize>,
+    pub(super) comparison: Comparison,
+    /// Whether the campaign is of the unit before a change, where a survivor is no finding.
+    pub(super) is_of_base: bool,
     pub(super) equivalents: Equivalents,
     pub(super) journal: Journal,
     /// The folder of the journal and the logs.
@@ -51,6 +55,7 @@ impl Campaign {
         let mut summary = self.judge(self.selected.iter().copied(), self.floor.filter(|_| is_complete), failure);
         if is_of_change {
             summary.refuse_unreached();
+            summary.add_comparison(&self.comparison, &self.mutants);
         }
         summary
     }

@@ -70,6 +70,11 @@ impl Journal {
         }
     }
 
+    /// Makes `test` the first that the mutant meets in this run.
+    pub(super) fn suggest_killer(&mut self, key: &Key, test: &str) {
+        self.latest.insert(key.clone(), MutantResult::Caught(test.to_owned()));
+    }
+
     pub(super) fn forget(&mut self, key: &Key) {
         self.current.remove(key);
     }

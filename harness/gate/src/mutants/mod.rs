@@ -5,6 +5,7 @@
 
 mod budget;
 mod campaign;
+mod comparison;
 mod equivalents;
 mod journal;
 mod mutant;
@@ -18,6 +19,7 @@ mod trial;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ringlab_input::{Shard, Span};
 
@@ -38,7 +40,7 @@ pub struct Options {
     /// Test only part K of N, counting from 0
     #[arg(long, value_name = "K/N", default_value_t)]
     shard: Shard,
-    /// Mutate only the lines that changed since this revision
+    /// Mutate only the lines that changed since this revision, and what the tests that changed used to catch
     #[arg(long, value_name = "REV")]
     base: Option<String>,
     /// Mutate only this file; may be repeated
@@ -80,8 +82,13 @@ pub struct Options {
 
 /// Builds and tests the mutants of one language, and keeps their report.
 trait Runner {
-    /// Tests the campaign's pending mutants, for as long as its part of the budget lasts.
-    fn test(&mut self, campaign: &mut Campaign, budget: &mut Budget) -> Result<()>;
+    /// Tests the campaign's pending mutants, for as long as its `share` of the budget lasts.
+    fn test(&mut self, campaign: &mut Campaign, budget: &mut Budget, share: Duration) -> Result<()>;
+
+    /// Runs the changed tests as they were before the change, and selects the mutants that they catch.
+    fn test_base(&mut self, _campaign: &mut Campaign, _budget: &mut Budget, _share: Duration) -> Result<()> {
+        unreachable!("only a runner that can compare tests marks a comparison as needed")
+    }
 
     /// Stores all that is known of a unit's mutants.
     fn record(&self, unit: &str, known: &UnitSummary) -> Result<()>;
@@ -92,6 +99,15 @@ trait Runner {
 
 pub(crate) fn run(options: &Options) -> Result<Summary> {
     if options.native.is_used()? { native::run(options) } else { rust::run(options) }
+}
+
+/// Why the code under test is at fault, if it is. Any other stop ends the run.
+fn failure_of(outcome: Result<()>) -> Result<Option<String>> {
+    match outcome {
+        Ok(()) => Ok(None),
+        Err(Stop::Failed(why)) => Ok(Some(why)),
+        Err(other) => Err(other),
+    }
 }
 
 impl Options {
@@ -114,19 +130,31 @@ impl Options {
             let mut random = fastrand::Rng::with_seed(self.seed);
             random.shuffle(&mut campaigns);
             campaigns.iter_mut().for_each(|campaign| random.shuffle(&mut campaign.selected));
+            campaigns.iter_mut().for_each(|campaign| random.shuffle(&mut campaign.comparison.untried));
         }
         let busy = campaigns.iter().filter(|campaign| !campaign.pending().is_empty()).count();
-        let mut budget = Budget::new(self.budget.map(|budget| budget.0), busy);
-        for mut campaign in campaigns {
+        let compared = campaigns.iter().filter(|campaign| !campaign.comparison.untried.is_empty()).count();
+        let mut budget = Budget::new(self.budget.map(|budget| budget.0), busy + compared);
+        let mut failures = Vec::new();
+        for campaign in &mut campaigns {
             summary.resumed += campaign.resumed();
-            let outcome = if campaign.pending().is_empty() { Ok(()) } else { runner.test(&mut campaign, &mut budget) };
-            let failure = match outcome {
-                Ok(()) => None,
-                Err(Stop::Failed(why)) => Some(why),
-                Err(other) => return Err(other),
-            };
+            let share = if campaign.pending().is_empty() { None } else { budget.next_share() };
+            let failure = failure_of(share.map_or(Ok(()), |share| runner.test(campaign, &mut budget, share)))?;
             // The report holds all that is known of these sources, so shards and samples add up there.
             runner.record(&campaign.name, &campaign.judge_all(&failure))?;
+            failures.push(failure);
+        }
+        for (mut campaign, mut failure) in campaigns.into_iter().zip(failures) {
+            let share = if campaign.comparison.untried.is_empty() { None } else { budget.next_share() };
+            if let Some(share) = share.filter(|_| failure.is_none()) {
+                let resumed = campaign.resumed();
+                campaign.comparison.obstacle = failure_of(runner.test_base(&mut campaign, &mut budget, share / 2))?;
+                summary.resumed += campaign.resumed() - resumed;
+                if campaign.pending().iter().any(|number| campaign.comparison.caught.contains_key(number)) {
+                    failure = failure_of(runner.test(&mut campaign, &mut budget, share / 2))?;
+                    runner.record(&campaign.name, &campaign.judge_all(&failure))?;
+                }
+            }
             summary.add(campaign.judge_selection(change.is_some(), &failure));
         }
         summary.report = Some(runner.render()?);
@@ -136,8 +164,8 @@ impl Options {
     fn select(&self, root: &Path, campaigns: &mut [Campaign], change: Option<&Change>) -> Result<()> {
         let files = self.files.iter().map(std::path::absolute).collect::<std::io::Result<Vec<_>>>()?;
         let mut changed_lines = HashMap::new();
-        let mut position = 0..;
-        for Campaign { mutants, selected, journal, .. } in campaigns.iter_mut() {
+        let mut positions = [0.., 0..];
+        for Campaign { mutants, selected, comparison, journal, .. } in campaigns.iter_mut() {
             for (index, mutant) in mutants.iter().enumerate() {
                 let file = &mutant.key.file;
                 if let Some(change) = change.filter(|_| !changed_lines.contains_key(file)) {
@@ -146,12 +174,14 @@ impl Options {
                 let changed =
                     changed_lines.get(file).is_none_or(|ranges| ranges.iter().any(|lines| mutant.overlaps(lines)));
                 let is_of_kind = self.kinds.is_empty() || mutant.kind().is_some_and(|kind| self.kinds.contains(&kind));
-                let wanted = (mutant.is_bug() || (changed && !self.bugs))
+                let is_compared = comparison.is_needed && !changed && !mutant.is_bug();
+                let wanted = (mutant.is_bug() || ((changed || is_compared) && !self.bugs))
                     && is_of_kind
                     && (files.is_empty() || files.contains(&root.join(file)))
                     && (!self.survivors || journal.last_survived(&mutant.key));
+                let position = &mut positions[usize::from(is_compared)];
                 if wanted && position.next().is_some_and(|position| self.shard.holds(position)) {
-                    selected.push(index);
+                    if is_compared { &mut comparison.untried } else { &mut *selected }.push(index);
                     if self.fresh {
                         journal.forget(&mutant.key);
                     }

@@ -18,13 +18,15 @@ pub(super) struct Recorder<'a> {
     journal: Mutex<&'a mut Journal>,
     folder: &'a Path,
     bar: ProgressBar,
+    /// Whether results go without a line of their own.
+    is_quiet: bool,
 }
 
 impl<'a> Recorder<'a> {
     pub(super) fn new(campaign: &'a mut Campaign) -> Self {
         let bar = console::progress(&campaign.name, campaign.pending().len());
-        let Campaign { mutants, journal, folder, .. } = campaign;
-        Self { mutants, journal: Mutex::new(journal), folder, bar }
+        let Campaign { mutants, journal, folder, is_of_base, .. } = campaign;
+        Self { mutants, journal: Mutex::new(journal), folder, bar, is_quiet: *is_of_base }
     }
 
     pub(super) fn has_recorded(&self) -> bool {
@@ -49,7 +51,7 @@ impl<'a> Recorder<'a> {
         fs::create_dir_all(self.folder).and_then(|()| fs::write(&log, diff)).at(&log)?;
         let result = test(&log)?;
         self.bar.inc(1);
-        if self.bar.is_hidden() || result == MutantResult::Survived {
+        if !self.is_quiet && (self.bar.is_hidden() || result == MutantResult::Survived) {
             let (done, all) = (self.bar.position(), self.bar.length().unwrap_or_default());
             console::say(format!("[{done}/{all}] {} {name}", result.word()));
         }

@@ -1,9 +1,11 @@
 //! What a run of mutants found.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::comparison::Comparison;
 use super::equivalents::{self, Equivalent};
 use super::mutant::Mutant;
 use super::trial::MutantResult;
@@ -44,6 +46,8 @@ struct Survivor {
     diff: String,
     /// Why the mutant is equivalent, if it is listed as such.
     reason: Option<String>,
+    /// The test that caught the mutant until a change removed or altered that test.
+    caught_before_by: Option<String>,
     #[serde(skip)]
     entry: String,
 }
@@ -70,6 +74,8 @@ pub(super) struct UnitSummary {
     timed_out: Vec<String>,
     not_reached: Vec<String>,
     bugs: Vec<Bug>,
+    /// What became of the tests that a change removed or altered.
+    changed_tests: Option<String>,
     pub(super) problems: Vec<String>,
     /// The list of equivalent mutants.
     #[serde(skip)]
@@ -95,6 +101,22 @@ impl UnitSummary {
         }
     }
 
+    /// Adds what the changed tests caught before the change. `mutants` are all the unit's.
+    pub(super) fn add_comparison(&mut self, comparison: &Comparison, mutants: &[Mutant]) {
+        let Comparison { is_needed, untried, caught, obstacle } = comparison;
+        let killers: HashMap<_, _> = caught.iter().map(|(&number, test)| (&mutants[number].name, test)).collect();
+        for survivor in &mut self.survivors {
+            survivor.caught_before_by = killers.get(&survivor.name).map(|&test| test.clone());
+        }
+        self.counts.left += untried.len();
+        let (name, caught) = (&self.name, console::counted(caught.len(), "mutant"));
+        let left = if untried.is_empty() { String::new() } else { format!(", with {} left to try", untried.len()) };
+        self.changed_tests = is_needed.then(|| match obstacle {
+            Some(why) => format!("the changed tests of {name} are NOT COMPARED: before the change, {why}"),
+            None => format!("the changed tests of {name} used to catch {caught} of unchanged lines{left}"),
+        });
+    }
+
     pub(super) fn count(&mut self, mutant: &Mutant, result: Option<&MutantResult>, listed: Option<&Equivalent>) {
         if mutant.is_bug() {
             return self.count_bug(&mutant.name, result);
@@ -114,7 +136,13 @@ impl UnitSummary {
         match (result, listed) {
             (Some(MutantResult::Survived), _) => {
                 let (reason, entry) = (listed.map(|entry| entry.reason.clone()), equivalents::entry_for(&mutant.key));
-                self.survivors.push(Survivor { name, diff: mutant.diff.clone(), reason, entry });
+                self.survivors.push(Survivor {
+                    name,
+                    diff: mutant.diff.clone(),
+                    reason,
+                    caught_before_by: None,
+                    entry,
+                });
             }
             (Some(MutantResult::TimedOut), _) => self.timed_out.push(name),
             (Some(MutantResult::Caught(test)), Some(entry)) => {
@@ -160,8 +188,11 @@ impl UnitSummary {
             let changed = survivor.diff.lines().skip(2).filter(|line| line.starts_with(['-', '+']));
             let (diff, entry) =
                 (console::indented(&changed.collect::<Vec<_>>().join("\n")), console::indented(&survivor.entry));
+            let before =
+                survivor.caught_before_by.as_ref().map(|test| format!("  Before the change, {test} caught it.\n"));
+            let before = before.unwrap_or_default();
             format!(
-                "MISSED {}\n{diff}  Add a test that catches it. If none can, say why in {}:\n{entry}\n",
+                "MISSED {}\n{diff}{before}  Add a test that catches it. If none can, say why in {}:\n{entry}\n",
                 survivor.name,
                 self.list.display()
             )
@@ -176,7 +207,8 @@ impl UnitSummary {
             let (name, tested, all) = (&self.name, self.counts.tested(), self.unit_mutants);
             format!("the score of {name} is of a selection, {tested} of its {all} mutants, and not the unit's\n")
         });
-        missed.chain(timed_out).chain(not_reached).chain(bugs).chain(selection).collect()
+        let changed_tests = self.changed_tests.iter().map(|line| format!("{line}\n"));
+        missed.chain(timed_out).chain(not_reached).chain(bugs).chain(changed_tests).chain(selection).collect()
     }
 
     fn row(&self) -> [String; 9] {

@@ -11,3 +11,4 @@ mod ordinary;
 mod precheckin;
 mod rust_tests;
 mod sandbox;
+mod weakened_tests;

@@ -9,6 +9,7 @@ mod worker;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -144,6 +145,8 @@ fn campaigns(recipe: &Recipe, tracefile: Option<&Path>, fingerprint: u64) -> Res
             unreached: coverage.as_ref().map(|given| unreached(given, file, &mutants)).transpose()?.unwrap_or_default(),
             mutants,
             selected: Vec::new(),
+            comparison: Default::default(),
+            is_of_base: false,
             equivalents: Equivalents { path: list.path.clone(), entries },
             journal: Journal::read(folder.join("journal.jsonl"), fingerprint),
             folder,
@@ -180,8 +183,7 @@ impl<'a> Run<'a> {
 }
 
 impl Runner for Run<'_> {
-    fn test(&mut self, campaign: &mut Campaign, budget: &mut Budget) -> Result<()> {
-        let Some(share) = budget.next_share() else { return Ok(()) };
+    fn test(&mut self, campaign: &mut Campaign, budget: &mut Budget, share: Duration) -> Result<()> {
         let (pending, file) = (campaign.pending(), campaign.name.clone());
         let workers = self.workers(pending.len())?;
         workers[0].check_that_edits_arrive(&file)?;

@@ -16,7 +16,7 @@ use crate::stop::{AtPath, Result, Stop};
 use crate::test::plan::Job;
 use crate::{console, workspace};
 
-const NAME: &str = "a documentation test";
+pub(super) const NAME: &str = "a documentation test";
 /// The limit on compiling and running all of a unit's documentation tests.
 const TIME_MAX: Duration = Duration::from_secs(600);
 

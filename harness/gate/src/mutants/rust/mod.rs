@@ -4,7 +4,9 @@
 //! because that tool builds once for each. Here a unit is built once with all its mutants in it ([`schema`]), and each
 //! mutant is run only against the tests that reach it.
 
+mod base;
 mod cargo_mutants;
+mod changed_tests;
 mod doctests;
 mod edits;
 mod effects;
@@ -13,36 +15,40 @@ mod signatures;
 mod sites;
 mod snapshot;
 pub(super) mod switch;
+mod tester;
 mod workspace_copy;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-
-use cargo_metadata::Target;
+use std::time::Duration;
 
 use super::budget::Budget;
 use super::campaign::Campaign;
 use super::equivalents::{self, Equivalents};
 use super::journal::Journal;
-use super::recorder::{Recorder, log_unviable};
+use super::mutant::Mutant;
 use super::summary::{Summary, UnitSummary};
-use super::trial::{Baseline, Build, MutantResult};
 use super::{Options, Runner, patch};
 use crate::change::Change;
 use crate::floors::{Floor, Floors};
 use crate::private_build::hash;
 use crate::report::{Part, Report};
-use crate::stop::{Result, Stop};
+use crate::stop::Result;
 use crate::workspace::{self, Unit, Workspace};
-use crate::{cargo, console, parallel};
-use schema::Schema;
+use crate::{cargo, console};
+use base::Base;
+use changed_tests::ChangedTests;
 pub(super) use sites::Site;
 use snapshot::Snapshot;
-use workspace_copy::WorkspaceCopy;
+use tester::Tester;
 
 struct Run<'a> {
     options: &'a Options,
     workspace: &'a Workspace,
     units: Vec<Unit<'a>>,
+    change: Option<&'a Change>,
+    /// By the name of the unit, for each that has any.
+    changed_tests: HashMap<&'a str, ChangedTests>,
     snapshot: Snapshot,
     report: Report<'a>,
 }
@@ -51,31 +57,37 @@ pub(super) fn run(options: &Options) -> Result<Summary> {
     let workspace = Workspace::find()?;
     let floors = Floors::read(&workspace)?;
     let change = options.base.as_deref().map(|base| Change::since(&workspace.root, Some(base))).transpose()?;
-    let units = units(options, &workspace, &floors, change.as_ref())?;
+    let named = workspace.pick([workspace.units(), floors.parts(&workspace)?].concat(), &options.units)?;
+    let mut changed_tests = HashMap::new();
+    for (&unit, change) in named.iter().filter_map(|unit| Some((unit, change.as_ref()?))) {
+        changed_tests.extend(ChangedTests::find(&workspace, unit, change)?.map(|tests| (unit.name, tests)));
+    }
+    let is_changed = |unit: &Unit| {
+        changed_tests.contains_key(unit.name)
+            || change.as_ref().is_none_or(|change| is_edited(change, &workspace, *unit))
+    };
+    let units = runnable(named.into_iter().filter(is_changed).collect(), options, &floors);
     if units.is_empty() && change.is_some() {
         return Ok(Summary::default());
     }
     cargo::require_plugin("mutants")?;
     let (report, snapshot) = (Report::open(&workspace)?, Snapshot::take(&workspace.root)?);
-    let campaigns = units.iter().map(|&unit| campaign(&workspace, &snapshot, unit, &floors)).collect::<Result<_>>()?;
-    let run = Run { options, workspace: &workspace, units, snapshot, report };
+    let campaigns = units.iter().map(|&unit| campaign(&workspace, &snapshot, unit, &floors));
+    let mut campaigns = campaigns.collect::<Result<Vec<_>>>()?;
+    campaigns.iter_mut().for_each(|it| it.comparison.is_needed = changed_tests.contains_key(&*it.name));
+    let run = Run { options, workspace: &workspace, units, change: change.as_ref(), changed_tests, snapshot, report };
     options.conduct(&workspace.root, campaigns, change.as_ref(), run)
 }
 
-fn units<'a>(
-    options: &Options,
-    workspace: &'a Workspace,
-    floors: &'a Floors,
-    change: Option<&Change>,
-) -> Result<Vec<Unit<'a>>> {
-    let mut units = workspace.pick([workspace.units(), floors.parts(workspace)?].concat(), &options.units)?;
-    units.retain(|unit| {
-        let own = |path: &String| {
-            let owner = workspace.owner_of(path.as_ref()).filter(|_| unit.includes(path));
-            owner.is_some_and(|owner| [Some(unit.code), unit.tests].into_iter().flatten().any(|it| it.id == owner.id))
-        };
-        change.is_none_or(|change| change.paths.iter().any(own))
-    });
+/// Whether `change` edits a file of the unit, or of the package that tests it.
+fn is_edited(change: &Change, workspace: &Workspace, unit: Unit) -> bool {
+    let mut owners =
+        change.paths.iter().filter(|path| unit.includes(path)).filter_map(|path| workspace.owner_of(path.as_ref()));
+    owners.any(|owner| [Some(unit.code), unit.tests].into_iter().flatten().any(|package| package.id == owner.id))
+}
+
+/// Leaves out the units that need hardware, unless they were named.
+fn runnable<'a>(mut units: Vec<Unit<'a>>, options: &Options, floors: &Floors) -> Vec<Unit<'a>> {
     units.retain(|unit| match floors.of(unit.name) {
         Floor::NeedsHardware(reason) if options.units.is_empty() => {
             console::say(format!("{} is not mutated: {reason}", unit.name));
@@ -83,7 +95,16 @@ fn units<'a>(
         }
         _ => true,
     });
-    Ok(units)
+    units
+}
+
+/// All the unit's mutants but its kept bugs.
+fn generated(workspace: &Workspace, snapshot: &Snapshot, unit: Unit) -> Result<Vec<Mutant>> {
+    let mut mutants = cargo_mutants::list(workspace, unit, snapshot)?;
+    let files = cargo_mutants::files(workspace, unit)?;
+    mutants.extend(edits::find(files.iter().map(|file| (file.as_str(), snapshot.text(file))))?);
+    mutants.retain(|mutant| unit.includes(&mutant.key.file));
+    Ok(mutants)
 }
 
 fn campaign(workspace: &Workspace, snapshot: &Snapshot, unit: Unit, floors: &Floors) -> Result<Campaign> {
@@ -92,13 +113,8 @@ fn campaign(workspace: &Workspace, snapshot: &Snapshot, unit: Unit, floors: &Flo
         None => Path::new("microtests").join(unit.name),
     };
     let mut mutants = patch::read_all(&workspace.root, &tests_folder)?;
-    mutants.extend(cargo_mutants::list(workspace, unit, snapshot)?);
-    let files = cargo_mutants::files(workspace, unit)?;
-    mutants.extend(edits::find(files.iter().map(|file| (file.as_str(), snapshot.text(file))))?);
-    mutants.retain(|mutant| match mutant.is_bug() {
-        true => unit.source.is_none() || patch::files(mutant).any(|file| unit.includes(file)),
-        false => unit.includes(&mutant.key.file),
-    });
+    mutants.retain(|bug| unit.source.is_none() || patch::files(bug).any(|file| unit.includes(file)));
+    mutants.extend(generated(workspace, snapshot, unit)?);
     let mut equivalents = Equivalents::read(&workspace.root, tests_folder.join(equivalents::FILE_NAME))?;
     equivalents.entries.retain(|entry| unit.includes(&entry.key.file));
     let folder = workspace.output("mutants").join(unit.name);
@@ -111,68 +127,42 @@ fn campaign(workspace: &Workspace, snapshot: &Snapshot, unit: Unit, floors: &Flo
         mutants,
         selected: Vec::new(),
         unreached: Default::default(),
+        comparison: Default::default(),
+        is_of_base: false,
         equivalents,
         journal: Journal::read(folder.join("journal.jsonl"), fingerprint),
         folder,
     })
 }
 
-impl Runner for Run<'_> {
-    fn test(&mut self, campaign: &mut Campaign, budget: &mut Budget) -> Result<()> {
-        let Some(share) = budget.next_share() else { return Ok(()) };
-        let Options { jobs, timeout, one_by_one, .. } = *self.options;
-        let unit = *self.units.iter().find(|unit| unit.name == campaign.name).expect("each campaign is a unit's");
-        let (pending, recorder) = (campaign.pending(), Recorder::new(campaign));
-        let (mutants, workers) = (recorder.mutants, parallel::workers(jobs));
-        let workspace_copy = WorkspaceCopy::open(self.workspace, &self.snapshot, unit)?;
-        // A procedural macro runs in the compiler, where no test could turn its switches on.
-        let is_macro = unit.code.targets.iter().any(Target::is_proc_macro);
-        let (together, alone) = if one_by_one || is_macro { (&[][..], &pending[..]) } else { (&pending[..], &[][..]) };
-        let mut schema = Schema::new(&self.snapshot, together.iter().map(|&number| (number, &mutants[number])));
-        schema.separate.extend(alone);
-        let (timeout, logs) = (timeout.map(|limit| limit.0), workspace_copy.baseline_folder(unit.name));
-        let measure = |schema: &mut Schema| {
-            let mut jobs = workspace_copy.build_schema(schema)?;
-            jobs.extend(workspace_copy.keep_doctests()?);
-            Baseline::measure(&unit.tests_name(), jobs, mutants.len(), workers, timeout, &logs)
-        };
-        let baseline = match measure(&mut schema) {
-            Err(Stop::Failed(_)) if !schema.is_empty() => {
-                schema.separate_all();
-                let baseline = measure(&mut schema)?;
-                console::warn(format!(
-                    "{} passes only without switches in it, so each mutant needs a build",
-                    unit.name
-                ));
-                baseline
-            }
-            other => other?,
-        };
-        let allowance = budget.begin(share);
+impl<'a> Run<'a> {
+    fn unit_of(&self, campaign: &Campaign) -> Unit<'a> {
+        *self.units.iter().find(|unit| unit.name == campaign.name).expect("each campaign is a unit's")
+    }
+}
 
-        console::say(format!("{}: {schema}", unit.name));
-        for (&number, why) in &schema.unviable {
-            recorder.record(number, |log| log_unviable(log, why))?;
+impl Runner for Run<'_> {
+    fn test(&mut self, campaign: &mut Campaign, budget: &mut Budget, share: Duration) -> Result<()> {
+        let Self { options, workspace, ref snapshot, .. } = *self;
+        Tester { options, workspace, snapshot, unit: self.unit_of(campaign), only: None }.test(campaign, budget, share)
+    }
+
+    fn test_base(&mut self, campaign: &mut Campaign, budget: &mut Budget, share: Duration) -> Result<()> {
+        let base = Base::restore(self.workspace, &self.snapshot, self.change.expect("only a change is compared"))?;
+        let (unit, tests) = (base.unit(self.unit_of(campaign))?, &self.changed_tests[&*campaign.name]);
+        let mut earlier = base.campaign(unit, tests, campaign)?;
+        if self.options.fresh {
+            earlier.selected.iter().for_each(|&number| earlier.journal.forget(&earlier.mutants[number].key));
         }
-        let in_time = || !recorder.has_recorded() || allowance.lasts();
-        let try_mutant =
-            |number: usize, switch, log: &Path| baseline.try_mutant(switch, recorder.suspect(number).as_deref(), log);
-        let switched: Vec<_> = pending.iter().copied().filter(|&number| schema.holds(number)).collect();
-        parallel::map(workers, &switched, |&number| {
-            if in_time() { recorder.record(number, |log| try_mutant(number, Some(number), log)) } else { Ok(()) }
-        })?;
-        let mut separate: Vec<_> = pending.into_iter().filter(|number| schema.separate.contains(number)).collect();
-        separate.sort_by_key(|&number| mutants[number].is_bug());
-        for number in separate.into_iter().take_while(|_| in_time()) {
-            recorder.record(number, |log| match workspace_copy.build_alone(&mutants[number], &mut schema)? {
-                Build::Done => match try_mutant(number, None, log)? {
-                    MutantResult::Survived => workspace_copy.try_doctests(log, timeout),
-                    result => Ok(result),
-                },
-                Build::Unviable(why) => log_unviable(log, &why),
-                Build::TimedOut => Ok(MutantResult::TimedOut),
-            })?;
+        if !earlier.pending().is_empty() {
+            let Base { workspace, snapshot, .. } = &base;
+            Tester { options: self.options, workspace, snapshot, unit, only: Some(tests) }.test(
+                &mut earlier,
+                budget,
+                share,
+            )?;
         }
+        campaign.select_caught_in(&earlier);
         Ok(())
     }
 

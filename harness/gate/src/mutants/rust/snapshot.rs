@@ -89,6 +89,14 @@ impl Snapshot {
         self.0.insert(path.into(), File::Plain { bytes: text.into_bytes(), executable: false });
     }
 
+    /// Gives a plain file of the workspace at `root` its earlier contents, or removes it if it had none.
+    pub(super) fn revert(&mut self, root: &Path, path: &Path, bytes: Option<Vec<u8>>) {
+        let (now, path) = (self.0.remove(path), path.to_owned());
+        let executable = matches!(now, Some(File::Plain { executable: true, .. }));
+        let before = bytes.map(|bytes| File::Plain { bytes, executable }.anchored(root, &path));
+        self.0.extend(before.or(now.filter(|file| matches!(file, File::Symlink(_)))).map(|file| (path, file)));
+    }
+
     /// A hash of the files at or below `inputs`, but for those that `ignored` picks.
     pub(super) fn fingerprint(&self, inputs: &BTreeSet<PathBuf>, ignored: impl Fn(&Path) -> bool) -> u64 {
         let mut hasher = DefaultHasher::new();
