@@ -309,16 +309,19 @@ unsafe impl AmdSmi for FakeAmdSmi {
     fn alloc_fabric_telemetry(&self, gpu: Handle, mask: u32) -> Reply<NonNull<Telemetry>> {
         let gpu = self.enter_gpu(&calls::ALLOC_TELEMETRY, gpu)?;
         self.machine().gpus[gpu].fabric.as_ref().ok_or(Status::NOT_SUPPORTED)?;
-        let buffer = Buffer::new(mask);
+        let buffer = Buffer::new(gpu, mask);
         let head = buffer.head();
         self.buffers.lock().push((buffer, self.process.acquire("telemetry buffer")));
         Ok(head)
     }
 
     unsafe fn get_fabric_telemetry_data(&self, gpu: Handle, telemetry: NonNull<Telemetry>) -> Reply<()> {
-        self.enter_gpu(&calls::FETCH_TELEMETRY, gpu)?;
+        let gpu = self.enter_gpu(&calls::FETCH_TELEMETRY, gpu)?;
         let mut buffers = self.buffers.lock();
         let position = self.buffer(&calls::FETCH_TELEMETRY, &buffers, telemetry)?;
+        if buffers[position].0.gpu != gpu {
+            return Err(self.misuse(&calls::FETCH_TELEMETRY, "with another GPU's telemetry", Status::INVAL));
+        }
         buffers[position].0.refresh(self.process.now());
         Ok(())
     }

@@ -1,4 +1,5 @@
 //! Telemetry buffers. The counters are invented: each category has two ports, which count bytes both ways.
+//! No two GPUs have the same counts.
 
 use std::ffi::CStr;
 use std::ptr::{self, NonNull};
@@ -25,6 +26,7 @@ struct Block {
 /// A telemetry buffer. It is one allocation that contains pointers into itself.
 pub(crate) struct Buffer {
     block: NonNull<Block>,
+    pub(crate) gpu: usize,
     mask: u32,
     generation: u64,
 }
@@ -33,10 +35,10 @@ pub(crate) struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    pub(crate) fn new(mask: u32) -> Self {
+    pub(crate) fn new(gpu: usize, mask: u32) -> Self {
         // SAFETY: the block is numbers and raw pointers, for which zero is a value.
         let block = NonNull::from(Box::leak(unsafe { Box::<Block>::new_zeroed().assume_init() }));
-        let buffer = Self { block, mask, generation: 0 };
+        let buffer = Self { block, gpu, mask, generation: 0 };
         buffer.write(Duration::ZERO);
         buffer
     }
@@ -57,7 +59,8 @@ impl Buffer {
             // the block's own, so none is invalidated by a later write.
             unsafe {
                 for port in 0..PORTS {
-                    let item = |id| TelemetryItem { id, value: self.generation * 1000 + port as u64 * 10 + id };
+                    let first = self.generation * 1000 + self.gpu as u64 * 100 + port as u64 * 10;
+                    let item = |id| TelemetryItem { id, value: first + id };
                     (*block).items[category][port] = [1, 2].map(item);
                     let mut name = [0; 32];
                     name[..5].copy_from_slice(format!("port{port}").as_bytes());

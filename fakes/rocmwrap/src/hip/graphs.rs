@@ -39,6 +39,13 @@ pub(crate) struct Graphs {
     objects: BTreeMap<Handle, (Arc<UserObject>, c_uint)>,
 }
 
+impl Drop for Graphs {
+    /// A user object that the program still holds is a leak. It stays in the ledger, and its destructor never runs.
+    fn drop(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.objects));
+    }
+}
+
 struct UserObject {
     destroy: unsafe extern "C" fn(*mut c_void),
     data: usize,

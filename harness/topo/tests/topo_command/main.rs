@@ -231,9 +231,9 @@ fn fabric_counters_come_from_the_library() {
     let report = Discovery::of_machine(machine("extends: fabric-4"), shell.os()).report();
     let telemetry = &serde_json::to_value(&report).unwrap()["gpus"][1]["fabric_telemetry"];
     let last =
-        serde_json::json!({"category": "derivednetport", "instance": "port1", "name": "RX_BYTES", "value": 1012});
+        serde_json::json!({"category": "derivednetport", "instance": "port1", "name": "RX_BYTES", "value": 1212});
     assert_eq!((&telemetry["counters"][27], telemetry["error"].is_null()), (&last, true));
-    let row = "\n0-1  ualoe port0 TX_BYTES=1001, ualoe port0 RX_BYTES=1002, and 26 more in --json\n";
+    let row = "  ualoe port0 TX_BYTES=1101, ualoe port0 RX_BYTES=1102, and 26 more in --json\n";
     assert!(report.to_string().contains(row), "{report}");
     assert!(report.gpus[0].firmware.is_some(), "the library still answers after the sample");
     assert_eq!(shell.diagnostics(), "");

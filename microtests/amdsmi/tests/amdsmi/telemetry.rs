@@ -26,10 +26,21 @@ fn a_fetch_copies_out_the_current_values() {
     );
     let instance = &port.instances[1];
     assert_eq!((port.instances.len(), instance.name.as_str(), instance.logical_index), (2, "port1", 1));
-    assert_eq!(instance.items, [TelemetryItem { id: 1, value: 2011 }, TelemetryItem { id: 2, value: 2012 }]);
+    assert_eq!(instance.items, [TelemetryItem { id: 1, value: 2111 }, TelemetryItem { id: 2, value: 2112 }]);
     telemetry.free().unwrap();
     drop(smi);
     fixture.lab.assert_clean();
+}
+
+#[test]
+fn the_fake_refuses_to_fill_one_gpus_buffer_from_another() {
+    extern "C" fn of_the_next(gpu: Handle, room: NonNull<sys::Telemetry>) -> Status {
+        // SAFETY: the buffer is the fake's.
+        c::serve(|fake| unsafe { fake.get_fabric_telemetry_data(Handle(gpu.0 + 1), room) })
+    }
+    let fixture = Fixture::library("fabric-4").with_function("amdsmi_get_fabric_telemetry_data", of_the_next as _);
+    assert!(fixture.open().telemetry(0, &Category::ALL).unwrap().fetch().is_err());
+    assert!(fixture.lab.misuses()[0].to_string().ends_with("with another GPU's telemetry"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
+use ringlab_coll_net::Algorithm::Direct;
 use ringlab_coll_net::seam::{Buffer, Reduction};
 use ringlab_coll_net::{Layout, Proxy, Registration};
 use ringlab_gpu::{DeviceMemory, Placement};
@@ -10,7 +11,7 @@ use ringlab_reduce::ReduceOp;
 use ringlab_schedule::Collective::{self, AllGather, AllReduce, ReduceScatter};
 
 use crate::device::{Head, heads, word, world};
-use crate::ranks::SlotClient;
+use crate::ranks::{SlotClient, run};
 use crate::world::{SLOT_BYTES, SUM, World, capabilities, cause};
 
 const COUNT: usize = 50;
@@ -143,6 +144,36 @@ fn a_buffer_that_is_withdrawn_stays_registered_until_its_collective_ends_and_ser
     ranks.iter_mut().for_each(|rank| rank.start(AllReduce));
     finish(&world, &mut ranks);
     assert_eq!([0, 1].map(|rank| world.count(rank, "coll_net.deregMr")), [1, 0]);
+}
+
+#[test]
+fn a_collective_holds_each_of_its_two_registrations() {
+    for withdrawn in [0, 1] {
+        let world = World::pair();
+        let mut ranks = ranks(&world);
+        ranks[0].registration = None;
+        let mut halves = [0, HALF_BYTES].map(|offset| ranks[0].register(offset, HALF_BYTES));
+        assert!(ranks.iter().all(|rank| rank.plan(AllReduce, SUM)));
+        assert!(world.calls_during(|| halves[withdrawn] = None).is_empty());
+        ranks.iter_mut().for_each(|rank| rank.start(AllReduce));
+        assert!(world.calls_during(|| finish(&world, &mut ranks)).ends_with(&["deregMr"]));
+        drop((halves, ranks));
+        world.lab.assert_clean();
+    }
+}
+
+#[test]
+fn a_collective_on_host_buffers_leaves_what_a_stream_has_planned() {
+    let world = World::pair();
+    let mut ranks = ranks(&world);
+    assert!(ranks.iter().all(|rank| rank.plan(AllReduce, SUM)));
+    let all = [0, 1].map(|host| (host, capabilities(0, u64::MAX, true, 64)));
+    let mut hosts: Vec<_> =
+        (0..2).map(|rank| (Layout::new(rank, &all), Some(ranks[rank].head.proxy.clone()))).collect();
+    assert!(run(&world, &mut hosts, (AllReduce, Direct), 10).unwrap());
+    ranks.iter_mut().for_each(|rank| rank.start(AllReduce));
+    finish(&world, &mut ranks);
+    assert_eq!(ranks[0].output(2), [1000, 1002]);
 }
 
 #[test]

@@ -127,10 +127,10 @@ fn the_log_describes_a_gpu_with_its_fabric() {
     to mlx5_2: SYS
     to mlx5_3: SYS
     fabric Ualoe, Active, virtual pod 1, usable bandwidth 800000
-    port0 TX_BYTES = 1001
-    port0 RX_BYTES = 1002
-    port1 TX_BYTES = 1011
-    port1 RX_BYTES = 1012
+    port0 TX_BYTES = 1101
+    port0 RX_BYTES = 1102
+    port1 TX_BYTES = 1111
+    port1 RX_BYTES = 1112
     ");
 }
 
