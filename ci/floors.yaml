@@ -22,7 +22,7 @@ units:
 parts:
   checkers:
     source: fakes/cluster/src/check
-    filter: "buffers.*:causes.*:checkers.*:scenarios.*:verdicts.*-*.a_sweep_*:*.a_run_that_spins_*"
+    filter: "buffers.*:causes.*:checkers.*:cuts.*:scenarios.*:verdicts.*-*.a_sweep_*:*.a_run_that_spins_*"
   gtest_reader:
     source: harness/gate/src/binary/gtest
     filter: "gtest_output.*"

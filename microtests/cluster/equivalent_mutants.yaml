@@ -33,10 +33,6 @@ equivalent:
     line: "let index = found.iter().zip(expected).position(|(found, expected)| found != expected)? / size;"
     reason: The early return and the `?` cover the same case, the first of them faster.
   - file: "fakes/cluster/src/check/call.rs"
-    mutant: "swallow the error of `f.write_str(if self.is_split { \"split\" } else { ...` in Call::fmt"
-    line: "Kind::Barrier => f.write_str(if self.is_split { \"split\" } else { \"barrier\" })?,"
-    reason: Writing to a string does not fail.
-  - file: "fakes/cluster/src/check/call.rs"
     mutant: "swallow the error of `write!(f, \"{kind} ({}) of {count} {datatype}\", s...` in Call::fmt"
     line: "_ if kind.reduces() => write!(f, \"{kind} ({}) of {count} {datatype}\", self.op.name())?,"
     reason: Writing to a string does not fail.
@@ -44,14 +40,14 @@ equivalent:
     mutant: "swallow the error of `write!(f, \"{kind} of {count} {datatype}\")` in Call::fmt"
     line: "_ => write!(f, \"{kind} of {count} {datatype}\")?,"
     reason: Writing to a string does not fail.
+  - file: "fakes/cluster/src/check/call.rs"
+    mutant: "swallow the error of `f.write_str(self.name.unwrap_or(\"barrier\"))` in Call::fmt"
+    line: "Kind::Barrier => f.write_str(self.name.unwrap_or(\"barrier\"))?,"
+    reason: Writing to a string does not fail.
   - file: "fakes/cluster/src/check/call_data.rs"
     mutant: "replace < with <= in CallData::build"
     line: "let smaller = if sent.count < received.count { &mut sent } else { &mut received };"
     reason: The counts differ here.
-  - file: "fakes/cluster/src/check/call_data.rs"
-    mutant: "replace CallData::verify_bounds -> Result<(), String> with Ok(())"
-    line: "for piece in std::mem::take(&mut self.received.pieces) {"
-    reason: Not equivalent. No test yet has a call that both fails and writes outside its buffers.
   - file: "fakes/cluster/src/check/call_data.rs"
     mutant: "swap `sent.make_uneven(data)` and `received.make_uneven(data)` in CallData::build"
     line: "sent.make_uneven(data);"
@@ -68,31 +64,18 @@ equivalent:
     mutant: "swap `for piece in std::mem::take(&mut self.received.p...` and `for piece in std::mem::take(&mut self.sent.piece...` in CallData::verify_bounds"
     line: "for piece in std::mem::take(&mut self.received.pieces) {"
     reason: The two touch different things, and nothing runs between them.
-  - file: "fakes/cluster/src/check/checker.rs"
-    mutant: "replace -= with += in Checker::leave"
-    line: "matched.remaining -= 1;"
-    reason: A finished call's record is only kept longer, which costs memory.
-  - file: "fakes/cluster/src/check/checker.rs"
-    mutant: "replace -= with /= in Checker::leave"
-    line: "matched.remaining -= 1;"
-    reason: A finished call's record is only kept longer, which costs memory.
-  - file: "fakes/cluster/src/check/checker.rs"
-    mutant: "replace == with != in Checker::leave"
-    line: "if matched.remaining == 0 && matched.by_arguments.len() == 1 {"
-    occurrence: 2
-    reason: A finished call's record is only kept longer, which costs memory.
+  - file: "fakes/cluster/src/check/causes.rs"
+    mutant: "swap `for &(node, span) in causes.cuts { delays = dela...` and `for (fault, rank, times) in lab.fire_counts() { ...` in Causes::new"
+    line: "for &(node, span) in causes.cuts {"
+    reason: Each loop only adds to a sum and to sets.
   - file: "fakes/cluster/src/check/checker.rs"
     mutant: "swap `ranks[rank].calls.clear()` and `self.progress.set(self.progress.get() + 1)` in Checker::end"
     line: "ranks[rank].calls.clear();"
     reason: The two touch different things, and nothing runs between them.
   - file: "fakes/cluster/src/check/checker.rs"
-    mutant: "delete `matched.remaining -= 1` in Checker::leave"
-    line: "matched.remaining -= 1;"
-    reason: A finished call's record is only kept longer, which costs memory.
-  - file: "fakes/cluster/src/check/checker.rs"
-    mutant: "delete `observations.matched_calls.remove(&match_id)` in Checker::leave"
-    line: "observations.matched_calls.remove(&match_id);"
-    reason: A finished call's record is only kept longer, which costs memory.
+    mutant: "swap `process.cut_link(span)` and `self.observations.borrow_mut().cuts.push((proces...` in Checker::cut_link"
+    line: "process.cut_link(span);"
+    reason: The two touch different things, and nothing runs between them.
   - file: "fakes/cluster/src/check/float.rs"
     mutant: "replace | with ^ in Format::encode"
     line: "(u64::from(is_negative) << self.sign_bit()) | (magnitude >> (F64_MANTISSA_BITS - self.mantissa_bits))"
@@ -150,3 +133,11 @@ equivalent:
     mutant: "swap `findings.extend(each(Outcome::Unchecked, scenari...` and `findings.sort_by_key(|&(outcome, _)| std::cmp::R...` in judge"
     line: "findings.extend(each(Outcome::Unchecked, scenario.unused_parts()));"
     reason: The findings are sorted by outcome. At most the order of those with the same outcome changes.
+  - file: "fakes/cluster/src/check/window.rs"
+    mutant: "swap `if let Some(origin) = origin { expected[Self::IN...` and `if self.step.access == Access::Atomic { let sum ...` in WindowTask::check"
+    line: "if let Some(origin) = origin {"
+    reason: The two write different parts of the window.
+  - file: "fakes/cluster/src/check/window.rs"
+    mutant: "swap `expected[Self::WORD..][..WORD_BYTES].copy_from_s...` and `self.check_fetches(checker, sum)` in WindowTask::check"
+    line: "expected[Self::WORD..][..WORD_BYTES].copy_from_slice(&sum.to_ne_bytes());"
+    reason: The two touch different things, and nothing runs between them.

@@ -76,7 +76,8 @@ pub struct Wait {
     /// The world ranks that had not made the matching call.
     pub absent: Vec<usize>,
     /// Whether the rank waits in calls that all their ranks have made.
-    pub(crate) is_matched: bool,
+    #[doc(hidden)]
+    pub is_matched: bool,
 }
 
 /// What a rank began to do, and how often it had made each seam call by then.
@@ -119,7 +120,8 @@ pub struct Report {
     /// What the ranks wrote to standard error, in order, each line after its virtual time.
     pub log: String,
     /// The activities of one rank, if they were asked for.
-    pub(crate) activities: Vec<Activity>,
+    #[doc(hidden)]
+    pub activities: Vec<Activity>,
     /// The timeline in the JSON that Perfetto opens, if it was asked for.
     pub trace: Option<String>,
 }

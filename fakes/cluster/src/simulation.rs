@@ -51,7 +51,9 @@ impl<'a> Simulation<'a> {
     }
 
     /// Also records the activities of one rank.
-    pub(crate) fn logging(self, rank: usize) -> Self {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn logging(self, rank: usize) -> Self {
         Self { logged_rank: Some(rank), ..self }
     }
 

@@ -141,11 +141,11 @@ impl<'a> Causes<'a> {
         };
         let named = blamed(blame);
         let all = |test: &dyn Fn(&usize) -> bool| !named.is_empty() && named.iter().all(test);
-        let has_failed = |rank: &usize| {
-            self.ranks.get(*rank).and_then(|it| it.first_error.as_ref()).is_some_and(|first| first.time < *time)
+        let did_earlier = |rank: &usize, when: fn(&RankRecord) -> Option<Duration>| {
+            self.ranks.get(*rank).and_then(when).is_some_and(|when| when < *time)
         };
-        let has_destroyed =
-            |rank: &usize| self.ranks.get(*rank).and_then(|it| it.first_destroy).is_some_and(|first| first < *time);
+        let has_failed = |rank: &usize| did_earlier(rank, |it| Some(it.first_error.as_ref()?.time));
+        let has_destroyed = |rank: &usize| did_earlier(rank, |it| it.first_destroy);
         let gave_up = |rank: &usize| self.has_grow && error.operation() == Some("init") && has_failed(rank);
         let left_unheard = |rank: &usize| self.has_lost_messages && (has_failed(rank) || has_destroyed(rank));
         let is_affected = |rank: &usize| {

@@ -144,7 +144,10 @@ impl Call {
     }
 
     /// Checks the buffers once the work has ended, and returns the call's GPU resources for the caller to free.
-    pub(super) fn check(self, checker: &Checker, succeeded: bool) -> Option<GpuResources> {
+    pub(super) fn check(mut self, checker: &Checker, succeeded: bool) -> Option<GpuResources> {
+        if let Some(gpu_resources) = self.gpu_resources.as_ref().filter(|_| !succeeded) {
+            gpu_resources.read_in_place(self.parts.iter_mut().flat_map(|part| part.task.buffers()));
+        }
         self.parts.into_iter().for_each(|part| part.task.check(checker, succeeded));
         self.gpu_resources
     }

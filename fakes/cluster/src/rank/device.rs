@@ -20,6 +20,8 @@ pub(super) struct GpuResources {
     /// The fake GPU's streams, by their numbers in the scenario.
     streams: BTreeMap<u8, u64>,
     device_buffers: Vec<DeviceBuffer>,
+    /// How many of the buffers have had their upload enqueued.
+    uploads: usize,
 }
 
 /// A buffer's copy on the GPU, with the pinned memory and the stream that are used to upload and download it.
@@ -40,7 +42,7 @@ impl GpuResources {
     pub(super) fn new(os: &FakeOs, device: usize) -> Result<Self> {
         let rocm = FakeRocm::new(os.process(), &*os.os().environment);
         let index = *rocm.visible_gpus().get(device).ok_or_else(|| failed(Refusal::InvalidValue))?;
-        Ok(Self { gpu: rocm.gpu().clone(), index, streams: BTreeMap::new(), device_buffers: Vec::new() })
+        Ok(Self { gpu: rocm.gpu().clone(), index, streams: BTreeMap::new(), device_buffers: Vec::new(), uploads: 0 })
     }
 
     /// Returns the handle of a stream, and creates the stream on first use.
@@ -59,7 +61,9 @@ impl GpuResources {
         if self.gpu.room_in(stream) < CORE_COMMANDS_RESERVED {
             self.gpu.settle();
         }
-        self.copy(stream, device, pinned, bytes).map(|()| device.as_ptr())
+        self.copy(stream, device, pinned, bytes)?;
+        self.uploads += 1;
+        Ok(device.as_ptr())
     }
 
     /// Captures what `work` puts on a stream, launches it, and destroys the graph at once.
@@ -96,6 +100,16 @@ impl GpuResources {
     pub(super) fn read_back<'a>(&self, buffers: impl Iterator<Item = &'a mut [u8]>) {
         for (buffer, device_buffer) in buffers.zip(&self.device_buffers) {
             buffer.copy_from_slice(&self.gpu.peek(device_buffer.pinned, device_buffer.bytes));
+        }
+    }
+
+    /// After a failed call, copies what the GPU holds into `buffers`, which must be in the order of their upload. A buffer
+    /// whose upload may not have run stays as it is.
+    pub(super) fn read_in_place<'a>(&self, buffers: impl Iterator<Item = &'a mut [u8]>) {
+        for (buffer, device_buffer) in buffers.zip(&self.device_buffers).take(self.uploads) {
+            if self.gpu.is_idle(device_buffer.stream).unwrap_or(false) {
+                buffer.copy_from_slice(&self.gpu.peek(device_buffer.device, device_buffer.bytes));
+            }
         }
     }
 

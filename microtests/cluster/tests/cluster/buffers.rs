@@ -20,6 +20,16 @@ type Buffers = Vec<Vec<u8>>;
 /// Runs `calls`, each an operation or a whole step, on GPUs. Once they have ended, and before they are checked, one more rank
 /// lets `change` at the buffers.
 fn tampered(ranks: usize, calls: &[String], change: impl Fn(&mut [Buffers]) + 'static) -> Report {
+    tampered_where(|bytes| bytes.len() >= 2 * GUARD.len() && bytes.starts_with(&GUARD), ranks, calls, change)
+}
+
+/// As [`tampered`], with the small allocations whose contents `is_buffer` accepts.
+fn tampered_where(
+    is_buffer: fn(&[u8]) -> bool,
+    ranks: usize,
+    calls: &[String],
+    change: impl Fn(&mut [Buffers]) + 'static,
+) -> Report {
     let mut text = format!("version: 1\nnodes: 1\ngpus: {}\ndevice: gpu\n", ranks + 1);
     text += "environment: {NCCL_BUFFSIZE: 4096}\nsteps:\n";
     writeln!(text, "- {{do: split, colors: 1, ranks: 0-{}, name: rest}}", ranks - 1).unwrap();
@@ -35,8 +45,8 @@ fn tampered(ranks: usize, calls: &[String], change: impl Fn(&mut [Buffers]) + 's
             let gpus: Vec<_> = (0..ranks).map(|rank| FakeGpu::new(&process.lab().process(rank))).collect();
             let places = |gpu: &FakeGpu| {
                 let mut all = gpu.allocations();
-                all.retain(|it| it.kind == Kind::Device && it.bytes < 1024 && it.bytes >= 2 * GUARD.len());
-                all.retain(|it| gpu.peek(it.start, GUARD.len()) == GUARD);
+                all.retain(|it| it.kind == Kind::Device && it.bytes < 1024);
+                all.retain(|it| is_buffer(&gpu.peek(it.start, it.bytes)));
                 all
             };
             let places: Vec<_> = gpus.iter().map(places).collect();
@@ -157,6 +167,47 @@ fn before_a_call_runs(#[case] extra: &str, #[case] buffer: usize, #[case] is_bla
     let report =
         tampered(2, &steps, move |ranks| assert_eq!(inside(&mut ranks[1][buffer], 16) == &GUARD[..16], is_blank));
     expect(&report, Outcome::Correct);
+}
+
+/// Rank 0 crashes in place of making the call, for which rank 1 is waiting when its output is changed.
+#[rstest]
+#[case::inside(1, &[])]
+#[case::outside(17, &["rank 1: all-reduce (sum) of 4 int32: byte -1 of the output was not to be written"])]
+fn a_call_that_fails_may_write_anything_but_only_inside_its_buffers(
+    #[case] from_end: usize,
+    #[case] findings: &[&str],
+) {
+    let steps = ["{do: idle, ranks: 0, time: 2s}", "{do: crash, ranks: 0}", "{do: all-reduce, comm: rest, count: 4}"];
+    let report = tampered(2, &steps.map(String::from), move |ranks| inside(&mut ranks[1][0], from_end)[0] ^= 1);
+    assert!(report.findings == findings && !report.errors.is_empty(), "{report:?}");
+}
+
+/// Lets `change` at rank 1's window before the step has begun, as rank 0 is late. A window starts with a guard and a word
+/// of zeros.
+fn tampered_window(step: &str, change: impl Fn(&mut [u8]) + 'static) -> Report {
+    let steps = ["{do: idle, ranks: 0, time: 2s}".into(), format!("{{comm: rest, do: {step}}}")];
+    let is_window = |bytes: &[u8]| bytes.len() >= 40 && bytes[..8] != [0; 8] && bytes[8..16] == [0; 8];
+    tampered_where(is_window, 2, &steps, move |ranks| change(&mut ranks[1][0]))
+}
+
+/// The window holds a word, an inbox and a source, between four guards.
+#[test]
+fn a_wrong_byte_of_a_window_is_shown_as_found() {
+    let report = tampered_window("put, bytes: 5", |window| {
+        assert_eq!(window.len(), 50);
+        window[49] = 0;
+    });
+    insta::assert_snapshot!(report.findings.join("\n"), @"rank 1: put of 5 bytes: byte 49 of the window is 0x00, not 0x0e");
+    assert_eq!(report.bytes_checked, 2 * 50);
+}
+
+#[test]
+fn atomics_that_do_not_start_from_zero_are_no_chain() {
+    let report = tampered_window("atomic", |window| window[8] = 1);
+    insta::assert_snapshot!(report.findings.join("\n"), @r"
+    rank 1: atomic: these fetched values and addends are no chain: {(1, 292834008748), (292834008749, 135187787845), (428021796594, 585134552122)}
+    rank 1: atomic of 0 bytes: byte 8 of the window is 0x2c, not 0x2b
+    ");
 }
 
 /// Two terms are each rounded twice, by at most 2^-23 of their magnitudes with the checker's own margin.

@@ -1,13 +1,16 @@
 //! A fault excuses only what it can cause, and a run that checks nothing does not pass.
 
+use std::time::Duration;
+
 use ringlab_base::{Blame, Reason};
 use ringlab_comm::{Error, ErrorKind};
 use ringlab_fake_cluster::{Outcome, Report, Simulation};
 use rstest::rstest;
 
-use crate::{expect, run, scenario};
+use crate::{blame, expect, failing, run, scenario};
 
 const DEADLOCK: &str = "steps: [{do: recv, peer: previous}, {do: send, peer: next}]\n";
+const GROW: &str = "{do: grow, steps: []}";
 
 /// Every rank that is left after the steps fails with this blame, in words that name other ranks.
 fn blaming(text: &str, reason: Reason, ranks: &'static [usize]) -> Report {
@@ -28,30 +31,68 @@ fn a_rank_s_own_error_is_clean_only_with_a_cause(#[case] text: &str, #[case] out
     expect(&failing.run().unwrap(), outcome);
 }
 
-#[rstest]
-#[case::its_goodbye_may_be_lost("recv@0=error", 1, Outcome::CleanError)]
-#[case::it_has_not_left_yet("recv@0=error", 3, Outcome::Error)]
-#[case::nothing_was_lost("recv@0=error:EINTR", 1, Outcome::Error)]
-#[case::another_call_failed("open@0=error", 1, Outcome::Error)]
-fn only_a_failed_recv_lets_a_rank_that_has_left_pass_for_dead(
-    #[case] fault: &str,
-    #[case] blamed_by_2: usize,
-    #[case] outcome: Outcome,
-) {
-    let (scenario, fault) = (scenario(""), ringlab_fake_cluster::parse_fault(fault).unwrap());
+/// After `steps`, the ranks fail one after another. `fault` strikes rank 0, whom all blame but rank 2, which has `error`.
+fn in_turn(steps: &str, fault: &str, error: Error) -> Report {
+    let (scenario, fault) = (scenario(&format!("steps: [{steps}]")), ringlab_fake_cluster::parse_fault(fault).unwrap());
     let simulation = Simulation::new(&scenario, 0).with_program(async move |_, process| {
-        ringlab_fake_base::sleep(process, std::time::Duration::from_secs(1 + process.rank() as u64)).await;
+        ringlab_fake_base::sleep(process, Duration::from_secs(1 + process.rank() as u64)).await;
         if process.rank() == 0 {
             process
                 .lab()
                 .plan(fault.at(ringlab_fake_machine::Uses::Only(1 + process.lab().calls(0)[fault.call.name()])));
             process.enter(&fault.call).unwrap_err();
         }
-        let blame =
-            if process.rank() == 2 { Blame::new(Reason::Died, [blamed_by_2]) } else { Blame::new(Reason::Failed, [0]) };
-        Err(Error::new(ErrorKind::Remote, "no").with_blame(blame))
+        Err(if process.rank() == 2 { error.clone() } else { blame(Reason::Failed, 0) })
     });
-    expect(&simulation.run().unwrap(), outcome);
+    simulation.run().unwrap()
+}
+
+#[rstest]
+#[case::its_goodbye_may_be_lost("", "recv@0=error", 1, Outcome::CleanError)]
+#[case::it_has_not_left_yet("", "recv@0=error", 3, Outcome::Error)]
+#[case::it_leaves_only_with_this_error("", "recv@0=error", 2, Outcome::Error)]
+#[case::it_has_left_a_child("{do: split, colors: 1, steps: [{do: barrier}]}", "recv@0=error", 3, Outcome::CleanError)]
+#[case::nothing_was_lost("", "recv@0=error:EINTR", 1, Outcome::Error)]
+#[case::another_call_failed("", "open@0=error", 1, Outcome::Error)]
+fn only_a_failed_recv_lets_a_rank_that_has_left_pass_for_dead(
+    #[case] steps: &str,
+    #[case] fault: &str,
+    #[case] blamed: usize,
+    #[case] outcome: Outcome,
+) {
+    expect(&in_turn(steps, fault, blame(Reason::Died, blamed)), outcome);
+}
+
+#[rstest]
+#[case::it_gave_up(GROW, "init", 1, Outcome::CleanError)]
+#[case::in_a_child(&format!("{{do: split, colors: 1, steps: [{GROW}]}}"), "init", 1, Outcome::CleanError)]
+#[case::it_has_not_failed_yet(GROW, "init", 3, Outcome::Hang)]
+#[case::another_call(GROW, "barrier", 1, Outcome::Hang)]
+#[case::no_grow("{do: split, colors: 1, steps: [{do: barrier}]}", "init", 1, Outcome::Hang)]
+fn only_the_init_of_a_grow_may_wait_in_vain_for_a_rank_that_has_failed(
+    #[case] steps: &str,
+    #[case] operation: &str,
+    #[case] blamed: usize,
+    #[case] outcome: Outcome,
+) {
+    expect(&in_turn(steps, "open@0=error", blame(Reason::Absent, blamed).during(operation)), outcome);
+}
+
+#[rstest]
+#[case::the_first_node(1, "10s", 0, Outcome::CleanError)]
+#[case::the_last_node(2, "10s", 3, Outcome::CleanError)]
+#[case::another_node(2, "10s", 1, Outcome::Hang)]
+#[case::shorter_than_the_time_out(2, "9s", 3, Outcome::Hang)]
+fn a_cut_as_long_as_the_time_out_explains_the_silence_of_its_node(
+    #[case] cutter: usize,
+    #[case] time: &str,
+    #[case] blamed: usize,
+    #[case] outcome: Outcome,
+) {
+    let steps =
+        format!("steps: [{{do: idle, time: 1s}}, {{do: cut, ranks: {cutter}, time: {time}}}, {{do: idle, time: 20s}}]");
+    let report = failing(&format!("environment: {{RINGLAB_TIMEOUT: 10}}\n{steps}"), blame(Reason::Frozen, blamed));
+    expect(&report, outcome);
 }
 
 #[test]

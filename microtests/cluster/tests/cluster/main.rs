@@ -13,6 +13,7 @@ mod net;
 mod scenarios;
 mod verdicts;
 
+use ringlab_base::{Blame, Error, ErrorKind, Reason};
 use ringlab_fake_cluster::{Outcome, Report, Scenario, Simulation};
 
 /// A scenario on two nodes of two ranks. The text is the rest of its file.
@@ -22,6 +23,15 @@ fn scenario(text: &str) -> Scenario {
 
 fn run(text: &str) -> Report {
     Simulation::new(&scenario(text), 0).run().unwrap()
+}
+
+fn blame(reason: Reason, rank: usize) -> Error {
+    Error::new(ErrorKind::Remote, "no").with_blame(Blame::new(reason, [rank]))
+}
+
+/// Every rank that is left after the steps fails with `error`.
+fn failing(text: &str, error: Error) -> Report {
+    Simulation::new(&scenario(text), 0).with_program(async move |_, _| Err(error.clone())).run().unwrap()
 }
 
 #[track_caller]

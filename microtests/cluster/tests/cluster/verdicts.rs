@@ -2,28 +2,24 @@
 
 use std::cell::Cell;
 use std::future::pending;
+use std::sync::mpsc;
 use std::time::Duration;
 
-use ringlab_base::{Blame, Reason};
-use ringlab_comm::{Error, ErrorKind};
-use ringlab_fake_cluster::{DataType, Kind, Outcome, Report, Simulation, Step, Transfer, parse_fault};
+use ringlab_base::Reason;
+use ringlab_comm::{Buffers, Collective, Error, Operation, Spec};
+use ringlab_fake_cluster::{DataType, Kind, Outcome, Simulation, Step, Transfer, parse_fault};
+use ringlab_testkit::allocations;
 use rstest::rstest;
 
-use crate::{expect, run, scenario};
+use crate::{blame, expect, failing, run, scenario};
+
+#[global_allocator]
+static ALLOCATOR: allocations::Counting = allocations::Counting;
 
 const MISMATCH: &str = "{do: send, ranks: 0, peer: 1, count: 1}, {do: recv, ranks: 1, peer: 0, count: 2}";
 const DEADLOCK: &str = "{do: recv, peer: previous}, {do: send, peer: next}";
 const HARMLESS_FAULT: &str = "faults: ['poll@1#1=error:EINTR']";
 const HARMLESS_CORRUPTION: &str = "faults: ['net.isend#1=corrupt']\nsteps: [{do: all-reduce, count: 1}]";
-
-fn blame(reason: Reason, rank: usize) -> Error {
-    Error::new(ErrorKind::Remote, "no").with_blame(Blame::new(reason, [rank]))
-}
-
-/// Every rank that is left after the steps fails with `error`.
-fn failing(text: &str, error: Error) -> Report {
-    Simulation::new(&scenario(text), 0).with_program(async move |_, _| Err(error.clone())).run().unwrap()
-}
 
 /// With a time-out of 10 s, `fault` strikes rank 1 so many `times`, and every rank fails with `error` at `seconds`.
 fn struck(fault: &'static str, times: usize, seconds: u64, error: Error) -> Outcome {
@@ -169,6 +165,62 @@ fn a_corruption_that_changes_nothing_is_named_only_if_nothing_else_is_wrong() {
 fn ranks_that_ended_come_before_mismatches_among_the_causes() {
     let causes = run(&format!("steps: [{MISMATCH}, {{do: idle, ranks: 3, time: 1s}}, {{do: abort, ranks: 3}}]")).causes;
     assert!(causes[0] == "rank 3 aborted" && causes[1].contains(", but "), "{causes:?}");
+}
+
+#[test]
+fn cuts_come_before_ranks_that_ended_among_the_causes() {
+    let causes = run("steps: [{do: idle, time: 1s}, {do: cut, ranks: 0, time: 1ms}, {do: abort, ranks: 3}]").causes;
+    assert_eq!(causes, ["the link of node 0 was cut for 1ms", "rank 3 aborted"]);
+}
+
+/// The others join rank 0's broadcast unknown to the checker, which so takes their last barrier for its counterpart.
+#[test]
+fn a_mismatch_that_every_rank_has_left_is_still_a_finding() {
+    let scenario = scenario("steps: [{do: broadcast, ranks: 0, count: 1, type: uint8}]");
+    let simulation = Simulation::new(&scenario, 0).with_program(async |member, _| {
+        if member.rank() != 0 {
+            let broadcast = Spec::new(Collective::Broadcast, 1, DataType::U8);
+            member.run(&[Operation::collective(broadcast, Buffers::in_place(&mut [0_u8]))]).await?;
+        }
+        Ok(())
+    });
+    let findings = simulation.run().unwrap().findings;
+    assert_eq!(findings.last().unwrap(), "ranks 0-3: no error, although ranks disagreed about a call");
+}
+
+#[rstest]
+#[case::a_peer_is_absent("steps: [{do: recv, ranks: 0, peer: 1}]", false)]
+#[case::no_call("before_init: [{do: hang, ranks: 3}]", false)]
+#[case::all_have_made_the_call("steps: [{do: all-reduce}]\nfaults: ['net.isend@3#1=delay:1h']", true)]
+fn a_wait_is_matched_only_in_a_call_that_all_its_ranks_have_made(#[case] text: &str, #[case] is_matched: bool) {
+    let report = run(text);
+    assert_eq!((report.waits[0].rank, report.waits[0].is_matched), (0, is_matched), "{:?}", report.waits);
+}
+
+#[test]
+fn the_log_of_a_rank_has_its_own_activities_with_the_calls_before_each() {
+    let scenario = scenario("steps: [{do: split, colors: 1, ranks: 0-1}]");
+    let report = Simulation::new(&scenario, 0).logging(2).run().unwrap();
+    let (names, counts): (Vec<_>, Vec<_>) = report.activities.into_iter().unzip();
+    assert!(matches!(names[..], ["init", "split", _, "destroy"]), "{names:?}");
+    let sums: Vec<u64> = counts.iter().chain([&report.calls[2]]).map(|calls| calls.values().sum()).collect();
+    assert!(sums.is_sorted() && sums[0] < sums[1], "{sums:?}");
+}
+
+#[test]
+fn a_call_that_every_rank_has_left_takes_no_memory() {
+    const BYTES: isize = 16 << 10;
+    let [few, many] = [8, 24].map(|repeat| {
+        let scenario = scenario(&format!("steps: [{{do: all-reduce, bytes: {BYTES}, repeat: {repeat}}}]"));
+        let ((report_held, held), before) = (mpsc::channel(), allocations::held_bytes());
+        let simulation = Simulation::new(&scenario, 0).with_program(async move |_, _| {
+            report_held.send(allocations::held_bytes() - before).unwrap();
+            Ok(())
+        });
+        expect(&simulation.run().unwrap(), Outcome::Correct);
+        held.try_iter().last().unwrap()
+    });
+    assert!(many - few < 8 * BYTES, "{few} bytes grew to {many}");
 }
 
 #[test]
