@@ -7,7 +7,13 @@ use ringlab_base::Result;
 use ringlab_gpu::DeviceAddress;
 use serde::{Deserialize, Serialize};
 
-use crate::{Target, View, invalid};
+use crate::memory::update_on_host;
+use crate::{Atomic, Target, Update, View, invalid};
+
+/// A rank tells the peers that map its windows which ones it has deregistered, in this many words at the end of its part of
+/// [`WindowId::SIGNALS`]. A window's number picks a word, which then holds that number.
+const DEREGISTERED_WORDS: usize = 512;
+pub(crate) const DEREGISTERED_BYTES: usize = DEREGISTERED_WORDS * size_of::<u64>();
 
 /// A window's number. Windows are registered collectively, so it is the same on every rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,28 +38,50 @@ pub(crate) struct Windows {
     rank: usize,
     live: BTreeMap<WindowId, Window>,
     registered: u32,
+    /// Where each rank lists its deregistered windows, if this process reaches that.
+    deregistered: Vec<Option<View>>,
 }
 
 impl Windows {
     pub(crate) fn new(rank: usize) -> Self {
-        Self { rank, live: BTreeMap::new(), registered: 0 }
+        Self { rank, live: BTreeMap::new(), registered: 0, deregistered: Vec::new() }
     }
 
     pub(crate) fn add(&mut self, window: Window) -> WindowId {
         let id = WindowId(self.registered);
         self.registered += 1;
+        if id == WindowId::SIGNALS {
+            let list =
+                |(view, size): (&Option<View>, &usize)| Some((*view)?.plus(size.checked_sub(DEREGISTERED_BYTES)?));
+            self.deregistered = window.views.iter().zip(&window.sizes).map(list).collect();
+        }
         self.live.insert(id, window);
         id
     }
 
     pub(crate) fn remove(&mut self, id: WindowId) -> Option<Window> {
+        self.update_deregistered(self.rank, id, Update::Set(id.0.into()));
+        if id == WindowId::SIGNALS {
+            self.deregistered.clear();
+        }
         self.live.remove(&id)
+    }
+
+    /// Gives what a rank's word for a window held, if this process reaches it.
+    #[inline]
+    fn update_deregistered(&self, rank: usize, id: WindowId, update: Update) -> Option<u64> {
+        let word = (*self.deregistered.get(rank)?)?.plus(id.0 as usize % DEREGISTERED_WORDS * size_of::<u64>());
+        // SAFETY: the word lies in the signals' window, which is live and in host memory, and whose size is a multiple of a word's.
+        Some(unsafe { update_on_host(word, Atomic { update, ..Atomic::LOAD }) })
     }
 
     /// Refuses a range that is not within its rank's part. Gives its place in this process, if it has one.
     #[inline]
-    pub(crate) fn view(&self, Target { rank, window, offset }: Target, bytes: usize) -> Result<Option<View>> {
-        let window = self.live.get(&window).ok_or_else(|| invalid("the window has been deregistered"))?;
+    pub(crate) fn view(&self, Target { rank, window: id, offset }: Target, bytes: usize) -> Result<Option<View>> {
+        let window = self.live.get(&id).ok_or_else(|| invalid("the window has been deregistered"))?;
+        if id != WindowId::SIGNALS && self.update_deregistered(rank, id, Update::None) == Some(id.0.into()) {
+            return Err(invalid(format_args!("rank {rank} has deregistered the window")));
+        }
         let Some(&size) = window.sizes.get(rank) else {
             return Err(invalid(format_args!("rank {rank} does not exist among {} ranks", window.sizes.len())));
         };

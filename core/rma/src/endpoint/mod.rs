@@ -21,7 +21,7 @@ use crate::checks::Checks;
 use crate::deadlock::Search;
 use crate::memory::Memory;
 use crate::message::{Arrival, Message, Reply, SyncKey};
-use crate::window::Windows;
+use crate::window::{DEREGISTERED_BYTES, Windows};
 use crate::{Atomic, Comparison, Completion, Monitor, Op, Target, Turn, Update, View, Window, WindowId, invalid};
 
 /// Each counter of NCCL's signals has a cache line to itself.
@@ -41,7 +41,7 @@ pub struct Options {
 impl Options {
     /// The size of each rank's part of [`WindowId::SIGNALS`].
     pub fn signal_bytes(&self, ranks: usize) -> usize {
-        self.signals * ranks * COUNTER_BYTES
+        self.signals * ranks * COUNTER_BYTES + DEREGISTERED_BYTES
     }
 }
 

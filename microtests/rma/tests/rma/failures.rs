@@ -76,3 +76,15 @@ fn a_reply_of_the_wrong_size_names_its_sender(#[values("put", "atomic", "quiet")
     job.ranks[0].endpoint.deliver(1, &REPLY).unwrap();
     assert!(matches!(job.pass(0), Err(Failure::Peer(1, error)) if error.cause().contains("damaged")));
 }
+
+#[test]
+fn a_window_that_a_mapped_peer_has_deregistered_is_refused() {
+    let mut job = Job::new(3, MAPPED);
+    job.ranks[1].endpoint.remove_window(HEAP);
+    let Rank { endpoint, base, .. } = &mut job.ranks[0];
+    let put = |rank| Op::Put { to: at(rank, 0), from: *base, bytes: 8, completion: Completion::Local };
+    assert_eq!(endpoint.check(&put(1)).unwrap_err().cause(), "rank 1 has deregistered the window");
+    // SAFETY: the source is the rank's own part of the window.
+    let ran = [put(1), put(2), Op::Signal { peer: 1, index: 1 }].map(|op| unsafe { endpoint.run_now(&op) });
+    assert_eq!(ran, [None, Some(0), Some(0)]);
+}
