@@ -18,7 +18,7 @@ pub enum Algorithm {
     Ring,
     /// Up and down one binary tree, within hosts and then across them: few hops and at most four peers.
     Tree,
-    /// The fewest hops: recursive doubling for all-reduce, and straight to the peer for the others.
+    /// The fewest hops: one reducing rank or recursive doubling for all-reduce, and straight to the peer for the others.
     Direct,
 }
 

@@ -4,9 +4,11 @@
 //! answer. The constants are round figures for shared memory and for TCP; only their ratios matter.
 
 use crate::algorithm::DIRECT_RADIX;
+use crate::direct::has_one_reducer;
 use crate::{Algorithm, Algorithms, Collective, Shape};
 
-const LOCAL_HOP_NS: f64 = 400.0;
+/// In a lab, ranks mostly share cores, and a hop is then a switch between processes.
+const LOCAL_HOP_NS: f64 = 2_000.0;
 const NET_HOP_NS: f64 = 10_000.0;
 const MESSAGE_NS: f64 = 50.0;
 const NET_MESSAGE_NS: f64 = 1_000.0;
@@ -100,6 +102,7 @@ fn direct(collective: Collective, shape: &Shape) -> Load {
     let (ranks, hosts, width) = (shape.ranks(), shape.hosts(), shape.host_ranks_max());
     let peers = ranks - 1;
     let (hops, messages, net_messages, reductions) = match collective {
+        Collective::AllReduce if has_one_reducer(shape) => (2, 2 * peers, 0, peers),
         Collective::AllReduce => {
             let exchanges = depth(ranks);
             let hops = exchanges + usize::from(!ranks.is_power_of_two());

@@ -9,9 +9,29 @@ use crate::algorithm::DIRECT_RADIX;
 use crate::plan::Plan;
 use crate::{Shape, Step};
 
-/// Recursive doubling. To leave a power of two, the first ranks of the ring pair up, and the second of each pair acts
-/// for both. Partners add the same two values, so they get the same bits.
 pub(crate) fn all_reduce(plan: &mut Plan<'_>) {
+    if has_one_reducer(plan.shape) { reduce_on_one_rank(plan) } else { double_recursively(plan) }
+}
+
+/// Whether one rank reduces for all in an all-reduce. Each rank then waits once, where recursive doubling has it wait at each
+/// level. Where the ranks of a host outnumber its cores, every wait costs a turn of all the others.
+pub(crate) fn has_one_reducer(shape: &Shape) -> bool {
+    shape.hosts() == 1 && (3..=DIRECT_RADIX).contains(&shape.ranks())
+}
+
+/// The result comes in a lane of its own, so that a rank can send later chunks meanwhile.
+fn reduce_on_one_rank(plan: &mut Plan<'_>) {
+    if plan.rank == 0 {
+        let total = plan.combine(0, peers_behind(plan), Output(0));
+        return plan.spread(total.finished().stored(Output(0)), peers_ahead(plan));
+    }
+    plan.push_last(Step::contribute(plan.count, 0).sent(0));
+    plan.push(plan.receive(0).stored(Output(0)));
+}
+
+/// To leave a power of two, the first ranks of the ring pair up, and the second of each pair acts
+/// for both. Partners add the same two values, so they get the same bits.
+fn double_recursively(plan: &mut Plan<'_>) {
     let (shape, rank, count) = (plan.shape, plan.rank, plan.count);
     let levels = shape.ranks().ilog2();
     let pairs = shape.ranks() - (1 << levels);

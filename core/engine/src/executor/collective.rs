@@ -20,30 +20,28 @@ struct Cursor {
     bytes_max: usize,
 }
 
+/// A schedule in bytes.
 #[derive(Default)]
-pub(super) struct Lanes {
+pub(super) struct Steps {
     /// The steps of one lane after another.
     steps: Vec<ByteStep>,
-    /// The lanes that have not finished.
+    /// The cursors and the agreement, as each run finds them.
     cursors: Vec<Cursor>,
     agreement: Agreement,
-    /// The cursors and the agreement, as each run of the schedule finds them.
-    at_start: (Vec<Cursor>, Agreement),
 }
 
-impl Lanes {
-    /// Takes on a new schedule.
-    pub(super) fn prepare(&mut self, schedule: &Schedule, work: &Work, shape: &Shape, rank: usize) {
-        let (cursors, agreement) = &mut self.at_start;
-        cursors.clear();
+impl Steps {
+    /// Takes on a new schedule, and keeps the memory.
+    pub(super) fn write(&mut self, schedule: &Schedule, work: &Work, shape: &Shape, rank: usize) {
+        self.cursors.clear();
         self.steps.clear();
         for lane in schedule.lanes() {
             let first = self.steps.len();
             self.steps.extend(lane.iter().enumerate().map(|(index, step)| work.byte_step(step, lane.get(index + 1))));
             let bytes_max = self.steps[first..].iter().map(|step| step.bytes).max().unwrap_or(0);
-            cursors.push(Cursor { first, end: self.steps.len(), next: first, done: 0, bytes_max });
+            self.cursors.push(Cursor { first, end: self.steps.len(), next: first, done: 0, bytes_max });
         }
-        *agreement = Agreement::new(schedule, shape, rank);
+        self.agreement = Agreement::new(schedule, shape, rank);
     }
 
     /// Asks for the schedule's connections, and tells them how many messages will come.
@@ -57,14 +55,24 @@ impl Lanes {
                 connections.outgoing(peer, Channel::COLLECTIVE);
             }
         }
-        self.at_start.1.announce(connections);
+        self.agreement.announce(connections);
     }
+}
 
+/// One run of a schedule.
+#[derive(Default)]
+pub(super) struct Lanes {
+    /// The lanes that have not finished.
+    cursors: Vec<Cursor>,
+    agreement: Agreement,
+}
+
+impl Lanes {
     #[inline]
-    pub(super) fn start(&mut self) {
+    pub(super) fn start(&mut self, steps: &Steps) {
         self.cursors.clear();
-        self.cursors.extend(self.at_start.0.iter().copied());
-        self.agreement = self.at_start.1;
+        self.cursors.extend(steps.cursors.iter().copied());
+        self.agreement = steps.agreement;
     }
 
     #[inline]
@@ -76,6 +84,7 @@ impl Lanes {
     #[inline(never)]
     pub(super) fn advance(
         &mut self,
+        Steps { steps, .. }: &Steps,
         work: &Work,
         connections: &mut Connections,
         waits: &mut Vec<Wait>,
@@ -90,7 +99,7 @@ impl Lanes {
             self.cursors[unfinished] = self.cursors[index];
             let cursor = &mut self.cursors[unfinished];
             unfinished += 1;
-            for step in &self.steps[cursor.next..cursor.end] {
+            for step in &steps[cursor.next..cursor.end] {
                 if cursor.done == 0 || cursor.done < step.bytes {
                     let hears = self.agreement.would_hear(step);
                     match work.run(step, cursor.done, hears, connections)? {

@@ -6,7 +6,7 @@
 mod agreement;
 mod coll_net;
 mod collective;
-mod schedule;
+mod plans;
 mod step;
 pub(crate) mod transfer;
 
@@ -16,21 +16,18 @@ use ringlab_base::log::{Level, Subsystem};
 use ringlab_base::{Result, bytes};
 use ringlab_control::Wait;
 use ringlab_fifo::Stores;
-use ringlab_reduce::Reducer;
 use ringlab_schedule::{Algorithm, Block, Collective, Shape};
 
 use self::coll_net::CollNetExecutor;
 use self::collective::Lanes;
-use self::schedule::{CachedSchedule, ScheduleKey};
-use self::step::{Role, Work};
+use self::plans::{Plan, PlanKey, Plans};
+use self::step::Role;
 use self::transfer::Transfer;
 use crate::coll_net::CollNet;
 use crate::connections::{CallError, Connections};
 use crate::network::PeerCounter;
 use crate::operation::{Buffer, CheckedOp, Kind, Label, Operation, stages};
-use crate::settings::Settings;
 use crate::settings::log_choice;
-use crate::signature::Signature;
 
 const STREAMED_BYTES_MIN: usize = 8 << 20;
 
@@ -55,16 +52,13 @@ pub(crate) struct Executor {
     op_next: usize,
     /// The stage that is running, and the group's last.
     stages: (usize, usize),
-    /// What the steps of the last collective to start have in common.
-    work: Option<Work>,
     is_in_collective: bool,
-    cached: CachedSchedule,
+    plans: Plans,
     lanes: Lanes,
     coll_net: Option<Box<CollNetExecutor>>,
     transfers: Vec<Transfer>,
     /// What sends read from, where a receive writes their own buffers.
     copies: Vec<Vec<u8>>,
-    scratch: Vec<u8>,
     peer_counter: PeerCounter,
     /// What a barrier reduces. The byte is on the heap so that it stays in place.
     barrier_byte: Box<[u8; 1]>,
@@ -79,14 +73,12 @@ impl Executor {
             ops: Vec::new(),
             op_next: 0,
             stages: (0, 0),
-            work: None,
             is_in_collective: false,
-            cached: CachedSchedule::default(),
+            plans: Plans::default(),
             lanes: Lanes::default(),
             coll_net: None,
             transfers: Vec::new(),
             copies: Vec::new(),
-            scratch: Vec::new(),
             peer_counter: PeerCounter::default(),
             barrier_byte: Box::default(),
         }
@@ -162,8 +154,9 @@ impl Executor {
             self.start_transfers(connections).map_err(CallError::Own)?;
             moved = true;
         }
-        if let Some(work) = self.work.as_ref().filter(|_| self.is_in_collective) {
-            moved |= self.lanes.advance(work, connections, waits)?;
+        if self.is_in_collective {
+            let Plan { steps, work, .. } = self.plans.current();
+            moved |= self.lanes.advance(steps, work, connections, waits)?;
             if self.lanes.is_done() {
                 if let Some(coll_net) = &mut self.coll_net {
                     moved |= coll_net.advance(work, connections, waits)?;
@@ -195,10 +188,10 @@ impl Executor {
 
     /// What the group is busy with.
     pub(crate) fn current_call(&self) -> impl fmt::Display {
-        fmt::from_fn(move |f| match (self.work.as_ref().filter(|_| self.is_in_collective), self.transfers.first()) {
-            (Some(work), _) => write!(f, "{}", work.signature.title()),
-            (None, Some(transfer)) => f.write_str(&transfer.describe()),
-            (None, None) => f.write_str(if self.ops.is_empty() { "init" } else { "sending its last data" }),
+        fmt::from_fn(move |f| match (self.is_in_collective, self.transfers.first()) {
+            (true, _) => write!(f, "{}", self.plans.current().work.signature.title()),
+            (false, Some(transfer)) => f.write_str(&transfer.describe()),
+            (false, None) => f.write_str(if self.ops.is_empty() { "init" } else { "sending its last data" }),
         })
     }
 
@@ -256,53 +249,30 @@ impl Executor {
         if op.kind == Kind::Barrier {
             [op.input, op.output] = [Buffer::writing(&mut *self.barrier_byte); 2];
         }
-        let key = ScheduleKey::new(op, self.coll_net.as_mut().is_some_and(|coll_net| coll_net.accepts(op)));
-        let is_new = !self.cached.is_for(&key);
+        let key = PlanKey::new(op, self.coll_net.as_mut().is_some_and(|coll_net| coll_net.accepts(op)));
+        let is_new = !self.plans.select(&key);
         if is_new {
-            self.prepare(key, blocks, connections.settings())?;
+            self.plans.add(op, key, blocks, (&self.shape, self.rank), connections.settings())?;
         }
-        let (op, work) = (&self.ops[self.op_next], self.work.as_mut().expect("a schedule comes with its work"));
+        let Plan { work, steps, method, traffic, .. } = self.plans.current_mut();
         self.sequence = self.sequence.wrapping_add(1);
         work.signature = work.signature.with_sequence(self.sequence);
         work.buffers[Role::Input as usize].start = op.input.start;
         work.buffers[Role::Output as usize].start = op.output.start;
-        if let Some(traffic) = self.cached.traffic {
-            connections.network().hint(traffic, self.cached.method);
+        if let Some(traffic) = *traffic {
+            connections.network().hint(traffic, *method);
         }
         if is_new || !connections.are_all_shm() {
-            self.lanes.announce(work, connections);
+            steps.announce(work, connections);
         }
-        self.lanes.start();
+        self.lanes.start(steps);
         self.is_in_collective = true;
         let log = connections.context().log();
         if self.rank == 0 && log.enabled(Level::Info, Subsystem::Tuning) && matches!(op.kind, Kind::Collective(_)) {
             let protocol = work.protocols.for_bytes(op.spec.count * op.spec.datatype.size_bytes());
-            let algorithm = self.cached.method.map(Algorithm::name).or(key.uses_coll_net.then_some("COLLNET_DIRECT"));
+            let algorithm = method.map(Algorithm::name).or(key.uses_coll_net.then_some("COLLNET_DIRECT"));
             algorithm.inspect(|algorithm| log_choice(log, &op.spec, algorithm, protocol));
         }
-        Ok(())
-    }
-
-    /// Works out how the next operation is done, but for its buffers and its number.
-    #[inline(never)]
-    fn prepare(&mut self, key: ScheduleKey, blocks: Option<[&[Block]; 2]>, settings: &Settings) -> Result<()> {
-        let op = &self.ops[self.op_next];
-        self.cached.write(key, blocks, &self.shape, self.rank, settings);
-        if self.scratch.is_empty() && self.cached.schedule.needs_scratch() {
-            self.scratch = bytes::zeros(settings.slot_bytes, "a collective's partial results")?;
-        }
-        let (spec, size) = (op.spec, op.spec.datatype.size_bytes());
-        let work = self.work.insert(Work {
-            signature: Signature::of(op, 0),
-            pairwise: op.kind == Kind::AllToAllV,
-            protocols: settings.protocols(spec.collective),
-            reducer: Reducer::new(spec.datatype, spec.op, self.shape.ranks()),
-            chunk_bytes: settings.slot_bytes,
-            // Where a stream moves the data, a message only carries the count to the peer.
-            element_bytes: if op.is_on_stream || key.uses_coll_net { 0 } else { size },
-            buffers: [op.input, op.output, Buffer::writing(&mut self.scratch)],
-        });
-        self.lanes.prepare(&self.cached.schedule, work, &self.shape, self.rank);
         Ok(())
     }
 }
