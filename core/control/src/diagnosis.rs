@@ -51,7 +51,7 @@ impl Diagnosis {
     }
 
     /// The same blame, as the cause of something else.
-    pub(crate) fn explaining(self, effect: impl Display) -> Self {
+    pub fn explaining(self, effect: impl Display) -> Self {
         Self { cause: format!("{effect}; on another communicator, {}", self.cause), ..self }
     }
 
@@ -60,7 +60,8 @@ impl Diagnosis {
         self.cause.ends_with(error.cause())
     }
 
-    pub(crate) fn reason(&self) -> Reason {
+    /// What has happened.
+    pub fn reason(&self) -> Reason {
         Reason::ALL.get(usize::from(self.reason)).copied().unwrap_or(Reason::Failed)
     }
 

@@ -17,6 +17,9 @@ use crate::secret::Secret;
 use crate::settings::{SECRET, Timeouts};
 use crate::socket::{Close, Credentials, REDIAL_TIME, SocketId, SocketSet};
 
+/// How many new sockets a rank tries in order to tell the root of its failure.
+const REPORT_ATTEMPTS: usize = 3;
+
 /// Where a rank meets the others, and who it is there.
 #[derive(Clone, Copy)]
 pub struct RootAddress {
@@ -87,7 +90,8 @@ impl RootConnection {
             Err(error) => error,
         };
         let failure = InitFailure::own(root.own, error);
-        Self::report_on_new_socket(context, root, &failure.diagnosis).await;
+        Self::report_within_process(context, root, &failure.diagnosis).await;
+        Self::report_on_new_sockets(context, root, &failure.diagnosis).await;
         Err(failure)
     }
 
@@ -214,24 +218,48 @@ impl RootConnection {
     }
 
     /// As [`Self::report`], before the root has sent the list of peers. The root may not even know of this rank, and would keep
-    /// the others waiting until the timeout. So if the socket has broken, or never stood, another is tried.
+    /// the others waiting until the timeout. So if the socket breaks before the root has answered, others are tried.
     async fn give_up(&mut self, diagnosis: &Diagnosis) {
+        Self::report_within_process(&self.context, self.root, diagnosis).await;
         self.report(diagnosis).await;
-        let socket = self.socket.and_then(|socket| self.sockets.socket(socket));
-        if !self.is_root_lost && !socket.is_some_and(|socket| socket.is_authenticated() && !socket.has_ended()) {
-            Self::report_on_new_socket(&self.context, self.root, diagnosis).await;
+        if !self.is_root_lost && self.ends_unanswered().await {
+            Self::report_on_new_sockets(&self.context, self.root, diagnosis).await;
         }
     }
 
-    /// Makes one more attempt to tell the root of this rank's failure, whatever made the first go wrong.
-    async fn report_on_new_socket(context: &Context, root: RootAddress, diagnosis: &Diagnosis) {
+    async fn report_within_process(context: &Context, root: RootAddress, diagnosis: &Diagnosis) {
+        if let Some(shared) = context.directory().get::<SharedTable>(root.secret.public_number()) {
+            shared.failure.get_or_init(|| diagnosis.clone());
+            task::moved().await;
+        }
+    }
+
+    /// Tries again to tell the root of this rank's failure, whatever made the first attempt go wrong.
+    async fn report_on_new_sockets(context: &Context, root: RootAddress, diagnosis: &Diagnosis) {
         let root = RootAddress { is_prearranged: false, ..root };
         let timeouts = Timeouts::read(context).unwrap_or_default();
-        let Ok(mut connection) = Self::with(context, root, timeouts, AbortFlag::new()) else { return };
-        if connection.reach(timeouts.grace).await.is_ok() {
+        for _ in 0..REPORT_ATTEMPTS {
+            let Ok(mut connection) = Self::with(context, root, timeouts, AbortFlag::new()) else { continue };
+            let is_reached = connection.reach(timeouts.grace).await.is_ok();
             connection.send(&Message::Join { rank: root.own.rank, ranks: root.ranks, entry: Err(diagnosis.clone()) });
-            connection.flush().await;
+            if connection.is_root_lost || is_reached && !connection.ends_unanswered().await {
+                return;
+            }
         }
+    }
+
+    /// Waits a moment for any word from the root, and says whether the socket has ended instead, or never stood.
+    async fn ends_unanswered(&mut self) -> bool {
+        let deadline = after(&self.context, self.timeouts.grace);
+        while self.socket.and_then(|socket| self.sockets.socket(socket)).is_some_and(|it| it.is_authenticated()) {
+            let Ok(moved) = self.sockets.progress() else { break };
+            match self.sockets.next_event() {
+                Some((_, event)) => return event.is_err(),
+                None if has_come(&self.context, deadline) => return false,
+                None => rest(moved).await,
+            }
+        }
+        true
     }
 
     /// What it means that the root sent something other than what was due.

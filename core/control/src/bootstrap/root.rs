@@ -56,19 +56,26 @@ pub struct Root {
     job_ranks: Vec<usize>,
     /// How many ranks have joined, counting those that were turned away.
     arrivals: usize,
+    /// The ranks that came only to say that they had failed, which they may do several times.
+    failed: BTreeSet<usize>,
     stage: Stage,
     deadline: Duration,
     /// Whether to stay after a failure until every rank has come and heard of it.
     waits_for_latecomers: bool,
-    /// In a shrink or a grow, the process's other communicators, and how many had failed when the first rank joined.
-    process: Option<(Arc<ProcessComms>, u64)>,
+    /// In a shrink or a grow, the process's other communicators.
+    process: Option<Arc<ProcessComms>>,
+    /// How many of those had failed when the first rank joined.
+    failures_before: u64,
 }
 
-/// Where the ranks in the root's process find its table. It is in the directory under the secret's public number.
+/// What the root and the ranks in its process tell each other without a socket. It is in the directory under the secret's public
+/// number.
 pub(super) struct SharedTable {
     /// Tells this root from others with the same secret.
     pub(super) salt: [u8; 16],
     pub(super) table: OnceLock<Arc<PeerTable>>,
+    /// Why one of those ranks has given up. Its process may be unable to use any socket.
+    pub(super) failure: OnceLock<Diagnosis>,
 }
 
 struct JoinedRank {
@@ -87,7 +94,7 @@ enum Stage {
 impl Root {
     fn new(context: &Context, secret: Secret) -> Result<Self> {
         let (timeouts, credentials) = (Timeouts::read(context)?, Credentials::new(context, secret)?);
-        let shared = Arc::new(SharedTable { salt: random(context)?, table: OnceLock::new() });
+        let shared = Arc::new(SharedTable { salt: random(context)?, table: OnceLock::new(), failure: OnceLock::new() });
         context.directory().insert(secret.public_number(), &shared);
         Ok(Self {
             context: context.clone(),
@@ -99,11 +106,13 @@ impl Root {
             rank_of: BTreeMap::new(),
             job_ranks: Vec::new(),
             arrivals: 0,
+            failed: BTreeSet::new(),
             stage: Stage::Gathering,
             // A short timeout is meant for peers, not for the program between making an id and using it.
             deadline: after(context, timeouts.timeout.max(ringlab_base::timeout::DEFAULT)),
             waits_for_latecomers: true,
             process: None,
+            failures_before: 0,
         })
     }
 
@@ -123,7 +132,7 @@ impl Root {
         own: IpAddr,
         job_ranks: Vec<usize>,
     ) -> Result<(Self, SocketAddr)> {
-        let process = Some((process.clone(), 0));
+        let process = Some(process.clone());
         let mut root = Self { waits_for_latecomers: false, job_ranks, process, ..Self::new(context, secret)? };
         root.deadline = after(context, root.timeouts.timeout);
         listen_on(&mut root.sockets, &best_interface(context, Some(own))?).map(|address| (root, address))
@@ -131,7 +140,7 @@ impl Root {
 
     /// The id of a grow, and its root on the interface that has `own`. `NCCL_COMM_ID` has no part in it.
     pub fn for_grow(context: &Context, process: &Arc<ProcessComms>, own: IpAddr) -> Result<(UniqueId, Self)> {
-        let process = Some((process.clone(), 0));
+        let process = Some(process.clone());
         Self::with_fresh_id(context, Some(own)).map(|(id, root)| (id, Self { process, ..root }))
     }
 
@@ -168,10 +177,11 @@ impl Root {
                 self.on_event(socket, event);
             }
             if matches!(self.stage, Stage::Gathering) {
-                // Only a shrink has news of ranks other than 0, which must be there to hear of their failure.
-                let known = if self.joined.contains_key(&0) { self.job_ranks.len() } else { 1 };
+                // Only a shrink has news of its ranks, and rank 0 must be there to hear of their failure.
+                let known = if self.joined.contains_key(&0) { self.job_ranks.len() } else { 0 };
                 let mut missing = (0..known).filter(|rank| !self.joined.contains_key(rank));
-                missing.find_map(&why_gone).into_iter().for_each(|diagnosis| self.fail(diagnosis));
+                let failure = self.shared.failure.get().cloned().or_else(|| missing.find_map(&why_gone));
+                failure.into_iter().for_each(|diagnosis| self.fail(diagnosis));
             }
             if has_come(&self.context, self.deadline) {
                 let Some(diagnosis) = self.overdue() else { return };
@@ -203,9 +213,22 @@ impl Root {
     }
 
     fn give_up(&mut self, error: &ringlab_base::Error) {
-        let cause = format!("the process that made the unique id (usually rank 0) failed: {}", error.cause());
+        let cause = match self.own_name() {
+            Some(own) => format!("{own}, which serves the root, failed: {}", error.cause()),
+            None => format!("the process that made the unique id (usually rank 0) failed: {}", error.cause()),
+        };
         self.context.log().error(&cause);
-        self.fail(Diagnosis::new(Reason::Failed, &[], cause).with_root());
+        self.fail(self.blaming_self(Reason::Failed, None, cause));
+    }
+
+    /// The rank that serves this root. Only the root of a shrink knows that.
+    fn own_name(&self) -> Option<RankName> {
+        self.job_ranks.first().map(|&job_rank| RankName::new(0, Some(job_rank)))
+    }
+
+    fn blaming_self(&self, reason: Reason, other: Option<RankName>, cause: String) -> Diagnosis {
+        let diagnosis = Diagnosis::new(reason, &Vec::from_iter(other.into_iter().chain(self.own_name())), cause);
+        if self.own_name().is_some() { diagnosis } else { diagnosis.with_root() }
     }
 
     fn on_event(&mut self, socket: SocketId, event: Result<Message, Close>) {
@@ -219,7 +242,7 @@ impl Root {
             (Some(rank), _) => {
                 let name = self.rank_names()(rank);
                 let cause = format!("{name} died during init, or lost its connection to the root");
-                self.fail(Diagnosis::new(Reason::Disconnected, &[name], cause).with_root());
+                self.fail(self.blaming_self(Reason::Disconnected, Some(name), cause));
             }
         }
     }
@@ -238,12 +261,12 @@ impl Root {
         let is_first = self.size.is_none();
         self.size.get_or_insert((rank, ranks));
         if is_first && matches!(self.stage, Stage::Gathering) {
-            self.process.iter_mut().for_each(|(process, failures)| *failures = process.failures());
+            self.failures_before = self.process.as_ref().map_or(0, |process| process.failures());
             let graces = if self.process.is_some() { super::LATE_GRACES } else { 0 };
             self.deadline = after(&self.context, self.timeouts.timeout + self.timeouts.grace * graces);
         }
         // A rank that has lost its socket comes again to say so.
-        self.arrivals += usize::from(entry.is_ok() || !self.joined.contains_key(&rank));
+        self.arrivals += usize::from(entry.is_ok() || !self.joined.contains_key(&rank) && self.failed.insert(rank));
         match entry.and_then(|entry| self.check_join(rank, ranks, entry)) {
             Ok(entry) => {
                 self.joined.insert(rank, JoinedRank { socket, entry, ready: false });
@@ -347,7 +370,7 @@ impl Root {
     /// A timeout that another communicator of this process has met while the ranks were gathering. Some of those who have not
     /// come were only waiting for the rank that it blames.
     fn timeout_elsewhere(&self) -> Option<Diagnosis> {
-        let (process, _) = self.process.as_ref().filter(|(process, before)| process.failures() != *before)?;
+        let process = self.process.as_ref().filter(|process| process.failures() != self.failures_before)?;
         process.last_failure().filter(|failure| failure.reason().is_timeout())
     }
 

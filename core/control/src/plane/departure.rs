@@ -120,6 +120,10 @@ impl Control {
         let is_broken = |known: &super::PeerState| known.departure.as_ref().is_some_and(Departure::is_abrupt);
         let may_be_deaf =
             is_broken(self.states.get(&peer)?) && self.states.values().filter(|it| is_broken(it)).count() > 1;
+        // News of a failure travels from peer to peer, so it may not have come if another peer has been lost.
+        let is_lost = |known: &super::PeerState| known.departure.is_some() && !known.has_destroyed();
+        let also_lost = self.states.iter().find(|&(&other, known)| other != peer && is_lost(known));
+        let also_lost = also_lost.map(|(&other, _)| self.peers.name(other));
         let known = self.states.get_mut(&peer)?;
         let departure = known.departure.as_mut()?;
         if known.other_failure.is_some() {
@@ -141,7 +145,10 @@ impl Control {
             }
             // A firewall refuses just as a dead process does.
             How::Dead { end, .. } => {
-                Diagnosis::new(Reason::Disconnected, &[name, own], format!("{died}, or {own} cannot reach it: {end}"))
+                let names: Vec<_> = [name, own].into_iter().chain(also_lost).collect();
+                let also = also_lost.map(|other| format!("; {other} has gone too, and may have gone first"));
+                let cause = format!("{died}, or {own} cannot reach it: {end}{}", also.unwrap_or_default());
+                Diagnosis::new(Reason::Disconnected, &names, cause)
             }
             How::Lost { probe: Some((_, deadline)), .. } if !has_come(&self.context, *deadline) => return None,
             How::Lost { probe: None, probes: probes @ ..PROBES_MAX, .. } => {

@@ -271,8 +271,17 @@ impl Control {
         }
     }
 
+    /// Serves the control plane for a wait that is not a call of this communicator, and says whether there was news. Once the wait
+    /// is `overdue` a liveness check starts, as a frozen rank may be holding up the one that is awaited.
+    pub fn service_in_wait(&mut self, overdue: &mut Option<Duration>) -> bool {
+        if overdue.take_if(|time| self.has_come(*time)).is_some() {
+            self.start_liveness_check();
+        }
+        self.service()
+    }
+
     /// Has every rank make sure that its neighbours are not frozen, unless that is under way.
-    pub fn start_liveness_check(&mut self) {
+    fn start_liveness_check(&mut self) {
         if self.liveness.check.is_none() && self.failure.is_none() {
             let (start, (answers, awaited)) = (self.context.os().clock.now(), Default::default());
             let due = start + self.timeouts.grace;

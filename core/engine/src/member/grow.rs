@@ -2,7 +2,7 @@
 
 use futures_lite::future::or;
 use ringlab_base::{Reason, Result};
-use ringlab_control::deadline::rest;
+use ringlab_control::deadline::{after, rest};
 use ringlab_control::{AbortFlag, Diagnosis, RANKS_MAX, Rendezvous, Root, UniqueId, random};
 use serde::{Deserialize, Serialize};
 
@@ -49,9 +49,10 @@ impl Member {
         Box::pin(async move {
             let id = self.agree_on_grow(ranks, id, &abort).await.map_err(|error| self.report("grow", error))?;
             let init = Self::init(seams, &id, self.rank(), ranks, abort);
+            let mut overdue = Some(after(self.context(), self.timeouts.timeout));
             let serve = async {
                 loop {
-                    rest(self.control.service()).await;
+                    rest(self.control.service_in_wait(&mut overdue)).await;
                 }
             };
             or(init, serve).await

@@ -1,6 +1,5 @@
 //! A rank's side of init.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use futures_lite::future::{or, zip};
 use ringlab_base::log::{Level, Subsystem};
 use ringlab_base::os::Address;
 use ringlab_base::{Error, Reason, Result};
-use ringlab_control::deadline::{has_come, rest};
+use ringlab_control::deadline::rest;
 use ringlab_control::{
     AbortFlag, Diagnosis, InitFailure, Joined, RANKS_MAX, RankName, Rendezvous, Root, RootAddress, RootConnection,
     Secret, UniqueId, launched_rank,
@@ -79,10 +78,7 @@ impl Member {
     pub(super) async fn serve_until_failure(&mut self, overdue: Duration) -> Error {
         let mut overdue = Some(overdue);
         loop {
-            if overdue.take_if(|time| has_come(self.context(), *time)).is_some() {
-                self.control.start_liveness_check();
-            }
-            let news = self.control.service();
+            let news = self.control.service_in_wait(&mut overdue);
             match self.check() {
                 Ok(()) => rest(news).await,
                 Err(error) => return error,
@@ -133,18 +129,12 @@ impl Init<'_> {
         };
         let is_root = rendezvous.prearranged && rank == 0;
         let own_root = is_root.then(|| Root::prearranged(context, secret, &Address::Tcp(root.address))).transpose()?;
-        // A rank may fail so badly that it cannot even tell the root in its own process.
-        let own_failure = OnceCell::new();
-        let join = async {
-            let joined = self.join(root, resources, job_rank).await;
-            joined.inspect_err(|failure| _ = own_failure.set(failure.diagnosis.clone()))
-        };
         let serve = async {
             if let Some(own_root) = own_root {
-                own_root.serve_unless(&self.abort, &|_| own_failure.get().cloned()).await;
+                own_root.serve_unless(&self.abort, &|_| None).await;
             }
         };
-        zip(join, serve).await.0.map_err(|failure| {
+        zip(self.join(root, resources, job_rank), serve).await.0.map_err(|failure| {
             if !self.abort.is_raised() {
                 seams.process.note_failure(&failure.diagnosis);
             }

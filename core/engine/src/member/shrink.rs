@@ -3,7 +3,7 @@
 //! Those ranks do not call, so a shrink cannot be a split. The communicator may have failed, so it can carry no data. But the
 //! control plane outlives a failure. The first rank that stays opens a root and sends the others there.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 
 use futures_lite::future::{or, zip};
 use ringlab_base::{Error, Reason, Result};
@@ -38,12 +38,10 @@ impl Member {
             let (job_ranks, colocated) = (self.job_ranks(&staying), self.colocated.clone());
             let init =
                 Init { seams, rendezvous, rank, ranks, job_ranks: Some(&job_ranks), abort: abort.clone(), colocated };
-            let (own, control, own_failure) =
-                (self.control.peers.own_name(), RefCell::new(&mut self.control), OnceCell::new());
-            let join = async { init.run().await.inspect_err(|error| _ = own_failure.set(Diagnosis::of(own, error))) };
+            let mut overdue = Some(after(self.context(), self.timeouts.timeout));
+            let control = RefCell::new(&mut self.control);
             let why_gone = |new_rank: usize| {
-                let departure = || control.borrow_mut().diagnose_departure_after_failure(staying[new_rank]);
-                own_failure.get().cloned().or_else(departure).map(|it| it.for_others())
+                control.borrow_mut().diagnose_departure_after_failure(staying[new_rank]).map(|it| it.for_others())
             };
             let serve_root = async {
                 if let Some(root) = root {
@@ -53,11 +51,11 @@ impl Member {
             // The invitations may still be on their way out.
             let serve_peers = async {
                 loop {
-                    let news = control.borrow_mut().service();
+                    let news = control.borrow_mut().service_in_wait(&mut overdue);
                     rest(news).await;
                 }
             };
-            let joined = or(async { zip(join, serve_root).await.0 }, serve_peers).await;
+            let joined = or(async { zip(init.run(), serve_root).await.0 }, serve_peers).await;
             if is_host && joined.is_err() {
                 staying[1..].iter().for_each(|&peer| self.control.post(peer, PeerMessage::ShrinkFailed(salt)));
             }
@@ -109,10 +107,11 @@ impl Member {
     async fn await_invitation(&mut self, staying: &[usize], abort: &AbortFlag) -> Result<Invitation> {
         let (host, overdue) = (staying[0], after(self.context(), self.timeouts.timeout));
         let (name, deadline) = (self.control.peers.name(host), overdue + self.timeouts.grace * LATE_GRACES);
-        let mut overdue = Some(overdue);
+        let (mut overdue, had_failed) = (Some(overdue), self.control.diagnosis().is_some());
         self.control.watch(host);
         loop {
-            let news = self.control.service();
+            // If a frozen rank holds the host up, the liveness check ends the host's call. It then shrinks, or leaves and says why.
+            let news = self.control.service_in_wait(&mut overdue);
             if let Some(invitation) = self.take_invitation(host) {
                 return Ok(invitation);
             }
@@ -120,17 +119,17 @@ impl Member {
                 let error = self.fail_shrink(&diagnosis);
                 return Err(if diagnosis.blames(name.job_rank) { error.with_peer(host) } else { error });
             }
-            if overdue.take_if(|time| has_come(self.context(), *time)).is_some() {
-                // If a frozen rank holds the host up, this ends the host's call. It then shrinks, or leaves and says why.
-                self.control.start_liveness_check();
-            }
             if has_come(self.context(), deadline) {
                 // The host may have been waiting for a rank that has failed, and that is not excluded.
                 let is_live =
-                    |diagnosis: &&Diagnosis| self.job_ranks(staying).iter().any(|&rank| diagnosis.blames(rank));
+                    |diagnosis: &Diagnosis| self.job_ranks(staying).iter().any(|&rank| diagnosis.blames(rank));
                 let cause = format!("{name} did not shrink, {}", self.timeouts.exceeded());
-                let absent = Diagnosis::new(Reason::Absent, &[name], cause);
-                return Err(self.fail_shrink(self.control.diagnosis().filter(is_live).unwrap_or(&absent)));
+                return Err(self.fail_shrink(&match self.control.diagnosis().cloned() {
+                    Some(failure) if is_live(&failure) => failure,
+                    // An excluded rank may have held the host up too, but only if its timeout is news.
+                    Some(failure) if !had_failed && failure.reason().is_timeout() => failure.explaining(cause),
+                    _ => Diagnosis::new(Reason::Absent, &[name], cause),
+                }));
             }
             abort.check()?;
             rest(news).await;

@@ -29,6 +29,8 @@ pub(super) struct Causes<'a> {
     has_grow: bool,
     /// Whether a `recv` was made to fail. A rank whose goodbye is lost in that way looks exactly like one that has died.
     has_lost_messages: bool,
+    /// Whether every `recv` of a rank fails from some point on. If it serves a root, no rank can report there that it gives up.
+    has_deaf_rank: bool,
     mismatches: Vec<&'a MatchedCall>,
     cuts: &'a [(usize, Duration)],
     timeout: Duration,
@@ -51,6 +53,7 @@ impl<'a> Causes<'a> {
             ranks: &observations.ranks,
             has_grow: has_grow(&scenario.steps),
             has_lost_messages: false,
+            has_deaf_rank: false,
             mismatches: observations.matched_calls.values().filter(|matched| matched.by_arguments.len() > 1).collect(),
             cuts: &observations.cuts,
             timeout: shortest_timeout(scenario),
@@ -64,7 +67,9 @@ impl<'a> Causes<'a> {
             match fault.effect {
                 Effect::Error(_) => {
                     *causes.failed_calls.entry(rank).or_default() += times;
-                    causes.has_lost_messages |= fault.call.name() == "recv" && !asks_to_try_again(&fault);
+                    let loses_messages = fault.call.name() == "recv" && !asks_to_try_again(&fault);
+                    causes.has_lost_messages |= loses_messages;
+                    causes.has_deaf_rank |= loses_messages && times > 1;
                     causes.starved.extend((times > 1 && asks_to_try_again(&fault)).then_some(rank));
                 }
                 Effect::Delay(delay) => {
@@ -124,7 +129,7 @@ impl<'a> Causes<'a> {
         }
     }
 
-    fn explains(&self, rank: usize, ObservedError { error, time }: &ObservedError) -> bool {
+    fn explains(&self, rank: usize, ObservedError { error, time, is_of_init }: &ObservedError) -> bool {
         let is_late = |rank: &usize| self.late.contains(rank) && *time >= self.timeout;
         if let Some(blame) = error.blame().filter(|blame| blame.reason == Reason::Deadlock) {
             return blame.ranks.iter().any(|rank| self.starved.contains(rank));
@@ -152,9 +157,11 @@ impl<'a> Causes<'a> {
             gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash
         };
         // A rank that ends before it reaches the bootstrap root can only be reported as absent. A single failed call is
-        // no excuse, because the rank must still report that failure.
+        // no excuse, because the rank must still report that failure. Rank 0 needs no call to tell the job's first root.
         let never_joined = |rank: &usize| {
-            error.operation() == Some("init") && (self.gone.contains(rank) || self.failed_calls.get(rank) > Some(&1))
+            let is_unheard = self.has_deaf_rank && has_failed(rank);
+            let is_mute = (is_unheard || self.failed_calls.get(rank) > Some(&1)) && !(*is_of_init && *rank == 0);
+            error.operation() == Some("init") && (self.gone.contains(rank) || is_mute)
         };
         let is_frozen = |rank: &usize| self.gone.contains(rank) && self.lab.process(*rank).status() == Status::Hung;
         match blame.reason {

@@ -39,6 +39,8 @@ impl MatchedCall {
 pub(super) struct ObservedError {
     pub(super) error: Error,
     pub(super) time: Duration,
+    /// Whether it came from the job's first init.
+    pub(super) is_of_init: bool,
 }
 
 /// Whether the error was caused by a time-out.
@@ -227,10 +229,11 @@ impl Checker {
             let waits = self.waits();
             self.observations.borrow_mut().waits = waits;
         }
-        let observed = ObservedError { error, time: self.lab.process(rank).now() };
         let Observations { ranks, paths, .. } = &mut *self.observations.borrow_mut();
         let record = &mut ranks[rank];
-        paths.extend(paths::of_error(&observed.error, record.activity.map_or("", |(name, _)| name)));
+        let activity = record.activity.map_or("", |(name, _)| name);
+        paths.extend(paths::of_error(&error, activity));
+        let observed = ObservedError { error, time: self.lab.process(rank).now(), is_of_init: activity == "init" };
         record.recovery.as_mut().map_or(&mut record.first_error, |(_, later)| later).get_or_insert(observed);
     }
 

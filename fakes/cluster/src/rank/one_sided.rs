@@ -8,7 +8,7 @@ use ringlab_base::{Result, task};
 use ringlab_engine::rma::{
     self, Atomic, Completion, Finding, Label, Op, Queue, SharedMemory, Target, Team, Update, WindowId,
 };
-use ringlab_engine::{OneSidedOptions, WindowMemory};
+use ringlab_engine::{OneSidedOptions, Operation, WindowMemory};
 use ringlab_gpu::DeviceAddress;
 
 use super::comm::Comm;
@@ -106,6 +106,10 @@ impl Rank<'_> {
             drop(member);
             let run = Run { core: &core, task, window, base, queue, team };
             run.access(step.access, &self.world.checker).await?;
+            if step.access == Access::Put {
+                // A barrier on the window would follow the put on its connection, and so hide a quiet that does nothing.
+                comm.lock().await?.run(&[Operation::barrier()]).await?;
+            }
             match &memory {
                 Memory::Gpu(gpu) => {
                     gpu.download().await?;
@@ -160,6 +164,9 @@ impl Run<'_> {
             |completion| Op::Put { to: at(WindowTask::INBOX), from: self.base + task.source(), bytes, completion };
         let completion = if self.queue == Queue::Host { Completion::Deferred } else { Completion::Remote };
         let calls = match access {
+            Access::Put if self.queue == Queue::Host => {
+                vec![vec![put(completion)], vec![Op::Quiet { is_barrier: false }]]
+            }
             Access::Put => vec![vec![put(completion)], self.barrier()],
             Access::Get => {
                 let get = Op::Get { to: self.base + WindowTask::INBOX, from: at(task.source()), bytes, completion };

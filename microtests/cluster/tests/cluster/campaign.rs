@@ -68,7 +68,7 @@ fn shards_of_a_sweep_deal_out_the_points_and_progress_is_told() {
 
 #[test]
 fn random_seeds_find_nothing() {
-    let summary = Campaign::new(BuiltIn::Random, Options::default()).seeds(0, 40).run().unwrap();
+    let summary = Campaign::new(BuiltIn::Random, Options::default()).seeds(0, 100).run().unwrap();
     assert!(summary.is_ok(), "{:#?}", summary.failures.first());
     assert!(summary.outcomes[&Outcome::Correct] >= 10 && summary.outcomes[&Outcome::CleanError] >= 10);
 }

@@ -11,6 +11,10 @@ fn runs(text: &str, seeds: u64) -> impl Iterator<Item = Report> + use<> {
 #[rstest]
 #[case::host_of_a_shrink("{do: gather, root: 2}, {do: shrink, ranks: 0-1, steps: []}")]
 #[case::coordinator_of_a_grow("{do: grow, joiners: 2, steps: []}")]
+#[case::guest_of_an_earlier_shrink("{do: shrink, ranks: 1-2, name: other, steps: []}, {do: grow, steps: []}")]
+#[case::host_of_an_earlier_shrink(
+    "{do: shrink, ranks: [0, 2], name: other, steps: []}, {do: shrink, ranks: 0-1, steps: []}"
+)]
 fn a_rank_that_a_frozen_one_holds_up_is_not_blamed(#[case] steps: &str) {
     for report in runs(&format!("gpus: 1\nnodes: 3\nsteps: [{{do: hang, ranks: 2}}, {steps}]"), 5) {
         crate::expect(&report, Outcome::CleanError);
@@ -124,10 +128,59 @@ fn two_stalled_communicators_do_not_keep_waking_each_other() {
 #[test]
 fn two_communicators_do_not_overfill_one_stream() {
     let settings = "device: gpu\nenvironment: {RINGLAB_GPU_HOST_BYTES: 0, RINGLAB_GPU_SLOT_BYTES: 1024}";
-    let steps = "{do: split, name: other, colors: 1, steps: []}, {do: send-recv, comm: other, bytes: 1K}, {do: send-recv, bytes: 1K}, \
-                 {do: idle, ranks: 1, time: 1s}, \
-                 {do: send-recv, comm: other, bytes: 96K, blocking: false}, {do: idle, time: 1ms}, {do: send-recv, bytes: 512K}";
-    for report in runs(&format!("gpus: 2\nnodes: 1\n{settings}\nsteps: [{steps}]"), 2) {
+    let exchange =
+        |size| format!("{{do: send-recv, comm: other, bytes: {size}, receive_input: true, via_world: true}}");
+    let steps = format!("{{do: split, name: other, colors: 1, steps: []}}, {}, {}", exchange("1K"), exchange("256K"));
+    for report in runs(&format!("gpus: 1\nnodes: 2\n{settings}\nsteps: [{steps}]"), 2) {
         crate::expect(&report, Outcome::Correct);
+    }
+}
+
+#[test]
+fn a_rank_whose_sockets_break_at_the_root_keeps_trying_to_say_so() {
+    for (first, gap) in (6..14).flat_map(|first| (2..8).map(move |gap| (first, gap))) {
+        let faults = format!("['recv@0#{first}=error', 'recv@0#{}=error']", first + gap);
+        for report in runs(&format!("gpus: 2\nnodes: 1\noptional_faults: {faults}"), 3) {
+            assert!(report.outcome.is_ok() && report.time.as_secs() < 10, "{faults}: {report:?}");
+        }
+    }
+}
+
+#[test]
+fn the_first_root_hears_of_a_failure_in_its_own_process_without_a_socket() {
+    for report in runs("gpus: 2\nnodes: 1\nfaults: ['connect@0#1+=error']", 3) {
+        crate::expect(&report, Outcome::CleanError);
+        assert!(report.errors.iter().all(|error| error.time.as_secs() < 10), "{report:?}");
+    }
+}
+
+#[test]
+fn a_rank_that_a_deaf_root_cannot_hear_may_pass_for_absent() {
+    let reports: Vec<_> =
+        (14..22).flat_map(|nth| runs(&format!("gpus: 3\nnodes: 1\nfaults: ['recv@0#{nth}+=error']"), 12)).collect();
+    reports.iter().for_each(|report| crate::expect(report, Outcome::CleanError));
+    assert!(reports.iter().flat_map(|report| &report.errors).any(|error| error.message.contains("did not join")));
+}
+
+#[test]
+fn the_root_of_a_shrink_blames_its_own_rank() {
+    let text = "gpus: 1\nnodes: 3\nfaults: ['accept@1#6+=error']\nsteps: [{do: shrink, ranks: 1-2, steps: []}]";
+    let reports: Vec<_> = runs(text, 12).collect();
+    assert!(reports.iter().all(|report| report.outcome.is_ok()), "{reports:?}");
+    let cause = "rank 0 (rank 1 of the job), which serves the root, failed";
+    assert!(reports.iter().flat_map(|report| &report.errors).any(|error| error.message.contains(cause)));
+}
+
+#[test]
+fn a_rank_that_news_of_an_abort_cannot_reach_does_not_blame_a_healthy_one_alone() {
+    let steps = "{do: barrier}, {do: hang, ranks: 1}, {do: abort, ranks: 3}, {do: recv, ranks: 0, peer: 3}, \
+                 {do: idle, ranks: 2, time: 5s}, {do: recv, ranks: 2, peer: 0}";
+    for report in runs(&format!("gpus: 1\nnodes: 4\nenvironment: {{NCCL_ALGO: Ring}}\nsteps: [{steps}]"), 3) {
+        crate::expect(&report, Outcome::CleanError);
+        let error = &report.errors.iter().find(|error| error.rank == 2).unwrap().message;
+        assert!(
+            error.contains("rank 0 died") && error.ends_with("rank 3 has gone too, and may have gone first"),
+            "{error}"
+        );
     }
 }

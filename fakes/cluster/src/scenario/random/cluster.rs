@@ -6,10 +6,13 @@ use ringlab_fake_machine::Machine;
 use ringlab_fake_machine::description::network::NetTraits;
 
 use super::Generator;
+use super::focus::Focus;
 use crate::{Device, Network, Scenario};
 
 /// Most bugs show on a few ranks. Each entry has the nodes, and the GPUs of each.
 const SMALL: [(usize, usize); 10] = [(1, 2), (1, 2), (1, 3), (1, 4), (2, 1), (2, 1), (3, 1), (3, 1), (2, 2), (2, 2)];
+/// A wrong blame takes three ranks: one at fault, one that waits for it, and one that waits for that one.
+const FOR_BLAME: [(usize, usize); 6] = [(3, 1), (3, 1), (4, 1), (4, 1), (1, 3), (2, 2)];
 const LARGE_ODDS: u8 = 12;
 
 /// Each entry has a variable, an `n` such that one run in `n` sets it, and its values. Together the entries reach every
@@ -58,11 +61,17 @@ fn machines() -> &'static [Vec<Arc<Machine>>] {
 impl Generator {
     pub(super) fn cluster(&mut self, device: Option<Device>) -> Scenario {
         let large = (self.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 5]), self.pick(&[1, 1, 2, 2, 3, 4, 5, 8]));
-        let (nodes, gpus) = if self.one_in(LARGE_ODDS) { large } else { self.pick(&SMALL) };
+        let focus = self.focus;
+        let (nodes, gpus) = match focus {
+            Focus::Mixed if self.one_in(LARGE_ODDS) => large,
+            Focus::Membership => self.pick(&FOR_BLAME),
+            _ => self.pick(&SMALL),
+        };
         let machine = if self.one_in(2) { self.pick(&machines()[1..]) } else { machines()[0].clone() };
         let machine = machine[gpus.min(machine.len()) - 1].clone();
         let mut scenario = Scenario::new(machine, nodes);
-        scenario.network = self.pick(&[Network::Plugin, Network::Plugin, Network::Socket]);
+        scenario.network =
+            if self.one_in(3) == (self.focus == Focus::Sockets) { Network::Plugin } else { Network::Socket };
         let settings: [(&str, u8, &[&str]); 8] = [
             ("NCCL_COLLNET_ENABLE", 3, &["1"]),
             ("NCCL_ALGO", 2, &["Ring", "Tree", "Direct", "CollNetChain", "Tree,CollNetDirect"]),
@@ -73,15 +82,21 @@ impl Generator {
             ("RCCL_LOG_ROCTX", 4, &["1"]),
             ("RINGLAB_TIMEOUT", 3, &["5", "60"]),
         ];
-        let drawn =
-            self.pick(&[Device::Host, Device::Host, Device::Host, Device::Gpu, Device::Gpu, Device::Registered]);
-        scenario.device =
-            device.unwrap_or(if drawn == Device::Registered && self.one_in(2) { Device::Graph } else { drawn });
+        let host_share = match self.focus {
+            Focus::Mixed => 6,
+            Focus::SharedStream => 0,
+            Focus::Sockets | Focus::Membership => 42,
+        };
+        let shares = [(Device::Host, host_share), (Device::Gpu, 4), (Device::Registered, 1), (Device::Graph, 1)];
+        scenario.device = device.unwrap_or(self.pick_by_share(&shares));
         let for_gpu = if scenario.device == Device::Host { &[][..] } else { &GPU_SETTINGS };
         for &(name, odds, values) in settings.iter().chain(for_gpu) {
             if self.one_in(odds) {
                 scenario = scenario.variable(name, self.pick(values));
             }
+        }
+        if self.focus == Focus::SharedStream && self.one_in(2) {
+            return scenario.variable("RINGLAB_GPU_HOST_BYTES", "0").variable("RINGLAB_GPU_SLOT_BYTES", "1024");
         }
         scenario
     }

@@ -1,10 +1,11 @@
 //! Generates the `random` scenario, in which the seed picks everything.
 //!
-//! Each seed first switches on its own subset of the features and of the disturbances. A run that has few of them uses those few
+//! Each seed first picks a [`Focus`], and its own subset of the features and of the disturbances. A run that has few of them uses those few
 //! often and in many orders, which a run with all of them never would.
 
 mod cluster;
 mod disturbances;
+mod focus;
 mod steps;
 
 use std::ops::RangeInclusive;
@@ -14,6 +15,7 @@ use fastrand::Rng;
 use ringlab_input::Invalid;
 use ringlab_schedule::Collective;
 
+use self::focus::Focus;
 use self::steps::Feature;
 use super::{Options, Scenario, Step};
 
@@ -26,17 +28,21 @@ const WRAPS_MAX: u64 = 16;
 pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid> {
     // The lab's generator uses the seed as it is, so this generator inverts the seed to get different numbers.
     let (random, collective) = (Rng::with_seed(!seed), options.collective);
-    let mut generator = Generator { random, collective, features: Vec::new(), bytes_max: 0, named: Vec::new() };
+    let (focus, features, named) = (Focus::Mixed, Vec::new(), Vec::new());
+    let mut generator = Generator { random, collective, focus, features, bytes_max: 0, named };
+    generator.focus = if collective.is_some() { Focus::Mixed } else { generator.pick_by_share(&Focus::SHARES) };
     generator.features = generator.some_of(Feature::ALL, 2);
     let mut scenario = options.apply(generator.cluster(options.device))?;
     let buffer_bytes = scenario.environment.get("NCCL_BUFFSIZE").and_then(|text| text.parse::<u64>().ok());
-    let bytes_max = if generator.one_in(BYTES_MAX_RARE.0) { BYTES_MAX_RARE.1 } else { generator.pick(&BYTES_MAX) };
+    let focus = generator.focus;
+    let bytes_max = match focus {
+        Focus::Mixed if generator.one_in(BYTES_MAX_RARE.0) => BYTES_MAX_RARE.1,
+        Focus::Mixed => generator.pick(&BYTES_MAX),
+        _ => BYTES_MAX[0],
+    };
     generator.bytes_max =
         options.bytes.unwrap_or(bytes_max.min(buffer_bytes.unwrap_or(u64::MAX).saturating_mul(WRAPS_MAX)));
-    scenario.steps = generator.steps(0, scenario.ranks());
-    if collective.is_none() {
-        generator.windows_and_grows(&mut scenario);
-    }
+    generator.work(&mut scenario);
     options.check_memory_limits(&scenario)?;
     // If the user gave a fault, no other disturbance is added, because it could keep that fault from firing.
     if options.faults.is_empty() {
@@ -49,6 +55,7 @@ pub(super) fn scenario(options: &Options, seed: u64) -> Result<Scenario, Invalid
 struct Generator {
     random: Rng,
     collective: Option<Collective>,
+    focus: Focus,
     features: Vec<Feature>,
     bytes_max: u64,
     /// The names of the live communicators other than the world communicator.
@@ -62,6 +69,12 @@ impl Generator {
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())].clone()
+    }
+
+    fn pick_by_share<T: Clone>(&mut self, choices: &[(T, usize)]) -> T {
+        self.pick(&Vec::from_iter(
+            choices.iter().flat_map(|(choice, share)| std::iter::repeat_n(choice.clone(), *share)),
+        ))
     }
 
     /// Picks a number from `range`, with every order of magnitude equally likely.

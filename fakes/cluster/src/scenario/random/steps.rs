@@ -4,6 +4,7 @@ use ringlab_reduce::DataType;
 use ringlab_schedule::Collective;
 
 use super::Generator;
+use super::focus::Focus;
 use crate::{Access, Action, Grow, Kind, OneSided, Op, Peer, Ranks, Scenario, Shrink, Split, Step, Transfer};
 
 const WINDOW_RANKS_MAX: usize = 12;
@@ -48,7 +49,10 @@ impl Generator {
         let has = |feature| features.contains(&feature);
         let call = match self.random.u8(..16) {
             0 => return Step::new(Action::Idle(self.time())).on(0),
-            1..4 if depth < SPLIT_DEPTH_MAX && has(Feature::Children) => return self.new_communicators(depth, ranks),
+            1..4 if depth < SPLIT_DEPTH_MAX && has(Feature::Children) => {
+                let is_shrink = self.one_in(3);
+                return self.new_communicators(depth, ranks, is_shrink);
+            }
             4..7 if has(Feature::Groups) => Step::new(Action::Group(self.group())),
             7 if has(Feature::Repeats) => Step::new(self.collective()).times(self.random.u64(2..=4)),
             8..11 if has(Feature::DependentCalls) => Step::new(self.dependent_collective(depth)),
@@ -77,7 +81,7 @@ impl Generator {
             step.blocking &= !matches!(step.action, Action::Transfer(Transfer { bias: true, .. })) || self.one_in(2);
         }
         // A barrier on a window connects every pair of ranks.
-        let windows = if scenario.ranks() <= WINDOW_RANKS_MAX && self.uses(Feature::Windows, 3) {
+        let windows = if scenario.ranks() <= WINDOW_RANKS_MAX && self.uses(Feature::Windows, 2) {
             self.random.u8(1..=2)
         } else {
             0
@@ -104,11 +108,13 @@ impl Generator {
     }
 
     /// Generates a split or a shrink. A child of the world communicator may get a name, and then outlives the step.
-    fn new_communicators(&mut self, depth: usize, ranks: usize) -> Step {
-        let is_shrink = self.one_in(3);
+    pub(super) fn new_communicators(&mut self, depth: usize, ranks: usize, is_shrink: bool) -> Step {
         let (colors, reverse) = (if is_shrink { 1 } else { self.random.usize(1..=3) }, self.one_in(2));
-        let steps = self.steps(depth + 1, (ranks - 1).div_ceil(colors).max(1));
-        let takers = if (is_shrink || self.one_in(4)) && ranks > 1 { Ranks::except(0) } else { Ranks::default() };
+        let has_steps = self.focus == Focus::Mixed || self.one_in(4);
+        let steps = if has_steps { self.steps(depth + 1, (ranks - 1).div_ceil(colors).max(1)) } else { Vec::new() };
+        // Only rank 0 is sure to be in every communicator that an outer split has made.
+        let left_out = if depth == 0 { self.random.usize(..ranks) } else { 0 };
+        let takers = if is_shrink != self.one_in(4) && ranks > 1 { Ranks::except(left_out) } else { Ranks::default() };
         let name = (depth == 0 && self.one_in(2)).then(|| format!("comm{}", self.named.len()));
         self.named.extend(name.clone());
         let step = match is_shrink {
@@ -162,7 +168,7 @@ impl Generator {
         Transfer { stream, ..Transfer::new(kind).bytes(bytes).of(self.pick(&DataType::ALL)) }
     }
 
-    fn collective(&mut self) -> Transfer {
+    pub(super) fn collective(&mut self) -> Transfer {
         let kind = match (self.collective, self.random.u8(..14)) {
             (Some(collective), _) => Kind::Collective(collective),
             (None, 0) => return Transfer::new(Kind::Barrier),
