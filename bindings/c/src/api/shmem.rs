@@ -61,17 +61,23 @@ extern "C" fn ringlab_shmem_open(
     })
 }
 
-/// Makes one call. The stream counts only with [`IS_ON_STREAM`].
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ringlab_shmem(
+/// One call. Python packs it, as ctypes takes longer over each argument than a small call takes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Request {
     handle: Handle,
     code: u64,
-    arguments: &[u64; 7],
     flags: u64,
+    /// It counts only with [`IS_ON_STREAM`].
     stream: usize,
     site: Site,
-    result: &mut u64,
-) -> Status {
+    arguments: [u64; 7],
+}
+
+/// Makes one call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ringlab_shmem(request: &Request, result: &mut u64) -> Status {
+    let Request { handle, code, flags, stream, site, arguments } = *request;
     program_call(handle, FUNCTION, site, |call, comm| {
         let (label, mut heap) = (call.place().label(), comm.heap.lock());
         let own = heap.as_mut().ok_or_else(|| misuse("the communicator has no symmetric heap"))?;
@@ -83,7 +89,7 @@ unsafe extern "C" fn ringlab_shmem(
             (true, None) if stream != 0 => return Err(gpu::absence()),
             _ => Queue::Alone,
         };
-        let (mut plan, has_peer_pointers) = (own.calls.plan(decode(code, *arguments)?, label)?, own.has_peer_pointers);
+        let (mut plan, has_peer_pointers) = (own.calls.plan(decode(code, arguments)?, label)?, own.has_peer_pointers);
         drop(heap);
         // SAFETY: the caller vouches for the local buffers and the stream.
         unsafe {

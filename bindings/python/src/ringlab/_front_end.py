@@ -34,7 +34,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "transfer": (c_int, c_size_t, c_bool, c_size_t, c_size_t, c_char_p, c_int, c_int64, c_uint64, c_uint64, _TICKET),
     "wait": (c_int, c_size_t, c_uint64, c_double, c_bool, c_double),
     "shmem_open": (c_int, c_size_t, c_size_t, c_size_t, c_uint64, ctypes.POINTER(c_bool)),
-    "shmem": (c_int, c_size_t, c_uint64, c_char_p, c_uint64, c_size_t, c_uint64, ctypes.POINTER(c_int64)),
+    "shmem": (c_int, c_char_p, ctypes.POINTER(c_int64)),
     "close": (c_size_t, c_size_t, c_uint64, c_size_t),
 }
 

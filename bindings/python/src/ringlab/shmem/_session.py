@@ -48,7 +48,7 @@ class Code(enum.Enum):
 
     def __init__(self, number: int, arguments: str, waits: bool) -> None:
         self.number, self.waits = number, waits
-        self.pack = struct.Struct(f"={arguments}{8 * (_WORDS - len(arguments))}x").pack
+        self.pack = struct.Struct(f"=5Q{arguments}{8 * (_WORDS - len(arguments))}x").pack
 
 
 class Session:
@@ -60,7 +60,7 @@ class Session:
         self.calls: collections.Counter[str] = collections.Counter()
         #: The lengths of the local buffers that have been registered, by their addresses.
         self.registered: dict[int, int] = {}
-        self._has_other_sync = has_other_sync
+        self._has_other_sync, self._has_checks = has_other_sync, front_end().checks()
         self._call, self._check = front_end().shmem, ringlab_library().check
         is_on_gpu, site = ctypes.c_bool(), site_at(_frames.program_frame(sys._getframe()), "rocshmem_init")
         try:
@@ -74,17 +74,19 @@ class Session:
 
     def call(self, name: str, code: Code, *arguments: int, stream: int | None = None) -> int:
         """Makes the call that the program knows as `name`, and gives its result as a signed number."""
+        flags, frame = 0 if stream is None else _IS_ON_STREAM, None
+        if self._has_checks:
+            frame = _frames.program_frame(sys._getframe(1))
+            if self._has_other_sync or not sys.modules.keys().isdisjoint(_OTHER_SYNC):
+                flags |= _HAS_OTHER_SYNC
         try:
-            words = code.pack(*arguments)
+            request = code.pack(self.comm.handle, code.number, flags, stream or 0, site_at(frame, name), *arguments)
         except struct.error as error:
             raise TypeError(f"{name}: an argument is no integer, or is out of range ({error})") from None
-        flags = _IS_ON_STREAM * (stream is not None)
-        if self._has_other_sync or not sys.modules.keys().isdisjoint(_OTHER_SYNC):
-            flags |= _HAS_OTHER_SYNC
-        site, result = site_at(_frames.program_frame(sys._getframe(1)), name), ctypes.c_int64()
         self.calls[name] += 1
-        given = self.comm.handle, code.number, words, flags, stream or 0, site, result
-        self._check(abortable(self.comm.abort, self._call, *given) if code.waits else self._call(*given))
+        result = ctypes.c_int64()
+        if status := abortable(self.comm.abort, self._call, request, result) if code.waits else self._call(request, result):
+            self._check(status)
         return result.value
 
 
