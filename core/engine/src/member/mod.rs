@@ -68,8 +68,7 @@ impl Member {
         colocated: Arc<ColocatedRanks>,
     ) -> Self {
         let (context, rank, ranks) = (seams.context(), peers.rank, peers.infos.len());
-        let shape =
-            peers.infos.derived(|infos| Shape::new(&Vec::from_iter(infos.iter().map(|info| info.host)))).clone();
+        let shape = derived(&peers).0.clone();
         let mut connections = Connections::new(context, resources.settings, resources.network, ranks);
         let mut control = Control::new(context, &seams.process, timeouts, peers, resources.endpoint);
         if ranks > 1 {
@@ -218,6 +217,14 @@ impl Member {
         }
         self.close_gpu_path().await;
     }
+}
+
+/// The shape of a communicator and the size of its LSA teams. Each takes a pass over all ranks, so ranks that share their table
+/// of peers share these too.
+fn derived(peers: &Peers) -> &(Shape, usize) {
+    peers
+        .infos
+        .derived(|infos| (Shape::new(&Vec::from_iter(infos.iter().map(|info| info.host))), window::lsa_size(infos)))
 }
 
 /// A range for each operation of a group.

@@ -4,13 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringlab_base::{Error, ErrorKind, Result};
 use ringlab_control::deadline::rest;
-use ringlab_control::{PeerInfo, PeerMessage, Peers, Wait};
+use ringlab_control::{PeerInfo, PeerMessage, Wait};
 use ringlab_gpu::library::{BarrierSignals, Needs, Window};
 use ringlab_gpu::{DeviceIndex, Gpu, IpcHandle, Key};
 use serde::{Deserialize, Serialize};
 
-use super::Member;
 use super::metadata::Topic;
+use super::{Member, derived};
 use crate::BoxFuture;
 use crate::executor::Phase;
 use crate::operation::Label;
@@ -27,17 +27,16 @@ struct WindowInfo {
 }
 
 /// The largest size that divides the ranks into runs which each share memory. It is the same on every rank.
-fn local_ranks(peers: &Peers) -> usize {
-    let infos = &peers.infos;
+pub(super) fn lsa_size(infos: &[PeerInfo]) -> usize {
     let is_one_host = |run: &[PeerInfo]| run.iter().all(|it| it.shares_memory && it.host == run[0].host);
     let fits = |size: &usize| infos.len().is_multiple_of(*size) && infos.chunks(*size).all(is_one_host);
-    (2..=infos.len()).rev().find(fits).unwrap_or(1)
+    (2..=infos.iter().take_while(|it| it.host == infos[0].host).count()).rev().find(fits).unwrap_or(1)
 }
 
 impl Member {
     /// The size of NCCL's LSA teams: the runs of ranks that reach each other's windows.
     pub(crate) fn lsa_size(&self) -> usize {
-        local_ranks(&self.control.peers)
+        derived(&self.control.peers).1
     }
 
     /// Makes the window of a device communicator. Every rank calls it.
@@ -102,7 +101,7 @@ impl Member {
 
     async fn try_open_window(&mut self, needs: Needs) -> Result<Window> {
         let (seams, rank, ranks) = (self.seams.clone(), self.rank(), self.ranks());
-        let (resources, local_ranks) = (seams.gpu_resources.clone(), local_ranks(&self.control.peers));
+        let (resources, local_ranks) = (seams.gpu_resources.clone(), self.lsa_size());
         let index = DeviceIndex(seams.device().unwrap_or_default());
         let gpu = Gpu::new(seams.context(), seams.gpu_runtime()?, index)?.deferring_to(&resources);
         let mut window = Window::new(&gpu, needs, [rank, ranks, local_ranks]).await?;

@@ -12,8 +12,11 @@ use ringlab_fake_machine::Process;
 use super::pipe::Pipe;
 use crate::handle::errno;
 
-/// The longest queue of a listener. This is the limit of Linux before 5.4.
-const BACKLOG: usize = 128;
+/// The longest queue of a Unix listener, as on Linux before 5.4. Beyond it, `connect` gives `EAGAIN`.
+const LOCAL_BACKLOG: usize = 128;
+/// The longest queue of a TCP listener, as on Linux since. Beyond it, the caller's kernel tries again after a while.
+const TCP_BACKLOG: usize = 4096;
+const SYN_RETRY_TIME: Duration = Duration::from_secs(1);
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 /// Buffers hold from 4 KiB, about the least that Linux grants, to 256 KiB.
 const BUFFER_BITS: RangeInclusive<u64> = 12..=18;
@@ -145,11 +148,13 @@ impl Network {
             return self.refuse(process, path, libc::ECONNREFUSED);
         };
         let port = self.port(listener);
-        if port.waiting.len() >= BACKLOG {
+        let is_full = port.waiting.len() >= if path == Path::Local { LOCAL_BACKLOG } else { TCP_BACKLOG };
+        if is_full && path == Path::Local {
             port.backlog_waiters.insert(process.rank());
             return Err(errno(libc::EAGAIN));
         }
-        let (owner, arrival) = (port.rank, process.past_cuts(port.rank, path.arrival(process)));
+        let arrival = path.arrival(process) + if is_full { SYN_RETRY_TIME } else { Duration::ZERO };
+        let (owner, arrival) = (port.rank, process.past_cuts(port.rank, arrival));
         // A delayed process's clock runs ahead, and its connection must not hold up those that come before it.
         // Nor must one whose link is cut.
         let start = process.past_cuts(owner, process.now());

@@ -167,6 +167,23 @@ fn a_full_backlog_turns_callers_away_until_one_is_accepted() {
 }
 
 #[test]
+fn a_connection_beyond_a_full_tcp_backlog_comes_a_second_later() {
+    let lab = crate::lab(0, &[]);
+    let [server, client] = two(&lab, [0, 1]);
+    let mut listener = server.sockets.listen(&tcp("10.0.0.1:7")).unwrap();
+    let _streams: Vec<_> = (0..4097).map(|_| client.sockets.connect(&listener.address()).unwrap()).collect();
+    let seconds = block_on(&lab.process(0), async {
+        let mut seconds = Vec::new();
+        while seconds.len() < 4097 {
+            quietly(|| listener.accept()).await.unwrap();
+            seconds.push(lab.now().as_secs());
+        }
+        seconds
+    });
+    assert_eq!(seconds[4095..], [0, 1]);
+}
+
+#[test]
 fn a_stale_descriptor_and_an_empty_buffer_are_misuses() {
     let lab = crate::lab(0, &[]);
     let (listener, _far, mut near, client) = connected(&lab);
