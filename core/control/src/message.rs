@@ -114,8 +114,8 @@ pub(crate) enum Message {
     Revoked,
     /// The communicator has failed. Each rank passes this on once.
     Failed(Diagnosis),
-    /// The sender has left. That fails only those who still wait for it.
-    Leave { aborted: bool },
+    /// The sender has left. That fails only those who still wait for it. It had `posted` so many messages to this peer's engine.
+    Leave { aborted: bool, posted: u64 },
     /// Somebody's wait has timed out, so everyone checks their neighbours. Each rank passes this on once.
     LivenessCheck,
     /// Asks for a sign of life.

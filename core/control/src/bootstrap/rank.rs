@@ -7,7 +7,7 @@ use std::time::Duration;
 use ringlab_base::os::Address;
 use ringlab_base::{Context, Error, Reason, Result, task};
 
-use super::root::SharedTable;
+use super::root::{Root, SharedTable};
 use crate::abort::AbortFlag;
 use crate::deadline::{after, has_come, rest};
 use crate::diagnosis::Diagnosis;
@@ -90,7 +90,7 @@ impl RootConnection {
             Err(error) => error,
         };
         let failure = InitFailure::own(root.own, error);
-        Self::report_within_process(context, root, &failure.diagnosis).await;
+        Root::report_within_process(context, root.secret, &failure.diagnosis).await;
         Self::report_on_new_sockets(context, root, &failure.diagnosis).await;
         Err(failure)
     }
@@ -220,17 +220,10 @@ impl RootConnection {
     /// As [`Self::report`], before the root has sent the list of peers. The root may not even know of this rank, and would keep
     /// the others waiting until the timeout. So if the socket breaks before the root has answered, others are tried.
     async fn give_up(&mut self, diagnosis: &Diagnosis) {
-        Self::report_within_process(&self.context, self.root, diagnosis).await;
+        Root::report_within_process(&self.context, self.root.secret, diagnosis).await;
         self.report(diagnosis).await;
         if !self.is_root_lost && self.ends_unanswered().await {
             Self::report_on_new_sockets(&self.context, self.root, diagnosis).await;
-        }
-    }
-
-    async fn report_within_process(context: &Context, root: RootAddress, diagnosis: &Diagnosis) {
-        if let Some(shared) = context.directory().get::<SharedTable>(root.secret.public_number()) {
-            shared.failure.get_or_init(|| diagnosis.clone());
-            task::moved().await;
         }
     }
 

@@ -151,6 +151,14 @@ impl Root {
         Ok((Rendezvous { address, secret, prearranged: false }.id(), root))
     }
 
+    /// Tells the root with this secret why a rank gives up, if the root is in this process.
+    pub async fn report_within_process(context: &Context, secret: Secret, diagnosis: &Diagnosis) {
+        if let Some(shared) = context.directory().get::<SharedTable>(secret.public_number()) {
+            shared.failure.get_or_init(|| diagnosis.clone());
+            task::moved().await;
+        }
+    }
+
     /// As [`Self::serve`], until the flag is raised. `why_gone` is asked about each rank that has not joined, and a
     /// diagnosis from it fails init at once.
     pub async fn serve_unless(self, abort: &AbortFlag, why_gone: &dyn Fn(usize) -> Option<Diagnosis>) {

@@ -23,13 +23,11 @@ pub(super) struct Departure {
 enum How {
     Left {
         aborted: bool,
+        /// How many messages it had posted to this rank's engine.
+        posted: u64,
     },
     /// A socket ended in this way, and the peer may or may not be alive.
-    Lost {
-        end: String,
-        probes: u8,
-        probe: Option<(SocketId, Duration)>,
-    },
+    Lost { end: String, probes: u8, probe: Option<(SocketId, Duration)> },
     /// A socket ended in this way, and the peer has since refused another.
     Dead {
         end: String,
@@ -48,9 +46,9 @@ impl Departure {
 }
 
 impl Control {
-    pub(super) fn on_leave(&mut self, peer: usize, aborted: bool) {
+    pub(super) fn on_leave(&mut self, peer: usize, aborted: bool, posted: u64) {
         let time = self.context.os().clock.now();
-        self.states.entry(peer).or_default().departure = Some(Departure { time, how: How::Left { aborted } });
+        self.states.entry(peer).or_default().departure = Some(Departure { time, how: How::Left { aborted, posted } });
     }
 
     /// A socket to a peer has ended, or could not be dialled.
@@ -131,9 +129,11 @@ impl Control {
         }
         let died = format!("{name} died or exited without destroying its communicator");
         Some(match &mut departure.how {
-            How::Left { aborted: true } => {
+            How::Left { aborted: true, .. } => {
                 Diagnosis::new(Reason::Left, &[name], format!("{name} aborted the communicator"))
             }
+            // The goodbye has come over one socket, and another has broken before it.
+            How::Left { posted, .. } if known.received < *posted => self.broken_socket(peer, "a message was lost"),
             How::Left { .. } => {
                 Diagnosis::new(Reason::Left, &[name], format!("{name} destroyed its communicator too early"))
             }
@@ -180,6 +180,11 @@ impl Control {
         Some(self.diagnosis().filter(|_| departure.reason() != Reason::Died).cloned().unwrap_or(departure))
     }
 
+    /// The communicator's failure, if that is a timeout for which a peer is to blame.
+    pub fn timeout_of(&self, peer: usize) -> Option<Diagnosis> {
+        self.diagnosis().filter(|it| it.reason().is_timeout() && it.blames(self.peers.name(peer).job_rank)).cloned()
+    }
+
     /// A refusal may come at once. For anything else the caller is asked to come back.
     fn diagnose_refusal(&mut self, peer: usize) -> Option<Diagnosis> {
         self.context.os().clock.wake_at(after(&self.context, REDIAL_TIME));
@@ -218,7 +223,7 @@ impl super::PeerState {
     /// Whether the peer has destroyed its communicator, with no failure behind that.
     pub(super) fn has_destroyed(&self) -> bool {
         self.other_failure.is_none()
-            && matches!(self.departure, Some(Departure { how: How::Left { aborted: false }, .. }))
+            && matches!(self.departure, Some(Departure { how: How::Left { aborted: false, .. }, .. }))
     }
 
     /// Whether the peer is gone, and would have said so if somebody else's failure were the reason.

@@ -38,6 +38,9 @@ struct PeerState {
     backlog: Vec<Frame>,
     /// Messages from the peer that the engine has not taken, oldest first.
     unread: VecDeque<PeerMessage>,
+    /// How many messages have been posted to the peer's engine, and how many have come from it.
+    posted: u64,
+    received: u64,
     departure: Option<Departure>,
     /// The failure of another of the peer's communicators, which explains why it stays away or goes.
     other_failure: Option<Diagnosis>,
@@ -149,7 +152,12 @@ impl Control {
     pub fn leave(&mut self, aborted: bool) {
         match self.other_failure().filter(|_| aborted) {
             Some(diagnosis) => drop(self.announce(diagnosis.error(), diagnosis)),
-            None => self.broadcast(&Message::Leave { aborted }),
+            None => {
+                self.has_changed = true;
+                for (&socket, peer) in &self.peer_of {
+                    self.sockets.send(socket, &Message::Leave { aborted, posted: self.states[peer].posted });
+                }
+            }
         }
     }
 
@@ -208,6 +216,7 @@ impl Control {
     /// Sends a message to a peer's engine. Messages to one peer arrive in order.
     pub fn post(&mut self, peer: usize, mut message: PeerMessage) {
         let segment = message.segment().and_then(Option::take);
+        self.states.entry(peer).or_default().posted += 1;
         self.send_frame(peer, Frame::new(&Message::Peer(message), segment));
     }
 
@@ -357,7 +366,7 @@ impl Control {
             Message::Observer(bytes) => self.for_observer.push_back((peer, bytes)),
             Message::Peer(message) => self.on_peer_message(peer, socket, message),
             Message::Failed(diagnosis) => drop(self.fail_by(diagnosis)),
-            Message::Leave { aborted } => self.on_leave(peer, aborted),
+            Message::Leave { aborted, posted } => self.on_leave(peer, aborted, posted),
             Message::OtherFailure(other_failure) => self.states.entry(peer).or_default().other_failure = other_failure,
             Message::Revoked => self.states.entry(peer).or_default().revoked_at = Some(self.context.os().clock.now()),
             other => self.on_liveness_message(peer, other),
@@ -373,7 +382,9 @@ impl Control {
                 );
             }
         }
-        match &mut self.states.entry(peer).or_default().unread {
+        let known = self.states.entry(peer).or_default();
+        known.received += 1;
+        match &mut known.unread {
             unread if unread.len() < UNREAD_MAX => unread.push_back(message),
             _ => self.on_garbled(peer),
         }

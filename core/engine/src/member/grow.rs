@@ -3,7 +3,7 @@
 use futures_lite::future::or;
 use ringlab_base::{Reason, Result};
 use ringlab_control::deadline::{after, rest};
-use ringlab_control::{AbortFlag, Diagnosis, RANKS_MAX, Rendezvous, Root, UniqueId, random};
+use ringlab_control::{AbortFlag, Diagnosis, RANKS_MAX, Rendezvous, Root, Secret, UniqueId, random};
 use serde::{Deserialize, Serialize};
 
 use super::Member;
@@ -47,7 +47,13 @@ impl Member {
         abort: AbortFlag,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
-            let id = self.agree_on_grow(ranks, id, &abort).await.map_err(|error| self.report("grow", error))?;
+            let agreed = self.agree_on_grow(ranks, id, &abort).await;
+            // The new ranks may be waiting at the root already.
+            let failure = self.control.diagnosis().filter(|_| agreed.is_err()).map(Diagnosis::for_others);
+            if let Some((rendezvous, failure)) = id.and_then(|id| id.rendezvous().ok()).zip(failure) {
+                Root::report_within_process(seams.context(), Secret(rendezvous.secret), &failure).await;
+            }
+            let id = agreed.map_err(|error| self.report("grow", error))?;
             let init = Self::init(seams, &id, self.rank(), ranks, abort);
             let mut overdue = Some(after(self.context(), self.timeouts.timeout));
             let serve = async {

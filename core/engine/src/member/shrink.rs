@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use futures_lite::future::{or, zip};
 use ringlab_base::{Error, Reason, Result};
 use ringlab_control::deadline::{after, has_come, rest};
-use ringlab_control::{AbortFlag, Diagnosis, Rendezvous, Secret, random};
+use ringlab_control::{AbortFlag, Control, Diagnosis, Rendezvous, Secret, random};
 use ringlab_control::{Invitation, LATE_GRACES, PeerMessage, Root};
 
 use super::Member;
@@ -38,10 +38,11 @@ impl Member {
             let (job_ranks, colocated) = (self.job_ranks(&staying), self.colocated.clone());
             let init =
                 Init { seams, rendezvous, rank, ranks, job_ranks: Some(&job_ranks), abort: abort.clone(), colocated };
-            let mut overdue = Some(after(self.context(), self.timeouts.timeout));
+            let deadline = after(self.context(), self.timeouts.timeout);
             let control = RefCell::new(&mut self.control);
             let why_gone = |new_rank: usize| {
-                control.borrow_mut().diagnose_departure_after_failure(staying[new_rank]).map(|it| it.for_others())
+                let is_overdue = has_come(seams.context(), deadline);
+                why_missing(&mut control.borrow_mut(), staying[new_rank], is_overdue).map(|it| it.for_others())
             };
             let serve_root = async {
                 if let Some(root) = root {
@@ -50,6 +51,7 @@ impl Member {
             };
             // The invitations may still be on their way out.
             let serve_peers = async {
+                let mut overdue = Some(deadline);
                 loop {
                     let news = control.borrow_mut().service_in_wait(&mut overdue);
                     rest(news).await;
@@ -115,7 +117,7 @@ impl Member {
             if let Some(invitation) = self.take_invitation(host) {
                 return Ok(invitation);
             }
-            if let Some(diagnosis) = self.control.diagnose_departure_after_failure(host) {
+            if let Some(diagnosis) = why_missing(&mut self.control, host, overdue.is_none()) {
                 let error = self.fail_shrink(&diagnosis);
                 return Err(if diagnosis.blames(name.job_rank) { error.with_peer(host) } else { error });
             }
@@ -161,4 +163,10 @@ impl Member {
     fn secret_for(&self, salt: &[u8; 16]) -> Secret {
         self.control.secret().derive(salt)
     }
+}
+
+/// Why a rank that should stay will not come, if that is known. A rank that has been found frozen is given no graces beyond the
+/// timeout, as others may be using theirs to wait for this one.
+fn why_missing(control: &mut Control, peer: usize, is_overdue: bool) -> Option<Diagnosis> {
+    control.diagnose_departure_after_failure(peer).or_else(|| control.timeout_of(peer).filter(|_| is_overdue))
 }

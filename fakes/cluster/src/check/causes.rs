@@ -151,7 +151,8 @@ impl<'a> Causes<'a> {
         };
         let has_failed = |rank: &usize| did_earlier(rank, |it| Some(it.first_error.as_ref()?.time));
         let has_destroyed = |rank: &usize| did_earlier(rank, |it| it.first_destroy);
-        let gave_up = |rank: &usize| self.has_grow && error.operation() == Some("init") && has_failed(rank);
+        let is_of_bootstrap = error.operation() == Some("init") || blame.includes_root;
+        let gave_up = |rank: &usize| self.has_grow && is_of_bootstrap && has_failed(rank);
         let left_unheard = |rank: &usize| self.has_lost_messages && (has_failed(rank) || has_destroyed(rank));
         let is_affected = |rank: &usize| {
             gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash

@@ -15,6 +15,9 @@ fn runs(text: &str, seeds: u64) -> impl Iterator<Item = Report> + use<> {
 #[case::host_of_an_earlier_shrink(
     "{do: shrink, ranks: [0, 2], name: other, steps: []}, {do: shrink, ranks: 0-1, steps: []}"
 )]
+#[case::host_of_an_earlier_shrink_of_a_failed_communicator(
+    "{do: broadcast, root: 2, blocking: false}, {do: shrink, ranks: [0, 2], name: other, steps: []}, {do: shrink, ranks: 0-1, steps: []}"
+)]
 fn a_rank_that_a_frozen_one_holds_up_is_not_blamed(#[case] steps: &str) {
     for report in runs(&format!("gpus: 1\nnodes: 3\nsteps: [{{do: hang, ranks: 2}}, {steps}]"), 5) {
         crate::expect(&report, Outcome::CleanError);
@@ -183,4 +186,20 @@ fn a_rank_that_news_of_an_abort_cannot_reach_does_not_blame_a_healthy_one_alone(
             "{error}"
         );
     }
+}
+
+#[test]
+fn a_goodbye_on_one_socket_does_not_hide_that_another_has_lost_a_message() {
+    let reports: Vec<_> = runs("gpus: 2\noptional_faults: ['recv@1#32=error']", 100).collect();
+    assert!(reports.iter().all(|report| report.outcome.is_ok()));
+    assert!(reports.iter().flat_map(|report| &report.errors).any(|error| error.message.contains("a message was lost")));
+}
+
+#[test]
+fn those_who_join_a_grow_hear_why_its_ranks_have_failed() {
+    let text = "gpus: 1\nnodes: 3\nfaults: ['getrandom@1#7=hang']\nsteps: [{do: grow, steps: []}]";
+    let report = runs(text, 1).next().unwrap();
+    crate::expect(&report, Outcome::CleanError);
+    let joiner = report.errors.iter().find(|error| error.rank == 2).unwrap();
+    assert!(joiner.message.starts_with("rank 2: init: rank 1 is frozen"), "{report:?}");
 }
