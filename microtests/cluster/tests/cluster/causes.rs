@@ -31,16 +31,16 @@ fn a_rank_s_own_error_is_clean_only_with_a_cause(#[case] text: &str, #[case] out
     expect(&failing.run().unwrap(), outcome);
 }
 
-/// After `steps`, the ranks fail one after another. `fault` strikes rank 0, whom all blame but rank 2, which has `error`.
-fn in_turn(steps: &str, fault: &str, error: Error) -> Report {
+/// After `steps`, the ranks fail one after another. `fault` strikes rank 0 so many `times`, and all blame that rank
+/// but rank 2, which has `error`.
+fn in_turn(steps: &str, fault: &str, times: usize, error: Error) -> Report {
     let (scenario, fault) = (scenario(&format!("steps: [{steps}]")), ringlab_fake_cluster::parse_fault(fault).unwrap());
     let simulation = Simulation::new(&scenario, 0).with_program(async move |_, process| {
         ringlab_fake_base::sleep(process, Duration::from_secs(1 + process.rank() as u64)).await;
         if process.rank() == 0 {
-            process
-                .lab()
-                .plan(fault.at(ringlab_fake_machine::Uses::Only(1 + process.lab().calls(0)[fault.call.name()])));
-            process.enter(&fault.call).unwrap_err();
+            process.lab().plan(fault);
+            (0..times).for_each(|_| _ = process.enter(&fault.call).unwrap_err());
+            process.lab().cancel(0);
         }
         Err(if process.rank() == 2 { error.clone() } else { blame(Reason::Failed, 0) })
     });
@@ -60,7 +60,7 @@ fn only_a_failed_recv_lets_a_rank_that_has_left_pass_for_dead(
     #[case] blamed: usize,
     #[case] outcome: Outcome,
 ) {
-    expect(&in_turn(steps, fault, blame(Reason::Died, blamed)), outcome);
+    expect(&in_turn(steps, fault, 1, blame(Reason::Died, blamed)), outcome);
 }
 
 #[rstest]
@@ -75,7 +75,29 @@ fn only_the_init_of_a_grow_may_wait_in_vain_for_a_rank_that_has_failed(
     #[case] blamed: usize,
     #[case] outcome: Outcome,
 ) {
-    expect(&in_turn(steps, "open@0=error", blame(Reason::Absent, blamed).during(operation)), outcome);
+    expect(&in_turn(steps, "open@0=error", 1, blame(Reason::Absent, blamed).during(operation)), outcome);
+}
+
+#[rstest]
+#[case::its_report_is_not_heard("recv@0=error", 2, 1, Outcome::CleanError)]
+#[case::one_message_was_lost("recv@0=error", 1, 1, Outcome::Hang)]
+#[case::it_has_not_failed_yet("recv@0=error", 2, 3, Outcome::Hang)]
+#[case::another_call_failed("open@0=error", 2, 1, Outcome::Hang)]
+#[case::rank_0_needs_calls_to_reach_a_later_root("open@0=error", 2, 0, Outcome::CleanError)]
+fn a_rank_that_has_failed_passes_for_absent_only_if_it_cannot_say_so(
+    #[case] fault: &str,
+    #[case] times: usize,
+    #[case] blamed: usize,
+    #[case] outcome: Outcome,
+) {
+    expect(&in_turn("", fault, times, blame(Reason::Absent, blamed).during("init")), outcome);
+}
+
+#[test]
+fn a_rank_that_cannot_reach_the_first_root_is_rightly_absent() {
+    let report = run("faults: ['connect@1#1+=error']");
+    expect(&report, Outcome::CleanError);
+    assert!(report.errors[0].message.contains("did not join"), "{:?}", report.errors);
 }
 
 #[rstest]
