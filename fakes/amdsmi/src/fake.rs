@@ -330,6 +330,9 @@ unsafe impl AmdSmi for FakeAmdSmi {
         let entered = self.enter_gpu(&calls::FREE_TELEMETRY, gpu);
         let mut buffers = self.buffers.lock();
         let position = self.buffer(&calls::FREE_TELEMETRY, &buffers, telemetry)?;
+        if entered.is_ok_and(|gpu| gpu != buffers[position].0.gpu) {
+            return Err(self.misuse(&calls::FREE_TELEMETRY, "with another GPU's telemetry", Status::INVAL));
+        }
         self.process.release(buffers.swap_remove(position).1);
         entered.map(drop)
     }

@@ -37,6 +37,10 @@ impl Libraries for FakeLoader {
         Ok(Arc::new(FakeLibrary { process: self.process.clone(), symbols, _handle }))
     }
 
+    fn is_loaded(&self, name: &str) -> bool {
+        self.libraries.lock().get(name).is_some_and(|symbols| Arc::strong_count(symbols) > 1)
+    }
+
     fn program(&self) -> Arc<dyn Library> {
         Arc::new(FakeLibrary { process: self.process.clone(), symbols: self.program.lock().clone(), _handle: None })
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use ringlab_base::os::{Mapping, Memory, Segment};
-use ringlab_fake_machine::{HeapPages, Process};
+use ringlab_fake_machine::{HeapPages, HostPin, Process};
 
 use crate::calls;
 use crate::handle::{Handle, errno};
@@ -148,6 +148,8 @@ unsafe impl Mapping for FakeMapping {
 impl Drop for FakeMapping {
     fn drop(&mut self) {
         let process = &self.handle.process;
+        let (start, bytes) = (self.pages.bytes().addr().get(), self.pages.bytes().len());
+        HostPin::check_free(process, start..start + bytes, "mapping");
         let mut others = self.pages.mapped_by.lock();
         let own = others.iter().position(|&rank| rank == process.rank()).expect("each mapping is listed");
         others.remove(own);

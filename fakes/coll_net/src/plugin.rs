@@ -123,11 +123,12 @@ impl CollNet for CollNetContext {
     fn properties(&self, device: usize) -> Result<Properties> {
         let env = &self.object.env;
         self.enter_on(&GET_PROPERTIES, device)?;
-        Ok(self.virtual_devices.describe(device, nics(env).count(), |nic| describe(env, nic)))
+        Ok(env.claims(device, self.virtual_devices.describe(device, nics(env).count(), |nic| describe(env, nic))))
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
         self.enter_on(&LISTEN, device)?;
+        self.object.env.require_no_decoy(&LISTEN, device)?;
         let object = self.object.open("CollNet listen comm");
         let words = [HANDLE_MAGIC, object.number().to_le_bytes(), (object.env.process.rank() as u64).to_le_bytes()];
         handle[..size_of_val(&words)].copy_from_slice(words.as_flattened());

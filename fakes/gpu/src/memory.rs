@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
-use ringlab_fake_machine::{HeapPages, Resource, Status};
+use ringlab_fake_machine::{HeapPages, HostPin, Resource, Status};
 use ringlab_findings::GpuEvent;
 use ringlab_gpu::DeviceAddress;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -201,6 +201,7 @@ impl FakeGpu {
             if Arc::strong_count(&view.pins) > 1 {
                 self.process.misuse(format_args!("released a {} that a NIC still has registered", kind.name()));
             }
+            HostPin::check_free(&self.process, address.0 as usize..address.0 as usize + bytes, kind.name());
             if kind != Kind::Imported {
                 self.shared.exported.lock().remove(&view.block.serial);
             }

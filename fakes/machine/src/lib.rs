@@ -7,8 +7,8 @@ pub mod description;
 
 pub use description::Machine;
 pub use ringlab_fake_lab::{
-    CValue, Call, Effect, Entry, Event, Fault, HdpRegister, HeapPages, Injected, Journal, Leak, Misuse, Resource,
-    Status, Uses,
+    CValue, Call, Effect, Entry, Event, Fault, HdpRegister, HeapPages, HostPin, Injected, Journal, Leak, Misuse,
+    Resource, Status, Uses,
 };
 
 /// A cluster of equal [`Machine`]s, with its clock, fault plan and ledger.

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use ringlab_base::{Context, Error, ErrorKind, Result};
 use ringlab_fake_machine::description::network::NetTraits;
-use ringlab_fake_machine::{Call, Process, Status};
-use ringlab_net::seam::{Buffer, MemorySupport};
+use ringlab_fake_machine::{Call, Lab, Process, Status};
+use ringlab_net::seam::{Buffer, Completion, MemorySupport};
 
 /// One in this many latencies may be as long as the machine allows. The others are shorter by the same factor.
 const LATENCY_TAIL_FACTOR: u32 = 50;
@@ -101,6 +103,13 @@ impl PluginEnv {
         self.process.lab().shared::<LastFlushes>().0.lock().insert(self.process.rank(), buffer);
     }
 
+    /// Counts a request whose caller does not rely on `test`, for [`waived_completions`].
+    pub(crate) fn note_completion(&self, completion: Completion) {
+        if completion == Completion::Optional {
+            self.process.lab().shared::<WaivedCompletions>().0.fetch_add(1, Relaxed);
+        }
+    }
+
     /// Whether this rank can see that another has closed its end, or has crashed. It cannot while a link between them is cut.
     pub(crate) fn sees_gone(&self, rank: usize, has_closed: bool) -> bool {
         let is_gone = has_closed || self.process.lab().process(rank).status() == Status::Crashed;
@@ -123,4 +132,12 @@ struct LastFlushes(Mutex<BTreeMap<usize, Buffer>>);
 /// The buffer that the process last named in an `iflush`, of the net or the CollNet plugin.
 pub fn last_flush(process: &Process) -> Option<Buffer> {
     process.lab().shared::<LastFlushes>().0.lock().get(&process.rank()).copied()
+}
+
+#[derive(Default)]
+struct WaivedCompletions(AtomicU64);
+
+/// How many sends and receives of the lab were allowed to finish before their data has arrived. The fake never does so.
+pub fn waived_completions(lab: &Lab) -> u64 {
+    lab.shared::<WaivedCompletions>().0.load(Relaxed)
 }

@@ -16,6 +16,7 @@
 
 mod calls;
 mod connection;
+mod decoys;
 mod devices;
 mod endpoint;
 mod env;
@@ -30,7 +31,8 @@ mod send;
 mod virtual_devices;
 
 pub use calls::{CALLS, MAKE_V_DEVICE};
-pub use env::last_flush;
+pub use decoys::expect_device;
+pub use env::{last_flush, waived_completions};
 pub use net::FakeNet;
 
 /// The building blocks that the fake CollNet plugin shares with this one.

@@ -136,11 +136,16 @@ impl Net for NetContext {
 
     fn properties(&self, device: usize) -> Result<Properties> {
         self.enter_on(&GET_PROPERTIES, device)?;
-        Ok(self.virtual_devices.describe(device, self.physical_count, |nic| devices::describe(&self.object.env, nic)))
+        let env = &self.object.env;
+        Ok(env.claims(
+            device,
+            self.virtual_devices.describe(device, self.physical_count, |nic| devices::describe(env, nic)),
+        ))
     }
 
     fn listen(&self, device: usize, handle: &mut ListenHandle) -> Result<Box<dyn ListenComm>> {
         self.enter_on(&LISTEN, device)?;
+        self.object.env.require_no_decoy(&LISTEN, device)?;
         let links = self.listen_for_links(handle)?;
         let object = self.object.open("net listen comm");
         let waits_for_receiver = self.object.env.choose(self.object.env.traits().waits_for_receiver);
@@ -166,6 +171,7 @@ impl Net for NetContext {
         _offload: Option<&mut DeviceHandle>,
     ) -> Result<Option<Box<dyn SendComm>>> {
         self.enter_on(&CONNECT, device)?;
+        self.object.env.require_no_decoy(&CONNECT, device)?;
         let (env, foreign) = (&self.object.env, self.foreign_address(handle));
         let [HANDLE_MAGIC, number, retry_at, ..] = handle.as_chunks_mut::<8>().0 else {
             return Err(env.misuse(&CONNECT, "the handle did not come from listen"));

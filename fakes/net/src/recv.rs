@@ -159,8 +159,9 @@ impl Side for Receives {
 }
 
 impl RecvComm for Receiver {
-    unsafe fn irecv(&mut self, parts: &[Part], _completion: Completion) -> Result<Option<Request>> {
+    unsafe fn irecv(&mut self, parts: &[Part], completion: Completion) -> Result<Option<Request>> {
         let env = &self.object.env;
+        env.note_completion(completion);
         env.enter(&IRECV)?;
         self.check_room(&IRECV, parts)?;
         for part in parts {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ringlab_base::Result;
 use ringlab_fake_gpu::{Dma, Pin};
-use ringlab_fake_machine::{Call, Resource};
+use ringlab_fake_machine::{Call, HostPin, Resource};
 use ringlab_gpu::DeviceAddress;
 use ringlab_net::seam::{Buffer, DmaBuf, MemoryKind, Mr, Request};
 
@@ -19,6 +19,8 @@ struct Registration {
     buffer: Buffer,
     pin: Option<Pin>,
     flushed: Option<Flushed>,
+    /// Only simulated processes have their host memory watched.
+    _host_pin: Option<HostPin>,
     resource: Resource,
 }
 
@@ -56,7 +58,9 @@ impl Registrations {
         let resource = env.process.acquire(self.kind);
         let mr = if is_null { Mr::NULL } else { Mr(resource.serial() as usize) };
         let flushed = pin.as_ref().and_then(|_| Flushed::of(&env.process, buffer));
-        self.live.push(Registration { mr, buffer, pin, flushed, resource });
+        let is_watched = pin.is_none() && !env.process.is_real();
+        let _host_pin = is_watched.then(|| HostPin::new(&env.process, buffer.address, resource.serial()));
+        self.live.push(Registration { mr, buffer, pin, flushed, _host_pin, resource });
         Ok(mr)
     }
 

@@ -118,8 +118,9 @@ impl Side for Sends {
 }
 
 impl SendComm for Sender {
-    unsafe fn isend(&mut self, part: Part, _completion: Completion) -> Result<Option<Request>> {
+    unsafe fn isend(&mut self, part: Part, completion: Completion) -> Result<Option<Request>> {
         let env = &self.object.env;
+        env.note_completion(completion);
         env.enter(&ISEND)?;
         let posted = self.registrations.start_send(&ISEND, part.buffer, part.mr)?;
         if part.buffer.bytes > env.traits().message_bytes_max {

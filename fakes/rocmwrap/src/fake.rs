@@ -53,6 +53,8 @@ pub(crate) struct State {
     /// What `hipSetDeviceFlags` set, by GPU.
     pub(crate) device_flags: BTreeMap<usize, hip::c_uint>,
     pub(crate) graphs: crate::hip::Graphs,
+    /// The flags of each live allocation that `hipExtMallocWithFlags` made, by address.
+    pub(crate) allocation_flags: BTreeMap<usize, hip::c_uint>,
     pub(crate) physical: PhysicalMemory,
     /// Present only after [`FakeRocm::use_real_descriptors`].
     pub(crate) descriptors: Option<Descriptors>,
@@ -113,6 +115,11 @@ impl FakeRocm {
     /// Returns the calling thread's last error without clearing it.
     pub fn last_error(&self) -> hip::Status {
         self.state().thread().last_error
+    }
+
+    /// The flags with which `hipExtMallocWithFlags` made the allocation that starts at `address`, if it did.
+    pub fn allocation_flags(&self, address: usize) -> Option<hip::c_uint> {
+        self.state().allocation_flags.get(&address).copied()
     }
 
     /// The machine's number for each of ROCr's GPU agents.

@@ -69,13 +69,15 @@ impl Net for PluginNet {
         handle: &mut ListenHandle,
         offload: Option<&mut DeviceHandle>,
     ) -> Result<Option<Box<dyn SendComm>>> {
+        let mut lent = LentHandle::default();
         let (table, own, mut comm) = (self.session.table(), (self.session.context(), self.config), null_mut());
         // SAFETY: see the module.
-        let outcome = with_device_handle(offload, |raw_handle| unsafe {
+        let outcome = with_device_handle(offload, &mut lent, |raw_handle| unsafe {
             table.connect(own, device, handle.as_mut_ptr(), &mut comm, raw_handle)
         });
         // SAFETY: the plugin has just made this comm.
-        let end = (!comm.is_null()).then(|| unsafe { NetComm::new(&self.session, comm, Slot::CloseSend) });
+        let end =
+            (!comm.is_null()).then(|| unsafe { NetComm::new(&self.session, comm, Slot::CloseSend) }.keeping(lent));
         if let Err(failure) = outcome {
             // The first failure is the one to report.
             let _ = end.map(Comm::close);
@@ -108,17 +110,19 @@ impl Net for PluginNet {
 /// Passes a device handle to `call` in its C form. A plugin may fill in that handle, or point at one of its own.
 fn with_device_handle(
     offload: Option<&mut DeviceHandle>,
+    lent: &mut LentHandle,
     call: impl FnOnce(*mut *mut abi::DeviceHandle) -> Outcome,
 ) -> Outcome {
     let Some(own) = offload else { return call(&mut null_mut()) };
-    let mut raw_handle = abi::DeviceHandle {
+    let raw_handle = &mut **lent.0.get_or_insert_default();
+    *raw_handle = abi::DeviceHandle {
         net_device_type: own.offload.kind,
         net_device_version: own.offload.version,
         handle: own.record.pointer().cast(),
         size: own.record.bytes,
         needs_proxy_progress: own.needs_proxy_progress.into(),
     };
-    let mut pointer = &raw mut raw_handle;
+    let mut pointer = &raw mut *raw_handle;
     call(&mut pointer)?;
     // SAFETY: the pointer is null, or points at `raw_handle` or at the plugin's own handle.
     if let Some(given) = unsafe { pointer.as_ref() } {
@@ -131,13 +135,32 @@ fn with_device_handle(
     Ok(())
 }
 
-/// A listen, send or receive comm of a net plugin. Its state is the number of parts in its largest request so far.
-type NetComm = PluginComm<usize>;
+/// The C form of a device handle. A plugin may keep its address, so it stays in place until the comm is closed.
+#[derive(Default)]
+struct LentHandle(Option<Box<abi::DeviceHandle>>);
+
+// SAFETY: only the plugin follows the pointer in the handle, and the contract lets any thread use a comm.
+unsafe impl Send for LentHandle {}
+
+/// A listen, send or receive comm of a net plugin.
+type NetComm = PluginComm<CommState>;
+
+#[derive(Default)]
+struct CommState {
+    /// The number of parts in the largest request so far.
+    parts_max: usize,
+    device_handle: LentHandle,
+}
 
 impl NetComm {
+    fn keeping(mut self: Box<Self>, device_handle: LentHandle) -> Box<Self> {
+        self.parts().2.device_handle = device_handle;
+        self
+    }
+
     /// The table and the comm, for a request of so many parts.
     fn for_request(&mut self, parts: usize) -> (&Table, Pointer) {
-        let (table, comm, parts_max) = self.parts();
+        let (table, comm, CommState { parts_max, .. }) = self.parts();
         *parts_max = parts.max(*parts_max);
         (table, comm)
     }
@@ -149,13 +172,17 @@ fn preset(completion: Completion) -> Pointer {
 
 impl ListenComm for NetComm {
     fn accept(&mut self, offload: Option<&mut DeviceHandle>) -> Result<Option<Box<dyn RecvComm>>> {
-        let mut comm = null_mut();
+        let ((table, listener, CommState { device_handle, .. }), mut comm) = (self.parts(), null_mut());
         // SAFETY: see the module.
-        with_device_handle(offload, |raw_handle| unsafe {
-            self.table().accept(self.pointer(), &mut comm, raw_handle)
+        with_device_handle(offload, device_handle, |raw_handle| unsafe {
+            table.accept(listener, &mut comm, raw_handle)
         })?;
+        if comm.is_null() {
+            return Ok(None);
+        }
+        let lent = std::mem::take(device_handle);
         // SAFETY: the plugin has just made this comm.
-        Ok((!comm.is_null()).then(|| unsafe { Self::new(self.session(), comm, Slot::CloseRecv) } as _))
+        Ok(Some(unsafe { Self::new(self.session(), comm, Slot::CloseRecv) }.keeping(lent)))
     }
 
     fn close(self: Box<Self>) -> Result<()> {
@@ -171,7 +198,7 @@ impl Comm for NetComm {
     }
 
     unsafe fn test(&mut self, request: Request, sizes: Option<&mut [usize]>) -> Result<bool> {
-        let ((table, _, &mut parts_max), mut done) = (self.parts(), 0);
+        let ((table, _, &mut CommState { parts_max, .. }), mut done) = (self.parts(), 0);
         // Some plugins write the sizes without checking for null.
         let mut reported = Array::<c_int>::from_elem(0, parts_max.max(1));
         // SAFETY: see the module. No request of this comm has more parts than there are sizes.

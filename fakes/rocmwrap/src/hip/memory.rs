@@ -40,6 +40,7 @@ impl HipCall<'_> {
     }
 
     fn free(&self, address: *mut c_void, kinds: &[Kind]) -> Outcome {
+        self.fake.state().allocation_flags.remove(&address.addr());
         if address.is_null() { Ok(()) } else { Ok(self.gpu().free(at(address), kinds)?) }
     }
 
@@ -66,7 +67,9 @@ impl HipCall<'_> {
             MALLOC_SIGNAL_MEMORY if bytes == size_of::<u64>() => Kind::Signal,
             _ => return Err(Failure(ERROR_INVALID_VALUE)),
         };
-        unsafe { self.allocate(address, bytes, kind) }
+        unsafe { self.allocate(address, bytes, kind) }?;
+        self.fake.state().allocation_flags.insert(unsafe { address.read_unaligned() }.addr(), flags);
+        Ok(())
     }
 
     pub(crate) fn hipFree(&self, address: *mut c_void) -> Outcome {

@@ -175,7 +175,8 @@ fn a_gpu_that_the_runtime_cannot_describe_is_left_out() {
     let seams = Seams { amd_smi: None, runtime: Some(ringlab_fake_rocmwrap::runtime(fixture.os.process(), &context)) };
     let next = fixture.calls("hipDeviceGetPCIBusId") + 1;
     let fixture = fixture.failing(&format!("hipDeviceGetPCIBusId#{next}=error"));
-    assert_eq!(addresses(&Smi::open(&context, &seams).unwrap()), ["0000:03:00.0"]);
+    let smi = Smi::open(&context, &seams).unwrap();
+    assert_eq!((addresses(&smi), smi.devices()[0].runtime_index), (vec!["0000:03:00.0".into()], 1));
     fixture.assert_logged("WARN GPU 0: ");
     let _rig = fixture.failing("hipGetDeviceCount=error");
     assert_eq!(Smi::open(&context, &seams).err().map(|error| error.kind()), Some(ErrorKind::Device));

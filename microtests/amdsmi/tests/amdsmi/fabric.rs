@@ -221,3 +221,23 @@ fn a_gpu_with_no_card_has_no_fabric() {
     fixture.os.remove("/sys/class/drm");
     assert_eq!(fixture.open().fabric(1).unwrap(), None);
 }
+
+#[test]
+fn each_gpu_has_a_fabric_of_its_own_in_whatever_order_the_source_lists_them() {
+    let gpu = |(bus, id)| {
+        format!("{{bdf: '{bus}:00.0', fabric: {{accelerator_id: {id}, bandwidth: {id}00, virtual_pod_id: {id}1}}}}")
+    };
+    let gpus = [(93, 7), (13, 5), (53, 9)].map(gpu).join(", ");
+    for layout in ["8-gpu", "16-gpu", "extended"] {
+        let software = format!("{{amd_smi: {{fabric_layout: {layout}}}}}");
+        Fixture::both(&format!("{{extends: fabric-4, nics: [], gpus: [{gpus}], software: {software}}}"), |fixture| {
+            let smi = fixture.open();
+            for (bus, id) in [(93, 7), (13, 5), (53, 9)] {
+                let index = smi.index_of(crate::fixture::at(&format!("{bus}:00.0"))).unwrap();
+                let fabric = smi.fabric(index).unwrap().unwrap();
+                let numbers = [fabric.accelerator_id, smi.fabric_bandwidth(index).unwrap(), fabric.virtual_pod_id];
+                assert_eq!(numbers, [id, id * 100, id * 10 + 1]);
+            }
+        });
+    }
+}

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::ptr;
 
 use ringlab_amdsmi::sys::{self, EnumerationInfo, FirmwareInfo, Handle, Status};
-use ringlab_amdsmi::{AmdSmi, Link, LinkKind, Source};
+use ringlab_amdsmi::{AmdSmi, Binding, Link, LinkKind, Source};
 use ringlab_base::ErrorKind;
 use ringlab_fake_amdsmi::c;
 use rstest::rstest;
@@ -242,4 +242,41 @@ fn each_direction_of_a_link_is_asked_for_itself() {
         let expected = [(LinkKind::Pcie, 40, (0, 0)), (LinkKind::Xgmi, 13, (10, 30))];
         assert_eq!(links.map(|link| (link.kind, link.weight, link.bandwidth)), expected);
     });
+}
+
+#[test]
+fn only_hips_number_orders_the_gpus() {
+    extern "C" fn reversed(gpu: Handle, info: &mut EnumerationInfo) -> Status {
+        c::serve(|fake| {
+            fake.get_gpu_enumeration_info(gpu).map(|own| *info = EnumerationInfo { hip_id: 9 - own.hip_id, ..own })
+        })
+    }
+    let fixture = Fixture::library("radeon");
+    let plain = fixture.open();
+    let fixture = fixture.with_function("amdsmi_get_gpu_enumeration_info", reversed as _);
+    let facts = |smi: &ringlab_amdsmi::Smi, gpu: usize| {
+        let device = smi.devices()[gpu];
+        (device.address, device.node, smi.firmware_version(gpu).unwrap(), smi.index_of(device.address).unwrap() == gpu)
+    };
+    let smi = fixture.open();
+    assert_eq!([facts(&smi, 1), facts(&smi, 0)], [facts(&plain, 0), facts(&plain, 1)]);
+}
+
+#[test]
+fn a_release_that_is_loaded_comes_first_and_then_the_bare_name_and_the_newest() {
+    extern "C" fn version<const MAJOR: u32>(numbers: &mut [u32; 3]) -> Status {
+        *numbers = [MAJOR, 0, 0];
+        Status::SUCCESS
+    }
+    let fixture = Fixture::library("radeon");
+    let libraries = fixture.os.os().libraries;
+    let major = || Binding::load(&*libraries).unwrap().get_lib_version().unwrap()[0];
+    let functions = [("", version::<1> as _), (".26", version::<26> as _), (".27", version::<27> as _)];
+    for (suffix, function) in functions {
+        fixture.os.add_library(&format!("libamd_smi.so{suffix}"), [("amdsmi_get_lib_version", function)]);
+    }
+    let _fixture = fixture.failing("dlopen#1=error");
+    assert_eq!([major(), major()], [27, 1]);
+    let _loaded = libraries.open("libamd_smi.so.26").unwrap();
+    assert_eq!(major(), 26);
 }

@@ -1,5 +1,6 @@
 //! Microtests of the GPU inventory.
 
+mod abi;
 mod backends;
 mod fabric;
 mod fake;

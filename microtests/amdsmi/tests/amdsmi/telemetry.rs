@@ -114,3 +114,26 @@ fn the_binding_passes_on_why_an_item_has_no_name() {
     // SAFETY: that is the form of release 27.
     assert_eq!(unsafe { binding.fabric_telem_id_to_string(99, NameForm::Stored) }, Err(Status::NOT_FOUND));
 }
+
+#[test]
+fn each_dataset_and_each_instance_has_numbers_of_its_own() {
+    extern "C" fn uneven(gpu: Handle, room: NonNull<sys::Telemetry>) -> Status {
+        // SAFETY: the buffer is the fake's, which has two instances of two items in each category.
+        c::serve(|fake| unsafe {
+            fake.get_fabric_telemetry_data(gpu, room)?;
+            let [first, second, ..] = room.as_ref().datasets;
+            ((*first).instance_count, (*second).generation_count, (*second).seconds) = (1, 40, 50);
+            let instance = (*second).instances.add(1);
+            ((*instance).logical_index, (*instance).item_count) = (9, 1);
+            Ok(())
+        })
+    }
+    let fixture = Fixture::library("fabric-4").with_function("amdsmi_get_fabric_telemetry_data", uneven as _);
+    let datasets = fixture.open().telemetry(2, &Category::ALL[..2]).unwrap().fetch().unwrap();
+    let shapes = datasets.iter().map(|dataset| {
+        let instances: Vec<_> = dataset.instances.iter().map(|it| (it.logical_index, it.items.len())).collect();
+        (dataset.generation, dataset.timestamp.0, instances)
+    });
+    assert_eq!(shapes.collect::<Vec<_>>(), [(1, 0, vec![(0, 2)]), (40, 50, vec![(0, 2), (9, 1)])]);
+    fixture.lab.assert_clean();
+}

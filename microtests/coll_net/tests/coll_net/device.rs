@@ -21,6 +21,7 @@ pub(crate) struct Head {
     accesses: [Option<SlotAccess>; 2],
     pub(crate) gpu: Gpu,
     pub(crate) fake: FakeGpu,
+    rocm: FakeRocm,
 }
 
 pub(crate) fn word(mark: Mark) -> &'static AtomicU64 {
@@ -71,9 +72,9 @@ pub(crate) fn heads(world: &World) -> Result<Vec<(Layout, Option<Head>)>> {
     let equip = |(rank, (layout, proxy)): (usize, (Layout, Option<Proxy>))| {
         let (context, proxy) = (world.os[rank].context(), proxy.unwrap());
         let rocm = FakeRocm::new(world.process(rank), &*context.os().environment);
-        let gpu = Gpu::new(&context, rocm.start(&context)?, DeviceIndex(0))?;
+        let gpu = Gpu::new(&context, rocm.start(&context)?, DeviceIndex(world.first_gpu))?;
         let ports = proxy.ports(&gpu, SLOT_BYTES)?;
-        Ok((layout, Some(Head { proxy, ports, accesses: [None; 2], gpu, fake: rocm.gpu().clone() })))
+        Ok((layout, Some(Head { proxy, ports, accesses: [None; 2], gpu, fake: rocm.gpu().clone(), rocm })))
     };
     world.connect(1)?.into_iter().enumerate().map(equip).collect()
 }
@@ -286,7 +287,8 @@ fn a_port_has_nothing_to_relay_and_keeps_the_memory_after_the_group_is_closed() 
 #[test]
 #[should_panic = "a proxy has one pair of ports"]
 fn a_second_pair_of_ports_is_refused() {
-    let head = heads(&World::pair()).unwrap().swap_remove(0).1.unwrap();
+    let world = World::pair();
+    let head = heads(&world).unwrap().swap_remove(0).1.unwrap();
     drop(head.proxy.ports(&head.gpu, SLOT_BYTES));
 }
 
@@ -295,4 +297,58 @@ fn a_head_flushes_only_the_chunks_of_a_reduce_scatter_that_are_its_own() {
     let world = World::pair();
     assert!(run(&world, &mut heads(&world).unwrap(), (ReduceScatter, Direct), 4).unwrap());
     assert_eq!(["coll_net.ireducescatter", "coll_net.iflush"].map(|call| world.count(0, call)), [2, 1]);
+}
+
+#[test]
+fn a_head_goes_by_its_own_gpu_and_its_own_nic_whatever_the_others_say() {
+    for (is_old, force_flush) in [(false, false), (false, true), (true, false)] {
+        let mut world = world(&[WITH_DMABUF], |machine| {
+            machine.nics.rotate_left(1);
+            machine.network.net.force_flush = force_flush;
+            for (number, gpu) in machine.gpus.iter_mut().enumerate() {
+                gpu.needs_flush = is_old == (number == 6);
+                gpu.architecture = if gpu.needs_flush { "gfx908" } else { "gfx942" }.into();
+            }
+        });
+        world.first_gpu = 6;
+        (0..2).for_each(|rank| ringlab_fake_net::expect_device(world.process(rank), 5));
+        assert_places(exercise(&world), [HSA; 2]);
+        assert_eq!(world.count(0, "coll_net.iflush"), if is_old || force_flush { 3 } else { 0 });
+        let flushed: Vec<_> = (0..8).filter(|&gpu| HdpRegister::of(world.process(0), gpu).flushes() > 0).collect();
+        assert_eq!(flushed, Vec::from_iter(is_old.then_some(6)));
+    }
+}
+
+#[test]
+fn with_gdr_only_for_receives_they_are_flushed_and_the_host_data_path_is_not() {
+    let world = world(&[("NCCL_NET_GDR_READ", "0")], |machine| machine.gpus[0].architecture = "gfx908".into());
+    assert_eq!((exercise(&world).count(0, "coll_net.iflush"), HdpRegister::of(world.process(0), 0).flushes()), (3, 0));
+}
+
+#[test]
+fn slots_in_gpu_memory_are_uncached() {
+    let world = World::pair();
+    let mut head = heads(&world).unwrap().swap_remove(0).1.unwrap();
+    let slots = head.ports.each_mut().map(|port| port.plan([0; 2], SLOT_BYTES, None).unwrap().address);
+    // This is `hipDeviceMallocUncached`.
+    assert_eq!(slots.map(|slot| head.rocm.allocation_flags(slot.0 as usize)), [Some(3); 2]);
+}
+
+#[test]
+fn the_slots_for_gpu_buffers_need_not_have_the_size_of_those_for_host_buffers() {
+    for host_slot_bytes in [SLOT_BYTES / 2, 3 * SLOT_BYTES] {
+        let mut world = World::pair();
+        world.host_slot_bytes = host_slot_bytes;
+        assert_eq!(exercise(&world).count(0, "coll_net.iallreduce"), 3);
+    }
+}
+
+#[test]
+fn a_failure_to_deregister_one_pool_does_not_keep_the_others() {
+    for nth in 1..=3 {
+        let world = World::pair();
+        let head = heads(world.fault(&format!("coll_net.deregMr@0#{nth}=error"))).unwrap().swap_remove(0).1.unwrap();
+        let calls = world.calls_during(|| assert!(head.proxy.clone().close().is_err()));
+        assert_eq!(calls, ["deregMr", "deregMr", "deregMr", "closeColl"]);
+    }
 }

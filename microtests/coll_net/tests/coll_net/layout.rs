@@ -121,3 +121,9 @@ fn a_members_piece_of_a_window_is_what_lies_in_both() {
     let window = Window { bytes_per_rank: 10, offset: 15, bytes: 18 };
     assert_eq!([0, 1, 2, 3, 4].map(|member| window.piece(member)), [0..0, 0..5, 5..15, 15..18, 18..18]);
 }
+
+#[test]
+fn a_rank_is_alone_by_its_own_host() {
+    let places = [(0, 0), (1, 0), (1, 0), (2, 0)];
+    assert_eq!([0, 1, 2, 3].map(|rank| layout(rank, &places).is_alone()), [true, false, false, true]);
+}

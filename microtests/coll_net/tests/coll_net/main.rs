@@ -6,6 +6,7 @@ mod layout;
 mod plugin;
 mod progress;
 mod ranks;
+mod reductions;
 mod setup;
 mod user;
 mod world;

@@ -3,6 +3,7 @@
 
 use std::num::NonZeroUsize;
 
+use ringlab_coll_net::Session;
 use ringlab_coll_net::plugin::{CollNetPlugin, CollNetPlugins};
 use ringlab_coll_net::seam::{
     Buffer, CollComm, CollNet, DmaBuf, MemoryKind, Mr, Provider, Reduction, Region, Request, Window,
@@ -16,7 +17,7 @@ use ringlab_reduce::{DataType, ReduceOp};
 #[path = "../../../net/tests/net/plugin/stub.rs"]
 mod stub;
 
-use stub::{CONTEXT, cause, count, get, gives, last, load, on, process, put, table, table_of, watch};
+use stub::{CONTEXT, cause, count, get, gives, last, last_whole, load, on, process, put, table, table_of, watch};
 
 /// `ncclCollNet_v12_t` after its name.
 const SLOTS: &str = "init devices getProperties listen connect reduceSupport regMr regMrDmaBuf deregMr iallreduce \
@@ -213,4 +214,33 @@ fn a_rank_or_a_part_that_does_not_fit_its_argument_is_refused() {
     assert_eq!(cause(job.advance()), "the plugin's connect takes at most 2147483647, not 2147483648");
     let scattered = unsafe { comm(8).ireducescatter(&[region(200, GIB)], region(100, 0), WINDOW, MAX_OF_FLOATS) };
     assert_eq!(cause(scattered), "the plugin's ireducescatter takes at most 536870912, not 1073741824");
+}
+
+#[test]
+fn no_value_of_64_bits_is_cut() {
+    const WIDE: usize = 5 << 32 | 8;
+    let window = Window { bytes_per_rank: WIDE + 10, offset: WIDE + 11, bytes: WIDE + 12 };
+    let (mut comm, part) = (comm(9), region(WIDE, 4 * WIDE));
+    let gathered = watch("iallgather", |arguments| get::<[usize; 3]>(arguments[3]));
+    unsafe {
+        comm.iallreduce(part, part, MAX_OF_FLOATS).and(comm.iallgather(part, &[part], window)).unwrap();
+        comm.ireducescatter(&[part], part, window, MAX_OF_FLOATS).unwrap();
+    }
+    assert_eq!((&last_whole("iallreduce")[1..4], gathered.take()), (&[WIDE; 3][..], [WIDE + 1, WIDE, 4 * WIDE]));
+    for slot in ["iallgather", "ireducescatter"] {
+        assert_eq!(last_whole(slot)[4..7], [WIDE + 10, WIDE + 11, WIDE + 12], "{slot}");
+    }
+}
+
+#[test]
+fn a_session_gives_the_plugin_its_whole_id_and_is_the_last_to_hold_the_library() {
+    let (os, plugins) = (process(), CollNetPlugins::default());
+    gives("devices", 0, 1);
+    on("getProperties", |[_, at, ..]| put(at + 96, 64_usize));
+    let session =
+        Session::open(&os.context(), &plugins.beside(&library(&os, 11, "")).unwrap(), u64::MAX - 1, None).unwrap();
+    let closed = || os.process().lab().calls(0).contains_key("dlclose");
+    assert_eq!((last_whole("init")[1], closed()), (usize::MAX - 1, false));
+    drop(session);
+    assert_eq!((count("finalize"), closed()), (1, true));
 }

@@ -129,7 +129,8 @@ fn a_buffer_is_not_registered_without_gdr_both_ways_or_past_its_allocation_or_if
     let ranks = ranks(world.fault("coll_net.regMr@1#4=error"));
     assert!(ranks[0].registration.is_some() && ranks[0].register(1, BYTES).is_none());
     assert!(ranks[1].registration.is_none() && world.logged(1, "goes through the pool: coll_net.regMr failed"));
-    let without_ports: Proxy = World::pair().connect(1).unwrap().swap_remove(0).1.unwrap();
+    let other = World::pair();
+    let without_ports: Proxy = other.connect(1).unwrap().swap_remove(0).1.unwrap();
     // SAFETY: the registration is refused.
     assert!(unsafe { without_ports.register(ranks[0].at(0, 4)) }.is_none());
 }
@@ -246,4 +247,52 @@ fn an_abort_deregisters_before_it_releases_the_stream_and_logs_a_failure() {
     world.lab.on_call(|_, _| {});
     assert_eq!(seen.iter().collect::<Vec<_>>(), [("coll_net.deregMr", 0)]);
     assert!(awaited.load(Ordering::Acquire) > 0 && world.logged(0, "WARN COLLNET/Fake: coll_net.deregMr failed"));
+}
+
+#[test]
+fn a_collective_in_place_has_each_flush_that_one_in_the_pool_has_and_they_take_turns() {
+    let gdrcopy = [("NCCL_GDRCOPY_ENABLE", "1"), ("NCCL_GDRCOPY_FLUSH_ENABLE", "1")];
+    for settings in [&[][..], &gdrcopy, &[("NCCL_CUMEM_ENABLE", "1")]] {
+        let world = world(settings, |machine| machine.gpus[0].architecture = "gfx908".into());
+        let mut ranks = ranks(&world);
+        for _ in 0..2 {
+            assert!(ranks.iter().all(|rank| rank.plan(AllReduce, SUM)));
+            ranks.iter_mut().for_each(|rank| rank.start(AllReduce));
+            finish(&world, &mut ranks);
+            assert_eq!(ranks[0].output(COUNT), (0..50).map(|index| 2 * index + 1000).collect::<Vec<_>>());
+
+            let split = |Rank { registration, head, memory, layout }| ((layout, Some(head)), (registration, memory));
+            let (mut heads, rest): (Vec<_>, Vec<_>) = ranks.into_iter().map(split).unzip();
+            assert!(run(&world, &mut heads, (AllReduce, Direct), 40).unwrap());
+            let join = |((layout, head), (registration, memory)): ((_, Option<Head>), _)| Rank {
+                registration,
+                head: head.unwrap(),
+                memory,
+                layout,
+            };
+            ranks = heads.into_iter().zip(rest).map(join).collect();
+        }
+    }
+}
+
+#[test]
+fn a_buffer_that_is_registered_after_another_has_gone_is_not_taken_for_one_that_is_live() {
+    let world = World::pair();
+    let mut rank = ranks(&world).swap_remove(0);
+    let _input = rank.register(0, HALF_BYTES);
+    rank.registration = None;
+    let _output = rank.register(HALF_BYTES, HALF_BYTES);
+    assert!(rank.plan(AllReduce, SUM));
+    rank.head.ports[0].abort();
+}
+
+#[test]
+fn a_failure_to_deregister_one_buffer_does_not_keep_another() {
+    let world = World::pair();
+    let mut rank = ranks(world.fault("coll_net.deregMr@0#2=error")).swap_remove(0);
+    rank.registration = None;
+    let halves = [0, HALF_BYTES].map(|offset| rank.register(offset, HALF_BYTES));
+    assert!(rank.plan(AllReduce, SUM));
+    drop(halves);
+    assert_eq!(world.calls_during(|| rank.head.ports[0].abort()), ["deregMr"; 2]);
 }

@@ -1,5 +1,6 @@
 //! Ranks on fakes, and the steps that connect their proxies.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,20 @@ pub(crate) const SUM: Reduction = Reduction { datatype: DataType::I32, op: Reduc
 pub(crate) struct World {
     pub(crate) lab: Lab,
     pub(crate) os: Vec<FakeOs>,
+    /// The size of the slots for host buffers.
+    pub(crate) host_slot_bytes: usize,
+    /// The GPU of each node's first rank.
+    pub(crate) first_gpu: usize,
+    /// Whether a session has been opened. The world then checks, when it goes, that the contract was kept.
+    is_audited: Cell<bool>,
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if self.is_audited.get() && !std::thread::panicking() {
+            assert_eq!((self.lab.leaks(), self.lab.misuses()), (vec![], vec![]));
+        }
+    }
 }
 
 /// Capabilities as another rank would send them.
@@ -54,7 +69,8 @@ impl World {
         let mut machine = Machine::default();
         change(&mut machine);
         let lab = Lab::new(machine, seed);
-        let world = Self { os: nodes.iter().map(|&node| FakeOs::new(&lab.spawn(node))).collect(), lab };
+        let os = nodes.iter().map(|&node| FakeOs::new(&lab.spawn(node))).collect();
+        let world = Self { os, lab, host_slot_bytes: SLOT_BYTES, first_gpu: 0, is_audited: Cell::new(false) };
         world.set("NCCL_DEBUG", "INFO").set("NCCL_DEBUG_SUBSYS", "NET");
         world
     }
@@ -105,7 +121,8 @@ impl World {
     /// A rank uses the GPU of its place on its node.
     pub(crate) fn open(&self, rank: usize) -> Result<Arc<Session>> {
         let (process, context) = (self.process(rank), self.os[rank].context());
-        let gpu = (0..rank).filter(|&other| self.process(other).node() == process.node()).count();
+        self.is_audited.set(true);
+        let gpu = self.first_gpu + (0..rank).filter(|&other| self.process(other).node() == process.node()).count();
         let topology = Arc::new(Topology::discover(&context, &Seams { amd_smi: None, runtime: None }));
         Session::open(&context, &FakeCollNet::new(process), 7, Some((&topology, gpu)))
     }
@@ -141,7 +158,7 @@ impl World {
             let members = ranks[0].0.members(group);
             let groups = self.group(&members.iter().map(|&rank| &sessions[rank]).collect::<Vec<_>>())?;
             for (rank, group) in members.into_iter().zip(groups) {
-                ranks[rank].1 = Some(Proxy::new(group, SLOT_BYTES)?);
+                ranks[rank].1 = Some(Proxy::new(group, self.host_slot_bytes)?);
             }
         }
         Ok(ranks)

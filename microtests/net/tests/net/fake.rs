@@ -277,3 +277,32 @@ fn breaches_in_receiving_are_caught() {
         assert_breach(&world, comm.irecv(&[host], required), "net.irecv: too many requests are pending");
     }
 }
+
+#[test]
+fn host_memory_that_is_freed_while_it_is_registered_is_a_breach() {
+    let world = World::prompt(|_| {});
+    let (mut pair, gpu) = (pair(&world), FakeGpu::new(world.process(RECEIVER)));
+    let (mapping, pinned) =
+        (world.os[RECEIVER].os().memory.allocate(64).unwrap(), gpu.allocate(0, 64, Kind::Pinned).unwrap());
+    for start in [mapping.bytes().addr().get(), pinned.0 as usize] {
+        // SAFETY: no request uses the memory.
+        unsafe { pair.receiver.comm.register(Buffer { address: start + 63, bytes: 1 }, MemoryKind::Host) }.unwrap();
+    }
+    drop(mapping);
+    gpu.free(pinned, &[Kind::Pinned]).unwrap();
+    let breaches =
+        ["mapping", "pinned allocation"].map(|kind| format!("released a {kind} that a NIC still has registered"));
+    assert_eq!(world.misuses(), breaches);
+}
+
+#[test]
+fn a_decoy_claims_other_traits_and_may_not_be_used() {
+    let world = World::prompt(|_| {});
+    ringlab_fake_net::expect_device(world.process(0), 3);
+    let (net, mut handle) = (init(&world, 0), [0; HANDLE_BYTES]);
+    let traits =
+        [3, 4].map(|device| net.properties(device).unwrap()).map(|it| (it.memory.device, it.force_flush, it.max_recvs));
+    assert_eq!(traits, [(true, false, 8), (false, true, 1)]);
+    assert_breach(&world, net.listen(4, &mut handle), "net.listen: device 4 is not the expected one");
+    assert_breach(&world, net.connect(2, &mut handle, None), "net.connect: device 2 is not the expected one");
+}

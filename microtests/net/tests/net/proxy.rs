@@ -191,3 +191,17 @@ fn a_connection_that_was_made_is_not_polled_again() {
     let _made = world.until(|| connecting.poll()).unwrap();
     drop(connecting.poll());
 }
+
+#[test]
+fn each_end_uses_the_device_of_its_setup_and_goes_by_its_traits() {
+    let (world, mut setups) = (World::prompt(|_| {}), [SENDER, RECEIVER].map(setup));
+    for (rank, device) in [(SENDER, 2), (RECEIVER, 5)] {
+        ringlab_fake_net::expect_device(world.process(rank), device);
+        setups[rank].device = device;
+    }
+    let transports = [SENDER, RECEIVER].map(|rank| world.open(rank, Via::Fake).unwrap());
+    let (mut accepting, handle) = transports[RECEIVER].listen(&setups[RECEIVER]).unwrap();
+    let _sending = transports[SENDER].connect(&setups[SENDER], handle).unwrap().poll().unwrap().unwrap();
+    let _receiving = world.until(|| accepting.poll()).unwrap();
+    assert_eq!(transports[RECEIVER].paths(), [ringlab_net::Path::Hints]);
+}

@@ -486,3 +486,27 @@ fn the_buffer_of_a_slice_is_its_range() {
     let bytes = [0; 3];
     assert_eq!(Buffer::of(&bytes), Buffer { address: bytes.as_ptr().addr(), bytes: 3 });
 }
+
+#[test]
+fn each_end_uses_the_interface_of_its_own_device() {
+    let world = World::new(0);
+    world.os[SENDER].set_interfaces([interface("ib0", 3, "fe80::3"), interface("ib1", 4, "fe80::1")]);
+    world.os[RECEIVER].set_interfaces([interface("ib0", 8, "fe80::4"), interface("ib1", 9, "fe80::2")]);
+    let (net, mut handle) = (init(&world, SENDER), [0; HANDLE_BYTES]);
+    let _listener = init(&world, RECEIVER).listen(1, &mut handle).unwrap();
+    let (_, _, address): ([u8; 8], [u8; 16], SocketAddr) = postcard::from_bytes(&handle).unwrap();
+    assert_eq!(address.ip().to_string(), "fe80::2");
+    assert_eq!(failure(net.connect(2, &mut handle, None)).cause(), "Socket has no device 2");
+}
+
+#[test]
+fn connections_that_are_made_side_by_side_each_reach_their_own_listener() {
+    let world = World::new(0);
+    let (mut listeners, net) = ([(); 2].map(|()| TestListener::new(&world)), init(&world, SENDER));
+    listeners.iter_mut().for_each(|it| assert!(net.connect(0, &mut it.handle, None).unwrap().is_none()));
+    assert_eq!(world.count(SENDER, "connect"), 2);
+    for listening in listeners.iter_mut().rev() {
+        let _accepted = listening.accept_from(&*net).unwrap();
+        world.until(|| net.connect(0, &mut listening.handle, None)).unwrap();
+    }
+}

@@ -33,6 +33,17 @@ pub(crate) struct World {
     pub(crate) lab: Lab,
     pub(crate) os: [FakeOs; 2],
     waits: Cell<usize>,
+    /// Whether a transport has been opened. The world then checks, when it goes, that the contract was kept.
+    is_audited: Cell<bool>,
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if self.is_audited.get() && !std::thread::panicking() {
+            assert_eq!((self.lab.leaks(), self.lab.misuses()), (vec![], vec![]));
+            assert_eq!(ringlab_fake_net::waived_completions(&self.lab), 0, "the transport relies on `test`");
+        }
+    }
 }
 
 /// The default machine with some changes.
@@ -60,7 +71,7 @@ impl World {
     pub(crate) fn on(machine: impl Into<Arc<Machine>>, seed: u64) -> Self {
         let lab = Lab::new(machine, seed);
         let os = [0, 1].map(|node| FakeOs::new(&lab.spawn(node)));
-        let world = Self { lab, os, waits: Cell::new(0) };
+        let world = Self { lab, os, waits: Cell::new(0), is_audited: Cell::new(false) };
         world.set("NCCL_DEBUG", "INFO").set("NCCL_DEBUG_SUBSYS", "INIT,NET,REG");
         world
     }
@@ -101,7 +112,9 @@ impl World {
         self.log(rank).iter().any(|line| line.contains(text))
     }
 
+    /// The breaches so far. A test that asks takes the audit on itself.
     pub(crate) fn misuses(&self) -> Vec<String> {
+        self.is_audited.set(false);
         self.lab.misuses().into_iter().map(|misuse| misuse.message).collect()
     }
 
@@ -127,6 +140,7 @@ impl World {
 
     pub(crate) fn open(&self, rank: usize, via: Via) -> Result<Transport> {
         let (provider, context) = self.provider(rank, via);
+        self.is_audited.set(true);
         let mut config = Config::default();
         config.net_name = Some(provider.name().to_owned());
         Transport::open(&context, &[provider], config)

@@ -230,7 +230,8 @@ fn ends_that_disagree_are_both_named(
 
 #[test]
 fn a_handle_that_is_cut_short_is_refused() {
-    let (transport, setup) = (World::new(0).open(0, Via::Fake).unwrap(), Setup::new(0, 1, Protocol::Ll, 8));
+    let world = World::new(0);
+    let (transport, setup) = (world.open(0, Via::Fake).unwrap(), Setup::new(0, 1, Protocol::Ll, 8));
     let (_accepting, handle) = transport.listen(&setup).unwrap();
     for bytes in 0..handle.len() {
         let error = failure(transport.connect(&setup, &handle[..bytes]));

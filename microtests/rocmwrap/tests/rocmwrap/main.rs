@@ -1,5 +1,7 @@
 //! Microtests of HIP as a GPU runtime, its gates, and the fakes of HIP and ROCr.
 
+mod abi;
+mod arguments;
 mod cumem;
 mod dmabuf;
 mod fake_hip;

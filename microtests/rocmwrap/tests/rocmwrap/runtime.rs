@@ -327,3 +327,10 @@ fn kernels_that_cannot_be_loaded_are_an_error(#[case] file: Option<&[u8]>, #[cas
     assert!(error.cause().starts_with(cause), "{error}");
     fixture.lab.assert_clean();
 }
+
+#[rstest]
+fn a_graph_that_cannot_be_made_leaks_nothing(#[values("hipGraphInstantiateWithFlags#1", "hipSetDevice#3")] call: &str) {
+    let fixture = Fixture::plain().with(&format!("{call}=error"));
+    assert!(fixture.gpu(1).create_stream().unwrap().capture(|| {}).is_err());
+    fixture.lab.assert_clean();
+}

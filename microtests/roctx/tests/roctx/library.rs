@@ -76,3 +76,25 @@ fn every_call_can_be_failed_and_an_open_range_is_a_leak() {
     assert_eq!(fake.take_records().len(), 4);
     lab.assert_clean();
 }
+
+/// A profiler listens to the copy that the process has, and not to a second one.
+#[test]
+fn a_library_that_is_loaded_comes_first_and_then_the_newest() {
+    extern "C" fn level<const LEVEL: i32>() -> i32 {
+        LEVEL
+    }
+    let (_, os, _) = process(false);
+    let libraries = os.os().libraries;
+    let chosen = || RoctxLibrary::load(&*libraries).unwrap().range_pop();
+    let releases = [
+        ("libroctx64.so", level::<0> as _),
+        ("libroctx64.so.4", level::<1> as _),
+        ("librocprofiler-sdk-roctx.so.1", level::<2> as _),
+    ];
+    for (number, (name, function)) in (0..).zip(releases) {
+        os.add_library(name, [("roctxRangePushA", function), ("roctxRangePop", function)]);
+        assert_eq!(chosen(), number);
+    }
+    let _loaded = libraries.open("libroctx64.so.4").unwrap();
+    assert_eq!(chosen(), 1);
+}

@@ -49,6 +49,7 @@ fn architecture(machine: &mut Machine, name: &str) {
 #[case::flag(&[FLAG], plain, "the flush flag")]
 #[case::flag_on_gfx950(&[FLAG], |m: &mut Machine| architecture(m, "gfx950"), "the flush flag")]
 #[case::flag_not_on_gfx90a(&[FLAG], |m: &mut Machine| architecture(m, "gfx90a"), "iflush")]
+#[case::flag_not_on_gfx1250(&[FLAG], |m: &mut Machine| architecture(m, "gfx1250"), "iflush")]
 #[case::flag_needs_the_plugin(&[FLAG], |m: &mut Machine| m.network.net.flush_flag = false, "iflush")]
 fn the_first_method_that_applies_flushes_each_step_that_is_not_empty(
     #[case] settings: Settings,
@@ -268,4 +269,14 @@ fn with_gdrcopy_a_stream_waits_on_gpu_memory(#[case] settings: Settings, #[case]
     }
     drop(ports);
     fixture.finish();
+}
+
+#[rstest]
+fn each_flush_names_its_own_step_whether_staged_or_in_place(#[values(true, false)] is_registered: bool) {
+    let world = with(&[], plain);
+    let fixture = Fixture::new(&world);
+    let _registration = is_registered.then(|| fixture.receiver.register_all());
+    let [_, accesses] = fixture.transfer(&mut fixture.connect(true).unwrap(), &[5, 6, 7]).unwrap();
+    let flushed = ringlab_fake_net::last_flush(world.process(RECEIVER)).unwrap();
+    assert_eq!((flushed.address as u64, flushed.bytes), (accesses[2].address.0, 7));
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use ringlab_fake_gpu::Kind;
 use ringlab_fake_machine::Machine;
-use ringlab_gpu::SlotAccess;
+use ringlab_gpu::{Exporter, SlotAccess};
+use ringlab_net::gdr::RegistrationMethod;
 use ringlab_net::{Path, Setup};
 use rstest::rstest;
 
@@ -198,4 +199,29 @@ fn one_gpus_connections_with_and_without_gdr_have_pools_of_their_own() {
     let mut receiving = world.until(|| accepting.poll()).unwrap();
     let slots = [&mut sending, &mut receiving].map(|port| port.plan(TAG, 1, None).unwrap().address);
     assert_eq!(slots.map(|slot| fixture.sender.fake.allocation_at(slot).unwrap().kind), [Kind::Pinned, Kind::Device]);
+}
+
+/// The numbers are `hipDeviceMallocUncached` and `hipDeviceMallocContiguous`.
+#[rstest]
+fn slots_in_gpu_memory_are_uncached_or_else_contiguous(
+    #[values(("0", 3), ("1", 4))] setting: (&str, u32),
+    #[values(true, false)] is_p2p: bool,
+) {
+    let world = world(|_| {});
+    let fixture = Fixture::new(world.set("RCCL_NET_CONTIGUOUS_MEM", setting.0));
+    let mut ports = fixture.connect(is_p2p).unwrap();
+    for (rank, accesses) in
+        [&fixture.sender, &fixture.receiver].into_iter().zip(fixture.transfer(&mut ports, &[1]).unwrap())
+    {
+        assert_eq!(rank.rocm.allocation_flags(accesses[0].address.0 as usize), Some(setting.1));
+    }
+}
+
+#[test]
+fn the_methods_of_registering_come_best_first_and_ask_for_no_pcie_mapping() {
+    let world = world(|_| {});
+    let fixture = Fixture::new(world.set(CUMEM.0, CUMEM.1));
+    let methods = RegistrationMethod::all(&fixture.sender.gpu, fixture.sender.transport.devices()[0].memory);
+    let exports = [Exporter::AddressRange { over_pcie: false }, Exporter::Hsa].map(RegistrationMethod::Export);
+    assert_eq!(methods, [exports[0], exports[1], RegistrationMethod::Address]);
 }

@@ -1,6 +1,7 @@
 //! Connections for GPU buffers, between two fake GPUs.
 
 mod abort;
+mod decoys;
 mod fake;
 mod flush;
 mod memory;
@@ -50,6 +51,7 @@ struct Rank {
     buffer: DeviceMemory,
     gpu: Gpu,
     fake: FakeGpu,
+    rocm: FakeRocm,
 }
 
 impl Rank {
@@ -62,7 +64,7 @@ impl Rank {
         let net = transport.for_gpu(topology, &gpu);
         let (stream, buffer) = (gpu.create_stream()?, gpu.allocate(BUFFER_BYTES, Placement::Ordinary)?);
         rocm.gpu().poke(buffer.address(), &if rank == SENDER { data(BUFFER_BYTES) } else { vec![0; BUFFER_BYTES] });
-        Ok(Self { net, transport, stream, buffer, gpu, fake: rocm.gpu().clone() })
+        Ok(Self { net, transport, stream, buffer, gpu, fake: rocm.gpu().clone(), rocm })
     }
 
     fn at(&self, offset: usize) -> DeviceAddress {

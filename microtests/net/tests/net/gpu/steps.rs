@@ -232,6 +232,7 @@ fn a_payload_of_another_length_than_its_header_says_is_damage() {
     }
     let expected = "step 0 from rank 0 is damaged: 5 bytes tagged a:b came as messages of [24, 4] bytes";
     assert_eq!(receiving.progress().unwrap_err().cause(), expected);
+    sender.close();
 }
 
 #[test]

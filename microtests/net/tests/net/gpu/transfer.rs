@@ -62,6 +62,9 @@ const HDP: Case = Case {
     ..PLAIN
 };
 
+const USER_HDP: Case = Case { change: HDP.change, paths: &[Path::UserBuffer, Path::HdpFlush], ..USER };
+const USER_GDRCOPY: Case = Case { settings: GDRCOPY.settings, paths: &[Path::UserBuffer, Path::GdrcopyFlush], ..USER };
+
 /// Aborts its port when it is dropped, and lets the stream finish before anything is freed.
 struct Guard<'a>(&'a Rank, Box<dyn Port>);
 
@@ -110,8 +113,23 @@ fn run(world: &World, case: Case) -> (Stop, [Outcome; 2]) {
 #[rstest]
 fn every_path_carries_true_data(
     #[values(
-        PLAIN, SOCKETS, POOLED, UNGROUPED, CUMEM, HSA, USER, GRAPH, PXN, FLAG, USER_FLAG, UNPACK, GDRCOPY, HDP,
-        CONTIGUOUS
+        PLAIN,
+        SOCKETS,
+        POOLED,
+        UNGROUPED,
+        CUMEM,
+        HSA,
+        USER,
+        GRAPH,
+        PXN,
+        FLAG,
+        USER_FLAG,
+        UNPACK,
+        GDRCOPY,
+        HDP,
+        CONTIGUOUS,
+        USER_HDP,
+        USER_GDRCOPY
     )]
     case: Case,
 ) {

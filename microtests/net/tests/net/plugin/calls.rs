@@ -4,16 +4,16 @@
 use std::num::NonZeroUsize;
 
 use ringlab_base::ErrorKind;
-use ringlab_net::plugin::abi::{Profiler, Slot};
+use ringlab_net::plugin::abi::{self, Profiler, Slot};
 use ringlab_net::plugin::raw::{Failure, logger};
 use ringlab_net::seam::{
-    Attributes, Buffer, Completion, DeviceHandle, DmaBuf, InitConfig, Load, MemoryKind, Mr, Net, Offload, Part,
+    self, Attributes, Buffer, Completion, DeviceHandle, DmaBuf, InitConfig, Load, MemoryKind, Mr, Net, Offload, Part,
     Provider, RecvComm, Request, SendComm,
 };
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::stub::{
-    CONTEXT, cause, count, get, gives, is_alone, last, load, log, on, process, put, start, start_in, watch,
+    CONTEXT, cause, count, get, gives, is_alone, last, last_whole, load, log, on, process, put, start, start_in, watch,
 };
 use crate::support::assert_write_errors_are_passed_on;
 
@@ -365,4 +365,76 @@ fn more_parts_than_an_int_can_count_are_refused_before_any_is_copied() {
         assert!(cause.ends_with("takes at most 2147483647, not 2147483648"), "{cause}");
     }
     assert_eq!((count("iflush"), count("irecv")), (0, 0));
+}
+
+#[test]
+fn no_value_of_64_bits_is_cut() {
+    const WIDE: usize = 5 << 32 | 7;
+    let wide = Part { buffer: Buffer { address: WIDE + 1, bytes: WIDE + 2 }, tag: 0, mr: Mr(WIDE + 3) };
+    for version in 9..=12 {
+        let (mut sender, mut receiver) = ends(&*start(version), version);
+        gives("regMr", 4, WIDE);
+        gives("regMrDmaBuf", 6, WIDE);
+        let sizes = watch("irecv", |[_, _, data, sizes, _, mrs, ..]| [data, sizes, mrs].map(get::<usize>));
+        let place = DmaBuf { descriptor: 7, offset: WIDE as u64 };
+        unsafe {
+            assert_eq!(sender.register(wide.buffer, MemoryKind::Device).unwrap(), Mr(WIDE));
+            assert_eq!(sender.register_dma_buf(wide.buffer, MemoryKind::Device, place).unwrap(), Mr(WIDE));
+            sender.isend(wide, Completion::Required).and(receiver.irecv(&[wide], Completion::Required)).unwrap();
+            sender.deregister(wide.mr).unwrap();
+        }
+        for slot in ["regMr", "regMrDmaBuf", "isend"] {
+            assert_eq!(last_whole(slot)[1..3], [WIDE + 1, WIDE + 2], "{slot}");
+        }
+        assert_eq!(
+            [last_whole("regMrDmaBuf")[4], last_whole("isend")[4], last_whole("deregMr")[1]],
+            [WIDE, WIDE + 3, WIDE + 3]
+        );
+        assert_eq!(sizes.take(), [WIDE + 1, WIDE + 2, WIDE + 3]);
+    }
+}
+
+#[test]
+fn from_v11_init_gets_the_whole_id_and_the_traffic_class() {
+    let (os, mut config) = (process(), InitConfig::default());
+    (config.comm_id, config.traffic_class) = (u64::MAX - 1, Some(106));
+    let seen = watch("init", |[_, id, config, ..]| (id as u64, get::<i32>(config)));
+    load(&os, 11, &[]).init(&os.context(), &config).unwrap();
+    assert_eq!(seen.take(), (u64::MAX - 1, 106));
+}
+
+#[test]
+fn an_init_that_failed_is_not_finalised_and_is_tried_again() {
+    for version in [10, 11] {
+        let os = process();
+        let plugin = load(&os, version, &[]);
+        on("init", |_| if count("init") == 1 { 2 } else { 0 });
+        let started = [(); 2].map(|()| plugin.init(&os.context(), &InitConfig::default()));
+        assert_eq!((started.each_ref().map(Result::is_ok), count("init"), count("finalize")), ([false, true], 2, 0));
+    }
+}
+
+/// NCCL's handle lasts as long as its connection, so a plugin may keep the address.
+#[test]
+fn a_device_handle_stays_in_place_from_the_first_accept_until_its_comm_is_closed() {
+    let (net, mut handle) = (start(12), DeviceHandle { offload: Offload::UNPACK, ..DeviceHandle::default() });
+    ends(&*net, 12);
+    let mut listener = net.listen(0, &mut [0; 128]).unwrap();
+    let first = watch("accept", |[_, _, lent, ..]| get::<usize>(lent));
+    assert!(listener.accept(Some(&mut handle)).unwrap().is_none());
+    let (address, _in_its_place) = (first.take(), [(); 8].map(|()| Box::new([0_usize; 4])));
+    let second = watch("accept", |[_, comm, lent, ..]| (put(comm, RECEIVER as usize), get::<usize>(lent)).1);
+    let receiver = listener.accept(Some(&mut handle)).unwrap().unwrap();
+    listener.close().unwrap();
+    let _in_its_place = [(); 8].map(|()| Box::new([0_usize; 4]));
+    let at_close = watch("closeRecv", move |_| get::<[i32; 2]>(address));
+    receiver.close().unwrap();
+    assert_eq!((second.take(), at_close.take()), (address, [1, 7]));
+}
+
+#[test]
+fn the_constants_are_nccls() {
+    assert_eq!([abi::PTR_HOST, abi::PTR_CUDA, abi::PTR_DMABUF], [1, 2, 4]);
+    assert_eq!([MemoryKind::Host, MemoryKind::Device].map(|kind| kind as i32), [1, 2]);
+    assert_eq!((seam::HANDLE_BYTES, seam::REQUESTS_MAX, abi::OPTIONAL_COMPLETION.addr()), (128, 32, 1));
 }

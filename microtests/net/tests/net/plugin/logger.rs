@@ -91,3 +91,17 @@ fn only_a_warning_from_the_failing_call_explains_it() {
     devices(2, 0).unwrap();
     assert_eq!(cause(devices(3, 2)), "the plugin's devices returned ncclSystemError");
 }
+
+#[test]
+fn each_subsystem_has_its_bit_of_nccl_debug_log_sub_sys() {
+    let names = "INIT COLL P2P SHM NET GRAPH TUNING ENV ALLOC CALL PROXY NVLS BOOTSTRAP REG PROFILE RAS DESTROY";
+    for (own, name) in names.split(' ').enumerate() {
+        let os = process();
+        let _net = start_in(os.set_variable("NCCL_DEBUG", "INFO").set_variable("NCCL_DEBUG_SUBSYS", name), 12, &[]);
+        say(3, !(1 << own), c"of the others");
+        say(3, 1 << own, c"its own");
+        let said: Vec<_> =
+            log(&os).into_iter().filter(|line| line.contains(" own") || line.contains("others")).collect();
+        assert_eq!(said, ["INFO its own"], "{name}");
+    }
+}

@@ -69,3 +69,16 @@ fn a_plugin_that_overwrites_the_senders_doorbell_causes_an_error() {
     let (_producer, mut sending) = transport.connect(&setup(0), handle).unwrap().poll().unwrap().unwrap();
     assert_eq!(sending.progress().unwrap_err().kind(), ErrorKind::Internal);
 }
+
+/// A plugin may keep the state of an attempt in the handle, or the handle's address in that state.
+#[test]
+fn connect_gets_every_byte_of_the_handle_and_the_same_handle_at_each_retry() {
+    let transport = transport(&process());
+    let written: [u8; 128] = std::array::from_fn(|at| at as u8 + 1);
+    on("listen", move |[_, handle, comm, ..]| put(handle, written) + put(comm, 0x11_usize));
+    let (_accepting, handle) = transport.listen(&setup(1)).unwrap();
+    let seen = watch("connect", |[_, handle, ..]| (handle, get::<[u8; 128]>(handle).to_vec(), put(handle, 0_u8)));
+    let mut connecting = transport.connect(&setup(0), handle).unwrap();
+    let [first, second] = [(); 2].map(|()| (connecting.poll().unwrap(), seen.take()).1);
+    assert_eq!((first.1, second.0, second.1[0]), (written.to_vec(), first.0, 0));
+}

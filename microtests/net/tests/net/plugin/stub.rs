@@ -79,8 +79,13 @@ pub(super) fn count(name: &str) -> usize {
 
 /// The arguments of a slot's latest call, cut to 32 bits.
 pub(super) fn last<const N: usize>(name: &str) -> [u32; N] {
-    let arguments = CALLS.with_borrow(|calls| calls.iter().rfind(|(own, _)| *own == name).unwrap().1);
+    let arguments = last_whole(name);
     std::array::from_fn(|position| arguments[position] as u32)
+}
+
+/// The arguments of a slot's latest call, for those that have 64 bits.
+pub(super) fn last_whole(name: &str) -> Arguments {
+    CALLS.with_borrow(|calls| calls.iter().rfind(|(own, _)| *own == name).unwrap().1)
 }
 
 /// A table with every slot of v12, whatever version it is exported as, but for those that are `missing`.
