@@ -10,7 +10,7 @@ use crate::secret::{SECRET_BYTES, Secret};
 use crate::settings::{COMM_ID, SECRET};
 
 /// The last byte is the version of everything that ranks say to each other.
-pub(crate) const MAGIC: [u8; 8] = *b"ringlab\x04";
+pub(crate) const MAGIC: [u8; 8] = *b"ringlab\x03";
 
 /// The bytes that one process makes and every rank of a new communicator is given. They hold the job's secret.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ringlab_base::Error;
+use ringlab_base::{Context, Error};
 
 use crate::diagnosis::Diagnosis;
 
@@ -22,6 +22,8 @@ pub struct ProcessComms {
 #[derive(Default)]
 struct State {
     last_failure: Option<Diagnosis>,
+    /// When that failure last counted as new.
+    failure_time: Duration,
     /// Whether the program has been given that failure.
     is_given: bool,
     stalled: Vec<u64>,
@@ -44,20 +46,29 @@ impl ProcessComms {
     }
 
     /// Records that one of the process's communicators has failed.
-    pub fn note_failure(&self, diagnosis: &Diagnosis) {
+    pub fn note_failure(&self, context: &Context, diagnosis: &Diagnosis) {
         let state = &mut *self.state.lock();
         (state.last_failure, state.is_given) = (Some(diagnosis.for_others()), false);
-        self.failures.fetch_add(1, Ordering::Release);
+        self.count_failure(context, state);
     }
 
     /// Records that the program is being given an error. If that is its first news of the last failure, the failure counts as
     /// new: the calls that it has made since did not mean that it had got over it.
-    pub fn note_given(&self, error: &Error) {
+    pub fn note_given(&self, context: &Context, error: &Error) {
         let state = &mut *self.state.lock();
         if !state.is_given && state.last_failure.as_ref().is_some_and(|failure| failure.is_about(error)) {
             state.is_given = true;
-            self.failures.fetch_add(1, Ordering::Release);
+            self.count_failure(context, state);
         }
+    }
+
+    fn count_failure(&self, context: &Context, state: &mut State) {
+        state.failure_time = context.os().clock.now();
+        self.failures.fetch_add(1, Ordering::Release);
+    }
+
+    pub(crate) fn failure_time(&self) -> Duration {
+        self.state.lock().failure_time
     }
 
     /// Records that the process is waiting on this communicator, for as long as the result lives.

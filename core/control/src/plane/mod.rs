@@ -171,16 +171,25 @@ impl Control {
     #[inline]
     pub fn begin_call(&mut self) {
         self.set_in_call(true);
-        self.failures_before_call = self.process.failures();
-        if self.failures_sent.take().is_some() {
-            self.broadcast(&Message::OtherFailure(None));
+        if self.failures_before_call != self.process.failures() {
+            self.take_back_other_failure();
+        }
+    }
+
+    /// A call that begins within a grace of the failure may have been left to the background before it, and so shows nothing.
+    #[cold]
+    fn take_back_other_failure(&mut self) {
+        let failures = self.process.failures();
+        if self.context.os().clock.now() >= self.process.failure_time() + self.timeouts.grace {
+            self.failures_before_call = failures;
+            self.failures_sent.take().into_iter().for_each(|_| self.broadcast(&Message::OtherFailure(None)));
         }
     }
 
     /// Fails the communicator with one error for this rank and another for the rest, unless it has failed already.
     pub fn fail_with(&mut self, error: Error, diagnosis: Diagnosis) -> Error {
         if self.failure.is_none() {
-            self.process.note_failure(&diagnosis);
+            self.process.note_failure(&self.context, &diagnosis);
         }
         self.announce(error, diagnosis)
     }

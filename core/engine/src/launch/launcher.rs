@@ -101,7 +101,7 @@ impl Launcher {
 
     /// Notes an error that the program is being given. If it then aborts its other communicators, their peers hear this cause.
     pub fn note_given(&self, error: &Error) {
-        self.seams.process.note_given(error);
+        self.seams.process.note_given(self.seams.context(), error);
     }
 
     /// See [`Member::number`].

@@ -136,7 +136,7 @@ impl Init<'_> {
         };
         zip(self.join(root, resources, job_rank), serve).await.0.map_err(|failure| {
             if !self.abort.is_raised() {
-                seams.process.note_failure(&failure.diagnosis);
+                seams.process.note_failure(context, &failure.diagnosis);
             }
             failure.error
         })

@@ -81,7 +81,7 @@ impl Member {
         let host = staying[0];
         if host == self.rank() {
             let note = |own: &Self, error: &Error| {
-                own.seams.process.note_failure(&Diagnosis::of(own.control.peers.own_name(), error))
+                own.seams.process.note_failure(own.context(), &Diagnosis::of(own.control.peers.own_name(), error))
             };
             let (invitation, root) = self.invite(staying).inspect_err(|error| note(self, error))?;
             return Ok((invitation, Some(root)));
@@ -140,7 +140,7 @@ impl Member {
 
     /// Gives the error of a shrink. If the program then aborts this communicator, its peers hear that cause.
     fn fail_shrink(&self, diagnosis: &Diagnosis) -> Error {
-        self.seams.process.note_failure(diagnosis);
+        self.seams.process.note_failure(self.context(), diagnosis);
         diagnosis.error()
     }
 

@@ -203,3 +203,14 @@ fn those_who_join_a_grow_hear_why_its_ranks_have_failed() {
     let joiner = report.errors.iter().find(|error| error.rank == 2).unwrap();
     assert!(joiner.message.starts_with("rank 2: init: rank 1 is frozen"), "{report:?}");
 }
+
+#[test]
+fn a_call_that_begins_in_the_background_does_not_hide_why_its_rank_aborts() {
+    let calls = "{do: all-reduce, comm: other, bytes: 2}, {do: send-recv, bytes: 64}";
+    let steps = format!(
+        "{{do: split, name: other, colors: 1, steps: []}}, {{do: group, blocking: false, steps: [{calls}]}}, {{do: abort}}"
+    );
+    let scenario = format!("version: 1\ngpus: 1\nnodes: 3\nnetwork: socket\ndevice: gpu\nsteps: [{steps}]");
+    let report = Simulation::new(&Scenario::from_yaml(&scenario, "job.yaml").unwrap(), 4_009_136).run().unwrap();
+    crate::expect(&report, Outcome::CleanError);
+}
