@@ -27,7 +27,7 @@ pub(super) struct Causes<'a> {
     ranks: &'a [RankRecord],
     /// Whether the scenario has a grow. Those who wait in its init for a rank that gave up cannot know why.
     has_grow: bool,
-    /// Whether a `recv` was made to fail. A rank whose goodbye is lost in that way looks exactly like one that has died.
+    /// Whether a socket was made to break. A rank whose goodbye is lost in that way looks exactly like one that has died.
     has_lost_messages: bool,
     /// Whether every `recv` of a rank fails from some point on. If it serves a root, no rank can report there that it gives up.
     has_deaf_rank: bool,
@@ -67,9 +67,9 @@ impl<'a> Causes<'a> {
             match fault.effect {
                 Effect::Error(_) => {
                     *causes.failed_calls.entry(rank).or_default() += times;
-                    let loses_messages = fault.call.name() == "recv" && !asks_to_try_again(&fault);
-                    causes.has_lost_messages |= loses_messages;
-                    causes.has_deaf_rank |= loses_messages && times > 1;
+                    let breaks = |call| fault.call.name() == call && !asks_to_try_again(&fault);
+                    causes.has_lost_messages |= breaks("recv") || breaks("send");
+                    causes.has_deaf_rank |= breaks("recv") && times > 1;
                     causes.starved.extend((times > 1 && asks_to_try_again(&fault)).then_some(rank));
                 }
                 Effect::Delay(delay) => {

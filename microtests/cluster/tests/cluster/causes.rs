@@ -49,12 +49,13 @@ fn in_turn(steps: &str, fault: &str, times: usize, error: Error) -> Report {
 
 #[rstest]
 #[case::its_goodbye_may_be_lost("", "recv@0=error", 1, Outcome::CleanError)]
+#[case::a_failed_send_ends_the_socket_too("", "send@0=error", 1, Outcome::CleanError)]
 #[case::it_has_not_left_yet("", "recv@0=error", 3, Outcome::Error)]
 #[case::it_leaves_only_with_this_error("", "recv@0=error", 2, Outcome::Error)]
 #[case::it_has_left_a_child("{do: split, colors: 1, steps: [{do: barrier}]}", "recv@0=error", 3, Outcome::CleanError)]
 #[case::nothing_was_lost("", "recv@0=error:EINTR", 1, Outcome::Error)]
 #[case::another_call_failed("", "open@0=error", 1, Outcome::Error)]
-fn only_a_failed_recv_lets_a_rank_that_has_left_pass_for_dead(
+fn only_a_broken_socket_lets_a_rank_that_has_left_pass_for_dead(
     #[case] steps: &str,
     #[case] fault: &str,
     #[case] blamed: usize,
@@ -76,6 +77,20 @@ fn only_the_init_of_a_grow_may_wait_in_vain_for_a_rank_that_has_failed(
     #[case] outcome: Outcome,
 ) {
     expect(&in_turn(steps, "open@0=error", 1, blame(Reason::Absent, blamed).during(operation)), outcome);
+}
+
+#[rstest]
+#[case::the_root_has_given_up(GROW, true, Outcome::CleanError)]
+#[case::no_root_is_blamed(GROW, false, Outcome::Hang)]
+fn any_call_may_hear_that_the_root_of_a_grow_has_gone(
+    #[case] steps: &str,
+    #[case] has_root: bool,
+    #[case] outcome: Outcome,
+) {
+    let mut blame = Blame::new(Reason::Absent, [1]);
+    blame.includes_root = has_root;
+    let error = Error::new(ErrorKind::Timeout, "gone").with_blame(blame).during("broadcast");
+    expect(&in_turn(steps, "open@0=error", 1, error), outcome);
 }
 
 #[rstest]

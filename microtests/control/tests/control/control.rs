@@ -58,7 +58,7 @@ fn a_goodbye_that_cannot_leave_at_once_is_waited_for() {
     assert_eq!(endings[0].as_ref().unwrap_err().cause(), "rank 1 destroyed its communicator too early");
 }
 
-const GOODBYE: &[u8] = &[2, 0, 0, 0, 8, 0];
+const GOODBYE: &[u8] = &[3, 0, 0, 0, 8, 0, 1];
 
 /// The error of an idle rank 0, after rank 1 has sent `frame` in the place of its goodbye and gone.
 fn error_after(frame: &'static [u8]) -> Option<String> {

@@ -1,4 +1,4 @@
-//! A call that repeats the last one's arguments reuses what was worked out for it, and no other call does.
+//! A call that repeats an earlier one's arguments reuses what was worked out for it, and no other call does.
 
 use ringlab_comm::{Block, Buffers, Collective, DataType, ErrorKind, Operation, ReduceOp, Scalar, Spec};
 use ringlab_test_ranks::cluster::{Cluster, assert_all, barrier, bytes, collective, numbers, sum};
@@ -74,6 +74,17 @@ fn outputs_too_large_for_the_caches_are_right() {
         let send = Operation::send(peer, DataType::U8, &input[1..][..count]);
         member.run(&[send, Operation::recv(peer, DataType::U8, &mut output)]).await?;
         assert!(output == data(peer)[1..][..count]);
+        Ok(())
+    });
+}
+
+/// A ring of 20 ranks has too many steps for its plan to be kept, unless the count is small.
+#[rstest]
+fn calls_come_back_after_more_others_than_there_are_plans(#[values(3, 20)] ranks: usize) {
+    Cluster::new(&vec![0; ranks]).set("NCCL_ALGO", "Ring").succeed(async |_, member| {
+        for count in (1..40).chain(1..40).chain([39, 20, 39, 1]) {
+            assert_eq!(sum(member, count, count as usize).await?, vec![count * ranks as i32; count as usize]);
+        }
         Ok(())
     });
 }
