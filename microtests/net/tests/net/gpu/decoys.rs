@@ -111,7 +111,7 @@ fn a_sender_leaves_its_own_nic_only_where_the_settings_say_so(
 ) {
     let world = world(|_| {});
     settings.iter().for_each(|(name, value)| _ = world.set(name, value));
-    expect_device(world.process(SENDER), device);
     let fixture = Fixture::between(&world, Via::Fake, [2, 5]);
     fixture.transfer(&mut fixture.connect(is_p2p).unwrap(), &[9]).unwrap();
+    assert!(world.logged(SENDER, &format!(" via Fake/{device} ")), "{:?}", world.log(SENDER));
 }

@@ -175,3 +175,26 @@ fn no_failing_call_gives_wrong_data_a_leak_or_a_spin(
         world.lab.assert_clean();
     }
 }
+
+#[test]
+fn any_two_features_together_carry_true_data() {
+    let features = [POOLED, UNGROUPED, CUMEM, HSA, USER, PXN, FLAG, UNPACK, GDRCOPY, HDP];
+    for (position, first) in features.into_iter().enumerate() {
+        for second in &features[..position] {
+            println!("{:?} with {:?}", first.paths, second.paths);
+            let machine = machine(|machine| [first.change, second.change].iter().for_each(|change| change(machine)));
+            let both = Case {
+                is_p2p: first.is_p2p || second.is_p2p,
+                registers: first.registers.or(second.registers),
+                receivers_gpu: first.receivers_gpu.max(second.receivers_gpu),
+                ..first
+            };
+            let world = prepare(&Arc::new(machine), both, position as u64);
+            second.settings.iter().for_each(|(name, value)| _ = world.set(name, value));
+            let (stop, [sent, received]) = run(&world, both);
+            assert_eq!(stop, Stop::Finished);
+            let (received, _) = sent.unwrap().and(received.unwrap()).unwrap();
+            assert!(received == data(received.len()));
+        }
+    }
+}
