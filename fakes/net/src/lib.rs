@@ -7,6 +7,8 @@
 //! Its devices are the machine's NICs. What it writes to GPU memory shows only after a flush, where the GPU needs one.
 //! It is a misuse to send GPU memory that lacks a needed flush of the host data path, or to change it during the send.
 //!
+//! It is also a misuse for a simulated process to free host memory that is still registered.
+//!
 //! A peer that closed or crashed gives a remote error, and one that hangs gives silence. `corrupt` on `net.isend` or
 //! `net.irecv` damages the bytes that are delivered. Bandwidth is not modelled.
 //!
