@@ -1,12 +1,14 @@
 // What a program expects of four GPUs, through the runtime and the driver. It knows nothing of ringlab.
 #include <cuda.h>
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <set>
 #include <string>
+#include <thread>
 
 #define EXPECT(condition) \
   ((condition) ? (void)0 : (printf("line %d: not so: %s\n", __LINE__, #condition), fflush(stdout), _Exit(1)))
@@ -44,6 +46,9 @@ int main() {
     OK(cudaPointerGetAttributes(&attributes, memory[device]) || attributes.device != device);
     OK(cudaMemGetInfo(&free, &total) || total != properties.totalGlobalMem || free >= total);
     EXPECT(cudaMalloc(&too_much, total + 1) == cudaErrorMemoryAllocation && cudaGetLastError());
+    cudaArray_t array;
+    auto of_16_bytes = cudaCreateChannelDesc<float4>();
+    EXPECT(cudaMallocArray(&array, &of_16_bytes, 65536, (total >> 20) + 1) == cudaErrorMemoryAllocation && cudaGetLastError());
     OK(cudaMallocAsync(&too_much, 64, 0) || cudaPointerGetAttributes(&attributes, too_much));
     OK(attributes.device != device || cudaFreeAsync(too_much, 0) || cudaDeviceSynchronize());
   }
@@ -71,6 +76,8 @@ int main() {
   decltype(&cuDeviceGetCount) looked_up;
   OK(cudaGetDriverEntryPointByVersion("cuDeviceGetCount", (void**)&looked_up, 12000, cudaEnableDefault));
   OK(looked_up(&count) || count != DEVICES);
+  looked_up = (decltype(looked_up))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDeviceGetCount");
+  OK(looked_up(&count) || count != DEVICES);
 
   // While the default stream of device 1 is held, the others run, synchronise and free.
   volatile unsigned* word;
@@ -94,5 +101,8 @@ int main() {
   OK(cudaSetDevice(2) || cuDevicePrimaryCtxRetain(&held, 2) || cudaDeviceReset() || cuCtxSetCurrent(held));
   OK(cudaGetDevice(&count) || count != 2 || cudaMemcpyFromSymbol(&sum, own_to_each_device, sizeof sum) || sum != 0);
   OK(cudaSetDevice(1) || cudaMemcpy(&sum, memory[1], sizeof sum, cudaMemcpyDefault) || sum != 1);
+  std::thread([] { OK(cudaSetDevice(1) || cudaDeviceReset()); }).join();
+  OK(cudaGetDevice(&count) || count != 1);
+  OK(cudaMalloc(&pooled, 64) || cudaPointerGetAttributes(&attributes, pooled) || attributes.device != 1);
   puts("four devices behave as four");
 }

@@ -21,6 +21,8 @@ pub(crate) struct Call {
     pub(crate) caller: usize,
     /// Whether the caller got the function from a look-up, and not from the linker.
     pub(crate) is_looked_up: bool,
+    /// Whether that look-up was a static runtime's own.
+    pub(crate) is_from_static_runtime: bool,
     /// Whether the caller numbers devices as the real driver does.
     pub(crate) sees_real: bool,
     /// The vendor's function, if it is that of another runtime than the default one.

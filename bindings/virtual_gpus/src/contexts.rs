@@ -3,6 +3,7 @@
 //! The first device of a GPU has the GPU's real primary context, since that is where a runtime puts a thread that has
 //! chosen no device. Every other device has an ordinary context that stands for its primary one.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -28,8 +29,15 @@ static PRIMARIES: [Mutex<Primary>; DEVICES_MAX] =
     [const { Mutex::new(Primary { context: 0, references: 0, flags: 0 }) }; _];
 /// Each device's primary context, once the runtime holds a reference to it.
 static OF_RUNTIME: [AtomicUsize; DEVICES_MAX] = [const { AtomicUsize::new(0) }; _];
+/// How often each device's primary context has been replaced.
+static RESETS: [AtomicUsize; DEVICES_MAX] = [const { AtomicUsize::new(0) }; _];
 /// Each context with those whose memory it has been given access to.
 static PEERS: Mutex<BTreeSet<(Context, Context)>> = Mutex::new(BTreeSet::new());
+
+thread_local! {
+    /// The device that the runtime last chose for this thread, with its context and its count of resets at that time.
+    static CHOSEN: Cell<Option<(&'static Device, Context, usize)>> = const { Cell::new(None) };
+}
 
 /// The primary context of a device that is not the first of its GPU.
 struct Primary {
@@ -137,9 +145,30 @@ pub(crate) fn of_runtime(device: &'static Device) -> Outcome<Context> {
 }
 
 pub(crate) fn make_current(device: &'static Device) -> Outcome {
-    let context = of_runtime(device)?;
+    let (resets, context) = (resets(device).load(Ordering::Acquire), of_runtime(device)?);
+    CHOSEN.set(Some((device, context, resets)));
     // SAFETY: the context is live.
     unsafe { real!(Driver::cuCtxSetCurrent(context)) }
+}
+
+fn resets(device: &Device) -> &'static AtomicUsize {
+    &RESETS[device.ordinal as usize]
+}
+
+/// Keeps the thread on its device after another thread has reset that. The runtime would move it to the first device.
+pub(crate) fn follow_reset() {
+    if let Some((device, old, count)) = CHOSEN.get()
+        && count != resets(device).load(Ordering::Acquire)
+        && current().is_ok_and(|context| context == 0 || context == old)
+    {
+        // The call that follows meets the same error.
+        let _ = make_current(device);
+    }
+}
+
+/// Notes that the thread wants no context.
+pub(crate) fn forget_choice() {
+    CHOSEN.set(None);
 }
 
 /// The flags of a device's primary context, and whether it is active.
@@ -200,6 +229,7 @@ pub(crate) fn reset(device: &'static Device, reset_real: impl FnOnce() -> Outcom
         let _ =
             within(context, || allocations.into_iter().try_for_each(|at| unsafe { real!(Driver::cuMemFree_v2(at)) }));
     }
+    resets(device).fetch_add(1, Ordering::Release);
     was_current.then(|| make_current(device)).transpose().map(drop)
 }
 

@@ -5,6 +5,9 @@ use std::ffi::CStr;
 const SECTION_BYTES: usize = 64;
 const SYMBOL_BYTES: usize = 24;
 const STT_FUNC: u8 = 2;
+const NEAR_CALL: u8 = 0xe8;
+/// The byte of a call or of a relative operand, with its offset.
+const REFERENCE_BYTES: usize = 5;
 /// How `.eh_frame_hdr` starts if it has a count, and then pairs of 32-bit offsets from the section's own address.
 const SORTED_TABLE: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
@@ -30,8 +33,13 @@ pub(crate) fn number(bytes: &[u8], offset: usize, size: usize) -> Option<usize> 
 }
 
 impl Section<'_> {
+    /// The address that x86-64 code refers to, if the byte at `offset` is a call's or a relative operand's.
+    pub(crate) fn referred_to(&self, offset: usize) -> Option<usize> {
+        self.relative(offset + 1, self.address + offset + REFERENCE_BYTES)
+    }
+
     /// The address that lies as far from `base` as the signed 32-bit number at `offset` says.
-    pub(crate) fn relative(&self, offset: usize, base: usize) -> Option<usize> {
+    fn relative(&self, offset: usize, base: usize) -> Option<usize> {
         Some(base.wrapping_add_signed(i32::from_le_bytes(*self.bytes.get(offset..)?.first_chunk()?) as isize))
     }
 }
@@ -63,6 +71,16 @@ impl<'a> Elf<'a> {
     pub(crate) fn function_starts(&self) -> Option<Vec<usize>> {
         let table = self.section(c".eh_frame_hdr").filter(|table| table.bytes.starts_with(&SORTED_TABLE))?;
         (0..number(table.bytes, 8, 4)?).map(|index| table.relative(12 + 8 * index, table.address)).collect()
+    }
+
+    /// The functions in `.text` that the one at `starts[index]` calls directly, in the order of the calls.
+    pub(crate) fn callees(&self, starts: &[usize], index: usize) -> Vec<usize> {
+        let text = self.section(c".text").unwrap_or_default();
+        let offset = |address: &usize| address.checked_sub(text.address).filter(|&at| at < text.bytes.len());
+        let Some(start) = offset(&starts[index]) else { return Vec::new() };
+        let end = starts.get(index + 1).and_then(offset).unwrap_or(text.bytes.len());
+        let targets = (start..end).filter(|&at| text.bytes[at] == NEAR_CALL).filter_map(|at| text.referred_to(at));
+        targets.filter(|callee| offset(callee).is_some() && starts.binary_search(callee).is_ok()).collect()
     }
 
     fn content(&self, header: &[u8]) -> Option<Section<'a>> {

@@ -8,9 +8,9 @@ use std::ffi::CStr;
 
 use crate::api::{self, TABLES};
 use crate::call::Call;
-use crate::modules;
 use crate::real::{Function, Library, Outcome, Status};
 use crate::runtimes::{self, Original};
+use crate::{contexts, modules};
 
 /// A code holds the hook's position in its table in its low bits, the table's number above them, and then flags.
 pub(crate) const TABLE_SHIFT: usize = 9;
@@ -19,8 +19,10 @@ const TABLE_MASK: usize = 7;
 pub(crate) const LOOKED_UP: usize = 1 << 12;
 /// The original function is that of a runtime older than CUDA 13.
 pub(crate) const BEFORE_13: usize = 1 << 13;
-/// The number of that runtime lies above the flags.
-pub(crate) const RUNTIME_SHIFT: usize = 14;
+/// The entry point was looked up by a static runtime, and not by the rest of its module.
+pub(crate) const FOR_STATIC_RUNTIME: usize = 1 << 14;
+/// The number of the original's runtime lies above the flags.
+pub(crate) const RUNTIME_SHIFT: usize = 15;
 
 pub(crate) type Handler = fn(&mut Call) -> Outcome;
 
@@ -32,6 +34,8 @@ pub(crate) struct Hook {
     pub(crate) code: usize,
     /// The entry point that a look-up gives.
     pub(crate) entry: unsafe extern "C" fn(),
+    /// The entry point that a static runtime's own look-up gives, which shows the real GPUs.
+    pub(crate) for_static_runtime: unsafe extern "C" fn(),
     /// The entry point that the linker gives, which shows the virtual devices to any caller.
     pub(crate) exported: unsafe extern "C" fn(),
 }
@@ -43,10 +47,11 @@ macro_rules! hooks {
         enum Position { $($($name,)+)* }
 
         $($(mod $name {
-            use $crate::hook::{LOOKED_UP, TABLE_SHIFT, entry_point};
+            use $crate::hook::{FOR_STATIC_RUNTIME, LOOKED_UP, TABLE_SHIFT, entry_point};
             pub(super) const CODE: usize = ($number << TABLE_SHIFT) + super::Position::$name as usize;
             entry_point!(#[unsafe(no_mangle)] $name, CODE);
             entry_point!(looked_up, CODE + LOOKED_UP);
+            entry_point!(for_static_runtime, CODE + LOOKED_UP + FOR_STATIC_RUNTIME);
         })+)*
 
         pub(super) static HOOKS: [$crate::hook::Hook; [$($(Position::$name,)+)*].len()] = [$($($crate::hook::Hook {
@@ -55,6 +60,7 @@ macro_rules! hooks {
             is_for_all: $is_for_all,
             code: $name::CODE,
             entry: $name::looked_up,
+            for_static_runtime: $name::for_static_runtime,
             exported: $name::$name,
         },)+)*];
     };
@@ -92,7 +98,7 @@ extern "C" fn dispatch(
     let (caller, code, original) = (caller.to_bits() as usize, code.to_bits() as usize, original.to_bits() as usize);
     let hook = &TABLES[(code >> TABLE_SHIFT) & TABLE_MASK][code % (1 << TABLE_SHIFT)];
     let is_runtime = hook.function.library == Library::Runtime;
-    let is_looked_up = code & LOOKED_UP != 0;
+    let (is_looked_up, is_from_static_runtime) = (code & LOOKED_UP != 0, code & FOR_STATIC_RUNTIME != 0);
     let original = match original {
         0 if is_runtime && !is_looked_up => runtimes::linked_by(caller, hook),
         0 => None,
@@ -103,9 +109,11 @@ extern "C" fn dispatch(
         arguments: [a, b, c, d, e, f, g, h],
         caller,
         is_looked_up,
-        sees_real: is_looked_up && !is_runtime && modules::sees_real(caller),
+        is_from_static_runtime,
+        sees_real: is_from_static_runtime || (is_looked_up && !is_runtime && modules::sees_real(caller)),
         original,
     };
+    contexts::follow_reset();
     let outcome = if call.sees_real && !hook.is_for_all { call.forward() } else { (hook.handler)(&mut call) };
     let Err(status) = outcome else { return 0 };
     if is_runtime {

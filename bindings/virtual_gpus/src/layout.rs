@@ -100,16 +100,26 @@ fn parse_uuid(text: &str) -> Option<Uuid> {
     u128::from_str_radix(text, 16).ok().map(u128::to_be_bytes)
 }
 
+/// The number that a text starts with, as the driver reads it: after any spaces, and whatever follows.
+fn leading_number(text: &str) -> Option<usize> {
+    let text = text.trim_start();
+    let end = text.char_indices().find(|&(at, it)| !it.is_ascii_digit() && (at > 0 || !"+-".contains(it)));
+    text[..end.map_or(text.len(), |(at, _)| at)].parse::<isize>().ok()?.try_into().ok()
+}
+
 /// The devices that a mask lists, by number or by the start of a UUID. It ends at its first entry that names none.
 fn select(mask: Option<&str>) -> Vec<Identity> {
-    let named = |entry: &str| match entry.starts_with("GPU-") {
-        true => match ALL.iter().filter(|it| uuid_text(it.uuid()).starts_with(entry)).collect::<Vec<_>>()[..] {
+    let has_uuid = |identity: &Identity, start: &str| {
+        uuid_text(identity.uuid()).bytes().zip(start.bytes()).all(|(own, given)| own.eq_ignore_ascii_case(&given))
+    };
+    let named = |entry: &str| match entry.starts_with("GPU-") && entry != "GPU-" {
+        true => match ALL.iter().filter(|it| has_uuid(it, entry)).collect::<Vec<_>>()[..] {
             [only] => Some(*only),
             _ => None,
         },
-        false => ALL.get(entry.parse::<usize>().ok()?).copied(),
+        false => ALL.get(leading_number(entry)?).copied(),
     };
-    mask.map_or_else(|| ALL.clone(), |mask| mask.split(',').map(str::trim).map_while(named).collect())
+    mask.map_or_else(|| ALL.clone(), |mask| mask.split(',').map_while(named).collect())
 }
 
 /// What the mask selected when the driver last read it. A later change of the variable has no effect.

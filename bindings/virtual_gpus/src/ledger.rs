@@ -11,14 +11,20 @@ use crate::real::{Outcome, Status};
 const OUT_OF_MEMORY: Status = 2;
 
 static USED_BYTES: [AtomicUsize; DEVICES_MAX] = [const { AtomicUsize::new(0) }; _];
-static LEDGER: Mutex<Ledger> =
-    Mutex::new(Ledger { ranges: BTreeMap::new(), handles: BTreeMap::new(), pools: BTreeMap::new() });
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
+    ranges: BTreeMap::new(),
+    handles: BTreeMap::new(),
+    arrays: BTreeMap::new(),
+    pools: BTreeMap::new(),
+});
 
 struct Ledger {
     /// The ranges, by their first address.
     ranges: BTreeMap<usize, Range>,
     /// The memory of `cuMemCreate`, which lives while it has a handle or a mapping.
     handles: BTreeMap<usize, Arc<Charge>>,
+    /// The arrays, which have no address, by their handles. Each ends with a context.
+    arrays: BTreeMap<usize, (usize, Arc<Charge>)>,
     /// The memory pools that the program has made, with their devices.
     pools: BTreeMap<usize, &'static Device>,
 }
@@ -72,6 +78,7 @@ pub(crate) fn free(starts: std::ops::Range<usize>, call: impl FnOnce() -> Outcom
 }
 
 pub(crate) fn remove_context(context: usize) -> Vec<usize> {
+    ledger().arrays.retain(|_, (its, _)| *its != context);
     ledger().ranges.extract_if(.., |_, range| range.context == context).map(|(start, _)| start).collect()
 }
 
@@ -87,6 +94,14 @@ pub(crate) fn add_handle(handle: usize, charge: Arc<Charge>) {
 
 pub(crate) fn remove_handle(handle: usize) {
     ledger().handles.remove(&handle);
+}
+
+pub(crate) fn add_array(array: usize, context: usize, charge: Arc<Charge>) {
+    ledger().arrays.insert(array, (context, charge));
+}
+
+pub(crate) fn remove_array(array: usize) {
+    ledger().arrays.remove(&array);
 }
 
 /// Records a pool's device, or that it has none any more.

@@ -1,39 +1,68 @@
-//! The two functions of the C library that are replaced: `dlsym`, which gives hooks, and `getenv`, which gives the
-//! driver a mask of real GPUs.
+//! The functions of the C library that are replaced: `dlsym`, which gives hooks, `dlopen`, which names a library that
+//! escapes them, and `getenv`, which gives the driver a mask of real GPUs.
 
 use std::arch::naked_asm;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
-use crate::real::{self, Dlsym, Library};
+use crate::real::{self, Library, say};
 use crate::runtimes::Original;
 use crate::{hook, layout, modules, static_runtime};
 
-/// The real `dlsym` looks at its return address, so this one jumps to whichever function serves the call.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym() {
-    #[cfg(target_arch = "x86_64")]
-    naked_asm!("push rdi", "push rsi", "push rsi", "call {}", "pop rsi", "pop rsi", "pop rdi", "jmp rax", sym choose);
-    #[cfg(target_arch = "aarch64")]
-    naked_asm!(
-        "stp x0, x1, [sp, #-32]!", "str x30, [sp, #16]", "bl {}", "mov x16, x0",
-        "ldr x30, [sp, #16]", "ldp x0, x1, [sp], #32", "br x16", sym choose
-    );
+/// Replaces a function of the loader that takes two arguments. The real one looks at its return address, so this one jumps
+/// to whichever function `$choose` gives. Both of those get the return address as a third argument.
+macro_rules! replace {
+    ($name:ident, $choose:ident) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            naked_asm!(
+                "mov rdx, [rsp]", "push rdi", "push rsi", "push rdx", "call {}",
+                "pop rdx", "pop rsi", "pop rdi", "jmp rax", sym $choose
+            );
+            #[cfg(target_arch = "aarch64")]
+            naked_asm!(
+                "stp x0, x1, [sp, #-32]!", "str x30, [sp, #16]", "mov x2, x30", "bl {}", "mov x16, x0",
+                "ldr x30, [sp, #16]", "mov x2, x30", "ldp x0, x1, [sp], #32", "br x16", sym $choose
+            );
+        }
+    };
 }
 
-unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> Dlsym {
+replace!(dlopen, note_opening);
+replace!(dlsym, choose);
+
+/// With `RTLD_DEEPBIND` the loader binds a library and all that it needs past the hooks.
+unsafe extern "C" fn note_opening(path: *const c_char, flags: c_int, caller: usize) -> usize {
+    if flags & libc::RTLD_DEEPBIND != 0
+        && !path.is_null()
+        && !modules::holding(caller).is_some_and(|it| it.is_vendors())
+    {
+        // SAFETY: `dlopen` takes a C string.
+        let path = unsafe { CStr::from_ptr(path) }.to_string_lossy();
+        say(format!("{path} is opened with RTLD_DEEPBIND, so if it uses CUDA it sees only the real GPUs"));
+    }
+    // SAFETY: the name is a C string.
+    unsafe { real::dlsym()(libc::RTLD_NEXT, c"dlopen".as_ptr()) }
+}
+
+unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> usize {
     if handle == libc::RTLD_NEXT {
-        return real::dlsym();
+        return real::dlsym() as usize;
     }
     if handle != libc::RTLD_DEFAULT {
         // Whoever opens a library looks something up in it before using it.
         static_runtime::hook_new_modules();
     }
     // SAFETY: `dlsym` takes a C string.
-    if hook::named(unsafe { CStr::from_ptr(name) }).is_some() { look_up } else { real::dlsym() }
+    if hook::named(unsafe { CStr::from_ptr(name) }).is_some() {
+        (look_up as *const ()).addr()
+    } else {
+        real::dlsym() as usize
+    }
 }
 
-unsafe extern "C" fn look_up(handle: *mut c_void, name: *const c_char) -> usize {
+unsafe extern "C" fn look_up(handle: *mut c_void, name: *const c_char, caller: usize) -> usize {
     // SAFETY: `dlsym` takes a C string.
     let hook = hook::named(unsafe { CStr::from_ptr(name) }).expect("only a hooked name comes here");
     let is_loaded = hook.function.address() != 0;
@@ -42,6 +71,9 @@ unsafe extern "C" fn look_up(handle: *mut c_void, name: *const c_char) -> usize 
     // SAFETY: as above. The call comes last, so that `dlerror` speaks of it.
     match unsafe { real::dlsym()(handle, name) } {
         0 => 0,
+        _ if is_loaded && hook.function.library == Library::Driver && static_runtime::holds(caller) => {
+            hook.for_static_runtime as usize
+        }
         _ if is_loaded => other.and_then(|it| static_runtime::entry_to(hook, it)).unwrap_or(hook.entry as usize),
         // A program that probes for CUDA must not find this library in its place.
         // SAFETY: as above.

@@ -25,9 +25,13 @@ pub(crate) struct Module {
 impl Module {
     /// The name of the module's file.
     pub(crate) fn name(&self) -> String {
-        let path = self.path.to_string_lossy();
-        if path == PROGRAM.to_string_lossy() { "the program" } else { path.rsplit('/').next().unwrap_or_default() }
-            .into()
+        self.path.to_string_lossy().rsplit('/').next().unwrap_or_default().into()
+    }
+
+    /// What a message calls the module.
+    pub(crate) fn title(&self) -> String {
+        let program = (*self.path == *PROGRAM).then(std::env::current_exe).and_then(Result::ok);
+        program.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned())).unwrap_or_else(|| self.name())
     }
 
     pub(crate) fn is_vendors(&self) -> bool {

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Mutex, PoisonError};
 
@@ -30,7 +31,8 @@ const GIB: usize = 1 << 30;
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum StaticRuntime {
     Absent,
-    Hooked,
+    /// It holds the addresses of the runtime's own code.
+    Hooked(Range<usize>),
     /// It holds the reason.
     Unhookable(String),
 }
@@ -55,7 +57,7 @@ pub(crate) extern "C" fn hook_new_modules() {
     let loaded = modules::loaded();
     if before.1 != changes.1 {
         // A module that was hooked may have been loaded afresh at the same address.
-        seen.modules.retain(|(module, its)| *its != StaticRuntime::Hooked && loaded.contains(module));
+        seen.modules.retain(|(module, its)| !matches!(its, StaticRuntime::Hooked(_)) && loaded.contains(module));
         modules::keep_only(&loaded);
     }
     runtimes::note(&loaded);
@@ -63,7 +65,7 @@ pub(crate) extern "C" fn hook_new_modules() {
         if !seen.modules.iter().any(|(known, _)| *known == module) {
             let runtime = match hook_module(&module) {
                 None => StaticRuntime::Absent,
-                Some(hooked) => hooked.map_or_else(StaticRuntime::Unhookable, |()| StaticRuntime::Hooked),
+                Some(hooked) => hooked.map_or_else(StaticRuntime::Unhookable, StaticRuntime::Hooked),
             };
             seen.modules.push((module, runtime));
         }
@@ -75,8 +77,15 @@ pub(crate) fn of(module: &Module) -> StaticRuntime {
     seen.modules.iter().find(|(known, _)| known == module).map_or(StaticRuntime::Absent, |(_, its)| its.clone())
 }
 
-/// Hooks every function of the module's runtime, or none. It gives `None` if there is no runtime to hook.
-fn hook_module(module: &Module) -> Option<Result<(), String>> {
+/// Whether the code at an address is that of a hooked static runtime.
+pub(crate) fn holds(address: usize) -> bool {
+    let seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
+    seen.modules.iter().any(|(_, its)| matches!(its, StaticRuntime::Hooked(code) if code.contains(&address)))
+}
+
+/// Hooks every function of the module's runtime, or none, and says where its code lies. It gives `None` if there is no
+/// runtime to hook.
+fn hook_module(module: &Module) -> Option<Result<Range<usize>, String>> {
     let is_apart = module.range.contains(&(hook::enter as *const ()).addr()) || runtimes::is_shared(module);
     let file = File::open(OsStr::from_bytes(module.path.to_bytes())).ok().filter(|_| !is_apart)?;
     // SAFETY: the file is that of a loaded module, which nobody may change.
@@ -99,7 +108,21 @@ fn hook_module(module: &Module) -> Option<Result<(), String>> {
     }
     let flags = runtimes::flags(module, functions.iter().any(|(hook, _)| hook.function.name == MARK_OF_13));
     // SAFETY: the addresses are those of the runtime's functions, and nobody is just entering one of a new module.
-    Some(unsafe { redirect(module, &functions, flags) })
+    Some(unsafe { redirect(module, &functions, flags) }.map(|()| code_of(&elf, module, &functions)))
+}
+
+/// Addresses that are all the runtime's, and that include its look-ups of the driver.
+///
+/// The runtime is one object file, so its code lies together. In CUDA 12 and 13 the look-ups come after the function that
+/// does the work of `cudaSetDevice`, and before the public functions. Were they outside, the runtime's request for a
+/// private table would be taken for the module's, and the run would say so.
+fn code_of(elf: &Elf, module: &Module, functions: &[(&Hook, usize)]) -> Range<usize> {
+    let starts = elf.function_starts().unwrap_or_default();
+    let set_device = functions.iter().find(|(hook, _)| hook.function.name == c"cudaSetDevice");
+    let index = set_device.and_then(|(_, address)| starts.binary_search(&(address - module.bias)).ok());
+    let private = index.into_iter().flat_map(|index| elf.callees(&starts, index)).map(|start| module.bias + start);
+    let public = functions.iter().map(|&(_, address)| address);
+    public.clone().chain(private).min().unwrap_or(0)..public.max().unwrap_or(0)
 }
 
 /// An entry point of the hook that leads on to `original`, for a look-up in a second shared runtime.
@@ -198,7 +221,7 @@ fn map_near(module: &Module, address: usize, bytes: usize) -> Option<usize> {
     })
 }
 
-unsafe fn protect(range: std::ops::Range<usize>, access: i32) -> Result<(), String> {
+unsafe fn protect(range: Range<usize>, access: i32) -> Result<(), String> {
     // SAFETY: the caller vouches for the range.
     match unsafe { libc::mprotect(range.start as *mut _, range.len(), access) } {
         0 => Ok(()),

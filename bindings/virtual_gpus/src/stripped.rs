@@ -16,11 +16,8 @@ use crate::real::Library;
 const ANCHOR: &CStr = c"cudaMemcpy3DPeer_ptds";
 /// A runtime in which one of these is not found has a form that this module does not know.
 const NEEDED: [&CStr; 4] = [c"cudaGetDeviceCount", c"cudaSetDevice", c"cudaGetDevice", c"cudaGetLastError"];
-const NEAR_CALL: u8 = 0xe8;
 /// The bits of a ModRM byte that say that the operand lies at an offset from the next instruction, and their value.
 const RELATIVE_OPERAND: (u8, u8) = (0xc7, 0x05);
-/// Such a byte, or that of a call, with its offset.
-const REFERENCE_BYTES: usize = 5;
 const RELOCATION_BYTES: usize = 24;
 
 /// Whether the file has a runtime in it.
@@ -31,19 +28,13 @@ pub(crate) fn has_runtime(elf: &Elf) -> bool {
 /// The name and address of each hooked function of the file's runtime, unless there is any doubt about one.
 pub(crate) fn functions(elf: &Elf) -> Option<Vec<(&'static CStr, usize)>> {
     let (text, starts, names) = (elf.section(c".text")?, elf.function_starts()?, names(elf)?);
-    let target = |offset: usize| text.relative(offset + 1, text.address + offset + REFERENCE_BYTES);
-    let first_callee = |index: usize| {
-        let end = starts.get(index + 1).map_or(text.bytes.len(), |next| next - text.address);
-        let calls =
-            (starts[index].checked_sub(text.address)?..end).filter(|&at| text.bytes.get(at) == Some(&NEAR_CALL));
-        calls.filter_map(target).find(|callee| starts.binary_search(callee).is_ok())
-    };
+    let first_callee = |index: usize| elf.callees(&starts, index).first().copied();
 
     // The name that a function refers to, the function's first callee, and the function.
     let mut candidates = BTreeSet::new();
     for (offset, byte) in text.bytes.iter().enumerate() {
         if byte & RELATIVE_OPERAND.0 == RELATIVE_OPERAND.1
-            && let Some(&name) = target(offset).and_then(|address| names.get(&address))
+            && let Some(&name) = text.referred_to(offset).and_then(|address| names.get(&address))
             && let Some(index) = starts.partition_point(|&start| start <= text.address + offset).checked_sub(1)
         {
             candidates.insert((name, first_callee(index), starts[index]));

@@ -28,8 +28,9 @@ impl VirtualGpus {
     /// Spreads `count` devices over the GPUs that this process sees. `root` is the folder of the unpacked libraries.
     pub fn new(count: usize, root: &Path) -> Result<Self, NoGpu> {
         // Inside another such run, the driver would name virtual devices.
-        let outer = std::env::var(VARIABLE).ok().and_then(|text| Some(text.split_once(',')?.1.to_owned()));
-        let gpus = outer.map_or_else(|| real_gpus().map(|uuids| uuids.join(",")), Ok).map_err(NoGpu)?;
+        let gpus = outer_run()
+            .map_or_else(|| real_gpus().map(|uuids| uuids.join(",")), |(_, gpus)| Ok(gpus))
+            .map_err(NoGpu)?;
         Ok(Self { library: root.join("gpus/libringlab-gpus.so"), description: format!("{count},{gpus}") })
     }
 
@@ -38,6 +39,12 @@ impl VirtualGpus {
         preload(command, [self.library.clone()]);
         command.env(VARIABLE, &self.description).env_remove("CUDA_VISIBLE_DEVICES");
     }
+}
+
+/// The number of virtual devices and the list of real GPUs, if this process is inside a run with `--gpus`.
+pub(crate) fn outer_run() -> Option<(usize, String)> {
+    let text = std::env::var(VARIABLE).ok()?;
+    text.split_once(',').and_then(|(count, gpus)| Some((count.parse().ok()?, gpus.to_owned())))
 }
 
 /// Asks the driver for the UUID of each GPU, in hexadecimal.

@@ -11,6 +11,11 @@ use crate::ledger::{self, Charge, Range};
 use crate::real::Outcome;
 use crate::{contexts, devices};
 
+/// The driver pads each row of a pitched allocation to a multiple of this.
+const PITCH_ALIGN: usize = 512;
+/// `CUDA_ARRAY3D_SPARSE` and `CUDA_ARRAY3D_DEFERRED_MAPPING`, with which an array has no memory of its own.
+const WITHOUT_MEMORY: u32 = 0x40 | 0x80;
+
 hooks! {
     3, for_all: true;
     Driver: cuMemAlloc_v2 => |call| in_context(call, call.arguments[1]);
@@ -28,6 +33,16 @@ hooks! {
     };
     Driver: cuMemFree_v2 cuMemFreeAsync cuMemFreeAsync_ptsz => |call| free(call, 1);
     Driver: cuMemGetInfo_v2 => info;
+
+    Driver: cuArrayCreate_v2 => |call| array(call, &call.read::<[usize; 2]>(1, 0)?);
+    Driver: cuArray3DCreate_v2 cuMipmappedArrayCreate => |call| match call.read::<u32>(1, 32)? & WITHOUT_MEMORY {
+        0 => array(call, &call.read::<[usize; 3]>(1, 0)?),
+        _ => call.forward(),
+    };
+    Driver: cuArrayDestroy cuMipmappedArrayDestroy => |call| {
+        ledger::remove_array(call.arguments[0]);
+        call.forward()
+    };
 
     Driver: cuMemCreate => create;
     Driver: cuMemRelease => |call| {
@@ -55,10 +70,28 @@ fn from_pool(call: &Call, device: &'static Device) -> Outcome {
 
 fn pitched(call: &mut Call) -> Outcome {
     let ([_, _, width, height, ..], context) = (call.arguments, contexts::current()?);
-    let charge = Charge::new(contexts::device_of(context)?, width.saturating_mul(height))?;
+    let pitch = width.checked_next_multiple_of(PITCH_ALIGN).unwrap_or(width);
+    let charge = Charge::new(contexts::device_of(context)?, pitch.saturating_mul(height))?;
     call.forward()?;
     let bytes = call.read::<usize>(1, 0)? * height;
     call.read(0, 0).map(|start| ledger::add(start, Range { bytes, context, charge }))
+}
+
+/// The array's descriptor starts with these extents, and goes on with a `CUarray_format` and a number of channels.
+fn array(call: &Call, extents: &[usize]) -> Outcome {
+    let ([format, channels], context): ([u32; 2], _) = (call.read(1, size_of_val(extents))?, contexts::current()?);
+    let channel_bytes = match format {
+        0x01 | 0x08 => 1,
+        0x02 | 0x09 | 0x10 => 2,
+        0x03 | 0x0a | 0x20 => 4,
+        // The other formats are packed, each in its own way, and are not counted.
+        _ => 0,
+    };
+    let bytes =
+        extents.iter().map(|&extent| extent.max(1)).fold(channel_bytes * channels as usize, usize::saturating_mul);
+    let charge = Charge::new(contexts::device_of(context)?, bytes)?;
+    call.forward()?;
+    call.read(0, 0).map(|array| ledger::add_array(array, context, charge))
 }
 
 fn free(call: &Call, bytes: usize) -> Outcome {

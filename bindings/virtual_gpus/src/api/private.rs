@@ -33,16 +33,24 @@ fn get_proc_address(call: &mut Call) -> Outcome {
         hook.function.library == Library::Driver && hook.function.name.to_bytes().starts_with(name.to_bytes())
     });
     let hook = versions.find(|hook| address != 0 && hook.function.address() == address);
-    // No runtime is linked to the driver, so a caller that is linked to it is the program's own code.
-    let is_programs = !call.is_looked_up && !is_vendors(call);
-    hook.map_or(Ok(()), |hook| call.write(1, 0, if is_programs { hook.exported } else { hook.entry }))
+    let Some(hook) = hook else { return Ok(()) };
+    let entry = if call.is_from_static_runtime {
+        hook.for_static_runtime
+    } else if call.is_looked_up || is_vendors(call) {
+        hook.entry
+    } else {
+        // No runtime is linked to the driver, so a caller that is linked to it is the program's own code.
+        hook.exported
+    };
+    call.write(1, 0, entry)
 }
 
-/// The program must see the virtual devices, although it may share its module with a runtime that does not.
+/// The program must see the virtual devices, although the runtime that makes the look-up does not.
 fn get_entry_point(call: &mut Call) -> Outcome {
     call.forward()?;
     let address = call.read::<usize>(1, 0)?;
-    let hook = hook::all().find(|hook| hook.entry as usize == address).filter(|_| !is_vendors(call));
+    let hook = hook::all().find(|hook| [hook.entry as usize, hook.for_static_runtime as usize].contains(&address));
+    let hook = hook.filter(|_| !is_vendors(call));
     hook.map_or(Ok(()), |hook| call.write(1, 0, hook.exported))
 }
 
@@ -52,14 +60,17 @@ fn is_vendors(call: &Call) -> bool {
 
 /// Every runtime asks for a private table as it starts, and fails if it gets none.
 fn export_table(call: &mut Call) -> Outcome {
-    let Some(module) = (!modules::sees_real(call.caller)).then(|| modules::holding(call.caller)).flatten() else {
+    let is_known = call.is_from_static_runtime || modules::sees_real(call.caller);
+    let Some(module) = (!is_known).then(|| modules::holding(call.caller)).flatten() else {
         return call.forward();
     };
-    let (name, devices) = (module.name(), layout::selected());
+    let (name, devices) = (module.title(), layout::selected());
     let shares_a_gpu = devices.iter().any(|one| devices.iter().any(|other| one != other && one.gpu == other.gpu));
     match static_runtime::of(&module) {
         _ if module.is_vendors() => {}
-        StaticRuntime::Hooked => {}
+        StaticRuntime::Hooked(_) => {
+            say(format!("{name} uses private interfaces, so the functions that it looks up see only the real GPUs"));
+        }
         StaticRuntime::Unhookable(why) if shares_a_gpu => {
             say(format!("the static CUDA runtime of {name} is refused: {why}. Link it with `-cudart shared`"));
             return Err(call.function.library.not_supported());
@@ -74,6 +85,9 @@ fn export_table(call: &mut Call) -> Outcome {
 fn set_current(call: &mut Call) -> Outcome {
     let context = contexts::in_place_of(call.arguments[0])?;
     call.arguments[0] = context;
+    if context == 0 {
+        contexts::forget_choice();
+    }
     if call.sees_real
         && context != 0
         && let Some(current) = contexts::current().ok().and_then(contexts::known_owner).filter(|it| !it.is_first)

@@ -20,7 +20,7 @@ $library -DEXTENSION -o libextension.so -L. -l:libcudart.so.12
 echo "{ global: choose_device; launch; take_error; bus_at; local: *; };" >custom.map
 $library $older -DEXTENSION -s -o libcustom.so -ldl -Wl,--version-script=custom.map
 $library -DRUNTIME -DcudaGetDeviceCount=count -DcudaSetDevice=choice -s -o libcublas.so -ldl
-program="cc -w -std=gnu11 -Wno-implicit-function-declaration $0/many_gpus.c -L. -l:libcuda.so.1 -l:libnvidia-ml.so.1"
+program="cc -w -pthread -std=gnu11 -Wno-implicit-function-declaration $0/many_gpus.c -L. -l:libcuda.so.1 -l:libnvidia-ml.so.1"
 $program -l:libcudart.so.13 -ldl -o shared
 $program -DRUNTIME "$fake" -ldl -o static
 strip static -o stripped
@@ -46,6 +46,9 @@ fn run(gpus: usize, options: &str, line: &str) -> Command {
 #[case::all(None, &[0, 1, 2])]
 #[case::by_number(Some("2,1"), &[2, 1])]
 #[case::by_uuid(Some("GPU-76677001,0"), &[1, 0])]
+#[case::by_uuid_in_capitals_and_whatever_follows(Some("GPU-76677002-ABAB-ABAB-ABAB-ABABABABAB00x"), &[2])]
+#[case::by_the_number_that_starts_an_entry(Some("'2abc, +1.5,-0'"), &[2, 1, 0])]
+#[case::up_to_a_uuid_after_a_space(Some("'2, GPU-76677001'"), &[2])]
 #[case::up_to_a_bad_entry(Some("1,3,0"), &[1])]
 #[case::up_to_an_ambiguous_uuid(Some("2,GPU-7667,0"), &[2])]
 fn devices_go_round_the_gpus_and_the_mask_selects_among_them(#[case] mask: Option<&str>, #[case] devices: &[usize]) {
@@ -99,8 +102,8 @@ fn a_second_runtime_sees_the_devices_and_has_its_own_release_and_errors(#[case] 
 }
 
 #[rstest]
-#[case("0,1", "the static CUDA runtime of the program is refused: ", "error 801\n")]
-#[case("1", "the program sees only the real GPUs", "line ")]
+#[case("0,1", "the static CUDA runtime of opaque is refused: ", "error 801\n")]
+#[case("1", "opaque sees only the real GPUs", "line ")]
 fn a_runtime_that_cannot_be_hooked_is_refused_if_it_would_miss_a_device(
     #[case] mask: &str,
     #[case] said: &str,
@@ -110,9 +113,24 @@ fn a_runtime_that_cannot_be_hooked_is_refused_if_it_would_miss_a_device(
     assert!(ran.report()[0].starts_with(&format!("--gpus: {said}")) && ran.out.starts_with(printed), "{ran:?}");
 }
 
-#[test]
-fn ranks_are_numbered_by_the_virtual_devices() {
-    let ran = Ran::of(&mut run(1, "--gpus 2 -n 4 --nodes 2", "CUDA_VISIBLE_DEVICES=$LOCAL_RANK ./shared list"));
+#[rstest]
+#[case("shared private", "shared sees only the real GPUs")]
+#[cfg_attr(
+    target_arch = "x86_64",
+    case("stripped private", "stripped uses private interfaces, so the functions that it looks up see only")
+)]
+#[case("shared deep", "libextension.so is opened with RTLD_DEEPBIND")]
+fn a_file_that_gets_past_the_hooks_is_named(#[case] line: &str, #[case] said: &str) {
+    let ran = Ran::of(&mut run(1, "--gpus 3", &format!("./{line}")));
+    assert!(matches!(&ran.report()[..], [only] if only.starts_with(&format!("--gpus: {said}"))), "{ran:?}");
+    ran.succeeded();
+}
+
+#[rstest]
+fn ranks_are_numbered_by_the_virtual_devices(#[values(false, true)] in_an_inner_run: bool) {
+    let inner = if in_an_inner_run { format!("-- {} run", crate::RINGLAB) } else { String::new() };
+    let options = format!("--gpus 2 {inner} -n 4 --nodes 2");
+    let ran = Ran::of(&mut run(1, &options, "CUDA_VISIBLE_DEVICES=$LOCAL_RANK ./shared list"));
     assert!(ran.report().is_empty(), "{ran:?}");
     let listed = ran.succeeded();
     for (rank, bus_id) in ["0000:10", "0100:11", "0000:10", "0100:11"].into_iter().enumerate() {

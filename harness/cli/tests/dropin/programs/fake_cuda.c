@@ -13,8 +13,9 @@ enum { MEMORY_BYTES = 1200, FIRST_BUS = 0x10, BUS_STEP = 0x20, INVALID_DEVICE = 
 #ifdef DRIVER
 typedef struct { int device; } Context;
 static int has_started, count, gpus[8];
-static Context primaries[8], *stack[8];
-static int depth;
+static Context primaries[8];
+static __thread Context *stack[8];
+static __thread int depth;
 static struct { char *start; Context *context; } allocations[64];
 static int allocated;
 #define CURRENT (depth ? stack[depth - 1] : 0)
@@ -60,6 +61,10 @@ int cuMemAlloc_v2(char **out, size_t bytes) {
   return *out = allocations[allocated++].start = malloc(bytes), 0;
 }
 int cuMemFree_v2(char *address) { return 0; }
+int cuMemAllocPitch_v2(char **out, size_t *pitch, size_t width, size_t height) { return *pitch = 512, cuMemAlloc_v2(out, 512 * height); }
+int cuArrayCreate_v2(void **out, const void *descriptor) { return *out = malloc(1), 0; }
+int cuArray3DCreate_v2(void **out, const void *descriptor) { return *out = malloc(1), 0; }
+int cuArrayDestroy(void *array) { return 0; }
 int cuMemGetInfo_v2(size_t *free, size_t *total) { return *free = *total = MEMORY_BYTES, 0; }
 int cuMemcpyPeer(void *to, Context *its, void *from, Context *other, size_t bytes) { return memcpy(to, from, bytes), its == other; }
 int cuPointerGetAttribute(void *out, int which, char *address) {
@@ -89,10 +94,11 @@ int cuGetProcAddress_v2(const char *name, void **out, int version, size_t flags,
 
 #ifdef RUNTIME
 /* As the real one does, it looks the driver's functions up, uses a private table, and knows only the real GPUs.
- * Each public function refers to its own name, and first calls one private function. */
+ * Each public function refers to its own name, and first calls one private function, which lies before the look-ups. */
 void *(*volatile imported)(void *, const char *, const char *) = dlvsym;
 static int last_error;
 
+static void enter(const char *name) {}
 static int look_up(const char *name, void *out) {
   int (*find)(const char *, void *, int, size_t, void *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
   return find(name, out, 13000, 0, 0);
@@ -106,7 +112,6 @@ static int start(int device) {
   int count, status = driver("cuInit", 0, 0, 0) ?: driver("cuGetExportTable", 0, 0, 0) ?: driver("cuDeviceGetCount", &count, 0, 0);
   return status ?: device < count ? 0 : (last_error = INVALID_DEVICE);
 }
-static void enter(const char *name) {}
 #define FUNCTION(declaration, device, body) int declaration { enter(__func__); int status = start(device); return status ?: (body); }
 static int choose(int device) {
   void *context;

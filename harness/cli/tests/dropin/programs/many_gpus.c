@@ -1,7 +1,9 @@
 /* Uses the libraries of fake_cuda.c, whose functions it leaves undeclared. `list` prints what each of them says of the
- * devices, `use` checks how three devices of one GPU behave, and the name of a library checks its runtime of CUDA 12. */
+ * devices, `use` checks how three devices of one GPU behave, and the name of a library checks its runtime of CUDA 12.
+ * `private` and `deep` do what takes a file past the hooks. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,6 +36,22 @@ static int list(void) {
   return printf("%d in all\n", count), 0;
 }
 
+/* The numbers of devices that a program gets by loading the driver and NVML itself, as three digits. */
+static int looked_up_counts(void) {
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+  int (*direct)(int *) = dlsym(driver, "cuDeviceGetCount"), (*indirect)(int *), counts[3];
+  int (*find)(const char *, void *, int, size_t, void *) = dlsym(driver, "cuGetProcAddress_v2");
+  int (*of_nvml)(int *) = dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW), "nvmlDeviceGetCount_v2");
+  OK(direct(counts) || find("cuDeviceGetCount", &indirect, 13000, 0, 0) || indirect(counts + 1) || of_nvml(counts + 2));
+  return counts[0] * 100 + counts[1] * 10 + counts[2];
+}
+
+static void *reset_device_1(void *unused) {
+  void *context;
+  OK(cudaSetDevice(1) || cudaDeviceReset() || cuCtxGetCurrent(&context));
+  return context;
+}
+
 static int use(void) {
   int device, can, active, attributes[2], *memory[3];
   void *contexts[3], *current, *more, *handle;
@@ -64,6 +82,15 @@ static int use(void) {
   OK(cudaMemGetInfo(&free, &total) || free != 100 || cuMemUnmap(4096ul, 200ul) || cudaMemGetInfo(&free, &total) || free != 300);
   OK(cudaMemAdvise(memory[0], 4ul, 3, 2ul << 32 | 1));
 
+  /* Arrays count, unless they have no memory of their own, and so does the padding of rows. */
+  struct { size_t extents[2]; int format, channels; } plane = {{10, 0}, 0x20, 4};
+  struct { size_t extents[3]; int format, channels, flags; } cube = {{5, 5, 6}, 0x10, 1, 0};
+  OK(cuArrayCreate_v2(&handle, &plane) || cudaMemGetInfo(&free, &total) || free != 140);
+  EXPECT(cuArray3DCreate_v2(&more, &cube) == 2 && cuMemAllocPitch_v2(&more, &free, 1ul, 1ul, 4) == 2);
+  OK(cuArrayDestroy(handle) || cuArray3DCreate_v2(&handle, &cube) || cudaMemGetInfo(&free, &total) || free != 0);
+  cube.flags = 0x40;
+  OK(cuArray3DCreate_v2(&more, &cube) || cuArrayDestroy(handle) || cuArrayCreate_v2(&handle, &plane));
+
   size_t pool, pool_properties[11] = {1, 1ul << 32 | 1};
   OK(cuMemPoolCreate(&pool, pool_properties) || cuMemAllocFromPoolAsync(&more, 8ul, pool, 0ul));
   OK(cuPointerGetAttribute(&device, 9, more) || device != 1);
@@ -71,6 +98,7 @@ static int use(void) {
   int (*found)(int *);
   OK(cudaGetDriverEntryPoint("cuCtxGetDevice", &found) || found(&device) || device != 2);
   OK(cuGetProcAddress_v2("cuDeviceGetCount", &found, 13000, 0ul, 0ul) || found(&device) || device != 3);
+  EXPECT(looked_up_counts() == 333);
 
   OK(cuDeviceCanAccessPeer(&can, 2, 1) || !can || cuDeviceCanAccessPeer(&can, 2, 2) || can);
   EXPECT(!cudaDeviceEnablePeerAccess(1, 0) && cudaDeviceEnablePeerAccess(1, 0) == 704 && cudaDeviceEnablePeerAccess(2, 0) == 101);
@@ -86,6 +114,10 @@ static int use(void) {
   OK(cuDevicePrimaryCtxRetain(&handle, 2) || cudaMalloc(&more, 100) || cudaDeviceReset() || cuCtxGetCurrent(&contexts[2]));
   OK(cudaSetDevice(0) || cuCtxPushCurrent_v2(handle) || cuCtxGetCurrent(&current) || current != contexts[2]);
   OK(cudaMemGetInfo(&free, &total) || free != 400);
+  /* A thread stays on a device that another thread resets. */
+  pthread_t other;
+  OK(cudaSetDevice(1) || pthread_create(&other, 0, reset_device_1, 0) || pthread_join(other, &contexts[1]));
+  OK(cudaGetDevice(&device) || device != 1 || cuCtxGetCurrent(&current) || current != contexts[1]);
 
   OK(cuDeviceGetAttribute(&can, 132, 0) || can || nvmlDeviceGetHandleByIndex_v2(1, &handle));
   EXPECT(cuMulticastCreate(0, 0) == 801 && cudaSetValidDevices(0, 0) == 801);
@@ -107,4 +139,14 @@ static int beside(const char *name) {
   return puts("all is well"), 0;
 }
 
-int main(int count, char **words) { return !strcmp(words[1], "list") ? list() : !strcmp(words[1], "use") ? use() : beside(words[1]); }
+static int with_private_table(void) {
+  int (*get_table)(void *, void *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetExportTable"), count;
+  OK(cudaGetDeviceCount(&count) || get_table(0, 0) || looked_up_counts() != 111 || cudaGetDeviceCount(&count) || count != 3);
+  return 0;
+}
+
+int main(int count, char **words) {
+  if (!strcmp(words[1], "private")) return with_private_table();
+  if (!strcmp(words[1], "deep")) return !dlopen("libextension.so", RTLD_NOW | RTLD_DEEPBIND);
+  return !strcmp(words[1], "list") ? list() : !strcmp(words[1], "use") ? use() : beside(words[1]);
+}
