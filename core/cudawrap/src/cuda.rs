@@ -116,11 +116,21 @@ impl Cuda {
 
     /// Runs `work` in a device's primary context, and then gives the thread its own back.
     pub(crate) fn on<T>(&self, device: DeviceIndex, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (primary, current): (_, Handle) = (self.primary(device)?, unsafe { get!(self, cuCtxGetCurrent()) }?);
-        if current == primary {
+        self.within(self.primary(device)?, device, work)
+    }
+
+    /// As [`Self::on`], in any context. `device` is the one that the work is for.
+    pub(crate) fn within<T>(
+        &self,
+        context: Handle,
+        device: DeviceIndex,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let current: Handle = unsafe { get!(self, cuCtxGetCurrent()) }?;
+        if current == context {
             return work();
         }
-        unsafe { call!(self, cuCtxPushCurrent_v2(primary)) }?;
+        unsafe { call!(self, cuCtxPushCurrent_v2(context)) }?;
         let outcome = work();
         // The result of `work` is returned even if the pop fails, or what `work` allocated would leak.
         if let Err(error) = unsafe { call!(self, cuCtxPopCurrent_v2(&mut 0)) } {

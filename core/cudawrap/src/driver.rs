@@ -132,6 +132,7 @@ seam_and_binding! {
 
     cuStreamCreate(stream: *mut Handle, flags: c_uint);
     cuStreamDestroy_v2(stream: Handle);
+    cuStreamGetCtx(stream: Handle, context: *mut Handle);
     cuStreamQuery(stream: Handle);
     cuStreamSynchronize(stream: Handle);
     cuStreamIsCapturing(stream: Handle, status: *mut c_int);

@@ -252,6 +252,17 @@ impl GpuRuntime for Cuda {
         Ok(!answered || state != CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
+    unsafe fn check_device(&self, Stream { device, raw }: Stream) -> Result<()> {
+        let mut context = 0;
+        self.on(device, || unsafe { call!(self, cuStreamGetCtx(raw, &mut context)) })?;
+        if context == self.primary(device)? {
+            return Ok(());
+        }
+        let owner = self.within(context, device, || self.current_device())?;
+        let cause = format_args!("the stream is on {owner}, but the communicator is on {device}");
+        if owner == device { Ok(()) } else { Err(Error::new(ErrorKind::InvalidArgument, cause)) }
+    }
+
     fn create_event(&self, device: DeviceIndex) -> Result<EventHandle> {
         let create = || unsafe { get!(self, cuEventCreate(CU_EVENT_DISABLE_TIMING)) };
         self.on(device, create).map(|raw| EventHandle { device, raw })

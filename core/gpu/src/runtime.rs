@@ -181,6 +181,10 @@ pub trait GpuRuntime: Send + Sync {
     unsafe fn synchronize(&self, stream: Stream) -> Result<()>;
     /// Whether a stream's work is being captured into a graph, and not run.
     unsafe fn is_capturing(&self, stream: Stream) -> Result<bool>;
+    /// Refuses a caller's stream that belongs to another device than the one that it names. Only CUDA asks.
+    unsafe fn check_device(&self, _: Stream) -> Result<()> {
+        Ok(())
+    }
     /// An event without timing.
     fn create_event(&self, device: DeviceIndex) -> Result<EventHandle>;
     /// Destroys an event.

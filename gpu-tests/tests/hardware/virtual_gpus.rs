@@ -1,12 +1,12 @@
 //! `ringlab run --gpus`: ordinary programs for four GPUs. They know nothing of ringlab.
 
 use ringlab_comm::{Collective, DataType, Spec};
-use ringlab_gpu::Stream;
+use ringlab_gpu::{DeviceIndex, Stream};
 use ringlab_gpu_tests::{Job, RankMode, TestMachine, python_with};
 use ringlab_testkit::{need, require};
 use rstest::rstest;
 
-use crate::{LARGE, sum};
+use crate::{LARGE, SMALL, sum};
 
 const GPUS: usize = 4;
 const TORCHRUN: &str = "-m torch.distributed.run --nproc-per-node 4 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 \
@@ -70,6 +70,18 @@ fn ranks_as_threads_use_the_default_stream_and_free_memory_at_any_time() {
 }
 
 #[rstest]
+fn a_stream_of_another_device_is_refused(#[values(SMALL, LARGE)] count: usize) {
+    require!(TestMachine::nvidia());
+    require!(Job::new(2).on_virtual_gpus(2).with_mode(RankMode::Threads).run(|rank| {
+        let (runtime, buffers) = (rank.info.gpu.runtime(), [rank.input.address(), rank.output.address()]);
+        let other = runtime.create_stream(DeviceIndex(1 - rank.info.rank)).unwrap();
+        let failure = unsafe { rank.comm.call(sum(count), buffers, other.raw) }.unwrap_err();
+        assert!(failure.message.contains("the stream is on GPU"), "{failure:?}");
+        rank.check(sum(count));
+    }));
+}
+
+#[rstest]
 fn each_process_takes_its_device_from_the_mask(#[values(false, true)] under_mpirun: bool) {
     require!(TestMachine::nvidia());
     require!(Job::new(GPUS).on_virtual_gpus(GPUS).under_mpirun(under_mpirun).run(|rank| {
@@ -83,13 +95,13 @@ fn each_process_takes_its_device_from_the_mask(#[values(false, true)] under_mpir
 /// It takes minutes, so only the label `gpu-long` has it.
 #[test]
 fn pytorchs_own_suite_fails_only_where_the_docs_say() {
-    const KNOWN: [&str; 2] = ["test_DistributedDataParallel", "test_ddp_model_diff_"];
+    const BUGGY: [&str; 1] = ["test_DistributedDataParallel"];
     require!(TestMachine::nvidia());
     let (python, _) = require!(python_with("torch", "pip install torch"));
     require!(python_with("expecttest", "pip install expecttest"));
     let job = Job::new(1).on_virtual_gpus(2).with_file("suite.py", include_str!("../../programs/torch_suite.py"));
     let logs = require!(job.run_unpinned(&["env", "-u", "RANK", "-u", "LOCAL_RANK", &python, "suite.py"]));
-    let is_known = |name: &&str| *name == KNOWN[0] || name.starts_with(KNOWN[1]);
-    assert!(logs.values(0, "failed: ").iter().all(is_known) && logs.values(0, "passed: ").len() >= 140, "{logs}");
-    assert_eq!(logs.values(0, "passed once mended: "), [KNOWN[0]], "{logs}");
+    assert!(logs.values(0, "failed: ").iter().all(|name| BUGGY.contains(name)), "{logs}");
+    assert!(logs.values(0, "passed: ").len() >= 140, "{logs}");
+    assert_eq!(logs.values(0, "passed once mended: "), BUGGY, "{logs}");
 }

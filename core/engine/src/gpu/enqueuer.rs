@@ -118,8 +118,9 @@ impl Enqueuer {
     pub(crate) unsafe fn accept(&mut self, operations: &[Operation<'_>], stream: usize) -> Result<Accepted> {
         let (queue, gpu) = (self.queue().clone(), self.gpu());
         queue.relay.check()?;
+        let (runtime, given) = (gpu.runtime(), Stream { device: gpu.index(), raw: stream });
         // SAFETY: the caller vouches for the stream.
-        self.planner.is_captured = unsafe { gpu.runtime().is_capturing(Stream { device: gpu.index(), raw: stream }) }?;
+        self.planner.is_captured = unsafe { runtime.check_device(given).and_then(|()| runtime.is_capturing(given)) }?;
         let (ops, staging_bytes) = self.planner.check(operations)?;
         queue.is_enqueuing.store(true, Ordering::Release);
         Ok(Accepted { queue, ops, staging_bytes, stream, has_ended: false })

@@ -29,6 +29,8 @@ pub(crate) struct State {
     pub(crate) attributes: BTreeMap<c_int, c_int>,
     pub(crate) calls: Vec<&'static str>,
     pub(crate) contexts: Vec<Handle>,
+    /// The context of each stream that has been made.
+    pub(crate) streams: BTreeMap<Handle, Handle>,
     pub(crate) retained: Vec<c_int>,
     pub(crate) managed: Option<Address>,
     /// The height of the last copy of rows.
@@ -180,7 +182,15 @@ driver! {
             it.state.lock().exports.push((flags, kept));
             give(handle.cast(), given.into_raw_fd())
         }
-        cuStreamCreate(stream: *mut Handle, flags: c_uint) { hip.hipStreamCreateWithFlags(stream, flags) }
+        cuStreamCreate(stream: *mut Handle, flags: c_uint) {
+            let (status, state) = (hip.hipStreamCreateWithFlags(stream, flags), &mut *it.state.lock());
+            state.streams.insert(*stream, *state.contexts.last().unwrap());
+            status
+        }
+        cuStreamGetCtx(stream: Handle, context: *mut Handle) {
+            let state = it.state.lock();
+            give(context, *state.streams.get(&stream).or(state.contexts.last()).unwrap())
+        }
         cuStreamDestroy_v2(stream: Handle) { hip.hipStreamDestroy(stream) }
         cuStreamQuery(stream: Handle) { hip.hipStreamQuery(stream) }
         cuStreamSynchronize(stream: Handle) { hip.hipStreamSynchronize(stream) }

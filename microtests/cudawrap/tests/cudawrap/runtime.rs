@@ -239,6 +239,20 @@ fn a_peer_is_enabled_once_and_only_if_it_can_be_reached() {
 }
 
 #[test]
+fn a_stream_of_another_device_is_refused() {
+    let fixture = Fixture::new();
+    let gpu = fixture.gpu(1);
+    let stream = gpu.create_stream().unwrap();
+    let check =
+        |device, raw| unsafe { gpu.runtime().check_device(ringlab_gpu::Stream { device: DeviceIndex(device), raw }) };
+    assert!(check(1, stream.stream().raw).is_ok() && check(0, 0).is_ok() && check(1, 0).is_ok());
+    let error = check(0, stream.stream().raw).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    assert_eq!(error.cause(), "the stream is on GPU 1, but the communicator is on GPU 0");
+    assert!(fixture.driver.state.lock().contexts.is_empty());
+}
+
+#[test]
 fn capture_shows_on_the_stream_itself_and_on_the_default_stream() {
     let fixture = Fixture::new();
     let gpu = fixture.gpu(0);
