@@ -28,7 +28,7 @@ const P2P_DISABLE: Param = Param::integer("NCCL_P2P_DISABLE", 0, "1 keeps GPUs o
 /// How many bytes a rank of one host can send to all its peers in one step. Each dependent step may cost a time slice.
 const LOCAL_STEP_BYTES: usize = 67_108_864;
 /// The host takes calls up to this size for each rank of one host, as each adds a turn on a shared GPU to a stream program.
-const HOST_BYTES_PER_RANK: usize = 458_752;
+const HOST_BYTES_PER_RANK: usize = 786_432;
 const HOST_BYTES_CHOSEN_MAX: usize = 2_097_152;
 const HOST_BYTES_BETWEEN_HOSTS: usize = 262_144;
 /// Between hosts, small slots let a message cross one connection while the next crosses another.

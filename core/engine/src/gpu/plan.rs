@@ -11,7 +11,7 @@ use ringlab_base::{Context, Result};
 use ringlab_fifo::Protocol;
 use ringlab_gpu::{Copy, DeviceAddress, Mode, Settings, Task, collective_steps, in_stream_order, stream_algorithm};
 use ringlab_net::Traffic;
-use ringlab_schedule::{Block, Request, Schedule, Shape};
+use ringlab_schedule::{Block, Collective, Request, Schedule, Shape};
 
 use crate::coll_net::CollNet;
 use crate::errors::invalid;
@@ -61,6 +61,17 @@ fn sizes(op: &CheckedOp) -> [usize; 2] {
     [size(op.input, Direction::Recv), size(op.output, Direction::Send)]
 }
 
+/// The pinned memory that the copies of an operation's input and output take.
+///
+/// Where it can, the host works in place: the copy of the input takes none, and lies where the output will. The host then
+/// writes to lines that it has just read, and fetches half as many from memory.
+fn copy_sizes(op: &CheckedOp) -> [usize; 2] {
+    let [input, output] = sizes(op).map(|bytes| bytes.next_multiple_of(COPY_ALIGN));
+    let is_elementwise =
+        matches!(op.kind, Kind::Collective(Collective::AllReduce | Collective::Reduce | Collective::Broadcast));
+    [if is_elementwise && input == output { 0 } else { input }, output]
+}
+
 impl Planner {
     /// Checks a whole group, and gives the pinned memory that it needs too.
     pub(super) fn check(&self, operations: &[Operation<'_>]) -> Result<(Vec<CheckedOp>, usize)> {
@@ -81,7 +92,7 @@ impl Planner {
         let staging_bytes = {
             let is_overwritten = stages::overwritten_sends(&ops);
             let copied = ops.iter().filter(|op| !self.is_own(op) && (self.is_hosted(op) || is_overwritten(op)));
-            copied.flat_map(sizes).map(|bytes| bytes.next_multiple_of(COPY_ALIGN)).fold(0, usize::saturating_add)
+            copied.flat_map(copy_sizes).fold(0, usize::saturating_add)
         };
         Ok((ops, staging_bytes))
     }
@@ -114,8 +125,8 @@ impl Planner {
                 ));
                 continue;
             }
-            let [input, output] = sizes(op).map(|bytes| {
-                let next = staging + bytes.next_multiple_of(COPY_ALIGN);
+            let [input, output] = copy_sizes(op).map(|bytes| {
+                let next = staging + bytes;
                 std::mem::replace(&mut staging, next)
             });
             plan.before.push((input, address(op.input), sizes(op)[0]));

@@ -49,7 +49,7 @@ impl CheckedOp {
         Self::collective(kind, spec, buffers, rank, ranks)
     }
 
-    /// The same operation on copies of its buffers, which start at these addresses.
+    /// The same operation on copies of its buffers, which start at these addresses. A collective with one address is in place.
     pub(crate) fn on_copies(self, input: *mut u8, output: *mut u8) -> Self {
         let [input, output] = match self.direction {
             Some(Direction::Send) => [input; 2],
@@ -57,7 +57,7 @@ impl CheckedOp {
             None => [input, output],
         };
         let (input, output) = (Buffer { start: input, ..self.input }, Buffer { start: output, ..self.output });
-        Self { input, output, in_place: false, ..self }
+        Self { input, output, in_place: self.direction.is_none() && input.overlaps(&output), ..self }
     }
 
     /// The call that was checked.

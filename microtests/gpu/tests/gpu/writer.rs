@@ -32,7 +32,7 @@ fn hip_stages_unless_told_otherwise_and_wherever_streams_cannot_wait() {
     without.software.hip.stream_memory_ops = false;
     assert_eq!(mode(without, "stream"), Mode::Staged);
     let host_kib = |ranks| settings(Machine::default(), "", ranks).unwrap().host_bytes_max >> 10;
-    assert_eq!([None, Some(2), Some(4), Some(8)].map(host_kib), [256, 896, 1792, 2048]);
+    assert_eq!([None, Some(2), Some(4), Some(8)].map(host_kib), [256, 1536, 2048, 2048]);
 }
 
 #[test]

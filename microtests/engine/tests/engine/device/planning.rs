@@ -48,6 +48,23 @@ fn the_log_names_the_mode(#[case] settings: &str, #[case] words: &str) {
     assert!(cluster.log(0).contains(words));
 }
 
+#[rstest]
+#[case(Collective::AllReduce, 1)]
+#[case(Collective::Reduce, 1)]
+#[case(Collective::Broadcast, 1)]
+#[case(Collective::AllToAll, 2)]
+fn the_host_works_in_place_where_it_can(#[case] collective: Collective, #[case] allocations: u64) {
+    // The first pinned memory for copies has this size, so a call that needs twice as much makes another allocation.
+    const BYTES: usize = 1 << 20;
+    let made = succeed(&cluster(&[0], "RINGLAB_GPU_MODE=staged"), async |rank, member| {
+        on_stream(rank, member, 4, &all_reduce(1)).await?;
+        let (before, spec) = (rank.uses("hipHostMalloc"), Spec::new(collective, BYTES, DataType::U8));
+        let group = |input, output| vec![Operation::collective(spec, unsafe { Buffers::raw(input, output) })];
+        on_stream(rank, member, BYTES, &group).await.map(|()| 1 + rank.uses("hipHostMalloc") - before)
+    });
+    assert_eq!(made, [allocations]);
+}
+
 #[test]
 fn buffers_and_blocks_of_no_elements_may_point_anywhere() {
     succeed(&cluster(&[0], "RINGLAB_GPU_MODE=staged"), async |rank, member| {
