@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use ringlab_base::Error;
 use ringlab_control::{AbortFlag, Control, Diagnosis};
-use ringlab_engine::{Activity, Member, Observer, Phase, Started};
-use ringlab_findings::Notice;
+use ringlab_engine::{Activity, Label, Member, Observer, Phase, Started};
+use ringlab_findings::{Finding, Kind, Notice};
 
 use crate::message::Message;
-use crate::process::{Process, checks};
+use crate::process::{Process, checks, report};
 use crate::requests::Requests;
 use crate::shapes::Shapes;
 use crate::thread::{AtomicLabel, Thread};
@@ -358,6 +358,15 @@ impl Observer for Watched {
             self.void_totals();
         }
         *sight = Some(Sight { time, activity, since, awaited, started, has_graphs });
+    }
+
+    fn report_unmatched(&self, label: Label, peer: usize) -> bool {
+        let Some(identity) = self.identity() else { return false };
+        let ([rank, peer], call) = ([identity.job_rank(), identity.job_ranks[peer]], self.describe(Place::of(label)));
+        let text = format!("rank {peer} destroyed its communicator, and never matched the call of rank {rank} {call}");
+        report(Finding::new(Kind::Unfinished, [rank, peer], text));
+        self.void_totals();
+        true
     }
 }
 

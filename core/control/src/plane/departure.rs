@@ -113,6 +113,11 @@ impl Control {
         self.states.get(&peer).is_some_and(|known| known.departure.is_some())
     }
 
+    /// Whether a peer has destroyed its communicator, with no failure behind that.
+    pub fn has_destroyed(&self, peer: usize) -> bool {
+        self.states.get(&peer).is_some_and(super::PeerState::has_destroyed)
+    }
+
     /// What to say of a peer that has gone. There is nothing to say while it is here, or while a probe is under way.
     pub fn diagnose_departure(&mut self, peer: usize) -> Option<Diagnosis> {
         let (name, own) = (self.peers.name(peer), self.peers.own_name());

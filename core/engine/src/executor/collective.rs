@@ -72,6 +72,14 @@ impl Lanes {
         self.cursors.is_empty() && self.agreement.is_done()
     }
 
+    pub(super) fn has_sent_and_received_all(&self) -> bool {
+        self.cursors.is_empty() && !self.agreement.must_tell()
+    }
+
+    pub(super) fn forgo_signature(&mut self) {
+        self.agreement.note_heard();
+    }
+
     /// Gives each lane a turn of at most one round, and says whether any moved.
     #[inline(never)]
     pub(super) fn advance(

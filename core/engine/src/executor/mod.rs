@@ -177,6 +177,16 @@ impl Executor {
         Ok(moved)
     }
 
+    /// Whether the host has moved all the data of the running collective, which then lacks only a signature.
+    pub(crate) fn has_moved_all_data(&self) -> bool {
+        self.is_in_collective && !self.ops[self.op_next - 1].is_on_stream && self.lanes.has_sent_and_received_all()
+    }
+
+    /// Lets the running collective end without the previous rank's signature.
+    pub(crate) fn forgo_signature(&mut self) {
+        self.lanes.forgo_signature();
+    }
+
     /// How many collectives have been started.
     pub(crate) fn sequence(&self) -> u32 {
         self.sequence

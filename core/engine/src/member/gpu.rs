@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 use futures_lite::future::zip;
 use parking_lot::Mutex;
 use ringlab_base::{Error, ErrorKind, Result, task};
-use ringlab_control::AbortFlag;
 use ringlab_control::deadline::{after, has_come, rest};
+use ringlab_control::{AbortFlag, Wait};
 use ringlab_net::Lifetime;
 
 use super::Member;
@@ -15,7 +15,7 @@ use crate::BoxFuture;
 use crate::coll_net::Registration;
 use crate::connections::CallError;
 use crate::gpu::{Enqueuer, GpuPath, GpuProxy};
-use crate::operation::{Operation, name_of};
+use crate::operation::{Label, Operation, name_of};
 
 /// A liveness check has given its diagnosis after 3 graces, if a peer is to blame.
 const GRACES_BEFORE_BLAMING_THE_STREAM: u32 = 4;
@@ -138,6 +138,9 @@ impl Member {
         }
         let (mut since, name) = (proxy.stalled_since, (!proxy.has_started).then_some(proxy.name));
         let current = proxy.current(executor);
+        if self.end_unmatched_call(current.0) {
+            return Ok(true);
+        }
         let news = self.supervise(&mut since, name, current);
         self.gpu_path.iter_mut().for_each(|path| path.proxy.stalled_since = since);
         let limit = self.timeouts.timeout + self.timeouts.grace * GRACES_BEFORE_BLAMING_THE_STREAM;
@@ -146,5 +149,21 @@ impl Member {
             return Err(CallError::Own(Error::new(ErrorKind::Timeout, cause)));
         }
         Ok(news)
+    }
+
+    /// Ends a call that has its result, and waits only to hear from a rank that has since destroyed its communicator. Says
+    /// whether there was one.
+    ///
+    /// NCCL ends such a call too, as it does a send that nobody receives. It is still a bug of the program's, so the call fails
+    /// unless an observer reports it. Over a network the rank's signature might yet come, and disagree.
+    fn end_unmatched_call(&mut self, label: Label) -> bool {
+        let [Wait { peer, may_lag: false }] = self.waits[..] else { return false };
+        let ends = self.executor.has_moved_all_data()
+            && self.control.has_destroyed(peer)
+            && self.observer.as_ref().is_some_and(|observer| observer.report_unmatched(label, peer));
+        if ends {
+            self.executor.forgo_signature();
+        }
+        ends
     }
 }

@@ -13,6 +13,12 @@ use crate::operation::Label;
 pub trait Observer: Send + Sync {
     /// Is called each time that the member has served its control plane, by the thread that polls the member. It must not block.
     fn observe(&self, member: &mut Member, activity: Activity);
+
+    /// Hears that `peer` has destroyed its communicator without making a collective on GPU buffers, which needs nothing from it.
+    /// Says whether it has told the user. The call then succeeds, and otherwise fails.
+    fn report_unmatched(&self, _label: Label, _peer: usize) -> bool {
+        false
+    }
 }
 
 /// What a member is doing.

@@ -53,6 +53,7 @@ fn marked_lines(name: &str) -> Vec<String> {
 #[case("unclosed", "-n 2", "unfinished", "never closed it")]
 #[case("lost_send", "-n 2", "unfinished", "rank 1 received only 1 of the 2 sends of rank 0")]
 #[case("lonely", "-n 2", "unfinished", "rank 0")]
+#[case("lone_root", "-n 2 --machine mi300x-8", "unfinished", "rank 1 destroyed its communicator, and never matched")]
 #[case("buried", "-n 2 --machine mi300x-8", "race", "a fill at")]
 #[case("own_block", "-n 2 --machine mi300x-8", "race", "reads memory that ncclAllGather at")]
 #[case("other_stream_of", "-n 2 --machine mi300x-8", "misuse", "the stream belongs to another GPU")]

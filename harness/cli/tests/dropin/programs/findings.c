@@ -190,6 +190,11 @@ static void lost_send(void) {
     sum(world);
 }
 
+static void lone_root(void) {
+    sum(world);
+    if (rank == 0 || mended) OK(ncclBroadcast(in, out, COUNT, ncclInt32, 0, world, stream)); /* lone_root: */
+}
+
 static void lonely(void) {
     ncclComm_t comm = split_without_blocking();
     if (rank == 0 || mended) sum(comm);
@@ -244,7 +249,7 @@ int main(int count, char **arguments) {
         CASE(opposite), CASE(ring), CASE(triangle), CASE(one_thread), CASE(late), CASE(order), CASE(counts), CASE(handled),
         CASE(unclosed), CASE(unready), CASE(in_place), CASE(registered), CASE(pageable), CASE(same_gpu),
         {"read", read_early}, CASE(fill), CASE(upload), CASE(lost_send), CASE(lonely), CASE(other_stream_of), CASE(buried),
-        CASE(own_block), CASE(stuck), CASE(steps),
+        CASE(own_block), CASE(lone_root), CASE(stuck), CASE(steps),
     };
     ncclUniqueId id;
     rank = atoi(getenv("RANK")), ranks = atoi(getenv("WORLD_SIZE")), peer = rank ^ 1;
