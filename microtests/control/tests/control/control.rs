@@ -58,6 +58,20 @@ fn a_goodbye_that_cannot_leave_at_once_is_waited_for() {
     assert_eq!(endings[0].as_ref().unwrap_err().cause(), "rank 1 destroyed its communicator too early");
 }
 
+#[rstest]
+fn a_peer_has_destroyed_its_communicator_only_if_it_left_without_an_abort(#[values(false, true)] aborts: bool) {
+    Cluster::new(&[0, 0]).run(async |rank| {
+        let mut member = rank.init().await.unwrap();
+        assert!(!member.control().has_destroyed(1 - rank.rank));
+        rank.idle(&mut member, SECOND * (2 - rank.rank as u32)).await;
+        match rank.rank {
+            0 => assert_eq!(member.control().has_destroyed(1), !aborts),
+            _ if aborts => member.abort().await,
+            _ => member.destroy().await.unwrap(),
+        }
+    });
+}
+
 const GOODBYE: &[u8] = &[2, 0, 0, 0, 8, 0];
 
 /// The error of an idle rank 0, after rank 1 has sent `frame` in the place of its goodbye and gone.

@@ -229,6 +229,7 @@ fn the_default_stream_works_too(gpu: &Gpu) -> Ran {
     let own = fixture.runtime.current_device().unwrap();
     unsafe {
         assert!(!fixture.runtime.is_capturing(stream).unwrap());
+        fixture.runtime.check_device(stream).and(fixture.runtime.check_device(fixture.stream)).unwrap();
         fixture.runtime.fill(stream, fixture.at(0), 5, 16).unwrap();
         fixture.runtime.synchronize(stream).unwrap();
         assert!(fixture.runtime.is_idle(stream).unwrap());
