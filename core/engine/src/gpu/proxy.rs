@@ -61,6 +61,22 @@ impl GpuProxy {
         control: &mut Control,
         waits: &mut Vec<Wait>,
     ) -> Result<bool, CallError> {
+        let moved = self.advance_host_part(executor, connections, control, waits)?;
+        waits.extend(self.connecting.iter().map(|id| Wait { peer: id.peer, may_lag: true }));
+        match self.queue.relay.progress(|peer| waits.push(Wait { peer, may_lag: true })) {
+            Ok(has_relayed) => Ok(has_relayed || moved),
+            // The call may have been enqueued during this pass. If the ranks disagree about it, only their signatures say how.
+            Err(error) => self.advance_host_part(executor, connections, control, waits).and(Err(call_error(error))),
+        }
+    }
+
+    fn advance_host_part(
+        &mut self,
+        executor: &mut Executor,
+        connections: &mut Connections,
+        control: &mut Control,
+        waits: &mut Vec<Wait>,
+    ) -> Result<bool, CallError> {
         waits.clear();
         let reached = self.queue.relay.reached();
         let mut moved = std::mem::replace(&mut self.reached, reached) != reached;
@@ -87,8 +103,7 @@ impl GpuProxy {
                 }
             }
         }
-        waits.extend(self.connecting.iter().map(|id| Wait { peer: id.peer, may_lag: true }));
-        Ok(self.queue.relay.progress(|peer| waits.push(Wait { peer, may_lag: true })).map_err(call_error)? || moved)
+        Ok(moved)
     }
 
     /// The label of the operation that holds the communicator up, and the phase that it is in.
