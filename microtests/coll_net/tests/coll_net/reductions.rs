@@ -11,6 +11,8 @@ use crate::world::{SLOT_BYTES, World};
 /// Two slots of the smallest type and a part of a third.
 const COUNT: usize = 37;
 
+type Combine = fn(f64, f64) -> f64;
+
 fn input(rank: usize, index: usize) -> f64 {
     ((index * (rank + 2) + 3 * rank) % 7 + 1) as f64
 }
@@ -27,7 +29,7 @@ fn encode(datatype: DataType, values: impl Iterator<Item = f64>) -> Vec<u8> {
 #[test]
 fn each_collective_has_the_type_and_the_operator_of_its_route() {
     // The network only sums for an average, which the heads then divide.
-    let cases: [(_, _, fn(f64, f64) -> f64); 4] = [
+    let cases: [(_, _, Combine); 4] = [
         (DataType::U8, ReduceOp::Max, f64::max),
         (DataType::F16, ReduceOp::Prod, |a, b| a * b),
         (DataType::F32, ReduceOp::Avg, |a, b| a + b),
