@@ -104,7 +104,7 @@ impl Shared {
         let (shared, last) = (self.own.upgrade().expect("a caller holds the communicator"), thread.take());
         let launch = move || {
             let _ = last.map(JoinHandle::join);
-            shared.end_job(without_panic(|| work(&shared)).inspect_err(|error| shared.fail_unreported(error)));
+            shared.end_job(without_panic(|| work(&shared)).inspect_err(|error| shared.fail_in_background(error)));
         };
         self.begin_job();
         *thread = Some(spawn("ringlab-launch", launch).inspect_err(|_| self.end_job(Ok(())))?);
@@ -132,12 +132,16 @@ impl Shared {
         check: impl FnOnce(&Self, &[Operation<'_>]) -> Result<()> + Send + 'static,
     ) {
         self.queue_job(Box::new(move |shared| {
-            check(shared, &operations).and_then(|()| shared.run(&operations)).inspect_err(|error| {
-                if let Ok(mut member) = shared.lock() {
-                    member.fail(error.clone());
-                }
-                shared.fail_unreported(error);
-            })
+            let ran = check(shared, &operations).and_then(|()| shared.run(&operations));
+            ran.inspect_err(|error| shared.fail_in_background(error))
         }));
+    }
+
+    /// Fails the communicator for a call that nobody is there to make again, so that the other ranks do not wait for it.
+    fn fail_in_background(&self, error: &Error) {
+        // A relay holds the member, until its calls are given up.
+        self.launcher.get().filter(|launcher| launcher.is_relaying()).inspect(|it| it.fail_enqueued(error.clone()));
+        self.lock().iter_mut().for_each(|member| member.fail(error.clone()));
+        self.fail_unreported(error);
     }
 }

@@ -153,7 +153,13 @@ impl<'a> Causes<'a> {
         let has_destroyed = |rank: &usize| did_earlier(rank, |it| it.first_destroy);
         let is_of_bootstrap = error.operation() == Some("init") || blame.includes_root;
         let gave_up = |rank: &usize| self.has_grow && is_of_bootstrap && has_failed(rank);
-        let left_unheard = |rank: &usize| self.has_lost_messages && (has_failed(rank) || has_destroyed(rank));
+        // A rank leaves a communicator whose init fails some time before that call returns.
+        let fails_in_init = |rank: &usize| {
+            let first = self.ranks.get(*rank).and_then(|it| it.first_error.as_ref());
+            is_of_bootstrap && first.is_some_and(|first| first.error.operation() == Some("init"))
+        };
+        let left_unheard =
+            |rank: &usize| self.has_lost_messages && (has_failed(rank) || has_destroyed(rank) || fails_in_init(rank));
         let is_affected = |rank: &usize| {
             gave_up(rank) || self.gone.contains(rank) || has_own_fault(rank) || is_late(rank) || self.settings_clash
         };

@@ -113,8 +113,14 @@ impl Comm {
             let parts = [Part { driver: self, operations: &group.0, streams: &[group.1] }];
             // SAFETY: the caller of `submit` guaranteed that the group's stream and buffers are valid.
             if let Err(error) = unsafe { ringlab_engine::launch(&parts) }.await {
+                self.error.get_or_init(|| error.clone());
+                // A relay holds the member, until its calls are given up.
+                self.launcher.fail_enqueued(error.clone());
+                task::moved().await;
+                while self.try_lock().is_ok_and(|member| member.is_none()) {
+                    task::pause().await;
+                }
                 self.fail(&error);
-                self.error.get_or_init(|| error);
             }
             self.submitted.borrow_mut().pop_front();
             task::moved().await;

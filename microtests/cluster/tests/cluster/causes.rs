@@ -79,6 +79,29 @@ fn only_the_init_of_a_grow_may_wait_in_vain_for_a_rank_that_has_failed(
     expect(&in_turn(steps, "open@0=error", 1, blame(Reason::Absent, blamed).during(operation)), outcome);
 }
 
+/// Rank 1 blames rank 2 for dying, a second before that rank's own call fails.
+#[rstest]
+#[case("init", "init", Outcome::CleanError)]
+#[case("init", "barrier", Outcome::Error)]
+#[case("barrier", "init", Outcome::Error)]
+fn a_rank_may_leave_an_init_before_that_returns(
+    #[case] own: &'static str,
+    #[case] its: &'static str,
+    #[case] outcome: Outcome,
+) {
+    let (scenario, fault) = (scenario(""), ringlab_fake_cluster::parse_fault("recv@0=error").unwrap());
+    let simulation = Simulation::new(&scenario, 0).with_program(async move |_, process| {
+        ringlab_fake_base::sleep(process, Duration::from_secs(1 + process.rank() as u64)).await;
+        if process.rank() == 0 {
+            process.lab().plan(fault);
+            process.enter(&fault.call).unwrap_err();
+            process.lab().cancel(0);
+        }
+        Err(if process.rank() == 1 { blame(Reason::Died, 2).during(own) } else { blame(Reason::Failed, 0).during(its) })
+    });
+    expect(&simulation.run().unwrap(), outcome);
+}
+
 #[rstest]
 #[case::the_root_has_given_up(GROW, true, Outcome::CleanError)]
 #[case::no_root_is_blamed(GROW, false, Outcome::Hang)]

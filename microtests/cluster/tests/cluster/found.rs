@@ -214,3 +214,14 @@ fn a_call_that_begins_in_the_background_does_not_hide_why_its_rank_aborts() {
     let report = Simulation::new(&Scenario::from_yaml(&scenario, "job.yaml").unwrap(), 4_009_136).run().unwrap();
     crate::expect(&report, Outcome::CleanError);
 }
+
+#[test]
+fn a_launch_that_fails_in_the_background_fails_the_other_ranks_too() {
+    let steps =
+        "{do: scatter, blocking: false, root: 1}, {do: reduce, blocking: false}, {do: shrink, name: other, steps: []}";
+    for report in
+        runs(&format!("gpus: 1\ndevice: gpu\nfaults: ['hipStreamIsCapturing@1#2=error']\nsteps: [{steps}]"), 20)
+    {
+        crate::expect(&report, Outcome::CleanError);
+    }
+}

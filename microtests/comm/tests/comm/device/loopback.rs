@@ -198,6 +198,16 @@ fn a_launch_in_the_background_returns_before_the_ranks_have_met() {
 }
 
 #[test]
+fn a_launch_that_is_refused_in_the_background_fails_the_peer_too() {
+    let [rank, peer] = ranks(&[("RINGLAB_GPU_HOST_BYTES", "0")]);
+    let fault = ringlab_fake_machine::Fault::parse("hipStreamIsCapturing@0=error", ringlab_fake_rocmwrap::CALLS);
+    rank.rocm.gpu().process().lab().plan(fault.unwrap());
+    unsafe { rank.communicator.start_launch(rank.sum(BYTES).into(), rank.stream.stream().raw) }.unwrap();
+    let (own, heard) = (rank.communicator.wait().unwrap_err(), peer.launch(&peer.sum(BYTES)).unwrap_err());
+    assert_eq!(heard.cause(), format!("rank 0 failed: {}", own.cause()));
+}
+
+#[test]
 fn an_abort_ends_a_launch_in_the_background() {
     let [rank, _peer] = ranks(&[("RINGLAB_GPU_HOST_BYTES", "0")]);
     unsafe { rank.communicator.start_launch(rank.sum(BYTES).into(), rank.stream.stream().raw) }.unwrap();
