@@ -34,7 +34,7 @@ pub struct Usage {
 }
 
 impl ProcessGroup {
-    /// Starts a command. A `detached` one gets a session of its own, and so only the signals that are passed to it.
+    /// Starts a command. A `detached` one gets a process group of its own and no controlling terminal, and so only the signals that are passed to it.
     pub fn spawn(mut command: Command, detached: bool) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let descriptor = theirs.as_raw_fd();

@@ -39,11 +39,24 @@ pub(crate) fn fork(socket: RawFd, detached: bool) -> io::Result<()> {
         serve(leader, detached, unsafe { BorrowedFd::borrow_raw(socket) }, child_ended.as_fd());
     }
     if detached {
-        process::setsid()?;
+        detach()?;
     }
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // SAFETY: the mask is the one that was read above.
     unsafe { libc::sigprocmask(libc::SIG_SETMASK, &former_mask, std::ptr::null_mut()) };
+    Ok(())
+}
+
+/// Takes a process group of its own, and gives up the controlling terminal, which it can then read from the background.
+///
+/// `setsid` does both. But Linux schedules each session as a group, and ranks that yield to each other across groups take half as
+/// long again over a small call.
+fn detach() -> io::Result<()> {
+    process::setpgid(None, None)?;
+    if let Ok(terminal) = rustix::fs::open(c"/dev/tty", OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
+        // SAFETY: the request takes no argument.
+        checked(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) })?;
+    }
     Ok(())
 }
 

@@ -130,6 +130,15 @@ fn a_time_limit_ends_a_job_that_hangs() {
 }
 
 #[test]
+fn ranks_share_a_session_but_have_their_own_groups_and_no_terminal() {
+    let run = run(&["cut -d' ' -f1,5-7 /proc/$$/stat"; 2]);
+    let own = std::fs::read_to_string("/proc/self/stat").unwrap();
+    let session = own.rsplit_once(") ").unwrap().1.split(' ').nth(3).unwrap();
+    let lines: Vec<Vec<_>> = str::from_utf8(&run.out).unwrap().lines().map(|line| line.split(' ').collect()).collect();
+    assert!(lines.len() == 2 && lines.iter().all(|words| words[3..] == [words[2], session, "0"]), "{lines:?}");
+}
+
+#[test]
 fn daemons_and_their_children_do_not_outlive_the_job() {
     let run = run(&["(setsid sh -c 'trap \"\" TERM; sleep 100 & echo $! $$; touch a; wait' &); await a"]);
     let pids: Vec<_> = str::from_utf8(&run.out).unwrap().split_whitespace().skip(2).collect();
