@@ -266,7 +266,12 @@ impl OneSided {
         self.status()?;
         let moved = state.pass().await.map_err(|error| self.halt(state, error))?;
         self.show_calls(state);
-        Ok(moved || (self.is_contended.load(Relaxed) && self.is_contended.swap(false, Relaxed)))
+        // Whoever has found the lock taken must be polled again. That is no work done: a thread that went on serving flat out
+        // because of it would keep the next caller from the lock too.
+        if self.is_contended.load(Relaxed) && self.is_contended.swap(false, Relaxed) {
+            task::moved().await;
+        }
+        Ok(moved)
     }
 
     fn halt(&self, state: &mut State, error: Error) -> Error {
