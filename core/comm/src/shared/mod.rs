@@ -16,9 +16,12 @@ pub use self::one_sided::OneSidedSettings;
 pub(crate) use self::one_sided::Served;
 use self::progress::Background;
 pub(crate) use self::progress::{spawn, without_panic};
-use crate::sync::{JoinHandle, Mutex, MutexGuard};
+use crate::sync::{JoinHandle, Mutex, MutexGuard, rest};
 use crate::unreported::UnreportedFailure;
 use crate::wait::carry_on;
+
+/// How often a call rests before it starts to serve the control plane, which reads the clock and builds a future.
+const QUICK_RESTS: usize = 3;
 
 /// Every communicator of one platform.
 pub(crate) type Registry = Mutex<Vec<Weak<Shared>>>;
@@ -134,10 +137,12 @@ impl Shared {
     /// Runs a group on host buffers, on the calling thread.
     pub(crate) fn run(&self, operations: &[Operation<'_>]) -> Result<()> {
         let (mut member, mut backoff) = (self.lock()?, Backoff::default());
-        match member.start_run(operations, Some(&mut backoff))? {
-            None => Ok(()),
-            Some(unfinished) => out_of_line(|| carry_on(backoff, member.finish_run(operations, unfinished))),
+        let mut left = member.start_run(operations, Some(&mut backoff))?;
+        for _ in 0..QUICK_RESTS {
+            let Some(unfinished) = left else { return Ok(()) };
+            left = member.continue_run(operations, unfinished, &mut backoff, rest);
         }
+        left.map_or(Ok(()), |unfinished| out_of_line(|| carry_on(backoff, member.finish_run(operations, unfinished))))
     }
 
     /// Notes the first failure. The program may exit as soon as it sees that, so its other communicators first tell

@@ -21,10 +21,14 @@ const BUSY_PASSES_MAX: u32 = 64;
 
 /// A call that [`Member::start_run`] could not end, and that must be given to [`Member::finish_run`].
 #[must_use]
-pub struct Unfinished {
-    has_begun: bool,
-    /// What the last pass met.
-    failure: Option<Box<CallError>>,
+pub struct Unfinished(Stage);
+
+enum Stage {
+    NotBegun,
+    Moving,
+    Waiting,
+    /// The last pass met this.
+    Failed(Box<CallError>),
 }
 
 impl Member {
@@ -44,14 +48,33 @@ impl Member {
         backoff: Option<&mut Backoff>,
     ) -> Result<Option<Unfinished>> {
         if self.control.is_in_call() || self.gpu_path.is_some() || self.seams.ranges.is_on() {
-            return Ok(Some(Unfinished { has_begun: false, failure: None }));
+            return Ok(Some(Unfinished(Stage::NotBegun)));
         }
         self.begin(operations).map_err(|error| self.report(name_of(operations), error))?;
-        let (mut backoff, mut busy_passes) = (backoff, 0..BUSY_PASSES_MAX);
+        Ok(self.make_passes(operations, backoff))
+    }
+
+    /// If a call waits, has the driver `rest` and then goes on as [`Self::start_run`] does.
+    ///
+    /// Where ranks share a core, one yield mostly ends a small call's wait, and the caches are cold for whatever code follows it.
+    pub fn continue_run(
+        &mut self,
+        operations: &[Operation<'_>],
+        unfinished: Unfinished,
+        backoff: &mut Backoff,
+        rest: fn(&mut Backoff),
+    ) -> Option<Unfinished> {
+        let Stage::Waiting = unfinished.0 else { return Some(unfinished) };
+        rest(backoff);
+        self.make_passes(operations, Some(backoff))
+    }
+
+    fn make_passes(&mut self, operations: &[Operation<'_>], mut backoff: Option<&mut Backoff>) -> Option<Unfinished> {
+        let mut busy_passes = 0..BUSY_PASSES_MAX;
         loop {
             let moved = match self.pass(operations) {
                 Ok(moved) => moved,
-                Err(failure) => return Ok(Some(Unfinished { has_begun: true, failure: Some(Box::new(failure)) })),
+                Err(failure) => return Some(Unfinished(Stage::Failed(Box::new(failure)))),
             };
             let is_done = self.end_if_done();
             let goes_on = backoff.as_deref_mut().is_some_and(|backoff| match moved || is_done {
@@ -62,18 +85,19 @@ impl Member {
                 false => backoff.spin(),
             });
             if is_done || !goes_on {
-                return Ok((!is_done).then_some(Unfinished { has_begun: true, failure: None }));
+                return (!is_done).then_some(Unfinished(if moved { Stage::Moving } else { Stage::Waiting }));
             }
         }
     }
 
     /// Runs to its end what [`Self::start_run`] has left of the same operations.
     pub async fn finish_run(&mut self, operations: &[Operation<'_>], unfinished: Unfinished) -> Result<()> {
-        if !unfinished.has_begun {
-            return self.run(operations).await;
-        }
-        let driven = self.drive(operations, unfinished.failure.map(|failure| *failure)).await;
-        driven.map_err(|error| self.report(name_of(operations), error))
+        let failure = match unfinished.0 {
+            Stage::NotBegun => return self.run(operations).await,
+            Stage::Moving | Stage::Waiting => None,
+            Stage::Failed(failure) => Some(*failure),
+        };
+        self.drive(operations, failure).await.map_err(|error| self.report(name_of(operations), error))
     }
 
     pub(super) async fn run_unreported(&mut self, operations: &[Operation<'_>]) -> Result<()> {
