@@ -193,6 +193,34 @@ fn a_gdrcopy_read_takes_the_place_of_iflush_if_both_switches_and_the_gpu_allow_i
 }
 
 #[test]
+fn a_result_reaches_the_stream_while_later_chunks_wait_for_a_slow_member() {
+    const CHUNKS: i32 = 3;
+    let chunk = |value: i32| value.to_ne_bytes().repeat(SLOT_BYTES / 4);
+    for settings in [&[][..], &GDRCOPY, &[("NCCL_NET_GDR_LEVEL", "LOC")]] {
+        let world = world(settings, |_| ());
+        let start = |(layout, head): (Layout, Option<Head>)| {
+            let route = layout.route(AllReduce, CHUNKS as usize * SLOT_BYTES / 4, SUM, |it| it == Direct).unwrap();
+            head.inspect(|head| head.proxy.start(&route, true)).unwrap()
+        };
+        let mut heads: Vec<_> = heads(&world).unwrap().into_iter().map(start).collect();
+        let send = |head: &mut Head, value| {
+            assert!(head.has_room());
+            head.put(&chunk(value));
+        };
+        (0..CHUNKS).for_each(|number| send(&mut heads[0], number));
+        for number in 0..CHUNKS {
+            send(&mut heads[1], 100);
+            let arrived = world.until(|| {
+                heads.iter().try_for_each(|head| head.proxy.progress().map(drop))?;
+                Ok(heads.iter_mut().all(Head::has_mail).then_some(()))
+            });
+            arrived.unwrap();
+            heads.iter_mut().for_each(|head| assert_eq!(head.take(SLOT_BYTES), chunk(100 + number)));
+        }
+    }
+}
+
+#[test]
 fn a_flush_that_fails_is_the_proxys_error_and_the_stream_sees_nothing() {
     let world = World::pair();
     let mut heads = heads(world.fault("coll_net.iflush@1=error")).unwrap();
