@@ -22,8 +22,8 @@ pub enum PeerMessage {
     BarrierCounts(Vec<u64>),
     /// From the first rank that stays in a shrink, to the others.
     ShrinkInvitation(Invitation),
-    /// The shrink whose invitation had this salt has failed, so nobody who comes late must take that invitation.
-    ShrinkFailed([u8; 16]),
+    /// The shrink whose invitation had this salt has failed for this cause, so nobody who comes late must take that invitation.
+    ShrinkFailed([u8; 16], Diagnosis),
     /// The shared memory of the sender's part of a new window. It travels as a descriptor beside the message.
     WindowSegment(#[serde(skip)] Option<Box<dyn Segment>>),
     /// The sender has one-sided messages, for which the receiver is to make a connection.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use ringlab_base::Error;
@@ -44,6 +44,8 @@ pub(crate) struct GpuQueue {
     pub(super) has_pending: AtomicBool,
     pub(super) pending: Mutex<Pending>,
     pub(crate) failure_hook: OnceLock<FailureHook>,
+    /// The queues of other communicators whose calls have been put behind this one's, as they use the same buffers.
+    dependents: Mutex<Vec<Weak<Self>>>,
 }
 
 #[derive(Default)]
@@ -65,8 +67,8 @@ pub(super) struct Pending {
 
 impl GpuQueue {
     pub(super) fn new(relay: &Arc<Relay>) -> Arc<Self> {
-        let (is_enqueuing, has_pending, pending, failure_hook) = Default::default();
-        Arc::new(Self { relay: relay.clone(), is_enqueuing, has_pending, pending, failure_hook })
+        let (is_enqueuing, has_pending, pending, failure_hook, dependents) = Default::default();
+        Arc::new(Self { relay: relay.clone(), is_enqueuing, has_pending, pending, failure_hook, dependents })
     }
 
     /// Whether the proxy has to be polled.
@@ -75,8 +77,19 @@ impl GpuQueue {
         (has_work || !self.relay.is_idle()) && self.relay.check().is_ok()
     }
 
-    /// Gives up the calls that are on the stream, and releases the stream.
+    /// Has another queue's calls fail with this one's.
+    pub(crate) fn add_dependent(&self, other: &Arc<Self>) {
+        let dependents = &mut *self.dependents.lock();
+        dependents.retain(|it| it.strong_count() != 0 && it.as_ptr() != Arc::as_ptr(other));
+        dependents.push(Arc::downgrade(other));
+    }
+
+    /// Gives up the calls that are on the stream, and releases the stream. Calls that depend on them go first, or they would pass
+    /// garbage on to ranks that have no error.
     pub(crate) fn fail(&self, error: Error) {
+        let dependents = std::mem::take(&mut *self.dependents.lock());
+        let may_have_calls = |other: &Arc<Self>| other.is_busy() || other.relay.replays().is_some();
+        dependents.iter().filter_map(Weak::upgrade).filter(may_have_calls).for_each(|other| other.fail(error.clone()));
         self.failure_hook.get().inspect(|hook| hook(&error));
         self.relay.halt(error);
     }

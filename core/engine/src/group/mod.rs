@@ -103,6 +103,7 @@ impl Group {
         Box::pin(async move {
             let (rounds, mut result) = (self.take_rounds(drivers)?, Ok(Progress::Idle));
             let is_one_round = rounds.len() == 1;
+            let mut earlier = Vec::new();
             for round in rounds.into_values() {
                 let mut here = Vec::new();
                 for ((_, index), operations) in round {
@@ -127,6 +128,11 @@ impl Group {
                 // SAFETY: the contracts are the same.
                 let launched = unsafe { launch(&parts.collect::<Vec<_>>()).await };
                 result = Ok(result.and_then(|progress| launched.map(|()| progress))?);
+                if !is_one_round {
+                    let now: Vec<_> = here.iter().filter_map(|(driver, ..)| driver.launcher()).collect();
+                    now.iter().for_each(|own| earlier.iter().for_each(|&other| own.depend_on(other)));
+                    earlier.extend(now);
+                }
             }
             result
         })

@@ -124,6 +124,11 @@ impl Launcher {
         self.queue().inspect(|queue| queue.fail(error));
     }
 
+    /// Notes that calls which are on a stream use the buffers of another communicator's earlier ones, and so fail with those.
+    pub(crate) fn depend_on(&self, earlier: &Self) {
+        self.queue().zip(earlier.queue()).inspect(|(own, earlier)| earlier.add_dependent(own));
+    }
+
     /// Who would move a group's data, if it were launched on these streams.
     ///
     /// A group with no buffers goes on a stream if the communicator or the caller has one in use.

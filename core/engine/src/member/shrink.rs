@@ -58,11 +58,38 @@ impl Member {
                 }
             };
             let joined = or(async { zip(init.run(), serve_root).await.0 }, serve_peers).await;
-            if is_host && joined.is_err() {
-                staying[1..].iter().for_each(|&peer| self.control.post(peer, PeerMessage::ShrinkFailed(salt)));
+            let Err(error) = joined else { return joined };
+            if !is_host {
+                return Err(self.cause_at_host(staying[0], salt, error).await);
             }
-            joined
+            let failure = Diagnosis::of(self.control.peers.own_name(), &error).for_others();
+            staying[1..]
+                .iter()
+                .for_each(|&peer| self.control.post(peer, PeerMessage::ShrinkFailed(salt, failure.clone())));
+            Err(error)
         })
+    }
+
+    /// A rank that comes just as the root of a failed shrink ends has only lost its connection. The host then says why.
+    async fn cause_at_host(&mut self, host: usize, salt: [u8; 16], error: Error) -> Error {
+        let job_rank = self.control.peers.name(host).job_rank;
+        let has_lost_root =
+            error.blame().is_some_and(|it| it.reason == Reason::Disconnected && it.ranks.contains(&job_rank));
+        if !has_lost_root {
+            return error;
+        }
+        let deadline = after(self.context(), self.timeouts.grace);
+        loop {
+            let news = self.control.service();
+            let is_ours = |message: &_| matches!(message, PeerMessage::ShrinkFailed(its, _) if *its == salt);
+            match self.control.take(host, &is_ours) {
+                Some(PeerMessage::ShrinkFailed(_, failure)) if failure.reason() != Reason::Disconnected => {
+                    return self.report("shrink", self.fail_shrink(&failure));
+                }
+                None if !self.control.has_departed(host) && !has_come(self.context(), deadline) => rest(news).await,
+                _ => return error,
+            }
+        }
     }
 
     /// The ranks that stay in a shrink, of which `rank` must be one.
@@ -147,7 +174,8 @@ impl Member {
     /// The oldest invitation of a peer to a shrink that has not failed since.
     fn take_invitation(&mut self, host: usize) -> Option<Invitation> {
         use PeerMessage::{ShrinkFailed, ShrinkInvitation};
-        while let Some(ShrinkFailed(salt)) = self.control.take(host, &|message| matches!(message, ShrinkFailed(_))) {
+        while let Some(ShrinkFailed(salt, _)) = self.control.take(host, &|message| matches!(message, ShrinkFailed(..)))
+        {
             self.control.take(host, &|message| matches!(message, ShrinkInvitation(stale) if stale.salt == salt));
         }
         match self.control.take(host, &|message| matches!(message, ShrinkInvitation(_)))? {

@@ -129,7 +129,7 @@ impl<'a> Causes<'a> {
         }
     }
 
-    fn explains(&self, rank: usize, ObservedError { error, time, is_of_init }: &ObservedError) -> bool {
+    fn explains(&self, rank: usize, ObservedError { error, time, is_of_init, .. }: &ObservedError) -> bool {
         let is_late = |rank: &usize| self.late.contains(rank) && *time >= self.timeout;
         if let Some(blame) = error.blame().filter(|blame| blame.reason == Reason::Deadlock) {
             return blame.ranks.iter().any(|rank| self.starved.contains(rank));
@@ -149,7 +149,7 @@ impl<'a> Causes<'a> {
         let did_earlier = |rank: &usize, when: fn(&RankRecord) -> Option<Duration>| {
             self.ranks.get(*rank).and_then(when).is_some_and(|when| when < *time)
         };
-        let has_failed = |rank: &usize| did_earlier(rank, |it| Some(it.first_error.as_ref()?.time));
+        let has_failed = |rank: &usize| did_earlier(rank, |it| Some(it.first_error.as_ref()?.lab_time));
         let has_destroyed = |rank: &usize| did_earlier(rank, |it| it.first_destroy);
         let is_of_bootstrap = error.operation() == Some("init") || blame.includes_root;
         let gave_up = |rank: &usize| self.has_grow && is_of_bootstrap && has_failed(rank);

@@ -39,6 +39,8 @@ impl MatchedCall {
 pub(super) struct ObservedError {
     pub(super) error: Error,
     pub(super) time: Duration,
+    /// The same on the lab's clock. A delayed process's is ahead of that, but its listeners close at once.
+    pub(super) lab_time: Duration,
     /// Whether it came from the job's first init.
     pub(super) is_of_init: bool,
 }
@@ -233,7 +235,8 @@ impl Checker {
         let record = &mut ranks[rank];
         let activity = record.activity.map_or("", |(name, _)| name);
         paths.extend(paths::of_error(&error, activity));
-        let observed = ObservedError { error, time: self.lab.process(rank).now(), is_of_init: activity == "init" };
+        let (time, lab_time) = (self.lab.process(rank).now(), self.lab.now());
+        let observed = ObservedError { error, time, lab_time, is_of_init: activity == "init" };
         record.recovery.as_mut().map_or(&mut record.first_error, |(_, later)| later).get_or_insert(observed);
     }
 

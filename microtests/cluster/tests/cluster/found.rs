@@ -205,23 +205,57 @@ fn those_who_join_a_grow_hear_why_its_ranks_have_failed() {
 }
 
 #[test]
-fn a_call_that_begins_in_the_background_does_not_hide_why_its_rank_aborts() {
-    let calls = "{do: all-reduce, comm: other, bytes: 2}, {do: send-recv, bytes: 64}";
-    let steps = format!(
-        "{{do: split, name: other, colors: 1, steps: []}}, {{do: group, blocking: false, steps: [{calls}]}}, {{do: abort}}"
-    );
-    let scenario = format!("version: 1\ngpus: 1\nnodes: 3\nnetwork: socket\ndevice: gpu\nsteps: [{steps}]");
-    let report = Simulation::new(&Scenario::from_yaml(&scenario, "job.yaml").unwrap(), 4_009_136).run().unwrap();
-    crate::expect(&report, Outcome::CleanError);
-}
-
-#[test]
 fn a_launch_that_fails_in_the_background_fails_the_other_ranks_too() {
     let steps =
         "{do: scatter, blocking: false, root: 1}, {do: reduce, blocking: false}, {do: shrink, name: other, steps: []}";
     for report in
         runs(&format!("gpus: 1\ndevice: gpu\nfaults: ['hipStreamIsCapturing@1#2=error']\nsteps: [{steps}]"), 20)
     {
+        crate::expect(&report, Outcome::CleanError);
+    }
+}
+
+fn run_with_seed(text: &str, seed: u64) -> Report {
+    Simulation::new(&Scenario::from_yaml(&format!("version: 1\n{text}"), "job.yaml").unwrap(), seed).run().unwrap()
+}
+
+#[rstest]
+#[case::a_call_that_begins_in_the_background_just_before_an_abort(
+    "gpus: 1\nnodes: 3\nnetwork: socket\ndevice: gpu",
+    "{do: split, name: other, colors: 1, steps: []}, {do: group, blocking: false, steps: [\
+     {do: all-reduce, comm: other, bytes: 2}, {do: send-recv, bytes: 64}]}, {do: abort}",
+    4_009_136
+)]
+#[case::a_delayed_rank_whose_root_has_gone(
+    "gpus: 1\nnodes: 3\nnetwork: socket\nenvironment: {NCCL_COLLNET_ENABLE: 1}\noptional_faults: ['poll@0=delay:206us']",
+    "{do: abort, ranks: 2}, {do: grow, joiners: 2, steps: []}",
+    7_012_867
+)]
+#[case::a_reset_of_the_connection_with_a_last_one_sided_message(
+    "gpus: 2\nnodes: 1\nnetwork: socket\nenvironment: {NCCL_BUFFSIZE: 512, NCCL_SHM_DISABLE: 1}\nfaults: ['recv@0#141=error']",
+    "{do: put-signal, bytes: 4, peer: self+3, late: true, on_stream: true}",
+    7_041_827
+)]
+fn a_rare_order_of_events_blames_no_healthy_rank(#[case] cluster: &str, #[case] steps: &str, #[case] seed: u64) {
+    crate::expect(&run_with_seed(&format!("{cluster}\nsteps: [{steps}]"), seed), Outcome::CleanError);
+}
+
+#[test]
+fn a_rank_that_comes_as_the_root_of_a_failed_shrink_ends_hears_the_cause() {
+    let steps = "{do: scatter, blocking: false, bytes: 64, root: 2}, {do: crash, ranks: 2}, {do: shrink, steps: []}";
+    let report = run_with_seed(&format!("gpus: 1\nnodes: 3\nnetwork: socket\nsteps: [{steps}]"), 9403);
+    crate::expect(&report, Outcome::CleanError);
+    assert!(report.errors.iter().all(|error| error.message.contains("rank 2 died")), "{report:?}");
+}
+
+#[rstest]
+fn a_call_does_not_pass_on_what_a_failed_one_of_another_communicator_has_left(
+    #[values("gpu", "gpu-graph")] device: &str,
+) {
+    let exchange = "{do: send-recv, comm: other, bytes: 64, receive_input: true, via_world: true}";
+    let steps =
+        format!("{{do: split, name: other, colors: 1, steps: []}}, {exchange}, {{do: hang, ranks: 3}}, {exchange}");
+    for report in runs(&format!("gpus: 2\ndevice: {device}\nsteps: [{steps}]"), 12) {
         crate::expect(&report, Outcome::CleanError);
     }
 }

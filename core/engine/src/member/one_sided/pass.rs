@@ -126,7 +126,7 @@ impl State {
                 // A peer may leave once its calls have ended, and what it has sent still counts.
                 while links.receive(member, endpoint)? {}
                 links.forget(member, peer);
-                doubtful_losses.extend((error.kind() != ErrorKind::Remote).then_some((peer, error)));
+                doubtful_losses.insert(peer, error);
                 has_paused = true;
                 true
             }
