@@ -5,5 +5,5 @@ test_categories:
     labels: [quick, standard]
   workspaces:
     description: The gate on small workspaces, each of which has to be compiled.
-    test_patterns: ["rust_tests.*", "coverage.*", "mutants.*", "native_mutants.*", "ordinary.*", "precheckin.*"]
+    test_patterns: ["rust_tests.*", "coverage.*", "mutants.*", "native_mutants.*", "ordinary.*", "precheckin.*", "weakened_tests.*"]
     labels: [standard]

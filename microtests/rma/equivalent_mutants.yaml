@@ -47,7 +47,7 @@ equivalent:
   - file: "core/rma/src/checks/delay.rs"
     mutant: "swallow the error of `self.pause([newest.site, 0])` in Delay::release_flag"
     line: "let pause = self.pause([newest.site, 0])?;"
-    reason: A head start of no time changes nothing: the quiet lets the newest land first anyway.
+    reason: A head start of no time changes nothing, as the quiet lets the newest land first anyway.
   - file: "core/rma/src/checks/delay.rs"
     mutant: "swap `self.timer.take_if(|_| self.held.is_empty())` and `landing.sort_by_key(|(index, held)| (held.fences...` in Delay::release"
     line: "self.timer.take_if(|_| self.held.is_empty());"

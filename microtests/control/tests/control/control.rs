@@ -72,7 +72,7 @@ fn a_peer_has_destroyed_its_communicator_only_if_it_left_without_an_abort(#[valu
     });
 }
 
-const GOODBYE: &[u8] = &[3, 0, 0, 0, 8, 0, 1];
+pub(crate) const GOODBYE: &[u8] = &[3, 0, 0, 0, 8, 0, 1];
 
 /// The error of an idle rank 0, after rank 1 has sent `frame` in the place of its goodbye and gone.
 fn error_after(frame: &'static [u8]) -> Option<String> {

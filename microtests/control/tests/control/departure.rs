@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use ringlab_base::Reason;
-use ringlab_comm::{AbortFlag, DataType, Error, Operation};
+use ringlab_comm::{AbortFlag, DataType, Error, ErrorKind, Operation};
 use ringlab_control::Timeouts;
 use ringlab_fake_machine::Status;
 use ringlab_test_ranks::cluster::{Cluster, GRACE, SECOND, barrier, sum};
+use ringlab_test_ranks::tap::rewriting;
 use rstest::rstest;
 
 fn blame(error: &Error) -> (Reason, Vec<usize>) {
@@ -179,4 +180,58 @@ fn a_departure_is_settled_only_once_the_peer_has_gone() {
         seen
     });
     assert_eq!(seen[0], [(None, None), (Some(Reason::Left), Some((1, vec![9])))]);
+}
+
+#[rstest]
+#[case::a_call_that_may_have_been_queued_before(0, "rank 1 failed: no memory")]
+#[case::a_later_call(2, "rank 1 aborted the communicator")]
+fn an_abort_passes_on_another_failure_unless_the_rank_has_got_over_that(#[case] graces: u32, #[case] cause: &str) {
+    let endings = Cluster::new(&[0, 0]).run(async |rank| {
+        let mut member = rank.init().await.unwrap();
+        let mut other = member.split(Some(0), 0, AbortFlag::new()).await.unwrap().unwrap();
+        if rank.rank == 1 {
+            other.fail(Error::new(ErrorKind::System, "no memory"));
+        }
+        rank.idle(&mut member, GRACE * graces).await;
+        barrier(&mut member).await.unwrap();
+        rank.idle(&mut member, GRACE / 10).await;
+        let ending = if rank.rank == 0 { barrier(&mut member).await } else { Ok(()) };
+        member.abort().await;
+        other.abort().await;
+        ending
+    });
+    assert_eq!(endings[0].as_ref().unwrap_err().cause(), cause);
+}
+
+#[test]
+fn a_goodbye_that_counts_more_messages_than_have_come_means_a_broken_connection() {
+    let one_more = |sent: &[u8]| (sent == crate::control::GOODBYE).then(|| vec![3, 0, 0, 0, 8, 0, 2]);
+    let endings = Cluster::new(&[0, 0]).using(move |os| rewriting(os.os(), one_more)).run(async |rank| {
+        let mut member = rank.init().await?;
+        rank.idle(&mut member, GRACE).await;
+        if rank.rank == 0 { barrier(&mut member).await } else { member.destroy().await }
+    });
+    let cause = "the connection between rank 0 and rank 1 broke: a message was lost";
+    assert_eq!(endings[0].as_ref().unwrap_err().cause(), cause);
+}
+
+#[test]
+fn the_root_of_a_shrink_that_fails_names_its_own_rank() {
+    let endings = Cluster::new(&[0, 1, 2]).run(async |rank| {
+        let mut member = rank.init().await?;
+        rank.idle(&mut member, GRACE).await;
+        if rank.rank == 1 {
+            rank.fail_next("accept", "error");
+        }
+        let shrunk = match rank.rank {
+            0 => Ok(()),
+            _ => member.shrink(&rank.platform, &[0], AbortFlag::new()).await.map(drop),
+        };
+        rank.idle(&mut member, GRACE).await;
+        member.abort().await;
+        shrunk
+    });
+    let errors = endings[1..].iter().map(|ending| ending.as_ref().unwrap_err());
+    assert!(errors.clone().all(|error| error.blame().unwrap().ranks.contains(&1)), "{endings:?}");
+    assert!(errors.clone().all(|error| !error.blame().unwrap().includes_root), "{endings:?}");
 }

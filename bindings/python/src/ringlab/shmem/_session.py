@@ -85,7 +85,8 @@ class Session:
             raise TypeError(f"{name}: an argument is no integer, or is out of range ({error})") from None
         self.calls[name] += 1
         result = ctypes.c_int64()
-        if status := abortable(self.comm.abort, self._call, request, result) if code.waits else self._call(request, result):
+        status = abortable(self.comm.abort, self._call, request, result) if code.waits else self._call(request, result)
+        if status:
             self._check(status)
         return result.value
 
