@@ -38,40 +38,32 @@ pub(crate) struct Windows {
     rank: usize,
     live: BTreeMap<WindowId, Window>,
     registered: u32,
-    /// Where each rank lists its deregistered windows, if this process reaches that.
-    deregistered: Vec<Option<View>>,
 }
 
 impl Windows {
     pub(crate) fn new(rank: usize) -> Self {
-        Self { rank, live: BTreeMap::new(), registered: 0, deregistered: Vec::new() }
+        Self { rank, live: BTreeMap::new(), registered: 0 }
     }
 
     pub(crate) fn add(&mut self, window: Window) -> WindowId {
         let id = WindowId(self.registered);
         self.registered += 1;
-        if id == WindowId::SIGNALS {
-            let list =
-                |(view, size): (&Option<View>, &usize)| Some((*view)?.plus(size.checked_sub(DEREGISTERED_BYTES)?));
-            self.deregistered = window.views.iter().zip(&window.sizes).map(list).collect();
-        }
         self.live.insert(id, window);
         id
     }
 
     pub(crate) fn remove(&mut self, id: WindowId) -> Option<Window> {
         self.update_deregistered(self.rank, id, Update::Set(id.0.into()));
-        if id == WindowId::SIGNALS {
-            self.deregistered.clear();
-        }
         self.live.remove(&id)
     }
 
     /// Gives what a rank's word for a window held, if this process reaches it.
     #[inline]
     fn update_deregistered(&self, rank: usize, id: WindowId, update: Update) -> Option<u64> {
-        let word = (*self.deregistered.get(rank)?)?.plus(id.0 as usize % DEREGISTERED_WORDS * size_of::<u64>());
-        // SAFETY: the word lies in the signals' window, which is live and in host memory, and whose size is a multiple of a word's.
+        let signals = self.live.get(&WindowId::SIGNALS)?;
+        let words = (*signals.views.get(rank)?)?.plus(signals.sizes[rank] - DEREGISTERED_BYTES);
+        let word = words.plus(id.0 as usize % DEREGISTERED_WORDS * size_of::<u64>());
+        // SAFETY: the word lies in the signals' window, which is live, in host memory, and of `Options::signal_bytes`.
         Some(unsafe { update_on_host(word, Atomic { update, ..Atomic::LOAD }) })
     }
 

@@ -136,7 +136,7 @@ impl Endpoint {
     /// Adds a window. All ranks add theirs in one order, and meet before they use them.
     ///
     /// # Safety
-    /// Each view is valid for its size until the window has been removed.
+    /// Each view is valid for its size until the window has been removed. The first window has [`Options::signal_bytes`].
     pub unsafe fn add_window(&mut self, window: Window) -> WindowId {
         self.windows.add(window)
     }

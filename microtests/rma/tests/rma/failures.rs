@@ -88,3 +88,21 @@ fn a_window_that_a_mapped_peer_has_deregistered_is_refused() {
     let ran = [put(1), put(2), Op::Signal { peer: 1, index: 1 }].map(|op| unsafe { endpoint.run_now(&op) });
     assert_eq!(ran, [None, Some(0), Some(0)]);
 }
+
+#[test]
+fn each_of_512_windows_is_deregistered_by_itself() {
+    let mut job = Job::new(2, MAPPED);
+    let views: Vec<_> = job.ranks.iter().map(|rank| Some(View { address: rank.base, is_on_device: false })).collect();
+    let add = |rank: &mut Rank| {
+        let window = Window { sizes: vec![8; 2], views: views.clone(), owners: Vec::new() };
+        // SAFETY: the views are of the job's heaps.
+        unsafe { rank.endpoint.add_window(window) }
+    };
+    let ids: Vec<_> = (0..512).map(|_| job.ranks.iter_mut().map(add).collect::<Vec<_>>()[0]).collect();
+    let gone: Vec<_> = ids.iter().copied().filter(|id| id.0 % 3 != 0).collect();
+    gone.iter().for_each(|&id| drop(job.ranks[1].endpoint.remove_window(id)));
+    let view = |window, offset| job.ranks[0].endpoint.view(Target { rank: 1, window, offset }, 1);
+    assert_eq!(Vec::from_iter(ids.into_iter().filter(|&id| view(id, 0).is_err())), gone);
+    // Two signals of two ranks come first, with a cache line each.
+    assert_eq!([4351, 4352].map(|offset| view(WindowId::SIGNALS, offset).is_ok()), [true, false]);
+}
