@@ -105,4 +105,8 @@ fn each_of_512_windows_is_deregistered_by_itself() {
     assert_eq!(Vec::from_iter(ids.into_iter().filter(|&id| view(id, 0).is_err())), gone);
     // Two signals of two ranks come first, with a cache line each.
     assert_eq!([4351, 4352].map(|offset| view(WindowId::SIGNALS, offset).is_ok()), [true, false]);
+    for (peer, index) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        // SAFETY: a wait has no buffer.
+        assert_eq!(unsafe { job.ranks[1].endpoint.run_now(&Op::WaitSignal { peer, index, count: 1 }) }, None);
+    }
 }
