@@ -1,9 +1,5 @@
 version: 1
 equivalent:
-  - file: "core/rocmwrap/src/cumem.rs"
-    mutant: "swap `hip_call!(hip, hipPointerGetAttribute(attribute,...` and `if runtime >= LEGACY_IPC_QUERY_MIN { hip_call!( ...` in Gates::use_mapping"
-    line: "hip_call!(hip, hipPointerGetAttribute(attribute, hip::POINTER_ATTRIBUTE_MEMORY_TYPE, address))?;"
-    reason: Both are queries whose answers are dropped, and either's failure fails the probe.
   - file: "core/rocmwrap/src/kernel.rs"
     mutant: "swallow the error of `rest.split(|c: char| !c.is_ascii_digit()).next()` in version"
     line: "let minor = rest.split(|c: char| !c.is_ascii_digit()).next()?;"
