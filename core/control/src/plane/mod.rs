@@ -176,14 +176,20 @@ impl Control {
         }
     }
 
-    /// A call that begins within a grace of the failure may have been left to the background before it, and so shows nothing.
+    /// As [`Self::begin_call`], for a call on a stream. Within a grace of a failure, the program may have made it before that.
+    pub fn begin_relayed_call(&mut self) {
+        self.set_in_call(true);
+        if self.failures_before_call != self.process.failures()
+            && self.context.os().clock.now() >= self.process.failure_time() + self.timeouts.grace
+        {
+            self.take_back_other_failure();
+        }
+    }
+
     #[cold]
     fn take_back_other_failure(&mut self) {
-        let failures = self.process.failures();
-        if self.context.os().clock.now() >= self.process.failure_time() + self.timeouts.grace {
-            self.failures_before_call = failures;
-            self.failures_sent.take().into_iter().for_each(|_| self.broadcast(&Message::OtherFailure(None)));
-        }
+        self.failures_before_call = self.process.failures();
+        self.failures_sent.take().into_iter().for_each(|_| self.broadcast(&Message::OtherFailure(None)));
     }
 
     /// Fails the communicator with one error for this rank and another for the rest, unless it has failed already.

@@ -107,7 +107,7 @@ impl Member {
     async fn relay_while(&mut self, goes_on: impl Fn() -> bool) -> Result<()> {
         // An abort names its cause first, as a call that begins takes back what has failed elsewhere.
         let _ = self.check();
-        self.control.begin_call();
+        self.control.begin_relayed_call();
         let mut result = Ok(());
         while result.is_ok() && goes_on() {
             result = match self.relay_once() {

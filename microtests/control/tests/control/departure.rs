@@ -193,7 +193,8 @@ fn an_abort_passes_on_another_failure_unless_the_rank_has_got_over_that(#[case] 
             other.fail(Error::new(ErrorKind::System, "no memory"));
         }
         rank.idle(&mut member, GRACE * graces).await;
-        barrier(&mut member).await.unwrap();
+        member.control().begin_relayed_call();
+        member.control().end_call();
         rank.idle(&mut member, GRACE / 10).await;
         let ending = if rank.rank == 0 { barrier(&mut member).await } else { Ok(()) };
         member.abort().await;
