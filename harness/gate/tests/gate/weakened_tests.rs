@@ -77,7 +77,7 @@ fn every_sort_of_test_is_compared(#[case] file: &str, #[case] old: &str, #[case]
     require!(cargo_plugin("mutants"));
     require!(git());
     let sandbox = Sandbox::of_files(include_str!("data/ordinary.txt"));
-    sandbox.write(".gitignore", "/work/target/\nCargo.lock\n").commit();
+    sandbox.write(".gitignore", "work/target/\nCargo.lock\n").commit();
     sandbox.replace(&format!("work/crates/ring/{file}"), old, new);
     let ran = Ran::of(sandbox.command("mutants --base HEAD --json").current_dir(sandbox.path("work"))).exits(1);
     assert_eq!(each(&ran.json()["units"][0]["survivors"], "caught_before_by"), [test]);
